@@ -1,0 +1,111 @@
+//! A model, whoever provides it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::ModelRequest;
+use crate::trace::ModelOutput;
+
+/// Something that answers model requests: a vendor's API, or a stand-in.
+pub trait Provider: Send + Sync + 'static {
+    /// Produces one reply. It may pass text to `deltas` as that arrives.
+    fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> impl Future<Output = Result<ModelOutput, ModelError>> + Send;
+}
+
+trait DynProvider: Send + Sync {
+    fn generate<'a>(&'a self, request: &'a ModelRequest, deltas: &'a Deltas) -> BoxFuture<'a, Result<ModelOutput, ModelError>>;
+}
+
+impl<P: Provider> DynProvider for P {
+    fn generate<'a>(&'a self, request: &'a ModelRequest, deltas: &'a Deltas) -> BoxFuture<'a, Result<ModelOutput, ModelError>> {
+        Box::pin(Provider::generate(self, request, deltas))
+    }
+}
+
+/// A named model. Cloning is cheap.
+#[derive(Clone)]
+pub struct Model {
+    name: Arc<str>,
+    provider: Arc<dyn DynProvider>,
+}
+
+impl Model {
+    /// A model that this provider serves.
+    pub fn new(name: &str, provider: impl Provider) -> Self {
+        Self { name: name.into(), provider: Arc::new(provider) }
+    }
+
+    /// The name by which an input chooses it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Produces one reply, with the model's name filled in.
+    pub async fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> Result<ModelOutput, ModelError> {
+        let mut output = self.provider.generate(request, deltas).await?;
+        output.model.get_or_insert_with(|| self.name.to_string());
+        Ok(output)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Model").field(&self.name).finish()
+    }
+}
+
+/// A piece of a reply that is still being written.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Delta<'a> {
+    Text(&'a str),
+    Reset,
+}
+
+type Sink = dyn Fn(Delta<'_>) + Send + Sync;
+
+/// Carries a reply's text to listeners as it arrives. It never blocks. The default drops everything.
+#[derive(Clone, Default)]
+pub struct Deltas(Option<Arc<Sink>>);
+
+impl Deltas {
+    pub(crate) fn to(sink: impl Fn(Delta<'_>) + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(sink)))
+    }
+
+    /// Passes on more text.
+    pub fn text(&self, text: &str) {
+        self.0.iter().for_each(|sink| sink(Delta::Text(text)));
+    }
+
+    /// Tells listeners to drop the text so far, because the reply starts again.
+    pub fn reset(&self) {
+        self.0.iter().for_each(|sink| sink(Delta::Reset));
+    }
+}
+
+/// A model call failed. The message never holds an API key.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    message: String,
+    transient: bool,
+}
+
+impl ModelError {
+    /// A fault that may pass, such as an overloaded service. A worker tries the step again.
+    pub fn transient(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), transient: true }
+    }
+
+    /// A fault that another try will not mend, such as a wrong API key.
+    pub fn permanent(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), transient: false }
+    }
+
+    /// Whether trying again later may work.
+    pub fn is_transient(&self) -> bool {
+        self.transient
+    }
+}

@@ -1,0 +1,7 @@
+//! Language models: the [`Provider`] trait, the messages that they read, and adapters for vendors.
+
+mod handle;
+mod messages;
+
+pub use handle::*;
+pub use messages::*;

@@ -1,0 +1,90 @@
+//! The one trait that every store implements.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::*;
+use crate::trace::digest::KeyHash;
+use crate::trace::{ThreadId, Timestamp};
+
+pub(crate) type Result<T> = std::result::Result<T, StoreError>;
+
+/// A worker's request for due threads.
+#[derive(Clone, Debug)]
+pub(crate) struct TakeDue {
+    /// The agents that the worker knows.
+    pub(crate) agents: Vec<String>,
+    pub(crate) limit: usize,
+    pub(crate) epoch: Epoch,
+    pub(crate) lease: Duration,
+    /// When more is due than `limit`, tenants share it evenly, in name order from after this one.
+    /// Within a tenant the longest due goes first.
+    pub(crate) after_tenant: String,
+    /// A tenant that has its share of the worker already.
+    pub(crate) except_tenant: Option<String>,
+}
+
+/// A database. It knows rows and leases, and nothing of what events mean.
+///
+/// Every write is durable when it returns. Dropping a future leaves the store usable.
+#[async_trait]
+pub(crate) trait Backend: Send + Sync + 'static {
+    /// Writes one append. Concurrent ones share a commit, and are refused one by one.
+    async fn append(&self, append: Append) -> std::result::Result<Appended, Refusal>;
+
+    /// A thread with at most `limit` of its events, from `seq` on.
+    async fn read(&self, thread: ThreadId, seq: u64, limit: Option<u32>) -> Result<Option<Snapshot>>;
+
+    /// Takes the leases of threads whose `due_at` has come, and returns them with their tenants, in
+    /// the order served. Taking one from another holder counts a takeover.
+    async fn take_due(&self, take: TakeDue) -> Result<Vec<(ThreadId, String)>>;
+
+    /// Extends leases from now, and returns those that are no longer held with that epoch.
+    async fn renew(&self, leases: Vec<(ThreadId, Epoch)>, lease: Duration) -> Result<Vec<(ThreadId, Epoch)>>;
+
+    /// The held threads that got outside input since their holder's last append, each with its
+    /// number of events.
+    async fn nudged(&self) -> Result<Vec<(ThreadId, u64)>>;
+
+    /// Every effect that has claimed this key, by claim number.
+    async fn claims(&self, key: KeyHash) -> Result<Vec<EffectRow>>;
+
+    async fn threads(&self, query: ThreadQuery) -> Result<Page<ThreadRow>>;
+
+    async fn requests(&self, query: RequestQuery) -> Result<Page<RequestRow>>;
+
+    async fn effects(&self, query: EffectQuery) -> Result<Page<EffectRow>>;
+
+    /// Sets a hold, unless it is set. Once this returns, no append that it covers claims or resends.
+    async fn hold(&self, tenant: Option<String>, actor: String) -> Result<()>;
+
+    /// Lifts exactly this hold, and makes due the unheld threads under it that are `on_hold`.
+    async fn unhold(&self, tenant: Option<String>) -> Result<()>;
+
+    async fn holds(&self) -> Result<Vec<Hold>>;
+
+    /// Deletes a thread with its events, requests and notices, and clears its effects' plain keys.
+    /// Returns false, and changes nothing, unless the thread has this nonce and `seq` events.
+    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool>;
+
+    /// Idle, finished and cancelled threads with no open effect and no event for `age`.
+    async fn aged(&self, age: Duration, limit: usize) -> Result<Vec<ThreadRow>>;
+
+    /// Takes a subscriber's due notices, longest due first, and makes them due again after `lease`.
+    async fn take_notices(&self, subscriber: String, limit: usize, lease: Duration) -> Result<Vec<NoticeRow>>;
+
+    /// Deletes a notice, or makes it due after `retry_in`.
+    async fn end_notice(&self, subscriber: String, notice: NoticeRow, retry_in: Option<Duration>) -> Result<()>;
+
+    async fn overview(&self, tenant: Option<String>) -> Result<Overview>;
+
+    /// `periods` periods in a row from `start`, empty ones included.
+    async fn activity(&self, tenant: Option<String>, start: Timestamp, period: Duration, periods: u32) -> Result<Vec<Activity>>;
+
+    /// The database's clock.
+    async fn now(&self) -> Result<Timestamp>;
+
+    /// Each way in which this database, as it is set up, can lose a commit that it acknowledged.
+    async fn warnings(&self) -> Result<Vec<String>>;
+}

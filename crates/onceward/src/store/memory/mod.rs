@@ -1,0 +1,202 @@
+//! The store in memory. Its clock is tokio's, so a test can pause and advance it.
+
+mod append;
+mod lists;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::backend::Result;
+use super::*;
+use crate::trace::digest::KeyHash;
+use crate::trace::*;
+
+pub(crate) struct Memory {
+    started: (Timestamp, Instant),
+    tables: Mutex<Tables>,
+}
+
+#[derive(Default)]
+struct Tables {
+    threads: BTreeMap<ThreadId, Thread>,
+    requests: BTreeMap<RequestId, RequestRow>,
+    effects: BTreeMap<EffectId, EffectRow>,
+    claims: BTreeMap<(KeyHash, u32), EffectId>,
+    nudged: BTreeSet<ThreadId>,
+    holds: BTreeMap<Option<String>, Hold>,
+    notices: BTreeMap<(String, ThreadId, u64), (Timestamp, NoticeRow)>,
+}
+
+struct Thread {
+    row: ThreadRow,
+    head: Head,
+    events: Vec<EventRow>,
+}
+
+impl Memory {
+    pub(crate) fn new() -> Self {
+        Self::starting_at(Timestamp::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    }
+
+    pub(crate) fn starting_at(time: Timestamp) -> Self {
+        Self { started: (time, Instant::now()), tables: Mutex::default() }
+    }
+
+    fn clock(&self) -> Timestamp {
+        self.started.0 + self.started.1.elapsed()
+    }
+}
+
+impl Tables {
+    fn claims(&self, key: KeyHash) -> impl Iterator<Item = &EffectRow> {
+        self.claims.range((key, 0)..=(key, u32::MAX)).map(|(_, id)| &self.effects[id])
+    }
+}
+
+#[async_trait]
+impl Backend for Memory {
+    async fn append(&self, append: Append) -> std::result::Result<Appended, Refusal> {
+        self.tables.lock().append(append, self.clock())
+    }
+
+    async fn read(&self, thread: ThreadId, seq: u64, limit: Option<u32>) -> Result<Option<Snapshot>> {
+        Ok(self.tables.lock().threads.get(&thread).map(|thread| {
+            let events = thread.events.iter().skip(seq as usize).take(limit.map_or(usize::MAX, |n| n as usize));
+            Snapshot { row: thread.row.clone(), events: events.cloned().collect(), now: self.clock() }
+        }))
+    }
+
+    async fn take_due(&self, take: TakeDue) -> Result<Vec<(ThreadId, String)>> {
+        let (mut tables, now) = (self.tables.lock(), self.clock());
+        let rows = tables.threads.values_mut().map(|thread| &mut thread.row);
+        let mut due: Vec<_> = rows
+            .filter(|row| row.due_at.is_some_and(|due| due <= now) && take.agents.contains(&row.agent))
+            .filter(|row| take.except_tenant.as_ref() != Some(&row.tenant))
+            .collect();
+        due.sort_by_key(|row| row.due_at);
+        let mut served = BTreeMap::<String, u32>::new();
+        due.sort_by_cached_key(|row| {
+            let round = served.entry(row.tenant.clone()).and_modify(|round| *round += 1).or_default();
+            (*round, row.tenant <= take.after_tenant, row.tenant.clone())
+        });
+        let taken = due.into_iter().take(take.limit).map(|row| {
+            append::take(row, take.epoch, now + take.lease);
+            (row.id, row.tenant.clone())
+        });
+        Ok(taken.collect())
+    }
+
+    async fn renew(&self, mut leases: Vec<(ThreadId, Epoch)>, lease: Duration) -> Result<Vec<(ThreadId, Epoch)>> {
+        let mut tables = self.tables.lock();
+        leases.retain(|(id, epoch)| {
+            let held = tables.threads.get_mut(id).filter(|thread| thread.row.epoch == Some(*epoch));
+            held.map(|thread| thread.row.due_at = Some(self.clock() + lease)).is_none()
+        });
+        Ok(leases)
+    }
+
+    async fn nudged(&self) -> Result<Vec<(ThreadId, u64)>> {
+        let tables = self.tables.lock();
+        Ok(tables.nudged.iter().map(|id| (*id, tables.threads[id].row.events)).collect())
+    }
+
+    async fn claims(&self, key: KeyHash) -> Result<Vec<EffectRow>> {
+        Ok(self.tables.lock().claims(key).cloned().collect())
+    }
+
+    async fn threads(&self, query: ThreadQuery) -> Result<Page<ThreadRow>> {
+        Ok(self.tables.lock().list_threads(&query))
+    }
+
+    async fn requests(&self, query: RequestQuery) -> Result<Page<RequestRow>> {
+        Ok(self.tables.lock().list_requests(&query))
+    }
+
+    async fn effects(&self, query: EffectQuery) -> Result<Page<EffectRow>> {
+        Ok(self.tables.lock().list_effects(&query))
+    }
+
+    async fn hold(&self, tenant: Option<String>, actor: String) -> Result<()> {
+        self.tables.lock().holds.entry(tenant.clone()).or_insert(Hold { tenant, actor, since: self.clock() });
+        Ok(())
+    }
+
+    async fn unhold(&self, tenant: Option<String>) -> Result<()> {
+        let mut tables = self.tables.lock();
+        tables.holds.remove(&tenant);
+        for Thread { row, head, .. } in tables.threads.values_mut() {
+            if head.on_hold && row.epoch.is_none() && lists::fits(&tenant, &row.tenant) {
+                row.due_at = Some(self.clock());
+            }
+        }
+        Ok(())
+    }
+
+    async fn holds(&self) -> Result<Vec<Hold>> {
+        Ok(self.tables.lock().holds.values().cloned().collect())
+    }
+
+    async fn erase(&self, id: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
+        let mut tables = self.tables.lock();
+        if !tables.threads.get(&id).is_some_and(|thread| (thread.row.nonce, thread.row.events) == (nonce, seq)) {
+            return Ok(false);
+        }
+        tables.threads.remove(&id);
+        tables.nudged.remove(&id);
+        tables.requests.retain(|request, _| request.thread != id);
+        tables.notices.retain(|(_, thread, _), _| *thread != id);
+        tables.effects.values_mut().filter(|row| row.id.thread == id).for_each(|row| row.key = None);
+        Ok(true)
+    }
+
+    async fn aged(&self, age: Duration, limit: usize) -> Result<Vec<ThreadRow>> {
+        let (tables, now) = (self.tables.lock(), self.clock());
+        let aged = tables.threads.values().filter(|Thread { row, head, .. }| {
+            let over = matches!(row.state, State::Idle | State::Finished | State::Cancelled);
+            over && !head.open_effects && row.updated_at + age <= now
+        });
+        Ok(aged.take(limit).map(|thread| thread.row.clone()).collect())
+    }
+
+    async fn take_notices(&self, subscriber: String, limit: usize, lease: Duration) -> Result<Vec<NoticeRow>> {
+        let (mut tables, now) = (self.tables.lock(), self.clock());
+        let own = tables.notices.iter_mut().filter(|(id, _)| id.0 == subscriber).map(|(_, notice)| notice);
+        let mut due: Vec<_> = own.filter(|(due, _)| *due <= now).collect();
+        due.sort_by_key(|(due, _)| *due);
+        let taken = due.into_iter().take(limit).map(|(due, notice)| {
+            *due = now + lease;
+            notice.tries += 1;
+            notice.clone()
+        });
+        Ok(taken.collect())
+    }
+
+    async fn end_notice(&self, subscriber: String, notice: NoticeRow, retry_in: Option<Duration>) -> Result<()> {
+        let (mut tables, id) = (self.tables.lock(), (subscriber, notice.thread, notice.seq));
+        if let (Some((_, notice)), Some(wait)) = (tables.notices.remove(&id), retry_in) {
+            tables.notices.insert(id, (self.clock() + wait, notice));
+        }
+        Ok(())
+    }
+
+    async fn overview(&self, tenant: Option<String>) -> Result<Overview> {
+        Ok(self.tables.lock().overview(&tenant, self.clock()))
+    }
+
+    async fn activity(&self, tenant: Option<String>, start: Timestamp, period: Duration, periods: u32) -> Result<Vec<Activity>> {
+        let tables = self.tables.lock();
+        Ok((0..periods).map(|n| tables.activity(&tenant, start + period * n..start + period * (n + 1))).collect())
+    }
+
+    async fn now(&self) -> Result<Timestamp> {
+        Ok(self.clock())
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>> {
+        Ok(vec!["the memory store loses everything when the process ends".to_owned()])
+    }
+}

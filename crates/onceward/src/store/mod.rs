@@ -1,0 +1,73 @@
+//! Where threads are kept: memory, SQLite or PostgreSQL.
+
+mod backend;
+mod memory;
+mod query;
+mod rows;
+mod write;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use backend::{Backend, TakeDue};
+pub use query::*;
+pub use rows::*;
+pub(crate) use write::*;
+
+/// The version of the stored format: the tables, and the JSON of events.
+pub const FORMAT: u32 = 1;
+
+/// An open store. Cloning is cheap, and clones share it.
+#[derive(Clone)]
+pub struct Store(pub(crate) Arc<dyn Backend>);
+
+impl Store {
+    /// A store that lasts as long as its clones do. It is for tests: a crash loses everything.
+    pub fn memory() -> Self {
+        Self(Arc::new(memory::Memory::new()))
+    }
+
+    /// Opens `memory:`, `sqlite://PATH` or `postgres://…`, and creates or migrates its tables.
+    pub async fn open(url: &str) -> Result<Self, StoreError> {
+        match url.split_once(':') {
+            Some(("memory", _)) => Ok(Self::memory()),
+            _ => Err(StoreError::permanent("a store's URL starts with memory:, sqlite:// or postgres://")),
+        }
+    }
+
+    /// Each way in which this database, as it is set up, can lose a commit that it acknowledged.
+    pub async fn warnings(&self) -> Result<Vec<String>, StoreError> {
+        self.0.warnings().await
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Store")
+    }
+}
+
+/// The store failed. The message never holds a password.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct StoreError {
+    message: String,
+    transient: bool,
+}
+
+impl StoreError {
+    /// A fault that may pass: a lost connection, a busy file, a full disk.
+    pub(crate) fn transient(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), transient: true }
+    }
+
+    /// A fault that another try will not mend: a bad URL, a newer format, a damaged row.
+    pub(crate) fn permanent(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), transient: false }
+    }
+
+    /// Whether trying again later may work.
+    pub fn is_transient(&self) -> bool {
+        self.transient
+    }
+}

@@ -1,0 +1,271 @@
+//! Events of a turn's own course.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{AttemptNote, CallId, Tag, is_default};
+
+/// The first event of every thread.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Opened {
+    /// The agent's name in the catalog.
+    pub agent: String,
+    /// The catalog's version at the time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: String,
+    /// The tenant.
+    pub tenant: String,
+    /// The user who owns the thread.
+    pub owner: String,
+    /// The name that the owner chose, if any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    /// Tells this thread from a deleted one that had its id.
+    pub(crate) nonce: u64,
+}
+
+/// Outside input: it opens a turn, or answers a request.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Input {
+    /// The agent's input, or the answer.
+    pub value: Value,
+    /// The request that it answers. `None` opens a turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub request: Option<Tag>,
+    /// The answer decided its request. A vote short of the quorum does not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub decides: bool,
+    /// The person declined to answer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dismissed: bool,
+    /// The model that the caller chose for the turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub model: Option<String>,
+    /// The caller's limit on the turn's steps.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_steps: Option<u32>,
+    /// The caller's limit on each model reply of the turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_output_tokens: Option<u32>,
+}
+
+/// What a model said. A plain step can write one too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ModelOutput {
+    /// The text, which may be empty.
+    #[serde(skip_serializing_if = "is_default")]
+    pub text: String,
+    /// The tool calls, in the model's order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls: Vec<ToolCall>,
+    /// The typed answer, once it has passed the agent's output schema. Otherwise null.
+    #[serde(skip_serializing_if = "is_default")]
+    pub data: Value,
+    /// The model that replied. `None` for a plain step.
+    #[serde(skip_serializing_if = "is_default")]
+    pub model: Option<String>,
+    /// The tokens that the reply cost.
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Usage,
+    /// The reply hit the output limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cut_off: bool,
+    /// No model sees this output or its calls' results.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hidden: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) native: Option<Native>,
+}
+
+impl ModelOutput {
+    /// An output that is this text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// An output that is one tool call.
+    pub fn call(tool: impl Into<String>, args: Value) -> Self {
+        Self::default().and_call(tool, args)
+    }
+
+    /// Adds a tool call.
+    #[must_use]
+    pub fn and_call(mut self, tool: impl Into<String>, args: Value) -> Self {
+        self.calls.push(ToolCall { tool: tool.into(), args, ..ToolCall::default() });
+        self
+    }
+}
+
+/// A provider's own items, such as signed reasoning, kept verbatim for the API that made them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Native {
+    pub(crate) api: String,
+    pub(crate) items: Value,
+}
+
+/// A model's call of a tool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The tool's name.
+    pub tool: String,
+    /// The arguments, not yet checked against the tool's schema.
+    pub args: Value,
+    /// Why the call cannot run: its JSON is broken or cut off, or no such tool was offered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub problem: Option<String>,
+}
+
+/// The tokens of one model call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Tokens read, cached ones included.
+    pub input_tokens: u64,
+    /// Tokens written, reasoning included.
+    pub output_tokens: u64,
+}
+
+impl Usage {
+    /// A count of tokens read and written.
+    pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
+        Self { input_tokens, output_tokens }
+    }
+
+    /// Both counts together.
+    pub fn total(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+/// The result of one call. From a plain step it belongs to no call, and no model reads it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ToolOutput {
+    /// The tool's name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tool: String,
+    /// What the model reads. When this is empty it reads `data` as JSON.
+    #[serde(skip_serializing_if = "is_default")]
+    pub text: String,
+    /// A value for later nodes, or null.
+    #[serde(skip_serializing_if = "is_default")]
+    pub data: Value,
+    /// Why the call failed. The model reads it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+    /// What the model may cite.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources: Vec<Source>,
+}
+
+/// Something that a tool found and the model may cite.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Source {
+    /// Its title.
+    pub title: String,
+    /// Where a reader finds it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub url: Option<String>,
+    /// The passage that the model reads.
+    pub text: String,
+}
+
+impl Source {
+    /// A passage with a title.
+    pub fn new(title: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { title: title.into(), url: None, text: text.into() }
+    }
+
+    /// Sets where a reader finds it.
+    #[must_use]
+    pub fn url(mut self, url: impl Into<String>) -> Self {
+        self.url = Some(url.into());
+        self
+    }
+}
+
+/// A summary that models read in place of the events up to `through`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The summary.
+    pub text: String,
+    /// The `seq` of the last event that it covers.
+    pub through: u64,
+    /// The tokens that writing it cost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Usage,
+}
+
+/// A step waits without holding a worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sleep {
+    /// What it waits for.
+    pub reason: SleepReason,
+    /// The timer's length, or the time until the first new try.
+    pub for_ms: u64,
+}
+
+/// What a sleeping step waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SleepReason {
+    /// Its timer.
+    Timer,
+    /// The end of a hold.
+    Hold,
+    /// Another effect that has the same business key and is still open.
+    Key,
+    /// An equal call of the same reply, whose result it will share.
+    Sibling(CallId),
+}
+
+/// A node or an attempt failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The cause, for an operator.
+    pub message: String,
+    /// What failed.
+    pub kind: FailureKind,
+    /// When a worker tries again. `None` waits for `resume`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_in_ms: Option<u64>,
+}
+
+/// What failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// A step, a model call, a router or an `intend`.
+    Node,
+    /// The code that the thread needs is not in this deploy.
+    Parked,
+    /// The turn used up its steps.
+    StepLimit,
+    /// An attempt ended without settling its effect.
+    Attempt(AttemptNote),
+}
+
+/// The turn ran to its end.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finished {}
+
+/// The turn was cancelled. Effects that were open stay open until they are settled.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cancelled {}
