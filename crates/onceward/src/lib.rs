@@ -3,4 +3,6 @@
 pub mod json;
 pub mod model;
 pub mod store;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 pub mod trace;

@@ -11,15 +11,27 @@ use crate::trace::ModelOutput;
 /// Something that answers model requests: a vendor's API, or a stand-in.
 pub trait Provider: Send + Sync + 'static {
     /// Produces one reply. It may pass text to `deltas` as that arrives.
-    fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> impl Future<Output = Result<ModelOutput, ModelError>> + Send;
+    fn generate(
+        &self,
+        request: &ModelRequest,
+        deltas: &Deltas,
+    ) -> impl Future<Output = Result<ModelOutput, ModelError>> + Send;
 }
 
 trait DynProvider: Send + Sync {
-    fn generate<'a>(&'a self, request: &'a ModelRequest, deltas: &'a Deltas) -> BoxFuture<'a, Result<ModelOutput, ModelError>>;
+    fn generate<'a>(
+        &'a self,
+        request: &'a ModelRequest,
+        deltas: &'a Deltas,
+    ) -> BoxFuture<'a, Result<ModelOutput, ModelError>>;
 }
 
 impl<P: Provider> DynProvider for P {
-    fn generate<'a>(&'a self, request: &'a ModelRequest, deltas: &'a Deltas) -> BoxFuture<'a, Result<ModelOutput, ModelError>> {
+    fn generate<'a>(
+        &'a self,
+        request: &'a ModelRequest,
+        deltas: &'a Deltas,
+    ) -> BoxFuture<'a, Result<ModelOutput, ModelError>> {
         Box::pin(Provider::generate(self, request, deltas))
     }
 }

@@ -1,0 +1,136 @@
+//! The part of a trace that a model reads.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::results::{self, News};
+use super::{AssistantMessage, Message, ModelError, UserMessage};
+use crate::trace::{Body, CallId, Event, Input, ModelOutput, Summary, Trace};
+
+const LEFT_OUT: &str = "Some earlier messages of this conversation are left out.";
+const BYTES_PER_TOKEN: usize = 3;
+const TOKENS_PER_IMAGE: usize = 1500;
+const TOKENS_PER_MESSAGE: usize = 4;
+
+pub(super) type RenderInput = dyn Fn(&Value) -> Result<UserMessage, ModelError> + Send + Sync;
+
+/// A message, with the `seq` of its event.
+pub(super) struct Entry {
+    pub(super) seq: u64,
+    pub(super) tokens: u64,
+    pub(super) message: Message,
+}
+
+pub(super) struct History {
+    /// The newest summary, as the model reads it.
+    pub(super) summary: Option<String>,
+    /// What follows it, oldest first.
+    pub(super) entries: Vec<Entry>,
+    /// The turn's input, if the summary or the budget took it out of `entries`.
+    input: Option<Message>,
+    trimmed: bool,
+}
+
+impl History {
+    /// Walks from the newest event backwards, and stops at the summary's end or the budget.
+    pub(super) fn read(trace: &Trace, render: Option<&RenderInput>, budget: u64) -> Result<Self, ModelError> {
+        let mut walk = Walk { trace, render, news: BTreeMap::new(), summary: None };
+        let opener = trace.this_turn().next().filter(|event| event.get::<Input>().is_some());
+        let mut input = opener.map(|event| walk.entry(event)).transpose()?.flatten();
+        let mut spent = input.as_ref().map_or(0, |input| input.tokens);
+        let (mut entries, mut trimmed) = (Vec::new(), false);
+        for event in trace.iter().rev() {
+            if walk.summary.is_some_and(|(_, summary)| event.seq <= summary.through) {
+                break;
+            }
+            if let Some(input) = input.take_if(|input| input.seq == event.seq) {
+                entries.push(input);
+            } else if let Some(summary) = event.get::<Summary>().filter(|_| walk.summary.is_none()) {
+                walk.summary = Some((event.seq, summary));
+                spent += tokens(summary.text.len(), 0);
+            } else if let Some(entry) = walk.entry(event)? {
+                spent += entry.tokens;
+                // Without its newest results a model would make the same calls again.
+                trimmed =
+                    spent > budget && entries.iter().any(|kept| !matches!(kept.message, Message::Note(_)));
+                if trimmed {
+                    break;
+                }
+                entries.push(entry);
+            }
+        }
+        entries.reverse();
+        Ok(Self { summary: walk.summary_text(), entries, input: input.map(|input| input.message), trimmed })
+    }
+
+    pub(super) fn into_messages(self) -> Vec<Message> {
+        let notes = self.summary.into_iter().chain(self.trimmed.then(|| LEFT_OUT.into())).map(Message::Note);
+        notes.chain(self.input).chain(self.entries.into_iter().map(|entry| entry.message)).collect()
+    }
+}
+
+struct Walk<'a> {
+    trace: &'a Trace,
+    render: Option<&'a RenderInput>,
+    /// About calls that the walk has not reached yet.
+    news: BTreeMap<CallId, News<'a>>,
+    summary: Option<(u64, &'a Summary)>,
+}
+
+impl<'a> Walk<'a> {
+    fn entry(&mut self, event: &'a Event) -> Result<Option<Entry>, ModelError> {
+        let message = match (&event.body, event.call) {
+            (Body::Input(Input { request: None, value, .. }), _) => Some(Message::User(match self.render {
+                Some(render) => render(value)?,
+                None => UserMessage::of_input(value),
+            })),
+            (Body::ModelOutput(output), _) => (!output.hidden).then(|| {
+                let news = |id| self.news.remove(&id).unwrap_or_default();
+                Message::Assistant(AssistantMessage::new(self.trace.shared(event.seq).clone(), news))
+            }),
+            (Body::ToolOutput(output), None) => output.error.clone().map(Message::Note),
+            (_, Some(call)) => {
+                self.news.entry(call).or_default().add(event);
+                None
+            }
+            _ => None,
+        };
+        Ok(message.map(|message| Entry { seq: event.seq, tokens: estimate(&message), message }))
+    }
+
+    /// The summary, and what has become of the calls that it covers since it was written.
+    fn summary_text(&self) -> Option<String> {
+        let (written_at, summary) = self.summary?;
+        let mut text = format!("A summary of the conversation so far:\n{}", summary.text);
+        for (id, news) in &self.news {
+            let shown =
+                self.trace.get(id.seq()).and_then(Event::get::<ModelOutput>).is_some_and(|out| !out.hidden);
+            let late = id.seq() <= summary.through && news.settled_at > Some(written_at);
+            if let Some(call) = self.trace.call(*id).filter(|_| shown && late) {
+                let result = results::of(*id, call, news).text;
+                text +=
+                    &format!("\n\nSince then, the call {}({}) has a result:\n{result}", call.tool, call.args);
+            }
+        }
+        Some(text)
+    }
+}
+
+/// On the high side for English, since each vendor counts in its own way.
+fn estimate(message: &Message) -> u64 {
+    match message {
+        Message::User(user) => tokens(user.text.len(), user.images.len()),
+        Message::Note(note) => tokens(note.len(), 0),
+        Message::Assistant(assistant) => {
+            let calls = assistant.calls();
+            let calls =
+                calls.map(|(call, result)| call.tool.len() + call.args.to_string().len() + result.text.len());
+            tokens(assistant.output().text.len(), 0) + calls.map(|bytes| tokens(bytes, 0)).sum::<u64>()
+        }
+    }
+}
+
+pub(super) fn tokens(bytes: usize, images: usize) -> u64 {
+    (TOKENS_PER_MESSAGE + bytes.div_ceil(BYTES_PER_TOKEN) + images * TOKENS_PER_IMAGE) as u64
+}

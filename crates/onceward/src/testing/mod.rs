@@ -1,0 +1,5 @@
+//! Parts for testing agents.
+
+mod scripted;
+
+pub use scripted::ScriptedModel;
