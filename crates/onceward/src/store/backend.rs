@@ -72,15 +72,27 @@ pub(crate) trait Backend: Send + Sync + 'static {
     async fn aged(&self, age: Duration, limit: usize) -> Result<Vec<ThreadRow>>;
 
     /// Takes a subscriber's due notices, longest due first, and makes them due again after `lease`.
-    async fn take_notices(&self, subscriber: String, limit: usize, lease: Duration) -> Result<Vec<NoticeRow>>;
+    async fn take_notices(&self, subscriber: String, limit: usize, lease: Duration)
+    -> Result<Vec<NoticeRow>>;
 
     /// Deletes a notice, or makes it due after `retry_in`.
-    async fn end_notice(&self, subscriber: String, notice: NoticeRow, retry_in: Option<Duration>) -> Result<()>;
+    async fn end_notice(
+        &self,
+        subscriber: String,
+        notice: NoticeRow,
+        retry_in: Option<Duration>,
+    ) -> Result<()>;
 
     async fn overview(&self, tenant: Option<String>) -> Result<Overview>;
 
     /// `periods` periods in a row from `start`, empty ones included.
-    async fn activity(&self, tenant: Option<String>, start: Timestamp, period: Duration, periods: u32) -> Result<Vec<Activity>>;
+    async fn activity(
+        &self,
+        tenant: Option<String>,
+        start: Timestamp,
+        period: Duration,
+        periods: u32,
+    ) -> Result<Vec<Activity>>;
 
     /// The database's clock.
     async fn now(&self) -> Result<Timestamp>;

@@ -1,9 +1,16 @@
 //! Where threads are kept: memory, SQLite or PostgreSQL.
 
 mod backend;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod group_commit;
 mod memory;
 mod query;
 mod rows;
+mod rules;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod sql;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 mod write;
 
 use std::fmt;
@@ -31,6 +38,10 @@ impl Store {
     pub async fn open(url: &str) -> Result<Self, StoreError> {
         match url.split_once(':') {
             Some(("memory", _)) => Ok(Self::memory()),
+            #[cfg(feature = "sqlite")]
+            Some(("sqlite", _)) => Ok(Self(Arc::new(sql::Sql(sqlite::Sqlite::open(url).await?)))),
+            #[cfg(not(feature = "sqlite"))]
+            Some(("sqlite", _)) => Err(StoreError::permanent("this build lacks onceward's `sqlite` feature")),
             _ => Err(StoreError::permanent("a store's URL starts with memory:, sqlite:// or postgres://")),
         }
     }

@@ -136,8 +136,13 @@ pub(crate) struct Audience {
 impl RequestQuery {
     /// Only those on this user's own threads, or addressed to one of these roles.
     #[must_use]
-    pub fn concerning(mut self, user: impl Into<String>, roles: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.audience = Some(Audience { owner: user.into(), roles: roles.into_iter().map(Into::into).collect() });
+    pub fn concerning(
+        mut self,
+        user: impl Into<String>,
+        roles: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        self.audience =
+            Some(Audience { owner: user.into(), roles: roles.into_iter().map(Into::into).collect() });
         self
     }
 }

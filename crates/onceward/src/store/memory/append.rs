@@ -1,43 +1,41 @@
 //! An append against the tables in memory.
 
 use super::*;
+use crate::store::rules::Standing;
 
 impl Tables {
-    pub(super) fn append(&mut self, append: Append, now: Timestamp) -> std::result::Result<Appended, Refusal> {
-        self.check(&append, now)?;
+    pub(super) fn append(
+        &mut self,
+        append: Append,
+        now: Timestamp,
+    ) -> std::result::Result<Appended, Refusal> {
         let id = append.thread;
+        let (after, holds) = append.apply(self.standing(id), now)?;
+        self.check_effects(&append)?;
         if let Some(identity) = &append.open {
-            self.threads.insert(id, Thread { row: new_row(&append, identity, now), head: append.head, events: vec![] });
+            self.threads.insert(
+                id,
+                Thread { row: new_row(&append, identity, now), head: append.head, events: vec![] },
+            );
         }
         let thread = self.threads.get_mut(&id).ok_or(Refusal::Missing)?;
         let row = &mut thread.row;
-        let has_events = !append.events.is_empty();
         for (index, body) in append.events.into_iter().enumerate() {
             let first = (index == 0).then_some(append.id);
-            thread.events.push(EventRow { seq: row.events, time: now, append: first, body: body.into_bytes() });
+            thread.events.push(EventRow {
+                seq: row.events,
+                time: now,
+                append: first,
+                body: body.into_bytes(),
+            });
             (row.events, row.updated_at) = (row.events + 1, now);
         }
         (thread.head, row.state) = (append.head, append.head.state);
-
-        let holds = match append.lease {
-            Lease::Take(epoch, lease) if row.epoch.is_none_or(|held| held == epoch) || row.due_at <= Some(now) => {
-                take(row, epoch, now + lease);
-                true
-            }
-            Lease::Take(..) | Lease::Outside => false,
-            Lease::Keep(_) => true,
-            Lease::Release(_) => {
-                (row.epoch, row.takeovers) = (None, 0);
-                false
-            }
-        };
-        if row.epoch.is_none() {
-            row.due_at = append.head.wake_at;
-        }
-        if holds || row.epoch.is_none() {
-            self.nudged.remove(&id);
-        } else if has_events {
+        (row.epoch, row.due_at, row.takeovers) = (after.epoch, after.due_at, after.takeovers);
+        if after.nudged {
             self.nudged.insert(id);
+        } else {
+            self.nudged.remove(&id);
         }
 
         for row in append.requests {
@@ -45,55 +43,46 @@ impl Tables {
             self.requests.insert(row.id, RequestRow { created_at, updated_at: now, ..row });
         }
         for EffectWrite { row, .. } in append.effects {
-            let created_at = self.effects.get(&row.id).map_or(now, |old| old.created_at);
+            let created_at = self.effects.get(&row.id).map_or(now, |old| {
+                self.claims.remove(&(old.key_hash, old.claim));
+                old.created_at
+            });
             self.claims.insert((row.key_hash, row.claim), row.id);
             self.effects.insert(row.id, EffectRow { created_at, updated_at: now, ..row });
         }
         for NewNotice { subscriber, seq, kind } in append.notices {
-            self.notices.insert((subscriber.to_string(), id, seq), (now, NoticeRow { thread: id, seq, kind, tries: 0 }));
+            self.notices.insert(
+                (subscriber.to_string(), id, seq),
+                (now, NoticeRow { thread: id, seq, kind, tries: 0 }),
+            );
         }
         Ok(Appended { time: now, holds })
     }
 
-    fn check(&self, append: &Append, now: Timestamp) -> std::result::Result<(), Refusal> {
-        match (self.threads.get(&append.thread), &append.open) {
-            (Some(_), Some(_)) => return Err(Refusal::Stale),
-            (None, Some(_)) => {}
-            (Some(Thread { row, .. }), None) if row.nonce == append.nonce => {
-                if matches!(append.lease, Lease::Keep(epoch) | Lease::Release(epoch) if row.epoch != Some(epoch)) {
-                    return Err(Refusal::LeaseLost);
-                }
-                if row.events != append.seq {
-                    return Err(Refusal::Stale);
-                }
-            }
-            _ => return Err(Refusal::Missing),
-        }
-        if append.not_after.is_some_and(|limit| now > limit) {
-            return Err(Refusal::Late);
-        }
-        let guarded = || append.effects.iter().enumerate().filter(|(_, write)| write.guard != Guard::None);
-        if guarded().any(|(_, write)| self.holds.keys().any(|tenant| lists::fits(tenant, &write.row.tenant))) {
+    fn standing(&self, id: ThreadId) -> Option<Standing> {
+        let ThreadRow { nonce, events, epoch, due_at, takeovers, .. } = self.threads.get(&id)?.row;
+        Some(Standing { nonce, events, epoch, due_at, takeovers, nudged: self.nudged.contains(&id) })
+    }
+
+    fn check_effects(&self, append: &Append) -> std::result::Result<(), Refusal> {
+        if append.guarded().any(|(_, row)| self.holds.keys().any(|tenant| lists::fits(tenant, &row.tenant))) {
             return Err(Refusal::Hold);
         }
-        for (index, EffectWrite { row, guard }) in guarded() {
-            let written = || append.effects[..index].iter().map(|write| &write.row);
-            let stored = self.claims(row.key_hash).filter(|old| written().all(|new| new.id != old.id));
-            let mut others = stored.chain(written()).filter(|other| other.key_hash == row.key_hash && other.id != row.id);
-            let blocks = |other: &EffectRow| {
-                other.state == EffectState::Done || (*guard == Guard::Claim && (other.state.is_open() || other.claim == row.claim))
-            };
-            if others.any(blocks) {
-                return Err(Refusal::KeyTaken);
+        if append.guarded().any(|(index, row)| append.key_taken(index, self.claims(row.key_hash))) {
+            return Err(Refusal::KeyTaken);
+        }
+        // What the databases' unique index does, with or without a guard.
+        let mut written = BTreeMap::new();
+        for EffectWrite { row, .. } in &append.effects {
+            let claim = (row.key_hash, row.claim);
+            if *written.entry(claim).or_insert(*self.claims.get(&claim).unwrap_or(&row.id)) != row.id {
+                return Err(Refusal::Error(StoreError::permanent(
+                    "another effect has this key and claim number",
+                )));
             }
         }
         Ok(())
     }
-}
-
-pub(super) fn take(row: &mut ThreadRow, epoch: Epoch, until: Timestamp) {
-    row.takeovers += u32::from(row.epoch.is_some_and(|held| held != epoch));
-    (row.epoch, row.due_at) = (Some(epoch), Some(until));
 }
 
 fn new_row(append: &Append, identity: &Identity, now: Timestamp) -> ThreadRow {

@@ -16,19 +16,20 @@ enum Order {
 
 fn page<'a, T: Clone + 'a>(
     rows: impl Iterator<Item = &'a T>,
-    cursor: impl Fn(&T) -> Cursor,
+    cursor: fn(&T) -> Cursor,
     order: Order,
     after: Option<Cursor>,
     size: usize,
 ) -> Page<T> {
-    let ahead = |at: Cursor| after.is_none_or(|after| if order == Order::OldestFirst { at > after } else { at < after });
+    let ahead = |at: Cursor| {
+        after.is_none_or(|after| if order == Order::OldestFirst { at > after } else { at < after })
+    };
     let mut rows: Vec<_> = rows.filter(|row| ahead(cursor(row))).collect();
     rows.sort_by_key(|row| cursor(row));
     if order == Order::NewestFirst {
         rows.reverse();
     }
-    let next = (rows.len() > size).then(|| cursor(rows[size - 1]));
-    Page { items: rows.into_iter().take(size).cloned().collect(), next }
+    Page::cut(rows.into_iter().take(size + 1).cloned().collect(), size, cursor)
 }
 
 impl Tables {
@@ -48,35 +49,32 @@ impl Tables {
         let rows = self.thread_rows(&query.tenant).filter(|row| {
             fits(&query.owner, &row.owner) && fits(&query.agent, &row.agent) && fits(&query.state, &row.state)
         });
-        let cursor = |row: &ThreadRow| Cursor { created_at: row.created_at, thread: row.id, tag: Tag(0) };
-        page(rows, cursor, Order::NewestFirst, query.after, query.page_size())
+        page(rows, ThreadRow::cursor, Order::NewestFirst, query.after, query.page_size())
     }
 
     pub(super) fn list_requests(&self, query: &RequestQuery) -> Page<RequestRow> {
         let rows = self.request_rows(&query.tenant).filter(|row| {
             let concerns = |audience: &Audience| {
-                audience.owner == row.owner || row.role.as_ref().is_some_and(|role| audience.roles.contains(role))
+                audience.owner == row.owner
+                    || row.role.as_ref().is_some_and(|role| audience.roles.contains(role))
             };
             fits(&query.state, &row.state)
                 && fits(&query.kind, &row.kind)
                 && fits(&query.agent, &row.agent)
                 && query.audience.as_ref().is_none_or(concerns)
         });
-        let cursor = |row: &RequestRow| Cursor { created_at: row.created_at, thread: row.id.thread, tag: row.id.tag };
-        page(rows, cursor, Order::OldestFirst, query.after, query.page_size())
+        page(rows, RequestRow::cursor, Order::OldestFirst, query.after, query.page_size())
     }
 
     pub(super) fn list_effects(&self, query: &EffectQuery) -> Page<EffectRow> {
-        let tenant = query.tenant.as_deref().unwrap_or("default");
         let rows = self.effect_rows(&query.tenant).filter(|row| {
             fits(&query.state, &row.state)
                 && fits(&query.thread, &row.id.thread)
                 && fits(&query.alarm, &row.alarm)
-                && query.key.as_ref().is_none_or(|key| KeyHash::new(tenant, &row.kind, key) == row.key_hash)
+                && query.fits_key(row)
                 && query.idempotency_key.as_ref().is_none_or(|key| key.parse() == Ok(row.idempotency_key))
         });
-        let cursor = |row: &EffectRow| Cursor { created_at: row.created_at, thread: row.id.thread, tag: row.id.tag };
-        page(rows, cursor, Order::NewestFirst, query.after, query.page_size())
+        page(rows, EffectRow::cursor, Order::NewestFirst, query.after, query.page_size())
     }
 
     pub(super) fn overview(&self, tenant: &Option<String>, now: Timestamp) -> Overview {
@@ -95,7 +93,8 @@ impl Tables {
 
     pub(super) fn activity(&self, tenant: &Option<String>, period: Range<Timestamp>) -> Activity {
         let decided = || {
-            self.request_rows(tenant).filter(|row| row.state == RequestState::Decided && period.contains(&row.created_at))
+            self.request_rows(tenant)
+                .filter(|row| row.state == RequestState::Decided && period.contains(&row.created_at))
         };
         Activity {
             start: period.start,

@@ -65,7 +65,8 @@ impl Backend for Memory {
 
     async fn read(&self, thread: ThreadId, seq: u64, limit: Option<u32>) -> Result<Option<Snapshot>> {
         Ok(self.tables.lock().threads.get(&thread).map(|thread| {
-            let events = thread.events.iter().skip(seq as usize).take(limit.map_or(usize::MAX, |n| n as usize));
+            let events =
+                thread.events.iter().skip(seq as usize).take(limit.map_or(usize::MAX, |n| n as usize));
             Snapshot { row: thread.row.clone(), events: events.cloned().collect(), now: self.clock() }
         }))
     }
@@ -77,20 +78,20 @@ impl Backend for Memory {
             .filter(|row| row.due_at.is_some_and(|due| due <= now) && take.agents.contains(&row.agent))
             .filter(|row| take.except_tenant.as_ref() != Some(&row.tenant))
             .collect();
-        due.sort_by_key(|row| row.due_at);
-        let mut served = BTreeMap::<String, u32>::new();
-        due.sort_by_cached_key(|row| {
-            let round = served.entry(row.tenant.clone()).and_modify(|round| *round += 1).or_default();
-            (*round, row.tenant <= take.after_tenant, row.tenant.clone())
-        });
-        let taken = due.into_iter().take(take.limit).map(|row| {
-            append::take(row, take.epoch, now + take.lease);
+        take.share(&mut due, |row| (&row.tenant, (row.due_at.unwrap_or(now), row.id)));
+        let taken = due.into_iter().map(|row| {
+            row.takeovers += u32::from(row.epoch.is_some_and(|held| held != take.epoch));
+            (row.epoch, row.due_at) = (Some(take.epoch), Some(now + take.lease));
             (row.id, row.tenant.clone())
         });
         Ok(taken.collect())
     }
 
-    async fn renew(&self, mut leases: Vec<(ThreadId, Epoch)>, lease: Duration) -> Result<Vec<(ThreadId, Epoch)>> {
+    async fn renew(
+        &self,
+        mut leases: Vec<(ThreadId, Epoch)>,
+        lease: Duration,
+    ) -> Result<Vec<(ThreadId, Epoch)>> {
         let mut tables = self.tables.lock();
         leases.retain(|(id, epoch)| {
             let held = tables.threads.get_mut(id).filter(|thread| thread.row.epoch == Some(*epoch));
@@ -142,7 +143,11 @@ impl Backend for Memory {
 
     async fn erase(&self, id: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
         let mut tables = self.tables.lock();
-        if !tables.threads.get(&id).is_some_and(|thread| (thread.row.nonce, thread.row.events) == (nonce, seq)) {
+        if !tables
+            .threads
+            .get(&id)
+            .is_some_and(|thread| (thread.row.nonce, thread.row.events) == (nonce, seq))
+        {
             return Ok(false);
         }
         tables.threads.remove(&id);
@@ -155,14 +160,19 @@ impl Backend for Memory {
 
     async fn aged(&self, age: Duration, limit: usize) -> Result<Vec<ThreadRow>> {
         let (tables, now) = (self.tables.lock(), self.clock());
-        let aged = tables.threads.values().filter(|Thread { row, head, .. }| {
-            let over = matches!(row.state, State::Idle | State::Finished | State::Cancelled);
-            over && !head.open_effects && row.updated_at + age <= now
-        });
+        let aged = tables
+            .threads
+            .values()
+            .filter(|Thread { row, head, .. }| head.is_over() && row.updated_at + age <= now);
         Ok(aged.take(limit).map(|thread| thread.row.clone()).collect())
     }
 
-    async fn take_notices(&self, subscriber: String, limit: usize, lease: Duration) -> Result<Vec<NoticeRow>> {
+    async fn take_notices(
+        &self,
+        subscriber: String,
+        limit: usize,
+        lease: Duration,
+    ) -> Result<Vec<NoticeRow>> {
         let (mut tables, now) = (self.tables.lock(), self.clock());
         let own = tables.notices.iter_mut().filter(|(id, _)| id.0 == subscriber).map(|(_, notice)| notice);
         let mut due: Vec<_> = own.filter(|(due, _)| *due <= now).collect();
@@ -175,7 +185,12 @@ impl Backend for Memory {
         Ok(taken.collect())
     }
 
-    async fn end_notice(&self, subscriber: String, notice: NoticeRow, retry_in: Option<Duration>) -> Result<()> {
+    async fn end_notice(
+        &self,
+        subscriber: String,
+        notice: NoticeRow,
+        retry_in: Option<Duration>,
+    ) -> Result<()> {
         let (mut tables, id) = (self.tables.lock(), (subscriber, notice.thread, notice.seq));
         if let (Some((_, notice)), Some(wait)) = (tables.notices.remove(&id), retry_in) {
             tables.notices.insert(id, (self.clock() + wait, notice));
@@ -187,9 +202,16 @@ impl Backend for Memory {
         Ok(self.tables.lock().overview(&tenant, self.clock()))
     }
 
-    async fn activity(&self, tenant: Option<String>, start: Timestamp, period: Duration, periods: u32) -> Result<Vec<Activity>> {
+    async fn activity(
+        &self,
+        tenant: Option<String>,
+        start: Timestamp,
+        period: Duration,
+        periods: u32,
+    ) -> Result<Vec<Activity>> {
         let tables = self.tables.lock();
-        Ok((0..periods).map(|n| tables.activity(&tenant, start + period * n..start + period * (n + 1))).collect())
+        let start_of = |number| rules::start_of_period(start, period, number);
+        Ok((0..periods).map(|n| tables.activity(&tenant, start_of(n)..start_of(n + 1))).collect())
     }
 
     async fn now(&self) -> Result<Timestamp> {

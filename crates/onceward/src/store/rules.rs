@@ -1,0 +1,161 @@
+//! The decisions that every store makes in the same way.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::*;
+use crate::trace::digest::KeyHash;
+use crate::trace::*;
+
+/// The part of a thread's row that an append is checked against.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Standing {
+    pub(super) nonce: u64,
+    pub(super) events: u64,
+    pub(super) epoch: Option<Epoch>,
+    pub(super) due_at: Option<Timestamp>,
+    pub(super) takeovers: u32,
+    pub(super) nudged: bool,
+}
+
+impl Append {
+    /// Makes the checks up to `Late`, and returns the row after the append and whether the writer
+    /// holds the lease then.
+    pub(super) fn apply(
+        &self,
+        stored: Option<Standing>,
+        now: Timestamp,
+    ) -> Result<(Standing, bool), Refusal> {
+        let mut row = match (stored, &self.open) {
+            (Some(_), Some(_)) => return Err(Refusal::Stale),
+            (None, Some(_)) => Standing { nonce: self.nonce, ..Standing::default() },
+            (Some(row), None) if row.nonce == self.nonce => row,
+            _ => return Err(Refusal::Missing),
+        };
+        if matches!(self.lease, Lease::Keep(epoch) | Lease::Release(epoch) if row.epoch != Some(epoch)) {
+            return Err(Refusal::LeaseLost);
+        }
+        if row.events != self.seq {
+            return Err(Refusal::Stale);
+        }
+        if self.not_after.is_some_and(|limit| now > limit) {
+            return Err(Refusal::Late);
+        }
+        row.events += self.events.len() as u64;
+        let holds = match self.lease {
+            Lease::Take(epoch, lease)
+                if row.epoch.is_none_or(|held| held == epoch) || row.due_at <= Some(now) =>
+            {
+                row.takeovers =
+                    row.takeovers.saturating_add(row.epoch.is_some_and(|held| held != epoch).into());
+                (row.epoch, row.due_at) = (Some(epoch), Some(now + lease));
+                true
+            }
+            Lease::Take(..) | Lease::Outside => false,
+            Lease::Keep(_) => true,
+            Lease::Release(_) => {
+                (row.epoch, row.takeovers) = (None, 0);
+                false
+            }
+        };
+        if row.epoch.is_none() {
+            row.due_at = self.head.wake_at;
+        }
+        row.nudged = !holds && row.epoch.is_some() && (row.nudged || !self.events.is_empty());
+        Ok((row, holds))
+    }
+
+    /// The rows that have a guard, each with its place in `effects`.
+    pub(super) fn guarded(&self) -> impl Iterator<Item = (usize, &EffectRow)> {
+        let writes = self.effects.iter().enumerate();
+        writes.filter(|(_, write)| write.guard != Guard::None).map(|(index, write)| (index, &write.row))
+    }
+
+    /// Whether the key of the guarded row at `index` is taken, given the stored claims of that key.
+    pub(super) fn key_taken<'a>(
+        &'a self,
+        index: usize,
+        stored: impl IntoIterator<Item = &'a EffectRow>,
+    ) -> bool {
+        let EffectWrite { row, guard } = &self.effects[index];
+        let earlier = self.effects[..index].iter().map(|write| &write.row);
+        let latest: HashMap<_, _> =
+            stored.into_iter().chain(earlier).map(|other| (other.id, other)).collect();
+        latest.values().filter(|other| other.key_hash == row.key_hash && other.id != row.id).any(|other| {
+            other.state == EffectState::Done
+                || (*guard == Guard::Claim && (other.state.is_open() || other.claim == row.claim))
+        })
+    }
+}
+
+impl Head {
+    /// Whether retention may delete the thread once it is old enough.
+    pub(super) fn is_over(&self) -> bool {
+        matches!(self.state, State::Idle | State::Finished | State::Cancelled) && !self.open_effects
+    }
+}
+
+impl TakeDue {
+    /// Puts due threads in the order served, and cuts them to the limit. `describe` gives a thread's
+    /// tenant and its place in that tenant's line.
+    pub(super) fn share<T>(
+        &self,
+        due: &mut Vec<T>,
+        describe: impl Fn(&T) -> (&String, (Timestamp, ThreadId)),
+    ) {
+        due.sort_by_key(|thread| describe(thread).1);
+        let mut served = HashMap::<String, u32>::new();
+        let mut ranked: Vec<_> = std::mem::take(due)
+            .into_iter()
+            .map(|thread| {
+                let tenant = describe(&thread).0.clone();
+                let round = *served.entry(tenant.clone()).and_modify(|round| *round += 1).or_default();
+                ((round, tenant <= self.after_tenant, tenant), thread)
+            })
+            .collect();
+        ranked.sort_by(|a, b| a.0.cmp(&b.0));
+        due.extend(ranked.into_iter().take(self.limit).map(|(_, thread)| thread));
+    }
+}
+
+impl EffectQuery {
+    pub(super) fn key_tenant(&self) -> &str {
+        self.tenant.as_deref().unwrap_or("default")
+    }
+
+    pub(super) fn fits_key(&self, row: &EffectRow) -> bool {
+        self.key.as_ref().is_none_or(|key| KeyHash::new(self.key_tenant(), &row.kind, key) == row.key_hash)
+    }
+}
+
+impl<T> Page<T> {
+    /// The first page of sorted rows.
+    pub(super) fn cut(mut items: Vec<T>, size: usize, cursor: fn(&T) -> Cursor) -> Self {
+        let next = (items.len() > size).then(|| cursor(&items[size - 1]));
+        items.truncate(size);
+        Self { items, next }
+    }
+}
+
+impl ThreadRow {
+    pub(super) fn cursor(&self) -> Cursor {
+        Cursor { created_at: self.created_at, thread: self.id, tag: Tag(0) }
+    }
+}
+
+impl RequestRow {
+    pub(super) fn cursor(&self) -> Cursor {
+        Cursor { created_at: self.created_at, thread: self.id.thread, tag: self.id.tag }
+    }
+}
+
+impl EffectRow {
+    pub(super) fn cursor(&self) -> Cursor {
+        Cursor { created_at: self.created_at, thread: self.id.thread, tag: self.id.tag }
+    }
+}
+
+/// Periods are whole milliseconds long.
+pub(super) fn start_of_period(start: Timestamp, period: Duration, number: u32) -> Timestamp {
+    start.plus_ms(whole_ms(period).saturating_mul(number.into()))
+}

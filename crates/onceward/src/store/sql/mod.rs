@@ -1,0 +1,222 @@
+//! The part of the SQLite and PostgreSQL stores that is the same SQL on the same tables.
+
+pub(super) mod decode;
+pub(super) mod due;
+pub(super) mod select;
+mod statement;
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use uuid::Uuid;
+
+pub(super) use self::statement::*;
+use super::backend::Result;
+use super::group_commit::Outcome;
+use super::*;
+use crate::trace::digest::{KeyHash, KeyPrefix};
+use crate::trace::*;
+
+/// What each database does in its own way. The methods that [`Backend`] has too mean the same.
+#[async_trait]
+pub(super) trait Database: Send + Sync + 'static {
+    /// Runs a query that writes nothing.
+    async fn read(&self, statement: Statement) -> Result<Vec<Row>>;
+
+    /// Runs a statement that ends in `RETURNING`, and commits it durably.
+    async fn write(&self, statement: Statement) -> Result<Vec<Row>>;
+
+    async fn append(&self, append: Append) -> Outcome;
+
+    async fn hold(&self, tenant: Option<String>, actor: String) -> Result<()>;
+
+    async fn unhold(&self, tenant: Option<String>) -> Result<()>;
+
+    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool>;
+
+    async fn warnings(&self) -> Result<Vec<String>>;
+}
+
+/// A store on a [`Database`].
+pub(super) struct Sql<D>(pub(super) D);
+
+/// Refuses tables that this version did not write.
+pub(super) fn check_format(found: i64) -> Result<()> {
+    let advice = match found.cmp(&FORMAT.into()) {
+        std::cmp::Ordering::Equal => return Ok(()),
+        std::cmp::Ordering::Greater => "a newer Onceward wrote it, so upgrade this one",
+        std::cmp::Ordering::Less => "no Onceward wrote that, so it is damaged",
+    };
+    Err(StoreError::permanent(format_args!(
+        "the store has format {found}, and this version reads format {FORMAT}: {advice}"
+    )))
+}
+
+/// The only row of a query that always has one.
+pub(super) fn only<T>(mut rows: Vec<T>) -> Result<T> {
+    rows.pop()
+        .ok_or_else(|| StoreError::permanent("the store is damaged: a row that it always has is missing"))
+}
+
+/// The stored form of an effect's approvers.
+pub(super) fn approvers(row: &EffectRow) -> String {
+    serde_json::Value::from(row.approvers.as_slice()).to_string()
+}
+
+impl<D: Database> Sql<D> {
+    async fn select<T>(&self, query: Statement, decode: fn(&mut Row) -> Result<T>) -> Result<Vec<T>> {
+        self.0.read(query).await?.iter_mut().map(decode).collect()
+    }
+
+    async fn change<T>(&self, statement: Statement, decode: fn(&mut Row) -> Result<T>) -> Result<Vec<T>> {
+        self.0.write(statement).await?.iter_mut().map(decode).collect()
+    }
+}
+
+#[async_trait]
+impl<D: Database> Backend for Sql<D> {
+    async fn append(&self, append: Append) -> Outcome {
+        self.0.append(append).await
+    }
+
+    async fn read(&self, thread: ThreadId, seq: u64, limit: Option<u32>) -> Result<Option<Snapshot>> {
+        decode::snapshot(self.0.read(select::read(thread, seq, limit)).await?)
+    }
+
+    async fn take_due(&self, take: TakeDue) -> Result<Vec<(ThreadId, String)>> {
+        self.take_threads(&take).await
+    }
+
+    async fn renew(
+        &self,
+        mut leases: Vec<(ThreadId, Epoch)>,
+        lease: Duration,
+    ) -> Result<Vec<(ThreadId, Epoch)>> {
+        let held = self.extend(&leases, lease).await?;
+        leases.retain(|lease| !held.contains(lease));
+        Ok(leases)
+    }
+
+    async fn nudged(&self) -> Result<Vec<(ThreadId, u64)>> {
+        self.select(select::nudged(), |row| Ok((row.thread()?, row.u64()?))).await
+    }
+
+    async fn claims(&self, key: KeyHash) -> Result<Vec<EffectRow>> {
+        self.select(select::claims(key), decode::effect).await
+    }
+
+    async fn threads(&self, query: ThreadQuery) -> Result<Page<ThreadRow>> {
+        let rows = self.select(select::threads(&query), decode::thread).await?;
+        Ok(Page::cut(rows, query.page_size(), ThreadRow::cursor))
+    }
+
+    async fn requests(&self, query: RequestQuery) -> Result<Page<RequestRow>> {
+        let rows = self.select(select::requests(&query), decode::request).await?;
+        Ok(Page::cut(rows, query.page_size(), RequestRow::cursor))
+    }
+
+    async fn effects(&self, query: EffectQuery) -> Result<Page<EffectRow>> {
+        let mut rows = match query.idempotency_key.as_deref().map(Uuid::try_parse).transpose() {
+            Ok(idempotency_key) => {
+                self.select(select::effects(&query, idempotency_key), decode::effect).await?
+            }
+            Err(_) => vec![],
+        };
+        rows.retain(|row| query.fits_key(row));
+        rows.sort_by_key(|row| Reverse(row.cursor()));
+        Ok(Page::cut(rows, query.page_size(), EffectRow::cursor))
+    }
+
+    async fn hold(&self, tenant: Option<String>, actor: String) -> Result<()> {
+        self.0.hold(tenant, actor).await
+    }
+
+    async fn unhold(&self, tenant: Option<String>) -> Result<()> {
+        self.0.unhold(tenant).await
+    }
+
+    async fn holds(&self) -> Result<Vec<Hold>> {
+        let all =
+            Statement::new(|_| "SELECT tenant, actor, since FROM @holds ORDER BY tenant NULLS FIRST".into());
+        self.select(all, |row| {
+            Ok(Hold { tenant: row.optional(Row::text)?, actor: row.text()?, since: row.time()? })
+        })
+        .await
+    }
+
+    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
+        self.0.erase(thread, nonce, seq).await
+    }
+
+    async fn aged(&self, age: Duration, limit: usize) -> Result<Vec<ThreadRow>> {
+        self.select(select::aged(age, limit), decode::thread).await
+    }
+
+    async fn take_notices(
+        &self,
+        subscriber: String,
+        limit: usize,
+        lease: Duration,
+    ) -> Result<Vec<NoticeRow>> {
+        self.lease_notices(&subscriber, limit, lease).await
+    }
+
+    async fn end_notice(
+        &self,
+        subscriber: String,
+        notice: NoticeRow,
+        retry_in: Option<Duration>,
+    ) -> Result<()> {
+        let end = Statement::new(|p| {
+            let change = match retry_in {
+                Some(wait) => format!("UPDATE @notices SET due_at = {{now}} + {}", p.bind(wait)),
+                None => "DELETE FROM @notices".into(),
+            };
+            let (thread, seq, subscriber) = (p.bind(notice.thread), p.bind(notice.seq), p.bind(&subscriber));
+            format!(
+                "{change} WHERE thread = {thread} AND seq = {seq} AND subscriber = {subscriber} RETURNING seq"
+            )
+        });
+        self.0.write(end).await.map(drop)
+    }
+
+    async fn overview(&self, tenant: Option<String>) -> Result<Overview> {
+        only(self.select(select::overview(tenant.as_ref()), decode::overview).await?)
+    }
+
+    async fn activity(
+        &self,
+        tenant: Option<String>,
+        start: Timestamp,
+        period: Duration,
+        periods: u32,
+    ) -> Result<Vec<Activity>> {
+        let start_of = |number| rules::start_of_period(start, period, number);
+        let mut all: Vec<_> =
+            (0..periods).map(|n| Activity { start: start_of(n), ..Activity::default() }).collect();
+        if start_of(periods) == start {
+            return Ok(all);
+        }
+        for mut row in
+            self.0.read(select::activity(tenant.as_ref(), start..start_of(periods), period)).await?
+        {
+            if let Some(period) = all.get_mut(row.u32()? as usize) {
+                period.threads += row.u64()?;
+                period.effects += row.u64()?;
+                period.decisions += row.u64()?;
+                period.total_wait_ms += row.u64()?;
+            }
+        }
+        Ok(all)
+    }
+
+    async fn now(&self) -> Result<Timestamp> {
+        only(self.select(Statement::new(|_| "SELECT {now}".into()), Row::time).await?)
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>> {
+        self.0.warnings().await
+    }
+}

@@ -1,0 +1,152 @@
+//! The queries. States are spelt out in them, since a partial index serves only a query whose text
+//! implies its condition.
+
+use super::decode::{EFFECT, REQUEST, THREAD};
+use super::*;
+
+pub(super) fn read(thread: ThreadId, seq: u64, limit: Option<u32>) -> Statement {
+    let end = limit.map_or(u64::MAX, |limit| seq.saturating_add(limit.into()));
+    let [seq, end] = [seq, end].map(|seq| seq.min(i64::MAX.cast_unsigned()));
+    Statement::new(|p| {
+        let (thread, seq, end) = (p.bind(thread), p.bind(seq), p.bind(end));
+        let padding = ", NULL".repeat(THREAD.split(',').count());
+        format!(
+            "SELECT -1, {{now}}, CAST(NULL AS BIGINT), NULL, {THREAD} FROM @threads WHERE id = {thread}
+             UNION ALL SELECT seq, time, append, body{padding} FROM @events
+             WHERE thread = {thread} AND seq >= {seq} AND seq < {end}"
+        )
+    })
+}
+
+pub(in crate::store) fn nudged() -> Statement {
+    Statement::new(|_| "SELECT id, events FROM @threads WHERE nudged ORDER BY id".into())
+}
+
+pub(in crate::store) fn claims(key: KeyHash) -> Statement {
+    let key = key.0.to_vec();
+    Statement::new(|p| {
+        format!("SELECT {EFFECT} FROM @effects WHERE key_hash = {} ORDER BY claim", p.bind(key))
+    })
+}
+
+pub(in crate::store) fn aged(age: Duration, limit: usize) -> Statement {
+    Statement::new(|p| {
+        let (age, limit) = (p.bind(age), p.bind(limit));
+        format!(
+            "SELECT {THREAD} FROM @threads WHERE over_since <= {{now}} - {age} ORDER BY over_since LIMIT {limit}"
+        )
+    })
+}
+
+fn in_state(state: Option<impl std::fmt::Display>) -> String {
+    state.map_or_else(String::new, |state| format!(" AND state = '{state}'"))
+}
+
+/// The condition that a request or an effect lies on one side of a cursor.
+fn beyond(p: &mut Params, side: char, cursor: Option<Cursor>) -> String {
+    cursor.map_or_else(String::new, |Cursor { created_at, thread, tag }| {
+        let cursor = p.list([Param::from(created_at), thread.into(), u64::from(tag.0).into()]);
+        format!(" AND (created_at, thread, tag) {side} ({cursor})")
+    })
+}
+
+pub(in crate::store) fn threads(query: &ThreadQuery) -> Statement {
+    Statement::new(|p| {
+        let before = query.after.map_or_else(String::new, |Cursor { created_at, thread, tag }| {
+            let side = if tag == Tag(0) { "<" } else { "<=" };
+            format!(" AND (created_at, id) {side} ({}, {})", p.bind(created_at), p.bind(thread))
+        });
+        let filters = [
+            p.and("tenant =", query.tenant.as_ref()),
+            p.and("owner =", query.owner.as_ref()),
+            p.and("agent =", query.agent.as_ref()),
+            in_state(query.state),
+            before,
+        ];
+        let (filters, limit) = (filters.concat(), query.page_size() + 1);
+        format!(
+            "SELECT {THREAD} FROM @threads WHERE TRUE{filters} ORDER BY created_at DESC, id DESC LIMIT {limit}"
+        )
+    })
+}
+
+pub(in crate::store) fn requests(query: &RequestQuery) -> Statement {
+    Statement::new(|p| {
+        let audience = query.audience.as_ref().map_or_else(String::new, |Audience { owner, roles }| {
+            let roles = if roles.is_empty() { "NULL".into() } else { p.list(roles) };
+            format!(" AND (owner = {} OR role IN ({roles}))", p.bind(owner))
+        });
+        let filters = [
+            p.and("tenant =", query.tenant.as_ref()),
+            p.and("agent =", query.agent.as_ref()),
+            p.and("kind =", query.kind.map(|kind| kind.to_string()).as_ref()),
+            in_state(query.state),
+            audience,
+            beyond(p, '>', query.after),
+        ];
+        let (filters, limit) = (filters.concat(), query.page_size() + 1);
+        format!(
+            "SELECT {REQUEST} FROM @requests WHERE TRUE{filters} ORDER BY created_at, thread, tag LIMIT {limit}"
+        )
+    })
+}
+
+/// With a key or a thread it returns the few rows that may match, in no order: the index that finds
+/// them has none, and only the caller can hash a row's kind.
+pub(in crate::store) fn effects(query: &EffectQuery, idempotency_key: Option<Uuid>) -> Statement {
+    let prefix = match (&query.key, idempotency_key) {
+        (Some(key), _) => Some(KeyHash::prefix_of(query.key_tenant(), key).to_vec()),
+        (None, key) => key.map(|key| key.as_bytes()[..size_of::<KeyPrefix>()].to_vec()),
+    };
+    let order = if prefix.is_some() || query.thread.is_some() {
+        String::new()
+    } else {
+        format!(" ORDER BY created_at DESC, thread DESC, tag DESC LIMIT {}", query.page_size() + 1)
+    };
+    Statement::new(|p| {
+        let last = prefix.as_ref().map(|prefix| [prefix, &[0xff; size_of::<KeyHash>()][..]].concat());
+        let filters = [
+            p.and("key_hash >=", prefix),
+            p.and("key_hash <=", last),
+            p.and("idempotency_key =", idempotency_key),
+            p.and("thread =", query.thread),
+            p.and("tenant =", query.tenant.as_ref()),
+            in_state(query.state),
+            query.alarm.map_or("", |alarm| if alarm { " AND alarm" } else { " AND NOT alarm" }).into(),
+            beyond(p, '<', query.after),
+        ];
+        format!("SELECT {EFFECT} FROM @effects WHERE TRUE{}{order}", filters.concat())
+    })
+}
+
+pub(in crate::store) fn overview(tenant: Option<&String>) -> Statement {
+    Statement::new(|p| {
+        let tenant = p.and("tenant =", tenant);
+        format!(
+            "SELECT {{now}}, asked.total, asked.oldest, doubted.total, doubted.oldest,
+                (SELECT count(*) FROM @effects WHERE alarm{tenant}),
+                (SELECT count(*) FROM @threads WHERE state = 'failed'{tenant})
+             FROM (SELECT count(*) AS total, min(created_at) AS oldest
+                   FROM @requests WHERE state = 'open'{tenant}) asked,
+                  (SELECT count(*) AS total, min(created_at) AS oldest
+                   FROM @effects WHERE state = 'in_doubt'{tenant}) doubted"
+        )
+    })
+}
+
+/// Rows of a period's number and its threads, effects, decisions and waits, to be summed.
+pub(super) fn activity(tenant: Option<&String>, span: Range<Timestamp>, period: Duration) -> Statement {
+    Statement::new(|p| {
+        let (start, end, period) = (p.bind(span.start), p.bind(span.end), p.bind(period));
+        let number = format!("(created_at - {start}) / {period}");
+        let within =
+            format!("created_at >= {start} AND created_at < {end}{} GROUP BY 1", p.and("tenant =", tenant));
+        let wait = "CASE WHEN updated_at > created_at THEN updated_at - created_at ELSE 0 END";
+        format!(
+            "SELECT {number}, count(*), 0, 0, 0 FROM @threads WHERE {within}
+             UNION ALL SELECT {number}, 0, count(*), 0, 0 FROM @effects WHERE {within}
+             UNION ALL SELECT {number}, 0, 0, count(*), CAST(sum({wait}) AS BIGINT)
+             FROM @requests WHERE state = 'decided' AND {within}"
+        )
+    })
+}

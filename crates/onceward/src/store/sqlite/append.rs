@@ -1,0 +1,185 @@
+//! Appends against the file, inside the writer's transaction.
+
+use rusqlite::{Connection, OptionalExtension, ToSql, params};
+
+use super::*;
+use crate::store::rules::Standing;
+use crate::trace::Timestamp;
+
+/// Every check comes before the first write, so a refusal needs no savepoint.
+pub(super) fn all(db: &Connection, appends: &[Append]) -> Faulty<Vec<Outcome>> {
+    static CLOCK: std::sync::LazyLock<String> =
+        std::sync::LazyLock::new(|| format!("SELECT {}", connection::NOW));
+    let now = Timestamp::from_unix_ms(db.prepare_cached(&CLOCK)?.query_row([], |row| row.get(0))?);
+    appends.iter().map(|append| one(db, append, now)).collect()
+}
+
+fn one(db: &Connection, append: &Append, time: Timestamp) -> Faulty<Outcome> {
+    let before = standing(db, append.thread)?;
+    let (after, holds) = match append.apply(before, time) {
+        Ok(applied) => applied,
+        Err(refusal) => return Ok(Err(refusal)),
+    };
+    if let Some(refusal) = guards(db, append)? {
+        return Ok(Err(refusal));
+    }
+    let (thread, now) = (append.thread.as_bytes(), time.unix_ms());
+    write_thread(db, append, before, after, now)?;
+    for (seq, body) in (append.seq..).zip(&append.events) {
+        let first = (seq == append.seq).then_some(append.id.cast_signed());
+        execute(
+            db,
+            "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
+            params![thread, seq.cast_signed(), now, first, body],
+        )?;
+    }
+    append.requests.iter().try_for_each(|row| write_request(db, row, now))?;
+    append.effects.iter().try_for_each(|write| write_effect(db, write, now))?;
+    for NewNotice { subscriber, seq, kind } in &append.notices {
+        let notice = params![thread, seq.cast_signed(), &**subscriber, kind.as_str(), now];
+        execute(db, "INSERT OR REPLACE INTO notices VALUES (?, ?, ?, ?, ?, 0)", notice)?;
+    }
+    Ok(Ok(Appended { time, holds }))
+}
+
+fn execute(db: &Connection, sql: &str, params: &[&dyn ToSql]) -> Faulty<usize> {
+    Ok(db.prepare_cached(sql)?.execute(params)?)
+}
+
+fn standing(db: &Connection, thread: ThreadId) -> Faulty<Option<Standing>> {
+    let mut select = db
+        .prepare_cached("SELECT nonce, events, epoch, due_at, takeovers, nudged FROM threads WHERE id = ?")?;
+    let found = select.query_row([thread.as_bytes()], |row| {
+        Ok(Standing {
+            nonce: row.get::<_, i64>(0)?.cast_unsigned(),
+            events: row.get::<_, i64>(1)?.cast_unsigned(),
+            epoch: row.get::<_, Option<i64>>(2)?.map(i64::cast_unsigned),
+            due_at: row.get::<_, Option<i64>>(3)?.map(Timestamp::from_unix_ms),
+            takeovers: row.get(4)?,
+            nudged: row.get(5)?,
+        })
+    });
+    Ok(found.optional()?)
+}
+
+fn guards(db: &Connection, append: &Append) -> Faulty<Option<Refusal>> {
+    for (_, row) in append.guarded() {
+        if db
+            .prepare_cached("SELECT 1 FROM holds WHERE tenant IS NULL OR tenant = ?")?
+            .exists([&row.tenant])?
+        {
+            return Ok(Some(Refusal::Hold));
+        }
+    }
+    for (index, row) in append.guarded() {
+        let claims: Result<Vec<_>> =
+            run(db, &select::claims(row.key_hash))?.iter_mut().map(decode::effect).collect();
+        if append.key_taken(index, &claims?) {
+            return Ok(Some(Refusal::KeyTaken));
+        }
+    }
+    Ok(None)
+}
+
+/// SQLite rewrites the index entries of every column that an `UPDATE` names, changed or not. So
+/// here and below, columns that stay the same are left out where they have an index.
+fn write_thread(
+    db: &Connection,
+    append: &Append,
+    before: Option<Standing>,
+    after: Standing,
+    now: i64,
+) -> Faulty<()> {
+    macro_rules! update {
+        ($more:literal) => {
+            concat!(
+                "UPDATE threads SET events = ?2, epoch = ?3, takeovers = ?4, nudged = ?5, on_hold = ?6, state = ?7,
+                 updated_at = coalesce(?8, updated_at), over_since = CASE WHEN ?9 THEN coalesce(?8, updated_at) END",
+                $more,
+                " WHERE id = ?1"
+            )
+        };
+    }
+    let head = &append.head;
+    let changing = params![
+        append.thread.as_bytes(),
+        after.events.cast_signed(),
+        after.epoch.map(u64::cast_signed),
+        after.takeovers,
+        after.nudged,
+        head.on_hold,
+        head.state.as_str(),
+        (append.open.is_some() || !append.events.is_empty()).then_some(now),
+        head.is_over(),
+        after.due_at.map(Timestamp::unix_ms),
+    ];
+    if let Some(Identity { tenant, owner, agent, name }) = append.open.as_deref() {
+        let insert = "INSERT INTO threads VALUES
+            (?1, ?11, ?2, ?3, ?10, ?4, ?5, ?6, CASE WHEN ?9 THEN ?8 END, ?7, ?8, ?8, ?12, ?13, ?14, ?15)";
+        execute(
+            db,
+            insert,
+            &[changing, params![append.nonce.cast_signed(), tenant, owner, agent, name]].concat(),
+        )?;
+    } else if before.is_some_and(|before| before.due_at == after.due_at) {
+        execute(db, update!(""), &changing[..9])?;
+    } else {
+        execute(db, update!(", due_at = ?10"), changing)?;
+    }
+    Ok(())
+}
+
+fn write_request(db: &Connection, row: &RequestRow, now: i64) -> Faulty<()> {
+    let RequestRow { id, tenant, owner, agent, kind, role, state, .. } = row;
+    let upsert = "INSERT INTO requests VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE
+        SET updated_at = ?3, state = ?4, tenant = ?5, owner = ?6, agent = ?7, kind = ?8, role = ?9";
+    let columns = params![
+        id.thread.as_bytes(),
+        id.tag.0,
+        now,
+        state.as_str(),
+        tenant,
+        owner,
+        agent,
+        kind.as_str(),
+        role
+    ];
+    execute(db, upsert, columns).map(drop)
+}
+
+fn write_effect(db: &Connection, EffectWrite { row, guard }: &EffectWrite, now: i64) -> Faulty<()> {
+    macro_rules! set {
+        () => {
+            " SET updated_at = ?3, generation = ?6, idempotency_key = ?7, state = ?8, alarm = ?9, tenant = ?10,
+              kind = ?11, key = ?12, args_hash = ?13, approvers = ?14"
+        };
+    }
+    let update =
+        concat!("UPDATE effects", set!(), " WHERE thread = ?1 AND tag = ?2 AND key_hash = ?4 AND claim = ?5");
+    let upsert = concat!(
+        "INSERT INTO effects VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
+         ON CONFLICT (thread, tag) DO UPDATE",
+        set!(),
+        ", key_hash = ?4, claim = ?5"
+    );
+    let columns = params![
+        row.id.thread.as_bytes(),
+        row.id.tag.0,
+        now,
+        row.key_hash.0,
+        row.claim,
+        row.generation,
+        row.idempotency_key.as_bytes(),
+        row.state.as_str(),
+        row.alarm,
+        row.tenant,
+        row.kind,
+        row.key,
+        row.args_hash,
+        approvers(row),
+    ];
+    if *guard == Guard::Claim || execute(db, update, columns)? == 0 {
+        execute(db, upsert, columns)?;
+    }
+    Ok(())
+}

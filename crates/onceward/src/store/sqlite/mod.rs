@@ -1,0 +1,196 @@
+//! The store in a SQLite file. One thread writes; reads run beside it on connections of their own.
+
+mod append;
+mod connection;
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use tokio::sync::{Semaphore, oneshot};
+
+use self::connection::{Fault, Faulty, run, transact};
+use super::backend::Result;
+use super::group_commit::{self, Batch, Outcome, Waiting};
+use super::sql::*;
+use super::*;
+use crate::trace::ThreadId;
+
+const READERS: usize = 4;
+
+pub(super) struct Sqlite {
+    readers: Arc<Readers>,
+    turns: Arc<Semaphore>,
+    jobs: mpsc::Sender<Job>,
+    writer: Option<JoinHandle<()>>,
+}
+
+struct Readers {
+    path: PathBuf,
+    idle: Mutex<Vec<Connection>>,
+}
+
+enum Job {
+    Append(Waiting),
+    Other(Box<dyn FnOnce(&mut Connection) + Send>),
+    Stop,
+}
+
+fn path_of(url: &str) -> Result<PathBuf> {
+    let refuse = |why| Err(StoreError::permanent(why));
+    match url.strip_prefix("sqlite://") {
+        None | Some("") => refuse("a SQLite URL is sqlite://relative.db or sqlite:///absolute.db"),
+        Some(":memory:") => refuse("the URL of a store in memory is memory:"),
+        Some(path) if path.contains('?') => refuse("a SQLite URL takes no options"),
+        // Absolute, so that a later reader finds the file after the working directory has changed.
+        Some(path) => {
+            std::path::absolute(path).map_err(|error| StoreError::permanent(format_args!("{path}: {error}")))
+        }
+    }
+}
+
+fn open_file(path: &Path) -> Result<Connection> {
+    let opened = if path.is_dir() {
+        Err(StoreError::permanent("it is a folder"))
+    } else if !path.parent().is_some_and(Path::is_dir) {
+        Err(StoreError::permanent("its folder does not exist"))
+    } else {
+        connection::writer(path).map_err(|Fault(error)| error)
+    };
+    opened
+        .map_err(|error| StoreError { message: format!("cannot open {}: {error}", path.display()), ..error })
+}
+
+impl Sqlite {
+    pub(super) async fn open(url: &str) -> Result<Self> {
+        let path = path_of(url)?;
+        let readers = Arc::new(Readers { path: path.clone(), idle: Mutex::default() });
+        let ((jobs, inbox), (report, opened)) = (mpsc::channel(), oneshot::channel());
+        let writer =
+            std::thread::Builder::new().name("onceward-sqlite".into()).spawn(move || {
+                match open_file(&path) {
+                    Ok(connection) => {
+                        let _ = report.send(Ok(()));
+                        serve(connection, &inbox);
+                    }
+                    Err(error) => drop(report.send(Err(error))),
+                }
+            });
+        let writer = writer
+            .map_err(|error| StoreError::transient(format_args!("cannot start SQLite's writer: {error}")))?;
+        opened.await.map_err(|_| group_commit::writer_gone())??;
+        Ok(Self { readers, turns: Arc::new(Semaphore::new(READERS)), jobs, writer: Some(writer) })
+    }
+
+    /// Runs the work on the writer's thread, in a transaction of its own.
+    pub(super) async fn commit<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Faulty<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, result) = oneshot::channel();
+        let _ =
+            self.jobs.send(Job::Other(Box::new(|connection| drop(reply.send(transact(connection, work))))));
+        result.await.map_err(|_| group_commit::writer_gone())?.map_err(|Fault(error)| error)
+    }
+}
+
+/// The writer's thread. Batches and other writes take turns, so that neither starves.
+fn serve(mut connection: Connection, inbox: &mpsc::Receiver<Job>) {
+    let mut queue = VecDeque::new();
+    loop {
+        let first = queue.is_empty().then(|| inbox.recv().unwrap_or(Job::Stop));
+        for job in first.into_iter().chain(inbox.try_iter()).collect::<Vec<_>>() {
+            match job {
+                Job::Append(waiting) => queue.push_back(waiting),
+                Job::Other(work) => work(&mut connection),
+                Job::Stop => return,
+            }
+        }
+        let mut batches = Vec::from_iter(Batch::take(&mut queue));
+        while let Some(batch) = batches.pop() {
+            let result = transact(&mut connection, |db| append::all(db, &batch.appends));
+            batches.extend(batch.settle(result.map_err(|Fault(error)| error.into())));
+        }
+    }
+}
+
+impl Drop for Sqlite {
+    /// Waits for the file to close, so that it can be copied or moved afterwards.
+    fn drop(&mut self) {
+        self.readers.idle.lock().clear();
+        let _ = self.jobs.send(Job::Stop);
+        let _ = self.writer.take().map(JoinHandle::join);
+    }
+}
+
+impl Readers {
+    fn read(&self, statement: &Statement) -> Faulty<Vec<Row>> {
+        let idle = self.idle.lock().pop();
+        let connection = idle.map_or_else(|| connection::reader(&self.path), Ok)?;
+        let rows = run(&connection, statement)?;
+        self.idle.lock().push(connection);
+        Ok(rows)
+    }
+}
+
+#[async_trait]
+impl Database for Sqlite {
+    async fn read(&self, statement: Statement) -> Result<Vec<Row>> {
+        let (readers, turn) = (self.readers.clone(), self.turns.clone().acquire_owned().await);
+        let read = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            readers.read(&statement)
+        });
+        read.await.map_err(StoreError::transient)?.map_err(|Fault(error)| error)
+    }
+
+    async fn write(&self, statement: Statement) -> Result<Vec<Row>> {
+        self.commit(move |db| run(db, &statement)).await
+    }
+
+    async fn append(&self, append: Append) -> Outcome {
+        group_commit::submit(append, |waiting| drop(self.jobs.send(Job::Append(waiting)))).await
+    }
+
+    async fn hold(&self, tenant: Option<String>, actor: String) -> Result<()> {
+        let hold = connection::spell("INSERT INTO holds VALUES (?, ?, {now}) ON CONFLICT DO NOTHING");
+        self.commit(move |db| Ok(db.execute(&hold, (tenant, actor)).map(drop)?)).await
+    }
+
+    async fn unhold(&self, tenant: Option<String>) -> Result<()> {
+        let wake = "UPDATE threads SET due_at = {now} WHERE on_hold AND epoch IS NULL AND (?1 IS NULL OR tenant = ?1)";
+        self.commit(move |db| {
+            db.execute("DELETE FROM holds WHERE tenant IS ?", [&tenant])?;
+            db.execute(&connection::spell(wake), [&tenant])?;
+            Ok(())
+        })
+        .await
+    }
+
+    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
+        self.commit(move |db| {
+            let (id, nonce, seq) = (thread.as_bytes(), nonce.cast_signed(), seq.cast_signed());
+            if db
+                .execute("DELETE FROM threads WHERE id = ? AND nonce = ? AND events = ?", (id, nonce, seq))?
+                == 0
+            {
+                return Ok(false);
+            }
+            for table in ["events", "requests", "notices"] {
+                db.execute(&format!("DELETE FROM {table} WHERE thread = ?"), [id])?;
+            }
+            db.execute("UPDATE effects SET key = NULL WHERE thread = ?", [id])?;
+            Ok(true)
+        })
+        .await
+    }
+
+    /// A file that cannot be written durably is refused when it is opened.
+    async fn warnings(&self) -> Result<Vec<String>> {
+        Ok(vec![])
+    }
+}
