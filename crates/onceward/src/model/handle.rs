@@ -2,11 +2,15 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
 use super::ModelRequest;
+use super::fallback::Fallback;
 use crate::trace::ModelOutput;
+
+const CUT_OFF: &str = "the reply was cut off before its end";
 
 /// Something that answers model requests: a vendor's API, or a stand-in.
 pub trait Provider: Send + Sync + 'static {
@@ -16,6 +20,11 @@ pub trait Provider: Send + Sync + 'static {
         request: &ModelRequest,
         deltas: &Deltas,
     ) -> impl Future<Output = Result<ModelOutput, ModelError>> + Send;
+
+    /// Checks, at little cost, that the provider can be reached and accepts its key.
+    fn check(&self) -> impl Future<Output = Result<(), ModelError>> + Send {
+        async { Ok(()) }
+    }
 }
 
 trait DynProvider: Send + Sync {
@@ -24,6 +33,7 @@ trait DynProvider: Send + Sync {
         request: &'a ModelRequest,
         deltas: &'a Deltas,
     ) -> BoxFuture<'a, Result<ModelOutput, ModelError>>;
+    fn check(&self) -> BoxFuture<'_, Result<(), ModelError>>;
 }
 
 impl<P: Provider> DynProvider for P {
@@ -34,19 +44,43 @@ impl<P: Provider> DynProvider for P {
     ) -> BoxFuture<'a, Result<ModelOutput, ModelError>> {
         Box::pin(Provider::generate(self, request, deltas))
     }
+
+    fn check(&self) -> BoxFuture<'_, Result<(), ModelError>> {
+        Box::pin(Provider::check(self))
+    }
 }
 
 /// A named model. Cloning is cheap.
 #[derive(Clone)]
 pub struct Model {
     name: Arc<str>,
+    /// The name that it had before an alias: the vendor's.
+    pub(super) id: Arc<str>,
     provider: Arc<dyn DynProvider>,
 }
 
 impl Model {
     /// A model that this provider serves.
     pub fn new(name: &str, provider: impl Provider) -> Self {
-        Self { name: name.into(), provider: Arc::new(provider) }
+        Self { name: name.into(), id: name.into(), provider: Arc::new(provider) }
+    }
+
+    /// Gives it another name for inputs to choose it by. Its outputs still record the first name.
+    #[must_use]
+    pub fn alias(self, alias: &str) -> Self {
+        Self { name: alias.into(), ..self }
+    }
+
+    /// Lets `other` answer whenever this model ends with a transient error. The name stays.
+    #[must_use]
+    pub fn fallback(self, other: impl Into<Model>) -> Self {
+        Self { provider: Arc::new(Fallback { first: self.clone(), second: other.into() }), ..self }
+    }
+
+    /// Checks that the model, and any fallback, can be reached and accepts its key. For a vendor's API
+    /// this is one request for a few tokens.
+    pub async fn check(&self) -> Result<(), ModelError> {
+        self.provider.check().await
     }
 
     /// The name by which an input chooses it.
@@ -57,7 +91,10 @@ impl Model {
     /// Produces one reply, with the model's name filled in.
     pub async fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> Result<ModelOutput, ModelError> {
         let mut output = self.provider.generate(request, deltas).await?;
-        output.model.get_or_insert_with(|| self.name.to_string());
+        output.model.get_or_insert_with(|| self.id.to_string());
+        if output.cut_off {
+            output.calls.iter_mut().for_each(|call| call.problem = Some(CUT_OFF.into()));
+        }
         Ok(output)
     }
 }
@@ -103,21 +140,31 @@ impl Deltas {
 pub struct ModelError {
     message: String,
     transient: bool,
+    pub(super) retry_after: Option<Duration>,
 }
 
 impl ModelError {
     /// A fault that may pass, such as an overloaded service. A worker tries the step again.
     pub fn transient(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), transient: true }
+        Self { message: message.to_string(), transient: true, retry_after: None }
     }
 
     /// A fault that another try will not mend, such as a wrong API key.
     pub fn permanent(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), transient: false }
+        Self { message: message.to_string(), transient: false, retry_after: None }
     }
 
     /// Whether trying again later may work.
     pub fn is_transient(&self) -> bool {
         self.transient
+    }
+
+    /// How long the service asked its caller to wait.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    pub(super) fn with_message(self, message: String) -> Self {
+        Self { message, ..self }
     }
 }

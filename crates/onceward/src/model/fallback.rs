@@ -1,0 +1,32 @@
+//! A second model for when the first is down.
+
+use super::{Deltas, Model, ModelError, ModelRequest, Provider};
+use crate::trace::ModelOutput;
+
+pub(super) struct Fallback {
+    pub(super) first: Model,
+    pub(super) second: Model,
+}
+
+impl Provider for Fallback {
+    async fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> Result<ModelOutput, ModelError> {
+        let first = match self.first.generate(request, deltas).await {
+            Err(error) if error.is_transient() => error,
+            result => return result,
+        };
+        tracing::warn!(
+            model = self.first.name(),
+            fallback = self.second.name(),
+            "the fallback model takes over"
+        );
+        deltas.reset();
+        // Transient whatever the second says, because the first may come back.
+        let both = |second| ModelError::transient(format!("{first}; and its fallback: {second}"));
+        self.second.generate(request, deltas).await.map_err(both)
+    }
+
+    async fn check(&self) -> Result<(), ModelError> {
+        self.first.check().await?;
+        self.second.check().await
+    }
+}

@@ -1,0 +1,118 @@
+//! Reads a Messages reply.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use crate::model::ModelError;
+use crate::model::providers::decode::Assembler;
+use crate::model::providers::object::Object;
+use crate::model::providers::reply::{End, Reply, append, stopped};
+use crate::trace::Usage;
+
+const INPUT_COUNTS: [&str; 3] = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+
+struct Block {
+    fields: Value,
+    /// The arguments that the block started with, which deltas replace.
+    first_input: String,
+    input: String,
+}
+
+#[derive(Default)]
+pub(super) struct Anthropic {
+    blocks: Vec<Block>,
+    /// The newest block that has each index.
+    places: HashMap<u64, usize>,
+    input_tokens: [u64; 3],
+}
+
+impl Anthropic {
+    fn start(&mut self, mut block: Object, reply: &mut Reply) -> Result<(), ModelError> {
+        let kind = block.text("type")?;
+        if kind == "text" {
+            reply.text += &block.text("text")?;
+        }
+        let first_input = if kind == "tool_use" { block.take_arguments("input")? } else { String::new() };
+        self.blocks.push(Block { fields: block.to_value()?, first_input, input: String::new() });
+        Ok(())
+    }
+
+    fn delta(&mut self, frame: &Object, reply: &mut Reply) -> Result<(), ModelError> {
+        let by_index = frame.get::<Option<u64>>("index")?.and_then(|index| self.places.get(&index).copied());
+        let place = by_index.or(self.blocks.len().checked_sub(1));
+        let block =
+            &mut self.blocks[place.ok_or_else(|| ModelError::transient("a delta came before its block"))?];
+        let delta = frame.object("delta")?;
+        match delta.text("type")?.as_str() {
+            "text_delta" => {
+                let text = delta.text("text")?;
+                reply.text += &text;
+                append(&mut block.fields, "text", &text);
+            }
+            "thinking_delta" => append(&mut block.fields, "thinking", &delta.text("thinking")?),
+            "signature_delta" => append(&mut block.fields, "signature", &delta.text("signature")?),
+            "input_json_delta" => block.input += &delta.text("partial_json")?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Each count is a total so far, and a frame may leave any out.
+    fn count(&mut self, usage: &Object, reply: &mut Reply) {
+        for (tokens, name) in self.input_tokens.iter_mut().zip(INPUT_COUNTS) {
+            *tokens = usage.count(&[name]).max(*tokens);
+        }
+        let input_tokens = self.input_tokens.into_iter().fold(0, u64::saturating_add);
+        reply.usage =
+            Usage::new(input_tokens, usage.count(&["output_tokens"]).max(reply.usage.output_tokens));
+    }
+}
+
+impl Assembler for Anthropic {
+    fn frame(&mut self, frame: &Object, reply: &mut Reply) -> Result<(), ModelError> {
+        match frame.text("type")?.as_str() {
+            "message_start" => self.whole(&frame.object("message")?, reply)?,
+            "content_block_start" => {
+                self.places.insert(frame.get("index")?, self.blocks.len());
+                self.start(frame.object("content_block")?, reply)?;
+            }
+            "content_block_delta" => self.delta(frame, reply)?,
+            "message_delta" => {
+                self.count(&frame.object("usage")?, reply);
+                reply.end = end(&frame.object("delta")?)?.or(reply.end);
+            }
+            "message_stop" => reply.closed = true,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, message: &Object, reply: &mut Reply) -> Result<(), ModelError> {
+        self.count(&message.object("usage")?, reply);
+        reply.end = end(message)?;
+        message.list("content")?.into_iter().try_for_each(|block| self.start(block, reply))
+    }
+
+    fn flush(&mut self, reply: &mut Reply) -> Result<(), ModelError> {
+        for Block { fields, first_input, input } in self.blocks.drain(..) {
+            if fields["type"] == "tool_use" {
+                let tool = fields["name"].as_str().unwrap_or_default().into();
+                reply.calls.push((tool, if input.is_empty() { first_input } else { input }));
+            }
+            reply.has_reasoning |= fields["type"] == "thinking" || fields["type"] == "redacted_thinking";
+            reply.items.push(fields);
+        }
+        Ok(())
+    }
+}
+
+fn end(message: &Object) -> Result<Option<End>, ModelError> {
+    match message.text("stop_reason")?.as_str() {
+        "" => Ok(None),
+        "end_turn" | "stop_sequence" => Ok(Some(End::Stop)),
+        "tool_use" => Ok(Some(End::Calls)),
+        "max_tokens" | "model_context_window_exceeded" => Ok(Some(End::CutOff)),
+        other => Err(stopped(other, &["schema_enforcement_failed"])),
+    }
+}

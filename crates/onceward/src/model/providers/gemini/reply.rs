@@ -1,0 +1,83 @@
+//! Reads a `generateContent` reply.
+
+use serde_json::{Value, json};
+
+use super::text_of;
+use crate::model::ModelError;
+use crate::model::providers::decode::Assembler;
+use crate::model::providers::object::Object;
+use crate::model::providers::reply::{End, Reply, append, stopped};
+use crate::trace::Usage;
+
+const PASSING_REASONS: [&str; 4] =
+    ["MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER"];
+
+/// A frame has the shape of a whole reply, and a call comes in one piece.
+pub(super) struct Gemini;
+
+impl Assembler for Gemini {
+    fn frame(&mut self, frame: &Object, reply: &mut Reply) -> Result<(), ModelError> {
+        let blocked = frame.object("promptFeedback")?.text("blockReason")?;
+        if !blocked.is_empty() {
+            return Err(ModelError::permanent(format!("the prompt was blocked with the reason `{blocked}`")));
+        }
+        let usage = frame.object("usageMetadata")?;
+        if usage.has("promptTokenCount") {
+            let input_tokens = usage.count(&["promptTokenCount", "toolUsePromptTokenCount"]);
+            reply.usage =
+                Usage::new(input_tokens, usage.count(&["candidatesTokenCount", "thoughtsTokenCount"]));
+        }
+        let Some(candidate) = frame.list("candidates")?.into_iter().next() else { return Ok(()) };
+        candidate.object("content")?.list("parts")?.into_iter().try_for_each(|part| add(part, reply))?;
+        reply.end = match candidate.text("finishReason")?.as_str() {
+            _ if reply.end == Some(End::CutOff) => reply.end,
+            "" => reply.end,
+            "STOP" => Some(End::Stop),
+            "MAX_TOKENS" => Some(End::CutOff),
+            other => return Err(stopped(other, &PASSING_REASONS)),
+        };
+        Ok(())
+    }
+
+    fn whole(&mut self, body: &Object, reply: &mut Reply) -> Result<(), ModelError> {
+        self.frame(body, reply)
+    }
+
+    fn has_last_frame(&self) -> bool {
+        false
+    }
+
+    fn flush(&mut self, reply: &mut Reply) -> Result<(), ModelError> {
+        match reply.end {
+            _ if !reply.text.trim().is_empty() || !reply.calls.is_empty() => Ok(()),
+            Some(End::CutOff) => {
+                Err(ModelError::permanent("the reply has no content: raise max_output_tokens"))
+            }
+            _ => Err(ModelError::transient("the reply has no content")),
+        }
+    }
+}
+
+fn add(mut part: Object, reply: &mut Reply) -> Result<(), ModelError> {
+    reply.has_reasoning |= part.has("thoughtSignature");
+    let call = part.get::<Option<Object>>("functionCall")?;
+    part.remove("functionCall");
+    let mut part = part.to_value()?;
+    reply.text += text_of(&part).unwrap_or_default();
+    if let Some(mut call) = call {
+        reply.calls.push((call.text("name")?, call.take_arguments("args")?));
+        part["functionCall"] = call.to_value()?;
+    }
+    // Bare text joins the bare text before it. A signed part is never merged.
+    match (bare_text(&part), reply.items.last_mut().filter(|last| bare_text(last).is_some())) {
+        (Some(""), _) => {}
+        (Some(text), Some(last)) => append(last, "text", text),
+        _ if part == json!({}) => {}
+        _ => reply.items.push(part),
+    }
+    Ok(())
+}
+
+fn bare_text(part: &Value) -> Option<&str> {
+    part.as_object().filter(|fields| fields.len() == 1)?.get("text")?.as_str()
+}

@@ -1,0 +1,114 @@
+//! A reply while it is put together, and the output that it becomes.
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::json;
+use crate::model::ModelError;
+use crate::trace::{ModelOutput, ToolCall, Usage};
+
+const MAX_CALLS: usize = 1024;
+const KEPT_BROKEN_CHARS: usize = 4096;
+
+/// What a model output's `native` holds. This is part of the stored format.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Kept {
+    /// The reply's items in order, its calls without their arguments. Empty if it had no reasoning.
+    pub(super) items: Vec<Value>,
+    /// The API refused the reasoning before this reply, so that is not sent again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) restarts: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum End {
+    Stop,
+    /// It ended in order to call tools.
+    Calls,
+    CutOff,
+}
+
+#[derive(Default)]
+pub(super) struct Reply {
+    pub(super) text: String,
+    /// Each call's tool, and its arguments as JSON text.
+    pub(super) calls: Vec<(String, String)>,
+    pub(super) usage: Usage,
+    pub(super) end: Option<End>,
+    /// The stream's last frame has come.
+    pub(super) closed: bool,
+    pub(super) items: Vec<Value>,
+    pub(super) has_reasoning: bool,
+}
+
+impl Reply {
+    /// The output, and the items to keep for its API.
+    pub(super) fn finish(self) -> Result<(ModelOutput, Vec<Value>), ModelError> {
+        let end = self.end.ok_or_else(|| ModelError::transient("the reply ended without a finish reason"))?;
+        if end == End::Calls && self.calls.is_empty() {
+            return Err(ModelError::transient("the reply announced a tool call and held none"));
+        }
+        check_call_count(self.calls.len())?;
+        let items = if self.has_reasoning { self.items } else { Vec::new() };
+        let unstorable = |why| ModelError::permanent(format!("the reply cannot be stored: {why}"));
+        items.iter().try_for_each(json::check).map_err(|invalid| unstorable(invalid.to_string()))?;
+        let call_bytes = self.calls.iter().map(|(tool, arguments)| tool.len() + arguments.len());
+        let item_bytes = items.iter().map(|item| item.to_string().len());
+        if self.text.len() + call_bytes.chain(item_bytes).sum::<usize>() > json::MAX_BYTES {
+            return Err(unstorable(format!("it is larger than {} MiB", json::MAX_BYTES >> 20)));
+        }
+        // Some servers say `tool_calls` of a reply that ran out of tokens.
+        let cut_off = end == End::CutOff || self.calls.iter().any(|(_, arguments)| ends_early(arguments));
+        let calls = self.calls.into_iter().map(|(tool, arguments)| call(tool, &arguments)).collect();
+        Ok((
+            ModelOutput { text: self.text, calls, usage: self.usage, cut_off, ..ModelOutput::default() },
+            items,
+        ))
+    }
+}
+
+pub(super) fn check_call_count(count: usize) -> Result<(), ModelError> {
+    if count > MAX_CALLS {
+        return Err(ModelError::permanent(format!("the reply has more than {MAX_CALLS} tool calls")));
+    }
+    Ok(())
+}
+
+/// For a finish reason that the caller does not know as a success.
+pub(super) fn stopped(reason: &str, passing_reasons: &[&str]) -> ModelError {
+    let message = format!("the model stopped with the reason `{reason}`");
+    if passing_reasons.contains(&reason) {
+        ModelError::transient(message)
+    } else {
+        ModelError::permanent(message)
+    }
+}
+
+fn ends_early(arguments: &str) -> bool {
+    !arguments.trim().is_empty()
+        && serde_json::from_str::<IgnoredAny>(arguments).is_err_and(|error| error.is_eof())
+}
+
+fn call(tool: String, arguments: &str) -> ToolCall {
+    let parsed = if arguments.trim().is_empty() { Ok(json!({})) } else { json::parse(arguments) };
+    let (args, problem) = match parsed {
+        Ok(args) if tool.is_empty() => (args, Some("the call names no tool".into())),
+        Ok(args) if args.is_object() => (args, None),
+        Ok(args) => (args, Some("the arguments must be a JSON object".into())),
+        Err(invalid) => {
+            let text: String = arguments.chars().take(KEPT_BROKEN_CHARS).collect();
+            (text.into(), Some(format!("the arguments are not valid JSON: {invalid}")))
+        }
+    };
+    ToolCall { tool, args, problem }
+}
+
+/// Appends to a text field of an item.
+pub(super) fn append(item: &mut Value, field: &str, more: &str) {
+    match &mut item[field] {
+        Value::String(text) => text.push_str(more),
+        other => *other = more.into(),
+    }
+}
