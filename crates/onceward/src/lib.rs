@@ -2,6 +2,8 @@
 
 pub mod json;
 pub mod model;
+#[cfg(feature = "prompts")]
+pub mod prompt;
 pub mod store;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

@@ -82,7 +82,9 @@ impl<'a> Walk<'a> {
     fn entry(&mut self, event: &'a Event) -> Result<Option<Entry>, ModelError> {
         let message = match (&event.body, event.call) {
             (Body::Input(Input { request: None, value, .. }), _) => Some(Message::User(match self.render {
-                Some(render) => render(value)?,
+                Some(render) if event.turn == self.trace.turn() => render(value)?,
+                // An old input may have a shape that today's template cannot read.
+                Some(render) => render(value).unwrap_or_else(|_| UserMessage::of_input(value)),
                 None => UserMessage::of_input(value),
             })),
             (Body::ModelOutput(output), _) => (!output.hidden).then(|| {

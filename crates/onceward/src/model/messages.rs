@@ -18,7 +18,7 @@ use crate::trace::{ToolOutput, Trace};
 pub struct Messages {
     system: String,
     tools: Vec<Arc<ToolSpec>>,
-    render: Option<Arc<RenderInput>>,
+    pub(super) render: Option<Arc<RenderInput>>,
     output_schema: Option<Schema>,
     max_history_tokens: Option<u64>,
     max_output_tokens: Option<u32>,

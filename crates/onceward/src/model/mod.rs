@@ -5,11 +5,15 @@ mod fallback;
 mod handle;
 mod history;
 mod messages;
+#[cfg(feature = "prompts")]
+mod prompted;
 #[cfg(feature = "providers")]
 mod providers;
 mod request;
 mod results;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod user;
 
 pub use citation::{Citation, citations};

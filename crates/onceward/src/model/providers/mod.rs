@@ -15,6 +15,8 @@ mod reply;
 mod responses;
 mod schema;
 mod sse;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use serde_json::Value;

@@ -80,15 +80,17 @@ impl Calls {
     /// The call that the fragment belongs to, unless it starts one.
     fn nearest(&self, fragment: &Fragment) -> Option<usize> {
         let same_id = |call: &Call| !fragment.id.is_empty() && call.joined.id == fragment.id;
-        let same_index = |call: &Call| fragment.index.is_some() && call.joined.index == fragment.index;
+        let open_at_index = |call: &Call| {
+            fragment.index.is_some() && call.joined.index == fragment.index && !call.nesting.is_whole()
+        };
         let calls = || self.0.iter();
         let by_id = calls()
-            .rposition(|call| same_id(call) && same_index(call))
+            .rposition(|call| same_id(call) && open_at_index(call))
             .or_else(|| calls().rposition(same_id));
         if by_id.is_some() || !(fragment.id.is_empty() || fragment.tool.is_empty()) {
             return by_id;
         }
-        calls().rposition(|call| same_index(call) && !call.nesting.is_whole()).or(self.0.len().checked_sub(1))
+        calls().rposition(open_at_index).or(self.0.len().checked_sub(1))
     }
 }
 
@@ -96,8 +98,7 @@ impl Call {
     fn continues_with(&self, fragment: &Fragment) -> bool {
         let named = !fragment.tool.is_empty();
         let other_tool = named && !self.joined.tool.is_empty() && fragment.tool != self.joined.tool;
-        let under_way = !self.joined.arguments.is_empty() && !self.nesting.is_whole();
-        let other_place = named && fragment.index != self.joined.index && !under_way;
+        let other_place = named && fragment.index != self.joined.index && fragment.arguments.is_empty();
         let more_arguments =
             (named || self.named_again) && self.nesting.is_whole() && !fragment.arguments.trim().is_empty();
         !(other_tool || other_place || more_arguments)

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::text_of;
-use crate::model::providers::prepare::{Heard, Part, Prepared, Said, Side, without_nulls};
+use crate::model::providers::prepare::{Heard, Part, Prepared, Quirk, Said, Side, without_nulls};
 
 pub(super) fn body(prepared: &Prepared<'_>) -> Value {
     let input = prepared.sides(outline).into_iter().flat_map(|side| match side {
@@ -16,6 +16,8 @@ pub(super) fn body(prepared: &Prepared<'_>) -> Value {
         (tool["type"], tool["strict"]) = ("function".into(), false.into());
     }
     let text = |schema| json!({"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": false}});
+    // OpenAI's own host sends it unasked.
+    let asks_for_reasoning = !prepared.target.official && !prepared.quirks.contains(&Quirk::NoReasoning);
     without_nulls(json!({
         "model": prepared.target.name,
         "instructions": prepared.system,
@@ -25,8 +27,7 @@ pub(super) fn body(prepared: &Prepared<'_>) -> Value {
         "max_output_tokens": prepared.max_output_tokens,
         "stream": prepared.target.stream,
         "store": false,
-        // OpenAI's own host sends this unasked.
-        "include": (!prepared.target.official).then_some(["reasoning.encrypted_content"]),
+        "include": asks_for_reasoning.then_some(["reasoning.encrypted_content"]),
     }))
 }
 
