@@ -4,6 +4,8 @@ mod backend;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod group_commit;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod query;
 mod rows;
 mod rules;
@@ -11,6 +13,8 @@ mod rules;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::fmt;
@@ -42,6 +46,14 @@ impl Store {
             Some(("sqlite", _)) => Ok(Self(Arc::new(sql::Sql(sqlite::Sqlite::open(url).await?)))),
             #[cfg(not(feature = "sqlite"))]
             Some(("sqlite", _)) => Err(StoreError::permanent("this build lacks onceward's `sqlite` feature")),
+            #[cfg(feature = "postgres")]
+            Some(("postgres" | "postgresql", _)) => {
+                Ok(Self(Arc::new(sql::Sql(postgres::Postgres::open(url).await?))))
+            }
+            #[cfg(not(feature = "postgres"))]
+            Some(("postgres" | "postgresql", _)) => {
+                Err(StoreError::permanent("this build lacks onceward's `postgres` feature"))
+            }
             _ => Err(StoreError::permanent("a store's URL starts with memory:, sqlite:// or postgres://")),
         }
     }

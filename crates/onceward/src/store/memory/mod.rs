@@ -18,6 +18,8 @@ use crate::trace::*;
 pub(crate) struct Memory {
     started: (Timestamp, Instant),
     tables: Mutex<Tables>,
+    #[cfg(test)]
+    stopped_at: Mutex<Option<Timestamp>>,
 }
 
 #[derive(Default)]
@@ -43,10 +45,24 @@ impl Memory {
     }
 
     pub(crate) fn starting_at(time: Timestamp) -> Self {
-        Self { started: (time, Instant::now()), tables: Mutex::default() }
+        Self {
+            started: (time, Instant::now()),
+            tables: Mutex::default(),
+            #[cfg(test)]
+            stopped_at: Mutex::default(),
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn stop_clock_at(&self, time: Timestamp) {
+        *self.stopped_at.lock() = Some(time);
     }
 
     fn clock(&self) -> Timestamp {
+        #[cfg(test)]
+        if let Some(time) = *self.stopped_at.lock() {
+            return time;
+        }
         self.started.0 + self.started.1.elapsed()
     }
 }

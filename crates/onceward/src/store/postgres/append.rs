@@ -1,0 +1,198 @@
+//! Batches of appends, each committed by one call of the `append` function in `functions.sql`.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use tokio::sync::Semaphore;
+use tokio_postgres::types::{ToSql, Type};
+use uuid::Uuid;
+
+use super::values::{Bound, escape};
+use super::*;
+use crate::store::group_commit::Batch;
+use crate::trace::{Timestamp, whole_ms};
+
+/// Commits under way at once. One can wait for a lock or a standby while the next is written; many
+/// would only make the batches small.
+const LANES: usize = 2;
+
+/// Runs until the store is dropped.
+pub(super) async fn serve(pool: Arc<Pool>, mut inbox: mpsc::UnboundedReceiver<Waiting>) {
+    let (lanes, mut queue) = (Arc::new(Semaphore::new(LANES)), VecDeque::new());
+    while let Ok(lane) = lanes.clone().acquire_owned().await {
+        if queue.is_empty() {
+            let Some(waiting) = inbox.recv().await else { return };
+            queue.push_back(waiting);
+        }
+        queue.extend(std::iter::from_fn(|| inbox.try_recv().ok()));
+        let (pool, mut batches) = (pool.clone(), Vec::from_iter(Batch::take(&mut queue)));
+        tokio::spawn(async move {
+            while let Some(batch) = batches.pop() {
+                let result = commit(&pool, &batch.appends).await;
+                batches.extend(batch.settle(result));
+            }
+            drop(lane);
+        });
+    }
+}
+
+async fn commit(pool: &Pool, appends: &[Append]) -> std::result::Result<Vec<Outcome>, Failed> {
+    let mut order: Vec<_> = (0..appends.len()).collect();
+    order.sort_by_key(|index| appends[*index].thread);
+    let sorted: Vec<_> = order.iter().map(|index| &appends[*index]).collect();
+    let tables = [threads, events, requests, effects, notices, guards];
+    let params: Vec<_> = tables.iter().flat_map(|columns| columns(&sorted)).collect();
+    let places: Vec<_> = (1..=params.len()).map(|place| format!("${place}")).collect();
+    let rows = pool.query(&format!("SELECT * FROM @append({})", places.join(",")), &params).await?;
+    let mut outcomes: Vec<_> = order.into_iter().zip(rows).collect();
+    outcomes.sort_by_key(|(index, _)| *index);
+    // The batch is committed, so a reply that cannot be read must not have it written again.
+    let unread = |error| Err(Refusal::Error(error));
+    Ok(outcomes.iter_mut().map(|(_, row)| outcome(row).unwrap_or_else(unread)).collect())
+}
+
+fn outcome(row: &mut Row) -> Result<Outcome> {
+    Ok(match (row.int()?, row.time()?) {
+        (code @ (-1 | 0), time) => Ok(Appended { time, holds: code == -1 }),
+        (1, _) => Err(Refusal::Missing),
+        (2, _) => Err(Refusal::LeaseLost),
+        (3, _) => Err(Refusal::Stale),
+        (4, _) => Err(Refusal::Late),
+        (5, _) => Err(Refusal::Hold),
+        (6, _) => Err(Refusal::KeyTaken),
+        (code, _) => {
+            return Err(StoreError::permanent(format_args!("an append ended with the unknown code {code}")));
+        }
+    })
+}
+
+fn column<T: ToSql + Send + Sync + 'static>(kind: Type, values: impl Iterator<Item = T>) -> Bound {
+    (Box::new(values.collect::<Vec<_>>()), kind)
+}
+
+/// One array for each expression, over the rows.
+macro_rules! columns {
+    (for $row:pat in $rows:expr; $($kind:ident $value:expr,)*) => {{
+        let rows: Vec<_> = $rows.collect();
+        vec![$(column(Type::$kind, rows.iter().map(|#[allow(unused_variables)] $row| $value)),)*]
+    }};
+}
+
+/// Each append's items, with its place from 1.
+fn each<'a, I: IntoIterator>(
+    appends: &[&'a Append],
+    items: impl Fn(&'a Append) -> I,
+) -> impl Iterator<Item = (i64, I::Item)> {
+    (1..)
+        .zip(appends)
+        .flat_map(move |(place, append)| items(append).into_iter().map(move |item| (place, item)))
+}
+
+/// One statement cannot write a row twice, so only the last version of each is sent.
+fn latest<T, K: Ord>(rows: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> impl Iterator<Item = T> {
+    rows.into_iter().map(|row| (key(&row), row)).collect::<BTreeMap<_, _>>().into_values()
+}
+
+fn threads(appends: &[&Append]) -> Vec<Bound> {
+    let lease = |append: &Append| match append.lease {
+        Lease::Outside => ("outside", None, None),
+        Lease::Take(epoch, lease) => ("take", Some(epoch), Some(whole_ms(lease))),
+        Lease::Keep(epoch) => ("keep", Some(epoch), None),
+        Lease::Release(epoch) => ("release", Some(epoch), None),
+    };
+    columns! {
+        for (append, open) in appends.iter().map(|append| (append, append.open.as_deref()));
+        UUID_ARRAY Uuid::from_bytes(*append.thread.as_bytes()),
+        INT8_ARRAY append.nonce.cast_signed(),
+        INT8_ARRAY append.seq.cast_signed(),
+        INT8_ARRAY append.events.len() as i64,
+        INT8_ARRAY append.not_after.map(Timestamp::unix_ms),
+        TEXT_ARRAY lease(append).0,
+        INT8_ARRAY lease(append).1.map(u64::cast_signed),
+        INT8_ARRAY lease(append).2.map(u64::cast_signed),
+        TEXT_ARRAY append.head.state.as_str(),
+        INT8_ARRAY append.head.wake_at.map(Timestamp::unix_ms),
+        BOOL_ARRAY append.head.on_hold,
+        BOOL_ARRAY append.head.is_over(),
+        TEXT_ARRAY open.map(|open| escape(&open.tenant)),
+        TEXT_ARRAY open.map(|open| escape(&open.owner)),
+        TEXT_ARRAY open.map(|open| escape(&open.agent)),
+        TEXT_ARRAY open.and_then(|open| open.name.as_deref().map(escape)),
+    }
+}
+
+fn events(appends: &[&Append]) -> Vec<Bound> {
+    columns! {
+        for (place, (append, index, body)) in each(appends, |append| {
+            (0..).zip(&append.events).map(move |(index, body)| (append, index, body))
+        });
+        INT8_ARRAY *place,
+        INT8_ARRAY append.seq.wrapping_add(*index).cast_signed(),
+        INT8_ARRAY (*index == 0).then_some(append.id.cast_signed()),
+        TEXT_ARRAY escape(body),
+    }
+}
+
+fn requests(appends: &[&Append]) -> Vec<Bound> {
+    columns! {
+        for (place, row) in each(appends, |append| latest(&append.requests, |row| row.id));
+        INT8_ARRAY *place,
+        INT8_ARRAY i64::from(row.id.tag.0),
+        TEXT_ARRAY row.state.as_str(),
+        TEXT_ARRAY escape(&row.tenant),
+        TEXT_ARRAY escape(&row.owner),
+        TEXT_ARRAY escape(&row.agent),
+        TEXT_ARRAY row.kind.as_str(),
+        TEXT_ARRAY row.role.as_deref().map(escape),
+    }
+}
+
+fn effects(appends: &[&Append]) -> Vec<Bound> {
+    columns! {
+        for (place, EffectWrite { row, .. }) in each(appends, |append| latest(&append.effects, |write| write.row.id));
+        INT8_ARRAY *place,
+        INT8_ARRAY i64::from(row.id.tag.0),
+        INT8_ARRAY i64::from(row.claim),
+        INT8_ARRAY i64::from(row.generation),
+        UUID_ARRAY row.idempotency_key,
+        BYTEA_ARRAY row.key_hash.0.to_vec(),
+        BOOL_ARRAY row.alarm,
+        TEXT_ARRAY row.state.as_str(),
+        TEXT_ARRAY escape(&row.tenant),
+        TEXT_ARRAY escape(&row.kind),
+        TEXT_ARRAY row.key.as_deref().map(escape),
+        TEXT_ARRAY escape(&row.args_hash),
+        TEXT_ARRAY approvers(row),
+    }
+}
+
+fn notices(appends: &[&Append]) -> Vec<Bound> {
+    columns! {
+        for (place, notice) in each(appends, |append| latest(&append.notices, |new| (new.seq, new.subscriber.clone())));
+        INT8_ARRAY *place,
+        INT8_ARRAY notice.seq.cast_signed(),
+        TEXT_ARRAY escape(&notice.subscriber),
+        TEXT_ARRAY notice.kind.as_str(),
+    }
+}
+
+/// A guarded row is checked here against the earlier rows of its append, and by the server against
+/// the stored rows that those do not replace.
+fn guards(appends: &[&Append]) -> Vec<Bound> {
+    let guarded = || each(appends, |append| append.guarded().map(move |(index, row)| (append, index, row)));
+    let tags = |writes: &[EffectWrite]| {
+        writes.iter().map(|write| write.row.id.tag.0.to_string()).collect::<Vec<_>>()
+    };
+    let mut columns = columns! {
+        for (place, (append, index, row)) in guarded();
+        INT8_ARRAY *place,
+        TEXT_ARRAY escape(&row.tenant),
+        BYTEA_ARRAY row.key_hash.0.to_vec(),
+        INT8_ARRAY (append.effects[*index].guard == Guard::Claim).then_some(i64::from(row.claim)),
+        BOOL_ARRAY append.key_taken(*index, []),
+        TEXT_ARRAY format!("{{{}}}", tags(&append.effects[..=*index]).join(",")),
+    };
+    let lock = |row: &EffectRow| i32::from_be_bytes(std::array::from_fn(|index| row.key_hash.0[index]));
+    let locks: BTreeSet<_> = guarded().map(|(_, (_, _, row))| lock(row)).collect();
+    columns.push(column(Type::INT4_ARRAY, locks.into_iter()));
+    columns
+}

@@ -1,0 +1,208 @@
+-- Every write is one statement, so no transaction stays open while the server waits for a client,
+-- and nothing depends on the session, which a pooler may change.
+--
+-- Locks are taken in one order: the holds, threads by id, keys by number, new threads by id.
+
+CREATE FUNCTION @begin_read() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_is_in_recovery() THEN
+        RAISE 'this server is a standby' USING ERRCODE = 'read_only_sql_transaction';
+    END IF;
+    RETURN true;
+END $$;
+
+CREATE FUNCTION @begin_write() RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    setting text;
+BEGIN
+    -- A check that follows a lock must see what the lock's last holder wrote.
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RAISE 'the store needs: ALTER ROLE % SET default_transaction_isolation = ''read committed''',
+            quote_ident(current_user);
+    END IF;
+    setting := set_config('lock_timeout', '5s', true);
+    setting := set_config('synchronous_commit',
+        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true);
+    RETURN @begin_read();
+END $$;
+
+CREATE FUNCTION @hold(covered text, setter text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM @begin_write();
+    -- Waits for the appends that have already found no hold.
+    PERFORM pg_advisory_xact_lock('@holds'::regclass::oid::integer, 0);
+    INSERT INTO @holds VALUES (covered, setter, {now}) ON CONFLICT DO NOTHING;
+    RETURN true;
+END $$;
+
+CREATE FUNCTION @unhold(covered text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM @begin_write();
+    DELETE FROM @holds WHERE tenant IS NOT DISTINCT FROM covered;
+    UPDATE @threads SET due_at = {now} WHERE id IN (
+        SELECT id FROM @threads WHERE on_hold AND epoch IS NULL AND (covered IS NULL OR tenant = covered)
+        ORDER BY id FOR UPDATE);
+    RETURN true;
+END $$;
+
+CREATE FUNCTION @erase(target uuid, its_nonce bigint, its_events bigint) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM @begin_write();
+    DELETE FROM @threads WHERE id = target AND nonce = its_nonce AND events = its_events;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    DELETE FROM @events WHERE thread = target;
+    DELETE FROM @requests WHERE thread = target;
+    DELETE FROM @notices WHERE thread = target;
+    UPDATE @effects SET key = NULL WHERE thread = target;
+    RETURN true;
+END $$;
+
+-- Commits a batch of appends, which come sorted by thread and share no thread or key. Each group of
+-- arrays is a table, and its `_of` column is the place of a row's append. It returns for each append
+--   -1 written, and the writer holds the lease    1 missing      3 stale    5 hold
+--    0 written                                    2 lease lost   4 late     6 key taken
+-- The settings keep a plan that was made for empty tables good for large ones.
+CREATE FUNCTION @append(
+    a_id uuid[], a_nonce bigint[], a_seq bigint[], a_count bigint[], a_not_after bigint[],
+    a_lease text[], a_epoch bigint[], a_lease_ms bigint[],
+    a_state text[], a_wake_at bigint[], a_on_hold boolean[], a_over boolean[],
+    a_tenant text[], a_owner text[], a_agent text[], a_name text[],
+    v_of bigint[], v_seq bigint[], v_append bigint[], v_body text[],
+    r_of bigint[], r_tag bigint[], r_state text[], r_tenant text[], r_owner text[], r_agent text[],
+    r_kind text[], r_role text[],
+    e_of bigint[], e_tag bigint[], e_claim bigint[], e_generation bigint[], e_idempotency_key uuid[],
+    e_key_hash bytea[], e_alarm boolean[], e_state text[], e_tenant text[], e_kind text[], e_key text[],
+    e_args_hash text[], e_approvers text[],
+    n_of bigint[], n_seq bigint[], n_subscriber text[], n_kind text[],
+    g_of bigint[], g_tenant text[], g_key_hash bytea[], g_claim bigint[], g_taken boolean[], g_own_tags text[],
+    key_locks integer[]
+) RETURNS TABLE (outcome integer, written_at bigint) LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    verdict integer[];
+    places tid[];
+    clock bigint;
+    hit record;
+    ready boolean := @begin_write();
+BEGIN
+    IF g_of <> '{}' THEN
+        PERFORM pg_advisory_xact_lock_shared('@holds'::regclass::oid::integer, 0);
+    END IF;
+    SELECT array_agg(CASE
+            WHEN a.tenant IS NOT NULL AND t.ctid IS NOT NULL THEN 3
+            WHEN a.tenant IS NULL AND t.nonce IS DISTINCT FROM a.nonce THEN 1
+            WHEN a.lease IN ('keep', 'release') AND t.epoch IS DISTINCT FROM a.epoch THEN 2
+            WHEN coalesce(t.events, 0) <> a.seq THEN 3
+            ELSE 0 END ORDER BY a.n), array_agg(t.ctid ORDER BY a.n)
+    INTO verdict, places
+    FROM unnest(a_id, a_nonce, a_seq, a_lease, a_epoch, a_tenant) WITH ORDINALITY
+        a (id, nonce, seq, lease, epoch, tenant, n)
+    LEFT JOIN LATERAL (SELECT ctid, nonce, events, epoch FROM @threads WHERE id = a.id FOR UPDATE) t ON true;
+    IF g_of <> '{}' THEN
+        PERFORM pg_advisory_xact_lock('@effects'::regclass::oid::integer, k) FROM unnest(key_locks) k;
+    END IF;
+
+    -- The statements below take their snapshots, and this its time, after the locks.
+    clock := {clock};
+    IF clock > ANY (a_not_after) THEN
+        FOR n IN 1 .. cardinality(a_id) LOOP
+            IF verdict[n] = 0 AND clock > a_not_after[n] THEN
+                verdict[n] := 4;
+            END IF;
+        END LOOP;
+    END IF;
+    IF g_of <> '{}' THEN
+        FOR hit IN
+            SELECT g.n, min(CASE
+                WHEN EXISTS (SELECT FROM @holds h WHERE h.tenant IS NULL OR h.tenant = g.tenant) THEN 5
+                WHEN g.taken OR EXISTS (
+                    SELECT FROM @effects e
+                    WHERE e.key_hash = g.key_hash
+                      AND NOT (e.thread = a_id[g.n] AND e.tag = ANY (g.own_tags::bigint[]))
+                      AND (e.state = 'done' OR e.claim = g.claim
+                           OR g.claim IS NOT NULL AND e.state IN ('sending', 'pending', 'in_doubt'))) THEN 6
+                END) AS refusal
+            FROM unnest(g_of, g_tenant, g_key_hash, g_claim, g_taken, g_own_tags)
+                g (n, tenant, key_hash, claim, taken, own_tags)
+            WHERE verdict[g.n] = 0 GROUP BY g.n
+        LOOP
+            verdict[hit.n] := coalesce(hit.refusal, 0);
+        END LOOP;
+    END IF;
+
+    IF array_remove(a_tenant, NULL) <> '{}' THEN
+        FOR hit IN
+            WITH a AS (
+                SELECT * FROM unnest(a_id, a_nonce, a_count, a_lease, a_epoch, a_lease_ms, a_state, a_wake_at,
+                        a_on_hold, a_over, a_tenant, a_owner, a_agent, a_name) WITH ORDINALITY
+                    a (id, nonce, count, lease, epoch, lease_ms, state, wake_at,
+                        on_hold, is_over, tenant, owner, agent, name, n)
+                WHERE tenant IS NOT NULL AND verdict[n] = 0
+            ), opened AS (
+                INSERT INTO @threads
+                SELECT id, nonce, count, epoch, coalesce(clock + lease_ms, wake_at), clock, clock,
+                    CASE WHEN is_over THEN clock END, 0, false, on_hold, state, tenant, owner, agent, name
+                FROM a ON CONFLICT DO NOTHING RETURNING id
+            )
+            SELECT n, CASE WHEN id NOT IN (SELECT id FROM opened) THEN 3 WHEN lease = 'take' THEN -1 ELSE 0 END AS code
+            FROM a
+        LOOP
+            verdict[hit.n] := hit.code;
+        END LOOP;
+    END IF;
+    IF array_position(a_tenant, NULL) IS NOT NULL THEN
+        FOR hit IN
+            UPDATE @threads t SET events = t.events + a.count, state = a.state, on_hold = a.on_hold,
+                (epoch, due_at, takeovers, nudged, updated_at, over_since) = (
+                    SELECT holder,
+                        CASE WHEN takes THEN clock + a.lease_ms WHEN holder IS NULL THEN a.wake_at ELSE t.due_at END,
+                        CASE WHEN holder IS NULL THEN 0 WHEN holder <> t.epoch THEN t.takeovers + 1 ELSE t.takeovers END,
+                        holder IS NOT NULL AND holder IS DISTINCT FROM a.epoch AND (t.nudged OR a.count > 0),
+                        last_event, CASE WHEN a.is_over THEN last_event END
+                    FROM (SELECT a.lease = 'take' AND (t.epoch IS NULL OR t.epoch = a.epoch OR t.due_at <= clock),
+                            CASE WHEN a.count > 0 THEN clock ELSE t.updated_at END) x (takes, last_event),
+                        LATERAL (SELECT CASE WHEN takes THEN a.epoch WHEN a.lease <> 'release' THEN t.epoch END)
+                            y (holder))
+            FROM unnest(places, a_count, a_lease, a_epoch, a_lease_ms, a_state, a_wake_at, a_on_hold, a_over)
+                WITH ORDINALITY a (place, count, lease, epoch, lease_ms, state, wake_at, on_hold, is_over, n)
+            WHERE t.ctid = a.place AND verdict[a.n] = 0
+            RETURNING a.n, CASE WHEN t.epoch = a.epoch THEN -1 ELSE 0 END AS code
+        LOOP
+            verdict[hit.n] := hit.code;
+        END LOOP;
+    END IF;
+
+    INSERT INTO @events SELECT a_id[n], seq, clock, append, body
+    FROM unnest(v_of, v_seq, v_append, v_body) v (n, seq, append, body) WHERE verdict[n] <= 0;
+    IF r_of <> '{}' THEN
+        INSERT INTO @requests SELECT a_id[n], tag, clock, clock, state, tenant, owner, agent, kind, role
+        FROM unnest(r_of, r_tag, r_state, r_tenant, r_owner, r_agent, r_kind, r_role)
+            r (n, tag, state, tenant, owner, agent, kind, role)
+        WHERE verdict[n] <= 0
+        ON CONFLICT (thread, tag) DO UPDATE SET updated_at = clock, state = excluded.state,
+            tenant = excluded.tenant, owner = excluded.owner, agent = excluded.agent, kind = excluded.kind,
+            role = excluded.role;
+    END IF;
+    IF e_of <> '{}' THEN
+        INSERT INTO @effects SELECT a_id[n], tag, clock, clock, claim, generation, idempotency_key, key_hash,
+            alarm, state, tenant, kind, key, args_hash, approvers
+        FROM unnest(e_of, e_tag, e_claim, e_generation, e_idempotency_key, e_key_hash,
+                e_alarm, e_state, e_tenant, e_kind, e_key, e_args_hash, e_approvers)
+            e (n, tag, claim, generation, idempotency_key, key_hash,
+                alarm, state, tenant, kind, key, args_hash, approvers)
+        WHERE verdict[n] <= 0
+        ON CONFLICT (thread, tag) DO UPDATE SET updated_at = clock, claim = excluded.claim,
+            generation = excluded.generation, idempotency_key = excluded.idempotency_key,
+            key_hash = excluded.key_hash, alarm = excluded.alarm, state = excluded.state, tenant = excluded.tenant,
+            kind = excluded.kind, key = excluded.key, args_hash = excluded.args_hash, approvers = excluded.approvers;
+    END IF;
+    IF n_of <> '{}' THEN
+        INSERT INTO @notices SELECT a_id[n], seq, clock, 0, subscriber, kind
+        FROM unnest(n_of, n_seq, n_subscriber, n_kind) o (n, seq, subscriber, kind) WHERE verdict[n] <= 0
+        ON CONFLICT (thread, seq, subscriber) DO UPDATE SET due_at = clock, tries = 0, kind = excluded.kind;
+    END IF;
+    RETURN QUERY SELECT unnest(verdict), clock;
+END $$;
