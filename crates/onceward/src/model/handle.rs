@@ -164,6 +164,7 @@ impl ModelError {
         self.retry_after
     }
 
+    #[cfg(feature = "providers")]
     pub(super) fn with_message(self, message: String) -> Self {
         Self { message, ..self }
     }

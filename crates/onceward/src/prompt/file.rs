@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::template::Template;
-use super::{Compiled, INPUT_VARIABLES, PromptError, Variant};
+use super::{Compiled, INPUT_VARIABLES, NO_BREAK_HINT, PromptError, Variant};
 
 const MAX_BYTES: usize = 1 << 20;
 const TOO_BIG: &str = "the file is larger than 1 MiB";
@@ -82,7 +82,11 @@ fn describe(name: &str, text: &str, error: &serde_saphyr::Error) -> PromptError 
         return PromptError::new(name, None, "the file is empty: it needs at least `system`");
     }
     let line = error.location().map(|location| location.line() as usize).filter(|line| *line > 0);
-    let unquoted = line.and_then(|line| text.lines().nth(line - 1)).is_some_and(|line| line.contains(": {"));
-    let hint = if unquoted { "; put a template that starts with `{` in quotes" } else { "" };
+    let hint = match line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default() {
+        line if line.contains('\u{a0}') => NO_BREAK_HINT,
+        line if line.contains(": {") => "; put a template that starts with `{` in quotes",
+        line if line.starts_with("```") => "; remove the Markdown fence",
+        _ => "",
+    };
     PromptError::new(name, line, format!("{}{hint}", error.without_snippet()))
 }

@@ -27,6 +27,9 @@ use template::Template;
 /// The variables that an input template gets besides the declared ones.
 const INPUT_VARIABLES: [&str; 2] = ["input", "message"];
 
+/// Text pasted from a web page often has one, and it looks like a space.
+const NO_BREAK_HINT: &str = "; replace the no-break space (U+00A0) with a plain one";
+
 /// A prompt file, checked and compiled. Cloning is cheap.
 ///
 /// [`Messages::prompt`](crate::model::Messages::prompt) puts it to use.

@@ -3,7 +3,7 @@
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
 use serde_saphyr::Spanned;
 
-use super::PromptError;
+use super::{NO_BREAK_HINT, PromptError};
 
 const NAME: &str = "template";
 /// Instructions per rendering, which ends a runaway loop.
@@ -107,6 +107,11 @@ impl Template {
     fn describe(&self, error: &minijinja::Error) -> PromptError {
         let range = error.range().unwrap_or_default();
         let why = match (error.detail(), self.source.get(range.clone())) {
+            _ if error.kind() == ErrorKind::SyntaxError
+                && self.source.get(range.start..).is_some_and(|rest| rest.starts_with('\u{a0}')) =>
+            {
+                format!("syntax error{NO_BREAK_HINT}")
+            }
             (Some(detail), _) => format!("{}: {detail}", error.kind()),
             (None, Some(code)) if !code.is_empty() => format!("{} at `{code:.80}`", error.kind()),
             _ => error.kind().to_string(),

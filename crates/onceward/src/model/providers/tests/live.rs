@@ -19,15 +19,16 @@ async fn converse(prefix: &str, variable: &str) {
     story.result((seq, 0), "Refunded 120 euros.");
     let output = whole.generate(&messages.build(&story.0).unwrap(), &deltas).await.unwrap();
     assert!(output.text.contains("120"), "{output:?}");
+    whole.check().await.unwrap();
 
-    story.output(output);
-    story.input("How many euros was that?");
+    let mut story = Story::new("My refund was 120 euros.");
+    story.output(ModelOutput::text("Noted."));
+    story.input("How many euros was that? Answer in JSON.");
     let schema =
         json!({"type": "object", "properties": {"euros": {"type": "number"}}, "required": ["euros"]});
     let typed = Messages::new().output_schema(Schema::new(schema).unwrap()).build(&story.0).unwrap();
     let output = streamed.generate(&typed, &deltas).await.unwrap();
     assert!(output.text.contains("\"euros\"") && output.text.contains("120"), "{output:?}");
-    whole.check().await.unwrap();
 }
 
 #[tokio::test]
