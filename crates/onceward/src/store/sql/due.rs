@@ -29,7 +29,8 @@ pub(in crate::store) fn poll(take: &TakeDue) -> Statement {
     })
 }
 
-/// Skips through the index from tenant to tenant.
+/// Skips through the index from tenant to tenant. Here and below `>=` stands for `=`, with which
+/// PostgreSQL may choose the index without tenants and read the whole backlog.
 pub(in crate::store) fn due_tenants(take: &TakeDue) -> Statement {
     Statement::new(|p| {
         let (agents, except) = (p.column(&take.agents), p.and("walk.tenant <>", take.except_tenant.as_ref()));
@@ -42,7 +43,8 @@ pub(in crate::store) fn due_tenants(take: &TakeDue) -> Statement {
                                ORDER BY t.tenant LIMIT 1)
                 FROM walk WHERE tenant IS NOT NULL)
              SELECT tenant, agent FROM walk WHERE {{now}} >=
-                (SELECT t.due_at {timed} = walk.agent AND t.tenant = walk.tenant ORDER BY t.due_at LIMIT 1){except}"
+                (SELECT t.due_at {timed} = walk.agent AND t.tenant >= walk.tenant
+                 ORDER BY t.tenant, t.due_at LIMIT 1){except}"
         )
     })
 }
@@ -55,7 +57,9 @@ pub(in crate::store) fn longest_due(pairs: &[(String, String)], limit: usize) ->
             let (tenant, agent) = (p.bind(tenant), p.bind(agent));
             format!(
                 "SELECT * FROM (SELECT id, tenant, due_at FROM @threads
-                 WHERE agent = {agent} AND tenant = {tenant} AND due_at <= {{now}} ORDER BY due_at LIMIT {limit}) d"
+                    WHERE agent = {agent} AND tenant >= {tenant} AND due_at IS NOT NULL
+                    ORDER BY tenant, due_at LIMIT {limit}) d
+                 WHERE tenant = {tenant} AND due_at <= {{now}}"
             )
         });
         each.collect::<Vec<_>>().join(" UNION ALL ")

@@ -141,7 +141,7 @@ pub(super) fn transact<T>(
 
 pub(super) const NOW: &str = "(SELECT CAST(round(unixepoch('subsec') * 1000) AS INTEGER))";
 
-pub(in crate::store) fn spell(text: &str) -> String {
+pub(super) fn spell(text: &str) -> String {
     text.replace('@', "")
         .replace('$', "?")
         .replace("{now}", NOW)
@@ -156,6 +156,14 @@ pub(super) fn run(connection: &Connection, statement: &Statement) -> Faulty<Vec<
         (0..columns).map(|column| row.get_ref(column).map(value)).collect()
     })?;
     Ok(rows.collect::<rusqlite::Result<_>>()?)
+}
+
+/// How much work a query does, in steps of SQLite's virtual machine.
+#[cfg(test)]
+pub(in crate::store) fn steps(connection: &Connection, query: &Statement) -> i32 {
+    assert!(run(connection, query).is_ok(), "{}", query.text);
+    let prepared = connection.prepare_cached(&spell(&query.text));
+    prepared.unwrap().reset_status(rusqlite::StatementStatus::VmStep)
 }
 
 fn value(column: ValueRef<'_>) -> Value {

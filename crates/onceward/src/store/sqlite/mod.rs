@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::{Semaphore, oneshot};
 
+#[cfg(test)]
+pub(super) use self::connection::steps;
 use self::connection::{Fault, Faulty, run, transact};
 use super::backend::Result;
 use super::group_commit::{self, Batch, Outcome, Waiting};

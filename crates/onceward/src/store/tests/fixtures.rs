@@ -212,3 +212,19 @@ pub(super) async fn tick(db: &Db) {
 pub(super) async fn at_once(db: &Db, appends: impl IntoIterator<Item = Append>) -> Vec<String> {
     futures_util::future::join_all(appends.into_iter().map(|append| append.verdict(db))).await
 }
+
+/// Opening fails for good, with a message that names the cause and no password.
+pub(super) async fn assert_refused(url: &str, cause: &str) {
+    let error = Store::open(url).await.unwrap_err();
+    let message = error.to_string();
+    assert!(
+        !error.is_transient() && message.contains(cause) && !message.contains("secret"),
+        "{url}: {error:?}"
+    );
+}
+
+pub(super) async fn assert_polls_find_nothing(db: &Db) {
+    assert_eq!(taken(db, wanting(9, 1)).await, []);
+    assert_eq!(db.nudged().await.unwrap(), []);
+    assert_eq!(db.take_notices("mail".into(), 9, HOUR).await.unwrap(), []);
+}

@@ -9,6 +9,17 @@ mod lists;
 mod races;
 mod upkeep;
 
+#[cfg(all(feature = "postgres", unix))]
+mod cluster;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod plans;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(all(feature = "postgres", unix))]
+mod servers;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
 use std::time::Duration;
 
 use self::fixtures::*;
