@@ -159,11 +159,7 @@ impl Backend for Memory {
 
     async fn erase(&self, id: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
         let mut tables = self.tables.lock();
-        if !tables
-            .threads
-            .get(&id)
-            .is_some_and(|thread| (thread.row.nonce, thread.row.events) == (nonce, seq))
-        {
+        if tables.threads.get(&id).map(|thread| (thread.row.nonce, thread.row.events)) != Some((nonce, seq)) {
             return Ok(false);
         }
         tables.threads.remove(&id);
