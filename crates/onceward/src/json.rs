@@ -32,7 +32,11 @@ impl Invalid {
 
 impl fmt::Display for Invalid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.path.is_empty() { f.write_str(&self.message) } else { write!(f, "{}: {}", self.path, self.message) }
+        if self.path.is_empty() {
+            f.write_str(&self.message)
+        } else {
+            write!(f, "{}: {}", self.path, self.message)
+        }
     }
 }
 
@@ -93,7 +97,11 @@ fn size(value: &Value, depth: usize) -> Result<usize, Invalid> {
 
 /// serde_json reads such a key as its own marker when some crate enables `raw_value`.
 fn check_key(name: &str) -> Result<(), &'static str> {
-    if name.starts_with("$serde_json::private") { Err("keys that start with $serde_json::private are reserved") } else { Ok(()) }
+    if name.starts_with("$serde_json::private") {
+        Err("keys that start with $serde_json::private are reserved")
+    } else {
+        Ok(())
+    }
 }
 
 /// The number tokens of valid JSON.
@@ -131,7 +139,8 @@ fn is_exact(token: &str) -> bool {
     }
     let (Ok(float), written) = (token.parse::<f64>(), digits(token)) else { return false };
     // Some languages print a float with 17 digits instead of the shortest form.
-    token.contains(['.', 'e', 'E']) && [format!("{float:e}"), format!("{float:.16e}")].iter().any(|read| digits(read) == written)
+    token.contains(['.', 'e', 'E'])
+        && [format!("{float:e}"), format!("{float:.16e}")].iter().any(|read| digits(read) == written)
 }
 
 struct DistinctKeys;

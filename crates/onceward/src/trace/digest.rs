@@ -101,3 +101,8 @@ pub(crate) fn idempotency_key(tenant: &str, kind: &str, key: &str, generation: u
     bytes[..6].copy_from_slice(&KeyHash::prefix_of(tenant, key));
     Builder::from_custom_bytes(bytes).into_uuid()
 }
+
+/// Equality as [`of_values`] sees it.
+pub(crate) fn same(left: &Value, right: &Value) -> bool {
+    left == right || of_values(&[left]) == of_values(&[right])
+}

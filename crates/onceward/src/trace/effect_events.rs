@@ -148,7 +148,13 @@ pub enum AttemptEnd {
     Unknown,
 }
 
-named_variants!(AttemptEnd { Done: "done", Refused: "refused", NotTaken: "not_taken", Pending: "pending", Unknown: "unknown" });
+named_variants!(AttemptEnd {
+    Done: "done",
+    Refused: "refused",
+    NotTaken: "not_taken",
+    Pending: "pending",
+    Unknown: "unknown"
+});
 
 /// An attempt and its end.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -162,7 +168,7 @@ pub struct AttemptNote {
     pub end: AttemptEnd,
 }
 
-/// News of an attempt that is no failure of the thread: it is pending, or its effect is settled already.
+/// News of an attempt that is no failure of the thread: it is pending, or it came late.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -174,12 +180,15 @@ pub struct Report {
     /// The service's handle on a pending action, for look-ups.
     #[serde(default, skip_serializing_if = "is_default")]
     pub data: Value,
+    /// When recovery runs, if the effect is still open.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub next_in_ms: Option<u64>,
 }
 
 /// A look-up that settled nothing. One that settles is recorded as the [`EffectResult`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct LookUp {
+pub struct EffectLookUp {
     /// The effect.
     pub effect: Tag,
     /// What it found.
@@ -187,6 +196,9 @@ pub struct LookUp {
     /// Why it could not tell, if it could not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
+    /// When recovery runs again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub next_in_ms: Option<u64>,
 }
 
 /// What a look-up that settled nothing found.

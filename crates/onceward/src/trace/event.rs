@@ -48,7 +48,18 @@ impl Event {
     /// An event outside any step. The fold gives it its `seq`, and the store its time.
     pub(crate) fn new(turn: u32, body: Body) -> Self {
         let time = Timestamp::default();
-        Self { seq: 0, time, actor: None, origin: None, turn, step: 0, call: None, route: None, once: None, body }
+        Self {
+            seq: 0,
+            time,
+            actor: None,
+            origin: None,
+            turn,
+            step: 0,
+            call: None,
+            route: None,
+            once: None,
+            body,
+        }
     }
 
     /// The node that it comes from.
@@ -164,7 +175,7 @@ kinds! {
     Request: "The thread needs outside input.",
     Expired: "A request ran out of time.",
     EffectIntent: "One attempt is about to be sent.",
-    LookUp: "A look-up settled nothing.",
+    EffectLookUp: "A look-up settled nothing.",
     Report: "The service accepted an attempt, or news of one came late.",
     EffectResult: "An effect is settled.",
     Alarm: "A report contradicts an effect's result.",

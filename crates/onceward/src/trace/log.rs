@@ -82,7 +82,7 @@ impl Trace {
     /// The answer that decided this turn's latest request from `node`. It is `None` while that is
     /// open, and if it expired or was dismissed.
     pub fn answer<T: DeserializeOwned>(&self, node: &str) -> Option<T> {
-        let asked = self.of_node(node).find(|event| event.get::<Request>().is_some())?;
+        let asked = self.of_node(node).rfind(|event| event.get::<Request>().is_some())?;
         let tag = asked.get::<Request>()?.tag;
         let mut answers = self.since(asked.seq).filter_map(Event::get::<Input>);
         let answer = answers.find(|input| input.request == Some(tag) && input.decides && !input.dismissed)?;
@@ -91,18 +91,33 @@ impl Trace {
 
     /// The result of this turn's latest effect at `node`.
     pub fn effect(&self, node: &str) -> Option<&EffectResult> {
-        self.of_node(node).find_map(Event::get)
+        self.of_node(node).rev().find_map(Event::get)
     }
 
-    /// The `data` of each output without an error from the latest run of `node` in this turn, in the
-    /// order of their calls. Data that does not read as a `T` is left out.
+    /// The `data` of this turn's outputs from `node`, in the order of their calls. Failed calls, and
+    /// data that does not read as a `T`, are left out.
     pub fn data<T: DeserializeOwned>(&self, node: &str) -> Vec<T> {
-        let mut outputs = self.of_node(node).filter(|event| event.get::<ToolOutput>().is_some()).peekable();
-        let step = outputs.peek().map(|event| event.step);
-        let mut outputs: Vec<_> = outputs.take_while(|event| Some(event.step) == step).collect();
-        outputs.sort_by_key(|event| (event.call, event.seq));
-        let good = outputs.into_iter().filter_map(Event::get::<ToolOutput>).filter(|out| out.error.is_none());
+        let mut events: Vec<_> = self.of_node(node).collect();
+        events.sort_by_key(|event| (event.step, event.call));
+        let good =
+            events.into_iter().filter_map(Event::get::<ToolOutput>).filter(|output| output.error.is_none());
         good.filter_map(|output| T::deserialize(&output.data).ok()).collect()
+    }
+
+    /// Whether this turn's newest output is a model's, and calls a tool.
+    pub fn calls_tools(&self) -> bool {
+        self.last::<ModelOutput>().is_some_and(|output| !output.calls.is_empty())
+    }
+
+    /// Whether a call has ended in an error since the last model output.
+    pub fn call_failed(&self) -> bool {
+        let since_reply = self.outputs().take_while(|event| event.get::<ModelOutput>().is_none());
+        since_reply.filter_map(Event::get::<ToolOutput>).any(|output| output.error.is_some())
+    }
+
+    /// This turn's events from `node`, oldest first.
+    pub fn of_node(&self, node: &str) -> impl DoubleEndedIterator<Item = &Event> {
+        self.this_turn().filter(move |event| event.origin() == Some(node))
     }
 
     /// This turn's last text: what the user reads.
@@ -118,10 +133,6 @@ impl Trace {
 
     pub(crate) fn turn_input(&self) -> Option<&Input> {
         self.get(self.turn_start as u64)?.get()
-    }
-
-    fn of_node(&self, node: &str) -> impl Iterator<Item = &Event> {
-        self.this_turn().rev().filter(move |event| event.origin() == Some(node))
     }
 
     /// Newest first.

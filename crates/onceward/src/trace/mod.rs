@@ -34,23 +34,31 @@ pub(crate) use named_variants;
 
 pub(crate) mod digest;
 mod effect_events;
+mod effect_record;
 mod event;
+mod fold;
 mod id;
 mod log;
 mod request_events;
+mod request_record;
 mod state;
 mod time;
 mod turn_events;
+mod wait;
 
 pub use effect_events::*;
+pub use effect_record::*;
 pub use event::*;
+pub(crate) use fold::{Changes, Fold, Phase};
 pub use id::*;
 pub use log::Trace;
 pub use request_events::*;
+pub use request_record::*;
 pub use state::*;
 pub use time::Timestamp;
 pub(crate) use time::whole_ms;
 pub use turn_events::*;
+pub(crate) use wait::Wait;
 
 /// A text that names no variant of the enum that it was parsed as.
 #[derive(Clone, Debug, thiserror::Error)]

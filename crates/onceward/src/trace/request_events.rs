@@ -51,7 +51,12 @@ pub enum RequestKind {
     Reconcile,
 }
 
-named_variants!(RequestKind { Approval: "approval", Question: "question", Interrupt: "interrupt", Reconcile: "reconcile" });
+named_variants!(RequestKind {
+    Approval: "approval",
+    Question: "question",
+    Interrupt: "interrupt",
+    Reconcile: "reconcile"
+});
 
 /// What binds a request to the work that asked it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

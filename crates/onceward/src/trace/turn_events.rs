@@ -144,7 +144,7 @@ impl Usage {
     }
 }
 
-/// The result of one call. From a plain step it belongs to no call, and no model reads it.
+/// The result of one call. From a plain step it belongs to no call, and a model reads only its `error`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -164,6 +164,39 @@ pub struct ToolOutput {
     /// What the model may cite.
     #[serde(skip_serializing_if = "is_default")]
     pub sources: Vec<Source>,
+}
+
+impl ToolOutput {
+    /// An output that is this text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// An output that is this error.
+    pub fn error(message: impl Into<String>) -> Self {
+        Self { error: Some(message.into()), ..Self::default() }
+    }
+
+    /// An output that is this value.
+    pub fn data(data: impl Serialize) -> Self {
+        Self::default().with_data(data)
+    }
+
+    /// Adds a value for later nodes. One that is not JSON makes the output an error.
+    #[must_use]
+    pub fn with_data(self, data: impl Serialize) -> Self {
+        match serde_json::to_value(data) {
+            Ok(data) => Self { data, ..self },
+            Err(error) => Self::error(format!("the result is not JSON: {error}")),
+        }
+    }
+
+    /// Adds something that the model may cite.
+    #[must_use]
+    pub fn with_source(mut self, source: Source) -> Self {
+        self.sources.push(source);
+        self
+    }
 }
 
 /// Something that a tool found and the model may cite.
@@ -254,8 +287,8 @@ pub enum FailureKind {
     Node,
     /// The code that the thread needs is not in this deploy.
     Parked,
-    /// The turn used up its steps.
-    StepLimit,
+    /// The turn used up its steps or tokens.
+    Limit,
     /// An attempt ended without settling its effect.
     Attempt(AttemptNote),
 }

@@ -1,0 +1,163 @@
+//! What a plain step, a repeatable tool and an `intend` are given.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use crate::json;
+use crate::request::{Edits, Question, overlay};
+use crate::trace::{About, RequestRecord, Trace, digest};
+use crate::turn::{StepError, Turn, clip};
+
+/// The view that a plain step, a repeatable tool or an `intend` has of its thread. Cloning is cheap.
+#[derive(Clone)]
+pub struct Context(Arc<Inner>);
+
+struct Inner {
+    given: Given,
+    next_interrupt: AtomicU32,
+    interrupt: Mutex<Option<oneshot::Sender<Interrupt>>>,
+}
+
+pub(crate) type Progress = dyn Fn(String) + Send + Sync;
+
+/// What the runner hands over.
+#[derive(Clone)]
+pub(crate) struct Given {
+    pub(crate) turn: Arc<Turn>,
+    pub(crate) trace: Trace,
+    /// The call's arguments, without edits.
+    pub(crate) args: Value,
+    pub(crate) edits: Edits,
+    /// The earlier requests of this step or call, oldest first.
+    pub(crate) requests: Vec<RequestRecord>,
+    pub(crate) progress: Option<Arc<Progress>>,
+}
+
+/// A question that has no answer yet.
+pub(crate) struct Interrupt {
+    pub(crate) index: u32,
+    pub(crate) question: Question,
+    pub(crate) expects: Value,
+}
+
+/// Why work ended without its result.
+pub(crate) enum Stop {
+    Error(StepError),
+    Interrupt(Box<Interrupt>),
+}
+
+impl Given {
+    /// Runs an author's code until it returns or asks a new question.
+    pub(crate) async fn run<T, F>(self, code: impl FnOnce(Context) -> F) -> Result<T, Stop>
+    where
+        F: Future<Output = Result<T, StepError>>,
+    {
+        let (sender, asked) = oneshot::channel();
+        tokio::select! {
+            biased;
+            result = code(Context::new(self, Some(sender))) => result.map_err(Stop::Error),
+            Ok(interrupt) = asked => Err(Stop::Interrupt(Box::new(interrupt))),
+        }
+    }
+}
+
+impl Context {
+    fn new(given: Given, interrupt: Option<oneshot::Sender<Interrupt>>) -> Self {
+        Self(Arc::new(Inner { given, next_interrupt: AtomicU32::new(0), interrupt: Mutex::new(interrupt) }))
+    }
+
+    /// A context with an empty trace, for a test that calls a tool directly. Its `interrupt` fails.
+    pub fn for_test() -> Self {
+        let (turn, trace) = (Arc::new(Turn::for_test()), Trace::default());
+        Self::new(
+            Given {
+                turn,
+                trace,
+                args: Value::Null,
+                edits: Edits::new(),
+                requests: Vec::new(),
+                progress: None,
+            },
+            None,
+        )
+    }
+
+    /// The turn: its owner, tenant, resources and model.
+    pub fn turn(&self) -> &Turn {
+        &self.0.given.turn
+    }
+
+    /// The trace as it was when this work began.
+    pub fn trace(&self) -> &Trace {
+        &self.0.given.trace
+    }
+
+    /// The tool call's arguments, with any approver's edits. They have passed the tool's schema.
+    pub fn args<T: DeserializeOwned>(&self) -> Result<T, StepError> {
+        read_args(overlay(&self.0.given.args, &self.0.given.edits))
+    }
+
+    /// Applies any approver's edits to these arguments. The `intend` of an effect node with editable
+    /// arguments calls this before it checks them and makes its key.
+    pub fn edited<T: Serialize + DeserializeOwned>(&self, args: T) -> Result<T, StepError> {
+        read_args(overlay(&serde_json::to_value(args)?, &self.0.given.edits))
+    }
+
+    /// Tells listeners how the work is going. It is not recorded.
+    pub fn progress(&self, message: impl std::fmt::Display) {
+        self.0.given.progress.iter().for_each(|send| send(clip(&message)));
+    }
+
+    /// Asks a person, and stops here: the thread waits and holds nothing.
+    ///
+    /// After the answer the code runs again from the top, and this call returns the answer, or `None`
+    /// if the request expired or was dismissed. So all that comes before it must be safe to repeat. If
+    /// the question's value or audience differs on that run, the person is asked again.
+    pub async fn interrupt<T: DeserializeOwned + JsonSchema>(
+        &self,
+        question: Question,
+    ) -> Result<Option<T>, StepError> {
+        let index = self.0.next_interrupt.fetch_add(1, Ordering::Relaxed);
+        let value = question.value.as_ref().map_err(StepError::permanent)?;
+        let earlier = self.0.given.requests.iter().rfind(|request| request.about == About::Interrupt(index));
+        let holds = |request: &&RequestRecord| {
+            digest::same(&request.value, value)
+                && request.role == question.role
+                && request.quorum >= question.quorum
+        };
+        if let Some(request) = earlier.filter(holds) {
+            let answer =
+                request.decision().filter(|vote| !vote.dismissed).map(|vote| T::deserialize(vote.value));
+            // An answer that the type no longer reads is as void as one to another value.
+            if let Ok(answer) = answer.transpose() {
+                return Ok(answer);
+            }
+        }
+        let expects = question
+            .expects
+            .as_ref()
+            .map_or_else(json::schema_value::<T>, |schema| schema.as_value().clone());
+        let sender = self.0.interrupt.lock().take();
+        match sender {
+            Some(sender) => drop(sender.send(Interrupt { index, question, expects })),
+            None if self.trace().is_empty() => {
+                return Err(StepError::permanent("`interrupt` needs a thread to wait in"));
+            }
+            None => {}
+        }
+        // The runner drops this future, so no caller can swallow the pause.
+        std::future::pending().await
+    }
+}
+
+fn read_args<T: DeserializeOwned>(args: Value) -> Result<T, StepError> {
+    serde_json::from_value(args)
+        .map_err(|error| StepError::refuse(format!("the arguments are not valid: {error}")))
+}

@@ -1,0 +1,192 @@
+//! One attempt of an effect, and the ways in which it ends.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::json;
+use crate::trace::{Action, AttemptEnd, EffectRecord, digest};
+use crate::turn::{Turn, clip, with_causes};
+
+/// What `perform` and a look-up know of the attempt.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    number: u32,
+    idempotency_key: String,
+    action: Action,
+    pending: Value,
+    turn: Arc<Turn>,
+}
+
+impl Attempt {
+    pub(crate) fn latest_of(effect: &EffectRecord, turn: Arc<Turn>) -> Self {
+        let (first, number) = (effect.intent(), effect.all::<crate::trace::EffectIntent>().count() as u32);
+        let pending = effect.pending_data().clone();
+        Self { number, idempotency_key: first.idempotency_key(), action: first.action.clone(), pending, turn }
+    }
+
+    /// A first attempt with this business key, for a test that calls a tool directly.
+    pub fn for_test(key: &str) -> Self {
+        let action = Action { kind: "test".to_owned(), key: key.to_owned(), ..Action::default() };
+        let idempotency_key = digest::idempotency_key("default", &action.kind, key, 0).to_string();
+        Self { number: 1, idempotency_key, action, pending: Value::Null, turn: Arc::new(Turn::for_test()) }
+    }
+
+    /// Its number, from 1.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// A UUID for the service, the same in every attempt. Send it as the idempotency key, and store it
+    /// as a reference that a look-up can search for.
+    pub fn idempotency_key(&self) -> &str {
+        &self.idempotency_key
+    }
+
+    /// The business key.
+    pub fn key(&self) -> &str {
+        &self.action.key
+    }
+
+    /// The recorded action.
+    pub fn action(&self) -> &Action {
+        &self.action
+    }
+
+    /// What an earlier attempt passed to [`EffectError::pending`], or null.
+    pub fn pending(&self) -> &Value {
+        &self.pending
+    }
+
+    /// The turn: its owner, tenant and resources.
+    pub fn turn(&self) -> &Turn {
+        &self.turn
+    }
+}
+
+/// An attempt did not end in a plain success.
+///
+/// `?` makes any error **unknown**: the service may have done it. Use another constructor only when
+/// the service's reply proves it.
+#[derive(Clone, Debug)]
+pub struct EffectError(pub(crate) Box<Ending>);
+
+/// All that a worker saw of one attempt.
+#[derive(Clone, Debug)]
+pub(crate) struct Ending {
+    pub(crate) end: AttemptEnd,
+    pub(crate) message: String,
+    pub(crate) data: Value,
+    pub(crate) is_verdict: bool,
+    pub(crate) retry_after: Option<Duration>,
+    /// A look-up found it, and nothing was sent.
+    pub(crate) found: bool,
+}
+
+impl Ending {
+    pub(crate) fn new(end: AttemptEnd, message: impl fmt::Display) -> Self {
+        Self {
+            end,
+            message: clip(message),
+            data: Value::Null,
+            is_verdict: false,
+            retry_after: None,
+            found: false,
+        }
+    }
+
+    /// The end stands even if its data cannot be stored.
+    pub(crate) fn with_data(end: AttemptEnd, data: impl Serialize) -> Self {
+        match json::storable(data) {
+            Ok(data) => Self { data, ..Self::new(end, "") },
+            Err(error) => Self::new(end, format!("the service's reply could not be stored: {error}")),
+        }
+    }
+}
+
+impl EffectError {
+    fn new(end: AttemptEnd, message: impl fmt::Display) -> Self {
+        Self(Box::new(Ending::new(end, message)))
+    }
+
+    /// Nobody knows whether the service did it.
+    pub fn unknown(message: impl fmt::Display) -> Self {
+        Self::new(AttemptEnd::Unknown, message)
+    }
+
+    /// The service did nothing, and that is final: a declined card. It settles nothing while an
+    /// earlier attempt is in doubt.
+    pub fn refused(reason: impl fmt::Display) -> Self {
+        Self::new(AttemptEnd::Refused, reason)
+    }
+
+    /// A refusal that is the service's verdict on the idempotency key, such as a replayed decline. It
+    /// settles the effect even when an earlier attempt is in doubt.
+    pub fn refused_key(reason: impl fmt::Display) -> Self {
+        Self(Box::new(Ending { is_verdict: true, ..Ending::new(AttemptEnd::Refused, reason) }))
+    }
+
+    /// The request never left, or was turned away unread. It is tried again with backoff.
+    pub fn not_taken(reason: impl fmt::Display) -> Self {
+        Self::new(AttemptEnd::NotTaken, reason)
+    }
+
+    /// The service accepted it and has not finished. It is never sent again. Look-ups get `handle`
+    /// from [`Attempt::pending`].
+    pub fn pending(handle: impl Serialize) -> Self {
+        Self(Box::new(Ending::with_data(AttemptEnd::Pending, handle)))
+    }
+
+    /// The service did it, but its reply is too big or will not decode. The effect is done, with no data.
+    pub fn done_but_unreadable(reason: impl fmt::Display) -> Self {
+        Self::new(AttemptEnd::Done, reason)
+    }
+
+    /// The least time until recovery runs, as from a `Retry-After` header. At most an hour counts.
+    #[must_use]
+    pub fn retry_after(mut self, wait: Duration) -> Self {
+        self.0.retry_after = Some(wait);
+        self
+    }
+
+    /// How the attempt ended.
+    pub fn end(&self) -> AttemptEnd {
+        self.0.end
+    }
+}
+
+impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for EffectError {
+    fn from(error: E) -> Self {
+        Self::unknown(with_causes(&*error.into()))
+    }
+}
+
+impl fmt::Display for EffectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.0.end, self.0.message)
+    }
+}
+
+/// What a look-up found. One that cannot tell returns an error instead.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Found<T> {
+    /// The service did it.
+    Done(T),
+    /// The service refused it, for this reason.
+    Refused(String),
+    /// The service has it and has not finished.
+    Pending,
+    /// The service shows no such action. A list must have been read to its end.
+    Absent,
+}
+
+impl<T> From<Option<T>> for Found<T> {
+    fn from(done: Option<T>) -> Self {
+        done.map_or(Self::Absent, Self::Done)
+    }
+}

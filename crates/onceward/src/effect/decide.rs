@@ -1,0 +1,134 @@
+//! The recovery decision: a pure function of the evidence.
+
+use std::time::Duration;
+
+use super::{Policy, Verdict};
+use crate::trace::*;
+
+/// After this many, only a person orders another attempt.
+const MAX_ATTEMPTS: usize = 500;
+
+/// What is true now, beside the effect's record.
+#[derive(Clone, Copy)]
+pub(crate) struct Situation<'a> {
+    pub(crate) policy: &'a Policy,
+    pub(crate) timeout: Duration,
+    /// No later than the database's clock.
+    pub(crate) now: Timestamp,
+    pub(crate) cancelled: bool,
+    /// What a look-up has just found, and a time no later than its start.
+    pub(crate) look: Option<(Finding, Timestamp)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Decision {
+    /// The store must refuse the intent after `not_after`.
+    Resend {
+        basis: Basis,
+        not_after: Option<Timestamp>,
+    },
+    /// The turn was cancelled and no attempt was taken.
+    GiveUp,
+    Wait(Duration),
+    Ask,
+}
+
+/// A quarter of the effect's age: quick while the fault is fresh, and few events when it lasts.
+pub(crate) fn backoff(effect: &EffectRecord, now: Timestamp) -> Duration {
+    (now.since(effect.first().time) / 4).clamp(Duration::from_secs(1), Duration::from_hours(1))
+}
+
+/// Whether a look-up could tell anything new.
+pub(crate) fn may_have_landed(effect: &EffectRecord) -> bool {
+    !effect.attempts().iter().all(AttemptRecord::did_nothing)
+}
+
+/// Whether a refusal that a look-up shows is the end. It may be that of one attempt only, while
+/// another is still on its way.
+pub(crate) fn refusal_settles(effect: &EffectRecord, policy: &Policy, began: Timestamp) -> bool {
+    let reached =
+        effect.attempts().iter().filter(|attempt| attempt.end != Some(AttemptEnd::NotTaken)).count();
+    let settle_ms = policy.guarantee.settle_ms.unwrap_or(0);
+    reached <= 1 || effect.doubt_deadline().is_none_or(|deadline| began >= deadline.plus_ms(settle_ms))
+}
+
+pub(crate) fn decide(effect: &EffectRecord, situation: Situation<'_>) -> Decision {
+    let Situation { policy, now, look, .. } = situation;
+    let found_pending = matches!(look, Some((Finding::Pending, _))).then_some(now);
+    if let Some(since) = effect.pending_since().or(found_pending) {
+        let left = (since + policy.pending_limit).since(now);
+        return match left {
+            Duration::ZERO => Decision::Ask,
+            _ if policy.guarantee.look_up => Decision::Wait(left.min(backoff(effect, now))),
+            _ => Decision::Wait(left),
+        };
+    }
+    if effect.retry_granted() {
+        return resend(Basis::Person);
+    }
+    let attempts = effect.attempts();
+    let by_itself = !situation.cancelled && attempts.len() < MAX_ATTEMPTS;
+    if attempts.iter().all(AttemptRecord::did_nothing) {
+        return match situation.cancelled {
+            true => Decision::GiveUp,
+            false if by_itself && now < effect.first().time + policy.not_taken_limit => {
+                resend(Basis::NotTaken)
+            }
+            false => Decision::Ask,
+        };
+    }
+    // An action that the service once accepted is resent only by a person, each time.
+    let was_accepted = attempts.iter().any(|attempt| attempt.end == Some(AttemptEnd::Pending))
+        || effect.look_ups().any(|(_, look_up)| look_up.finding == Finding::Pending);
+    match effect.doubt_deadline() {
+        Some(deadline) if by_itself && !was_accepted => decide_in_doubt(effect, situation, deadline),
+        _ => Decision::Ask,
+    }
+}
+
+fn decide_in_doubt(effect: &EffectRecord, situation: Situation<'_>, deadline: Timestamp) -> Decision {
+    let Situation { policy, timeout, now, look, .. } = situation;
+    let allowed = effect.all::<EffectIntent>().map(|intent| intent.recovery).fold(policy.guarantee, both);
+
+    if let Some(window_ms) = allowed.resend_within_ms {
+        let first_used = effect.intent().claim.first_used.unwrap_or(effect.first().time);
+        let last_start = first_used.plus_ms(window_ms.saturating_sub(whole_ms(timeout)));
+        if now < last_start {
+            return Decision::Resend { basis: Basis::KeyWindow, not_after: Some(last_start) };
+        }
+    }
+    // Sending again what the service has just refused would go on for ever.
+    let was_refused =
+        effect.attempts().last().is_some_and(|attempt| attempt.end == Some(AttemptEnd::Refused));
+    if let (Some(settle_ms), Some((finding, began)), false) = (allowed.settle_ms, look, was_refused) {
+        let settled_at = deadline.plus_ms(settle_ms);
+        if began < settled_at {
+            return Decision::Wait(backoff(effect, now).min(settled_at.since(now)));
+        }
+        if finding == Finding::Absent {
+            return resend(Basis::Settled);
+        }
+    }
+    match policy.custom.as_ref().map(|custom| custom(effect, now)) {
+        Some(Verdict::Resend) if allowed.custom => resend(Basis::Custom),
+        Some(Verdict::Wait(time)) => Decision::Wait(time.max(Duration::from_secs(1))),
+        _ => Decision::Ask,
+    }
+}
+
+fn resend(basis: Basis) -> Decision {
+    Decision::Resend { basis, not_after: None }
+}
+
+/// What two declarations both allow.
+fn both(left: Guarantee, right: Guarantee) -> Guarantee {
+    Guarantee {
+        look_up: left.look_up && right.look_up,
+        resend_within_ms: left
+            .resend_within_ms
+            .zip(right.resend_within_ms)
+            .map(|(left, right)| left.min(right)),
+        settle_ms: left.settle_ms.zip(right.settle_ms).map(|(left, right)| left.max(right)),
+        custom: left.custom && right.custom,
+    }
+}

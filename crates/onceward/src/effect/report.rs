@@ -1,0 +1,219 @@
+//! What to record when news of an effect arrives: from its own worker, from one that lost the
+//! thread, from the service, or from a person.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Ending;
+use super::decide::backoff;
+use crate::request::OPERATOR;
+use crate::trace::*;
+
+/// The end of one attempt, as its worker saw it.
+#[derive(Clone, Debug)]
+pub(crate) struct Ended {
+    pub(crate) effect: Tag,
+    pub(crate) attempt: u32,
+    pub(crate) ending: Ending,
+}
+
+/// `late` means that the worker no longer holds the thread.
+pub(crate) fn attempt_ended(effect: &EffectRecord, ended: &Ended, late: bool, now: Timestamp) -> Vec<Body> {
+    let Ended { attempt, ending, .. } = ended;
+    let (own, others): (Vec<_>, Vec<_>) =
+        effect.attempts().into_iter().partition(|other| other.number == *attempt);
+    if own.iter().all(|own| own.end.is_some()) {
+        return Vec::new();
+    }
+    let note = AttemptNote { effect: ended.effect, attempt: *attempt, end: ending.end };
+    let report = |next_in_ms| {
+        Body::Report(Report { note, message: ending.message.clone(), data: ending.data.clone(), next_in_ms })
+    };
+    if !effect.state().is_open() {
+        return [Some(report(None)), contradiction(effect, ended, &others).map(Body::Alarm)]
+            .into_iter()
+            .flatten()
+            .collect();
+    }
+    let known_by = match (ending.found, late) {
+        (true, _) => KnownBy::LookUp,
+        (false, true) => KnownBy::Report,
+        (false, false) => KnownBy::Reply,
+    };
+    let settle = |outcome| {
+        Body::EffectResult(EffectResult {
+            attempt: Some(*attempt),
+            ..result(effect, outcome, known_by, ending)
+        })
+    };
+    let wait_ms = whole_ms(
+        backoff(effect, now).max(ending.retry_after.unwrap_or_default().min(Duration::from_hours(1))),
+    );
+    vec![match ending.end {
+        AttemptEnd::Done => settle(Outcome::Done),
+        AttemptEnd::Refused if ending.is_verdict || others.iter().all(AttemptRecord::did_nothing) => {
+            settle(Outcome::Refused)
+        }
+        AttemptEnd::Pending => report(Some(wait_ms)),
+        _ if late => report(Some(0)),
+        _ => Body::Failure(Failure {
+            message: ending.message.clone(),
+            kind: FailureKind::Attempt(note),
+            retry_in_ms: Some(wait_ms),
+        }),
+    }]
+}
+
+pub(crate) fn result(
+    effect: &EffectRecord,
+    outcome: Outcome,
+    known_by: KnownBy,
+    ending: &Ending,
+) -> EffectResult {
+    let reason = Some(ending.message.clone()).filter(|message| !message.is_empty());
+    EffectResult { data: ending.data.clone(), reason, ..effect.settled(outcome, known_by) }
+}
+
+/// The alarm, if this attempt's end goes against a settled effect.
+fn contradiction(effect: &EffectRecord, ended: &Ended, others: &[AttemptRecord]) -> Option<Alarm> {
+    let (number, is_done) =
+        (ended.attempt, matches!(effect.state(), EffectState::Done | EffectState::Released));
+    // Within its key's window the service answers a resend with the first result.
+    let may_repeat = effect
+        .attempts()
+        .iter()
+        .any(|attempt| matches!(attempt.basis, Basis::Settled | Basis::Custom | Basis::Person));
+    let other_done = others.iter().any(|other| other.end == Some(AttemptEnd::Done));
+    let message = match ended.ending.end {
+        AttemptEnd::Done if !is_done => {
+            format!("attempt {number} was done, but the effect was recorded as not done")
+        }
+        AttemptEnd::Done if may_repeat && other_done => {
+            format!("attempt {number} was done, and so was another")
+        }
+        AttemptEnd::Pending if !is_done => {
+            format!("attempt {number} was accepted, but the effect was recorded as not done")
+        }
+        AttemptEnd::Refused | AttemptEnd::NotTaken
+            if is_done && others.iter().all(AttemptRecord::did_nothing) =>
+        {
+            "the service took no attempt, but the effect was recorded as done".to_owned()
+        }
+        _ => return None,
+    };
+    let takes_key_back = ended.ending.end == AttemptEnd::Done && !is_done;
+    Some(Alarm { effect: ended.effect, message, takes_key_back, data: ended.ending.data.clone() })
+}
+
+/// A service's or a person's word that the effect is done, or failed. The error is the time until
+/// which an attempt may still land.
+pub(crate) fn declared(
+    effect: &EffectRecord,
+    ending: &Ending,
+    known_by: KnownBy,
+    now: Timestamp,
+) -> Result<Option<Body>, Timestamp> {
+    let done = ending.end == AttemptEnd::Done;
+    let alarm = |message: &str| {
+        let alarm = Alarm {
+            effect: effect.id().tag,
+            message: message.to_owned(),
+            takes_key_back: done,
+            data: ending.data.clone(),
+        };
+        // Services deliver a webhook more than once.
+        effect.alarms().all(|earlier| earlier.message != alarm.message).then_some(Body::Alarm(alarm))
+    };
+    Ok(match effect.state() {
+        EffectState::Refused | EffectState::Failed if done => {
+            alarm("it was reported as done, but was recorded as not done")
+        }
+        EffectState::Done if !done => alarm("it was reported as failed, but was recorded as done"),
+        state if state.is_open() && done => {
+            Some(Body::EffectResult(result(effect, Outcome::Done, known_by, ending)))
+        }
+        state if state.is_open() => {
+            check_deadline(effect, now)?;
+            Some(Body::EffectResult(result(effect, Outcome::Failed, known_by, ending)))
+        }
+        _ => None,
+    })
+}
+
+/// What a `reconcile` answer adds to its own `Input`. After `retry` the runner writes the intent.
+pub(crate) fn reconciled(
+    effect: &EffectRecord,
+    answer: &Value,
+    now: Timestamp,
+) -> Result<Option<Body>, Timestamp> {
+    let end = match answer["outcome"].as_str() {
+        Some("done") => AttemptEnd::Done,
+        Some("failed") => AttemptEnd::NotTaken,
+        _ => return check_deadline(effect, now).map(|()| None),
+    };
+    let ending = Ending {
+        data: answer["data"].clone(),
+        ..Ending::new(end, answer["reason"].as_str().unwrap_or_default())
+    };
+    declared(effect, &ending, KnownBy::Person, now)
+}
+
+fn check_deadline(effect: &EffectRecord, now: Timestamp) -> Result<(), Timestamp> {
+    effect.doubt_deadline().filter(|deadline| now <= *deadline).map_or(Ok(()), Err)
+}
+
+/// The request that asks a person about an effect, with the evidence so far.
+pub(crate) fn reconcile_request(effect: &EffectRecord, tag: Tag) -> Request {
+    let (intent, state) = (effect.intent(), effect.state());
+    let attempt = |attempt: &AttemptRecord| {
+        json!({
+            "number": attempt.number,
+            "time": attempt.time.to_string(),
+            "deadline": attempt.deadline.to_string(),
+            "end": attempt.end.unwrap_or(AttemptEnd::Unknown),
+            "message": attempt.message,
+        })
+    };
+    let look_up = |(time, look_up): (Timestamp, &EffectLookUp)| json!({"time": time.to_string(), "finding": look_up.finding, "message": look_up.message});
+    let value = json!({
+        "effect_id": effect.id().to_string(),
+        "tool": intent.tool.as_deref().or(effect.first().origin()),
+        "kind": intent.action.kind,
+        "key": intent.action.key,
+        "args": intent.action.args,
+        "idempotency_key": intent.idempotency_key(),
+        "attempts": newest(effect.attempts().iter().map(attempt)),
+        "look_ups": newest(effect.look_ups().map(look_up)),
+    });
+    let expects = json!({
+        "type": "object",
+        "properties": {"outcome": {"enum": ["done", "retry", "failed"]}, "data": {}, "reason": {"type": "string", "maxLength": 4000}},
+        "required": ["outcome"],
+        "additionalProperties": false,
+    });
+    let trouble = match state {
+        EffectState::Pending => "is still pending",
+        EffectState::Sending => "keeps being turned away",
+        _ => "has an unknown outcome",
+    };
+    Request {
+        tag,
+        kind: RequestKind::Reconcile,
+        message: format!("{} {trouble}. Check the service: was it done?", intent.action.kind),
+        value,
+        expects,
+        reason: Some(state.to_string()),
+        role: Some(OPERATOR.to_owned()),
+        quorum: 1,
+        expires_in_ms: None,
+        about: About::Effect(effect.id().tag),
+    }
+}
+
+/// The trace has them all, and copying them into every request would make it grow quadratically.
+fn newest(items: impl DoubleEndedIterator<Item = Value>) -> Vec<Value> {
+    let mut items: Vec<_> = items.rev().take(20).collect();
+    items.reverse();
+    items
+}

@@ -1,0 +1,223 @@
+//! Graphs: the nodes of a turn and the ways between them.
+
+mod outline;
+mod outputs;
+mod steps;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+
+pub use outline::{Edge, NodeKind, NodeOutline, Outline};
+pub use outputs::Outputs;
+pub(crate) use outputs::check_storable;
+pub(crate) use steps::Kind;
+pub use steps::{EffectStep, ModelStep, RequestStep, SleepStep, Step, ToolStep};
+
+use crate::request::check_name;
+use crate::tool::Tool;
+use crate::trace::{Route, Trace};
+
+type Router = dyn Fn(&Trace) -> Route + Send + Sync;
+
+/// The steps of a turn. A node with no edge or router ends the turn. Cloning is cheap.
+///
+/// A graph is an [`Agent`](crate::Agent) by itself, one that takes text.
+///
+/// ```
+/// use onceward::{Context, Graph, RequestStep};
+///
+/// let graph = Graph::starting_at("ask")
+///     .node("ask", RequestStep::approval::<bool>())
+///     .node("yes", async |_: Context| Ok("Approved."))
+///     .node("no", async |_: Context| Ok("Declined."))
+///     .route("ask", |trace| if trace.answer("ask") == Some(true) { "yes" } else { "no" });
+/// assert!(graph.check().is_ok());
+/// ```
+#[derive(Clone)]
+pub struct Graph(Arc<Parts>);
+
+#[derive(Clone)]
+struct Parts {
+    entry: Arc<str>,
+    nodes: Vec<(Arc<str>, Kind)>,
+    exits: Vec<(Arc<str>, Exit)>,
+    max_steps: u32,
+    max_tokens: u64,
+    checked: OnceLock<Result<(), GraphError>>,
+}
+
+#[derive(Clone)]
+enum Exit {
+    Edge(Arc<str>),
+    /// With the nodes that it may choose, if they were declared.
+    Router(Arc<Router>, Option<Vec<Arc<str>>>),
+}
+
+/// A graph cannot run. The message names the fix.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct GraphError(String);
+
+impl Graph {
+    /// An empty graph whose turns start at this node.
+    pub fn starting_at(entry: &str) -> Self {
+        let (nodes, exits, checked) = (Vec::new(), Vec::new(), OnceLock::new());
+        Self(Arc::new(Parts {
+            entry: entry.into(),
+            nodes,
+            exits,
+            max_steps: 100,
+            max_tokens: u64::MAX,
+            checked,
+        }))
+    }
+
+    /// Adds a node. Its step is a built-in one, or an async function from a [`Context`](crate::Context) to
+    /// `Result<impl Into<Outputs>, StepError>`. Such a plain step may run again after a failure.
+    #[must_use]
+    pub fn node(self, name: &str, step: impl Into<Step>) -> Self {
+        self.change(|parts| parts.nodes.push((name.into(), step.into().0)))
+    }
+
+    /// After `from`, always go to `to`.
+    #[must_use]
+    pub fn edge(self, from: &str, to: &str) -> Self {
+        self.change(|parts| parts.exits.push((from.into(), Exit::Edge(to.into()))))
+    }
+
+    /// After `from`, go where the router says: to a node's name, or to the end with `None`.
+    #[must_use]
+    pub fn route<R: Into<Route>>(
+        self,
+        from: &str,
+        router: impl Fn(&Trace) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.change(|parts| {
+            parts.exits.push((from.into(), Exit::Router(Arc::new(move |trace| router(trace).into()), None)))
+        })
+    }
+
+    /// As [`route`](Self::route), with the nodes that the router may choose. They are checked and drawn.
+    #[must_use]
+    pub fn branch<'a, R: Into<Route>>(
+        self,
+        from: &str,
+        targets: impl IntoIterator<Item = &'a str>,
+        router: impl Fn(&Trace) -> R + Send + Sync + 'static,
+    ) -> Self {
+        let exit = Exit::Router(
+            Arc::new(move |trace| router(trace).into()),
+            Some(targets.into_iter().map(Into::into).collect()),
+        );
+        self.change(|parts| parts.exits.push((from.into(), exit)))
+    }
+
+    /// The most steps in a turn, after which it fails. The default is 100.
+    #[must_use]
+    pub fn max_steps(self, steps: u32) -> Self {
+        self.change(|parts| parts.max_steps = steps)
+    }
+
+    /// Once a turn's model calls have used this many tokens, the next one fails instead.
+    #[must_use]
+    pub fn max_tokens(self, tokens: u64) -> Self {
+        self.change(|parts| parts.max_tokens = tokens)
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Parts)) -> Self {
+        let parts = Arc::make_mut(&mut self.0);
+        parts.checked = OnceLock::new();
+        change(parts);
+        self
+    }
+
+    /// Checks names, edges, tools, gates and recoveries. A turn does this before it records anything.
+    pub fn check(&self) -> Result<(), GraphError> {
+        self.0.checked.get_or_init(|| self.find_fault().map_err(GraphError)).clone()
+    }
+
+    fn find_fault(&self) -> Result<(), String> {
+        let mut names = BTreeSet::new();
+        for (name, kind) in &self.0.nodes {
+            check_name("a node's name", name)?;
+            kind.check().map_err(|fault| format!("node `{name}`: {fault}"))?;
+            if !names.insert(name) {
+                return Err(format!("two nodes are named `{name}`: rename one"));
+            }
+        }
+        let exits = self
+            .0
+            .exits
+            .iter()
+            .flat_map(|(from, exit)| exit.targets().unwrap_or_default().iter().chain([from]));
+        if let Some(name) = exits.chain([&self.0.entry]).find(|name| !names.contains(name)) {
+            return Err(format!(
+                "the graph names `{name}`, which is no node: add it with `.node(\"{name}\", …)`"
+            ));
+        }
+        let mut left = BTreeSet::new();
+        if let Some((from, _)) = self.0.exits.iter().find(|(from, _)| !left.insert(from)) {
+            return Err(format!("node `{from}` has two ways out: use one router"));
+        }
+        self.unreachable()
+            .map_or(Ok(()), |name| Err(format!("nothing leads to node `{name}`: add an edge, or remove it")))
+    }
+
+    /// `None` too if a router with undeclared targets can be reached.
+    fn unreachable(&self) -> Option<&Arc<str>> {
+        let (mut reached, mut todo) = (BTreeSet::new(), vec![&self.0.entry]);
+        while let Some(name) = todo.pop() {
+            if let Some(exit) = self.exit(name).filter(|_| !reached.contains(name)) {
+                todo.extend(exit.targets()?);
+            }
+            reached.insert(name);
+        }
+        self.0.nodes.iter().map(|(name, _)| name).find(|name| !reached.contains(name))
+    }
+
+    fn exit(&self, node: &str) -> Option<&Exit> {
+        self.0.exits.iter().find(|(from, _)| **from == *node).map(|(_, exit)| exit)
+    }
+
+    pub(crate) fn entry(&self) -> &Arc<str> {
+        &self.0.entry
+    }
+
+    pub(crate) fn get(&self, node: &str) -> Option<&Kind> {
+        self.0.nodes.iter().find(|(name, _)| **name == *node).map(|(_, kind)| kind)
+    }
+
+    /// A tool of any node.
+    pub(crate) fn tool(&self, name: &str) -> Option<&Tool> {
+        self.0.nodes.iter().find_map(|(_, kind)| kind.tool(name))
+    }
+
+    pub(crate) fn limits(&self) -> (u32, u64) {
+        (self.0.max_steps, self.0.max_tokens)
+    }
+
+    /// The error is a node that the router chose and may not.
+    pub(crate) fn route_from(&self, node: &str, trace: &Trace) -> Result<Route, Arc<str>> {
+        match self.exit(node) {
+            None => Ok(Route::End),
+            Some(Exit::Edge(to)) => Ok(Route::To(to.clone())),
+            Some(Exit::Router(router, targets)) => match router(trace) {
+                Route::To(to)
+                    if self.get(&to).is_none() || targets.as_ref().is_some_and(|all| !all.contains(&to)) =>
+                {
+                    Err(to)
+                }
+                route => Ok(route),
+            },
+        }
+    }
+}
+
+impl Exit {
+    fn targets(&self) -> Option<&[Arc<str>]> {
+        match self {
+            Self::Edge(to) => Some(std::slice::from_ref(to)),
+            Self::Router(_, targets) => targets.as_deref(),
+        }
+    }
+}

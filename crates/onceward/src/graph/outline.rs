@@ -1,0 +1,153 @@
+//! A graph's shape, for drawing and listing.
+
+use std::fmt::Write;
+
+use super::{Exit, Graph, Kind};
+use crate::tool::Tool;
+use crate::trace::{Guarantee, named_variants};
+
+/// The shape of a graph.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outline {
+    /// The node where a turn starts.
+    pub entry: String,
+    /// The nodes, in the order in which they were added.
+    pub nodes: Vec<NodeOutline>,
+    /// The edges. A router with undeclared targets has one to each node that nothing else leads to.
+    pub edges: Vec<Edge>,
+}
+
+/// One node of an [`Outline`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NodeOutline {
+    /// Its name.
+    pub name: String,
+    /// Its kind of step.
+    pub kind: NodeKind,
+    /// The tools of a tool step.
+    pub tools: Vec<Tool>,
+    /// The declared recovery of an effect step.
+    pub guarantee: Option<Guarantee>,
+}
+
+/// A way from one node to another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Edge {
+    /// Where it starts.
+    pub from: String,
+    /// Where it leads.
+    pub to: String,
+    /// Whether a router decides.
+    pub routed: bool,
+}
+
+/// A node's kind of step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeKind {
+    /// An async function.
+    Plain,
+    /// A model call.
+    Model,
+    /// Tool calls.
+    Tools,
+    /// A request.
+    Request,
+    /// An effect.
+    Effect,
+    /// A timer.
+    Sleep,
+}
+
+named_variants!(NodeKind {
+    Plain: "plain",
+    Model: "model",
+    Tools: "tools",
+    Request: "request",
+    Effect: "effect",
+    Sleep: "sleep"
+});
+
+impl Graph {
+    /// The graph's shape.
+    pub fn outline(&self) -> Outline {
+        let node = |(name, step): &(std::sync::Arc<str>, Kind)| {
+            let (kind, guarantee) = match step {
+                Kind::Plain(_) => (NodeKind::Plain, None),
+                Kind::Model(_) => (NodeKind::Model, None),
+                Kind::Tools(_) => (NodeKind::Tools, None),
+                Kind::Request(_) => (NodeKind::Request, None),
+                Kind::Effect(job) => (NodeKind::Effect, job.guarantee()),
+                Kind::Sleep(_) => (NodeKind::Sleep, None),
+            };
+            NodeOutline { name: name.to_string(), kind, tools: step.tools().to_vec(), guarantee }
+        };
+        let declared: Vec<_> = self
+            .0
+            .exits
+            .iter()
+            .filter_map(|(_, exit)| exit.targets())
+            .flatten()
+            .chain([&self.0.entry])
+            .collect();
+        let others: Vec<_> = self
+            .0
+            .nodes
+            .iter()
+            .map(|(name, _)| name)
+            .filter(|name| !declared.contains(name))
+            .cloned()
+            .collect();
+        let edges = self.0.exits.iter().flat_map(|(from, exit)| {
+            let targets = exit
+                .targets()
+                .unwrap_or(&others)
+                .iter()
+                .filter(move |to| exit.targets().is_some() || *to != from);
+            targets.map(move |to| Edge {
+                from: from.to_string(),
+                to: to.to_string(),
+                routed: matches!(exit, Exit::Router(..)),
+            })
+        });
+        Outline {
+            entry: self.0.entry.to_string(),
+            nodes: self.0.nodes.iter().map(node).collect(),
+            edges: edges.collect(),
+        }
+    }
+
+    /// The graph as a Mermaid flowchart. A router's edges are dotted.
+    pub fn to_mermaid(&self) -> String {
+        let Outline { entry, nodes, edges } = self.outline();
+        let number = |name: &str| nodes.iter().position(|node| node.name == name).unwrap_or(nodes.len());
+        let mut text = format!("flowchart TD\n    start(( )) --> n{}\n", number(&entry));
+        for (index, node) in nodes.iter().enumerate() {
+            let (open, close) = match node.kind {
+                NodeKind::Effect => ("[[", "]]"),
+                NodeKind::Request => ("{{", "}}"),
+                NodeKind::Model => ("([", "])"),
+                _ => ("[", "]"),
+            };
+            let _ = writeln!(text, "    n{index}{open}\"{}\"{close}", escape(&node.name));
+        }
+        for edge in &edges {
+            let _ = writeln!(
+                text,
+                "    n{} {} n{}",
+                number(&edge.from),
+                if edge.routed { "-.->" } else { "-->" },
+                number(&edge.to)
+            );
+        }
+        text
+    }
+}
+
+fn escape(name: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || " _-.".contains(c);
+    name.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
+}

@@ -1,0 +1,78 @@
+//! The people who own threads and answer requests.
+
+/// A person whom your program has authenticated.
+///
+/// ```
+/// let approver = onceward::User::new("finance-1").role("finance");
+/// assert!(approver.has_role("finance"));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct User {
+    id: String,
+    tenant: String,
+    roles: Vec<String>,
+    unrestricted: bool,
+}
+
+impl User {
+    /// A user of the tenant `default`, with no roles. One id is one vote.
+    pub fn new(id: impl Into<String>) -> Self {
+        Self { id: id.into(), tenant: "default".to_owned(), roles: Vec::new(), unrestricted: false }
+    }
+
+    /// Sets the tenant.
+    #[must_use]
+    pub fn in_tenant(mut self, tenant: impl Into<String>) -> Self {
+        self.tenant = tenant.into();
+        self
+    }
+
+    /// Adds a role.
+    #[must_use]
+    pub fn role(mut self, role: impl Into<String>) -> Self {
+        self.roles.push(role.into());
+        self
+    }
+
+    /// Gives the user every role, on their own threads too. This is for development.
+    #[must_use]
+    pub fn unrestricted(mut self) -> Self {
+        self.unrestricted = true;
+        self
+    }
+
+    /// The user's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The user's tenant.
+    pub fn tenant(&self) -> &str {
+        &self.tenant
+    }
+
+    /// The roles that were added.
+    pub fn roles(&self) -> &[String] {
+        &self.roles
+    }
+
+    /// Whether the user has this role.
+    pub fn has_role(&self, role: &str) -> bool {
+        self.unrestricted || self.roles.iter().any(|own| own == role)
+    }
+
+    /// Whether the user may answer a request that names `role`, on a thread of `owner` in their tenant.
+    pub fn may_answer(&self, role: Option<&str>, owner: &str) -> bool {
+        self.unrestricted || role.map_or(self.id == owner, |role| self.has_role(role) && self.id != owner)
+    }
+}
+
+const MAX_NAME_BYTES: usize = 512;
+
+/// Names go into index columns and logs, so they are short and have no control characters.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        return Err(format!("{what} must have 1 to {MAX_NAME_BYTES} bytes and no control characters"));
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! Agents: what builds a graph for each turn.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Error;
+use crate::graph::{Graph, Outline};
+use crate::json::{Invalid, Schema};
+use crate::model::{Model, UserMessage};
+use crate::turn::{StepError, Turn};
+
+/// Builds a graph for each turn. It is shared by all users and holds no state.
+///
+/// A [`Graph`] is an agent already. Implement this when the graph depends on the turn.
+///
+/// ```
+/// use onceward::{Agent, Context, Graph, StepError, Turn};
+///
+/// struct Greeter;
+///
+/// impl Agent for Greeter {
+///     type Input = String;
+///
+///     fn build(&self, turn: &Turn, greeting: String) -> Result<Graph, StepError> {
+///         let text = format!("{greeting}, {}.", turn.owner());
+///         Ok(Graph::starting_at("greet").node("greet", move |_: Context| std::future::ready(Ok(text.clone()))))
+///     }
+/// }
+/// ```
+pub trait Agent: Send + Sync + 'static {
+    /// What opens a turn. An input that does not fit its schema is refused.
+    type Input: DeserializeOwned + JsonSchema;
+
+    /// Builds the turn's graph. It runs before anything is recorded, and again from the recorded input
+    /// whenever the thread wakes.
+    fn build(&self, turn: &Turn, input: Self::Input) -> Result<Graph, StepError>;
+
+    /// The models that an input may choose by name. The first is the default.
+    fn models(&self) -> &[Model] {
+        &[]
+    }
+
+    /// A graph like those that [`build`](Self::build) makes. The catalog checks it at start-up, and
+    /// shows it where there is no turn.
+    fn sample(&self) -> Option<Graph> {
+        None
+    }
+}
+
+impl Agent for Graph {
+    type Input = UserMessage;
+
+    fn build(&self, _: &Turn, _: UserMessage) -> Result<Graph, StepError> {
+        Ok(self.clone())
+    }
+
+    fn sample(&self) -> Option<Graph> {
+        Some(self.clone())
+    }
+}
+
+/// An agent as its catalog lists it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AgentInfo {
+    /// Its name.
+    pub name: String,
+    /// The schema of its input.
+    pub input: Schema,
+    /// The names of the models that an input may choose.
+    pub models: Vec<String>,
+    /// The shape of its sample graph.
+    pub graph: Option<Outline>,
+}
+
+type Build = dyn Fn(&Turn, &Value) -> Result<Graph, Error> + Send + Sync;
+
+/// An agent without its types.
+pub(super) struct Entry {
+    pub(super) info: AgentInfo,
+    pub(super) models: Vec<Model>,
+    pub(super) build: Box<Build>,
+}
+
+impl Entry {
+    pub(super) fn new<A: Agent>(name: &str, agent: A) -> Result<Self, String> {
+        let input =
+            Schema::of::<A::Input>().map_err(|error| format!("its input's schema is not valid: {error}"))?;
+        let sample = agent.sample();
+        sample.iter().try_for_each(Graph::check).map_err(|error| error.to_string())?;
+        let models = agent.models().to_vec();
+        let names = models.iter().map(|model| model.name().to_owned()).collect();
+        let info = AgentInfo {
+            name: name.to_owned(),
+            input,
+            models: names,
+            graph: sample.map(|graph| graph.outline()),
+        };
+        let build = move |turn: &Turn, input: &Value| {
+            let input =
+                A::Input::deserialize(input).map_err(|error| Error::InvalidInput(Invalid::new(error)))?;
+            let graph = agent.build(turn, input).map_err(|error| Error::Build(error.to_string()))?;
+            graph.check().map_err(|error| Error::Build(error.to_string()))?;
+            Ok(graph)
+        };
+        Ok(Self { info, models, build: Box::new(build) })
+    }
+}
+
+/// A turn with its graph.
+#[derive(Clone)]
+pub(super) struct Plan {
+    pub(super) turn: Arc<Turn>,
+    pub(super) graph: Graph,
+}

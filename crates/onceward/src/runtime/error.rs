@@ -1,0 +1,67 @@
+//! Why a call on a catalog or a thread was refused.
+
+use crate::json::Invalid;
+use crate::request::AnswerError;
+use crate::store::StoreError;
+
+/// A call was refused. Unless it is [`Store`](Self::Store), nothing was recorded.
+///
+/// A thread that fails while it runs is no error here: its state is `Failed`.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The catalog has no agent of this name.
+    #[error("there is no agent named {0:.100?}")]
+    UnknownAgent(String),
+    /// The agent offers no model of this name.
+    #[error("the agent has no model named {0:.100?}")]
+    UnknownModel(String),
+    /// There is no such thread in the caller's tenant.
+    #[error("there is no such thread")]
+    UnknownThread,
+    /// The thread has no such effect.
+    #[error("there is no such effect")]
+    UnknownEffect,
+    /// An input, a name or a report does not fit its schema or its limit.
+    #[error("the input is not valid: {0}")]
+    InvalidInput(Invalid),
+    /// The turn's resources or graph could not be made.
+    #[error("the turn cannot be built: {0}")]
+    Build(String),
+    /// The last turn is neither finished nor cancelled.
+    #[error("the thread is in the middle of a turn: wait for it, or cancel it")]
+    Busy,
+    /// The owner has a thread of this name.
+    #[error("a thread of this name exists already")]
+    NameTaken,
+    /// The caller's idempotency key came with other content before.
+    #[error("this idempotency key was used for something else")]
+    KeyReused,
+    /// An answer, or a report that an effect failed, was refused.
+    #[error(transparent)]
+    Answer(#[from] AnswerError),
+    /// The thread has an open effect, so it cannot be deleted.
+    #[error("the thread has an effect that is not settled")]
+    EffectOpen,
+    /// Only a done effect has a key to release.
+    #[error("the effect is not done, so it has no key to release")]
+    NotDone,
+    /// The store failed. A write may have been recorded all the same.
+    #[error("the store failed: {0}")]
+    Store(StoreError),
+    /// The run's task ended without a reply: its tokio runtime shut down, or it panicked.
+    #[error("the run was stopped from outside")]
+    Stopped,
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl Error {
+    pub(super) fn invalid(message: String) -> Self {
+        Self::InvalidInput(Invalid::new(message))
+    }
+}

@@ -1,0 +1,90 @@
+//! The outbox: notices that are written with their events, and delivered at least once.
+
+use std::time::Duration;
+
+use super::journal::patiently;
+use super::{Catalog, Error};
+use crate::request::check_name;
+use crate::store::{MAX_PAGE, NoticeKind, NoticeRow};
+use crate::trace::ThreadId;
+
+/// Something that a subscriber is to be told. Unless it is [done](Self::done), it comes again.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    catalog: Catalog,
+    subscriber: String,
+    row: NoticeRow,
+}
+
+impl Notice {
+    /// What happened.
+    pub fn kind(&self) -> NoticeKind {
+        self.row.kind
+    }
+
+    /// The thread.
+    pub fn thread(&self) -> ThreadId {
+        self.row.thread
+    }
+
+    /// The event. For an effect in doubt it is the effect's first intent.
+    pub fn seq(&self) -> u64 {
+        self.row.seq
+    }
+
+    /// How often it has been taken, this time included.
+    pub fn tries(&self) -> u32 {
+        self.row.tries
+    }
+
+    /// Removes it from the outbox.
+    pub async fn done(self) -> Result<(), Error> {
+        self.end(None).await
+    }
+
+    /// Makes it come again after this long.
+    pub async fn retry_in(self, wait: Duration) -> Result<(), Error> {
+        self.end(Some(wait)).await
+    }
+
+    async fn end(self, retry_in: Option<Duration>) -> Result<(), Error> {
+        Ok(patiently(|| {
+            self.catalog.backend().end_notice(self.subscriber.clone(), self.row.clone(), retry_in)
+        })
+        .await?)
+    }
+}
+
+impl Catalog {
+    /// Keeps notices of these kinds for a subscriber, each in the transaction of its event. Give every
+    /// process that writes to the store the same subscribers.
+    ///
+    /// # Panics
+    /// If the name is empty, too long or has control characters.
+    #[must_use]
+    #[track_caller]
+    pub fn subscriber(self, name: &str, kinds: impl IntoIterator<Item = NoticeKind>) -> Self {
+        if let Err(fault) = check_name("a subscriber's name", name) {
+            panic!("{fault}");
+        }
+        self.configure(|config| {
+            config.subscribers.retain(|(other, _)| **other != *name);
+            config.subscribers.push((name.into(), kinds.into_iter().collect()));
+        })
+    }
+
+    /// Takes up to `limit` of a subscriber's due notices, of all tenants. Nobody else gets them for `lease`.
+    pub async fn take_notices(
+        &self,
+        subscriber: &str,
+        limit: u32,
+        lease: Duration,
+    ) -> Result<Vec<Notice>, Error> {
+        let rows =
+            self.backend().take_notices(subscriber.to_owned(), limit.min(MAX_PAGE) as usize, lease).await?;
+        Ok(rows
+            .into_iter()
+            .map(|row| Notice { catalog: self.clone(), subscriber: subscriber.to_owned(), row })
+            .collect())
+    }
+}

@@ -1,0 +1,68 @@
+//! What a caller can choose about a write.
+
+/// Who runs a thread after a write, and when the call returns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Run {
+    /// This process runs it, and the call returns when it stops running. Dropping the call does not
+    /// stop the run.
+    #[default]
+    Wait,
+    /// This process runs it, and the call returns as soon as the write is durable.
+    Background,
+    /// The write makes it due, and a worker or a later `resume` runs it.
+    Queue,
+}
+
+/// Choices for one turn.
+#[derive(Clone, Debug, Default)]
+pub struct TurnOptions {
+    pub(super) name: Option<String>,
+    pub(super) model: Option<String>,
+    pub(super) cancel_if_busy: bool,
+    pub(super) max_steps: Option<u32>,
+    pub(super) max_output_tokens: Option<u32>,
+}
+
+impl TurnOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Names the thread that this turn opens. Names are unique per tenant and owner, and
+    /// [`ThreadId::named`](crate::trace::ThreadId::named) gives the id.
+    #[must_use]
+    pub fn thread_name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Chooses one of the agent's models.
+    #[must_use]
+    pub fn model(mut self, name: impl Into<String>) -> Self {
+        self.model = Some(name.into());
+        self
+    }
+
+    /// Cancels a turn that is under way, instead of being refused.
+    #[must_use]
+    pub fn cancel_if_busy(mut self) -> Self {
+        self.cancel_if_busy = true;
+        self
+    }
+
+    /// Lowers the graph's limit on steps.
+    #[must_use]
+    pub fn max_steps(mut self, steps: u32) -> Self {
+        self.max_steps = Some(steps);
+        self
+    }
+
+    /// Lowers the model's limit on each reply.
+    #[must_use]
+    pub fn max_output_tokens(mut self, tokens: u32) -> Self {
+        self.max_output_tokens = Some(tokens);
+        self
+    }
+}

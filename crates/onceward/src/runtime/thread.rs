@@ -1,0 +1,230 @@
+//! The handle on one thread.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::command::Command;
+use super::journal::Journal;
+use super::*;
+use crate::effect::Ending;
+use crate::graph::Graph;
+use crate::json;
+use crate::request::{Answer, AnswerError, User};
+use crate::trace::*;
+
+/// A thread as it was last read or written, and the way to act on it.
+///
+/// Each write checks the store's latest trace, and brings this copy up to date. When it returns
+/// depends on the catalog's [`Run`].
+///
+/// ```
+/// use onceward::{Catalog, Graph, RequestStep, State};
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), onceward::Error> {
+/// let graph = Graph::starting_at("ask").node("ask", RequestStep::approval::<bool>());
+/// let mut thread = Catalog::open("memory:").await?.agent("desk", graph).start("desk", "May I?").await?;
+/// assert_eq!(thread.state(), State::Waiting);
+/// let request = thread.requests()[0].id();
+/// assert_eq!(thread.answer(request, true).await?, State::Finished);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Thread {
+    catalog: Catalog,
+    journal: Journal,
+}
+
+impl Thread {
+    pub(super) fn new(catalog: Catalog, journal: Journal) -> Self {
+        Self { catalog, journal }
+    }
+
+    pub(crate) fn fold(&self) -> &Fold {
+        &self.journal.fold
+    }
+
+    /// Its id.
+    pub fn id(&self) -> ThreadId {
+        self.fold().thread
+    }
+
+    /// Its agent, tenant, owner and name.
+    pub fn opened(&self) -> &Opened {
+        self.fold().opened()
+    }
+
+    /// Its events.
+    pub fn trace(&self) -> &Trace {
+        &self.fold().trace
+    }
+
+    /// Where it stands.
+    pub fn state(&self) -> State {
+        match self.fold().state() {
+            // A retry or a recovery has begun, and has recorded nothing yet.
+            State::Failed | State::Sleeping if self.journal.is_held() => State::Running,
+            state => state,
+        }
+    }
+
+    /// The latest turn's last text.
+    pub fn text(&self) -> Option<&str> {
+        self.trace().text()
+    }
+
+    /// The latest turn's typed answer.
+    pub fn output<T: DeserializeOwned>(&self) -> Option<T> {
+        let mut outputs = self.trace().this_turn().filter_map(Event::get::<ModelOutput>);
+        T::deserialize(&outputs.rfind(|output| !output.data.is_null())?.data).ok()
+    }
+
+    /// Why it is `Failed`.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.trace().this_turn().filter_map(Event::get).next_back().filter(|_| self.state() == State::Failed)
+    }
+
+    /// When a worker next takes it up by itself: for a retry, a look-up, a timer or an expiry.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        let waits = self.fold().waits().into_iter().filter(|(_, wait)| wait.state != State::Running);
+        waits.filter_map(|(_, wait)| wait.wake_at).min()
+    }
+
+    /// The database's time, as of the last read or write and carried forward.
+    pub fn now(&self) -> Timestamp {
+        self.journal.now()
+    }
+
+    /// Its open requests, oldest first.
+    pub fn requests(&self) -> Vec<RequestRecord> {
+        self.fold().open_requests().collect()
+    }
+
+    /// One of its requests, open or not.
+    pub fn request(&self, id: RequestId) -> Option<RequestRecord> {
+        self.fold().request(id.tag).filter(|_| id.thread == self.id())
+    }
+
+    /// All its effects, oldest first.
+    pub fn effects(&self) -> Vec<EffectRecord> {
+        self.fold().effects()
+    }
+
+    /// One of its effects.
+    pub fn effect(&self, id: EffectId) -> Option<EffectRecord> {
+        self.fold().effect(id.tag).filter(|_| id.thread == self.id())
+    }
+
+    /// The latest turn's graph, as this deploy builds it.
+    pub async fn graph(&self) -> Result<Graph, Error> {
+        let input =
+            self.trace().turn_input().ok_or_else(|| Error::Build("the thread has had no turn".to_owned()))?;
+        Ok(self.catalog.plan(self.fold(), self.trace().turn(), input).await?.graph)
+    }
+
+    /// Follows the thread from the event at `seq` on.
+    pub fn updates(&self, seq: u64) -> Updates {
+        Updates::new(self.catalog.clone(), self.fold(), seq)
+    }
+
+    /// Reads what has been recorded since.
+    pub async fn refresh(&mut self) -> Result<State, Error> {
+        self.journal.catch_up(&self.catalog).await?;
+        Ok(self.state())
+    }
+
+    /// Opens a new turn. The last one must be finished or cancelled.
+    pub async fn send(&mut self, input: impl Serialize) -> Result<State, Error> {
+        self.send_with(input, TurnOptions::new()).await
+    }
+
+    /// As [`send`](Self::send), with options.
+    pub async fn send_with(&mut self, input: impl Serialize, options: TurnOptions) -> Result<State, Error> {
+        let input = json::storable(input).map_err(Error::InvalidInput)?;
+        self.execute(None, Command::Turn { input, options }).await
+    }
+
+    /// Answers a request, as the catalog's user or else as the thread's owner. Repeating one's own
+    /// answer changes nothing, and is no error.
+    pub async fn answer(&mut self, request: RequestId, answer: impl Serialize) -> Result<State, Error> {
+        self.execute(None, answer_command(request, answer)?).await
+    }
+
+    /// Answers a request as this user.
+    pub async fn answer_as(
+        &mut self,
+        user: &User,
+        request: RequestId,
+        answer: impl Serialize,
+    ) -> Result<State, Error> {
+        self.execute(Some(user), answer_command(request, answer)?).await
+    }
+
+    /// Declines to answer: a gate is rejected, and an `interrupt` or a request step gets no answer.
+    pub async fn dismiss(&mut self, request: RequestId) -> Result<State, Error> {
+        self.execute(None, Command::Answer(Answer { request, value: Value::Null, dismissed: true })).await
+    }
+
+    /// Does now what a worker would do later: retries a failure, recovers an effect, or takes over from a
+    /// dead process once its lease has run out. It skips no timer and no safeguard.
+    pub async fn resume(&mut self) -> Result<State, Error> {
+        self.execute(None, Command::Resume).await
+    }
+
+    /// Ends the turn, and closes its requests. An attempt in flight follows its
+    /// [`OnCancel`](crate::OnCancel), and an effect in doubt is still looked up and asked about.
+    pub async fn cancel(&mut self) -> Result<State, Error> {
+        self.execute(None, Command::Cancel).await
+    }
+
+    /// Records the service's word, from a webhook say, that an effect is done. If it was recorded as
+    /// not done, this raises an alarm.
+    pub async fn report_done(&mut self, effect: EffectId, data: impl Serialize) -> Result<State, Error> {
+        self.execute(None, Command::Report(self.own(effect)?, Ending::with_data(AttemptEnd::Done, data)))
+            .await
+    }
+
+    /// Records the service's word that an effect failed. This is refused while an attempt may still be
+    /// on its way. If the effect was recorded as done, it raises an alarm.
+    pub async fn report_failed(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
+        self.execute(None, Command::Report(self.own(effect)?, Ending::new(AttemptEnd::NotTaken, reason)))
+            .await
+    }
+
+    /// Frees the business key of a done effect, such as a refund that bounced, so that it can be done anew.
+    pub async fn release(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
+        if reason.trim().is_empty() || reason.chars().count() > 4000 {
+            return Err(Error::invalid("a release needs a reason of at most 4,000 characters".to_owned()));
+        }
+        self.execute(None, Command::Release(self.own(effect)?, reason.to_owned())).await
+    }
+
+    fn own(&self, effect: EffectId) -> Result<Tag, Error> {
+        if effect.thread == self.id() { Ok(effect.tag) } else { Err(Error::UnknownEffect) }
+    }
+
+    async fn execute(&mut self, user: Option<&User>, command: Command) -> Result<State, Error> {
+        let mut catalog = self.catalog.clone();
+        catalog.user = user.cloned().map(Arc::new).or(catalog.user);
+        self.journal = drive::execute(catalog, self.journal.clone(), command).await?;
+        self.catalog.once = None;
+        Ok(self.state())
+    }
+}
+
+fn answer_command(request: RequestId, answer: impl Serialize) -> Result<Command, AnswerError> {
+    Ok(Command::Answer(Answer {
+        request,
+        value: json::storable(answer).map_err(AnswerError::Invalid)?,
+        dismissed: false,
+    }))
+}
+
+impl fmt::Debug for Thread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Thread").field("id", &self.id()).field("state", &self.state()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,165 @@
+//! Tools: what a model can call.
+
+mod output;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+
+pub(crate) use output::{of_effect, of_sibling, with_edits};
+
+use crate::context::Context;
+use crate::effect::{AnyEffect, Effect, erase};
+use crate::json::Schema;
+use crate::model::ToolSpec;
+use crate::request::{Approval, check_name};
+use crate::trace::{Guarantee, ToolOutput};
+use crate::turn::StepError;
+
+type Function = dyn Fn(Context) -> BoxFuture<'static, Result<ToolOutput, StepError>> + Send + Sync;
+
+/// A tool that a model can call: repeatable, or an effect. Cloning is cheap.
+///
+/// `#[tool]` makes one from a function. These constructors are for tools whose names and schemas
+/// are known only at run time.
+#[derive(Clone)]
+pub struct Tool {
+    pub(crate) spec: Arc<ToolSpec>,
+    pub(crate) job: Job,
+}
+
+/// What a tool and an effect node have in common.
+#[derive(Clone)]
+pub(crate) struct Job {
+    pub(crate) code: Code,
+    pub(crate) approval: Option<Arc<Approval>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Code {
+    Repeatable(Arc<Function>, Duration),
+    Effect(Arc<dyn AnyEffect>),
+}
+
+impl Tool {
+    /// A tool that is safe to run again, as it will be after a crash. It reads its arguments with
+    /// [`Context::args`]. A string that it returns is the output's `text`, a [`ToolOutput`] is the
+    /// output, and anything else is its `data`.
+    pub fn repeatable<F, T>(
+        name: &str,
+        description: &str,
+        parameters: Schema,
+        function: impl Fn(Context) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<T, StepError>> + Send + 'static,
+        T: Serialize + Any,
+    {
+        let function: Arc<Function> = Arc::new(move |cx| {
+            let result = function(cx);
+            Box::pin(async move { result.await.map(output::of_value) })
+        });
+        Self::new(name, description, parameters, Code::Repeatable(function, Duration::from_secs(60)))
+    }
+
+    /// A tool that is an [`Effect`].
+    pub fn effect(name: &str, description: &str, parameters: Schema, effect: impl Effect) -> Self {
+        Self::new(name, description, parameters, Code::Effect(erase(effect)))
+    }
+
+    fn new(name: &str, description: &str, parameters: Schema, code: Code) -> Self {
+        let spec = ToolSpec { name: name.to_owned(), description: description.to_owned(), parameters };
+        Self { spec: Arc::new(spec), job: Job { code, approval: None } }
+    }
+
+    /// Puts a gate in front of the tool.
+    #[must_use]
+    pub fn approval(mut self, approval: Approval) -> Self {
+        self.job.approval = Some(Arc::new(approval));
+        self
+    }
+
+    /// How long a repeatable tool may run before it is cancelled and the model is told. The default is
+    /// a minute.
+    ///
+    /// # Panics
+    /// On an effect, whose timeout is part of its guarantee: see [`Effect::timeout`].
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        match &mut self.job.code {
+            Code::Repeatable(_, limit) => *limit = timeout,
+            Code::Effect(_) => {
+                panic!("`{}` is an effect: declare its timeout with the effect itself", self.spec.name)
+            }
+        }
+        self
+    }
+
+    /// Its name, description and schema.
+    pub fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    /// What its author declared about recovery. `None` for a repeatable tool.
+    pub fn guarantee(&self) -> Option<Guarantee> {
+        self.job.guarantee()
+    }
+
+    /// Whether it has a gate.
+    pub fn has_approval(&self) -> bool {
+        self.job.approval.is_some()
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let ToolSpec { name, parameters, .. } = &*self.spec;
+        check_name("a tool's name", name)?;
+        let arguments = parameters.as_value()["properties"].as_object();
+        self.job.check(arguments).map_err(|fault| format!("tool `{name}`: {fault}"))
+    }
+}
+
+impl Job {
+    pub(crate) fn guarantee(&self) -> Option<Guarantee> {
+        self.effect().map(|effect| effect.settings().policy.guarantee)
+    }
+
+    pub(crate) fn effect(&self) -> Option<&Arc<dyn AnyEffect>> {
+        match &self.code {
+            Code::Effect(effect) => Some(effect),
+            Code::Repeatable(..) => None,
+        }
+    }
+
+    pub(crate) fn check(
+        &self,
+        arguments: Option<&serde_json::Map<String, serde_json::Value>>,
+    ) -> Result<(), String> {
+        if let Some(settings) = self.effect().map(|effect| effect.settings()) {
+            settings.kind.iter().try_for_each(|kind| check_name("an effect's kind", kind))?;
+            settings.policy.check(settings.timeout)?;
+        }
+        self.approval.iter().try_for_each(|approval| approval.check(arguments))
+    }
+}
+
+impl From<Tool> for Arc<ToolSpec> {
+    fn from(tool: Tool) -> Self {
+        tool.spec
+    }
+}
+
+impl From<&Tool> for Arc<ToolSpec> {
+    fn from(tool: &Tool) -> Self {
+        tool.spec.clone()
+    }
+}
+
+impl fmt::Debug for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Tool").field(&self.spec.name).finish()
+    }
+}

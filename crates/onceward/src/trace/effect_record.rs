@@ -1,0 +1,209 @@
+//! The evidence about one effect.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::*;
+
+/// An effect and all that is known of it: attempts, look-ups, result and alarms.
+#[derive(Clone, Debug)]
+pub struct EffectRecord {
+    pub(super) id: EffectId,
+    /// From the first intent on.
+    pub(super) events: Vec<Arc<Event>>,
+}
+
+/// One attempt of an effect.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AttemptRecord {
+    /// Its number, from 1.
+    pub number: u32,
+    /// Why it could be sent.
+    pub basis: Basis,
+    /// When its intent was recorded.
+    pub time: Timestamp,
+    /// Its worker sends nothing after this.
+    pub deadline: Timestamp,
+    /// How it ended. `None` while it is under way, or if its worker died.
+    pub end: Option<AttemptEnd>,
+    /// What its worker saw.
+    pub message: String,
+}
+
+impl AttemptRecord {
+    /// Whether the service may have got it, for all that anyone knows.
+    pub fn is_doubtful(&self) -> bool {
+        matches!(self.end, None | Some(AttemptEnd::Unknown))
+    }
+
+    pub(crate) fn did_nothing(&self) -> bool {
+        matches!(self.end, Some(AttemptEnd::NotTaken | AttemptEnd::Refused))
+    }
+}
+
+impl EffectRecord {
+    /// Its id.
+    pub fn id(&self) -> EffectId {
+        self.id
+    }
+
+    /// Its first intent, with the action, the approvers and the idempotency key.
+    pub fn intent(&self) -> &EffectIntent {
+        self.first().get().expect("the fold starts a record only with an intent")
+    }
+
+    /// All its events, from the first intent on.
+    pub fn events(&self) -> impl DoubleEndedIterator<Item = &Event> {
+        self.events.iter().map(Arc::as_ref)
+    }
+
+    /// Its result, once it is settled.
+    pub fn result(&self) -> Option<&EffectResult> {
+        self.all().next()
+    }
+
+    /// The reports that contradict its result.
+    pub fn alarms(&self) -> impl Iterator<Item = &Alarm> {
+        self.all()
+    }
+
+    /// The look-ups that settled nothing, each with its time.
+    pub fn look_ups(&self) -> impl DoubleEndedIterator<Item = (Timestamp, &EffectLookUp)> {
+        self.events().filter_map(|event| Some((event.time, event.get()?)))
+    }
+
+    /// Its attempts, oldest first.
+    pub fn attempts(&self) -> Vec<AttemptRecord> {
+        let mut attempts = Vec::<AttemptRecord>::new();
+        for event in self.events() {
+            let (number, end, message) = match &event.body {
+                Body::EffectIntent(EffectIntent { attempt, basis, timeout_ms, .. }) => {
+                    let (time, deadline) = (event.time, event.time.plus_ms(*timeout_ms));
+                    let (number, basis, message) = (*attempt, *basis, String::new());
+                    attempts.push(AttemptRecord { number, basis, time, deadline, end: None, message });
+                    continue;
+                }
+                Body::Failure(Failure { kind: FailureKind::Attempt(note), message, .. })
+                | Body::Report(Report { note, message, .. }) => (note.attempt, note.end, message.clone()),
+                Body::EffectResult(EffectResult { attempt: Some(number), outcome, reason, .. }) => {
+                    let end = if *outcome == Outcome::Done { AttemptEnd::Done } else { AttemptEnd::Refused };
+                    (*number, end, reason.clone().unwrap_or_default())
+                }
+                _ => continue,
+            };
+            if let Some(attempt) = attempts.iter_mut().rfind(|attempt| attempt.number == number) {
+                (attempt.end, attempt.message) = (Some(end), message);
+            }
+        }
+        attempts
+    }
+
+    /// Where it stands.
+    pub fn state(&self) -> EffectState {
+        let settled = self.events().rev().find_map(|event| match &event.body {
+            Body::Released(_) => Some(EffectState::Released),
+            Body::Alarm(Alarm { takes_key_back: true, .. }) => Some(EffectState::Done),
+            Body::EffectResult(result) => Some(match result.outcome {
+                Outcome::Done => EffectState::Done,
+                Outcome::Refused => EffectState::Refused,
+                _ => EffectState::Failed,
+            }),
+            _ => None,
+        });
+        settled.unwrap_or_else(|| self.open_state())
+    }
+
+    fn open_state(&self) -> EffectState {
+        if self.pending_since().is_some() {
+            return EffectState::Pending;
+        }
+        let mut attempts = self.attempts();
+        // An intent that nothing follows may simply be under way.
+        if self.last().get::<EffectIntent>().is_some() {
+            attempts.pop();
+        }
+        if attempts.iter().any(AttemptRecord::is_doubtful) {
+            EffectState::InDoubt
+        } else {
+            EffectState::Sending
+        }
+    }
+
+    /// The latest deadline of an attempt whose end is unknown. Until then nobody may call the effect failed.
+    pub fn doubt_deadline(&self) -> Option<Timestamp> {
+        self.attempts().iter().filter(|attempt| attempt.is_doubtful()).map(|attempt| attempt.deadline).max()
+    }
+
+    /// What the service returned: with the result, or with a late report that it was done.
+    pub(crate) fn data(&self) -> &Value {
+        let late = self.alarms().filter(|alarm| alarm.takes_key_back).map(|alarm| &alarm.data).last();
+        late.or(self.result().map(|result| &result.data)).unwrap_or(&Value::Null)
+    }
+
+    /// When the service first showed the action as accepted, since any `retry` by a person.
+    pub(crate) fn pending_since(&self) -> Option<Timestamp> {
+        let recent = self.events().rev().take_while(|event| event.get::<Input>().is_none());
+        recent.filter(|event| shows_pending(event)).last().map(|event| event.time)
+    }
+
+    /// The service's handle on the pending action.
+    pub(crate) fn pending_data(&self) -> &Value {
+        self.all::<Report>()
+            .rfind(|report| report.note.end == AttemptEnd::Pending)
+            .map_or(&Value::Null, |report| &report.data)
+    }
+
+    /// A person answered `retry`, no attempt has used that, and the action has not turned up since.
+    pub(crate) fn retry_granted(&self) -> bool {
+        let mut recent = self
+            .events()
+            .rev()
+            .take_while(|event| event.get::<EffectIntent>().is_none() && !shows_pending(event));
+        recent.any(|event| event.get::<Input>().is_some())
+    }
+
+    /// The record as it was before the event at `seq`.
+    pub(crate) fn before(&self, seq: u64) -> Option<Self> {
+        let events: Vec<_> = self.events.iter().take_while(|event| event.seq < seq).cloned().collect();
+        (!events.is_empty()).then_some(Self { id: self.id, events })
+    }
+
+    pub(crate) fn first(&self) -> &Event {
+        &self.events[0]
+    }
+
+    pub(crate) fn last(&self) -> &Event {
+        &self.events[self.events.len() - 1]
+    }
+
+    pub(crate) fn all<'a, T: EventKind + 'a>(&'a self) -> impl DoubleEndedIterator<Item = &'a T> {
+        self.events().filter_map(Event::get)
+    }
+
+    /// A new event in this effect's place.
+    pub(crate) fn event(&self, body: Body) -> Event {
+        let first = self.first();
+        Event {
+            origin: first.origin.clone(),
+            step: first.step,
+            call: first.call,
+            ..Event::new(first.turn, body)
+        }
+    }
+
+    /// A result for this effect.
+    pub(crate) fn settled(&self, outcome: Outcome, known_by: KnownBy) -> EffectResult {
+        let action = Some(self.intent().action.clone());
+        EffectResult { effect: Some(self.id.tag), action, ..EffectResult::new(outcome, known_by) }
+    }
+}
+
+fn shows_pending(event: &Event) -> bool {
+    match &event.body {
+        Body::Report(report) => report.note.end == AttemptEnd::Pending,
+        Body::EffectLookUp(look_up) => look_up.finding == Finding::Pending,
+        _ => false,
+    }
+}

@@ -1,0 +1,290 @@
+//! The fold: a thread's position, open calls, requests and effects, from its events alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Idle,
+    Open,
+    Finished,
+    Cancelled,
+}
+
+/// It keeps `seq`s and not copies, since an event gets its time only when it is committed.
+#[derive(Clone)]
+pub(crate) struct Fold {
+    pub(crate) thread: ThreadId,
+    pub(crate) trace: Trace,
+    pub(crate) phase: Phase,
+    /// The current step of the open turn.
+    pub(crate) step: u32,
+    /// Its node. `None` is the graph's entry.
+    pub(crate) at: Option<Route>,
+    pub(crate) turn_tokens: u64,
+    /// The latest reply's calls that have no output.
+    pub(crate) open_calls: BTreeSet<CallId>,
+    /// The step that made those calls.
+    calling_step: u32,
+    step_events: Vec<u64>,
+    requests: BTreeMap<Tag, RequestEntry>,
+    /// By the `seq` that asked.
+    open_requests: BTreeMap<u64, Tag>,
+    effects: BTreeMap<Tag, Vec<u64>>,
+    pub(super) open_effects: BTreeMap<Site, Tag>,
+}
+
+#[derive(Clone)]
+struct RequestEntry {
+    asked: u64,
+    answers: Vec<u64>,
+    state: RequestState,
+}
+
+/// The requests and effects whose index rows must be written.
+#[derive(Clone, Default)]
+pub(crate) struct Changes {
+    pub(crate) requests: BTreeSet<Tag>,
+    pub(crate) effects: BTreeSet<Tag>,
+}
+
+impl Fold {
+    pub(crate) fn new(thread: ThreadId) -> Self {
+        Self {
+            thread,
+            trace: Trace::default(),
+            phase: Phase::Idle,
+            step: 0,
+            at: None,
+            turn_tokens: 0,
+            open_calls: BTreeSet::new(),
+            calling_step: 0,
+            step_events: Vec::new(),
+            requests: BTreeMap::new(),
+            open_requests: BTreeMap::new(),
+            effects: BTreeMap::new(),
+            open_effects: BTreeMap::new(),
+        }
+    }
+
+    /// The fold of this one's first `len` events.
+    pub(crate) fn prefix(&self, len: u64) -> Self {
+        let mut fold = Self::new(self.thread);
+        (0..len).for_each(|seq| fold.apply(self.trace.shared(seq).clone(), &mut Changes::default()));
+        fold
+    }
+
+    /// Every transition passes here.
+    pub(crate) fn apply(&mut self, event: Arc<Event>, changes: &mut Changes) {
+        self.trace.push(event);
+        let event = self.trace.shared(self.trace.len() - 1).clone();
+        self.follow_turn(&event);
+        self.follow_requests(&event, changes);
+        self.follow_effects(&event, changes);
+    }
+
+    /// Ends the current step. Where no event carries the route, the next event's origin records it.
+    pub(crate) fn take_route(&mut self, route: Route) {
+        self.move_to(self.step.saturating_add(1), Some(route));
+    }
+
+    /// Goes to a step that has no event yet.
+    pub(crate) fn move_to(&mut self, step: u32, at: Option<Route>) {
+        (self.step, self.at) = (step, at);
+        self.step_events.clear();
+    }
+
+    fn follow_turn(&mut self, event: &Event) {
+        match &event.body {
+            Body::Input(Input { request: None, .. }) => {
+                (self.phase, self.step, self.at, self.turn_tokens) = (Phase::Open, 0, None, 0);
+                self.step_events.clear();
+                self.open_calls.clear();
+            }
+            Body::Finished(_) => self.phase = Phase::Finished,
+            Body::Cancelled(_) => self.phase = Phase::Cancelled,
+            Body::ModelOutput(output) => {
+                self.turn_tokens = self.turn_tokens.saturating_add(output.usage.total());
+                // Calls that a router passed by must not run after the model has gone on.
+                if output.model.is_some() || !output.calls.is_empty() {
+                    if std::mem::replace(&mut self.calling_step, event.step) != event.step {
+                        self.open_calls.clear();
+                    }
+                    self.open_calls
+                        .extend((0..output.calls.len() as u32).map(|index| CallId::new(event.seq, index)));
+                }
+            }
+            Body::Summary(summary) => {
+                self.turn_tokens = self.turn_tokens.saturating_add(summary.usage.total())
+            }
+            Body::ToolOutput(_) => self.open_calls.retain(|call| Some(*call) != event.call),
+            _ => {}
+        }
+        let placed = event.origin.is_some() || event.get::<Failure>().is_some();
+        if !(placed
+            && self.phase == Phase::Open
+            && event.turn == self.trace.turn()
+            && event.step >= self.step)
+        {
+            return;
+        }
+        if std::mem::replace(&mut self.step, event.step) != event.step {
+            self.step_events.clear();
+        }
+        self.at = event.origin.clone().map(Route::To);
+        self.step_events.push(event.seq);
+        if let Some(route) = &event.route {
+            self.take_route(route.clone());
+        }
+    }
+
+    fn follow_requests(&mut self, event: &Event, changes: &mut Changes) {
+        let reconciles = |tag| move |request: &Request| request.about == About::Effect(tag);
+        match &event.body {
+            Body::Request(request) => {
+                let entry = RequestEntry { asked: event.seq, answers: Vec::new(), state: RequestState::Open };
+                self.requests.insert(request.tag, entry);
+                self.open_requests.insert(event.seq, request.tag);
+                changes.requests.insert(request.tag);
+            }
+            Body::Input(Input { request: Some(tag), decides, .. }) => {
+                self.requests.entry(*tag).and_modify(|entry| entry.answers.push(event.seq));
+                if *decides {
+                    self.close(|request| request.tag == *tag, RequestState::Decided, changes);
+                }
+            }
+            Body::Expired(expired) => {
+                self.close(|request| request.tag == expired.request, RequestState::Expired, changes)
+            }
+            Body::Cancelled(_) => {
+                self.close(|request| request.kind != RequestKind::Reconcile, RequestState::Closed, changes)
+            }
+            Body::EffectIntent(EffectIntent { effect, .. })
+            | Body::EffectResult(EffectResult { effect: Some(effect), .. }) => {
+                self.close(reconciles(*effect), RequestState::Closed, changes);
+            }
+            _ => {}
+        }
+    }
+
+    fn close(&mut self, which: impl Fn(&Request) -> bool, state: RequestState, changes: &mut Changes) {
+        self.open_requests.retain(|seq, tag| {
+            let closes = self.trace.at(*seq).get().is_some_and(&which);
+            if closes {
+                self.requests.entry(*tag).and_modify(|entry| entry.state = state);
+                changes.requests.insert(*tag);
+            }
+            !closes
+        });
+    }
+
+    fn follow_effects(&mut self, event: &Event, changes: &mut Changes) {
+        let tag = match &event.body {
+            Body::EffectIntent(intent) => {
+                self.effects.entry(intent.effect).or_default();
+                self.open_effects.insert(event.site(), intent.effect);
+                Some(intent.effect)
+            }
+            Body::EffectResult(result) => {
+                self.open_effects.retain(|_, tag| Some(*tag) != result.effect);
+                result.effect
+            }
+            Body::Report(Report { note: AttemptNote { effect, .. }, .. })
+            | Body::Alarm(Alarm { effect, .. })
+            | Body::Released(Released { effect, .. }) => Some(*effect),
+            Body::Input(input) => input.request.and_then(|tag| self.request(tag)?.effect()).map(|id| id.tag),
+            Body::Failure(_) | Body::EffectLookUp(_) | Body::Request(_) | Body::Sleep(_) => {
+                self.open_effect_at(event.site())
+            }
+            _ => None,
+        };
+        if let Some((tag, events)) = tag.and_then(|tag| Some((tag, self.effects.get_mut(&tag)?))) {
+            events.push(event.seq);
+            changes.effects.insert(tag);
+        }
+    }
+
+    pub(crate) fn opened(&self) -> &Opened {
+        self.trace.at(0).get().expect("a trace is read only if it starts with Opened")
+    }
+
+    /// The current step as a whole.
+    pub(crate) fn site(&self) -> Site {
+        Site { turn: self.trace.turn(), step: self.step, call: None }
+    }
+
+    pub(crate) fn step_events(&self) -> impl DoubleEndedIterator<Item = &Event> {
+        self.step_events.iter().map(|seq| self.trace.at(*seq))
+    }
+
+    /// The events of one site of the current step.
+    pub(crate) fn events_at(&self, site: Site) -> impl DoubleEndedIterator<Item = &Event> {
+        self.step_events().filter(move |event| event.site() == site)
+    }
+
+    pub(crate) fn requests_at(&self, site: Site) -> impl DoubleEndedIterator<Item = RequestRecord> {
+        self.events_at(site).filter_map(|event| self.request(event.get::<Request>()?.tag))
+    }
+
+    pub(crate) fn request(&self, tag: Tag) -> Option<RequestRecord> {
+        let entry = self.requests.get(&tag)?;
+        let asked = self.trace.shared(entry.asked).clone();
+        Some(RequestRecord {
+            thread: self.thread,
+            asked,
+            answers: self.shared(&entry.answers),
+            state: entry.state,
+        })
+    }
+
+    /// Oldest first.
+    pub(crate) fn open_requests(&self) -> impl Iterator<Item = RequestRecord> {
+        self.open_requests.values().filter_map(|tag| self.request(*tag))
+    }
+
+    pub(crate) fn effect(&self, tag: Tag) -> Option<EffectRecord> {
+        Some(EffectRecord {
+            id: EffectId::new(self.thread, tag),
+            events: self.shared(self.effects.get(&tag)?),
+        })
+    }
+
+    /// Oldest first.
+    pub(crate) fn effects(&self) -> Vec<EffectRecord> {
+        let mut effects: Vec<_> = self.effects.keys().filter_map(|tag| self.effect(*tag)).collect();
+        effects.sort_by_key(|effect| effect.first().seq);
+        effects
+    }
+
+    pub(crate) fn open_effects(&self) -> impl Iterator<Item = EffectRecord> {
+        self.open_effects.values().filter_map(|tag| self.effect(*tag))
+    }
+
+    pub(crate) fn open_effect_at(&self, site: Site) -> Option<Tag> {
+        self.open_effects.get(&site).copied()
+    }
+
+    pub(crate) fn has_open_effects(&self) -> bool {
+        !self.open_effects.is_empty()
+    }
+
+    /// Whether a person is being asked about this effect.
+    pub(crate) fn is_reconciling(&self, effect: Tag) -> bool {
+        self.open_requests().any(|request| request.about == About::Effect(effect))
+    }
+
+    /// Whether work at this site no longer belongs to an open turn.
+    pub(crate) fn is_over(&self, site: Site) -> bool {
+        self.phase != Phase::Open || site.turn != self.trace.turn()
+    }
+
+    pub(crate) fn has_tag(&self, tag: Tag) -> bool {
+        self.requests.contains_key(&tag) || self.effects.contains_key(&tag)
+    }
+
+    fn shared(&self, seqs: &[u64]) -> Vec<Arc<Event>> {
+        seqs.iter().map(|seq| self.trace.shared(*seq).clone()).collect()
+    }
+}

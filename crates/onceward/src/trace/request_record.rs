@@ -1,0 +1,89 @@
+//! A request together with its answers.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::*;
+
+/// A request and what has become of it. It derefs to the [`Request`] as it was asked.
+#[derive(Clone, Debug)]
+pub struct RequestRecord {
+    pub(super) thread: ThreadId,
+    pub(super) asked: Arc<Event>,
+    pub(super) answers: Vec<Arc<Event>>,
+    pub(super) state: RequestState,
+}
+
+/// One person's answer to a request.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Vote<'a> {
+    /// Who answered.
+    pub user: &'a str,
+    /// When.
+    pub time: Timestamp,
+    /// The answer.
+    pub value: &'a Value,
+    /// The person declined to answer.
+    pub dismissed: bool,
+}
+
+impl Vote<'_> {
+    /// Whether it says no: `false`, `{"approved": false}` or a dismissal.
+    pub fn rejects(&self) -> bool {
+        self.dismissed || *self.value == false || self.value["approved"] == false
+    }
+}
+
+impl RequestRecord {
+    /// Its id.
+    pub fn id(&self) -> RequestId {
+        RequestId::new(self.thread, self.tag)
+    }
+
+    /// Where it stands.
+    pub fn state(&self) -> RequestState {
+        self.state
+    }
+
+    /// The event that asked it, with its time, node and call.
+    pub fn event(&self) -> &Event {
+        &self.asked
+    }
+
+    /// When it runs out of time.
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        self.expires_in_ms.map(|ms| self.asked.time.plus_ms(ms))
+    }
+
+    /// The answers so far, oldest first.
+    pub fn votes(&self) -> impl DoubleEndedIterator<Item = Vote<'_>> {
+        self.answers.iter().filter_map(|event| {
+            let Input { value, dismissed, .. } = event.get()?;
+            Some(Vote { user: event.actor.as_deref()?, time: event.time, value, dismissed: *dismissed })
+        })
+    }
+
+    /// The answer that decided it.
+    pub fn decision(&self) -> Option<Vote<'_>> {
+        self.votes().next_back().filter(|_| self.state == RequestState::Decided)
+    }
+
+    /// The effect that a `reconcile` request is about.
+    pub fn effect(&self) -> Option<EffectId> {
+        match self.about {
+            About::Effect(tag) => Some(EffectId::new(self.thread, tag)),
+            _ => None,
+        }
+    }
+}
+
+impl Deref for RequestRecord {
+    type Target = Request;
+
+    fn deref(&self) -> &Request {
+        self.asked.get().expect("the fold makes a record only of a request")
+    }
+}

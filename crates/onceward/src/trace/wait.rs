@@ -1,0 +1,122 @@
+//! What each piece of open work waits for, and from that the thread's state.
+
+use super::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Wait {
+    /// `Running`, `Waiting`, `Sleeping` or `Failed`.
+    pub(crate) state: State,
+    pub(crate) wake_at: Option<Timestamp>,
+    /// Whether `resume` starts it before its time.
+    pub(crate) resumable: bool,
+    pub(crate) on_hold: bool,
+}
+
+impl Wait {
+    /// Due since the start of time, so that no clock can be behind it.
+    const READY: Self = Self::new(State::Running, Some(Timestamp::from_unix_ms(0)), false);
+
+    const fn new(state: State, wake_at: Option<Timestamp>, resumable: bool) -> Self {
+        Self { state, wake_at, resumable, on_hold: false }
+    }
+
+    fn after_failure(event: &Event, failure: &Failure) -> Self {
+        Self::new(State::Failed, failure.retry_in_ms.map(|ms| event.time.plus_ms(ms)), true)
+    }
+
+    fn during_sleep(event: &Event, sleep: &Sleep) -> Self {
+        let wait = Self::new(
+            State::Sleeping,
+            Some(event.time.plus_ms(sleep.for_ms)),
+            sleep.reason != SleepReason::Timer,
+        );
+        Self { on_hold: sleep.reason == SleepReason::Hold, ..wait }
+    }
+}
+
+impl Fold {
+    /// The work of the current step, then the open effects. Calls that wait for a sibling are left out.
+    pub(crate) fn waits(&self) -> Vec<(Site, Wait)> {
+        let mut waits = Vec::new();
+        if self.phase == Phase::Open {
+            let node = self.site();
+            let by_call = self.step_events().next_back().is_some_and(|event| event.call.is_some())
+                && !self.open_calls.is_empty();
+            let calls =
+                self.open_calls.iter().filter(|_| by_call).map(|call| Site { call: Some(*call), ..node });
+            let sites = calls.chain((!by_call).then_some(node));
+            waits.extend(sites.filter_map(|site| Some((site, self.wait_at(site)?))));
+        }
+        waits.extend(self.open_effects().map(|effect| (effect.first().site(), self.wait_of(&effect))));
+        waits
+    }
+
+    /// `None` if the site's effect is open, or if it waits for a sibling: their waits stand for it.
+    pub(crate) fn wait_at(&self, site: Site) -> Option<Wait> {
+        if self.open_effects.contains_key(&site) {
+            return None;
+        }
+        let Some(event) = self.events_at(site).next_back() else { return Some(Wait::READY) };
+        match &event.body {
+            Body::Failure(failure) => Some(Wait::after_failure(event, failure)),
+            Body::Sleep(Sleep { reason: SleepReason::Sibling(call), .. }) => {
+                (!self.open_calls.contains(call)).then_some(Wait::READY)
+            }
+            Body::Sleep(sleep) => Some(Wait::during_sleep(event, sleep)),
+            Body::Request(request) => Some(match self.request(request.tag) {
+                Some(open) if open.state == RequestState::Open => {
+                    Wait::new(State::Waiting, open.expires_at(), false)
+                }
+                _ => Wait::READY,
+            }),
+            _ => Some(Wait::READY),
+        }
+    }
+
+    fn wait_of(&self, effect: &EffectRecord) -> Wait {
+        let sleep = |event: &Event, ms: Option<u64>| {
+            Wait::new(State::Sleeping, ms.map(|ms| event.time.plus_ms(ms)), true)
+        };
+        let mut newest = effect.events().rev();
+        let wait = match newest.next().map(|event| (event, &event.body)) {
+            Some((event, Body::Failure(failure))) => match failure.kind {
+                FailureKind::Attempt(_) if effect.state() == EffectState::Sending => {
+                    sleep(event, failure.retry_in_ms)
+                }
+                _ => Wait::after_failure(event, failure),
+            },
+            Some((event, Body::Report(report))) => sleep(event, report.next_in_ms),
+            Some((event, Body::EffectLookUp(look_up))) => sleep(event, look_up.next_in_ms),
+            Some((event, Body::Sleep(nap))) => Wait { resumable: true, ..Wait::during_sleep(event, nap) },
+            // Asking does not stop the looking that went just before it.
+            Some((event, Body::Request(_))) => sleep(
+                event,
+                newest.next().and_then(Event::get::<EffectLookUp>).and_then(|look_up| look_up.next_in_ms),
+            ),
+            _ => Wait::READY,
+        };
+        if self.is_reconciling(effect.id.tag) { Wait { state: State::Waiting, ..wait } } else { wait }
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.state_from(&self.waits())
+    }
+
+    pub(crate) fn state_from(&self, waits: &[(Site, Wait)]) -> State {
+        let is_in =
+            |state: &State| waits.iter().any(|(site, wait)| !self.is_over(*site) && wait.state == *state);
+        match self.phase {
+            Phase::Idle => State::Idle,
+            Phase::Finished => State::Finished,
+            Phase::Cancelled => State::Cancelled,
+            Phase::Open => [State::Running, State::Failed, State::Waiting]
+                .into_iter()
+                .find(is_in)
+                .unwrap_or(State::Sleeping),
+        }
+    }
+
+    pub(crate) fn wake_at(&self) -> Option<Timestamp> {
+        self.waits().iter().filter_map(|(_, wait)| wait.wake_at).min()
+    }
+}
