@@ -1,0 +1,39 @@
+//! The `onceward` command as a library: [`run`] gives a Rust program the same commands and server for
+//! its own agents.
+
+mod commands;
+mod demo;
+mod error;
+mod operator;
+mod setup;
+
+use std::process::ExitCode;
+
+use onceward::{Catalog, StepError};
+
+use error::{Error, Result};
+use setup::Setup;
+
+/// Reads the command line and runs its command, with the agents that `add_agents` puts in the catalog.
+///
+/// The catalog that it gets has the store, the settings and any agents of the config file. With no
+/// file, the store is `sqlite://onceward.db`. Commands that run no agent do not call it.
+///
+/// ```no_run
+/// use onceward::{Context, Graph};
+///
+/// #[tokio::main]
+/// async fn main() -> std::process::ExitCode {
+///     let hello = Graph::starting_at("greet").node("greet", async |_: Context| Ok("Hello."));
+///     onceward_cli::run(async |catalog| Ok(catalog.agent("hello", hello))).await
+/// }
+/// ```
+pub async fn run(add_agents: impl AsyncFnOnce(Catalog) -> Result<Catalog, StepError> + 'static) -> ExitCode {
+    commands::run(Some(Box::new(|catalog| Box::pin(add_agents(catalog))))).await
+}
+
+/// The `onceward` binary: as [`run`], with the config file's agents alone.
+#[doc(hidden)]
+pub async fn run_file() -> ExitCode {
+    commands::run(None).await
+}
