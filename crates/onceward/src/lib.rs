@@ -7,6 +7,7 @@
 //! an append-only [`Trace`] of events, from which everything else is derived. An [`Effect`] is an action
 //! under the promise above, and an [`Approval`] is a gate in front of one.
 
+mod agents;
 mod context;
 mod effect;
 pub mod graph;
@@ -23,6 +24,7 @@ mod tool;
 pub mod trace;
 mod turn;
 
+pub use agents::{Done, ReactAgent, SetupError};
 pub use context::Context;
 pub use effect::{Attempt, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery, Verdict};
 #[doc(no_inline)]
