@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use crate::model::{Delta, Deltas};
@@ -20,14 +21,14 @@ pub(super) enum Live {
 }
 
 /// News that is never stored.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Passing {
     /// It comes after this many events.
     pub(super) after: u64,
     pub(super) news: News,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum News {
     Text(String),
     Reset,
@@ -37,6 +38,8 @@ pub(super) enum News {
 #[derive(Default)]
 pub(super) struct Hub {
     threads: Mutex<HashMap<ThreadId, Channel>>,
+    #[cfg(feature = "redis")]
+    pub(super) relay: std::sync::OnceLock<super::relay::Relay>,
 }
 
 #[derive(Default)]
@@ -55,6 +58,8 @@ impl Hub {
     }
 
     pub(super) fn pass(&self, thread: ThreadId, passing: Passing) {
+        #[cfg(feature = "redis")]
+        self.relay.get().inspect(|relay| relay.publish(thread, &passing));
         self.change(thread, |channel| {
             match (&passing.news, &mut channel.draft) {
                 (News::Text(more), Some((after, text))) if *after == passing.after => text.push_str(more),
@@ -90,7 +95,13 @@ impl Hub {
     fn change<T>(&self, thread: ThreadId, change: impl FnOnce(&mut Channel) -> T) -> T {
         let mut threads = self.threads.lock();
         let channel = threads.entry(thread).or_default();
+        #[cfg(feature = "redis")]
+        let had_listeners = channel.listeners > 0;
         let result = change(channel);
+        #[cfg(feature = "redis")]
+        if let Some(relay) = self.relay.get().filter(|_| had_listeners != (channel.listeners > 0)) {
+            relay.listeners_changed(thread);
+        }
         if channel.listeners == 0 {
             channel.sender = None;
             if channel.draft.is_none() {
@@ -98,6 +109,22 @@ impl Hub {
             }
         }
         result
+    }
+}
+
+#[cfg(feature = "redis")]
+impl Hub {
+    pub(super) fn listened(&self) -> Vec<ThreadId> {
+        self.threads
+            .lock()
+            .iter()
+            .filter(|(_, channel)| channel.listeners > 0)
+            .map(|(thread, _)| *thread)
+            .collect()
+    }
+
+    pub(super) fn is_listened(&self, thread: ThreadId) -> bool {
+        self.threads.lock().get(&thread).is_some_and(|channel| channel.listeners > 0)
     }
 }
 

@@ -13,6 +13,8 @@ mod leases;
 mod notices;
 mod operate;
 mod options;
+#[cfg(feature = "redis")]
+mod relay;
 mod runner;
 mod thread;
 mod updates;
