@@ -200,7 +200,8 @@ impl Journal {
             new.clone()
                 .for_each(|seq| drop(super::host::guarded(|| observer(fold.opened(), fold.trace.at(seq)))));
         }
-        let stopped = Some(terms.head.state).filter(|state| *state != State::Running && !self.is_held());
+        let stopped =
+            Some(terms.head.state).filter(|state| *state != State::Running && !holds && !self.is_held());
         shared.hub.send(fold.thread, || {
             Live::Recorded(new.map(|seq| fold.trace.shared(seq).clone()).collect(), stopped)
         });

@@ -118,6 +118,15 @@ impl Thread {
         self.fold().effect(id.tag).filter(|_| id.thread == self.id())
     }
 
+    /// The input that its owner recorded with this [idempotency key](Catalog::idempotent).
+    pub fn input_with_key(&self, key: &str) -> Option<&Event> {
+        let (hash, owner) = (self.catalog.idempotent(key).once?, &self.opened().owner);
+        let mut inputs = self.trace().iter().filter(|event| event.get::<Input>().is_some());
+        inputs.rfind(|event| {
+            event.actor.as_ref() == Some(owner) && event.once.as_ref().is_some_and(|(key, _)| *key == hash)
+        })
+    }
+
     /// The latest turn's graph, as this deploy builds it.
     pub async fn graph(&self) -> Result<Graph, Error> {
         let input =

@@ -189,8 +189,10 @@ async fn intend_and_gate(
     let unedited = match unedited {
         None => None,
         Some(given) => match intend(job, naming, given).await {
-            // What the approver saw is refused by now, so this matches no approval.
-            Err(Stop::Error(StepError { kind: StepErrorKind::Refusal, .. })) => Some(Action::default()),
+            // What the approver saw is refused or in question by now, so this matches no approval.
+            Err(Stop::Error(StepError { kind: StepErrorKind::Refusal, .. }) | Stop::Interrupt(_)) => {
+                Some(Action::default())
+            }
             other => Some(other?),
         },
     };

@@ -216,6 +216,10 @@ impl<'a> Runner<'a> {
     }
 
     fn is_due(&self, site: Site, wait: Wait) -> bool {
+        // An open request's wake time is its expiry, and only an `Expired` event ends its wait.
+        if wait.state == State::Waiting && !wait.resumable {
+            return false;
+        }
         let is_resumed = self.resumes && wait.resumable && !self.resumed.contains(&site);
         !self.works.has(site)
             && (is_resumed || wait.wake_at.is_some_and(|time| self.snooze_end(site, time) <= self.now()))

@@ -121,7 +121,7 @@ impl Runner<'_> {
                 self.block(
                     place,
                     Body::Sleep(Sleep { reason: SleepReason::Hold, for_ms: 5000 }),
-                    Duration::from_secs(300),
+                    Duration::from_secs(60),
                 );
                 return Ok(true);
             }
