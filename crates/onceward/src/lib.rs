@@ -7,6 +7,9 @@
 //! an append-only [`Trace`] of events, from which everything else is derived. An [`Effect`] is an action
 //! under the promise above, and an [`Approval`] is a gate in front of one.
 
+#[doc(hidden)]
+#[path = "macro_support.rs"]
+pub mod __private;
 mod agents;
 mod context;
 mod effect;
@@ -31,6 +34,41 @@ pub use effect::{Attempt, Effect, EffectError, Found, Intent, LookUp, OnCancel, 
 pub use graph::{EffectStep, Graph, ModelStep, Outputs, RequestStep, SleepStep, ToolStep};
 #[doc(no_inline)]
 pub use model::{Messages, Model};
+/// Makes a [`Tool`] of an async function. Its doc comment is the description, and its parameters are the
+/// arguments.
+///
+/// ```
+/// use onceward::testing::{FakeBank, Payment};
+/// use onceward::{Approval, Attempt, EffectError, Tool, tool};
+///
+/// /// Charge the customer's saved card for an order.
+/// #[tool(effect, key = "charge-{order_id}")]
+/// async fn charge_card(
+///     #[bind] bank: &FakeBank,
+///     attempt: &Attempt,
+///     order_id: String,
+///     #[schemars(range(min = 1, max = 50_000))] amount_cents: u64,
+/// ) -> Result<Payment, EffectError> {
+///     bank.pay(attempt, amount_cents).await
+/// }
+///
+/// let tool: Tool = charge_card.bind(FakeBank::new()).approval(Approval::by("finance"));
+/// ```
+///
+/// | Option | |
+/// |---|---|
+/// | `repeatable` or `effect` | Safe to run again, or an [`Effect`]. There is no default |
+/// | `name = "…"`, `timeout = "30s"` | For both kinds |
+/// | `key = "charge-{order_id}"`, `per_call`, `kind = "…"` | What counts as the same action: see [`Intent`] |
+/// | `resend_within = "23h"`, `look_up = function`, `settle = "5m"`, `look_up_first` | Its [`Recovery`] |
+/// | `intend = function` | Checks the call, and gives the `#[from_intend]` parameters |
+/// | `on_cancel = "abandon"` | See [`OnCancel`] |
+///
+/// The model never sees a `#[bind]` parameter, a repeatable tool's `&Context` or an effect's `&Attempt`.
+/// `look_up` takes the bound parameters and `&Attempt`, and returns a `Result` of a [`Found`] or an
+/// `Option`. `intend` takes the bound parameters, `&Context` and the model's arguments, and returns a
+/// `Result` of an [`Intent`]. A test calls the function as `charge_card::call(…)`.
+pub use onceward_macros::tool;
 pub use request::{AnswerError, Approval, OPERATOR, Question, User};
 pub use runtime::{
     Agent, AgentInfo, Catalog, Error, Notice, Run, Thread, TurnOptions, Update, Updates, Worker,

@@ -5,3 +5,5 @@ mod keys;
 mod promise;
 mod turns;
 mod workers;
+
+mod macros;

@@ -1,0 +1,102 @@
+//! What the code that `#[tool]` generates relies on. Outside the compatibility promise.
+
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+pub use {schemars, serde};
+
+use crate::json::{Invalid, Schema};
+use crate::model::ToolSpec;
+use crate::{Context, Effect, EffectError, Intent, StepError, Tool};
+
+/// A tool's name, description and schema. The schema is compiled at its first use.
+pub struct Spec {
+    name: &'static str,
+    doc_lines: &'static [&'static str],
+    schema: fn() -> Result<Schema, Invalid>,
+    compiled: OnceLock<Arc<ToolSpec>>,
+}
+
+impl Spec {
+    pub const fn of<Args: JsonSchema>(name: &'static str, doc_lines: &'static [&'static str]) -> Self {
+        Self { name, doc_lines, schema: Schema::of::<Args>, compiled: OnceLock::new() }
+    }
+
+    fn get(&self) -> &Arc<ToolSpec> {
+        self.compiled.get_or_init(|| {
+            let schema = (self.schema)().unwrap_or_else(|fault| {
+                panic!("tool `{}`: mend the `#[schemars]` attributes of its arguments: {fault}", self.name)
+            });
+            let lines: Vec<_> =
+                self.doc_lines.iter().map(|line| line.strip_prefix(' ').unwrap_or(line)).collect();
+            Arc::new(ToolSpec::new(self.name, lines.join("\n").trim(), schema))
+        })
+    }
+
+    pub fn shared(&self) -> Arc<ToolSpec> {
+        self.get().clone()
+    }
+
+    pub fn repeatable<F, T>(&self, function: impl Fn(Context) -> F + Send + Sync + 'static) -> Tool
+    where
+        F: Future<Output = Result<T, StepError>> + Send + 'static,
+        T: Serialize + Any,
+    {
+        Tool::repeatable(self.name, &self.get().description, self.get().parameters.clone(), function)
+    }
+
+    pub fn effect(&self, effect: impl Effect) -> Tool {
+        Tool::effect(self.name, &self.get().description, self.get().parameters.clone(), effect)
+    }
+}
+
+/// What a repeatable tool returned. An inherent method wins over a trait's, which tells a `Result` from
+/// any other value, whatever its type is called.
+pub struct Returned<T>(pub T);
+
+impl<T, E> Returned<Result<T, E>> {
+    pub fn into_result(self) -> Result<T, StepError>
+    where
+        E: Into<StepError>,
+    {
+        self.0.map_err(Into::into)
+    }
+}
+
+pub trait Plain<T> {
+    fn into_result(self) -> Result<T, StepError>;
+}
+
+impl<T> Plain<T> for Returned<T> {
+    fn into_result(self) -> Result<T, StepError> {
+        Ok(self.0)
+    }
+}
+
+#[diagnostic::on_unimplemented(message = "an effect says how it ended: return `Result<T, EffectError>`")]
+pub trait Fallible {
+    type Output;
+
+    fn into_ending(self) -> Result<Self::Output, EffectError>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: Into<EffectError>> Fallible for Result<T, E> {
+    type Output = T;
+
+    fn into_ending(self) -> Result<T, EffectError> {
+        self.map_err(Into::into)
+    }
+}
+
+pub fn map_args<A, B>(intent: Intent<A>, map: impl FnOnce(A) -> B) -> Intent<B> {
+    let Intent { args, key, facts, payload } = intent;
+    Intent { args: map(args), key, facts, payload }
+}
+
+pub fn with_key<A>(intent: Intent<A>, key: impl FnOnce(&A) -> String) -> Intent<A> {
+    let key = key(&intent.args);
+    intent.key(key)
+}
