@@ -1,0 +1,149 @@
+//! Who is calling.
+
+mod jwt;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::http::header;
+use axum::http::request::Parts;
+use futures_util::future::BoxFuture;
+use onceward::User;
+use ring::digest::{SHA256, digest};
+use subtle::ConstantTimeEq;
+
+pub use jwt::Jwt;
+
+use crate::SetupError;
+use crate::problem::{Code, Problem};
+
+/// The role that finds effects and reports on them.
+pub(crate) const REPORTER: &str = "reporter";
+/// The role that reads the metrics of the whole store.
+pub(crate) const MONITOR: &str = "monitor";
+
+type Hook = dyn Fn(&Parts) -> BoxFuture<'static, Option<User>> + Send + Sync;
+
+/// The ways in which callers prove who they are. With none, nobody gets in.
+///
+/// ```
+/// use onceward::User;
+/// use onceward_server::{Auth, Jwt};
+///
+/// # let finance_token = "0c6f1b52a8d94e37";
+/// let auth = Auth::new()
+///     .token(finance_token, User::new("finance-1").role("finance"))
+///     .jwt(Jwt::jwks("https://id.example", "onceward", "https://id.example/jwks.json"));
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Auth {
+    tokens: Vec<Token>,
+    issuers: Vec<Jwt>,
+    hook: Option<Arc<Hook>>,
+    dev: bool,
+}
+
+#[derive(Clone)]
+struct Token {
+    hash: Vec<u8>,
+    fits_header: bool,
+    user: User,
+}
+
+impl Auth {
+    /// Lets nobody in.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// No sign-in: every caller is the user `local`, who has every role and may approve their own turn.
+    /// Only calls whose `Host` is loopback are served, and none from another site's page.
+    pub fn dev() -> Self {
+        Self { dev: true, ..Self::default() }
+    }
+
+    /// Lets the bearer of this token in as this user. Only the token's hash is kept.
+    pub fn token(mut self, token: impl AsRef<str>, user: User) -> Self {
+        let token = token.as_ref();
+        let fits_header = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+        self.tokens.push(Token { hash: hash(token), fits_header, user });
+        self
+    }
+
+    /// Lets in the bearers of an issuer's JSON Web Tokens.
+    pub fn jwt(mut self, issuer: Jwt) -> Self {
+        self.issuers.push(issuer);
+        self
+    }
+
+    /// Asks your own code who is calling, before any token is looked at. If it knows a caller by a
+    /// cookie, note that writes from another site's page are refused.
+    pub fn hook<F>(mut self, identify: impl Fn(&Parts) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Option<User>> + Send + 'static,
+    {
+        self.hook = Some(Arc::new(move |request| Box::pin(identify(request))));
+        self
+    }
+
+    pub(crate) fn is_dev(&self) -> bool {
+        self.dev
+    }
+
+    /// The caller of a request: by the hook, by the bearer token, or as the user of development.
+    pub(crate) async fn identify(&self, request: &Parts) -> Result<User, Problem> {
+        if self.dev {
+            return Ok(User::new("local").unrestricted());
+        }
+        if let Some(hook) = &self.hook
+            && let Some(user) = hook(request).await
+        {
+            return Ok(user);
+        }
+        let header = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        match header.and_then(|value| value.split_once(' ')) {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => self.verify(token.trim()).await,
+            _ => Err(Problem::new(Code::Unauthenticated, "send a token, as `Authorization: Bearer …`")),
+        }
+    }
+
+    /// The user of a fixed token or of a JWT.
+    pub(crate) async fn verify(&self, token: &str) -> Result<User, Problem> {
+        let given = hash(token);
+        let matches = self.tokens.iter().filter(|known| known.hash.ct_eq(&given).into());
+        match matches.fold(None, |_, known| Some(known)) {
+            Some(known) => Ok(known.user.clone()),
+            None => Err(Problem::new(Code::Unauthenticated, "the token is not valid")),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), SetupError> {
+        Ok(())
+    }
+
+    pub(crate) fn check_listener(&self, address: SocketAddr) -> Result<(), SetupError> {
+        if self.dev && !address.ip().is_loopback() {
+            return Err(SetupError(format!(
+                "with no sign-in the server listens on loopback only, not on {address}"
+            )));
+        }
+        if !self.dev && self.tokens.is_empty() && self.issuers.is_empty() && self.hook.is_none() {
+            return Err(SetupError(
+                "no auth is configured, so nobody could call: add a token or a JWT issuer".into(),
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn hash(token: &str) -> Vec<u8> {
+    digest(&SHA256, token.as_bytes()).as_ref().to_vec()
+}
+
+impl fmt::Debug for Auth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Auth").field("issuers", &self.issuers).field("dev", &self.dev).finish_non_exhaustive()
+    }
+}

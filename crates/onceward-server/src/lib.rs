@@ -1,0 +1,33 @@
+//! Serves a [`Catalog`](onceward::Catalog) over HTTP: the API, the 10xGraph and AG-UI protocols, the
+//! console, and signed webhooks.
+//!
+//! ```no_run
+//! use onceward::{Catalog, User};
+//! use onceward_server::{Auth, Server};
+//!
+//! # async fn run(catalog: Catalog, terminated: impl Future<Output = ()>) -> Result<(), Box<dyn std::error::Error>> {
+//! let auth = Auth::new().token(std::env::var("FINANCE_TOKEN")?, User::new("finance-1").role("finance"));
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:8000").await?;
+//! Server::new(catalog).auth(auth).serve(listener, terminated).await?;
+//! # Ok(()) }
+//! ```
+#![allow(dead_code, unused_imports, reason = "the API, the protocols and the console are being added")]
+
+mod api;
+mod app;
+mod auth;
+mod console;
+mod extract;
+mod limits;
+mod listen;
+mod problem;
+mod protocols;
+mod server;
+mod service;
+mod webhook;
+mod wire;
+
+pub use auth::{Auth, Jwt};
+pub use limits::Limits;
+pub use server::{Server, SetupError};
+pub use webhook::Webhook;

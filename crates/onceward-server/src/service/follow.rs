@@ -1,0 +1,84 @@
+//! Waiting for a thread, and following it live.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use onceward::{Error, State, Thread, Update, Updates};
+
+use super::{Caller, Result, View};
+use crate::app::Drain;
+use crate::limits::Slot;
+use crate::problem::{Code, Problem};
+
+/// A thread's updates as one caller may see them. It takes one of their places for open streams.
+pub(crate) struct Follow {
+    updates: Updates,
+    view: View,
+    drain: Drain,
+    _slot: Slot,
+}
+
+impl Follow {
+    /// `None` once the server drains. It is safe to drop this call and to call again.
+    pub(crate) async fn next(&mut self) -> Option<Result<Update>> {
+        let update = tokio::select! {
+            biased;
+            () = self.drain.begun() => return None,
+            update = self.updates.next() => update,
+        };
+        Some(update.map_err(Problem::from).map(|update| match update {
+            Update::Event(event) => {
+                self.view.note(&event);
+                Update::Event(Arc::new(self.view.event(&event)))
+            }
+            other => other,
+        }))
+    }
+}
+
+impl Caller {
+    /// One of the caller's places for an open stream. Take it before a write whose reply is a stream.
+    pub(crate) fn stream_slot(&self) -> Result<Slot> {
+        let limit = self.app.limits.streams_per_user;
+        let refusal =
+            || Problem::new(Code::TooManyStreams, format!("you have {limit} streams open: close one"));
+        self.app.meter.stream(&self.user, limit).ok_or_else(refusal)
+    }
+
+    /// Follows a thread from the event at `seq` on.
+    pub(crate) fn follow(&self, slot: Slot, thread: &Thread, seq: u64) -> Follow {
+        Follow {
+            updates: thread.updates(seq),
+            view: self.view(thread),
+            drain: self.app.drain.clone(),
+            _slot: slot,
+        }
+    }
+
+    /// The thread once it stops running, the time is up, or the server drains. The write before this is
+    /// durable, so a failed read is no error: the thread is returned as it was last seen.
+    pub(crate) async fn wait(&self, mut thread: Thread, limit: Duration) -> Thread {
+        if limit.is_zero() {
+            return thread;
+        }
+        tokio::select! {
+            _ = until_stopped(&mut thread) => return thread,
+            () = tokio::time::sleep(limit) => {}
+            () = self.app.drain.begun() => {}
+        }
+        let _ = tokio::time::timeout(Duration::from_secs(2), thread.refresh()).await;
+        thread
+    }
+}
+
+async fn until_stopped(thread: &mut Thread) -> std::result::Result<(), Error> {
+    while thread.state() == State::Running {
+        let mut updates = thread.updates(thread.trace().len());
+        while !matches!(updates.next().await?, Update::Stopped(_)) {}
+        if thread.refresh().await? == State::Running {
+            // The store's row and the trace can disagree for a while, as when a worker sets a thread aside.
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+    Ok(())
+}

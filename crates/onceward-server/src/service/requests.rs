@@ -1,0 +1,45 @@
+//! Reading and answering requests.
+
+use onceward::Thread;
+use onceward::store::{Page, RequestQuery};
+use onceward::trace::{RequestId, RequestRecord};
+use serde_json::Value;
+
+use super::{Caller, Result};
+use crate::problem::{Code, Problem};
+
+impl Caller {
+    /// Those on the caller's threads or addressed to their roles, or for an operator the tenant's.
+    pub(crate) async fn requests(&self, mut query: RequestQuery) -> Result<Page<(RequestRecord, Thread)>> {
+        if !self.is_operator() {
+            query = query.concerning(self.user.id(), self.user.roles());
+        }
+        Ok(self.catalog.requests(query).await?)
+    }
+
+    pub(crate) async fn request(&self, id: RequestId) -> Result<(RequestRecord, Thread)> {
+        let thread = self.thread(id.thread()).await.map_err(|problem| match problem.code {
+            Code::NotFound => Problem::not_found("request"),
+            _ => problem,
+        })?;
+        Ok((thread.request(id).ok_or_else(|| Problem::not_found("request"))?, thread))
+    }
+
+    /// Whether the request is the caller's to answer, open or not.
+    pub(crate) fn may_answer(&self, request: &RequestRecord, thread: &Thread) -> bool {
+        self.user.may_answer(request.role.as_deref(), &thread.opened().owner)
+    }
+
+    pub(crate) async fn answer(&self, id: RequestId, answer: Value) -> Result<Thread> {
+        let (_, mut thread) = self.request(id).await?;
+        thread.answer(id, answer).await?;
+        Ok(thread)
+    }
+
+    /// Declines to answer: a gate is rejected, and an interrupt gets no answer.
+    pub(crate) async fn dismiss(&self, id: RequestId) -> Result<Thread> {
+        let (_, mut thread) = self.request(id).await?;
+        thread.dismiss(id).await?;
+        Ok(thread)
+    }
+}

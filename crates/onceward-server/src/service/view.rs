@@ -1,0 +1,115 @@
+//! What a caller may see of a thread's content.
+//!
+//! Staff see everything but providers' native items, which no public field of an event holds. An owner
+//! may be a customer, and sees the conversation, the actions and their outcomes. They do not see what
+//! was gathered for approvers, what was sent to a service, what a service or a failing node said, or the
+//! data that the agent kept from its own model.
+
+use std::collections::HashSet;
+
+use onceward::Thread;
+use onceward::trace::{Action, Body, Event, FailureKind, ModelOutput, Request, RequestKind};
+use serde_json::Value;
+
+#[derive(Clone, Debug)]
+pub(crate) struct View {
+    is_full: bool,
+    /// The `seq` of each output that is hidden from the model, as a follow-up's call is.
+    hidden: HashSet<u64>,
+}
+
+impl View {
+    pub(crate) fn new(thread: &Thread, is_full: bool) -> Self {
+        let mut view = Self { is_full, hidden: HashSet::new() };
+        thread.trace().iter().for_each(|event| view.note(event));
+        view
+    }
+
+    /// Whether the caller sees the thread as staff do.
+    pub(crate) fn is_full(&self) -> bool {
+        self.is_full
+    }
+
+    pub(super) fn note(&mut self, event: &Event) {
+        if event.get::<ModelOutput>().is_some_and(|output| output.hidden) {
+            self.hidden.insert(event.seq);
+        }
+    }
+
+    /// The event without what the caller may not see. Never serialize it: that is the stored format.
+    pub(crate) fn event(&self, event: &Event) -> Event {
+        let mut event = event.clone();
+        if !self.is_full {
+            let is_hidden = event.call.is_some_and(|call| self.hidden.contains(&call.seq()));
+            trim(&mut event.body, is_hidden, event.call.is_some());
+        }
+        event
+    }
+
+    /// A request's `value`, without what the caller may not see.
+    pub(crate) fn request_value(&self, request: &onceward::trace::RequestRecord) -> Value {
+        match self.event(request.event()).body {
+            Body::Request(request) => request.value,
+            _ => Value::Null,
+        }
+    }
+}
+
+fn trim(body: &mut Body, is_hidden: bool, is_call: bool) {
+    match body {
+        Body::ModelOutput(output) if output.hidden => {
+            (output.text, output.data) = Default::default();
+            output.calls.iter_mut().for_each(|call| call.args = Value::Null);
+        }
+        Body::ToolOutput(output) if is_hidden || !is_call => {
+            (output.text, output.data, output.sources) = Default::default();
+            output.error =
+                output.error.take().map(|error| if is_hidden { "it failed".to_owned() } else { error });
+        }
+        Body::ToolOutput(output) if !output.text.is_empty() => output.data = Value::Null,
+        Body::Request(request) => trim_request(request, is_hidden),
+        Body::EffectIntent(intent) => trim_action(&mut intent.action, is_hidden),
+        Body::EffectResult(result) => {
+            result.action.iter_mut().for_each(|action| trim_action(action, is_hidden));
+            if is_hidden {
+                (result.data, result.reason) = Default::default();
+            }
+        }
+        Body::EffectLookUp(look_up) => look_up.message.clear(),
+        Body::Report(report) => (report.message, report.data) = Default::default(),
+        Body::Alarm(alarm) => alarm.data = Value::Null,
+        Body::Released(released) => released.reason.clear(),
+        Body::Failure(failure) => match failure.kind {
+            FailureKind::Limit => {}
+            FailureKind::Attempt(_) => failure.message = "an attempt did not settle the action".to_owned(),
+            FailureKind::Parked => {
+                failure.message = "the thread waits for a part that is not deployed".to_owned()
+            }
+            _ => failure.message = "a step failed; an operator can see why".to_owned(),
+        },
+        _ => {}
+    }
+}
+
+fn trim_action(action: &mut Action, is_hidden: bool) {
+    (action.facts, action.payload, action.target) = Default::default();
+    if is_hidden {
+        action.args = Value::Null;
+    }
+}
+
+fn trim_request(request: &mut Request, is_hidden: bool) {
+    let kept: &[&str] = match request.kind {
+        // The owner is the approver, and decides on the facts.
+        RequestKind::Approval if request.role.is_none() => {
+            &["tool", "kind", "key", "args", "facts", "editable"]
+        }
+        _ if request.role.is_none() => return,
+        RequestKind::Approval | RequestKind::Reconcile if is_hidden => &["effect_id", "tool", "kind", "key"],
+        RequestKind::Approval | RequestKind::Reconcile => &["effect_id", "tool", "kind", "key", "args"],
+        _ => return request.value = Value::Null,
+    };
+    if let Some(fields) = request.value.as_object_mut() {
+        fields.retain(|name, _| kept.contains(&name.as_str()));
+    }
+}
