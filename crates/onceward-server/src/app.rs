@@ -26,6 +26,7 @@ pub(crate) struct Shared {
     /// The origins whose pages may call the API.
     pub(crate) origins: Vec<String>,
     pub(crate) drain: Drain,
+    pub(crate) sandbox: Option<Arc<dyn crate::Sandbox>>,
 }
 
 impl Deref for App {

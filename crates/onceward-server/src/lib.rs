@@ -28,6 +28,7 @@ mod webhook;
 mod wire;
 
 pub use auth::{Auth, Jwt};
+pub use console::{Oidc, Sandbox};
 pub use limits::Limits;
 pub use server::{Server, SetupError};
 pub use webhook::Webhook;

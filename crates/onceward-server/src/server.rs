@@ -49,6 +49,7 @@ pub struct Server {
     worker: Arc<dyn Fn(Worker) -> Worker + Send + Sync>,
     meter: Result<Arc<Meter>, SetupError>,
     drain: Drain,
+    sandbox: Option<Arc<dyn crate::Sandbox>>,
 }
 
 impl Server {
@@ -65,6 +66,7 @@ impl Server {
             worker: Arc::new(|worker| worker),
             meter: Ok(Arc::default()),
             drain: Drain::default(),
+            sandbox: None,
         }
     }
 
@@ -111,6 +113,12 @@ impl Server {
     /// Changes the worker that [`serve`](Self::serve) and [`work`](Self::work) run, say to set its retention.
     pub fn worker(self, configure: impl Fn(Worker) -> Worker + Send + Sync + 'static) -> Self {
         Self { worker: Arc::new(configure), ..self }
+    }
+
+    /// Puts the demo's bank into the console. Outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn sandbox(self, sandbox: Arc<dyn crate::Sandbox>) -> Self {
+        Self { sandbox: Some(sandbox), ..self }
     }
 
     /// The catalog, set to keep notices for the webhooks and to count tokens. Use this one for writes of
@@ -180,6 +188,7 @@ impl Server {
             public_url: self.public_url.clone(),
             origins: self.origins.clone(),
             drain: self.drain.clone(),
+            sandbox: self.sandbox.clone(),
         })))
     }
 

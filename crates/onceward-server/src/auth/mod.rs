@@ -43,6 +43,7 @@ pub struct Auth {
     issuers: Vec<Jwt>,
     hook: Option<Arc<Hook>>,
     dev: bool,
+    pub(crate) oidc: Option<crate::Oidc>,
 }
 
 #[derive(Clone)]
@@ -76,6 +77,12 @@ impl Auth {
     pub fn jwt(mut self, issuer: Jwt) -> Self {
         self.issuers.push(issuer);
         self
+    }
+
+    /// Lets people sign in to the console at this provider. The server needs its
+    /// [`public_url`](crate::Server::public_url).
+    pub fn oidc(self, provider: crate::Oidc) -> Self {
+        Self { oidc: Some(provider), ..self }
     }
 
     /// Asks your own code who is calling, before any token is looked at. If it knows a caller by a

@@ -1,6 +1,10 @@
 //! The web console.
 
+mod settings;
+
 use axum::Router;
+
+pub use settings::{Oidc, Sandbox};
 
 use crate::app::App;
 
