@@ -1,0 +1,126 @@
+//! A trace as a chat front end shows it. No I/O.
+
+use onceward::model::UserMessage;
+use onceward::trace::{
+    Body, CallId, Event, Failure, FailureKind, ModelOutput, Request, RequestId, RequestKind, RequestRecord,
+    RequestState, ToolCall, ToolOutput,
+};
+use onceward::{State, Thread, Trace};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::service::View;
+
+/// An event that is a message.
+pub(super) enum Said<'a> {
+    User(UserMessage),
+    Assistant(&'a ModelOutput),
+    Tool(CallId, &'a ToolCall, &'a ToolOutput),
+}
+
+impl<'a> Said<'a> {
+    pub(super) fn of(trace: &'a Trace, event: &'a Event) -> Option<Self> {
+        match &event.body {
+            Body::Input(input) if input.request.is_none() => {
+                let as_json = |_| UserMessage::new(input.value.to_string());
+                Some(Self::User(UserMessage::deserialize(&input.value).unwrap_or_else(as_json)))
+            }
+            Body::ModelOutput(output) if !output.hidden => Some(Self::Assistant(output)),
+            Body::ToolOutput(output) => {
+                let id = shown_call(trace, event)?;
+                Some(Self::Tool(id, trace.call(id)?, output))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The call that an event belongs to, unless the conversation leaves that call out.
+pub(super) fn shown_call(trace: &Trace, event: &Event) -> Option<CallId> {
+    event
+        .call
+        .filter(|id| trace.get(id.seq()).and_then(Event::get::<ModelOutput>).is_some_and(|out| !out.hidden))
+}
+
+pub(super) fn message_id(seq: u64) -> String {
+    format!("msg_{seq}")
+}
+
+pub(super) fn calls(seq: u64, output: &ModelOutput) -> impl Iterator<Item = (String, &ToolCall)> {
+    output.calls.iter().zip(0..).map(move |(call, index)| (CallId::new(seq, index).to_string(), call))
+}
+
+/// A call's error, else its text, else its data.
+pub(super) fn result(output: &ToolOutput) -> Value {
+    match &output.error {
+        Some(error) => error.as_str().into(),
+        None if output.text.is_empty() && !output.data.is_null() => output.data.clone(),
+        None => output.text.as_str().into(),
+    }
+}
+
+/// The word that tells a front end which form to show.
+pub(super) fn reason(request: &RequestRecord) -> &str {
+    match request.kind {
+        RequestKind::Approval => "tool_approval",
+        RequestKind::Reconcile => "reconcile",
+        _ => request.reason.as_deref().unwrap_or("input_required"),
+    }
+}
+
+/// The `seq` of the input that opened the latest turn.
+pub(super) fn turn_start(trace: &Trace) -> u64 {
+    trace.this_turn().next().map_or(0, |event| event.seq)
+}
+
+/// An open request, with as much of its value as the caller may see.
+pub(super) struct Asked {
+    pub(super) request: RequestRecord,
+    pub(super) value: Value,
+}
+
+/// How a run ends for a front end.
+pub(super) enum Ending {
+    Finished,
+    Cancelled,
+    /// Open requests, oldest first.
+    Paused(Vec<Asked>),
+    /// The turn is not over and asks nothing: it goes on by itself.
+    Later,
+    Failed(String),
+}
+
+impl Ending {
+    pub(super) fn of(thread: &Thread, view: &View) -> Self {
+        let asked = |request| Asked { value: view.request_value(&request), request };
+        let open: Vec<_> =
+            turn_requests(thread).filter(|it| it.state() == RequestState::Open).map(asked).collect();
+        match thread.state() {
+            State::Finished | State::Idle => Self::Finished,
+            State::Cancelled => Self::Cancelled,
+            State::Running => Self::Later,
+            _ if !open.is_empty() => Self::Paused(open),
+            State::Failed => Self::of_failure(thread, view),
+            _ => Self::Later,
+        }
+    }
+
+    fn of_failure(thread: &Thread, view: &View) -> Self {
+        let event = thread.trace().this_turn().rfind(|event| event.get::<Failure>().is_some());
+        match event.map(|event| view.event(event).body) {
+            // Nobody is told "failed" of an action that may have happened.
+            Some(Body::Failure(failure)) if !matches!(failure.kind, FailureKind::Attempt(_)) => {
+                let next =
+                    thread.wake_at().map_or("Resume or cancel the thread", |_| "It will be tried again");
+                Self::Failed(format!("The turn has stopped: {}. {next}.", failure.message))
+            }
+            _ => Self::Later,
+        }
+    }
+}
+
+/// The latest turn's requests, open or not. An effect in doubt from an earlier turn does not pause this one.
+pub(super) fn turn_requests(thread: &Thread) -> impl Iterator<Item = RequestRecord> {
+    let asked = thread.trace().this_turn().filter_map(Event::get::<Request>);
+    asked.filter_map(|request| thread.request(RequestId::new(thread.id(), request.tag)))
+}
