@@ -3,7 +3,9 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
-use syn::{Attribute, Error, FnArg, Ident, ItemFn, Meta, Pat, PatType, Result, ReturnType, Type};
+use syn::{
+    Attribute, Error, FnArg, Ident, ItemFn, Meta, Pat, PatType, Result, ReturnType, Type, parse_quote,
+};
 
 use crate::options::Options;
 
@@ -111,7 +113,21 @@ impl Parameter {
             }
             other => (other.to_token_stream(), false),
         };
-        Ok(Self { ident, role, owned, borrowed, attrs })
+        let parameter = Self { ident, role, owned, borrowed, attrs };
+        if parameter.is_read_elsewhere(options) {
+            typed.attrs.push(parse_quote!(#[allow(unused_variables)]));
+        }
+        Ok(parameter)
+    }
+
+    /// Whether the key, `intend` or `look_up` reads it, so that the function itself need not.
+    fn is_read_elsewhere(&self, options: &Options) -> bool {
+        let in_key = options.key.iter().any(|key| key.value().contains(&format!("{{{}}}", self.name())));
+        match self.role {
+            Role::Bound => options.intend.is_some() || options.look_up.is_some(),
+            Role::Argument => in_key || options.intend.is_some(),
+            Role::FromIntend | Role::Context | Role::Attempt => in_key,
+        }
     }
 
     /// Without any `r#`.

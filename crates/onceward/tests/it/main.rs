@@ -1,9 +1,11 @@
 //! Tests of the library through its public API, in one binary.
 mod desk;
+mod examples;
 mod gates;
 mod keys;
+mod macros;
 mod promise;
+#[cfg(feature = "sqlite")]
+mod react;
 mod turns;
 mod workers;
-
-mod macros;
