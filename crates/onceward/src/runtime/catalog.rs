@@ -180,6 +180,22 @@ impl Catalog {
         Self { once: Some(digest::hex(&digest::of_parts(&[key])[..12])), ..self.clone() }
     }
 
+    /// Whether a write with this catalog's [idempotency key](Self::idempotent) is recorded on this thread,
+    /// or with `None` has started one. A limit on new work can then let the repeat through.
+    pub async fn has_used_key(&self, thread: Option<ThreadId>) -> Result<bool, Error> {
+        let Some(key) = &self.once else { return Ok(false) };
+        let (user, tenant) =
+            self.user.as_ref().map_or(("local", "default"), |user| (user.id(), user.tenant()));
+        let id = thread.unwrap_or_else(|| ThreadId::keyed(tenant, user, key));
+        let has_key = |event: &Event| {
+            event.actor.as_deref() == Some(user) && event.once.as_ref().is_some_and(|(used, _)| used == key)
+        };
+        match self.thread(id).await {
+            Err(Error::UnknownThread) => Ok(false),
+            read => Ok(read?.trace().iter().any(has_key)),
+        }
+    }
+
     /// The store.
     pub fn store(&self) -> &Store {
         &self.shared.store
@@ -273,7 +289,7 @@ impl Catalog {
                     .await
                     .unwrap_or(Err("it took over a minute".to_owned()));
                 let made = made.and_then(|made| made.map_err(|error| error.to_string()));
-                Some(made.map_err(|fault| Error::Build(format!("making its resources failed: {fault}")))?)
+                Some(made.map_err(Error::Resources)?)
             }
             None => None,
         };

@@ -60,8 +60,7 @@ impl NewThread {
         let random = || catalog.shared.host.random();
         let id = match (&self.name, &catalog.once) {
             (Some(name), _) => ThreadId::named(tenant, owner, name),
-            // No name has a control character, so this is nobody's.
-            (None, Some(key)) => ThreadId::named(tenant, owner, &format!("\0{key}")),
+            (None, Some(key)) => ThreadId::keyed(tenant, owner, key),
             (None, None) => {
                 let bytes = (u128::from(random()) << 64 | u128::from(random())).to_le_bytes();
                 ThreadId::fresh(clock.now(), std::array::from_fn(|index| bytes[index]))

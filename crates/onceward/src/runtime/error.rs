@@ -25,7 +25,10 @@ pub enum Error {
     /// An input, a name or a report does not fit its schema or its limit.
     #[error("the input is not valid: {0}")]
     InvalidInput(Invalid),
-    /// The turn's resources or graph could not be made.
+    /// The turn's resources could not be made.
+    #[error("the turn's resources cannot be made: {0}")]
+    Resources(String),
+    /// The turn's graph could not be made.
     #[error("the turn cannot be built: {0}")]
     Build(String),
     /// The last turn is neither finished nor cancelled.

@@ -24,6 +24,12 @@ impl ThreadId {
         Self(Builder::from_custom_bytes(digest::prefix(&hash)).into_uuid())
     }
 
+    /// The id of the thread that this owner starts with this idempotency key.
+    pub(crate) fn keyed(tenant: &str, owner: &str, key: &str) -> Self {
+        // No name has a control character, so this is nobody's.
+        Self::named(tenant, owner, &format!("\0{key}"))
+    }
+
     /// Sorted by time, so that new threads land on the same index pages.
     pub(crate) fn fresh(now: Timestamp, random: [u8; 10]) -> Self {
         Self(Builder::from_unix_timestamp_millis(now.unix_ms().unsigned_abs(), &random).into_uuid())
