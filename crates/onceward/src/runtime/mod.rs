@@ -7,7 +7,7 @@ mod drive;
 mod error;
 pub(crate) mod host;
 mod hub;
-mod index;
+pub(crate) mod index;
 mod journal;
 mod leases;
 mod notices;

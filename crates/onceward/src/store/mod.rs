@@ -21,6 +21,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use backend::{Backend, TakeDue};
+#[cfg(feature = "testing")]
+pub(crate) use memory::Memory;
 pub use query::*;
 pub use rows::*;
 pub(crate) use write::*;

@@ -16,7 +16,7 @@ use crate::trace::digest::KeyHash;
 use crate::trace::*;
 
 pub(crate) struct Memory {
-    started: (Timestamp, Instant),
+    started: Mutex<(Timestamp, Instant)>,
     tables: Mutex<Tables>,
     #[cfg(test)]
     stopped_at: Mutex<Option<Timestamp>>,
@@ -46,7 +46,7 @@ impl Memory {
 
     pub(crate) fn starting_at(time: Timestamp) -> Self {
         Self {
-            started: (time, Instant::now()),
+            started: Mutex::new((time, Instant::now())),
             tables: Mutex::default(),
             #[cfg(test)]
             stopped_at: Mutex::default(),
@@ -58,12 +58,20 @@ impl Memory {
         *self.stopped_at.lock() = Some(time);
     }
 
-    fn clock(&self) -> Timestamp {
+    /// Steps the clock forward or back.
+    #[cfg(feature = "testing")]
+    pub(crate) fn step_clock(&self, ms: i64) {
+        let time = &mut self.started.lock().0;
+        *time = Timestamp::from_unix_ms(time.unix_ms().saturating_add(ms));
+    }
+
+    pub(crate) fn clock(&self) -> Timestamp {
         #[cfg(test)]
         if let Some(time) = *self.stopped_at.lock() {
             return time;
         }
-        self.started.0 + self.started.1.elapsed()
+        let (time, at) = *self.started.lock();
+        time + at.elapsed()
     }
 }
 
