@@ -95,8 +95,9 @@ impl Runner<'_> {
     ) -> Flow {
         let (place, settings, now) = (Place::of(effect.first()), code.settings(), self.now());
         // What the author declares of this service says nothing of the one that got the attempts.
-        let (same_target, nothing_declared) =
-            (settings.target == effect.intent().action.target, Policy::default());
+        let same_target = settings.target == effect.intent().action.target;
+        let Policy { not_taken_limit, pending_limit, .. } = settings.policy;
+        let nothing_declared = Policy { not_taken_limit, pending_limit, ..Policy::default() };
         let situation = Situation {
             policy: if same_target { &settings.policy } else { &nothing_declared },
             timeout: settings.timeout,
@@ -119,10 +120,14 @@ impl Runner<'_> {
             Decision::Resend { basis, not_after } if same_target => {
                 return self.resend(effect, plan, code, basis, not_after).await;
             }
-            Decision::Resend { .. } => self.park(
-                &place,
-                "this deploy would send the effect to another target than its intent names".to_owned(),
-            ),
+            Decision::Wait(_) if same_target && looked => {}
+            Decision::Wait(_) if same_target => {
+                self.record(&place, Body::Sleep(Sleep { reason: SleepReason::Timer, for_ms: whole_ms(wait) }))
+            }
+            // A long sleep would outlast the deploy that brings the target back.
+            Decision::Resend { .. } | Decision::Wait(_) => {
+                self.park(&place, "this deploy has another target than the effect's intent names".to_owned())
+            }
             Decision::GiveUp => {
                 let reason = Some("the turn was cancelled before the service took it".to_owned());
                 self.record(
@@ -132,10 +137,6 @@ impl Runner<'_> {
                         ..effect.settled(Outcome::Failed, KnownBy::Runtime)
                     }),
                 );
-            }
-            Decision::Wait(_) if looked => {}
-            Decision::Wait(_) => {
-                self.record(&place, Body::Sleep(Sleep { reason: SleepReason::Timer, for_ms: whole_ms(wait) }))
             }
             Decision::Ask => self.ask_person(&place),
         }
