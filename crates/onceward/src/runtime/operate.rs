@@ -100,21 +100,31 @@ impl Catalog {
     /// Erases a thread's content. Each of its effects leaves a receipt, which keeps its key taken. It is
     /// refused while an effect is open.
     pub async fn delete(&self, id: ThreadId) -> Result<(), Error> {
-        let mut thread = self.thread(id).await?;
+        // It goes by the indexes alone, so that a thread whose events are damaged can be erased too.
+        let mut row = self.row(id).await?.ok_or(Error::UnknownThread)?;
         loop {
-            if thread.fold().has_open_effects() {
-                return Err(Error::EffectOpen);
+            for state in [EffectState::Sending, EffectState::Pending, EffectState::InDoubt] {
+                if !self.effects(EffectQuery::new().thread(id).state(state).limit(1)).await?.items.is_empty()
+                {
+                    return Err(Error::EffectOpen);
+                }
             }
-            if patiently(|| self.backend().erase(id, thread.opened().nonce, thread.trace().len())).await? {
+            if patiently(|| self.backend().erase(id, row.nonce, row.events)).await? {
                 // A holder here finds out at once, and stops its work.
                 self.shared.leases.nudge(id, u64::MAX);
                 return Ok(());
             }
-            match thread.refresh().await {
-                Err(Error::UnknownThread) => return Ok(()),
-                other => drop(other?),
+            match self.row(id).await?.filter(|newer| newer.nonce == row.nonce) {
+                Some(newer) => row = newer,
+                None => return Ok(()),
             }
         }
+    }
+
+    /// A thread's row, without its events.
+    async fn row(&self, id: ThreadId) -> Result<Option<ThreadRow>, Error> {
+        let row = patiently(|| self.backend().read(id, 0, Some(0))).await?.map(|snapshot| snapshot.row);
+        Ok(row.filter(|row| self.tenant().is_none_or(|own| own == row.tenant)))
     }
 
     /// Erases every thread of one owner, and returns their number. Threads with an open effect stay, and

@@ -160,7 +160,13 @@ impl Drop for Slot {
 
 async fn work(catalog: &Catalog, thread: ThreadId, epoch: Epoch) {
     let run = async {
-        let mut journal = Journal::read(catalog, thread).await?;
+        let mut journal = loop {
+            match Journal::read(catalog, thread).await {
+                // Dropping the thread would count as a crash of its holder.
+                Err(Error::Store(error)) if error.is_transient() && !catalog.shared.leases.is_draining() => {}
+                read => break read?,
+            }
+        };
         // If the trace gives no reason why the thread is due, a `resume` or the end of a hold is the reason.
         let resumes = journal.fold.wake_at().is_none_or(|time| time > journal.now());
         Runner::new(catalog, &mut journal, &mut Caller::default(), Start { epoch, plan: None, resumes })
@@ -181,9 +187,7 @@ async fn work(catalog: &Catalog, thread: ThreadId, epoch: Epoch) {
 
 /// Lists a thread that cannot be read as failed, and tries it again later: a newer deploy may read it.
 async fn set_aside(catalog: &Catalog, thread: ThreadId, epoch: Epoch) {
-    let Ok(Some(Snapshot { row, now, .. })) =
-        catalog.backend().read(thread, u64::from(u32::MAX), Some(1)).await
-    else {
+    let Ok(Some(Snapshot { row, now, .. })) = catalog.backend().read(thread, 0, Some(0)).await else {
         return;
     };
     let append = Append {
