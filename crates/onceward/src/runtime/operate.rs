@@ -85,6 +85,12 @@ impl Catalog {
         Ok(patiently(|| self.backend().hold(self.tenant(), actor.to_owned())).await?)
     }
 
+    /// Stops all sending for the whole store, in this person's name, whatever user the catalog acts as.
+    pub async fn hold_all(&self, actor: &str) -> Result<(), Error> {
+        check_name("a name", actor).map_err(Error::invalid)?;
+        Ok(patiently(|| self.backend().hold(None, actor.to_owned())).await?)
+    }
+
     /// Lifts the hold that [`hold`](Self::hold) would set. A user cannot lift that of the whole store.
     pub async fn unhold(&self) -> Result<(), Error> {
         Ok(patiently(|| self.backend().unhold(self.tenant())).await?)
