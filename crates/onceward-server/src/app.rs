@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use crate::auth::Auth;
 use crate::limits::{Limits, Meter};
+use crate::metrics::Metrics;
 
 /// The router's state. Cloning is cheap.
 #[derive(Clone)]
@@ -19,6 +20,7 @@ pub(crate) struct Shared {
     pub(crate) auth: Auth,
     pub(crate) limits: Limits,
     pub(crate) meter: Arc<Meter>,
+    pub(crate) metrics: Arc<Metrics>,
     /// The configured one, or else the only agent.
     pub(crate) default_agent: Option<String>,
     /// With no slash at its end.

@@ -79,7 +79,15 @@ fn typed<T: DeserializeOwned>(value: Value) -> Result<T, Problem> {
             Segment::Map { key } => format!("/{}", key.replace('~', "~0").replace('/', "~1")),
             _ => String::new(),
         };
-        Problem::new(Code::InvalidBody, &error).at(error.path().iter().map(segment).collect::<String>())
+        let fault = error.inner().to_string();
+        let missing =
+            fault.strip_prefix("missing field `").map(|name| format!("/{}", name.trim_end_matches('`')));
+        Problem::new(Code::InvalidBody, &error).at(error
+            .path()
+            .iter()
+            .map(segment)
+            .chain(missing)
+            .collect::<String>())
     })
 }
 
@@ -106,7 +114,10 @@ impl<T: FromStr, S: Send + Sync> FromRequestParts<S> for Id<T> {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
         // An application that nests the router may have parameters of its own, which come first.
         let all = Path::<Vec<String>>::from_request_parts(parts, state).await;
-        let id = all.ok().and_then(|Path(all)| all.last()?.parse().ok());
-        id.map(Self).ok_or_else(|| Problem::new(Code::NotFound, "the id in the path is not valid"))
+        let text = all.ok().and_then(|Path(mut all)| all.pop()).unwrap_or_default();
+        let id = text.parse().ok().filter(|_| !text.is_empty());
+        let id = id.ok_or_else(|| Problem::new(Code::NotFound, "the id in the path is not valid"))?;
+        tracing::Span::current().record("id", format!("{text:.100}"));
+        Ok(Self(id))
     }
 }

@@ -10,8 +10,9 @@ use tokio::net::TcpListener;
 
 use crate::app::{App, Drain, Shared};
 use crate::limits::Meter;
+use crate::metrics::Metrics;
 use crate::problem::{Code, Problem};
-use crate::{Auth, Limits, Webhook, api, console, listen, protocols, webhook};
+use crate::{Auth, Limits, Webhook, api, console, layers, listen, protocols, webhook};
 
 /// The server's settings are wrong. The message names the fix, and never holds a secret.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -48,6 +49,7 @@ pub struct Server {
     webhooks: Vec<Webhook>,
     worker: Arc<dyn Fn(Worker) -> Worker + Send + Sync>,
     meter: Result<Arc<Meter>, SetupError>,
+    metrics: Arc<Metrics>,
     drain: Drain,
     sandbox: Option<Arc<dyn crate::Sandbox>>,
 }
@@ -65,6 +67,7 @@ impl Server {
             webhooks: Vec::new(),
             worker: Arc::new(|worker| worker),
             meter: Ok(Arc::default()),
+            metrics: Arc::default(),
             drain: Drain::default(),
             sandbox: None,
         }
@@ -126,6 +129,8 @@ impl Server {
     pub fn catalog(&self) -> Catalog {
         let catalog =
             self.webhooks.iter().fold(self.catalog.clone(), |catalog, hook| hook.subscribe(catalog));
+        let metrics = self.metrics.clone();
+        let catalog = catalog.observe(move |_, event| metrics.event(event));
         match (self.meter.clone(), self.limits.tokens_per_day) {
             (Ok(meter), Some(_)) => catalog.observe(move |opened, event| meter.observe(opened, event)),
             _ => catalog,
@@ -169,9 +174,11 @@ impl Server {
 
     fn assemble(&self, base: Router<App>) -> Result<Router, SetupError> {
         let app = self.app()?;
+        webhook::deliver(&app, &self.webhooks).map(drop)?;
+        self.auth.warn_of_weaknesses();
         let routes = base.merge(api::routes()).merge(protocols::routes()).merge(console::routes());
         let wrong_method = async || Problem::new(Code::MethodNotAllowed, "this route has no such method");
-        Ok(routes.method_not_allowed_fallback(wrong_method).with_state(app))
+        Ok(layers::surround(routes.method_not_allowed_fallback(wrong_method), &app).with_state(app))
     }
 
     fn app(&self) -> Result<App, SetupError> {
@@ -187,6 +194,7 @@ impl Server {
             default_agent: self.chosen_agent()?,
             public_url: self.public_url.clone(),
             origins: self.origins.clone(),
+            metrics: self.metrics.clone(),
             drain: self.drain.clone(),
             sandbox: self.sandbox.clone(),
         })))

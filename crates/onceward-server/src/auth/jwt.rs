@@ -1,6 +1,22 @@
 //! An issuer of JSON Web Tokens, and the checks on a token's claims.
 
 use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use onceward::User;
+use serde_json::Value;
+
+use super::jwks::Jwks;
+use super::signature::Signed;
+use super::{is_name, refusal};
+use crate::problem::Problem;
+use crate::server::web_url;
+use crate::{SetupError, outbound};
+
+/// How far an issuer's clock may be ahead of ours.
+const SKEW_SECONDS: f64 = 60.0;
+const MIN_SECRET_BYTES: usize = 32;
 
 /// An issuer of JSON Web Tokens, such as a backend that acts for its customers.
 ///
@@ -22,7 +38,7 @@ pub struct Jwt {
 #[derive(Clone)]
 enum Keys {
     Secret(Vec<u8>),
-    Published(String),
+    Published(Arc<Jwks>),
 }
 
 impl Jwt {
@@ -31,9 +47,10 @@ impl Jwt {
         Self::new(issuer.into(), audience.into(), Keys::Secret(secret.as_ref().to_vec()))
     }
 
-    /// An issuer that publishes its public keys at this URL.
+    /// An issuer that publishes its public keys at this URL. RSA, P-256, P-384 and Ed25519 keys count, each
+    /// with the algorithms of its own kind.
     pub fn jwks(issuer: impl Into<String>, audience: impl Into<String>, url: impl Into<String>) -> Self {
-        Self::new(issuer.into(), audience.into(), Keys::Published(url.into()))
+        Self::new(issuer.into(), audience.into(), Keys::Published(Arc::new(Jwks::new(url.into()))))
     }
 
     fn new(issuer: String, audience: String, keys: Keys) -> Self {
@@ -77,6 +94,88 @@ impl Jwt {
     pub fn user_prefix(self, prefix: impl Into<String>) -> Self {
         Self { user_prefix: Some(prefix.into()), ..self }
     }
+
+    /// The user of a token, with this prefix to their id.
+    pub(super) async fn user(&self, token: &Signed<'_>, prefix: &str) -> Result<User, Problem> {
+        let is_signed = match &self.keys {
+            Keys::Secret(secret) => token.is_signed_with(secret),
+            Keys::Published(keys) => keys.has_signed(token).await?,
+        };
+        if !is_signed {
+            return Err(refusal("the token's signature is not valid"));
+        }
+        let claims = &token.claims;
+        self.check_claims(claims).map_err(refusal)?;
+        let name = |claim_name: &str, prefix: &str| {
+            let text = match claim(claims, claim_name) {
+                Value::String(text) if !text.is_empty() => Some(format!("{prefix}{text}")),
+                Value::Number(number) if !number.is_f64() => Some(format!("{prefix}{number}")),
+                _ => None,
+            };
+            text.filter(|text| is_name(text))
+                .ok_or_else(|| refusal(format!("the token has no usable `{claim_name}` claim")))
+        };
+        let mut user = User::new(name(&self.user_claim, prefix)?);
+        if let Some(tenant_claim) = &self.tenant_claim {
+            user = user.in_tenant(name(tenant_claim, "")?);
+        }
+        let roles = claim(claims, &self.roles_claim);
+        let has = |role: &str| {
+            lists(roles, role) || roles.as_str().is_some_and(|all| all.split(' ').any(|one| one == role))
+        };
+        Ok(self.allowed_roles.iter().filter(|role| has(role)).fold(user, User::role))
+    }
+
+    fn check_claims(&self, claims: &Value) -> Result<(), &'static str> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        if !lists(&claims["aud"], &self.audience) {
+            return Err("the token is for another audience");
+        }
+        if claims["exp"].as_f64().ok_or("the token has no `exp` claim")? <= now {
+            return Err("the token has expired");
+        }
+        if claims
+            .get("nbf")
+            .is_some_and(|start| start.as_f64().is_none_or(|start| start > now + SKEW_SECONDS))
+        {
+            return Err("the token is not valid yet");
+        }
+        Ok(())
+    }
+
+    pub(super) fn check(&self) -> Result<(), SetupError> {
+        let fault = match &self.keys {
+            _ if self.issuer.is_empty() || self.audience.is_empty() => "needs an issuer and an audience",
+            Keys::Secret(secret) if secret.is_empty() => "has an empty secret",
+            Keys::Secret(_) => return Ok(()),
+            Keys::Published(keys) => {
+                return web_url(&format!("the JWKS URL of {:?}", self.issuer), &keys.url).map(drop);
+            }
+        };
+        Err(SetupError(format!("the JWT issuer {:?} {fault}", self.issuer)))
+    }
+
+    pub(super) fn weakness(&self) -> Option<&'static str> {
+        match &self.keys {
+            Keys::Secret(secret) => (secret.len() < MIN_SECRET_BYTES)
+                .then_some("its secret has under 32 bytes, and can be guessed"),
+            Keys::Published(keys) => {
+                let is_open = web_url("", &keys.url)
+                    .is_ok_and(|url| url.scheme() == "http" && !outbound::is_loopback(&url));
+                is_open.then_some("its keys come over plain HTTP, and can be replaced on the way")
+            }
+        }
+    }
+}
+
+/// A claim's own name may have dots, as a URL does, so the whole name comes first.
+fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
+    claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |inner, part| &inner[part]))
+}
+
+/// Whether a claim is this text, or a list that has it.
+fn lists(claim: &Value, wanted: &str) -> bool {
+    claim == wanted || claim.as_array().is_some_and(|items| items.iter().any(|item| item == wanted))
 }
 
 impl fmt::Debug for Jwt {

@@ -1,6 +1,9 @@
 //! Who is calling.
 
+mod issuers;
+mod jwks;
 mod jwt;
+mod signature;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -22,6 +25,10 @@ use crate::problem::{Code, Problem};
 pub(crate) const REPORTER: &str = "reporter";
 /// The role that reads the metrics of the whole store.
 pub(crate) const MONITOR: &str = "monitor";
+
+const MIN_TOKEN_BYTES: usize = 16;
+/// The library's limit on ids and tenants.
+const MAX_NAME_BYTES: usize = 512;
 
 type Hook = dyn Fn(&Parts) -> BoxFuture<'static, Option<User>> + Send + Sync;
 
@@ -50,6 +57,7 @@ pub struct Auth {
 struct Token {
     hash: Vec<u8>,
     fits_header: bool,
+    is_short: bool,
     user: User,
 }
 
@@ -69,7 +77,12 @@ impl Auth {
     pub fn token(mut self, token: impl AsRef<str>, user: User) -> Self {
         let token = token.as_ref();
         let fits_header = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-        self.tokens.push(Token { hash: hash(token), fits_header, user });
+        self.tokens.push(Token {
+            hash: hash(token),
+            fits_header,
+            is_short: token.len() < MIN_TOKEN_BYTES,
+            user,
+        });
         self
     }
 
@@ -99,6 +112,11 @@ impl Auth {
         self.dev
     }
 
+    /// Whether a browser may be let in with no token.
+    pub(crate) fn is_ambient(&self) -> bool {
+        self.dev || self.hook.is_some()
+    }
+
     /// The caller of a request: by the hook, by the bearer token, or as the user of development.
     pub(crate) async fn identify(&self, request: &Parts) -> Result<User, Problem> {
         if self.dev {
@@ -107,12 +125,14 @@ impl Auth {
         if let Some(hook) = &self.hook
             && let Some(user) = hook(request).await
         {
-            return Ok(user);
+            return Some(user)
+                .filter(is_usable)
+                .ok_or_else(|| refusal("the user's id or tenant is not valid"));
         }
         let header = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         match header.and_then(|value| value.split_once(' ')) {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => self.verify(token.trim()).await,
-            _ => Err(Problem::new(Code::Unauthenticated, "send a token, as `Authorization: Bearer …`")),
+            _ => Err(refusal("send a token, as `Authorization: Bearer …`")),
         }
     }
 
@@ -122,12 +142,33 @@ impl Auth {
         let matches = self.tokens.iter().filter(|known| known.hash.ct_eq(&given).into());
         match matches.fold(None, |_, known| Some(known)) {
             Some(known) => Ok(known.user.clone()),
-            None => Err(Problem::new(Code::Unauthenticated, "the token is not valid")),
+            None => self.verify_jwt(token).await,
         }
     }
 
     pub(crate) fn check(&self) -> Result<(), SetupError> {
-        Ok(())
+        for (index, token) in self.tokens.iter().enumerate() {
+            let fault = if !token.fits_header {
+                "is empty, or has a space or a character that is not ASCII"
+            } else if !is_usable(&token.user) {
+                "needs a user and a tenant of 1 to 512 bytes, with no control characters"
+            } else if self.tokens[..index].iter().any(|earlier| earlier.hash == token.hash) {
+                "is also another's: give each their own"
+            } else {
+                continue;
+            };
+            return Err(SetupError(format!("the token of {:?} {fault}", token.user.id())));
+        }
+        self.issuers.iter().try_for_each(Jwt::check)
+    }
+
+    pub(crate) fn warn_of_weaknesses(&self) {
+        for token in self.tokens.iter().filter(|token| token.is_short) {
+            tracing::warn!(user = token.user.id(), "a token has under 16 characters, and can be guessed");
+        }
+        for (jwt, weakness) in self.issuers.iter().filter_map(|jwt| Some((jwt, jwt.weakness()?))) {
+            tracing::warn!(issuer = jwt.issuer, weakness, "a JWT issuer is weak");
+        }
     }
 
     pub(crate) fn check_listener(&self, address: SocketAddr) -> Result<(), SetupError> {
@@ -143,6 +184,18 @@ impl Auth {
         }
         Ok(())
     }
+}
+
+fn refusal(detail: impl fmt::Display) -> Problem {
+    Problem::new(Code::Unauthenticated, detail)
+}
+
+fn is_name(text: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&text.len()) && !text.contains(char::is_control)
+}
+
+fn is_usable(user: &User) -> bool {
+    is_name(user.id()) && is_name(user.tenant())
 }
 
 fn hash(token: &str) -> Vec<u8> {

@@ -7,13 +7,23 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use onceward::User;
-use onceward::trace::{Body, Event, Opened};
+use onceward::trace::{Body, Event, Opened, Usage};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const DAY: Duration = Duration::from_hours(24);
 
+/// The model tokens that an event cost.
+pub(crate) fn usage(event: &Event) -> Usage {
+    match &event.body {
+        Body::ModelOutput(output) => output.usage,
+        Body::Summary(summary) => summary.usage,
+        _ => Usage::default(),
+    }
+}
+
+/// A tenant and a user.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Who(String, String);
 
@@ -116,11 +126,7 @@ impl Meter {
 
     /// Charges an event's tokens to its thread's owner.
     pub(crate) fn observe(self: &Arc<Self>, opened: &Opened, event: &Event) {
-        let tokens = match &event.body {
-            Body::ModelOutput(output) => output.usage.total(),
-            Body::Summary(summary) => summary.usage.total(),
-            _ => 0,
-        };
+        let tokens = usage(event).total();
         if tokens > 0 {
             let (who, meter) = (Who(opened.tenant.clone(), opened.owner.clone()), self.clone());
             let (day, _) = self.tokens.add(DAY, &who, tokens);

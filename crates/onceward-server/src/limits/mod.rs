@@ -4,7 +4,7 @@ mod meter;
 #[cfg(feature = "redis")]
 mod shared;
 
-pub(crate) use meter::{Meter, Slot};
+pub(crate) use meter::{Meter, Slot, usage};
 
 use crate::SetupError;
 

@@ -101,7 +101,9 @@ impl Written {
                         "text" => written.texts.push(part.get("text").text()?.to_owned()),
                         "image" => written.images.push(image(&part)?),
                         _ => {
-                            return Err(part.get("type").fault("a user's message holds only text and images"));
+                            return Err(part
+                                .get("type")
+                                .fault("a user's message holds only text and images"));
                         }
                     }
                 }

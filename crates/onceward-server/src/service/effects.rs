@@ -8,7 +8,8 @@ use onceward::{Error, OPERATOR, Thread};
 use serde_json::Value;
 
 use super::{Caller, Result, forbidden};
-use crate::auth::REPORTER;
+use crate::auth::{MONITOR, REPORTER};
+use crate::metrics::render_overview;
 use crate::problem::{Code, Problem};
 
 impl Caller {
@@ -83,7 +84,7 @@ impl Caller {
     async fn reportable(&self, id: EffectId) -> Result<Thread> {
         let thread = self.writable(id).await?;
         let may = |role| self.user.may_answer(Some(role), &thread.opened().owner);
-        if may(OPERATOR) || may(REPORTER) {
+        if (may(OPERATOR) || may(REPORTER)) && !self.is_owners_namesake(&thread) {
             Ok(thread)
         } else {
             Err(forbidden("only an operator or a reporter may report, and not the thread's owner"))
@@ -122,6 +123,17 @@ impl Caller {
 
     pub(crate) async fn overview(&self) -> Result<Overview> {
         Ok(self.as_operator("the overview")?.overview().await?)
+    }
+
+    /// A monitor reads the whole store's, and an operator their tenant's. A process's own counters cover
+    /// all tenants, so of the operators only those of `default`, who run the server, get them.
+    pub(crate) async fn metrics(&self) -> Result<String> {
+        let is_monitor = self.user.has_role(MONITOR);
+        let catalog = if is_monitor { &self.app.catalog } else { self.as_operator("the metrics")? };
+        let sees_process = is_monitor || self.user.tenant() == "default";
+        let mut text = if sees_process { self.app.metrics.render() } else { String::new() };
+        text += &render_overview(&catalog.overview().await?, catalog.holds().await?.len());
+        Ok(text)
     }
 
     pub(crate) async fn activity(&self, period: Duration, periods: u32) -> Result<Vec<Activity>> {

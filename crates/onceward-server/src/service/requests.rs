@@ -1,8 +1,8 @@
 //! Reading and answering requests.
 
-use onceward::Thread;
 use onceward::store::{Page, RequestQuery};
 use onceward::trace::{RequestId, RequestRecord};
+use onceward::{AnswerError, Thread};
 use serde_json::Value;
 
 use super::{Caller, Result};
@@ -28,18 +28,35 @@ impl Caller {
     /// Whether the request is the caller's to answer, open or not.
     pub(crate) fn may_answer(&self, request: &RequestRecord, thread: &Thread) -> bool {
         self.user.may_answer(request.role.as_deref(), &thread.opened().owner)
+            && !self.is_owners_namesake(thread)
+    }
+
+    pub(super) fn is_owners_namesake(&self, thread: &Thread) -> bool {
+        self.app.auth.are_namesakes(self.user.id(), &thread.opened().owner)
     }
 
     pub(crate) async fn answer(&self, id: RequestId, answer: Value) -> Result<Thread> {
-        let (_, mut thread) = self.request(id).await?;
+        let mut thread = self.answerable(id, answer == false || answer["approved"] == false).await?;
         thread.answer(id, answer).await?;
         Ok(thread)
     }
 
     /// Declines to answer: a gate is rejected, and an interrupt gets no answer.
     pub(crate) async fn dismiss(&self, id: RequestId) -> Result<Thread> {
-        let (_, mut thread) = self.request(id).await?;
+        let mut thread = self.answerable(id, true).await?;
         thread.dismiss(id).await?;
+        Ok(thread)
+    }
+
+    /// The library tells people apart by id. One person may have two, from two issuers.
+    async fn answerable(&self, id: RequestId, rejects: bool) -> Result<Thread> {
+        let (request, thread) = self.request(id).await?;
+        if !self.may_answer(&request, &thread) {
+            return Err(AnswerError::Forbidden(request.role.clone()).into());
+        }
+        if !rejects && request.votes().any(|vote| self.app.auth.are_namesakes(vote.user, self.user.id())) {
+            return Err(AnswerError::AlreadyVoted.into());
+        }
         Ok(thread)
     }
 }

@@ -47,8 +47,9 @@ impl Caller {
                 Problem::new(Code::UnknownAgent, "name an agent: the server has no default").at("/agent")
             );
         };
+        let named = turn.name.as_deref().map(|name| self.thread_named(name));
         let (catalog, options) = (self.catalog.clone(), turn.options(&self.app.limits));
-        self.within_limits(None, async move { catalog.start_with(&agent, turn.input, options).await }).await
+        self.within_limits(named, async move { catalog.start_with(&agent, turn.input, options).await }).await
     }
 
     /// Opens the next turn of one of the caller's own threads.
@@ -81,8 +82,11 @@ impl Caller {
     ) -> Result<Thread> {
         let caller = self.clone();
         let checked = async move |elsewhere| {
-            caller.check_limits(thread, elsewhere).await?;
-            Ok(write.await?)
+            match caller.check_limits(thread, elsewhere).await {
+                // A repeat starts nothing, and its first try may be what used up the limit.
+                Err(refusal) if !caller.catalog.has_used_key(thread).await? => Err(refusal),
+                _ => Ok(write.await?),
+            }
         };
         if self.app.limits.turns_per_user.is_none() {
             return checked(0).await;

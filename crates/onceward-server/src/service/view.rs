@@ -5,10 +5,12 @@
 //! was gathered for approvers, what was sent to a service, what a service or a failing node said, or the
 //! data that the agent kept from its own model.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use onceward::Thread;
-use onceward::trace::{Action, Body, Event, FailureKind, ModelOutput, Request, RequestKind};
+use onceward::trace::{
+    Action, Body, Event, FailureKind, ModelOutput, Request, RequestKind, RequestRecord, Tag,
+};
 use serde_json::Value;
 
 #[derive(Clone, Debug)]
@@ -16,11 +18,13 @@ pub(crate) struct View {
     is_full: bool,
     /// The `seq` of each output that is hidden from the model, as a follow-up's call is.
     hidden: HashSet<u64>,
+    /// The requests that were addressed to a role.
+    for_staff: HashMap<Tag, RequestKind>,
 }
 
 impl View {
     pub(crate) fn new(thread: &Thread, is_full: bool) -> Self {
-        let mut view = Self { is_full, hidden: HashSet::new() };
+        let mut view = Self { is_full, hidden: HashSet::new(), for_staff: HashMap::new() };
         thread.trace().iter().for_each(|event| view.note(event));
         view
     }
@@ -34,6 +38,9 @@ impl View {
         if event.get::<ModelOutput>().is_some_and(|output| output.hidden) {
             self.hidden.insert(event.seq);
         }
+        if let Some(request) = event.get::<Request>().filter(|request| request.role.is_some()) {
+            self.for_staff.insert(request.tag, request.kind);
+        }
     }
 
     /// The event without what the caller may not see. Never serialize it: that is the stored format.
@@ -42,12 +49,37 @@ impl View {
         if !self.is_full {
             let is_hidden = event.call.is_some_and(|call| self.hidden.contains(&call.seq()));
             trim(&mut event.body, is_hidden, event.call.is_some());
+            if let Body::Input(input) = &mut event.body
+                && let Some(tag) = input.request
+            {
+                input.value = self.answer_to(tag, &input.value);
+            }
         }
         event
     }
 
+    /// An answer to this request, without what the caller may not see.
+    pub(crate) fn answer(&self, request: &RequestRecord, value: &Value) -> Value {
+        self.answer_to(request.tag, value)
+    }
+
+    /// An owner learns what staff decided. Of their notes, they read only the reason for a rejection.
+    fn answer_to(&self, request: Tag, value: &Value) -> Value {
+        let kept: &[&str] = match self.for_staff.get(&request).filter(|_| !self.is_full) {
+            Some(RequestKind::Approval) if value["approved"] == true => &["approved", "args"],
+            Some(RequestKind::Reconcile) => &["outcome"],
+            Some(RequestKind::Question | RequestKind::Interrupt) if !value.is_boolean() => {
+                return Value::Null;
+            }
+            _ => return value.clone(),
+        };
+        let mut value = value.clone();
+        keep_only(&mut value, kept);
+        value
+    }
+
     /// A request's `value`, without what the caller may not see.
-    pub(crate) fn request_value(&self, request: &onceward::trace::RequestRecord) -> Value {
+    pub(crate) fn request_value(&self, request: &RequestRecord) -> Value {
         match self.event(request.event()).body {
             Body::Request(request) => request.value,
             _ => Value::Null,
@@ -109,7 +141,11 @@ fn trim_request(request: &mut Request, is_hidden: bool) {
         RequestKind::Approval | RequestKind::Reconcile => &["effect_id", "tool", "kind", "key", "args"],
         _ => return request.value = Value::Null,
     };
-    if let Some(fields) = request.value.as_object_mut() {
+    keep_only(&mut request.value, kept);
+}
+
+fn keep_only(value: &mut Value, kept: &[&str]) {
+    if let Some(fields) = value.as_object_mut() {
         fields.retain(|name, _| kept.contains(&name.as_str()));
     }
 }

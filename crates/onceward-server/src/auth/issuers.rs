@@ -1,0 +1,60 @@
+//! Keeps the users of different issuers apart, and one person to one vote.
+
+use onceward::User;
+
+use super::signature::Signed;
+use super::{Auth, Jwt, refusal};
+use crate::problem::Problem;
+
+/// The prefix that an issuer's users get unless one is chosen.
+fn default_prefix(issuer: &str) -> String {
+    format!("{issuer}|")
+}
+
+impl Auth {
+    /// One issuer may be listed twice, with an old and a new secret or for two audiences.
+    pub(super) async fn verify_jwt(&self, token: &str) -> Result<User, Problem> {
+        let mut problem = refusal("the token is not valid");
+        let Some(token) = Signed::parse(token) else { return Err(problem) };
+        for jwt in self.issuers.iter().filter(|jwt| token.claims["iss"] == jwt.issuer) {
+            match jwt.user(&token, &self.prefix(jwt)).await {
+                Ok(user) if self.is_anothers(jwt, &user) => {
+                    return Err(refusal(
+                        "the token's user has an id that belongs to a fixed token or to another issuer",
+                    ));
+                }
+                Ok(user) => return Ok(user),
+                Err(refused) => problem = refused,
+            }
+        }
+        Err(problem)
+    }
+
+    /// It does not depend on the order of the issuers, so that moving one hands nobody's threads to another.
+    fn prefix(&self, jwt: &Jwt) -> String {
+        let is_alone = self.issuers.iter().all(|other| other.issuer == jwt.issuer);
+        jwt.user_prefix
+            .clone()
+            .unwrap_or_else(|| if is_alone { String::new() } else { default_prefix(&jwt.issuer) })
+    }
+
+    /// An issuer with a short prefix, or none, could otherwise name anyone.
+    fn is_anothers(&self, jwt: &Jwt, user: &User) -> bool {
+        let own = self.prefix(jwt);
+        let mut prefixes = self.issuers.iter().map(|other| self.prefix(other));
+        let mut fixed = self.tokens.iter().map(|token| &token.user);
+        prefixes.any(|other| other.len() > own.len() && user.id().starts_with(&other))
+            || jwt.user_prefix.is_none()
+                && fixed.any(|other| (other.id(), other.tenant()) == (user.id(), user.tenant()))
+    }
+
+    /// Whether two ids differ only in their issuer. Such users share no threads, but they may well be one
+    /// person, so they count as one where a second person is wanted.
+    pub(crate) fn are_namesakes(&self, left: &str, right: &str) -> bool {
+        left != right && self.subject(left) == self.subject(right)
+    }
+
+    fn subject<'a>(&self, id: &'a str) -> &'a str {
+        self.issuers.iter().find_map(|jwt| id.strip_prefix(&default_prefix(&jwt.issuer))).unwrap_or(id)
+    }
+}

@@ -1,0 +1,77 @@
+//! What a webhook is told.
+
+use onceward::store::NoticeKind;
+use onceward::trace::{Event, ModelOutput, Request, RequestId};
+use onceward::{Notice, Thread};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::service::View;
+use crate::wire::{self, Time};
+
+/// Something that happened. Its request or effect is shown as it stands when the message is sent.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Notice")]
+pub(crate) struct Message {
+    #[serde(skip)]
+    pub(super) id: String,
+    #[serde(rename = "type")]
+    #[schemars(extend("enum" = ["request_opened", "effect_in_doubt", "effect_settled", "alarm", "turn_finished"]))]
+    kind: &'static str,
+    timestamp: Time,
+    data: Data,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "NoticeData")]
+struct Data {
+    tenant: String,
+    owner: String,
+    agent: String,
+    thread_id: String,
+    /// The event. For an effect in doubt it is the first intent.
+    seq: u64,
+    request: Option<wire::Request>,
+    effect: Option<wire::EffectDetail>,
+    /// A finished turn's last text.
+    answer: Option<String>,
+    /// The server's public URL, if it has one.
+    server_url: Option<String>,
+}
+
+impl Message {
+    /// `None` if the trace lacks the event: the thread was deleted, and another has its name.
+    pub(super) fn new(notice: &Notice, thread: &Thread, server_url: Option<String>) -> Option<Self> {
+        let (event, opened, view) =
+            (thread.trace().get(notice.seq())?, thread.opened(), View::new(thread, true));
+        let request = event
+            .get::<Request>()
+            .and_then(|request| thread.request(RequestId::new(thread.id(), request.tag)));
+        let effect =
+            thread.effects().into_iter().find(|effect| effect.events().any(|own| own.seq == event.seq));
+        let data = Data {
+            tenant: opened.tenant.clone(),
+            owner: opened.owner.clone(),
+            agent: opened.agent.clone(),
+            thread_id: thread.id().to_string(),
+            seq: event.seq,
+            request: request.map(|request| wire::Request::new(&request, thread, &view)),
+            effect: effect.map(|effect| wire::EffectDetail::new(&effect, &view)),
+            answer: last_text(thread, event).filter(|_| notice.kind() == NoticeKind::TurnFinished),
+            server_url,
+        };
+        // The time tells the event from that of a deleted thread which had the same name.
+        let identity = format!("{} {} {} {}", thread.id(), event.seq, event.time, notice.kind());
+        let id = format!("msg_{}", super::short_hash(&identity));
+        Some(Self { id, kind: notice.kind().as_str(), timestamp: Time(event.time), data })
+    }
+}
+
+/// The thread may be in a later turn by now.
+fn last_text(thread: &Thread, end: &Event) -> Option<String> {
+    let of_turn = thread.trace().iter().filter(|event| event.turn == end.turn);
+    let output = of_turn
+        .filter_map(Event::get::<ModelOutput>)
+        .rfind(|output| !output.hidden && !output.text.is_empty());
+    output.map(|output| output.text.clone())
+}

@@ -1,0 +1,177 @@
+//! Threads and requests.
+
+use onceward::store::ThreadRow;
+use onceward::trace::{EffectState, Failure, RequestRecord, State, Timestamp};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Effect, Time};
+use crate::service::View;
+
+/// A conversation with one agent.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Thread {
+    id: String,
+    agent: String,
+    owner: String,
+    /// The name that its owner gave it through a protocol.
+    name: Option<String>,
+    #[schemars(with = "super::ThreadState")]
+    state: &'static str,
+    /// The `seq` of its last event.
+    seq: u64,
+    /// The turn's last text.
+    answer: Option<String>,
+    /// The turn's typed answer, if the agent gives one.
+    output: Value,
+    /// Why it is `failed`.
+    failure: Option<String>,
+    /// The open requests, oldest first.
+    requests: Vec<Request>,
+    /// The effects whose outcome is unknown.
+    in_doubt: Vec<Effect>,
+    /// When a worker next takes it up by itself, after a failure, a sleep or an effect in doubt.
+    retry_at: Option<Time>,
+    created_at: Time,
+    updated_at: Time,
+}
+
+impl Thread {
+    pub(crate) fn new(thread: &onceward::Thread, view: &View) -> Self {
+        let (opened, trace, state) = (thread.opened(), thread.trace(), thread.state());
+        let time = |seq| Time(trace.get(seq).map_or(Timestamp::default(), |event| event.time));
+        let doubts = thread.effects().into_iter().filter(|effect| effect.state() == EffectState::InDoubt);
+        let in_doubt: Vec<_> = doubts.map(|effect| Effect::new(&effect)).collect();
+        let retries = matches!(state, State::Failed | State::Sleeping) || !in_doubt.is_empty();
+        let failed = thread.failure().and(trace.this_turn().rfind(|event| event.get::<Failure>().is_some()));
+        Self {
+            id: thread.id().to_string(),
+            agent: opened.agent.clone(),
+            owner: opened.owner.clone(),
+            name: opened.name.clone(),
+            state: state.as_str(),
+            seq: trace.len() - 1,
+            answer: thread.text().map(str::to_owned),
+            output: thread.output().unwrap_or_default(),
+            failure: failed.and_then(|event| Some(view.event(event).get::<Failure>()?.message.clone())),
+            requests: thread.requests().iter().map(|request| Request::new(request, thread, view)).collect(),
+            in_doubt,
+            retry_at: thread.wake_at().filter(|_| retries).map(Time),
+            created_at: time(0),
+            updated_at: time(trace.len() - 1),
+        }
+    }
+
+    /// A thread whose trace this version cannot read must not vanish from a list, nor break it.
+    pub(crate) fn unreadable(row: ThreadRow) -> Self {
+        Self {
+            id: row.id.to_string(),
+            agent: row.agent,
+            owner: row.owner,
+            name: row.name,
+            state: row.state.as_str(),
+            seq: row.events.saturating_sub(1),
+            answer: None,
+            output: Value::Null,
+            failure: Some("its trace cannot be read; the server's log has the cause".to_owned()),
+            requests: Vec::new(),
+            in_doubt: Vec::new(),
+            retry_at: row.due_at.map(Time),
+            created_at: Time(row.created_at),
+            updated_at: Time(row.updated_at),
+        }
+    }
+}
+
+/// A thread's need for outside input.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Request {
+    id: String,
+    thread_id: String,
+    agent: String,
+    /// The thread's owner.
+    owner: String,
+    #[schemars(with = "super::RequestState")]
+    state: &'static str,
+    #[serde(flatten)]
+    question: Question,
+    /// The answers so far, oldest first.
+    votes: Vec<Vote>,
+    /// The effect that a `reconcile` request is about.
+    effect_id: Option<String>,
+    /// The input that opened the turn: the user's own words.
+    input: Value,
+    created_at: Time,
+}
+
+/// What a request and the event that asked it have in common.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Question {
+    #[schemars(with = "super::RequestKind")]
+    kind: &'static str,
+    /// The question, for a person.
+    message: String,
+    /// What the question is about. An approval's has `tool` and `args`.
+    value: Value,
+    /// The JSON Schema of the answer.
+    expects: Value,
+    /// A word that tells a client which form to show.
+    reason: Option<String>,
+    /// The role that may answer. Null means the thread's owner.
+    role: Option<String>,
+    /// How many distinct people must agree.
+    quorum: u32,
+    expires_at: Option<Time>,
+}
+
+impl Question {
+    pub(super) fn new(request: &onceward::trace::Request, value: Value, asked: Timestamp) -> Self {
+        Self {
+            kind: request.kind.as_str(),
+            message: request.message.clone(),
+            value,
+            expects: request.expects.clone(),
+            reason: request.reason.clone(),
+            role: request.role.clone(),
+            quorum: request.quorum,
+            expires_at: super::event::later(asked, request.expires_in_ms),
+        }
+    }
+}
+
+/// One person's answer.
+#[derive(Serialize, JsonSchema)]
+struct Vote {
+    user: String,
+    time: Time,
+    answer: Value,
+    /// The person declined to answer.
+    dismissed: bool,
+}
+
+impl Request {
+    pub(crate) fn new(request: &RequestRecord, thread: &onceward::Thread, view: &View) -> Self {
+        let asked = request.event();
+        let vote = |vote: onceward::trace::Vote<'_>| Vote {
+            user: vote.user.to_owned(),
+            time: Time(vote.time),
+            answer: view.answer(request, vote.value),
+            dismissed: vote.dismissed,
+        };
+        let of_turn = thread.trace().iter().filter(|event| event.turn == asked.turn);
+        let input = of_turn.filter_map(|event| event.get::<onceward::trace::Input>()).next();
+        Self {
+            id: request.id().to_string(),
+            thread_id: thread.id().to_string(),
+            agent: thread.opened().agent.clone(),
+            owner: thread.opened().owner.clone(),
+            state: request.state().as_str(),
+            question: Question::new(request, view.request_value(request), asked.time),
+            votes: request.votes().map(vote).collect(),
+            effect_id: request.effect().map(|id| id.to_string()),
+            input: input.map(|input| input.value.clone()).unwrap_or_default(),
+            created_at: Time(asked.time),
+        }
+    }
+}
