@@ -15,6 +15,8 @@ mod context;
 mod effect;
 pub mod graph;
 pub mod json;
+#[cfg(all(doctest, feature = "prompts", feature = "providers"))]
+mod manual;
 pub mod model;
 #[cfg(feature = "prompts")]
 pub mod prompt;

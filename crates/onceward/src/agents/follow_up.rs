@@ -80,10 +80,11 @@ pub(super) fn any_due(follow_ups: &[FollowUp], trace: &Trace) -> bool {
 /// A hidden reply that calls the follow-ups that are due.
 pub(super) fn calls(follow_ups: &[FollowUp], cx: &Context) -> Result<ModelOutput, StepError> {
     let mut reply = ModelOutput::default();
+    for (next, action, data) in due(follow_ups, cx.trace()) {
+        reply = reply.and_call(next.name(), next.checked_args(&Done { action, data, turn: cx.turn() })?);
+    }
     reply.hidden = true;
-    due(follow_ups, cx.trace()).into_iter().try_fold(reply, |reply, (next, action, data)| {
-        Ok(reply.and_call(next.name(), next.checked_args(&Done { action, data, turn: cx.turn() })?))
-    })
+    Ok(reply)
 }
 
 /// Each tool once, though it may follow several effects.
