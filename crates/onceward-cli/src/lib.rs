@@ -2,10 +2,13 @@
 //! its own agents.
 
 mod commands;
+mod config;
 mod demo;
 mod error;
 mod operator;
 mod setup;
+mod template;
+mod tools;
 
 use std::process::ExitCode;
 
@@ -13,6 +16,9 @@ use onceward::{Catalog, StepError};
 
 use error::{Error, Result};
 use setup::Setup;
+#[cfg(feature = "unstable-internals")]
+#[doc(hidden)]
+pub use template::render_url;
 
 /// Reads the command line and runs its command, with the agents that `add_agents` puts in the catalog.
 ///

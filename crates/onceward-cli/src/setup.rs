@@ -1,11 +1,16 @@
-//! From the command line's `--config` to a catalog.
+//! From the command line's `--config` to a catalog and its server.
 
-use std::path::PathBuf;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 
 use futures_util::future::LocalBoxFuture;
-use onceward::{Catalog, StepError};
+use onceward::{Catalog, Model, StepError, Store};
+use onceward_server::Server;
 
+use crate::config::{self, Agents, File, Serving, SignIn, Variables};
 use crate::{Error, Result};
+
+const DEFAULT_FILE: &str = "onceward.toml";
 
 /// A Rust program's own agents.
 pub(crate) type AddAgents = Box<dyn FnOnce(Catalog) -> LocalBoxFuture<'static, Result<Catalog, StepError>>>;
@@ -16,21 +21,50 @@ pub(crate) struct Setup {
     pub(crate) add_agents: Option<AddAgents>,
 }
 
+/// All that the config file and the program describe.
+pub(crate) struct Loaded {
+    pub(crate) server: Server,
+    pub(crate) listen: SocketAddr,
+    pub(crate) has_auth: bool,
+    pub(crate) models: Vec<Model>,
+    pub(crate) warnings: Vec<String>,
+}
+
 impl Setup {
     /// A catalog with no agents, for commands that only read or hold. It needs no variable but the store's.
     pub(crate) async fn store(&self) -> Result<Catalog> {
-        match &self.file {
-            Some(file) => Err(Error::usage(format!("{} cannot be read by this build", file.display()))),
-            None => Ok(Catalog::open("sqlite://onceward.db").await?),
-        }
+        Ok(Catalog::open(&config::store_url(&self.read()?)?).await?)
     }
 
     /// The whole catalog, for commands that write to a thread or run one.
     pub(crate) async fn catalog(self) -> Result<Catalog> {
-        let catalog = self.store().await?;
-        match self.add_agents {
-            Some(add) => add(catalog).await.map_err(Error::failed),
-            None => Ok(catalog),
+        Ok(self.load(SignIn::Nobody, true).await?.server.catalog())
+    }
+
+    /// The file is checked before the store is touched. Without `connects`, neither the store nor an MCP
+    /// server is.
+    pub(crate) async fn load(self, sign_in: SignIn, connects: bool) -> Result<Loaded> {
+        let file = self.read()?;
+        let (url, root) = (config::store_url(&file)?, file.root());
+        let serving = Serving::read(&root, sign_in).await?;
+        let agents = Agents::read(&root, connects).await?;
+        let store = if connects { Store::open(&url).await? } else { Store::memory() };
+        let mut catalog = agents.add_to(config::configure(&root, Catalog::new(store))?);
+        if let Some(add) = self.add_agents {
+            catalog = add(catalog).await.map_err(Error::failed)?;
+        }
+        let (server, Agents { models, warnings, .. }) = (serving.server(catalog)?, agents);
+        Ok(Loaded { server, listen: serving.listen, has_auth: serving.has_auth, models, warnings })
+    }
+
+    /// A program with agents of its own needs no file.
+    fn read(&self) -> Result<File> {
+        match &self.file {
+            Some(path) => File::read(path),
+            None if self.add_agents.is_some() && !Path::new(DEFAULT_FILE).exists() => {
+                File::parse(DEFAULT_FILE, "", std::env::current_dir()?, Variables::from_environment())
+            }
+            None => File::read(Path::new(DEFAULT_FILE)),
         }
     }
 }

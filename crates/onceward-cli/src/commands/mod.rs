@@ -1,10 +1,17 @@
 //! The command tree.
 
+mod check;
+mod init;
+pub(crate) mod logs;
+pub(crate) mod serve;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use onceward::store::FORMAT;
 
+use crate::config::SignIn;
 use crate::setup::AddAgents;
 use crate::{Result, Setup, demo, operator};
 
@@ -23,6 +30,16 @@ struct Cli {
 enum Command {
     /// Run the billing agent, a sandbox bank and the console. Needs no key, file or service
     Demo(demo::Args),
+    /// Write a starter config and prompt
+    Init(init::Args),
+    /// Check the config, reach the store and the models, and print each effect's guarantee
+    Check(check::Args),
+    /// Serve on loopback with no sign-in, as one local user with every role
+    Dev(serve::Args),
+    /// Serve the API and the console, and run a worker
+    Serve(serve::Args),
+    /// Run a worker alone
+    Worker,
     /// Create or update the store's tables
     Migrate,
     #[command(flatten)]
@@ -43,7 +60,12 @@ pub(crate) async fn run(add_agents: Option<AddAgents>) -> ExitCode {
 async fn dispatch(command: Command, setup: Setup) -> Result {
     match command {
         Command::Demo(args) => demo::run(args).await,
-        Command::Migrate => setup.store().await.map(drop),
+        Command::Init(args) => init::run(args),
+        Command::Check(args) => check::run(args, setup).await,
+        Command::Dev(args) => serve::serve(args, setup, SignIn::Dev).await,
+        Command::Serve(args) => serve::serve(args, setup, SignIn::Configured).await,
+        Command::Worker => serve::work(setup).await,
+        Command::Migrate => setup.store().await.map(|_| println!("The store is at format {FORMAT}.")),
         Command::Operator(command) => operator::run(command, setup).await,
     }
 }

@@ -1,0 +1,77 @@
+//! `check`.
+
+use futures_util::future::join_all;
+use onceward::trace::Guarantee;
+use onceward::{AgentInfo, Model};
+
+use crate::config::SignIn;
+use crate::{Error, Result, Setup};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Check the files alone: reach no store, model or MCP server
+    #[arg(long)]
+    offline: bool,
+}
+
+pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
+    let mut loaded = setup.load(SignIn::Configured, !offline).await?;
+    let catalog = loaded.server.catalog();
+    println!("config: ok");
+    catalog.agents().for_each(print_agent);
+    let mut unreached = Vec::new();
+    if !offline {
+        loaded.warnings.extend(catalog.store().warnings().await?);
+        println!("store: ok");
+        for (model, checked) in
+            loaded.models.iter().zip(join_all(loaded.models.iter().map(Model::check)).await)
+        {
+            match checked {
+                Ok(()) => println!("model {}: ok", model.name()),
+                Err(error) => unreached.push(format!("model {}: {error}", model.name())),
+            }
+        }
+    }
+    if catalog.agents().next().is_none() {
+        loaded.warnings.push("there is no agent: add an [agents.NAME]".to_owned());
+    }
+    if !loaded.has_auth {
+        loaded
+            .warnings
+            .push("no auth is configured: `onceward dev` runs, and `onceward serve` does not".to_owned());
+    }
+    loaded.warnings.iter().for_each(|warning| println!("warning: {warning}"));
+    if unreached.is_empty() { Ok(()) } else { Err(Error::unreachable(unreached.join("\nerror: "))) }
+}
+
+fn print_agent(agent: &AgentInfo) {
+    println!("agent {}", agent.name);
+    for node in agent.graph.iter().flat_map(|graph| &graph.nodes) {
+        node.guarantee.into_iter().for_each(|guarantee| print_effect(&node.name, "effect", guarantee));
+        for tool in &node.tools {
+            let (name, gate) =
+                (&tool.spec().name, if tool.has_approval() { "with approval" } else { "with no approval" });
+            match tool.guarantee() {
+                Some(guarantee) => print_effect(name, &format!("effect, {gate}"), guarantee),
+                None => println!("  {name}: repeatable, {gate}"),
+            }
+        }
+    }
+}
+
+fn print_effect(name: &str, kind: &str, guarantee: Guarantee) {
+    let conditions = [
+        (guarantee.resend_within_ms.is_some(), "no request lands after the service forgot the key"),
+        (guarantee.settle_ms.is_some(), "no request lands or shows later than `settle`"),
+        (guarantee.custom, "its custom recovery is right"),
+    ];
+    let conditions: Vec<&str> =
+        conditions.into_iter().filter(|(applies, _)| *applies).map(|(_, words)| words).collect();
+    println!("  {name}: {kind}");
+    println!("    after an unknown outcome: {guarantee}");
+    if conditions.is_empty() {
+        println!("    guarantee: never twice by itself");
+    } else {
+        println!("    guarantee: once, unattended, provided that {}", conditions.join(", and "));
+    }
+}

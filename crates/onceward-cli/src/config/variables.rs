@@ -1,0 +1,149 @@
+//! `${NAME}`: the environment's values, and keeping them out of what is stored or logged.
+
+use std::collections::BTreeMap;
+
+use parking_lot::RwLock;
+use serde_json::Value;
+
+use crate::template::{self, Piece};
+
+type Read = dyn Fn(&str) -> Option<String> + Send + Sync;
+
+/// A shorter value is hidden only if its name says that it is a secret: `eur` is in too many replies.
+const MIN_SECRET_BYTES: usize = 8;
+const SECRET_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CRED"];
+
+pub(crate) struct Variables {
+    read: Box<Read>,
+    /// The values that go to services, by what stands between the braces.
+    sent: RwLock<BTreeMap<String, String>>,
+    /// Each spelling of a secret with its stand-in, longest first.
+    hidden: RwLock<Vec<(String, String)>>,
+}
+
+/// The words of the file that are at fault, and the message.
+pub(crate) type Fault = (String, String);
+
+impl Variables {
+    pub(crate) fn new(read: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
+        Self { read: Box::new(read), sent: RwLock::default(), hidden: RwLock::default() }
+    }
+
+    pub(crate) fn from_environment() -> Self {
+        Self::new(|name| std::env::var(name).ok())
+    }
+
+    /// `reference` is `NAME` or `NAME:-default`.
+    fn value(&self, reference: &str) -> Result<String, Fault> {
+        let (name, default) = split(reference);
+        let fault = |message: String| (format!("${{{name}"), message);
+        let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if name.is_empty() || !is_name {
+            let fix = "Write ${NAME} or ${NAME:-default}, or $${ for the characters ${";
+            return Err(fault(format!("this is not a variable's name. {fix}")));
+        }
+        // A value that was read from a file often ends with its line.
+        let value = (self.read)(name).map(|value| value.trim_end_matches(['\r', '\n']).to_owned());
+        match (value, default) {
+            (Some(value), _) if !value.is_empty() => Ok(value),
+            (_, Some(default)) => Ok(default.to_owned()),
+            (value, None) => Err(fault(format!(
+                "the environment variable {name} is {}. Set it, or give a default: ${{{name}:-default}}",
+                if value.is_some() { "empty" } else { "not set" }
+            ))),
+        }
+    }
+
+    pub(crate) fn expand(&self, text: &str) -> Result<String, Fault> {
+        let piece = |piece| match piece {
+            Piece::Variable(reference) => self.value(&reference),
+            Piece::Text(text) | Piece::Data(text) => Ok(text),
+        };
+        pieces(text)?.into_iter().map(piece).collect()
+    }
+
+    /// Reads the variables of a text that goes to a service, and hides them from then on.
+    pub(crate) fn keep(&self, text: &str) -> Result<(), Fault> {
+        for piece in pieces(text)? {
+            let Piece::Variable(reference) = piece else { continue };
+            if reference == template::KEY {
+                return Err((reference, "write {{ idempotency_key }}".to_owned()));
+            }
+            let (value, (name, default)) = (self.value(&reference)?, split(&reference));
+            if default != Some(&value) {
+                let mut hidden = self.hidden.write();
+                hidden.extend(spellings(name, &value).map(|text| (text, format!("[redacted {name}]"))));
+                hidden.sort_by(|a, b| b.0.len().cmp(&a.0.len()).then_with(|| a.0.cmp(&b.0)));
+                hidden.dedup_by(|a, b| a.0 == b.0);
+            }
+            self.sent.write().insert(reference, value);
+        }
+        Ok(())
+    }
+
+    /// The value of a variable that was [kept](Self::keep).
+    pub(crate) fn kept(&self, reference: &str) -> Result<String, String> {
+        let missing = || format!("the request needs ${{{reference}}}, which the config file no longer reads");
+        self.sent.read().get(reference).cloned().ok_or_else(missing)
+    }
+
+    pub(crate) fn redact(&self, text: &str) -> String {
+        self.hidden.read().iter().fold(text.to_owned(), |text, (secret, stand_in)| {
+            if text.contains(secret) { text.replace(secret, stand_in) } else { text }
+        })
+    }
+
+    pub(crate) fn redact_json(&self, value: &Value) -> Value {
+        match value {
+            Value::String(text) => self.redact(text).into(),
+            Value::Array(items) => items.iter().map(|item| self.redact_json(item)).collect(),
+            Value::Object(fields) => {
+                fields.iter().map(|(key, field)| (self.redact(key), self.redact_json(field))).collect()
+            }
+            Value::Number(number) => {
+                let (digits, hidden) = (number.to_string(), self.hidden.read());
+                let secret = hidden.iter().find(|(secret, _)| *secret == digits);
+                secret.map_or_else(|| value.clone(), |(_, stand_in)| stand_in.as_str().into())
+            }
+            _ => value.clone(),
+        }
+    }
+}
+
+fn pieces(text: &str) -> Result<Vec<Piece>, Fault> {
+    template::parse(text).map_err(|fault| ("${".to_owned(), fault))
+}
+
+fn split(reference: &str) -> (&str, Option<&str>) {
+    reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)))
+}
+
+/// The ways in which a service may echo the value, or its secret part.
+fn spellings(name: &str, value: &str) -> impl Iterator<Item = String> {
+    let is_named = SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
+    let shortest = if is_named { 3 } else { MIN_SECRET_BYTES };
+    let parts = match reqwest::Url::parse(value).ok().filter(|url| url.scheme().starts_with("http")) {
+        // A service's address is no secret, and is in its links. A webhook's path is one.
+        Some(url) => {
+            let segments = url.path().split('/').filter(|segment| segment.len() >= 2 * MIN_SECRET_BYTES);
+            let query = url.query_pairs().map(|(_, value)| value.into_owned());
+            segments.chain(url.password()).map(str::to_owned).chain(query).collect()
+        }
+        None => {
+            let credential = ["Bearer ", "Basic ", "Token "].iter().find_map(|word| value.strip_prefix(word));
+            vec![credential.unwrap_or(value).to_owned()]
+        }
+    };
+    parts.into_iter().filter(move |part| part.len() >= shortest).flat_map(|part| {
+        let (encoded, quoted) = (template::encode(&part), Value::from(part.as_str()).to_string());
+        let escaped = quoted[1..quoted.len() - 1].to_owned();
+        [
+            encoded.replace("%20", "+"),
+            encoded.replace("%2F", "/"),
+            encoded,
+            escaped.replace('/', "\\/"),
+            escaped,
+            part,
+        ]
+    })
+}

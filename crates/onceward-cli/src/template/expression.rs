@@ -1,0 +1,111 @@
+//! An expression of the config file, such as `status == 200`.
+
+use std::collections::BTreeSet;
+
+use minijinja::Environment;
+use minijinja::value::ValueKind;
+use serde_json::Value;
+
+use super::engine::{self, LENIENT, STRICT};
+use super::{Scope, Values, scope};
+use crate::Result;
+use crate::config::Node;
+
+/// Its errors name its place in the file, and quote no value.
+#[derive(Clone)]
+pub(crate) struct Expression {
+    source: String,
+    place: String,
+    paths: BTreeSet<String>,
+}
+
+impl Expression {
+    pub(crate) fn read(node: &Node<'_>, scope: &Scope) -> Result<Self> {
+        let source = node.text()?;
+        if source.trim_start().starts_with("{{") {
+            return Err(node.fault("this is an expression already. Leave out the {{ }}"));
+        }
+        let paths = engine::check(node, &format!("{{{{ {source} }}}}"), scope)?;
+        if scope::split_tags(&format!("{{{{ {source} }}}}")).0 != ["", ""] {
+            return Err(node.fault("this must be one expression, with no {{ }}"));
+        }
+        Ok(Self { source, place: node.place(), paths })
+    }
+
+    pub(crate) fn reads(&self, root: &str) -> bool {
+        engine::reads(&self.paths, root)
+    }
+
+    fn run<T>(
+        &self,
+        environment: &Environment<'_>,
+        values: &Values,
+        read: impl FnOnce(minijinja::Value) -> Result<T, minijinja::Error>,
+    ) -> Result<T, String> {
+        let value = evaluate(environment, &self.source, values).and_then(read);
+        value.map_err(|error| self.fault(&engine::describe(&error)))
+    }
+
+    pub(crate) fn fault(&self, fault: &str) -> String {
+        format!("{}: {fault}", self.place)
+    }
+
+    /// As [`holds`](Self::holds), for a condition that guards an action.
+    pub(crate) fn decides(&self, values: &Values) -> Result<bool, String> {
+        self.check_not_null(values)?;
+        self.holds(values)
+    }
+
+    /// MiniJinja sorts null below every number, so `amount > 100` would be false for an amount that is
+    /// null. That is an error here, unless the expression itself provides for null.
+    pub(crate) fn check_not_null(&self, values: &Values) -> Result<(), String> {
+        let provides = ["none", "None", "default(", " or 0"].iter().any(|words| self.source.contains(words));
+        let is_null = |path: &&String| evaluate(&STRICT, path, values).is_ok_and(|value| value.is_none());
+        match self.paths.iter().find(is_null) {
+            Some(path) if self.source.contains(['<', '>']) && !provides => {
+                Err(self.fault(&format!("`{path}` is null")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Reading a missing value is an error.
+    pub(crate) fn holds(&self, values: &Values) -> Result<bool, String> {
+        self.run(&STRICT, values, |value| engine::to_json(&value, false).map(|_| value.is_true()))
+    }
+
+    /// A missing value equals nothing, and is false.
+    pub(crate) fn holds_leniently(&self, values: &Values) -> Result<bool, String> {
+        self.run(&LENIENT, values, |value| Ok(value.is_true()))
+    }
+
+    /// Reading a missing value is an error.
+    pub(crate) fn value(&self, values: &Values) -> Result<Value, String> {
+        self.run(&STRICT, values, |value| engine::to_json(&value, false))
+    }
+
+    /// A missing value is null.
+    pub(crate) fn value_leniently(&self, values: &Values) -> Result<Value, String> {
+        self.run(&LENIENT, values, |value| engine::to_json(&value, true))
+    }
+
+    /// Whether each path under `root` that it names is there, and is a list or a table.
+    pub(crate) fn finds_lists(&self, root: &str, values: &Values) -> bool {
+        self.paths.iter().filter(|path| path.split('.').next() == Some(root)).all(|path| {
+            let value = evaluate(&STRICT, path, values);
+            value.is_ok_and(|value| match value.kind() {
+                ValueKind::Seq => true,
+                ValueKind::Map => path != root,
+                _ => false,
+            })
+        })
+    }
+}
+
+pub(super) fn evaluate(
+    environment: &Environment<'_>,
+    source: &str,
+    values: &Values,
+) -> Result<minijinja::Value, minijinja::Error> {
+    environment.compile_expression(source)?.eval(values.context())
+}

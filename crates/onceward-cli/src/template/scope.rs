@@ -1,0 +1,176 @@
+//! What a template may read, checked at start-up, and the values that it gets.
+
+use std::collections::BTreeSet;
+
+use minijinja::value::Serde;
+use minijinja::{Environment, ErrorKind, Value};
+use onceward::Turn;
+use onceward::trace::Action;
+use serde::Serialize;
+
+use crate::config::choices;
+
+/// The names that a template may read.
+#[derive(Clone, Default)]
+pub(crate) struct Scope {
+    pub(crate) names: Vec<&'static str>,
+    /// The schema of `args`.
+    pub(crate) parameters: serde_json::Value,
+    pub(crate) facts: Vec<String>,
+}
+
+impl Scope {
+    /// What every template of a tool sees.
+    pub(crate) fn of_tool(parameters: serde_json::Value) -> Self {
+        Self { names: vec!["args", "facts", "user", "tenant", "thread_id"], parameters, facts: Vec::new() }
+    }
+
+    pub(crate) fn with(&self, names: &[&'static str]) -> Self {
+        Self { names: [&self.names, names].concat(), ..self.clone() }
+    }
+
+    /// `path` is such as `args.order_id`. The error says how to mend it.
+    pub(super) fn check(&self, path: &str) -> Result<(), String> {
+        let mut parts = path.split('.');
+        match parts.next().unwrap_or_default() {
+            root if !self.names.contains(&root) => Err(match root {
+                "key" => {
+                    "`key` is not known here. It needs an effect with a `key`, which is made first".to_owned()
+                }
+                "idempotency_key" => {
+                    "`idempotency_key` is known only in an effect's request, its reply and its \
+                                      look-up"
+                        .to_owned()
+                }
+                _ => format!("`{root}` is not known here. {}", choices(root, &self.names)),
+            }),
+            "facts" => match parts.next().filter(|name| !self.facts.iter().any(|fact| fact == name)) {
+                Some(name) => Err(format!(
+                    "`facts.{name}` is not a fact that is fetched before this. {}",
+                    choices(name, &self.facts)
+                )),
+                None => Ok(()),
+            },
+            "args" => check_argument(path, parts, &self.parameters),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_argument<'a>(
+    path: &str,
+    parts: impl Iterator<Item = &'a str>,
+    mut schema: &serde_json::Value,
+) -> Result<(), String> {
+    for name in parts {
+        let Some(properties) = schema["properties"].as_object() else { break };
+        schema = properties.get(name).ok_or_else(|| {
+            let fix = choices(name, &properties.keys().collect::<Vec<_>>());
+            format!("`{path}` is not declared in the tool's `parameters`. {fix}")
+        })?;
+    }
+    Ok(())
+}
+
+/// Splits source into what is outside `{{ }}` and `{% %}`, and what is inside each.
+pub(super) fn split_tags(mut rest: &str) -> (Vec<&str>, Vec<&str>) {
+    let (mut texts, mut tags) = (Vec::new(), Vec::new());
+    while let Some(start) = ["{{", "{%"].iter().filter_map(|open| rest.find(open)).min() {
+        let close = if rest[start..].starts_with("{{") { "}}" } else { "%}" };
+        let (code, mut depth) = (&rest[start + 2..], 0);
+        let blanked = without_strings(code);
+        let end = blanked.char_indices().find(|&(at, next)| {
+            let closes = depth == 0 && blanked[at..].starts_with(close);
+            depth += i32::from(next == '{') - i32::from(next == '}');
+            closes
+        });
+        let Some((end, _)) = end else { break };
+        texts.push(&rest[..start]);
+        let tag = code[..end].strip_prefix(['-', '+']).unwrap_or(&code[..end]);
+        tags.push(tag.strip_suffix(['-', '+']).unwrap_or(tag).trim());
+        rest = &code[end + 2..];
+    }
+    texts.push(rest);
+    (texts, tags)
+}
+
+/// The code with spaces in the place of its strings, byte for byte.
+fn without_strings(code: &str) -> String {
+    let (mut blanked, mut quote, mut is_escaped) = (String::new(), None, false);
+    for next in code.chars() {
+        match quote {
+            None if next != '\'' && next != '"' => {
+                blanked.push(next);
+                continue;
+            }
+            None => quote = Some(next),
+            Some(open) if open == next && !is_escaped => quote = None,
+            Some(_) => {}
+        }
+        is_escaped = next == '\\' && !is_escaped;
+        blanked += &" ".repeat(next.len_utf8());
+    }
+    blanked
+}
+
+/// The paths that a template reads, with `args['id']` as `args.id`.
+pub(super) fn paths(environment: &Environment<'_>, source: &str) -> BTreeSet<String> {
+    let mut dotted = source.to_owned();
+    for (root, quote) in [("args", '\''), ("args", '"'), ("facts", '\''), ("facts", '"')] {
+        for rest in source.split(&format!("{root}[{quote}")).skip(1) {
+            let name = rest.split(quote).next().unwrap_or_default();
+            if name.starts_with(char::is_alphabetic)
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            {
+                dotted = dotted.replace(&format!("{root}[{quote}{name}{quote}]"), &format!("{root}.{name}"));
+            }
+        }
+    }
+    let template = environment.template_from_str(&dotted).or_else(|_| environment.template_from_str(source));
+    let paths = template.map(|template| template.undeclared_variables(true)).unwrap_or_default();
+    paths.into_iter().filter(|path| environment.globals().all(|(global, _)| global != path)).collect()
+}
+
+/// The first filter or test that does not exist. MiniJinja would say so only once it is reached.
+pub(super) fn unknown_filter(environment: &Environment<'_>, code: &str) -> Option<String> {
+    let code = without_strings(code).replace(['\n', '\t'], " ").replace(" is not ", " is ");
+    let word = |rest: &str| {
+        rest.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().map(str::to_owned)
+    };
+    let is_unknown = |error: Option<minijinja::Error>| {
+        error.is_some_and(|error| matches!(error.kind(), ErrorKind::UnknownFilter | ErrorKind::UnknownTest))
+    };
+    let mut filters = code.split('|').skip(1).filter_map(word);
+    let mut tests = code.split(" is ").skip(1).filter_map(word);
+    filters
+        .find(|name| is_unknown(environment.empty_state().apply_filter(name, &[]).err()))
+        .or_else(|| tests.find(|name| is_unknown(environment.empty_state().perform_test(name, &[]).err())))
+}
+
+/// The values that a template reads. Cloning is cheap.
+#[derive(Clone, Default)]
+pub(crate) struct Values(Vec<(&'static str, Value)>);
+
+impl Values {
+    pub(crate) fn of_turn(turn: &Turn) -> Self {
+        let values = Self::default().with("user", turn.owner()).with("tenant", turn.tenant());
+        values.with("thread_id", turn.thread_id().to_string())
+    }
+
+    pub(crate) fn of_action(action: &Action, turn: &Turn) -> Self {
+        Self::of_turn(turn).with("args", &action.args).with("facts", &action.facts).with("key", &action.key)
+    }
+
+    pub(crate) fn with(&self, name: &'static str, value: impl Serialize) -> Self {
+        self.with_value(name, Value::from(Serde(value)))
+    }
+
+    pub(super) fn with_value(&self, name: &'static str, value: Value) -> Self {
+        let others = self.0.iter().filter(|(other, _)| *other != name).cloned();
+        Self(others.chain([(name, value)]).collect())
+    }
+
+    pub(super) fn context(&self) -> Value {
+        Value::from_pairs(self.0.iter().cloned())
+    }
+}

@@ -1,0 +1,75 @@
+use super::*;
+
+/// Every text of up to `length` of these atoms.
+fn texts(atoms: &[&str], length: usize) -> Vec<String> {
+    let mut all = vec![String::new()];
+    for _ in 0..length {
+        all = all.iter().flat_map(|text| atoms.iter().map(move |atom| format!("{text}{atom}"))).collect();
+        all.push(String::new());
+    }
+    all
+}
+
+#[test]
+fn no_data_spells_a_variable() {
+    let variable = |name: &str| Ok(format!("<{name}>"));
+    let samples = texts(&["$", "{", "}", "A", "%"], 3);
+    for first in &samples {
+        for second in &samples {
+            let (a, b) = (Piece::Data(first.clone()), Piece::Data(second.clone()));
+            let stored =
+                store(&[a.clone(), b.clone(), Piece::Variable("A".into()), a, Piece::Text("{A}".into()), b]);
+            assert_eq!(resolve(&stored, &variable), Ok(format!("{first}{second}<A>{first}{{A}}{second}")));
+        }
+    }
+}
+
+#[test]
+fn a_price_is_stored_as_it_reads() {
+    assert_eq!(store(&[Piece::Data("$5 or $$6".into())]), "$5 or $$6");
+}
+
+#[test]
+fn a_value_stays_in_its_place_in_a_url() {
+    let atoms =
+        [".", "/", "\\", "%2e", "?", "#", "&", "=", "@", " ", "\n", "é", "${A}", "{{ 1 }}", "\0", "!", "a"];
+    for value in texts(&atoms, 3) {
+        let rendered =
+            render_url("https://shop.example/orders/{{ args.a }}/items?q={{ args.a }}&k=${K}", &value);
+        if matches!(value.as_str(), "" | "." | "..") {
+            assert!(rendered.is_err(), "{value:?}");
+            continue;
+        }
+        let url = reqwest::Url::parse(&rendered.unwrap()).unwrap();
+        let decode = |segment| percent_encoding::percent_decode_str(segment).decode_utf8().unwrap();
+        assert_eq!(url.host_str(), Some("shop.example"));
+        assert_eq!(url.path_segments().unwrap().map(decode).collect::<Vec<_>>(), ["orders", &value, "items"]);
+        let query: Vec<_> = url.query_pairs().into_owned().collect();
+        assert_eq!(query, [("q".to_owned(), value), ("k".to_owned(), "value-of-K".to_owned())]);
+    }
+}
+
+#[test]
+fn a_value_cannot_complete_a_dot_segment_or_a_host() {
+    for (template, value) in [
+        ("https://shop.example/a/.{{ args.a }}/b", "."),
+        ("https://shop.example/a/{{ args.a }}{{ args.a }}", "."),
+        ("https://shop.example/a/%2E{{ args.a }}?b", "."),
+        ("https://shop.example/a/{{ args.a }};v=1/b", ".."),
+        ("https://shop.example{{ args.a }}/b", ".other.example"),
+        ("https://{{ args.a }}/b", "other.example"),
+        ("https:///{{ args.a }}/b", "other.example"),
+    ] {
+        assert!(render_url(template, value).is_err(), "{template}");
+    }
+    assert_eq!(
+        render_url("https://shop.example/{{ args.a }}.json", "."),
+        Ok("https://shop.example/..json".into())
+    );
+}
+
+#[test]
+fn tags_end_where_minijinja_ends_them() {
+    let (texts, tags) = scope::split_tags("a${{ {'b': {'c': '}}'}} }}d{%- if e -%}f");
+    assert_eq!((texts, tags), (vec!["a$", "d", "f"], vec!["{'b': {'c': '}}'}}", "if e"]));
+}

@@ -1,0 +1,121 @@
+//! A template of the config file, such as `charge-{{ args.order_id }}`.
+
+use std::collections::BTreeSet;
+
+use minijinja::Environment;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+use super::engine::{self, KEY_MARK, LaterKey, MARK, PROSE, STRICT};
+use super::expression::evaluate;
+use super::{KEY, Piece, Scope, Values, scope};
+use crate::Result;
+use crate::config::Node;
+
+/// Its errors name its place in the file, and quote no value.
+#[derive(Clone)]
+pub(crate) struct Template {
+    source: String,
+    place: String,
+    paths: BTreeSet<String>,
+    /// The expression, if the template is nothing else.
+    whole: Option<String>,
+}
+
+impl Template {
+    pub(crate) fn read(node: &Node<'_>, scope: &Scope) -> Result<Self> {
+        let source = node.written()?;
+        let (texts, tags) = scope::split_tags(source);
+        if let Some(tag) = tags.iter().find(|tag| tag.contains("${")) {
+            return Err(node.fault_at(tag, "a variable inside {{ }} would be stored. Put ${…} outside it"));
+        }
+        let paths = engine::check(node, source, scope)?;
+        for text in &texts {
+            node.file.variables.keep(text).map_err(|(words, fault)| node.fault_at(&words, fault))?;
+        }
+        let is_whole = texts == ["", ""] && source.starts_with("{{") && tags[0] != KEY;
+        let whole = is_whole.then(|| tags[0].to_owned());
+        Ok(Self { source: source.to_owned(), place: node.place(), paths, whole })
+    }
+
+    /// As [`read`](Self::read), for a template that is rendered before the idempotency key is known.
+    pub(crate) fn read_before_key(node: &Node<'_>, scope: &Scope) -> Result<Self> {
+        let template = Self::read(node, scope)?;
+        let names_key =
+            |tag: &str| tag.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == KEY);
+        let tags = scope::split_tags(&template.source).1;
+        match tags.iter().find(|tag| template.reads(KEY) && **tag != KEY && names_key(tag)) {
+            Some(tag) => Err(node.fault_at(
+                tag,
+                "the key is known only after approval, so it must stand alone: {{ idempotency_key }}",
+            )),
+            None => Ok(template),
+        }
+    }
+
+    pub(crate) fn reads(&self, root: &str) -> bool {
+        engine::reads(&self.paths, root)
+    }
+
+    /// The text before its first tag, and whether it has one.
+    pub(crate) fn start(&self) -> (&str, bool) {
+        let (texts, tags) = scope::split_tags(&self.source);
+        (texts[0], !tags.is_empty())
+    }
+
+    pub(crate) fn pieces(&self, values: &Values) -> Result<Vec<Piece>, String> {
+        render(&STRICT, &self.source, values).map_err(|fault| self.fault(&fault))
+    }
+
+    /// For people to read, so null can be printed.
+    pub(crate) fn prose(&self, values: &Values) -> Result<Vec<Piece>, String> {
+        render(&PROSE, &self.source, values).map_err(|fault| self.fault(&fault))
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.whole.is_some()
+    }
+
+    /// The value of a template that [is whole](Self::is_whole).
+    pub(crate) fn value(&self, values: &Values) -> Result<Value, String> {
+        let value = evaluate(&STRICT, self.whole.as_deref().unwrap_or("none"), values);
+        value
+            .and_then(|value| engine::to_json(&value, false))
+            .map_err(|error| self.fault(&engine::describe(&error)))
+    }
+
+    /// Whether it is just `{{ args.NAME }}`.
+    pub(crate) fn is_argument(&self) -> bool {
+        let name = self.whole.as_deref().and_then(|code| code.strip_prefix("args."));
+        name.is_some_and(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+    }
+
+    pub(crate) fn fault(&self, fault: &str) -> String {
+        format!("{}: {fault}", self.place)
+    }
+}
+
+impl Values {
+    /// With a placeholder for the idempotency key.
+    pub(crate) fn with_later_key(&self) -> Self {
+        self.with_value(KEY, minijinja::Value::from_object(LaterKey))
+    }
+}
+
+pub(super) fn render(
+    environment: &Environment<'_>,
+    source: &str,
+    values: &Values,
+) -> Result<Vec<Piece>, String> {
+    let marked =
+        environment.render_str(source, values.context()).map_err(|error| engine::describe(&error))?;
+    let mut pieces = Vec::new();
+    for (index, part) in marked.split(MARK).enumerate() {
+        match part {
+            _ if index % 2 == 0 => pieces.extend(super::parse(part)?),
+            KEY_MARK => pieces.push(Piece::Variable(KEY.to_owned())),
+            _ => pieces.push(Piece::Data(percent_decode_str(part).decode_utf8_lossy().into_owned())),
+        }
+    }
+    Ok(pieces)
+}

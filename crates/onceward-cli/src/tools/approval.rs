@@ -1,0 +1,119 @@
+//! A tool's `approval`. If any of its expressions fails, nothing is sent.
+
+use std::time::Duration;
+
+use onceward::trace::Action;
+use onceward::{Approval, StepError, Turn};
+
+use super::effect::values_of;
+use crate::Result;
+use crate::config::{Node, choices};
+use crate::template::{self, Expression, Scope, Template, Values};
+
+const MAX_MESSAGE_CHARS: usize = 4000;
+const MAX_QUORUM: u32 = 100;
+
+struct Gate {
+    message: Option<Template>,
+    when: Option<Expression>,
+    role: Option<String>,
+    quorum: Quorum,
+    editable: Vec<String>,
+    expires: Option<Duration>,
+}
+
+enum Quorum {
+    Fixed(u32),
+    Computed(Expression),
+}
+
+pub(super) fn read(node: &Node<'_>, scope: &Scope) -> Result<Approval> {
+    node.with_keys(&["message", "when", "role", "quorum", "editable", "expires"])?;
+    let role = node.optional("role", Node::name)?;
+    let quorum = |node: &Node<'_>| read_quorum(node, scope, role.is_some());
+    let gate = Gate {
+        message: node.optional("message", |node| Template::read(node, scope))?,
+        when: node.optional("when", |node| Expression::read(node, scope))?,
+        quorum: node.optional("quorum", quorum)?.unwrap_or(Quorum::Fixed(1)),
+        role,
+        editable: node
+            .items_of("editable")?
+            .iter()
+            .map(|item| editable(item, scope))
+            .collect::<Result<_>>()?,
+        expires: node.optional("expires", Node::duration)?,
+    };
+    let variables = node.file.variables.clone();
+    Ok(Approval::choose(move |action, turn| {
+        gate.choose(action, turn, &|name| variables.kept(name).map(|value| variables.redact(&value)))
+            .map_err(StepError::permanent)
+    }))
+}
+
+fn read_quorum(node: &Node<'_>, scope: &Scope, has_role: bool) -> Result<Quorum> {
+    let is_expression = node.written().is_ok() && node.text()?.trim().parse::<i64>().is_err();
+    let quorum = if is_expression {
+        Quorum::Computed(Expression::read(node, scope)?)
+    } else {
+        Quorum::Fixed(node.count()?)
+    };
+    match quorum {
+        Quorum::Fixed(1) => Ok(quorum),
+        Quorum::Fixed(people) if people > MAX_QUORUM => {
+            Err(node.fault(format!("a quorum is at most {MAX_QUORUM}")))
+        }
+        _ if has_role => Ok(quorum),
+        _ => Err(node.fault("a quorum above 1 needs a `role`, since a thread has one owner")),
+    }
+}
+
+fn editable(item: &Node<'_>, scope: &Scope) -> Result<String> {
+    let (name, properties) = (item.text()?, scope.parameters["properties"].as_object());
+    let known: Vec<&String> = properties.into_iter().flat_map(|properties| properties.keys()).collect();
+    if scope.names.contains(&"result") {
+        Err(item.fault("a follow-up has no arguments of its own to edit"))
+    } else if known.contains(&&name) {
+        Ok(name)
+    } else {
+        Err(item.fault(format!(
+            "`{name}` is not declared in the tool's `parameters`. {}",
+            choices(&name, &known)
+        )))
+    }
+}
+
+impl Gate {
+    fn choose(
+        &self,
+        action: &Action,
+        turn: &Turn,
+        variable: template::Resolve<'_>,
+    ) -> Result<Option<Approval>, String> {
+        let values = values_of(action, turn);
+        if !self.when.as_ref().map_or(Ok(true), |when| when.decides(&values))? {
+            return Ok(None);
+        }
+        let approval = self.role.as_ref().map_or_else(Approval::by_owner, Approval::by);
+        let mut approval = approval.quorum(self.quorum(&values)?).editable(&self.editable);
+        if let Some(message) = &self.message {
+            let text = template::resolve(&template::store(&message.prose(&values)?), variable)?;
+            let cut = if text.chars().count() > MAX_MESSAGE_CHARS { "…" } else { "" };
+            approval = approval.message(format!("{text:.MAX_MESSAGE_CHARS$}{cut}"));
+        }
+        Ok(Some(self.expires.into_iter().fold(approval, Approval::expires)))
+    }
+
+    fn quorum(&self, values: &Values) -> Result<u32, String> {
+        match &self.quorum {
+            Quorum::Fixed(people) => Ok(*people),
+            Quorum::Computed(expression) => {
+                expression.check_not_null(values)?;
+                let people = expression.value(values)?.as_u64().and_then(|people| u32::try_from(people).ok());
+                let people = people.filter(|people| (1..=MAX_QUORUM).contains(people));
+                people.ok_or_else(|| {
+                    expression.fault(&format!("it must give a whole number from 1 to {MAX_QUORUM}"))
+                })
+            }
+        }
+    }
+}

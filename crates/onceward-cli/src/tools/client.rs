@@ -1,0 +1,75 @@
+//! The HTTP client of tools, which sends a request at most once.
+
+use std::error::Error;
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
+
+use reqwest::Client;
+use rustls::{ClientConfig, RootCertStore};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(roots)
+});
+
+/// What a request does to its service.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Read,
+    Effect,
+}
+
+/// It is made at its first use, since loading root certificates is slow.
+pub(super) struct LazyClient {
+    url: reqwest::Url,
+    purpose: Purpose,
+    timeout: Duration,
+    client: OnceLock<Result<Client, String>>,
+}
+
+impl LazyClient {
+    pub(super) fn new(url: reqwest::Url, purpose: Purpose, timeout: Duration) -> Self {
+        Self { url, purpose, timeout, client: OnceLock::new() }
+    }
+
+    pub(super) fn get(&self) -> Result<&Client, String> {
+        let built = self.client.get_or_init(|| self.build().map_err(|error| causes(&*error)));
+        built.as_ref().map_err(|error| format!("cannot set up HTTP: {error}"))
+    }
+
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+    fn build(&self) -> Result<Client, Box<dyn Error>> {
+        let is_local = matches!(self.url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        let roots = if is_local && self.url.scheme() == "http" {
+            RootCertStore::empty().into()
+        } else {
+            ROOTS.clone()
+        };
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let settings = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let mut tls = settings.with_root_certificates(roots).with_no_client_auth();
+        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        let mut builder = Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            // Well inside the attempt's timeout, after which nobody could say that nothing left.
+            .connect_timeout(CONNECT_TIMEOUT.min(self.timeout / 2))
+            .user_agent(concat!("onceward/", env!("CARGO_PKG_VERSION")))
+            .tls_backend_preconfigured(tls);
+        if self.purpose == Purpose::Effect {
+            // A kept connection may have been closed meanwhile, which would put the effect in doubt.
+            builder = builder.pool_max_idle_per_host(0);
+        }
+        Ok(if is_local { builder.no_proxy() } else { builder }.build()?)
+    }
+}
+
+pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |cause| (*cause).source()).take(8);
+    let mut texts: Vec<String> = chain.map(ToString::to_string).collect();
+    texts.dedup_by(|cause, error| error.contains(&**cause));
+    texts.join(": ")
+}

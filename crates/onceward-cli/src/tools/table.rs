@@ -1,0 +1,271 @@
+//! From one `[tools.NAME]` to a tool.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use onceward::json::Schema;
+use onceward::{Approval, Context, OnCancel, StepError, Tool};
+use serde_json::{Map, Value, json};
+
+use super::approval;
+use super::call::{Call, Reader};
+use super::client::Purpose;
+use super::effect::{Declared, FileEffect};
+use super::facts::{Fact, RESULT};
+use super::look_up::Search;
+use super::mcp::Servers;
+use super::reply::{Conditions, Output};
+use crate::Result;
+use crate::config::{Node, choices};
+use crate::template::{KEY, Scope, Template, Values};
+
+/// Those of any tool, and then those of effects alone.
+pub(super) const KEYS: [&str; 18] = [
+    "kind",
+    "description",
+    "parameters",
+    "request",
+    "arguments",
+    "timeout",
+    "output",
+    "facts",
+    "approval",
+    "key",
+    "effect_kind",
+    "then",
+    "recovery",
+    "on_cancel",
+    "done_when",
+    "pending_when",
+    "refused_when",
+    "unknown_when",
+];
+const SHARED_KEYS: usize = 9;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const KIND_HINT: &str = r#"add kind = "effect", or kind = "repeatable" if it is safe to run twice"#;
+
+pub(super) struct ToolTable<'a> {
+    pub(super) name: &'a str,
+    /// For an MCP tool that the file does not describe, the place where an agent lists it.
+    pub(super) node: &'a Node<'a>,
+    pub(super) servers: &'a Servers,
+}
+
+impl ToolTable<'_> {
+    fn is_mcp(&self) -> bool {
+        self.name.contains('.')
+    }
+
+    /// Its description and parameters: the file's, or else its MCP server's.
+    pub(super) async fn describe(&self, connects: bool) -> Result<(String, Value)> {
+        let description = self.node.optional("description", Node::text)?;
+        let parameters = self.node.optional("parameters", read_parameters)?;
+        if !self.is_mcp() {
+            let none = json!({"type": "object", "properties": {}, "additionalProperties": false});
+            return Ok((self.node.required("description")?.text()?, parameters.unwrap_or(none)));
+        }
+        let (server, tool) = self.servers.find(self.name, self.node)?;
+        let listed = if connects && (description.is_none() || parameters.is_none()) {
+            server.describe(tool, self.node).await?
+        } else {
+            (String::new(), json!({"type": "object"}))
+        };
+        Ok((description.unwrap_or(listed.0), parameters.unwrap_or(listed.1)))
+    }
+
+    /// The tool, and what its follow-ups may read.
+    pub(super) fn offered(
+        &self,
+        description: &str,
+        parameters: Value,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Tool, Scope)> {
+        let place = self.node.get("parameters").unwrap_or_else(|| self.node.clone());
+        let schema = Schema::new(parameters.clone())
+            .map_err(|fault| place.fault(format!("this is not a JSON Schema: {fault}")))?;
+        let mut scope = Scope::of_tool(parameters);
+        if self.is_effect()? {
+            let effect = self.effect(&mut scope, false, warnings)?;
+            let tool =
+                self.gated(Tool::effect(self.name, description, schema, effect), &scope.with(&["key"]))?;
+            return Ok((tool, scope));
+        }
+        if let Some(node) = KEYS[SHARED_KEYS..].iter().find_map(|key| self.node.get(key)) {
+            return Err(node.fault(r#"only an effect has this key. Remove it, or set kind = "effect""#));
+        }
+        // Its gate comes before it runs, and so before its facts.
+        let (gate_scope, reader) = (scope.clone(), self.reader()?);
+        let facts = Fact::read_all(self.node, reader, &mut scope)?;
+        let call = self.call(&scope, Purpose::Read)?;
+        let read = Arc::new(Read { facts, call, output: Output::read(self.node, &scope)? });
+        let tool = Tool::repeatable(self.name, description, schema, move |cx| read.clone().run(cx));
+        Ok((self.gated(tool.timeout(reader.timeout), &gate_scope)?, scope))
+    }
+
+    /// `first` is the scope of the tool that it follows.
+    pub(super) fn follow_up(&self, first: &Scope, warnings: &mut Vec<String>) -> Result<(Tool, Scope)> {
+        if !self.is_effect()? {
+            return Err(self.node.fault(r#"a tool in a `then` must have kind = "effect""#));
+        }
+        let mut scope =
+            Scope { facts: first.facts.clone(), ..Scope::of_tool(first.parameters.clone()).with(&[RESULT]) };
+        let effect = self.effect(&mut scope, true, warnings)?;
+        let description = self.node.optional("description", Node::text)?.unwrap_or_default();
+        let schema = Schema::new(json!({"type": "object"})).map_err(|fault| self.node.fault(fault))?;
+        Ok((self.gated(Tool::effect(self.name, &description, schema, effect), &scope.with(&["key"]))?, scope))
+    }
+
+    fn is_effect(&self) -> Result<bool> {
+        match self.node.get("kind") {
+            Some(kind) => kind.one_of(&[("effect", true), ("repeatable", false)]),
+            None if self.is_mcp() => Ok(true),
+            None => Err(self.node.fault(format!("`kind` is missing: {KIND_HINT}"))),
+        }
+    }
+
+    fn gated(&self, tool: Tool, scope: &Scope) -> Result<Tool> {
+        Ok(match self.node.get("approval") {
+            Some(node) => tool.approval(approval::read(&node, scope)?),
+            // Nobody has said what this MCP tool does, and its server's hints are not to be trusted.
+            None if self.node.get("kind").is_none() => tool.approval(Approval::by_owner()),
+            None => tool,
+        })
+    }
+
+    fn reader(&self) -> Result<Reader<'_>> {
+        let timeout = self.node.optional("timeout", Node::duration)?.unwrap_or(DEFAULT_TIMEOUT);
+        Ok(Reader { servers: self.servers, timeout })
+    }
+
+    fn call(&self, scope: &Scope, purpose: Purpose) -> Result<Call> {
+        match (self.is_mcp(), self.node.get("request"), self.node.get("arguments")) {
+            (true, Some(request), _) => {
+                Err(request
+                    .fault("a name with a dot is an MCP server's tool, which has no `request`. Rename it"))
+            }
+            (true, None, arguments) => self.reader()?.mcp(self.name, self.node, arguments, scope, purpose),
+            (false, _, Some(arguments)) => Err(arguments.fault("only an MCP server's tool has this key")),
+            (false, ..) => self.reader()?.request(&self.node.required("request")?, scope, purpose),
+        }
+    }
+
+    /// Adds its facts to `scope`.
+    fn effect(
+        &self,
+        scope: &mut Scope,
+        is_follow_up: bool,
+        warnings: &mut Vec<String>,
+    ) -> Result<FileEffect> {
+        let (node, reader) = (self.node, self.reader()?);
+        let names = node.fields_of("facts").unwrap_or_default().into_iter().map(|(name, _)| name.to_owned());
+        let with_facts = Scope { facts: scope.facts.iter().cloned().chain(names).collect(), ..scope.clone() };
+        let key = node.optional("key", |key| Template::read(key, &with_facts))?;
+        let keyed = |is_known: bool| if is_known { scope.with(&["key"]) } else { scope.clone() };
+        let mut fetching = keyed(key.as_ref().map_or(is_follow_up, |key| !key.reads("facts")));
+        let facts = Fact::read_all(node, reader, &mut fetching)?;
+        let sending =
+            Scope { facts: with_facts.facts.clone(), ..keyed(is_follow_up || key.is_some()).with(&[KEY]) };
+        *scope = with_facts;
+        let (call, sent) = (self.call(&sending, Purpose::Effect)?, scope.with(&["key", KEY]));
+        let output = Output::read(node, &sent)?;
+        let recovery = node
+            .optional("recovery", |node| read_recovery(node, reader, &sent, &output))?
+            .unwrap_or_default();
+        if recovery.resend_within.is_some() && !call.reads(KEY) && !call.reads("key") {
+            let fault = "`resend_within` is set, but the request holds no {{ idempotency_key }}: a resend may repeat it";
+            warnings.push(format!("{}: {fault}", node.place()));
+        }
+        if recovery.settle.is_some() && !recovery.search.as_ref().is_some_and(Search::can_be_absent) {
+            warnings.push(format!(
+                "{}: `settle` does nothing, since the look-up has no `absent_when`",
+                node.place()
+            ));
+        }
+        let policies = [("finish", OnCancel::Finish), ("abandon", OnCancel::Abandon)];
+        Ok(FileEffect {
+            kind: node.optional("effect_kind", Node::name)?,
+            conditions: Conditions::read(node, &sent.with(&["status", "body"]))?,
+            timeout: reader.timeout,
+            on_cancel: node.optional("on_cancel", |node| node.one_of(&policies))?.unwrap_or_default(),
+            key,
+            facts,
+            call,
+            output,
+            recovery,
+            is_follow_up,
+        })
+    }
+}
+
+fn read_parameters(node: &Node<'_>) -> Result<Value> {
+    node.fields()?;
+    let mut schema = node.json()?;
+    if schema["type"] != "object" {
+        return Err(node.fault(r#"a tool's parameters are a JSON Schema with type = "object""#));
+    }
+    let composes = ["allOf", "anyOf", "oneOf", "$ref", "if", "patternProperties", "additionalProperties"];
+    if schema["properties"].is_object() && composes.iter().all(|key| schema.get(key).is_none()) {
+        let known: Vec<&str> = node.fields_of("properties")?.into_iter().map(|(name, _)| name).collect();
+        for item in node.items_of("required")? {
+            let name = item.text()?;
+            if !known.contains(&name.as_str()) {
+                return Err(
+                    item.fault(format!("`{name}` is not in `properties`. {}", choices(&name, &known)))
+                );
+            }
+        }
+        // An argument that nobody declared would make the same action look like another.
+        schema["additionalProperties"] = false.into();
+    }
+    Ok(schema)
+}
+
+fn read_recovery(node: &Node<'_>, reader: Reader<'_>, scope: &Scope, output: &Output) -> Result<Declared> {
+    node.with_keys(&[
+        "resend_within",
+        "settle",
+        "look_up_first",
+        "look_up",
+        "not_taken_limit",
+        "pending_limit",
+    ])?;
+    let declared = Declared {
+        search: node.optional("look_up", |node| Search::read(node, reader, scope, output))?,
+        resend_within: node.optional("resend_within", Node::duration)?,
+        settle: node.optional("settle", Node::duration)?,
+        look_up_first: node.optional("look_up_first", Node::flag)?.unwrap_or(false),
+        not_taken_limit: node.optional("not_taken_limit", Node::duration)?,
+        pending_limit: node.optional("pending_limit", Node::duration)?,
+    };
+    for (key, is_set) in [("settle", declared.settle.is_some()), ("look_up_first", declared.look_up_first)] {
+        if is_set && declared.search.is_none() {
+            return Err(node.required(key)?.fault("this needs a look-up. Add `look_up` beside it"));
+        }
+    }
+    if declared.resend_within.is_some_and(|window| window <= reader.timeout) {
+        return Err(node
+            .required("resend_within")?
+            .fault("this must be longer than the tool's `timeout`, or no resend fits"));
+    }
+    Ok(declared)
+}
+
+/// A repeatable tool.
+struct Read {
+    facts: Vec<Fact>,
+    call: Call,
+    output: Output,
+}
+
+impl Read {
+    async fn run(self: Arc<Self>, cx: Context) -> Result<Value, StepError> {
+        let (args, variables) = (cx.args::<Value>()?, &self.call.variables);
+        let values = Values::of_turn(cx.turn()).with("args", &args);
+        let facts = Fact::fetch_all(&self.facts, &values, &args, Map::new()).await?;
+        let reply = self.call.ask(&self.call.render(&values.with("facts", &facts), &args)?).await?;
+        if !reply.is_success() {
+            return Err(self.output.explain(&reply, variables).into());
+        }
+        Ok(self.output.of(&reply, &values.with("facts", variables.redact_json(&facts)), variables)?)
+    }
+}
