@@ -78,25 +78,24 @@ impl Runner<'_> {
 
     /// The result of an action whose key another effect has done.
     pub(super) async fn done_before(&mut self, first: &EffectRow, action: &Action) -> Flow<EffectResult> {
-        let outcome =
-            if first.args_hash == action.args_hash() { Outcome::AlreadyDone } else { Outcome::Conflict };
-        let mut result =
-            EffectResult { action: Some(action.clone()), ..EffectResult::new(outcome, KnownBy::Runtime) };
-        while outcome == Outcome::AlreadyDone {
+        let result = |outcome| EffectResult {
+            action: Some(action.clone()),
+            ..EffectResult::new(outcome, KnownBy::Runtime)
+        };
+        if first.args_hash != action.args_hash() {
+            return Ok(result(Outcome::Conflict));
+        }
+        let other = loop {
             match Journal::read(self.catalog, first.id.thread).await {
                 Err(Error::Store(error)) if error.is_transient() => self.outlast(error)?,
-                // An erased or damaged thread has no data to share, and another owner's shares none.
-                read => {
-                    let own =
-                        read.ok().filter(|other| other.fold.opened().owner == self.fold().opened().owner);
-                    result.data = own
-                        .and_then(|other| Some(other.fold.effect(first.id.tag)?.data().clone()))
-                        .unwrap_or_default();
-                    break;
-                }
+                read => break read.ok(),
             }
-        }
-        Ok(result)
+        };
+        // An erased or damaged thread has no data to share, and another owner's shares none.
+        let own = other.filter(|other| other.fold.opened().owner == self.fold().opened().owner);
+        let data =
+            own.and_then(|other| Some(other.fold.effect(first.id.tag)?.data().clone())).unwrap_or_default();
+        Ok(EffectResult { data, ..result(Outcome::AlreadyDone) })
     }
 
     /// Records the intent and, if that write wins, starts the attempt. It returns false if the key is taken.
