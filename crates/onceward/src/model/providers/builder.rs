@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::client::{HttpModel, Patience};
 use super::prepare::Target;
-use super::{Api, anthropic, extend_path, transport};
+use super::{Api, anthropic, extend_path};
 use crate::model::{Model, ModelError};
 
 impl Model {
@@ -156,10 +156,10 @@ impl ModelBuilder {
             .ok_or_else(|| refuse("its API key has a character that a header cannot hold"))?;
         (self.api.adapter().route)(&mut url, &target.name, self.stream);
         let (name, http, api_key) =
-            (target.name.clone(), transport::client(&url, headers)?, api_key.map(str::to_owned));
+            (target.name.clone(), std::sync::OnceLock::new(), api_key.map(str::to_owned));
         Ok(Model::new(
             &name,
-            HttpModel { target, http, url, api_key, options: self.options, patience: self.patience },
+            HttpModel { target, headers, http, url, api_key, options: self.options, patience: self.patience },
         ))
     }
 

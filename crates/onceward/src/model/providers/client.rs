@@ -1,13 +1,15 @@
 //! Sends a request until there is a whole reply.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use reqwest::header::HeaderMap;
 use reqwest::{Client, Response, Url};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use super::decode::Decoder;
-use super::prepare::{Prepared, Quirk, Target};
+use super::prepare::{Prepared, Quirk, Target, wire_name};
 use super::transport;
 use crate::model::{Deltas, ModelError, ModelRequest, Provider};
 use crate::trace::ModelOutput;
@@ -32,7 +34,9 @@ pub(super) struct Patience {
 
 pub(super) struct HttpModel {
     pub(super) target: Target,
-    pub(super) http: Client,
+    pub(super) headers: HeaderMap,
+    /// Made at the first call, since loading root certificates is slow.
+    pub(super) http: OnceLock<Result<Client, ModelError>>,
     pub(super) url: Url,
     pub(super) api_key: Option<String>,
     pub(super) options: Map<String, Value>,
@@ -62,7 +66,12 @@ impl Provider for HttpModel {
                 match within(self.patience.timeout, "whole reply", self.attempt(&body, &mut decoder, deltas))
                     .await
                 {
-                    Ok((output, items)) => {
+                    Ok((mut output, items)) => {
+                        for call in &mut output.calls {
+                            let named =
+                                request.tools.iter().find(|tool| wire_name(request, &tool.name) == call.tool);
+                            named.into_iter().for_each(|tool| call.tool.clone_from(&tool.name));
+                        }
                         let native = self.target.keep(items, quirks.contains(&Quirk::NoReasoning));
                         return Ok(ModelOutput { native, ..output });
                     }
@@ -107,7 +116,8 @@ impl HttpModel {
     }
 
     async fn send(&self, body: &Value) -> Result<Response, Fault> {
-        let sent = self.http.post(self.url.clone()).body(body.to_string()).send().await;
+        let http = self.http.get_or_init(|| transport::client(&self.url, self.headers.clone())).clone()?;
+        let sent = http.post(self.url.clone()).body(body.to_string()).send().await;
         let response = sent.map_err(transport::broken)?;
         match response.status().as_u16() {
             200..=299 => Ok(response),

@@ -10,7 +10,7 @@ use super::reply::Kept;
 use super::{Api, schema};
 use crate::model::messages::paragraphs;
 use crate::model::{AssistantMessage, CallResult, Image, Message, ModelRequest};
-use crate::trace::{CallId, Native};
+use crate::trace::{CallId, Native, digest};
 
 /// Stands where an API needs a message from the user. It must not read as consent.
 pub(super) const SILENCE: &str = "(No new message from the user.)";
@@ -170,7 +170,7 @@ impl<'a> Prepared<'a> {
     pub(super) fn tools(&self, schema_key: &str) -> Option<Vec<Value>> {
         let tools = self.request.tools.iter().map(|tool| {
             let schema = schema::parameters(tool.parameters.as_value());
-            json!({"name": tool.name, "description": tool.description, schema_key: schema})
+            json!({"name": wire_name(self.request, &tool.name), "description": tool.description, schema_key: schema})
         });
         Some(tools.collect::<Vec<_>>()).filter(|tools| !tools.is_empty())
     }
@@ -233,7 +233,8 @@ impl<'a> Prepared<'a> {
             ids.insert(id.clone());
             let offered = || self.request.tools.iter().any(|tool| tool.name == call.tool);
             let tool = if is_name(&call.tool) || offered() { &call.tool } else { "invalid_tool_name" };
-            Call { id, has_own_id: own.is_some(), tool: tool.into(), args: &call.args, result }
+            let tool = wire_name(self.request, tool);
+            Call { id, has_own_id: own.is_some(), tool, args: &call.args, result }
         });
         let calls = calls.collect();
         Said { text: spoken(&output.text), calls, items: if intact { items } else { Vec::new() } }
@@ -263,6 +264,20 @@ fn spoken(text: &str) -> Option<&str> {
 fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
+/// A tool's name as vendors accept it: `bank.pay` goes out as `bank_pay`.
+pub(super) fn wire_name(request: &ModelRequest, name: &str) -> String {
+    if is_name(name) {
+        return name.to_owned();
+    }
+    let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    let short = plain(name);
+    if is_name(&short) && request.tools.iter().all(|other| other.name == name || plain(&other.name) != short)
+    {
+        return short;
+    }
+    format!("{short:.55}_{}", digest::hex(&digest::of_parts(&[name])[..4]))
 }
 
 /// Nine letters and digits, which is the narrowest form that a vendor demands.
