@@ -45,8 +45,12 @@ pub(crate) struct Desk {
 
 impl Desk {
     pub(crate) async fn open(store: &str) -> Result<Self> {
+        Self::with_model(store, Model::new("proposer", Proposer)).await
+    }
+
+    pub(crate) async fn with_model(store: &str, model: Model) -> Result<Self> {
         let ledger = Ledger::default();
-        let graph = graph(Model::new("proposer", Proposer), ledger.clone())?;
+        let graph = graph(model, ledger.clone())?;
         Ok(Self { catalog: open_durable(store).await?.agent(AGENT, graph), ledger })
     }
 
