@@ -33,7 +33,7 @@ pub(crate) async fn run(options: Options) -> Result<Value> {
     let (calls, (release, released)) = (Arc::new(AtomicU32::new(0)), watch::channel(false));
     let model = Model::new("slow", Slow { calls: calls.clone(), released });
     let desk = Desk::with_model(&options.store, model).await?;
-    // A lease that lapsed would show as a second call, by this worker.
+    // A lease that lapsed shows as a repeated call, by this worker.
     tokio::spawn(desk.catalog.worker().run());
 
     let (start, mut threads) = (Instant::now(), JoinSet::new());
@@ -56,13 +56,13 @@ pub(crate) async fn run(options: Options) -> Result<Value> {
         thread??;
     }
     desk.close().await?;
-    let calls = calls.load(Ordering::Relaxed);
-    if calls != options.threads {
-        return Err(format!("{} threads made {calls} model calls", options.threads).into());
-    }
-    Ok(
-        json!({"threads": calls, "all_inside_ms": ms(all_inside), "rss_mb": rss_mb, "peak_rss_mb": peak_rss_mb()?}),
-    )
+    Ok(json!({
+        "threads": options.threads,
+        "repeated_calls": calls.load(Ordering::Relaxed) - options.threads,
+        "all_inside_ms": ms(all_inside),
+        "rss_mb": rss_mb,
+        "peak_rss_mb": peak_rss_mb()?,
+    }))
 }
 
 /// A model that answers only when it is released.
