@@ -9,3 +9,10 @@ mod promise;
 mod react;
 mod turns;
 mod workers;
+
+#[cfg(all(unix, feature = "sqlite"))]
+mod format;
+#[cfg(all(unix, feature = "sqlite"))]
+mod processes;
+#[cfg(all(unix, feature = "sqlite"))]
+mod stuck;
