@@ -176,7 +176,7 @@ impl Server {
         let app = self.app()?;
         webhook::deliver(&app, &self.webhooks).map(drop)?;
         self.auth.warn_of_weaknesses();
-        let routes = base.merge(api::routes()).merge(protocols::routes()).merge(console::routes());
+        let routes = base.merge(api::routes()).merge(protocols::routes()).merge(console::routes(&app)?);
         let wrong_method = async || Problem::new(Code::MethodNotAllowed, "this route has no such method");
         Ok(layers::surround(routes.method_not_allowed_fallback(wrong_method), &app).with_state(app))
     }

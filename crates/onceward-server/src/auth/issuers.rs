@@ -7,7 +7,7 @@ use super::{Auth, Jwt, refusal};
 use crate::problem::Problem;
 
 /// The prefix that an issuer's users get unless one is chosen.
-fn default_prefix(issuer: &str) -> String {
+pub(super) fn default_prefix(issuer: &str) -> String {
     format!("{issuer}|")
 }
 
@@ -31,7 +31,7 @@ impl Auth {
     }
 
     /// It does not depend on the order of the issuers, so that moving one hands nobody's threads to another.
-    fn prefix(&self, jwt: &Jwt) -> String {
+    pub(super) fn prefix(&self, jwt: &Jwt) -> String {
         let is_alone = self.issuers.iter().all(|other| other.issuer == jwt.issuer);
         jwt.user_prefix
             .clone()
@@ -39,9 +39,12 @@ impl Auth {
     }
 
     /// An issuer with a short prefix, or none, could otherwise name anyone.
-    fn is_anothers(&self, jwt: &Jwt, user: &User) -> bool {
+    pub(super) fn is_anothers(&self, jwt: &Jwt, user: &User) -> bool {
         let own = self.prefix(jwt);
-        let mut prefixes = self.issuers.iter().map(|other| self.prefix(other));
+        let mut prefixes = self.issuers.iter().map(|other| self.prefix(other)).chain(
+            self.provider_prefix()
+                .filter(|_| self.oidc.as_ref().is_some_and(|oidc| oidc.issuer != jwt.issuer)),
+        );
         let mut fixed = self.tokens.iter().map(|token| &token.user);
         prefixes.any(|other| other.len() > own.len() && user.id().starts_with(&other))
             || jwt.user_prefix.is_none()
@@ -55,6 +58,8 @@ impl Auth {
     }
 
     fn subject<'a>(&self, id: &'a str) -> &'a str {
-        self.issuers.iter().find_map(|jwt| id.strip_prefix(&default_prefix(&jwt.issuer))).unwrap_or(id)
+        let mut prefixes =
+            self.issuers.iter().map(|jwt| default_prefix(&jwt.issuer)).chain(self.provider_prefix());
+        prefixes.find_map(|prefix| id.strip_prefix(&prefix)).unwrap_or(id)
     }
 }

@@ -28,7 +28,7 @@ pub struct Jwt {
     pub(super) issuer: String,
     audience: String,
     keys: Keys,
-    user_claim: String,
+    pub(super) user_claim: String,
     roles_claim: String,
     tenant_claim: Option<String>,
     allowed_roles: Vec<String>,
@@ -97,6 +97,11 @@ impl Jwt {
 
     /// The user of a token, with this prefix to their id.
     pub(super) async fn user(&self, token: &Signed<'_>, prefix: &str) -> Result<User, Problem> {
+        self.verify(token).await?;
+        self.user_of(&token.claims, prefix)
+    }
+
+    pub(super) async fn verify(&self, token: &Signed<'_>) -> Result<(), Problem> {
         let is_signed = match &self.keys {
             Keys::Secret(secret) => token.is_signed_with(secret),
             Keys::Published(keys) => keys.has_signed(token).await?,
@@ -104,8 +109,10 @@ impl Jwt {
         if !is_signed {
             return Err(refusal("the token's signature is not valid"));
         }
-        let claims = &token.claims;
-        self.check_claims(claims).map_err(refusal)?;
+        self.check_claims(&token.claims).map_err(refusal)
+    }
+
+    pub(super) fn user_of(&self, claims: &Value, prefix: &str) -> Result<User, Problem> {
         let name = |claim_name: &str, prefix: &str| {
             let text = match claim(claims, claim_name) {
                 Value::String(text) if !text.is_empty() => Some(format!("{prefix}{text}")),
@@ -169,12 +176,12 @@ impl Jwt {
 }
 
 /// A claim's own name may have dots, as a URL does, so the whole name comes first.
-fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
+pub(crate) fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
     claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |inner, part| &inner[part]))
 }
 
 /// Whether a claim is this text, or a list that has it.
-fn lists(claim: &Value, wanted: &str) -> bool {
+pub(crate) fn lists(claim: &Value, wanted: &str) -> bool {
     claim == wanted || claim.as_array().is_some_and(|items| items.iter().any(|item| item == wanted))
 }
 

@@ -3,6 +3,7 @@
 mod issuers;
 mod jwks;
 mod jwt;
+mod provider;
 mod signature;
 
 use std::fmt;
@@ -17,6 +18,7 @@ use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
 pub use jwt::Jwt;
+pub(crate) use jwt::{claim, lists};
 
 use crate::SetupError;
 use crate::problem::{Code, Problem};
@@ -117,6 +119,16 @@ impl Auth {
         self.dev || self.hook.is_some()
     }
 
+    /// Whether there is any token that a person could sign in with.
+    pub(crate) fn takes_tokens(&self) -> bool {
+        !self.tokens.is_empty() || !self.issuers.is_empty()
+    }
+
+    /// The SHA-256 of each fixed token, with its user.
+    pub(crate) fn fixed_tokens(&self) -> impl Iterator<Item = (&[u8], &User)> {
+        self.tokens.iter().map(|token| (&token.hash[..], &token.user))
+    }
+
     /// The caller of a request: by the hook, by the bearer token, or as the user of development.
     pub(crate) async fn identify(&self, request: &Parts) -> Result<User, Problem> {
         if self.dev {
@@ -177,7 +189,12 @@ impl Auth {
                 "with no sign-in the server listens on loopback only, not on {address}"
             )));
         }
-        if !self.dev && self.tokens.is_empty() && self.issuers.is_empty() && self.hook.is_none() {
+        if !self.dev
+            && self.tokens.is_empty()
+            && self.issuers.is_empty()
+            && self.hook.is_none()
+            && self.oidc.is_none()
+        {
             return Err(SetupError(
                 "no auth is configured, so nobody could call: add a token or a JWT issuer".into(),
             ));

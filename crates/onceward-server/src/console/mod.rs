@@ -1,13 +1,44 @@
-//! The web console.
+//! The web console. Pages are rendered here, and read and write only through a `Caller`.
 
+mod assets;
+mod frame;
+mod pages;
 mod settings;
+mod sign_in;
+mod site;
+mod view;
+mod visit;
 
-use axum::Router;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
 
+use pages::*;
 pub use settings::{Oidc, Sandbox};
 
+use crate::SetupError;
 use crate::app::App;
 
-pub(crate) fn routes() -> Router<App> {
-    Router::new()
+pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
+    let mut pages = Router::new()
+        .route("/", get(inbox::home))
+        .route("/requests/{id}", get(inbox::one))
+        .route("/requests/{id}/answer", post(inbox::answer))
+        .route("/doubt", get(doubt::page))
+        .route("/hold", post(doubt::hold))
+        .route("/effects", get(effects::list))
+        .route("/effects/{id}", get(effects::one))
+        .route("/effects/{id}/release", post(effects::release))
+        .route("/threads", get(threads::list))
+        .route("/threads/{id}", get(thread::page))
+        .route("/threads/{id}/stream", get(chat::stream))
+        .route("/threads/{id}/resume", post(thread::resume))
+        .route("/threads/{id}/cancel", post(thread::cancel))
+        .route("/playground", get(playground::fresh).post(playground::start))
+        .route("/playground/{id}", get(playground::page).post(playground::send))
+        .route("/overview", get(overview::page))
+        .merge(sign_in::routes(app)?);
+    if app.sandbox.is_some() {
+        pages = pages.route("/bank", get(sandbox::books).post(sandbox::press));
+    }
+    Ok(pages.route_layer(middleware::from_fn_with_state(app.clone(), site::wrap)).merge(assets::routes()))
 }

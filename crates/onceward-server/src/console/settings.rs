@@ -19,10 +19,11 @@ use std::fmt;
 #[must_use]
 pub struct Oidc {
     pub(crate) issuer: String,
-    pub(super) client_id: String,
+    pub(crate) client_id: String,
     pub(super) client_secret: String,
-    pub(super) roles_claim: String,
-    pub(super) tenant_claim: Option<String>,
+    pub(crate) user_claim: String,
+    pub(crate) roles_claim: String,
+    pub(crate) tenant_claim: Option<String>,
 }
 
 impl Oidc {
@@ -36,9 +37,16 @@ impl Oidc {
             issuer: issuer.into(),
             client_id: client_id.into(),
             client_secret: client_secret.into(),
+            user_claim: "sub".to_owned(),
             roles_claim: "roles".to_owned(),
             tenant_claim: None,
         }
+    }
+
+    /// The claim that names the user in traces. The default is `sub`. Choose only one that people cannot
+    /// change themselves: each value is one vote.
+    pub fn user_claim(self, claim: impl Into<String>) -> Self {
+        Self { user_claim: claim.into(), ..self }
     }
 
     /// The claim that lists the user's roles. The default is `roles`. Dots lead into nested claims, as in

@@ -64,7 +64,10 @@ fn short_hash(text: &str) -> String {
 }
 
 /// Checks the webhooks, and gives the work of delivering to them until the server drains.
-pub(crate) fn deliver(app: &App, webhooks: &[Webhook]) -> Result<JoinAll<impl Future<Output = ()> + use<>>, SetupError> {
+pub(crate) fn deliver(
+    app: &App,
+    webhooks: &[Webhook],
+) -> Result<JoinAll<impl Future<Output = ()> + use<>>, SetupError> {
     let mut urls = HashSet::new();
     if !webhooks.iter().all(|webhook| urls.insert(&webhook.url)) {
         return Err(SetupError("two webhooks have the same URL: list all its events in one".to_owned()));

@@ -3,5 +3,6 @@
 
 mod ag_ui;
 mod billing;
+mod console;
 mod harness;
 mod tenx;

@@ -1,0 +1,53 @@
+//! The users of the console's OIDC provider, which is one more issuer of tokens.
+
+use onceward::User;
+use serde_json::Value;
+
+use super::issuers::default_prefix;
+use super::signature::Signed;
+use super::{Auth, Jwt, claim, refusal};
+use crate::Oidc;
+use crate::problem::Problem;
+
+impl Oidc {
+    /// The claims of an ID token that this provider has signed for this client.
+    pub(crate) async fn verify(&self, id_token: &str, jwks_url: &str) -> Result<Value, Problem> {
+        let token = Signed::parse(id_token).filter(|token| token.claims["iss"] == self.issuer);
+        let token = token.ok_or_else(|| refusal("the ID token is not this provider's"))?;
+        Jwt::jwks(&self.issuer, &self.client_id, jwks_url).verify(&token).await?;
+        Ok(token.claims)
+    }
+}
+
+impl Auth {
+    pub(super) fn provider_prefix(&self) -> Option<String> {
+        self.oidc.as_ref().map(|oidc| default_prefix(&oidc.issuer))
+    }
+
+    /// The user of verified claims. Where the provider issues JWTs too, a person has one id for both.
+    /// Otherwise the id gets a prefix wherever it could be someone else's.
+    pub(crate) fn provider_user(&self, oidc: &Oidc, claims: &Value) -> Result<User, Problem> {
+        let twin = self.issuers.iter().find(|jwt| jwt.issuer == oidc.issuer);
+        let roles: Vec<_> = match claim(claims, &oidc.roles_claim) {
+            Value::Array(roles) => roles.iter().filter_map(Value::as_str).collect(),
+            roles => roles.as_str().unwrap_or_default().split_whitespace().collect(),
+        };
+        let reader = Jwt::secret("", "", "")
+            .user_claim(twin.map_or(&oidc.user_claim, |jwt| &jwt.user_claim))
+            .roles_claim(&oidc.roles_claim)
+            .allowed_roles(roles);
+        let reader = oidc.tenant_claim.iter().fold(reader, Jwt::tenant_claim);
+        let user = reader.user_of(claims, &twin.map(|jwt| self.prefix(jwt)).unwrap_or_default())?;
+        match twin {
+            Some(jwt) if self.is_anothers(jwt, &user) => {
+                Err(refusal("your id belongs to a fixed token or to another issuer"))
+            }
+            None if !self.issuers.is_empty()
+                || self.tokens.iter().any(|token| token.user.id() == user.id()) =>
+            {
+                reader.user_of(claims, &default_prefix(&oidc.issuer))
+            }
+            _ => Ok(user),
+        }
+    }
+}

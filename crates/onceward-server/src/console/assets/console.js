@@ -1,0 +1,264 @@
+// Live updates and keyboard shortcuts. Every page works without them. No value of an action is ever
+// parsed here: the server renders it, and reads it back from the form as text.
+"use strict";
+
+const POLL_MS = 2000;
+const root = document.documentElement;
+const $ = (selector) => document.querySelector(selector);
+const shown = (selector) => [...document.querySelectorAll(selector)].filter((element) => element.offsetParent);
+
+// Storage throws where the browser blocks it, and then a setting lasts for one page.
+function setting(name, value) {
+  try {
+    if (value !== undefined) localStorage.setItem(`onceward-${name}`, value);
+    return localStorage.getItem(`onceward-${name}`);
+  } catch {
+    return value;
+  }
+}
+
+root.classList.add("scripted");
+root.dataset.theme = setting("theme") ?? "";
+
+const FORMATS = {
+  clock: new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" }),
+  full: new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" }),
+};
+
+function localiseTimes(page) {
+  for (const time of page.querySelectorAll("time")) {
+    const date = new Date(time.dateTime);
+    if (Number.isNaN(date.getTime())) continue;
+    time.title = FORMATS.full.format(date);
+    if (time.dataset.format) time.textContent = FORMATS[time.dataset.format].format(date);
+  }
+}
+
+// What the reader has typed, ticked or unfolded belongs to them.
+const THEIRS = new Set(["value", "checked", "selected", "open"]);
+const isKept = (node) => node.dataset?.keep !== undefined;
+const identity = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
+
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  const isControl = old.matches("input:not([type=hidden]), option, details");
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if ((isControl && THEIRS.has(name)) || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  if (old.nodeName !== "TEXTAREA") morphChildren(old, fresh);
+}
+
+// Nodes that stay are not moved unless their order changed, since a move would take the focus away.
+function morphChildren(parent, fresh) {
+  const spare = Map.groupBy(parent.childNodes, identity);
+  const pairs = [...fresh.childNodes].map((node) => [spare.get(identity(node))?.shift(), node]);
+  for (const node of [...spare.values()].flat()) if (!isKept(node)) node.remove();
+  const matched = new Set(pairs.map(([old]) => old));
+  let place = parent.firstChild;
+  for (const [old, node] of pairs) {
+    while (place && !matched.has(place)) place = place.nextSibling;
+    if (old && old === place) place = place.nextSibling;
+    else parent.insertBefore(old ?? node, place);
+    if (old && !isKept(old)) morph(old, node);
+  }
+}
+
+let leaving = false;
+let refreshing = false;
+let stale = false;
+
+async function refresh() {
+  const url = $("#frame")?.dataset.live;
+  if (!url || leaving || document.hidden) return;
+  stale = refreshing;
+  if (refreshing) return;
+  refreshing = true;
+  let trouble = "";
+  try {
+    const reply = await fetch(url, { signal: AbortSignal.timeout(30_000) });
+    const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    if (reply.status === 404) trouble = "This no longer exists.";
+    else if (page.querySelector("#door")) trouble = "You are signed out. Reload the page to sign in.";
+    else if (!reply.ok) trouble = "The server has a fault, so this page may be out of date.";
+    else if (!leaving) show(page);
+  } catch {
+    trouble = "The server cannot be reached, so this page may be out of date.";
+  }
+  refreshing = false;
+  $("#offline").textContent = trouble;
+  $("#offline").hidden = !trouble || leaving;
+  if (stale) refresh();
+}
+
+function show(page) {
+  localiseTimes(page);
+  document.title = page.title;
+  followingChat(() => {
+    morph($("#frame"), page.querySelector("#frame"));
+    showDraft();
+  });
+}
+
+function followingChat(change) {
+  const follows = $(".composer") && innerHeight + scrollY >= root.scrollHeight - 80;
+  change();
+  if (follows) scrollTo(0, root.scrollHeight);
+}
+
+// The reply that a model is writing stays until the page has the event that ends it.
+const draft = { text: "", endsAt: null };
+let stream = null;
+
+function showDraft() {
+  const bubble = $("#draft");
+  if (!bubble) return;
+  if (draft.endsAt !== null && Number($("#chat").dataset.events) > draft.endsAt) {
+    Object.assign(draft, { text: "", endsAt: null });
+  }
+  if (bubble.textContent !== draft.text) bubble.textContent = draft.text;
+}
+
+// A browser allows few connections to one host, so a hidden tab gives its stream up.
+function listen() {
+  stream?.close();
+  const url = $("#chat")?.dataset.stream;
+  if (!url || document.hidden) return;
+  stream = new EventSource(url);
+  const reset = () => Object.assign(draft, { text: "", endsAt: null });
+  const on = (name, handle) =>
+    stream.addEventListener(name, (event) => {
+      handle(event.data);
+      followingChat(showDraft);
+    });
+  on("open", reset);
+  on("reset", reset);
+  on("delta", (data) => {
+    if (draft.endsAt !== null) reset();
+    draft.text += JSON.parse(data);
+  });
+  on("replied", (seq) => {
+    draft.endsAt = Number(seq);
+    refresh();
+  });
+  on("changed", refresh);
+}
+
+function openFold(fold) {
+  fold.open = true;
+  const field = fold.querySelector("input:not([type=hidden]), textarea, select");
+  field?.focus();
+  field?.select?.();
+}
+
+function step(by) {
+  const links = [...document.querySelectorAll(".queue li > a")];
+  const at = links.findIndex((link) => link.hasAttribute("aria-current"));
+  links[at < 0 ? 0 : at + by]?.click();
+}
+
+// No single key decides: `a` only moves to the button, and Enter presses it.
+function shortcut(key) {
+  const target = shown("[data-key]").find((element) => element.dataset.key === key);
+  const question = key === "a" && $(".questions :is(input:not([type=hidden]), textarea, select)");
+  if (target?.nodeName === "SUMMARY") openFold(target.parentElement);
+  else if (target?.nodeName === "A") target.click();
+  else if (target || question) (target ?? question).focus();
+  else if (key === "j" || key === "k") step(key === "j" ? 1 : -1);
+  else if (key === "?") $("#help")?.showModal();
+  else return false;
+  return true;
+}
+
+addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (event.isComposing || target.closest("dialog")) return;
+  const modified = event.ctrlKey || event.metaKey || event.altKey;
+  const fold = target.closest(".fold[open]");
+  if (key === "Enter" && event.repeat && target.closest("form") && !target.matches("textarea")) {
+    event.preventDefault();
+  } else if (key === "Escape" && fold) {
+    fold.open = false;
+    fold.querySelector("summary").focus();
+  } else if (key === "Enter" && target.matches("textarea")) {
+    if (!modified && (event.shiftKey || !target.closest("#composer"))) return;
+    event.preventDefault();
+    const button = target.form.querySelector("button.primary");
+    if (!button?.disabled) target.form.requestSubmit(button);
+  } else if (!modified && !event.repeat && !target.matches("input, textarea, select")) {
+    if (setting("shortcuts") !== "off" && shortcut(key)) event.preventDefault();
+  }
+});
+
+const ACTIONS = {
+  help: () => $("#help").showModal(),
+  copy: async (button) => {
+    const source = button.previousElementSibling;
+    getSelection().selectAllChildren(source);
+    await navigator.clipboard?.writeText(source.textContent).catch(() => {});
+  },
+  theme: () => {
+    const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+    const next = (root.dataset.theme || system) === "dark" ? "light" : "dark";
+    root.dataset.theme = setting("theme", next === system ? "" : next);
+  },
+};
+
+addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  // The second half of a double click must not land on the next request's button.
+  if (button?.form && event.detail > 1) event.preventDefault();
+  ACTIONS[button?.dataset.action]?.(button);
+  const fold = event.target.closest(".fold > summary")?.parentElement;
+  if (fold && !fold.open) {
+    event.preventDefault();
+    openFold(fold);
+  }
+});
+
+addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (leaving) event.preventDefault();
+  leaving = true;
+  // The reader may stop the navigation, and then the page must come back to life.
+  setTimeout(() => (leaving = false), 5000);
+});
+
+addEventListener("change", ({ target }) => {
+  if (target.id === "shortcuts") setting("shortcuts", target.checked ? "on" : "off");
+});
+
+addEventListener("input", ({ target }) => {
+  const preview = target.dataset.cents && document.getElementById(target.dataset.cents);
+  if (!preview) return;
+  const [, sign, digits] = /^(-?)0*(\d+)$/.exec(target.value.trim()) ?? [];
+  const padded = digits?.padStart(3, "0");
+  const whole = padded?.slice(0, -2).replace(/\B(?=(\d{3})+$)/g, ",");
+  preview.textContent = digits ? `That is ${sign}${whole}.${padded.slice(-2)}` : "Write whole cents, in digits only.";
+});
+
+addEventListener("pageshow", (event) => {
+  leaving = false;
+  listen();
+  if (event.persisted) refresh();
+});
+addEventListener("pagehide", () => stream?.close());
+
+document.addEventListener("visibilitychange", () => {
+  listen();
+  refresh();
+});
+
+addEventListener("DOMContentLoaded", () => {
+  localiseTimes(document);
+  const [queue, current] = [$(".queue"), $(".queue [aria-current]")];
+  if (current) queue.scrollTop = current.offsetTop - queue.clientHeight / 2;
+  if ($(".composer")) scrollTo(0, root.scrollHeight);
+  if ($("#shortcuts")) $("#shortcuts").checked = setting("shortcuts") !== "off";
+  setInterval(() => refreshing || refresh(), POLL_MS);
+});

@@ -1,0 +1,197 @@
+//! What surrounds every page.
+
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::assets;
+use super::site::{Site, with_query};
+use super::view::parts::{Icon, Tone, badge};
+use super::view::text::{flat, text};
+use super::view::time::relative;
+use super::visit::{Refused, Visit};
+use crate::auth::REPORTER;
+use crate::service::Result;
+
+pub(super) struct Page<'a> {
+    /// The path of its entry in the navigation.
+    pub(super) section: &'a str,
+    pub(super) title: &'a str,
+    /// The path that gives this same page, up to date.
+    pub(super) live: Option<&'a str>,
+    pub(super) refused: Option<&'a Refused>,
+}
+
+impl<'a> Page<'a> {
+    pub(super) fn new(visit: &'a Visit, section: &'a str, title: &'a str) -> Self {
+        Self { section, title, live: Some(&visit.here), refused: None }
+    }
+
+    pub(super) async fn render(self, visit: &Visit, content: Markup) -> Result<Response> {
+        let (mut in_doubt, mut holds) = (0, html! {});
+        if visit.caller.is_operator() {
+            let (overview, all) = tokio::try_join!(visit.caller.overview(), visit.caller.holds())?;
+            in_doubt = overview.effects_in_doubt;
+            holds = html! {
+                @for hold in all {
+                    p.notice.bad id=(if hold.tenant.is_some() { "hold" } else { "store-hold" }) {
+                        b { "Nothing is being sent. " } (text(&hold.actor))
+                        @if hold.tenant.is_some() { " put effects on hold " } @else { " put the whole store on hold " }
+                        (relative(hold.since, overview.now)) ". "
+                        @if hold.tenant.is_none() { "Only " code { "onceward unhold" } " lifts that." }
+                        @else if self.section != "/doubt" { a href=(visit.url("/doubt")) { "Go to the switch" } }
+                    }
+                }
+            };
+        }
+        let body = html! {
+            a.skip href="#main" { "Skip to the content" }
+            div #frame .frame data-live=[self.live.map(|path| visit.url(path))] {
+                header.side { (brand(visit)) (navigation(visit, self.section, in_doubt)) (account(visit)) }
+                main #main .stack tabindex="-1" {
+                    @if let Some(sandbox) = &visit.app.sandbox {
+                        div #switches {
+                            @let path = with_query("/bank", &[("back", self.live.unwrap_or(&visit.here))]);
+                            (visit.form(&path, "switches", PreEscaped(sandbox.switches())))
+                        }
+                    }
+                    (holds)
+                    @if let Some(refused) = self.refused { (refusal(&refused.problem.detail)) }
+                    (content)
+                }
+            }
+            p #offline .offline.notice.warn role="status" hidden {}
+            (shortcuts())
+        };
+        let status = self.refused.map_or(StatusCode::OK, |refused| refused.problem.status());
+        Ok(document(visit, status, self.title, body))
+    }
+}
+
+pub(super) fn refusal(detail: &str) -> Markup {
+    html! { p #refusal .notice.bad role="alert" data-keep { b { "That did not work. " } (sentence(detail)) } }
+}
+
+fn sentence(detail: &str) -> Markup {
+    let mut sentence = format!("{}.", detail.trim_end_matches('.'));
+    sentence.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+    text(&sentence)
+}
+
+fn document(site: &Site, status: StatusCode, title: &str, body: Markup) -> Response {
+    let asset = |name| site.url(&assets::path(name));
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (flat(title)) " · Onceward" }
+                link rel="icon" href=(asset("onceward.svg"));
+                link rel="stylesheet" href=(asset("onceward.css"));
+                script src=(asset("onceward.js")) {}
+            }
+            body { (body) }
+        }
+    };
+    (status, Html(page.into_string())).into_response()
+}
+
+/// A page with one card and no navigation.
+pub(super) fn door(site: &Site, status: StatusCode, title: &str, content: Markup) -> Response {
+    document(
+        site,
+        status,
+        title,
+        html! { main.door { div.card.stack { (brand(site)) h1 { (title) } (content) } } },
+    )
+}
+
+pub(super) fn trouble(site: &Site, status: StatusCode, detail: &str) -> Response {
+    let (title, detail) = match status {
+        StatusCode::NOT_FOUND => ("Not found", detail),
+        StatusCode::SERVICE_UNAVAILABLE => (
+            "Not available",
+            "the server cannot do this now. If you sent a decision, check whether it was recorded",
+        ),
+        _ => ("That did not work", detail),
+    };
+    door(
+        site,
+        status,
+        title,
+        html! { p { (sentence(detail)) } a.button href=(site.url("/")) { "Go to the inbox" } },
+    )
+}
+
+fn brand(site: &Site) -> Markup {
+    html! {
+        a.brand href=(site.url("/")) { img src=(site.url(&assets::path("onceward.svg"))) alt="" width="26" height="26"; "Onceward" }
+    }
+}
+
+fn navigation(visit: &Visit, section: &str, in_doubt: u64) -> Markup {
+    let (caller, is_operator) = (&visit.caller, visit.caller.is_operator());
+    let entries = [
+        ("/", "Inbox", Icon::Inbox, true),
+        ("/doubt", "In doubt", Icon::Doubt, is_operator),
+        ("/threads", "Threads", Icon::Threads, true),
+        ("/effects", "Effects", Icon::Effects, is_operator || caller.user.has_role(REPORTER)),
+        ("/playground", "Playground", Icon::Playground, caller.may_use_agents()),
+        ("/overview", "Overview", Icon::Overview, is_operator),
+        ("/bank", "Bank", Icon::Bank, visit.app.sandbox.is_some()),
+    ];
+    html! {
+        nav aria-label="Pages" {
+            @for (path, name, icon, _) in entries.into_iter().filter(|entry| entry.3) {
+                a href=(visit.url(path)) aria-current=[(path == section).then_some("page")] {
+                    (icon) (name)
+                    @if path == "/doubt" && in_doubt > 0 { " " (badge((Tone::Warn, in_doubt))) }
+                }
+            }
+        }
+    }
+}
+
+fn account(visit: &Visit) -> Markup {
+    let user = &visit.caller.user;
+    let roles = match user.roles() {
+        _ if visit.app.auth.is_dev() => "every role, no sign-in".to_owned(),
+        [] => "no role".to_owned(),
+        roles => roles.join(", "),
+    };
+    html! {
+        div.account {
+            p.who {
+                b title=(flat(user.id())) { (text(visit.session_name.as_deref().unwrap_or(user.id()))) }
+                span.soft.clamp { (text(&roles)) @if user.tenant() != "default" { " at " (text(user.tenant())) } }
+            }
+            div.row {
+                button.quiet.scripted-only type="button" data-action="theme" { "Theme" }
+                button.quiet.scripted-only.keys-only type="button" data-action="help" { "Keys" }
+                @if visit.session_name.is_some() { (visit.form("/sign-out", "", html! { button.quiet { "Sign out" } })) }
+            }
+        }
+    }
+}
+
+fn shortcuts() -> Markup {
+    let keys = [
+        (&["a", "Enter"][..], "Approve, or go to the answer"),
+        (&["e"], "Edit, then approve"),
+        (&["r"], "Reject with a reason"),
+        (&["j", "k"], "Next and previous in the list"),
+        (&["/"], "Search"),
+        (&["Esc"], "Close an edit or a rejection"),
+    ];
+    html! {
+        dialog #help .card aria-labelledby="help-title" {
+            form.stack method="dialog" {
+                h2 #help-title { "Keyboard" }
+                dl.fields { @for (keys, effect) in keys { dt { @for key in keys { kbd { (key) } " " } } dd { (effect) } } }
+                label.option { input #shortcuts type="checkbox"; "Use these shortcuts" }
+                button autofocus { "Close" }
+            }
+        }
+    }
+}

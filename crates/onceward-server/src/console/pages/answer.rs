@@ -1,0 +1,92 @@
+//! The forms that answer a request, and the answer that a posted one stands for.
+
+use serde_json::{Value, json};
+
+use super::prelude::*;
+use super::request::Asked;
+use crate::console::view::form::SchemaForm;
+
+/// `action` is where they post, and `form` is one that was refused.
+pub(super) fn controls(asked: Asked<'_>, action: &str, form: Option<&Form>) -> Markup {
+    let Asked { visit, request, .. } = asked;
+    let id = request.id().to_string();
+    let posted = |decision: &str| form.filter(|form| form.get("decision") == decision);
+    let decision = |name: &str| html! { input type="hidden" name="decision" value=(name); };
+    let fold = |name: &str, title: &str, key: &str, fields: Markup| {
+        html! {
+            details.fold id=(format!("{name}-{id}")) open[posted(name).is_some()] {
+                summary.button data-key=(key) { (title) kbd aria-hidden="true" { (key) } }
+                (visit.form(action, "stack", html! { (decision(name)) (fields) }))
+            }
+        }
+    };
+    let typed = |name: &str| posted(name).map(|form| &form.0);
+    let shown = asked.value();
+    html! {
+        @if asked.is_mine() && request.kind == RequestKind::Approval {
+            div.decide id=(format!("decide-{id}")) {
+                @if asked.needs_me() {
+                    (visit.form(action, "", html! { (decision("approve")) button.primary data-key="a" { "Approve" kbd aria-hidden="true" { "a" } } }))
+                    @if shown.get("editable").is_some() {
+                        (fold("edit", "Edit", "e", html! {
+                            (SchemaForm::editing(&request.expects, &shown["args"]).render(&id, typed("edit")))
+                            div { button.primary { "Approve with changes" } }
+                        }))
+                    }
+                }
+                (fold("reject", "Reject", "r", html! {
+                    div.field {
+                        label for=(format!("reason-{id}")) { "Reason" }
+                        input id=(format!("reason-{id}")) name="reason" maxlength="4000" autocomplete="off" value=[posted("reject").map(|form| form.get("reason"))];
+                        p.soft.small { "The agent reads it, and may pass it on to the user." }
+                    }
+                    div { button.danger { "Confirm rejection" } }
+                }))
+            }
+        } @else if asked.needs_me() {
+            div.decide.questions id=(format!("decide-{id}")) {
+                (visit.form(action, "stack", html! {
+                    (SchemaForm::new(&request.expects, "Your answer").render(&id, typed("answer")))
+                    div.row {
+                        button.primary name="decision" value="answer" { "Send answer" }
+                        button name="decision" value="dismiss" formnovalidate { "Decline to answer" }
+                    }
+                }))
+            }
+        }
+    }
+}
+
+/// The answer that a form stands for. `None` declines to answer.
+pub(super) fn read_answer(
+    request: &RequestRecord,
+    shown: &Value,
+    form: &Form,
+) -> std::result::Result<Option<Value>, String> {
+    let mut answer = match (request.kind, form.get("decision")) {
+        (RequestKind::Approval, "approve") => json!({"approved": true}),
+        (RequestKind::Approval, "reject") => json!({"approved": false}),
+        (RequestKind::Approval, "edit") => {
+            let changes = SchemaForm::editing(&request.expects, &shown["args"]).read_changes(&form.0)?;
+            if changes == json!({}) {
+                json!({"approved": true})
+            } else {
+                json!({"approved": true, "args": changes})
+            }
+        }
+        (RequestKind::Reconcile, outcome @ ("done" | "retry" | "failed")) => json!({"outcome": outcome}),
+        (RequestKind::Question | RequestKind::Interrupt, "dismiss") => return Ok(None),
+        (RequestKind::Question | RequestKind::Interrupt, "answer") => {
+            return SchemaForm::new(&request.expects, "Your answer").read(&form.0).map(Some);
+        }
+        _ => return Err("Pick one of the choices.".to_owned()),
+    };
+    if !form.get("reason").trim().is_empty() {
+        answer["reason"] = form.get("reason").trim().into();
+    }
+    if answer["outcome"] == "done" && !form.get("data").trim().is_empty() {
+        answer["data"] = onceward::json::parse(form.get("data"))
+            .map_err(|fault| format!("The service's reply is not JSON: {fault}"))?;
+    }
+    Ok(Some(answer))
+}

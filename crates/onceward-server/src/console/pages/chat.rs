@@ -1,0 +1,132 @@
+//! A thread as a conversation, and the stream that keeps it live.
+
+use std::convert::Infallible;
+
+use axum::response::IntoResponse;
+use axum::response::sse::{self, KeepAlive, Sse};
+use onceward::Update;
+use onceward::model::UserMessage;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::prelude::*;
+use super::request::Asked;
+use crate::console::view::text::flat;
+use crate::console::view::timeline::known_by;
+
+const WINDOW: u64 = 200;
+
+/// The events that one page shows, as the visitor may see them.
+pub(super) struct Window {
+    pub(super) events: Vec<Event>,
+    pub(super) start: u64,
+    pub(super) is_latest: bool,
+}
+
+impl Window {
+    pub(super) fn new(visit: &Visit, thread: &Thread, before: Option<u64>) -> Self {
+        let (trace, view) = (thread.trace(), visit.caller.view(thread));
+        let end = before.unwrap_or(u64::MAX).min(trace.len());
+        let start = end.saturating_sub(WINDOW);
+        let events = trace.since(start).take_while(|event| event.seq < end).map(|event| view.event(event));
+        Self { events: events.collect(), start, is_latest: end == trace.len() }
+    }
+}
+
+/// A turn's input on one line, for titles and for search.
+pub(super) fn input_text(input: &Value) -> String {
+    UserMessage::deserialize(input)
+        .ok()
+        .filter(|message| !message.text.is_empty())
+        .map_or_else(|| input.to_string(), |message| message.text)
+}
+
+/// A turn's input in full. Images are counted and not loaded: they may be on any host.
+pub(super) fn said(input: &Value) -> Markup {
+    html! {
+        @if let Ok(message) = UserMessage::deserialize(input) {
+            p.words { (text(&message.text)) }
+            @if !message.images.is_empty() { p.soft.small { "With " (count(message.images.len() as u64, "image", "images")) } }
+        } @else {
+            (value(input))
+        }
+    }
+}
+
+/// Its forms lead `back` to this path.
+pub(super) fn conversation(visit: &Visit, thread: &Thread, window: &Window, back: &str) -> Markup {
+    let events = thread.trace().len();
+    let stream = window.is_latest.then(|| visit.url(&format!("/threads/{}/stream", thread.id())));
+    let failure = window
+        .events
+        .iter()
+        .rev()
+        .find_map(Event::get::<Failure>)
+        .filter(|_| thread.state() == State::Failed);
+    html! {
+        div #chat .chat role="log" aria-label="Messages" data-events=(events) data-stream=[stream] {
+            @if window.start > 0 { p.aside { "Earlier messages are with the thread's earlier events." } }
+            @for event in &window.events { (line(visit, thread, event)) }
+            @if window.is_latest {
+                p #draft .said.words data-keep aria-hidden="true" {}
+                @for request in &thread.requests() { (Asked { visit, request, thread }.inline(back)) }
+                @if let Some(failure) = failure {
+                    div #failure .notice.warn {
+                        b { @if matches!(failure.kind, FailureKind::Attempt(_)) { "An attempt did not settle. " } @else { "The turn failed. " } }
+                        @if let Some(time) = thread.wake_at() { "It is taken up again " (relative(time.max(thread.now()), thread.now())) "." }
+                        p.words { (text(&failure.message)) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn line(visit: &Visit, thread: &Thread, event: &Event) -> Markup {
+    let id = format!("said-{}", event.seq);
+    html! {
+        @match &event.body {
+            Body::Input(Input { request: None, value, .. }) => div.said.user id=(id) { span.unseen { "The user: " } (said(value)) },
+            Body::ModelOutput(output) if !output.hidden => {
+                @if !output.text.is_empty() || !output.data.is_null() {
+                    div.said id=(id) {
+                        span.unseen { "The agent: " }
+                        @if output.data.is_null() { p.words { (text(&output.text)) } } @else { (value(&output.data)) }
+                    }
+                }
+                @for (index, call) in output.calls.iter().enumerate() {
+                    p.aside id=(format!("{id}-{index}")) { "Called " code { (text(&call.tool)) } }
+                }
+            },
+            Body::EffectResult(result) => p.aside id=(id) {
+                @let (tone, words) = outcome(result.outcome);
+                (badge((tone, format!("{words}{}", known_by(result.known_by)))))
+                @if let (Some(tag), Some(action)) = (result.effect, &result.action) {
+                    a href=(visit.url(&format!("/effects/{}", EffectId::new(thread.id(), tag)))) { (text(&clip(&action.key, 60))) }
+                }
+            },
+            Body::Sleep(Sleep { reason: SleepReason::Hold, .. }) => p.aside id=(id) { "Waiting for the hold to be lifted" },
+            Body::Cancelled(_) => p.aside id=(id) { "The turn was cancelled" },
+            _ => {},
+        }
+    }
+}
+
+/// The model's words as they arrive, and a hint whenever the page should be read again.
+pub(in crate::console) async fn stream(visit: Visit, Id(id): Id<ThreadId>) -> Result<Response> {
+    let (caller, thread) = (&visit.caller, visit.caller.thread(id).await?);
+    let follow = caller.follow(caller.stream_slot()?, &thread, thread.trace().len());
+    let news = futures_util::stream::unfold(follow, |mut follow| async {
+        let (name, data) = match follow.next().await?.ok()? {
+            Update::Delta(words) => ("delta", Value::from(flat(&words))),
+            Update::Reset => ("reset", Value::Null),
+            Update::Event(event) if event.get::<ModelOutput>().is_some() => ("replied", event.seq.into()),
+            _ => ("changed", Value::Null),
+        };
+        Some((Ok::<_, Infallible>(sse::Event::default().event(name).data(data.to_string())), follow))
+    });
+    // The browser comes back by itself, and that checks its session anew.
+    let news =
+        futures_util::StreamExt::take_until(news, tokio::time::sleep(std::time::Duration::from_mins(10)));
+    Ok(([("x-accel-buffering", "no")], Sse::new(news).keep_alive(KeepAlive::new())).into_response())
+}

@@ -1,0 +1,113 @@
+//! One effect, with all its evidence.
+
+use super::prelude::*;
+use super::reconcile;
+use super::request::Asked;
+use crate::console::view::timeline::timeline;
+
+/// Looking goes on for as long as the doubt lasts, and old look-ups would push the choices off the screen.
+const LATEST_LOOK_UPS: usize = 2;
+
+/// `controls` go below the evidence.
+pub(super) fn sheet(visit: &Visit, effect: &EffectRecord, thread: &Thread, controls: Markup) -> Markup {
+    let view = visit.caller.view(thread);
+    let events: Vec<_> = effect.events().map(|event| view.event(event)).collect();
+    let Some(intent) = events.iter().find_map(Event::get::<EffectIntent>) else { return html! {} };
+    let look_ups: Vec<_> = events.iter().filter(|event| event.get::<EffectLookUp>().is_some()).collect();
+    let old = &look_ups[..look_ups.len().saturating_sub(LATEST_LOOK_UPS)];
+    let is_old = |event: &Event| {
+        event.get::<EffectLookUp>().is_some() && old.last().is_some_and(|last| event.seq <= last.seq)
+    };
+    let (action, id) = (&intent.action, effect.id());
+    html! {
+        article.card.sheet.stack id=(format!("effect-{id}")) {
+            header.stack.tight {
+                div.row { h2 { (text(&label(&action.kind))) ": " (text(&action.key)) } (badge(effect_state(effect.state()))) }
+                p.meta {
+                    span { "For " (text(&thread.opened().owner)) }
+                    @if !intent.approvers.is_empty() { span { "Approved by " (text(&intent.approvers.join(", "))) } }
+                    @if let Some(target) = &action.target { span { "Sent to " (text(target)) } }
+                    a href=(visit.url(&format!("/threads/{}", thread.id()))) { "Open the thread" }
+                }
+            }
+            @for (index, alarm) in effect.alarms().enumerate() {
+                p.notice.bad id=(format!("alarm-{index}")) { b { "Alarm: " } (text(&alarm.message)) ". Check the service's books." }
+            }
+            div #evidence .pair {
+                div.stack {
+                    (section("Search for this key at the service", html! {
+                        p.search-key.row.apart {
+                            code { (intent.idempotency_key()) }
+                            button.quiet.scripted-only type="button" data-action="copy" { "Copy" }
+                        }
+                    }))
+                    (section("The exact action", html! { div.exact { (value(&action.args)) } }))
+                    @if !action.facts.is_null() { (section("Facts from your systems", value(&action.facts))) }
+                    @if !action.payload.is_null() { (more("What was sent", value(&action.payload))) }
+                    @if let Some(result) = events.iter().find_map(Event::get::<EffectResult>).filter(|result| !result.data.is_null()) {
+                        (section("The service's reply", value(&result.data)))
+                    }
+                }
+                (section("Attempts and look-ups", html! {
+                    (timeline(thread, events.iter().filter(|event| !is_old(event) && event.get::<Request>().is_none()), false))
+                    @if !old.is_empty() {
+                        (more(&count(old.len() as u64, "earlier look-up", "earlier look-ups"), timeline(thread, old.iter().copied(), false)))
+                    }
+                    @if effect.state().is_open() { (outlook(effect, thread)) }
+                }))
+            }
+            (controls)
+        }
+    }
+}
+
+fn outlook(effect: &EffectRecord, thread: &Thread) -> Markup {
+    let recovery = effect.intent().recovery;
+    html! {
+        p #outlook .soft.small {
+            "When an outcome is unknown, Onceward " (recovery) ". "
+            @if let Some(deadline) = effect.doubt_deadline() { "The latest attempt's deadline: " (exact(deadline, thread.now())) ". " }
+            @if effect.look_ups().any(|(_, look_up)| look_up.finding == Finding::Absent) {
+                "Finding nothing is no proof, since a request can arrive late. "
+            }
+            @if let Some(time) = thread.wake_at().filter(|time| *time > thread.now()) { "Next check " (relative(time, thread.now())) "." }
+        }
+    }
+}
+
+/// The sheet with whatever the visitor can do now. Its forms lead `back` to this path.
+pub(super) fn with_controls(visit: &Visit, effect: &EffectRecord, thread: &Thread, back: &str) -> Markup {
+    let (id, caller) = (effect.id(), &visit.caller);
+    let back_from = |path: String| with_query(&path, &[("back", back)]);
+    let controls = match thread.requests().iter().find(|request| request.effect() == Some(id)) {
+        Some(request) => {
+            let asked = Asked { visit, request, thread };
+            html! {
+                (reconcile::choices(asked, effect, &back_from(format!("/requests/{}/answer", request.id())), None))
+                @if !asked.needs_me() { p #others .notice.info { "This waits for an operator other than the thread's owner." } }
+            }
+        }
+        None if effect.state().is_open() => html! {
+            div #recovering .notice.info.row.apart {
+                span { b { "No decision is needed yet. " } "If recovery cannot settle this, an operator is asked here." }
+                @if caller.may_manage(thread) {
+                    (visit.form(&back_from(format!("/threads/{}/resume", thread.id())), "", html! { button { "Check now" } }))
+                }
+            }
+        },
+        None if effect.state() == EffectState::Done && caller.is_operator() => html! {
+            details #release .more {
+                summary { "Release the key" }
+                (visit.form(&back_from(format!("/effects/{id}/release")), "stack tight", html! {
+                    p { "Do this only if the action was undone at the service, as with a refund that bounced. An agent can then do it again." }
+                    div.inline-form {
+                        div.field { label for="why" { "Why is the key released?" } input #why name="reason" required maxlength="4000" autocomplete="off"; }
+                        button.danger { "Release" }
+                    }
+                }))
+            }
+        },
+        None => html! {},
+    };
+    sheet(visit, effect, thread, controls)
+}

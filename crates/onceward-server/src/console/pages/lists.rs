@@ -1,0 +1,124 @@
+//! Filters, search and paging, as every list has them.
+
+use std::str::FromStr;
+
+use onceward::store::Cursor;
+use serde::Deserialize;
+
+use super::prelude::*;
+
+const MAX_SEARCH_CHARS: usize = 512;
+
+/// The query string of a list. An empty value is no filter.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(in crate::console) struct Filters {
+    pub(super) q: String,
+    pub(super) state: String,
+    pub(super) kind: String,
+    pub(super) agent: String,
+    pub(super) after: String,
+}
+
+impl Filters {
+    pub(super) fn keep(&self, path: &str) -> String {
+        let Self { q, state, kind, agent, after } = self;
+        with_query(path, &[("q", q), ("state", state), ("kind", kind), ("agent", agent), ("after", after)])
+    }
+
+    pub(super) fn are_set(&self) -> bool {
+        !self.keep("").is_empty()
+    }
+
+    pub(super) fn search(&self) -> Result<Search> {
+        if self.q.chars().count() > MAX_SEARCH_CHARS
+            || [&self.q, &self.agent].iter().any(|it| it.contains(char::is_control))
+        {
+            let detail =
+                format!("a search has at most {MAX_SEARCH_CHARS} characters, and no control characters");
+            return Err(Problem::new(Code::InvalidParameter, detail));
+        }
+        Ok(Search(self.q.to_lowercase().split_whitespace().map(str::to_owned).collect()))
+    }
+
+    pub(super) fn form(&self, visit: &Visit, path: &str, hint: &str, choices: Markup) -> Markup {
+        html! {
+            form.filters role="search" action=(visit.url(path)) {
+                input type="search" name="q" value=(self.q) placeholder=(hint) aria-label="Search" data-key="/" maxlength=(MAX_SEARCH_CHARS);
+                (choices)
+                button { "Filter" }
+            }
+        }
+    }
+
+    pub(super) fn agents(&self, visit: &Visit) -> Markup {
+        let agents: Vec<_> =
+            visit.caller.agents().map(|agent| (agent.name.as_str(), agent.name.as_str())).collect();
+        html! { @if agents.len() > 1 { (filter("agent", "All agents", &self.agent, &agents)) } }
+    }
+
+    pub(super) fn pager(&self, visit: &Visit, path: &str, next: Option<Cursor>) -> Markup {
+        let at = |after: String| visit.url(&Self { after, ..self.clone() }.keep(path));
+        html! {
+            @if next.is_some() || !self.after.is_empty() {
+                p.pager.row.apart {
+                    @if !self.after.is_empty() { a href=(at(String::new())) { "First page" } }
+                    @if let Some(next) = next {
+                        a href=(at(next.to_string())) { @if self.q.is_empty() { "Next page" } @else { "Search further" } }
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn no_match(&self, visit: &Visit, path: &str, has_more: bool) -> Markup {
+        let title = if has_more { "No match so far" } else { "Nothing matches" };
+        empty(Icon::Search, title, html! { a href=(visit.url(path)) { "Clear the filters" } })
+    }
+}
+
+/// Words that must all occur.
+pub(super) struct Search(Vec<String>);
+
+impl Search {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn finds(&self, content: impl FnOnce() -> String) -> bool {
+        self.is_empty() || {
+            let content = content().to_lowercase();
+            self.0.iter().all(|word| content.contains(word))
+        }
+    }
+}
+
+/// `None` for an empty value.
+pub(super) fn parsed<T: FromStr>(name: &str, given: &str) -> Result<Option<T>> {
+    let invalid =
+        |_| Problem::new(Code::InvalidParameter, format!("the address has a `{name}` that is not valid"));
+    (!given.is_empty()).then(|| given.parse().map_err(invalid)).transpose()
+}
+
+/// A queue beside the item at hand. A narrow screen shows the item if it was `picked`, and else the queue.
+pub(super) fn split(queue: Markup, back: &str, at_hand: Markup, picked: bool) -> Markup {
+    html! {
+        div #split .split.picked[picked] {
+            nav.queue.card.flush aria-label="Queue" { (queue) }
+            div.at-hand.stack { a.back href=(back) { "← Back to the list" } (at_hand) }
+        }
+    }
+}
+
+/// The page that a form came from.
+#[derive(Deserialize)]
+pub(in crate::console) struct Back {
+    #[serde(default)]
+    back: String,
+}
+
+impl Back {
+    pub(super) fn follow(&self, visit: &Visit) -> Response {
+        visit.redirect(own_path(&self.back))
+    }
+}

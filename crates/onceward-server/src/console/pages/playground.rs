@@ -1,0 +1,171 @@
+//! A chat with an agent, as the visitor themselves.
+
+use onceward::AgentInfo;
+use onceward::store::ThreadQuery;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::chat::{self, Window};
+use super::prelude::*;
+use super::{thread, threads};
+use crate::console::view::form::SchemaForm;
+use crate::console::view::text::flat;
+use crate::service::NewTurn;
+
+#[derive(Deserialize)]
+pub(in crate::console) struct Params {
+    agent: Option<String>,
+}
+
+fn chosen<'a>(visit: &'a Visit, params: &Params) -> Result<&'a AgentInfo> {
+    match params.agent.as_ref().or(visit.app.default_agent.as_ref()) {
+        Some(name) => visit.caller.agent(name),
+        None => visit.caller.agents().next().ok_or_else(|| Problem::not_found("agent")),
+    }
+}
+
+pub(in crate::console) async fn fresh(visit: Visit, Query(params): Query<Params>) -> Result<Response> {
+    fresh_page(&visit, chosen(&visit, &params)?, None).await
+}
+
+async fn fresh_page(visit: &Visit, agent: &AgentInfo, refused: Option<&Refused>) -> Result<Response> {
+    let path = |agent: &AgentInfo| with_query("/playground", &[("agent", &agent.name)]);
+    let query = ThreadQuery::new().agent(&agent.name).limit(5);
+    let own = visit.caller.threads(Some(visit.caller.user.id()), query).await?;
+    let recent = threads::read_all(visit, own.items.iter().map(|row| row.id)).await?;
+    let here = path(agent);
+    let content = html! {
+        div #talk .talk.stack {
+            div.head {
+                h1 { "Playground" }
+                @if visit.caller.agents().nth(1).is_some() {
+                    nav.tabs aria-label="Agents" {
+                        @for other in visit.caller.agents() {
+                            a href=(visit.url(&path(other))) aria-current=[(other.name == agent.name).then_some("true")] { (text(&other.name)) }
+                        }
+                    }
+                }
+            }
+            section.card.stack {
+                div.stack.tight {
+                    h2 { "Chat with " (text(&agent.name)) }
+                    p.soft {
+                        @if visit.app.sandbox.is_some() { "A stand-in model reads what you type, and the bank is a sandbox." }
+                        @else { "This is the real agent with its real tools. What it sends is really sent." }
+                    }
+                }
+                (composer(visit, agent, &here, false, refused))
+                @if let Some(sandbox) = &visit.app.sandbox {
+                    (visit.form(&here, "row suggestions", html! {
+                        @for words in sandbox.suggestions() { button name="message" value=(words) { (words) } }
+                    }))
+                }
+            }
+            @if !recent.is_empty() { h2 { "Your latest chats" } (threads::table(visit, "/playground", &recent)) }
+        }
+    };
+    Page { section: "/playground", title: "Playground", live: Some(&here), refused }
+        .render(visit, content)
+        .await
+}
+
+pub(in crate::console) async fn page(visit: Visit, Id(id): Id<ThreadId>) -> Result<Response> {
+    chat_page(&visit, &visit.caller.thread(id).await?, None).await
+}
+
+async fn chat_page(visit: &Visit, thread: &Thread, refused: Option<&Refused>) -> Result<Response> {
+    let (id, agent) = (thread.id(), visit.caller.agent(&thread.opened().agent)?);
+    if !visit.caller.owns(thread) {
+        return Ok(visit.redirect(&format!("/threads/{id}")));
+    }
+    let here = format!("/playground/{id}");
+    let is_busy = !matches!(thread.state(), State::Idle | State::Finished | State::Cancelled);
+    let content = html! {
+        div #talk .talk.stack {
+            div.head {
+                div.row { h1 { "Chat with " (text(&agent.name)) } (badge(thread_state(thread.state()))) }
+                div.row {
+                    (thread::controls(visit, thread, &here))
+                    a #timeline .button href=(visit.url(&format!("/threads/{id}"))) { "Timeline" }
+                    a #new .button href=(visit.url(&with_query("/playground", &[("agent", &agent.name)]))) { "New chat" }
+                }
+            }
+            div.card { (chat::conversation(visit, thread, &Window::new(visit, thread, None), &here)) }
+            div.composer { (composer(visit, agent, &here, is_busy, refused)) }
+        }
+    };
+    Page { section: "/playground", title: "Playground", live: Some(&here), refused }
+        .render(visit, content)
+        .await
+}
+
+/// An agent whose input is no message gets a form made from its schema.
+fn input_form(agent: &AgentInfo) -> Option<SchemaForm> {
+    agent.input.check(&"Hello".into()).is_err().then(|| SchemaForm::new(agent.input.as_value(), "Input"))
+}
+
+fn composer(
+    visit: &Visit,
+    agent: &AgentInfo,
+    action: &str,
+    is_busy: bool,
+    refused: Option<&Refused>,
+) -> Markup {
+    let typed = |name: &str| refused.map_or("", |refused| refused.form.get(name));
+    let send = html! {
+        @if agent.models.len() > 1 {
+            select name="model" aria-label="Model" {
+                @for model in &agent.models { option value=(model) selected[model == typed("model")] { (flat(model)) } }
+            }
+        }
+        button.primary disabled[is_busy] { "Send" }
+    };
+    visit.form(action, "stack", match input_form(agent) {
+        Some(form) => html! { (form.render("input", refused.map(|refused| &refused.form.0))) div.row { (send) } },
+        None => html! {
+            div #composer .inline-form {
+                div.field {
+                    textarea name="message" rows="1" required autofocus aria-label="Message"
+                        placeholder=(if is_busy { "You can send when this turn is over" } else { "Write a message" }) { (typed("message")) }
+                }
+                (send)
+            }
+        },
+    })
+}
+
+fn turn(agent: &AgentInfo, form: &Form) -> Result<NewTurn> {
+    let input = input_form(agent).map_or(Ok(Value::from(form.get("message"))), |fields| fields.read(&form.0));
+    let model = Some(form.get("model")).filter(|model| !model.is_empty()).map(str::to_owned);
+    Ok(NewTurn {
+        input: input.map_err(|fault| Problem::new(Code::InvalidInput, fault))?,
+        model,
+        ..NewTurn::default()
+    })
+}
+
+pub(in crate::console) async fn start(
+    visit: Visit,
+    Query(params): Query<Params>,
+    form: Form,
+) -> Result<Response> {
+    let agent = chosen(&visit, &params)?;
+    let started = async { visit.caller.start(Some(&agent.name), turn(agent, &form)?).await };
+    match started.await {
+        Ok(thread) => Ok(visit.redirect(&format!("/playground/{}", thread.id()))),
+        Err(problem) => fresh_page(&visit, agent, Some(&Refused { form, problem })).await,
+    }
+}
+
+pub(in crate::console) async fn send(visit: Visit, Id(id): Id<ThreadId>, form: Form) -> Result<Response> {
+    let thread = visit.caller.thread(id).await?;
+    let sent =
+        async { visit.caller.send(id, turn(visit.caller.agent(&thread.opened().agent)?, &form)?).await };
+    match sent.await {
+        Ok(_) => Ok(visit.redirect(&format!("/playground/{id}"))),
+        Err(problem) if visit.caller.owns(&thread) => {
+            chat_page(&visit, &thread, Some(&Refused { form, problem })).await
+        }
+        Err(problem) => Err(problem),
+    }
+}

@@ -1,0 +1,110 @@
+//! One thread: its conversation, its timeline and its graph.
+
+use serde::Deserialize;
+
+use super::chat::{self, Window};
+use super::lists::Back;
+use super::prelude::*;
+use super::threads::title;
+use crate::console::view::graph::graph;
+use crate::console::view::timeline::timeline;
+
+#[derive(Deserialize)]
+pub(in crate::console) struct Params {
+    /// Shows the events before this one, in place of the latest.
+    before: Option<u64>,
+}
+
+pub(in crate::console) async fn page(
+    visit: Visit,
+    Id(id): Id<ThreadId>,
+    Query(params): Query<Params>,
+) -> Result<Response> {
+    let thread = visit.caller.thread(id).await?;
+    let (opened, trace, here) = (thread.opened(), thread.trace(), format!("/threads/{id}"));
+    let window = Window::new(&visit, &thread, params.before);
+    let replies = trace.by_type::<ModelOutput>().map(|output| output.usage.total());
+    let tokens = replies
+        .chain(trace.by_type::<Summary>().map(|summary| summary.usage.total()))
+        .fold(0, u64::saturating_add);
+    let outline = thread.graph().await.map(|graph| graph.outline());
+    let content = html! {
+        div #head .stack.tight {
+            div.head {
+                div.row { h1.clamp { (text(&title(&thread))) } (badge(thread_state(thread.state()))) }
+                div.row {
+                    @if visit.caller.owns(&thread) { a.button href=(visit.url(&format!("/playground/{id}"))) { "Continue the chat" } }
+                    (controls(&visit, &thread, &here))
+                }
+            }
+            p.meta {
+                span { "Owner " (text(&opened.owner)) }
+                span { "Agent " (text(&opened.agent)) " " (text(&opened.version)) }
+                span { (count(trace.turn().into(), "turn", "turns")) }
+                span { (count(tokens, "token", "tokens")) }
+                code { (id) }
+            }
+        }
+        div #columns .columns {
+            div.stack {
+                section.card.stack { h2 { "Conversation" } (chat::conversation(&visit, &thread, &window, &here)) }
+                @if trace.turn() > 0 {
+                    section.card.stack {
+                        h2 { "Path of the latest turn" }
+                        @match &outline {
+                            Ok(outline) => div.drawing { (graph(outline, trace)) },
+                            Err(_) => p.soft { "This deploy cannot build the thread's graph." },
+                        }
+                    }
+                }
+            }
+            section.card.stack {
+                h2 { "Timeline" }
+                @if window.start > 0 { a #earlier href=(visit.url(&format!("{here}?before={}", window.start))) { "Earlier events" } }
+                (timeline(&thread, window.events.iter(), true))
+                @if !window.is_latest { a #latest href=(visit.url(&here)) { "Latest events" } }
+            }
+        }
+    };
+    Page::new(&visit, "/threads", "Thread").render(&visit, content).await
+}
+
+/// Resume and cancel, where they apply.
+pub(super) fn controls(visit: &Visit, thread: &Thread, back: &str) -> Markup {
+    let path = |verb: &str| with_query(&format!("/threads/{}/{verb}", thread.id()), &[("back", back)]);
+    let state = thread.state();
+    html! {
+        @if visit.caller.may_manage(thread) && !matches!(state, State::Idle | State::Finished | State::Cancelled) {
+            @if matches!(state, State::Failed | State::Sleeping) {
+                div #resume { (visit.form(&path("resume"), "", html! { button.primary { "Resume" } })) }
+            }
+            details #cancel .menu {
+                summary.button { "Cancel the turn" }
+                (visit.form(&path("cancel"), "card stack tight", html! {
+                    p { "Open requests are closed, and nothing new is sent. What was sent already stays sent." }
+                    button.danger { "Yes, cancel it" }
+                }))
+            }
+        }
+    }
+}
+
+pub(in crate::console) async fn resume(
+    visit: Visit,
+    Id(id): Id<ThreadId>,
+    Query(back): Query<Back>,
+    _: Form,
+) -> Result<Response> {
+    visit.caller.resume(id).await?;
+    Ok(back.follow(&visit))
+}
+
+pub(in crate::console) async fn cancel(
+    visit: Visit,
+    Id(id): Id<ThreadId>,
+    Query(back): Query<Back>,
+    _: Form,
+) -> Result<Response> {
+    visit.caller.cancel(id).await?;
+    Ok(back.follow(&visit))
+}

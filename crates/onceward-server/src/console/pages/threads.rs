@@ -1,0 +1,105 @@
+//! The list of threads.
+
+use futures_util::future::try_join_all;
+use onceward::store::{Cursor, ThreadQuery};
+
+use super::chat::input_text;
+use super::lists::{Filters, parsed};
+use super::prelude::*;
+
+const PAGE: u32 = 25;
+/// How many threads one search reads.
+const SEARCHED: u32 = 200;
+
+const STATES: [State; 6] = {
+    use State::*;
+    [Running, Waiting, Sleeping, Failed, Finished, Cancelled]
+};
+
+/// A thread's first message, or else its name.
+pub(super) fn title(thread: &Thread) -> String {
+    let first = thread.trace().by_type::<Input>().next().map(|input| input_text(&input.value));
+    clip(&first.or(thread.opened().name.clone()).unwrap_or_else(|| "A thread with no turn".to_owned()), 120)
+}
+
+/// Leaves out those that are gone by now.
+pub(super) async fn read_all(visit: &Visit, ids: impl Iterator<Item = ThreadId>) -> Result<Vec<Thread>> {
+    let reads: Vec<_> = ids.map(|id| read(visit, id)).collect();
+    Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+}
+
+/// One damaged thread must not take the whole list down. The server's log names it.
+async fn read(visit: &Visit, id: ThreadId) -> Result<Option<Thread>> {
+    match visit.caller.thread(id).await {
+        Err(problem) if matches!(problem.code, Code::NotFound | Code::Internal) => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+/// A whole id or owner is found by its index, however old. Words are searched for page by page.
+async fn find(visit: &Visit, filters: &Filters) -> Result<(Vec<Thread>, Option<Cursor>)> {
+    let (search, words) = (filters.search()?, filters.q.trim());
+    if let Ok(id) = words.parse() {
+        return Ok((Vec::from_iter(read(visit, id).await?), None));
+    }
+    let mut query = ThreadQuery::new().after(parsed("after", &filters.after)?).limit(PAGE);
+    query = parsed::<State>("state", &filters.state)?.into_iter().fold(query, ThreadQuery::state);
+    query = parsed::<String>("agent", &filters.agent)?.into_iter().fold(query, ThreadQuery::agent);
+    let mut page = visit.caller.threads(Some(words).filter(|_| !search.is_empty()), query.clone()).await?;
+    if page.items.is_empty() && !search.is_empty() {
+        page = visit.caller.threads(None, query.limit(SEARCHED)).await?;
+    }
+    let mut threads = read_all(visit, page.items.iter().map(|row| row.id)).await?;
+    threads.retain(|thread| search.finds(|| content(thread)));
+    Ok((threads, page.next))
+}
+
+fn content(thread: &Thread) -> String {
+    let Opened { owner, agent, name, .. } = thread.opened();
+    let said = thread.trace().iter().filter_map(|event| match &event.body {
+        Body::Input(input) if input.request.is_none() => Some(input_text(&input.value)),
+        Body::ModelOutput(output) if !output.hidden => Some(output.text.clone()),
+        _ => None,
+    });
+    let names = [thread.id().to_string(), owner.clone(), agent.clone(), name.clone().unwrap_or_default()];
+    names.into_iter().chain(said).collect::<Vec<_>>().join(" ")
+}
+
+pub(in crate::console) async fn list(visit: Visit, Query(filters): Query<Filters>) -> Result<Response> {
+    let (threads, next) = find(&visit, &filters).await?;
+    let states = STATES.map(|state| (state.as_str(), thread_state(state).1));
+    let choices = html! { (filter("state", "All states", &filters.state, &states)) (filters.agents(&visit)) };
+    let heading = if visit.caller.is_operator() { "Threads" } else { "Your threads" };
+    let content = html! {
+        div #head .head { h1 { (heading) } (filters.form(&visit, "/threads", "Words, owner or ID", choices)) }
+        @if !threads.is_empty() {
+            (table(&visit, "/threads", &threads))
+        } @else if filters.are_set() {
+            (filters.no_match(&visit, "/threads", next.is_some()))
+        } @else {
+            (empty(Icon::Threads, "No threads yet", "Each conversation with an agent is a thread. Start one in the playground."))
+        }
+        (filters.pager(&visit, "/threads", next))
+    };
+    // A search reads too much to be repeated every few seconds.
+    let page = Page::new(&visit, "/threads", heading);
+    Page { live: page.live.filter(|_| filters.q.is_empty()), ..page }.render(&visit, content).await
+}
+
+/// Each row leads to the thread's page under `section`.
+pub(super) fn table(visit: &Visit, section: &str, threads: &[Thread]) -> Markup {
+    html! {
+        div #rows .card.flush { table.threads {
+            thead { tr { th { "Thread" } th { "State" } th { "Owner" } th { "Agent" } th { "Last event" } } }
+            tbody { @for thread in threads {
+                tr id=(format!("row-{}", thread.id())) {
+                    td { a.clamp href=(visit.url(&format!("{section}/{}", thread.id()))) { (text(&title(thread))) } }
+                    td { (badge(thread_state(thread.state()))) }
+                    td { (text(&thread.opened().owner)) }
+                    td { (text(&thread.opened().agent)) }
+                    td.soft { @if let Some(last) = thread.trace().iter().next_back() { (relative(last.time, thread.now())) } }
+                }
+            } }
+        } }
+    }
+}

@@ -1,0 +1,220 @@
+//! What holds for every page, signed in or not: its address, its cookies, its headers and the guard on forms.
+
+use std::sync::Arc;
+
+use axum::extract::{OriginalUri, Request, State};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Redirect, Response};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use maud::{Markup, html};
+use reqwest::Url;
+use ring::rand::{SystemRandom, generate};
+use subtle::ConstantTimeEq;
+
+use super::frame;
+use super::view::form::Typed;
+use crate::app::App;
+use crate::problem::{Code, Problem};
+
+pub(super) const SESSION_COOKIE: &str = "onceward-session";
+const FORM_COOKIE: &str = "onceward-form";
+const MAX_FORM_FIELDS: usize = 1000;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+                      connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// One request's view of the console.
+pub(super) struct Site {
+    pub(super) app: App,
+    /// What goes before each of the console's paths: nothing, or a prefix such as `/agents`.
+    pub(super) base: String,
+    /// The request's path and query, without the base.
+    pub(super) here: String,
+    public: Option<Url>,
+    headers: HeaderMap,
+    form_secret: String,
+}
+
+/// Gives each handler its [`Site`], turns problems into pages, and sets the headers.
+pub(super) async fn wrap(State(app): State<App>, mut request: Request, next: Next) -> Response {
+    let Ok(site) = Site::new(app, &request).map(Arc::new) else {
+        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+    };
+    let is_read = request.method() != Method::POST;
+    request.extensions_mut().insert(site.clone());
+    let mut response = next.run(request).await;
+    match response.extensions().get::<Code>() {
+        None => {}
+        Some(Code::Unauthenticated) => {
+            let wanted = if is_read && site.here != "/" { site.here.as_str() } else { "" };
+            response = site.redirect(&with_query("/sign-in", &[("next", wanted)]));
+        }
+        Some(_) => response = problem_page(&site, response).await,
+    }
+    if site.cookie(FORM_COOKIE).is_none() {
+        site.set_cookie(&mut response, FORM_COOKIE, &site.form_secret, None);
+    }
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+async fn problem_page(site: &Site, problem: Response) -> Response {
+    let status = problem.status();
+    let body = axum::body::to_bytes(problem.into_body(), usize::MAX).await.unwrap_or_default();
+    let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    frame::trouble(site, status, problem["detail"].as_str().unwrap_or_default())
+}
+
+impl Site {
+    fn new(app: App, request: &Request) -> Result<Self, Problem> {
+        let public = app.public_url.as_deref().and_then(|url| Url::parse(url).ok());
+        let path = request.uri().path();
+        let whole = request.extensions().get::<OriginalUri>().map_or(path, |uri| uri.path());
+        // A proxy may strip a prefix, which only the public URL then tells of.
+        let declared = public.as_ref().map(Url::path).filter(|prefix| *prefix != "/");
+        let base = declared.or(whole.strip_suffix(path)).unwrap_or(whole).trim_end_matches('/').to_owned();
+        let here = request.uri().path_and_query().map_or(path, |here| here.as_str()).to_owned();
+        let mut site =
+            Self { app, base, here, public, headers: request.headers().clone(), form_secret: String::new() };
+        site.form_secret = site.cookie(FORM_COOKIE).map_or_else(random, |secret| Ok(secret.to_owned()))?;
+        Ok(site)
+    }
+
+    /// The address of one of the console's paths. A nested router has its home at `/agents`, not `/agents/`.
+    pub(super) fn url(&self, path: &str) -> String {
+        let is_home = path == "/" || path.starts_with("/?");
+        format!("{}{}", self.base, if is_home && !self.base.is_empty() { &path[1..] } else { path })
+    }
+
+    pub(super) fn redirect(&self, path: &str) -> Response {
+        Redirect::to(&self.url(path)).into_response()
+    }
+
+    fn is_secure(&self) -> bool {
+        self.public.as_ref().is_some_and(|url| url.scheme() == "https")
+    }
+
+    /// With the prefix, no other host of the domain can set the cookie.
+    fn cookie_name(&self, name: &str) -> String {
+        format!("{}{name}", if self.is_secure() && self.base.is_empty() { "__Host-" } else { "" })
+    }
+
+    pub(super) fn cookie(&self, name: &str) -> Option<&str> {
+        let name = self.cookie_name(name);
+        let lines = self.headers.get_all(header::COOKIE).iter();
+        let pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        let mut pairs = pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
+        pairs.find(|(own, value)| *own == name && !value.is_empty()).map(|(_, value)| value)
+    }
+
+    /// With no lifetime the cookie lasts until the browser closes.
+    pub(super) fn set_cookie(&self, response: &mut Response, name: &str, value: &str, seconds: Option<u64>) {
+        let mut line =
+            format!("{}={value}; Path={}; HttpOnly; SameSite=Lax", self.cookie_name(name), self.url("/"));
+        line.extend(seconds.map(|seconds| format!("; Max-Age={seconds}")));
+        line.extend(self.is_secure().then_some("; Secure"));
+        response.headers_mut().extend(HeaderValue::try_from(line).map(|line| (header::SET_COOKIE, line)));
+    }
+
+    fn form_token(&self) -> String {
+        fingerprint(&[&self.form_secret, self.cookie(SESSION_COOKIE).unwrap_or_default()])
+    }
+
+    /// A form that posts to one of the console's paths.
+    pub(super) fn form(&self, path: &str, class: &str, fields: Markup) -> Markup {
+        html! {
+            form method="post" action=(self.url(path)) class=(class) {
+                input type="hidden" name="csrf" value=(self.form_token());
+                (fields)
+            }
+        }
+    }
+
+    /// The fields of a posted form, if one of the console's own pages sent it.
+    pub(super) fn read_form(&self, body: &str) -> Result<Typed, Problem> {
+        let pairs = form_urlencoded::parse(body.as_bytes()).take(MAX_FORM_FIELDS + 1);
+        // Browsers send every line break as CR LF.
+        let pairs: Vec<_> =
+            pairs.map(|(name, text)| (name.into_owned(), text.replace("\r\n", "\n"))).collect();
+        let count = pairs.len();
+        let fields: Typed = pairs.into_iter().collect();
+        if count > MAX_FORM_FIELDS || fields.len() < count {
+            return Err(Problem::new(Code::InvalidBody, "the form has too many fields, or one field twice"));
+        }
+        let has_token = fields
+            .get("csrf")
+            .is_some_and(|given| given.as_bytes().ct_eq(self.form_token().as_bytes()).into());
+        if has_token && self.is_same_origin() {
+            return Ok(fields);
+        }
+        let detail = "the form is out of date, or came from another site. Nothing was changed. Reload the page and try again";
+        Err(Problem::new(Code::ForeignOrigin, detail))
+    }
+
+    /// Cookies do not tell ports apart, so the token alone would trust every other server on this host.
+    fn is_same_origin(&self) -> bool {
+        let header = |name: &str| self.headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        match (header("sec-fetch-site"), header("origin")) {
+            (Some(site), _) => site == "same-origin",
+            (None, Some(origin)) => {
+                origin.split_once("://").is_some_and(|(_, host)| Some(host) == header("host"))
+                    || self.public.as_ref().is_some_and(|url| url.origin().ascii_serialization() == origin)
+            }
+            (None, None) => true,
+        }
+    }
+}
+
+/// The path with those of the pairs that have a value.
+pub(super) fn with_query(path: &str, pairs: &[(&str, &str)]) -> String {
+    let mut query = form_urlencoded::Serializer::new(String::new());
+    let query = query.extend_pairs(pairs.iter().filter(|(_, value)| !value.is_empty())).finish();
+    match (query.is_empty(), path.contains('?')) {
+        (true, _) => path.to_owned(),
+        (false, has_query) => format!("{path}{}{query}", if has_query { '&' } else { '?' }),
+    }
+}
+
+/// A path that came from outside, if it stays within the console, or else the home page.
+pub(super) fn own_path(path: &str) -> &str {
+    let is_plain = path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/?&=%+*_-.~:".contains(&byte));
+    let route = path.split('?').next().unwrap_or_default();
+    let is_own =
+        route.starts_with('/') && !route.contains("//") && !route.contains("..") && !route.contains('%');
+    if is_plain && is_own && path.len() <= 1000 { path } else { "/" }
+}
+
+pub(super) fn random() -> Result<String, Problem> {
+    let bytes = generate::<[u8; 32]>(&SystemRandom::new());
+    let bytes = bytes.map_err(|_| Problem::new(Code::Internal, "the system gave no random bytes"))?;
+    Ok(URL_SAFE_NO_PAD.encode(bytes.expose()))
+}
+
+/// SHA-256 of the parts with a line break between them, in base64url.
+pub(super) fn fingerprint(parts: &[&str]) -> String {
+    URL_SAFE_NO_PAD.encode(ring::digest::digest(&ring::digest::SHA256, parts.join("\n").as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_from_outside_stays_within_the_console() {
+        assert_eq!(own_path("/threads?q=a%20b"), "/threads?q=a%20b");
+        for path in
+            ["", "//a.example", "/\\a.example", "https://a.example", "/\t/a.example", "/../x", "/%2e%2e/x"]
+        {
+            assert_eq!(own_path(path), "/", "{path}");
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Markup for the library's values. Nothing here does I/O or knows who is looking.
+
+pub(super) mod form;
+pub(super) mod graph;
+pub(super) mod parts;
+pub(super) mod plot;
+pub(super) mod text;
+pub(super) mod time;
+pub(super) mod timeline;
+pub(super) mod value;

@@ -1,0 +1,333 @@
+// Drives the servers of tests/it/console.rs: two nodes on one store under a prefix, and an empty one.
+import assert from "node:assert/strict";
+import { after, afterEach, test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+import { audit, launch, press, sees } from "../../../../scripts/node/browser.mjs";
+import { startProvider } from "./provider.mjs";
+
+const [url, otherNode, emptyServer] = process.argv.slice(2);
+const provider = await startProvider(`${url}/sign-in/callback`);
+console.log(`issuer ${provider.issuer}`);
+const browser = await launch();
+const page = await browser.open();
+
+after(async () => {
+  await browser.close();
+  provider.close();
+});
+afterEach(() => browser.expectStatuses());
+
+// Each token is its user's id.
+async function api(token, path, body) {
+  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
+  const reply = await fetch(`${url}/api/v1${path}`, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body) });
+  assert(reply.ok, await reply.clone().text());
+  return reply.json();
+}
+
+const start = (input, agent = "billing") => api("customer-1", "/threads?wait=60s", { agent, input });
+const pay = (order, cents = 4900, words = `Please pay order ${order}.`, memo = "teapot") =>
+  start(`${words}\npay {"order": "${order}", "amount_cents": ${cents}, "memo": ${JSON.stringify(memo)}}`);
+const show = (thread, on = page) => on.goto(`${url}/requests/${thread.requests[0].id}`);
+const heading = (name) => page.getByRole("heading", { name }).waitFor();
+const stateOf = async (thread) => (await api("operator-1", `/requests/${thread.requests[0].id}`)).state;
+
+/** The amounts of the attempts that reached the service, once the thread has finished. */
+async function sent(thread, order) {
+  for (let tries = 0; (await api("operator-1", `/threads/${thread.id}`)).state !== "finished"; tries++) {
+    assert(tries < 600, "the thread never finished");
+    await sleep(100);
+  }
+  const lines = (await (await fetch(new URL("/sent", url))).text()).split("\n").map((line) => line.split(" "));
+  return lines.filter(([key]) => key === `pay-${order}`).map(([, cents]) => cents);
+}
+
+async function signIn(token, at = url, options = {}) {
+  const own = await browser.open(options);
+  await own.goto(at);
+  await own.getByLabel("access token").fill(token);
+  await press(own, "Sign in");
+  return own;
+}
+
+test("OIDC leads back to the wanted page, and the session holds on another node", async () => {
+  await page.goto(`${url}/threads?state=failed`);
+  await audit(page, "sign-in");
+  await page.getByRole("link", { name: "company account" }).click();
+  await press(page, "Continue");
+  await sees(page, "access_denied");
+  browser.expectStatuses(403);
+  await page.getByRole("link", { name: "company account" }).click();
+  await page.getByLabel("Login").fill("finance-operator-7");
+  await press(page, "Continue");
+  await page.waitForURL(`${url}/threads?state=failed`);
+  await page.goto(otherNode);
+  await sees(page, "finance-operator-7@shop.example");
+  await sees(page, "finance, operator");
+});
+
+test("every page says so when it is empty", async () => {
+  const own = await signIn("operator-1", emptyServer);
+  const pages = { "": "Nothing is waiting", doubt: "Nothing is in doubt", threads: "No threads yet", effects: "No effects yet" };
+  for (const [path, words] of Object.entries({ ...pages, overview: "Nothing in this range", playground: "Chat with" })) {
+    await own.goto(`${emptyServer}/${path}`);
+    await sees(own, words);
+    await audit(own, `empty-${path}`);
+  }
+  await press(own, "Sign out");
+  await own.goto(emptyServer);
+  await own.getByLabel("access token").fill("wrong");
+  await press(own, "Sign in");
+  await sees(own, "The token is not valid");
+  browser.expectStatuses(401);
+  await own.close();
+});
+
+test("a request arrives live, and three are approved, rejected and edited by keyboard", async () => {
+  await page.goto(url);
+  await sees(page, "Nothing is waiting");
+  const threads = [await pay("a1")];
+  await heading("Pay order a1?");
+  threads.push(await pay("a2"), await pay("a3"));
+  await sees(page, "3 waiting");
+  await sees(page, "Please pay order a1.");
+  await audit(page, "inbox");
+  const keys = async (...all) => {
+    await page.waitForLoadState();
+    for (const key of all) await (key.length > 5 ? page.keyboard.type(key) : page.keyboard.press(key));
+  };
+  await keys("a", "Enter");
+  await heading("Pay order a2?");
+  await sees(page, "You approved");
+  await keys("r", "Not our order", "Enter");
+  await heading("Pay order a3?");
+  await keys("e", "4", "0", "0");
+  await sees(page, "That is 4.00");
+  await audit(page, "edit");
+  await keys("Enter");
+  await sees(page, "Nothing is waiting");
+  assert.deepEqual(await Promise.all(threads.map((thread, at) => sent(thread, `a${at + 1}`))), [["4900"], [], ["400"]]);
+  assert.match((await api("customer-1", `/threads/${threads[1].id}`)).answer, /Not our order/);
+});
+
+test("an amount past 2^53 shows and edits exactly, and a refused edit keeps its text", async () => {
+  const thread = await pay("exact", "9007199254740993");
+  await show(thread);
+  await sees(page, "90,071,992,547,409.93");
+  await page.keyboard.press("e");
+  const amount = page.getByLabel("Amount in cents");
+  assert.equal(await amount.inputValue(), "9007199254740993");
+  for (const [typed, fault] of [["12.50", "write a whole number"], ["0", "minimum"]]) {
+    await amount.fill(typed);
+    await press(page, "Approve with changes");
+    await sees(page, fault);
+    assert.equal(await amount.inputValue(), typed);
+  }
+  browser.expectStatuses(422, 422);
+  await amount.fill("9007199254740995");
+  await sees(page, "90,071,992,547,409.95");
+  await press(page, "Approve with changes");
+  assert.deepEqual(await sent(thread, "exact"), ["9007199254740995"]);
+});
+
+test("an update keeps a half-filled form, and tells of someone else's decision", async () => {
+  const first = await pay("b1");
+  await page.goto(url);
+  await page.keyboard.press("r");
+  await page.keyboard.type("Half a");
+  const second = await pay("b2");
+  await sees(page, "2 waiting");
+  await page.keyboard.type(" thought");
+  assert.equal(await page.getByLabel("Reason").inputValue(), "Half a thought");
+  await api("finance-2", `/requests/${first.requests[0].id}/answer`, { answer: { approved: true } });
+  await sees(page, "Someone else just decided this");
+  await heading("Pay order b1?");
+  assert.equal(await page.getByRole("button", { name: "Approve" }).count(), 0);
+  await audit(page, "decided");
+
+  // With no script there is no update, so the answer comes too late.
+  const plain = await signIn("finance-1", url, { javaScriptEnabled: false });
+  await api("finance-2", `/requests/${second.requests[0].id}/answer`, { answer: { approved: false } });
+  await press(plain, "Approve");
+  await sees(plain, "Your answer was not recorded");
+  await sees(plain, "finance-2 rejected it");
+  browser.expectStatuses(409);
+  assert.deepEqual(await sent(second, "b2"), []);
+  await plain.close();
+});
+
+test("a quorum counts two people, and the owner is not one of them", async () => {
+  const thread = await pay("big");
+  const owner = await signIn("customer-1");
+  await sees(owner, "This waits for someone with the role finance");
+  assert.doesNotMatch(await owner.content(), /Ceramic teapot|In doubt<\/a>|>Approve</);
+  await show(thread);
+  await press(page, "Approve");
+  await sees(page, "It waits for more votes");
+  await audit(page, "quorum");
+  const second = await signIn("finance-2");
+  await sees(second, "1 of 2 votes");
+  await press(second, "Approve");
+  assert.deepEqual(await sent(thread, "big"), ["4900"]);
+  await Promise.all([owner.close(), second.close()]);
+});
+
+test("only a signed-in POST from the console's own page decides", async () => {
+  const thread = await pay("guarded");
+  await show(thread);
+  const action = `${url}/requests/${thread.requests[0].id}/answer`;
+  const form = { decision: "approve", csrf: await page.locator("[name=csrf]").first().inputValue() };
+  const status = async (reply) => (await reply).status();
+  assert.equal(await status(page.request.get(`${action}?${new URLSearchParams(form)}`)), 405);
+  assert.equal(await status(page.request.post(action, { form: { ...form, csrf: "stale" } })), 403);
+  assert.equal(await status(page.request.post(action, { form, headers: { origin: emptyServer } })), 403);
+  assert.equal(await status(page.request.get(`${url}/api/v1/requests`)), 401);
+  const unsigned = await fetch(action, { method: "POST", body: new URLSearchParams(form), redirect: "manual" });
+  assert.equal(unsigned.headers.get("location"), "/ops/sign-in");
+  assert.match(unsigned.headers.get("content-security-policy"), /default-src 'none'.*frame-ancestors 'none'/);
+  for (const token of ["customer-2", "legal-1", "stranger"]) {
+    const headers = { authorization: `Bearer ${token}` };
+    for (const path of [`requests/${thread.requests[0].id}`, `threads/${thread.id}`, `threads/${thread.id}/stream`]) {
+      assert.equal((await fetch(`${url}/${path}`, { headers })).status, 404, `${token} at ${path}`);
+    }
+  }
+  assert.equal(await stateOf(thread), "open");
+  await page.request.post(action, { form });
+  assert.deepEqual(await sent(thread, "guarded"), ["4900"]);
+});
+
+test("markup, escapes and invisible controls stay visible text", async () => {
+  const odd = `<img src=x onerror=alert(1)> \u001b[31m \u202egnp.exe \u200b =SUM(A1) ${"W".repeat(90)}`;
+  const thread = await pay("odd", 100, odd, odd);
+  const echo = await start(odd);
+  const paths = [`requests/${thread.requests[0].id}`, `threads/${thread.id}`, `threads/${echo.id}`, "threads"];
+  for (const [at, path] of paths.entries()) {
+    await page.goto(`${url}/${path}`);
+    await sees(page, "<img src=x onerror=alert(1)> U+001B[31m U+202Egnp.exe U+200B =SUM(A1)");
+    assert.equal(await page.locator("main img").count(), 0);
+    assert.doesNotMatch(await page.content(), /[\u001b\u202e\u200b]/);
+    if (at < 2) await audit(page, `odd-${at}`);
+  }
+  await show(thread);
+  await page.keyboard.press("e");
+  await page.getByLabel("Amount in cents").fill("99");
+  await press(page, "Approve with changes");
+  assert.deepEqual(await sent(thread, "odd"), ["99"]);
+  const { votes } = await api("operator-1", `/requests/${thread.requests[0].id}`);
+  assert.doesNotMatch(JSON.stringify(votes), /memo/);
+});
+
+test("any other request gets a form made from its schema", async () => {
+  const thread = await start("My grinder is broken.\nquote");
+  await show(thread);
+  await page.getByLabel("Price in cents").fill("0");
+  await page.getByLabel("No", { exact: true }).check();
+  await page.getByLabel("Ready").selectOption("Next week");
+  await audit(page, "question");
+  await press(page, "Send answer");
+  await sent(thread);
+  const { answer } = await api("customer-1", `/threads/${thread.id}`);
+  assert.deepEqual(JSON.parse(answer.replace("The tool said: ", "")), { price_cents: 0, ready: "next_week", urgent: false });
+});
+
+async function inDoubt(order, agent) {
+  const thread = await start(`pay {"order": "${order}", "amount_cents": 700}`, agent);
+  await page.goto(`${url}/doubt`);
+  await page.locator(".queue a", { hasText: `pay-${order}` }).click();
+  await sees(page, "What does the service show?");
+  const [effect] = (await api("operator-1", `/effects?key=pay-${order}`)).items;
+  await sees(page, effect.idempotency_key);
+  return { thread, effect };
+}
+
+async function settle(choice) {
+  await page.getByLabel(choice).check();
+  await page.getByLabel("What you saw").fill("Checked the books");
+  await press(page, "Record decision");
+  await page.locator(".timeline").getByText("Checked the books").first().waitFor();
+}
+
+test("an effect in doubt is settled in each of three ways; an alarm and a release follow", async () => {
+  const early = await inDoubt("doubt1", "patient");
+  await sees(page, "the connection was reset");
+  await sees(page, "A look-up found nothing");
+  assert(await page.getByLabel("Send it again").isDisabled());
+  await audit(page, "doubt");
+  await settle("It was done");
+  assert.deepEqual(await sent(early.thread, "doubt1"), ["700"]);
+
+  const again = await inDoubt("doubt2");
+  await settle("Send it again");
+  assert.deepEqual(await sent(again.thread, "doubt2"), ["700", "700"]);
+
+  const failed = await inDoubt("doubt3");
+  await settle("It was not done");
+  assert.deepEqual(await sent(failed.thread, "doubt3"), ["700"]);
+  await api("reporter-1", `/effects/${failed.effect.id}/report`, { outcome: "done" });
+  await sees(page, "Alarm: it was reported as done");
+  await page.getByText("Release the key").click();
+  await page.getByLabel("Why is the key released?").fill("It bounced");
+  await audit(page, "alarm");
+  await press(page, "Release");
+  await sees(page, "Key released");
+});
+
+test("the hold stops sending until it is lifted", async () => {
+  await page.goto(`${url}/doubt`);
+  await press(page, "Hold all sending");
+  await sees(page, "Nothing is being sent");
+  const thread = await pay("held");
+  await show(thread);
+  await press(page, "Approve");
+  await sees(page, "You approved");
+  await page.goto(`${url}/threads/${thread.id}`);
+  await sees(page, "Waiting for the hold to be lifted");
+  await page.getByRole("link", { name: "Go to the switch" }).click();
+  await press(page, "Lift the hold");
+  assert.deepEqual(await sent(thread, "held"), ["4900"]);
+});
+
+test("the playground streams, cancels, resumes and answers inline", async () => {
+  const say = async (words) => {
+    await page.getByLabel("Message", { exact: true }).fill(words);
+    await press(page, "Send");
+  };
+  await page.goto(`${url}/playground?agent=billing`);
+  await say("stall <b>half\u202e a reply");
+  await page.locator("#draft", { hasText: "<b>half[U+202E] a reply" }).waitFor();
+  await page.getByText("Cancel the turn").click();
+  await press(page, "Yes, cancel it");
+  await sees(page, "The turn was cancelled");
+  await say("fail");
+  await sees(page, "no credit");
+  await press(page, "Resume");
+  await sees(page, "You said: fail");
+
+  await page.goto(`${url}/playground?agent=desk`);
+  await say("May I?");
+  await page.getByLabel("Yes").check();
+  await audit(page, "playground");
+  await press(page, "Send answer");
+  await sees(page, "Confirmed.");
+  await page.getByRole("link", { name: "Timeline" }).click();
+  await page.getByRole("img", { name: /passed through: intake, approve, confirm$/ }).waitFor();
+  await sees(page, "finance-operator-7 answered");
+  await audit(page, "thread");
+});
+
+test("lists are searched, and the overview counts", async () => {
+  const search = async (path, words) => {
+    await page.goto(`${url}/${path}`);
+    await audit(page, path);
+    await page.getByRole("searchbox").fill(words);
+    await press(page, "Filter");
+    await page.waitForURL(/q=/);
+    return page.locator("tbody td:first-child").allInnerTexts();
+  };
+  assert.deepEqual(await search("effects", "pay-doubt"), ["pay-doubt3", "pay-doubt2", "pay-doubt1"]);
+  assert.deepEqual(await search("threads", "GRINDER broken"), ["My grinder is broken. quote"]);
+  await page.goto(`${url}/overview`);
+  assert.match(await page.getByRole("link", { name: "Alarms" }).innerText(), /Alarms\s+1\s/);
+  await page.getByRole("img", { name: "Time to a decision" }).waitFor();
+  await audit(page, "overview");
+});
