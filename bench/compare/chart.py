@@ -5,7 +5,7 @@ from html import escape
 from results import NAMES, STORES, Line, Results
 from tables import configurations, number
 
-WIDTH, LABELS, BARS, TOP, ROW = 800, 270, 460, 52, 26
+WIDTH, LABELS, BARS, TOP, ROW = 820, 290, 460, 52, 26
 COLOURS = {"onceward": "#0b6e4f", "floor": "#c9ced6"}
 RIVAL_COLOUR = "#6b7687"
 TITLE = "Refund threads a second, 64 at once"

@@ -54,6 +54,7 @@ def describe() -> Line:
     processor = re.findall(r"Model name:\s*(.*)", said("env", "LC_ALL=C", "lscpu"))[0]
     npm = json.loads((BENCH / "peers/package.json").read_text())["dependencies"]
     rival = tomllib.loads((BENCH / "dbos-rust/Cargo.toml").read_text())["dependencies"]["dbos"]
+    temporal = said(str(BENCH / "peers/loopback_only.sh"), os.environ["PEERS_TEMPORAL"], "--version")
     return {
         "commit": said("git", "rev-parse", "--short", "HEAD"),
         "hardware": f"{os.cpu_count()} cores of {processor}, {psutil.virtual_memory().total / 2**30:.0f} GiB, Linux",
@@ -66,7 +67,7 @@ def describe() -> Line:
             "Python's SQLite": sqlite3.sqlite_version,
             "Node.js": version_of("node", "--version"),
             **{package: version(package) for package in PYTHON_PACKAGES},
-            "Temporal CLI": version_of(str(BENCH / "peers/loopback_only.sh"), os.environ["PEERS_TEMPORAL"], "-v"),
+            "Temporal's server": re.findall(r"Server ([\d.]+)", temporal)[0],
             **{package.removeprefix("@restatedev/"): number for package, number in npm.items()},
             "the dbos crate": rival["version"].removeprefix("="),
         },

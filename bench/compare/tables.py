@@ -54,7 +54,7 @@ def configurations(results: Results, concurrency: int) -> list[Line]:
 
 def speed(results: Results, concurrency: int) -> str:
     def row(line: Line) -> list[str]:
-        spread = f"{number(min(line['runs']))} to {number(max(line['runs']))}"
+        spread = " to ".join(dict.fromkeys(number(end(line["runs"])) for end in (min, max)))
         costs = cells(line, "p50_ms", "p99_ms", "cpu_ms_per_thread")
         return [*subject(line), line["variant"], number(line["threads_per_s"]), spread, *costs]
 

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import math
 import statistics
 import time
 from contextlib import (
@@ -51,6 +52,11 @@ class Run:
     other_cores: float
 
 
+def percentile_ms(latencies: list[float], percent: int) -> float:
+    """By nearest rank, in a sorted list."""
+    return round(1000 * latencies[math.ceil(len(latencies) * percent / 100) - 1], 1)
+
+
 async def speed(peer: type[Peer], config: Config, args: argparse.Namespace) -> None:
     """Repeat a run that other programs disturbed, while patience lasts; keep the least disturbed."""
     ours, worker = our_processes(config), peer(config)
@@ -65,8 +71,7 @@ async def speed(peer: type[Peer], config: Config, args: argparse.Namespace) -> N
                 runs.append(Run(await closed_loop(worker, concurrency, args.seconds), *meter.read()))
                 runs = sorted(runs, key=lambda run: run.other_cores)[: args.repeats]
             rates = [round(len(run.latencies) / run.seconds, 1) for run in runs]
-            latencies = [latency for run in runs for latency in run.latencies]
-            percentiles = statistics.quantiles(latencies, n=100, method="inclusive")
+            latencies = sorted(latency for run in runs for latency in run.latencies)
             report(
                 peer,
                 config,
@@ -75,8 +80,8 @@ async def speed(peer: type[Peer], config: Config, args: argparse.Namespace) -> N
                 threads_per_s=statistics.median(rates),
                 runs=rates,
                 threads=len(latencies),
-                p50_ms=round(1000 * percentiles[49], 1),
-                p99_ms=round(1000 * percentiles[98], 1),
+                p50_ms=percentile_ms(latencies, 50),
+                p99_ms=percentile_ms(latencies, 99),
                 cpu_ms_per_thread=round(1000 * sum(run.cpu_s for run in runs) / len(latencies), 1),
                 other_cores=[run.other_cores for run in runs],
             )
