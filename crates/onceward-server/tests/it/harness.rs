@@ -180,3 +180,16 @@ pub(crate) async fn eventually<T>(mut ask: impl AsyncFnMut() -> Option<T>) -> T 
     }
     panic!("it never happened");
 }
+
+pub(crate) fn python_path() -> String {
+    std::env::var("ONCEWARD_TEST_PYTHON").expect("run this under scripts/python-tools")
+}
+
+/// The JSON that a script of `tests/python` prints.
+pub(crate) async fn python(script: &str, argument: &str) -> Value {
+    let mut command = std::process::Command::new(python_path());
+    command.arg(format!("{}/tests/python/{script}", env!("CARGO_MANIFEST_DIR"))).arg(argument);
+    let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}

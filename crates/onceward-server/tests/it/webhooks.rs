@@ -1,0 +1,103 @@
+//! Notices, from the outbox to a receiver.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::any;
+use onceward::Store;
+use onceward::store::NoticeKind;
+use onceward::testing::Fault;
+use onceward_server::{Server, Webhook};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::billing::Billing;
+use crate::harness::*;
+
+const SECRET: &str = "whsec_YSBrZXkgdGhhdCBvbmx5IHRoZXNlIHRlc3RzIHVzZQ==";
+
+/// Keeps each message as `{headers, body}`.
+#[derive(Clone, Default)]
+struct Receiver(Arc<Mutex<Vec<Value>>>);
+
+impl Receiver {
+    /// It answers with these statuses in turn, and then with 200.
+    async fn start(statuses: &'static [u16]) -> (Self, Webhook) {
+        let (receiver, (listener, url)) = (Self::default(), listen().await);
+        let kept = receiver.clone();
+        let receive = any(async move |headers: HeaderMap, body: String| {
+            let headers: BTreeMap<_, _> =
+                headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap())).collect();
+            let mut all = kept.0.lock();
+            let status = StatusCode::from_u16(statuses.get(all.len()).copied().unwrap_or(200)).unwrap();
+            all.push(json!({"headers": headers, "body": body}));
+            (status, [("location", "/moved")])
+        });
+        let app = axum::Router::new().route("/", receive).route("/moved", any(async || "followed"));
+        tokio::spawn(async { axum::serve(listener, app).await });
+        (receiver, Webhook::new(url, SECRET))
+    }
+
+    async fn first(&self, count: usize) -> Vec<Value> {
+        eventually(async || self.0.lock().get(..count).map(<[_]>::to_vec)).await
+    }
+
+    async fn data_of(&self, kind: &str) -> Value {
+        eventually(async || self.0.lock().iter().map(body).find(|body| body["type"] == kind)).await["data"]
+            .take()
+    }
+}
+
+fn body(message: &Value) -> Value {
+    serde_json::from_str(message["body"].as_str().unwrap()).unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs the standardwebhooks package: run scripts/test"]
+async fn the_standardwebhooks_package_verifies_a_notice() {
+    let (receiver, webhook) = Receiver::start(&[]).await;
+    let server = Harness::with(|server| server.notify(webhook)).await;
+    server.start("Grüße").await;
+    let message = receiver.first(1).await.remove(0);
+    let changed =
+        json!({"headers": message["headers"], "body": message["body"].as_str().unwrap().replace('ü', "u")});
+    let verified =
+        python("verify_webhooks.py", &json!({"secret": SECRET, "messages": [message, changed]}).to_string())
+            .await;
+    assert_eq!((&verified[0]["data"]["answer"], &verified[1]), (&json!("You said: Grüße"), &Value::Null));
+}
+
+#[tokio::test]
+async fn every_kind_of_notice_arrives_with_its_subject() {
+    let (receiver, webhook) = Receiver::start(&[]).await;
+    let server = Harness::with(|server| server.notify(webhook)).await;
+    server.billing.bank.fail_next(Fault::LoseReply);
+    let thread = server.start("charge 1043 500").await;
+    let request = receiver.data_of("request_opened").await["request"].take();
+    server.answer(FINANCE, &request, json!({"approved": true})).await.expect(200);
+    let effect = receiver.data_of("effect_in_doubt").await["effect"].take();
+    for outcome in ["done", "failed"] {
+        server
+            .post(REPORTER, &format!("/api/v1/effects/{}/report", id(&effect)), json!({"outcome": outcome}))
+            .await
+            .expect(200);
+    }
+    assert_eq!(receiver.data_of("effect_settled").await["effect"]["state"], "done");
+    assert_eq!(receiver.data_of("alarm").await["effect"]["id"], effect["id"]);
+    assert_eq!(receiver.data_of("turn_finished").await["thread_id"], thread["id"]);
+}
+
+#[tokio::test]
+async fn a_worker_alone_delivers_what_was_written_before_it_and_retries_with_one_id() {
+    let (receiver, webhook) = Receiver::start(&[307, 500]).await;
+    let server = Server::new(Billing::new().catalog(Store::memory()))
+        .notify(webhook.events([NoticeKind::TurnFinished]));
+    server.catalog().start("billing", "mail").await.unwrap();
+    tokio::spawn(server.work(std::future::pending()));
+    let tries = receiver.first(3).await;
+    assert!(
+        tries.iter().all(|message| message["headers"]["webhook-id"] == tries[0]["headers"]["webhook-id"])
+    );
+    assert!(tries.iter().all(|message| body(message)["type"] == "turn_finished"));
+}
