@@ -11,7 +11,6 @@
 //! Server::new(catalog).auth(auth).serve(listener, terminated).await?;
 //! # Ok(()) }
 //! ```
-#![allow(dead_code, unused_imports, reason = "the API, the protocols and the console are being added")]
 
 mod api;
 mod app;

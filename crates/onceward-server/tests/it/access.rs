@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use onceward::Store;
 use onceward_server::Server;
+use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use crate::billing::Billing;
@@ -18,6 +21,8 @@ const READ: [u16; 9] = [401, 200, 404, 200, 404, 200, 404, 404, 404];
 const MANAGE: [u16; 9] = [401, 200, 404, 403, 404, 200, 404, 404, 404];
 const OPERATE: [u16; 9] = [401, 404, 404, 404, 404, NIL, 404, 404, NIL];
 const START: [u16; 9] = [401, NIL, NIL, NIL, NIL, NIL, 403, 403, NIL];
+/// To a protocol, a hidden thread is like a missing one: there is nothing to resume.
+const RESUME: [u16; 9] = [401, 403, 409, 200, 409, 403, 409, 409, 409];
 const REWRITE: [u16; 9] = [401, 405, 405, 405, 405, 405, 405, 405, 405];
 
 #[rustfmt::skip]
@@ -51,8 +56,8 @@ const TABLE: &[(&str, [u16; 9])] = &[
     ("POST /api/v1/effects/{id}/report",    [401, 403, 404, 403, 404, 200, 200, 404, 404]),
     ("POST /api/v1/effects/{id}/release",   [401, 403, 404, 403, 404, 200, 403, 404, 404]),
     ("GET /ping",                           [NIL; 9]),
-    ("POST /v1/graph/invoke",               [401, 403, 404, 200, 404, 403, 404, 404, 404]),
-    ("POST /v1/graph/stream",               [401, 403, 404, 200, 404, 403, 404, 404, 404]),
+    ("POST /v1/graph/invoke",               RESUME),
+    ("POST /v1/graph/stream",               RESUME),
     ("POST /v1/graph/stop",                 MANAGE),
     ("POST /v1/graph/fix",                  REWRITE),
     ("GET /v1/threads",                     [401, 200, NIL, NIL, NIL, NIL, NIL, NIL, NIL]),
@@ -65,7 +70,36 @@ const TABLE: &[(&str, [u16; 9])] = &[
     ("POST /v1/threads/{id}/messages",      REWRITE),
     ("GET /v1/threads/{id}/messages/{message_id}",    READ),
     ("DELETE /v1/threads/{id}/messages/{message_id}", REWRITE),
-    ("POST /ag-ui/{agent}",                 [401, 403, 404, 200, 404, 403, 404, 404, 404]),
+    ("POST /ag-ui/{agent}",                 [401, 403, 409, 200, 409, 403, 404, 404, 409]),
+];
+
+/// Here 401 is a redirect to the sign-in, and any other redirect is 200.
+#[rustfmt::skip]
+const CONSOLE: &[(&str, [u16; 9])] = &[
+    ("GET /assets/onceward.css",            [NIL; 9]),
+    ("GET /assets/onceward.js",             [NIL; 9]),
+    ("GET /assets/onceward.svg",            [NIL; 9]),
+    ("GET /sign-in",                        [NIL; 9]),
+    ("POST /sign-in",                       [401; 9]),
+    ("POST /sign-out",                      [401; 9]),
+    ("GET /",                               [401, 200, NIL, 200, NIL, 200, NIL, NIL, NIL]),
+    ("GET /requests/{id}",                  READ),
+    ("POST /requests/{id}/answer",          [401, 403, 404, 200, 404, 403, 404, 404, 404]),
+    ("GET /doubt",                          OPERATE),
+    ("GET /overview",                       OPERATE),
+    ("POST /hold",                          OPERATE),
+    ("GET /effects",                        [401, 404, 404, 404, 404, 200, 200, 404, NIL]),
+    ("GET /effects/{id}",                   [401, 200, 404, 200, 404, 200, 200, 404, 404]),
+    ("POST /effects/{id}/release",          [401, 403, 404, 403, 404, 200, 403, 404, 404]),
+    ("GET /threads",                        [401, 200, NIL, NIL, NIL, 200, NIL, NIL, NIL]),
+    ("GET /threads/{id}",                   READ),
+    ("GET /threads/{id}/stream",            READ),
+    ("POST /threads/{id}/resume",           [401, NIL, 404, 403, 404, NIL, 404, 404, 404]),
+    ("POST /threads/{id}/cancel",           MANAGE),
+    ("GET /playground",                     [401, 200, NIL, NIL, NIL, NIL, 404, 404, NIL]),
+    ("POST /playground",                    [401, NIL, NIL, NIL, NIL, NIL, 404, 404, NIL]),
+    ("GET /playground/{id}",                [401, 200, 404, NIL, 404, NIL, 404, 404, 404]),
+    ("POST /playground/{id}",               [401, 409, 404, 403, 404, 403, 404, 404, 404]),
 ];
 
 /// The owner's thread, with one done effect and one request to finance.
@@ -120,15 +154,20 @@ impl Scene {
         now.json == self.thread && self.server.get(OPERATOR, "/api/v1/hold").await.json["held"] == false
     }
 
-    async fn outcome(&self, token: &str, route: &str) -> u16 {
+    async fn call(&self, token: &str, route: &str) -> Reply {
         let (method, pattern) = route.split_once(' ').unwrap();
         let request = self.server.request(token, method, &self.path(pattern).await);
+        if CONSOLE.iter().any(|(page, _)| *page == route) {
+            return visit(request, route).await;
+        }
         let request = request.header("content-type", "application/json");
-        let reply =
-            Reply::of(if method == "POST" { request.body(self.body(pattern).to_string()) } else { request })
-                .await;
+        Reply::of(if method == "POST" { request.body(self.body(pattern).to_string()) } else { request }).await
+    }
+
+    async fn outcome(&self, token: &str, route: &str) -> u16 {
+        let reply = self.call(token, route).await;
         let shows = [id(&self.thread), "charge 1043"].iter().any(|secret| reply.text.contains(secret));
-        let is_own_hold = (token, route) == (OPERATOR, "PUT /api/v1/hold");
+        let is_own_hold = token == OPERATOR && ["PUT /api/v1/hold", "POST /hold"].contains(&route);
         let is_unchanged = is_own_hold || self.is_unchanged().await;
         assert!(
             reply.status < 300 || is_unchanged,
@@ -138,10 +177,28 @@ impl Scene {
     }
 }
 
+/// As a browser that holds one of the console's own forms.
+async fn visit(request: reqwest::RequestBuilder, route: &str) -> Reply {
+    let csrf = URL_SAFE_NO_PAD.encode(digest(&SHA256, b"secret\n"));
+    let form = format!("csrf={csrf}&hold=on&reason=why&decision=approve&message=hello");
+    let request = request.header("cookie", "onceward-form=secret");
+    let response = if route.starts_with("POST") { request.body(form) } else { request }.send().await.unwrap();
+    let headers = response.headers().clone();
+    let status = match headers.get("location") {
+        Some(to) if to.as_bytes().starts_with(b"/sign-in") => 401,
+        Some(_) => 200,
+        None => response.status().as_u16(),
+    };
+    // A stream never ends, and its address names the thread.
+    let text =
+        if route.ends_with("/stream") { response.url().to_string() } else { response.text().await.unwrap() };
+    Reply { status, headers, text, json: Value::Null }
+}
+
 #[tokio::test]
 async fn each_route_serves_only_those_it_is_for() {
     let (mut wrong, mut scene) = (Vec::new(), Scene::new().await);
-    for (route, expected) in TABLE {
+    for (route, expected) in TABLE.iter().chain(CONSOLE) {
         let mut seen = Vec::new();
         for token in CALLERS {
             seen.push(scene.outcome(token, route).await);
@@ -170,7 +227,7 @@ async fn the_table_has_every_route() {
         let methods = allowed.to_str().unwrap().split(',').filter(|method| *method != "HEAD");
         routes.extend(methods.map(|method| format!("{method} {path}")));
     }
-    let listed: BTreeSet<_> = TABLE.iter().map(|(route, _)| route.to_string()).collect();
+    let listed: BTreeSet<_> = TABLE.iter().chain(CONSOLE).map(|(route, _)| route.to_string()).collect();
     assert_eq!(routes.symmetric_difference(&listed).collect::<Vec<_>>(), Vec::<&String>::new());
 }
 

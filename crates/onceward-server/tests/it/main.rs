@@ -1,5 +1,4 @@
 //! The server, driven over HTTP on loopback.
-#![allow(dead_code, reason = "each module uses a part of the harness")]
 
 mod access;
 mod ag_ui;
