@@ -116,7 +116,7 @@ fn conversions(function: &Function) -> TokenStream {
         true => quote! {
             struct __Bound;
 
-            impl __Ready for #ident {
+            impl __Ready for (#ident,) {
                 fn tool() -> ::onceward::Tool {
                     __Bound.into_tool()
                 }
@@ -124,7 +124,8 @@ fn conversions(function: &Function) -> TokenStream {
         },
         false => bind(function, &bound),
     };
-    // With `for<'a>`, a bound that does not hold is an error where it is used, and not here.
+    // With `for<'a>`, a bound that does not hold is an error where it is used, and not here. A bound on
+    // the tool itself, and not on a tuple, would be reported as `Into<Tool>`, without the message.
     quote! {
         #ready
 
@@ -133,9 +134,9 @@ fn conversions(function: &Function) -> TokenStream {
             fn tool() -> ::onceward::Tool;
         }
 
-        impl ::core::convert::From<#ident> for ::onceward::Tool where for<'a> #ident: __Ready {
+        impl ::core::convert::From<#ident> for ::onceward::Tool where for<'a> (#ident,): __Ready {
             fn from(_: #ident) -> Self {
-                <#ident as __Ready>::tool()
+                <(#ident,) as __Ready>::tool()
             }
         }
 
@@ -144,9 +145,9 @@ fn conversions(function: &Function) -> TokenStream {
             #[must_use]
             #vis fn approval(self, __approval: ::onceward::Approval) -> ::onceward::Tool
             where
-                for<'a> Self: __Ready,
+                for<'a> (Self,): __Ready,
             {
-                <Self as __Ready>::tool().approval(__approval)
+                <(Self,) as __Ready>::tool().approval(__approval)
             }
         }
     }

@@ -12,22 +12,26 @@ use super::refund_desk::TRACE;
 /// An example with a temporary folder of its own.
 struct Example(PathBuf, TempDir);
 
+/// Builds an example, and with it the library. Gives cargo's message about the target of this name.
+fn build(example: &str, target: &str) -> Value {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--message-format=json", "--package=onceward", "--example", example]);
+    // Build scripts watch some of the variables that cargo sets for a test, and would run again.
+    let is_for_test = |name: &String| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST");
+    for variable in std::env::vars().map(|(name, _)| name).filter(is_for_test) {
+        cargo.env_remove(variable);
+    }
+    let output = cargo.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
+    messages
+        .find(|message| message["reason"] == "compiler-artifact" && message["target"]["name"] == target)
+        .unwrap()
+}
+
 impl Example {
     fn build(name: &str) -> Self {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--message-format=json", "--package=onceward", "--example", name]);
-        // Build scripts watch some of the variables that cargo sets for a test, and would run again.
-        for (variable, _) in std::env::vars()
-            .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
-        {
-            cargo.env_remove(variable);
-        }
-        let output = cargo.output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let mut messages =
-            serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
-        let program = messages.find_map(|message| message["executable"].as_str().map(PathBuf::from));
-        Self(program.unwrap(), TempDir::new().unwrap())
+        Self(build(name, name)["executable"].as_str().unwrap().into(), TempDir::new().unwrap())
     }
 
     fn run(&self, arguments: &[&str], typed: &str) -> (ExitStatus, String) {
@@ -103,4 +107,27 @@ fn charge_card() {
     billing.assert_prints(&["--interrupt"], "yes\n", r#""amount_cents":5900"#, 1);
     billing.assert_prints(&["--interrupt", "--no"], "", "Nothing was charged", 0);
     billing.assert_prints(&["--yes", "Charge order 7"], "", "no such order", 0);
+}
+
+/// The macro's own tests cover the errors that it raises. These come from the compiler.
+#[test]
+#[ignore = "runs cargo and rustc"]
+fn misuse_that_only_the_compiler_sees_names_its_fix() {
+    let library = build("charge_card", "onceward");
+    let (library, folder) =
+        (PathBuf::from(library["filenames"][0].as_str().unwrap()), TempDir::new().unwrap());
+    let source = "tests/ui/misuse.rs";
+    let mut rustc = Command::new("rustc");
+    rustc.args([source, "--edition=2024", "--crate-type=lib", "--emit=metadata", "--error-format=short"]);
+    rustc.arg("--out-dir").arg(folder.path()).arg("-L").arg(library.parent().unwrap());
+    let output = rustc.arg(format!("--extern=onceward={}", library.display())).output().unwrap();
+    let errors = String::from_utf8(output.stderr).unwrap();
+    let source_text = std::fs::read_to_string(source).unwrap();
+    let expected =
+        source_text.lines().zip(1..).filter_map(|(line, number)| Some((number, line.split_once("//~ ")?.1)));
+    assert_eq!(expected.clone().count(), 4);
+    for (number, fix) in expected {
+        let is_it = |error: &str| error.starts_with(&format!("{source}:{number}:")) && error.contains(fix);
+        assert!(errors.lines().any(is_it), "line {number} lacks {fix:?}:\n{errors}");
+    }
 }
