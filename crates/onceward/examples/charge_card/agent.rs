@@ -10,7 +10,7 @@ use serde_json::json;
 use super::shop::{Charge, Order, Shop};
 
 const SYSTEM: &str = "You are a billing agent. First call lookup_order. \
-    Then call charge_card with the order's total_cents. Then tell the user the result.";
+    Then call charge_card. Then tell the user the result.";
 
 /// Look up an order and its total.
 #[tool(repeatable)]
@@ -22,17 +22,6 @@ fn billing(model: Model, shop: Shop, charge: Tool) -> ReactAgent {
     ReactAgent::new(model).system(SYSTEM).tool(lookup_order.bind(shop)).tool(charge).max_steps(20)
 }
 
-/// A model can get an amount wrong, so nobody is asked about one that is not the order's.
-async fn check_total(shop: &Shop, order_id: &str, amount_cents: u64) -> Result<Order, StepError> {
-    let order = lookup_order::call(shop, order_id).await?;
-    if order.total_cents != amount_cents {
-        return Err(StepError::refuse(
-            "that is not the order's total: call lookup_order, then charge its total_cents",
-        ));
-    }
-    Ok(order)
-}
-
 // The first spelling, and the one to prefer: an effect with a gate. Onceward asks, claims the key across
 // all threads, and sends again only while the provider remembers the idempotency key.
 
@@ -41,25 +30,21 @@ pub(crate) fn with_gate(model: Model, shop: Shop) -> ReactAgent {
     billing(model, shop.clone(), charge_card.bind(shop).approval(gate))
 }
 
-/// Charge the customer's saved card for an order.
-#[tool(effect, key = "charge-{order_id}", resend_within = "23h", intend = intend_charge)]
+/// Charge the customer's saved card for an order's total.
+#[tool(effect, key = "charge-{order_id}", resend_within = "23h", intend = total)]
 async fn charge_card(
     #[bind] shop: &Shop,
     attempt: &Attempt,
     order_id: &str,
-    #[schemars(range(min = 1, max = 50_000))] amount_cents: u64,
+    #[from_intend] amount_cents: u64,
 ) -> Result<Charge, EffectError> {
     // The idempotency key is derived from `key`, and so from the order.
     Ok(shop.charge(order_id, amount_cents, attempt.idempotency_key()).await?)
 }
 
-async fn intend_charge(
-    shop: &Shop,
-    _: &Context,
-    order_id: &str,
-    amount_cents: u64,
-) -> Result<Intent<()>, StepError> {
-    Ok(Intent::new(()).facts(check_total(shop, order_id, amount_cents).await?))
+/// A model can get an amount wrong, so it names only the order.
+async fn total(shop: &Shop, _: &Context, order_id: &str) -> Result<Intent<u64>, StepError> {
+    Ok(Intent::new(lookup_order::call(shop, order_id).await?.total_cents))
 }
 
 // The second spelling: a repeatable tool that asks at its top. It runs again from the top after the answer
@@ -74,15 +59,10 @@ struct Decision {
     approved: bool,
 }
 
-/// Charge the customer's saved card for an order.
+/// Charge the customer's saved card for an order's total.
 #[tool(repeatable, name = "charge_card")]
-async fn ask_and_charge(
-    #[bind] shop: &Shop,
-    cx: &Context,
-    order_id: &str,
-    #[schemars(range(min = 1, max = 50_000))] amount_cents: u64,
-) -> Result<Charge, StepError> {
-    check_total(shop, order_id, amount_cents).await?;
+async fn ask_and_charge(#[bind] shop: &Shop, cx: &Context, order_id: &str) -> Result<Charge, StepError> {
+    let amount_cents = lookup_order::call(shop, order_id).await?.total_cents;
     let shown = json!({"args": {"order_id": order_id, "amount_cents": amount_cents}});
     let decision: Option<Decision> = cx.interrupt(Question::new("Charge this card?").value(shown)).await?;
     if !decision.is_some_and(|decision| decision.approved) {

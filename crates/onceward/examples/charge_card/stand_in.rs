@@ -1,8 +1,8 @@
-//! Stands in for a model: it looks up the order that the user names, and charges the total that it reads.
+//! Stands in for a model: it looks up the order that the user names, and then charges it.
 
 use onceward::model::{Deltas, ModelError, ModelRequest, Provider};
 use onceward::trace::ModelOutput;
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub(crate) struct StandIn;
 
@@ -18,11 +18,7 @@ impl Provider for StandIn {
                 ModelOutput::text(format!("Order {order_id}: {}", result.text))
             }
             Some(result) if result.tool == "lookup_order" => {
-                let order: Value = serde_json::from_str(&result.text).map_err(ModelError::permanent)?;
-                ModelOutput::call(
-                    "charge_card",
-                    json!({"order_id": order_id, "amount_cents": order["total_cents"]}),
-                )
+                ModelOutput::call("charge_card", json!({"order_id": order_id}))
             }
             Some(_) => ModelOutput::text(format!("Order {order_id} is paid.")),
         })

@@ -52,9 +52,9 @@ async fn the_exact_amount_is_approved_and_charged_once() {
 }
 
 #[tokio::test]
-async fn nobody_is_asked_about_a_wrong_amount_or_order() {
+async fn nobody_is_asked_about_the_models_own_amount_or_an_unknown_order() {
     let calls = ModelOutput::call("charge_card", json!({"order_id": "1043", "amount_cents": 59}))
-        .and_call("charge_card", json!({"order_id": "1044", "amount_cents": 5900}));
+        .and_call("charge_card", json!({"order_id": "1044"}));
     for (catalog, shop) in both_spellings(ScriptedModel::new([calls, ModelOutput::text("No.")]).into()).await
     {
         let thread = catalog.start("billing", "Charge order 1043").await.unwrap();
