@@ -8,6 +8,7 @@ macro_rules! pages {
 }
 
 pages! {
+    crash_test: "crash-test.md",
     models: "models.md",
     prompts: "prompts.md",
     tools: "tools.md",
