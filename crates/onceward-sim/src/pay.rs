@@ -1,0 +1,188 @@
+//! The effect that every workload sends, as a node and as a tool.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use onceward::trace::{EffectRecord, Timestamp};
+use onceward::*;
+
+use crate::agents::{Order, dawdle};
+use crate::bank::{self, Entry, Status};
+use crate::fault::Fault;
+use crate::fleet;
+use crate::history::Intended;
+use crate::plan::{Deploy, Keying, Service};
+use crate::world::World;
+
+#[derive(Clone)]
+pub struct Pay {
+    pub world: Arc<World>,
+    pub process: usize,
+    pub deploy: Deploy,
+    pub service: usize,
+    pub is_node: bool,
+}
+
+impl Pay {
+    pub fn service(&self) -> &Service {
+        &self.world.plan.services[self.service]
+    }
+
+    pub fn approval(&self) -> Approval {
+        let (service, deploy) = (self.service().clone(), self.deploy);
+        Approval::choose(move |action, _| {
+            let quorum = service.quorum(deploy, action.args::<Order>()?.amount_cents);
+            let approval = Approval::by("finance").quorum(quorum).editable(["amount_cents"]);
+            Ok(match service.gate.and_then(|gate| gate.expires) {
+                _ if quorum == 0 => None,
+                Some(time) => Some(approval.expires(time)),
+                None => Some(approval),
+            })
+        })
+    }
+
+    /// The durable intent that lets this process send this attempt, once.
+    fn intent_of(&self, attempt: &Attempt) -> Result<Intended, &'static str> {
+        let history = self.world.history.lock();
+        let intent = history.intents.iter().rfind(|intent| {
+            (intent.process, intent.effect.thread(), intent.attempt)
+                == (self.process, attempt.turn().thread_id(), attempt.number())
+                && (&*intent.key.0, &*intent.key.1) == (self.service().name, attempt.key())
+        });
+        let intent = intent.ok_or("with no durable intent of its own")?;
+        if self.world.books.lock().iter().any(|entry| entry.intent.serial == intent.serial) {
+            return Err("twice under one intent");
+        }
+        Ok(intent.clone())
+    }
+
+    fn action(&self, order: Order, attempt: &Attempt) -> String {
+        let (Service { name, keying, .. }, turn) = (self.service(), attempt.turn());
+        match keying {
+            Keying::Order => format!("{}'s {name} of order {}", turn.tenant(), order.order),
+            Keying::Arguments => format!("{name} of {order:?} in turn {}", turn.number()),
+            Keying::PerCall => format!("{name} {}", attempt.key()),
+        }
+    }
+}
+
+impl Effect for Pay {
+    type Args = Order;
+    type Output = usize;
+
+    async fn intend(&self, cx: &Context) -> Result<Intent<Order>, StepError> {
+        dawdle(&self.world).await?;
+        let order = if self.is_node {
+            let order = cx.trace().input::<String>().and_then(|text| text.split(' ').next()?.parse().ok());
+            let order = order.ok_or("the input names no order")?;
+            cx.edited(Order { order, amount_cents: *self.world.prices.lock().get(&order).unwrap_or(&100) })?
+        } else {
+            cx.args()?
+        };
+        if order.amount_cents > 300 {
+            return Err(StepError::refuse("that is too much"));
+        }
+        let intent = Intent::new(order).facts(self.world.serial());
+        Ok(match self.service().keying {
+            Keying::Order => intent.key(format!("order-{}", order.order)),
+            Keying::Arguments => intent,
+            Keying::PerCall => intent.per_call(),
+        })
+    }
+
+    async fn perform(&self, order: Order, attempt: &Attempt) -> Result<usize, EffectError> {
+        let (world, mut action) = (&self.world, self.action(order, attempt));
+        let intent = self.intent_of(attempt).inspect_err(|fault| {
+            world.violate(format_args!("p{} sent {action} {fault}", self.process));
+        })?;
+        if self.service().keying == Keying::Arguments {
+            action = format!("{action} of t{}", intent.thread);
+        }
+        let entry = Entry {
+            action,
+            order,
+            service: self.service,
+            reference: attempt.idempotency_key().to_owned(),
+            deploy: self.deploy,
+            intent,
+            sent_at: world.now(),
+            status: Status::OnItsWay,
+            landed: None,
+            was_heard: false,
+        };
+        let (receipt, reply) = bank::send(world, entry);
+        self.disturb_sender();
+        if world.strikes(Fault::Panic) {
+            // Unlike `panic!`, this prints nothing.
+            std::panic::resume_unwind(Box::new("a bug in the effect"));
+        }
+        match reply.await {
+            Ok(reply) => reply.inspect(|_| world.books.lock()[receipt].was_heard = true),
+            Err(_) if world.dice.one_in(2) => std::future::pending().await,
+            Err(_) => Err("the connection broke".into()),
+        }
+    }
+
+    fn recovery(&self) -> Recovery<Self> {
+        let service = self.service();
+        let mut recovery = if service.look_up { Recovery::look_up() } else { Recovery::ask() };
+        recovery = recovery.not_taken_limit(Duration::from_secs(15)).pending_limit(Duration::from_secs(20));
+        if service.look_up_first {
+            recovery = recovery.look_up_first();
+        }
+        if self.deploy.declares_nothing {
+            return recovery;
+        }
+        if let Some(window) = service.resend_within {
+            recovery = recovery.resend_within(window);
+        }
+        if let Some(time) = service.settle {
+            recovery = recovery.settle(time);
+        }
+        if service.custom { recovery.custom(three_attempts) } else { recovery }
+    }
+
+    fn timeout(&self) -> Duration {
+        self.service().timeout / if self.deploy.short_timeouts { 3 } else { 1 }
+    }
+
+    fn on_cancel(&self) -> OnCancel {
+        if self.service().abandons { OnCancel::Abandon } else { OnCancel::Finish }
+    }
+
+    fn kind(&self) -> Option<&str> {
+        Some(self.service().name)
+    }
+
+    fn target(&self) -> Option<&str> {
+        Some(if self.deploy.other_account { "account-2" } else { "account-1" })
+    }
+}
+
+impl Pay {
+    fn disturb_sender(&self) {
+        let (world, process) = (self.world.clone(), self.process);
+        let kills = world.strikes(Fault::KillInFlight);
+        if kills || world.strikes(Fault::FreezeInFlight) {
+            self.world.errand(async move {
+                tokio::time::sleep(world.dice.ms(0, 60)).await;
+                if kills { fleet::kill(&world, process) } else { fleet::freeze(&world, process) }
+            });
+        }
+    }
+}
+
+impl LookUp for Pay {
+    async fn look_up(&self, _: Order, attempt: &Attempt) -> Result<Found<usize>, StepError> {
+        bank::look_up(&self.world, attempt.idempotency_key(), self.deploy).await
+    }
+}
+
+/// For a service that never forgets a key.
+fn three_attempts(effect: &EffectRecord, now: Timestamp) -> Verdict {
+    match effect.doubt_deadline() {
+        Some(deadline) if now < deadline => Verdict::Wait(deadline.since(now)),
+        _ if effect.attempts().len() < 3 => Verdict::Resend,
+        _ => Verdict::Ask,
+    }
+}

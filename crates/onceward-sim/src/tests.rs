@@ -1,0 +1,26 @@
+use crate::fault::FAULTS;
+use crate::{Totals, seed};
+
+#[test]
+fn a_thousand_seeds_keep_the_promise() {
+    let mut totals = Totals::default();
+    for seed in 0..1000 {
+        let report = seed::run(seed, false);
+        assert_eq!(report.violation, None, "replay it with: onceward-sim --story {seed}");
+        totals.add(&report);
+    }
+    for (fault, _) in FAULTS {
+        assert!(totals.faults.contains_key(fault), "no seed drew `{fault}`");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..25 {
+        let mut first = seed::run(seed, true);
+        assert_eq!(first, seed::run(seed, true), "seed {seed}");
+        assert_ne!(first.story, seed::run(seed + 1, true).story);
+        first.story.clear();
+        assert_eq!(first, seed::run(seed, false), "telling the story of seed {seed} changed it");
+    }
+}
