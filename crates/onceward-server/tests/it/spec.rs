@@ -53,6 +53,10 @@ async fn spec_with_ids(server: &Harness) -> Value {
             .iter_mut()
             .filter(|(path, _)| path.starts_with(&format!("{list}/")));
         for operation in paths.flat_map(|(_, methods)| methods.as_object_mut().unwrap().values_mut()) {
+            // These come early in a run, and would leave nothing for the others to find.
+            let destroys =
+                ["delete_thread", "cancel_thread"].iter().any(|name| operation["operationId"] == *name);
+            let ids = if destroys { &ids[..1] } else { &ids[..] };
             operation["parameters"][0]["schema"] = json!({"type": "string", "enum": ids});
         }
     }
