@@ -18,7 +18,8 @@ const JWT_KEYS: [&str; 9] = [
     "allowed_roles",
     "user_prefix",
 ];
-const OIDC_KEYS: [&str; 5] = ["issuer", "client_id", "client_secret", "roles_claim", "tenant_claim"];
+const OIDC_KEYS: [&str; 6] =
+    ["issuer", "client_id", "client_secret", "user_claim", "roles_claim", "tenant_claim"];
 
 type Add = fn(Auth, &Node<'_>) -> Result<Auth>;
 
@@ -65,6 +66,7 @@ fn jwt(auth: Auth, node: &Node<'_>) -> Result<Auth> {
 fn oidc(auth: Auth, node: &Node<'_>) -> Result<Auth> {
     let text = |key| node.required(key)?.text();
     let mut oidc = Oidc::new(text("issuer")?, text("client_id")?, text("client_secret")?);
+    oidc = node.optional("user_claim", Node::name)?.into_iter().fold(oidc, Oidc::user_claim);
     oidc = node.optional("roles_claim", Node::name)?.into_iter().fold(oidc, Oidc::roles_claim);
     Ok(auth.oidc(node.optional("tenant_claim", Node::name)?.into_iter().fold(oidc, Oidc::tenant_claim)))
 }
