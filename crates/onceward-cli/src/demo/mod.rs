@@ -18,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use self::bank::{Bank, Transfer};
+use self::model::StandIn;
 use crate::{Error, Result};
 
 const DEFAULT_PORT: u16 = 8000;
@@ -53,7 +54,8 @@ pub(crate) async fn run(args: Args) -> Result {
     let listener = listen(args.port).await?;
     let (webhook, arrivals) = unbounded_channel();
     let bank = Bank::new(DELAY, webhook);
-    let catalog = Catalog::new(Store::memory()).agent("billing", shop::agent(&bank).map_err(Error::failed)?);
+    let agent = |pace| shop::agent(&bank, StandIn(pace)).map_err(Error::failed);
+    let catalog = Catalog::new(Store::memory()).agent("billing", agent(Duration::ZERO)?);
     for (customer, message, approver) in MESSAGES {
         let mut thread = catalog.by(User::new(customer)).start("billing", message).await?;
         if let (Some(approver), Some(request)) = (approver, thread.requests().first()) {
@@ -62,11 +64,12 @@ pub(crate) async fn run(args: Args) -> Result {
                 .await?;
         }
     }
+    let catalog = catalog.agent("billing", agent(Duration::from_millis(30))?);
     tokio::spawn(report_late_payments(catalog.clone(), arrivals));
     println!("The demo is at http://{}", listener.local_addr()?);
     println!("Approve a refund. Then make the bank lose a reply or delay a request, and approve another.");
     println!("No money moves and nothing is saved. Ctrl-C stops it.");
-    let stop = async { tokio::signal::ctrl_c().await.unwrap_or_default() };
+    let stop = crate::commands::serve::stop_signal()?;
     Server::new(catalog).auth(Auth::dev()).sandbox(bank).serve(listener, stop).await.map_err(Error::failed)
 }
 

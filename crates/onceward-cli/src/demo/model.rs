@@ -14,13 +14,14 @@ use super::shop::{Order, Quote, Ready, Status, money};
 const HELP: &str = "I am a stand-in for a model, and know only a few things. I can list the orders, look one up, \
     refund it in full or in part, charge it, or get a quote for its repair. Try: refund $20 of order 1047.";
 
-pub(super) struct StandIn;
+/// It takes this long over each word.
+pub(super) struct StandIn(pub(super) Duration);
 
 impl Provider for StandIn {
     async fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> Result<ModelOutput, ModelError> {
         let mut output = reply(request);
         for word in output.text.split_inclusive(' ') {
-            tokio::time::sleep(Duration::from_millis(25)).await;
+            tokio::time::sleep(self.0).await;
             deltas.text(word);
         }
         // One token for each word.
@@ -136,7 +137,7 @@ fn describe(order: &Order) -> String {
     let status = match order.status {
         Status::Unpaid => "not paid yet",
         Status::Paid => "paid",
-        Status::Refunded => "refunded",
+        Status::Refunded => "with a refund on record",
     };
     format!("Order {}: {}, {}, {status}.", order.order_id, order.item, money(order.total_cents))
 }

@@ -60,7 +60,7 @@ impl Sandbox for Bank {
                             li.row.apart {
                                 span { b { (order.order_id) } " " (order.item) }
                                 span.soft {
-                                    @match order.status { Status::Unpaid => "unpaid, ", Status::Refunded => "refunded, ", Status::Paid => "" }
+                                    @match order.status { Status::Unpaid => "unpaid, ", Status::Refunded => "has a refund, total ", Status::Paid => "" }
                                     (money(order.total_cents))
                                 }
                             }

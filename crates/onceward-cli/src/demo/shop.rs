@@ -172,7 +172,7 @@ async fn quote_repair(bank: Arc<Bank>, cx: Context) -> Result<Option<Quote>, Ste
     cx.interrupt(question.value(json!({"order_id": order_id, "item": item})).by("workshop")).await
 }
 
-pub(super) fn agent(bank: &Arc<Bank>) -> Result<ReactAgent, Invalid> {
+pub(super) fn agent(bank: &Arc<Bank>, model: StandIn) -> Result<ReactAgent, Invalid> {
     let (named, payment) = (Schema::of::<Named>()?, Schema::of::<Payment>()?);
     let pay = |name, description, direction| {
         Tool::effect(name, description, payment.clone(), Pay(bank.clone(), direction))
@@ -181,7 +181,7 @@ pub(super) fn agent(bank: &Arc<Bank>) -> Result<ReactAgent, Invalid> {
     let [one, all, repairs] = [(); 3].map(|()| bank.clone());
     let lookup_order = move |cx: Context| std::future::ready(find(&one, &cx));
     let list_orders = move |cx: Context| std::future::ready(Ok(orders_of(&all, &cx).collect::<Vec<_>>()));
-    Ok(ReactAgent::new(Model::new("stand-in", StandIn))
+    Ok(ReactAgent::new(Model::new("stand-in", model))
         .system("You handle a shop's billing. Look an order up before you refund or charge it.")
         .tool(Tool::repeatable("lookup_order", "Look up an order.", named.clone(), lookup_order))
         .tool(Tool::repeatable(

@@ -51,3 +51,27 @@ impl Auth {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_providers_user_never_becomes_someone_else() {
+        let oidc = Oidc::new("https://id.example", "onceward", "secret").roles_claim("realm.roles");
+        let claims = json!({"sub": "finance-1", "staff": 7, "realm": {"roles": ["finance"]}});
+        let user = |auth: Auth| auth.oidc(oidc.clone()).provider_user(&oidc, &claims).unwrap();
+        assert_eq!(user(Auth::new()), User::new("finance-1").role("finance"));
+
+        let (fixed, prefixed) =
+            (Auth::new().token("token", User::new("finance-1")), "https://id.example|finance-1");
+        assert_eq!(user(fixed.clone()).id(), prefixed);
+        assert!(fixed.oidc(oidc.clone()).are_namesakes(prefixed, "finance-1"));
+        assert_eq!(user(Auth::new().jwt(Jwt::secret("shop", "api", "secret"))).id(), prefixed);
+
+        let twin = Jwt::secret("https://id.example", "api", "secret").user_claim("staff");
+        assert_eq!(user(Auth::new().jwt(twin)).id(), "7");
+    }
+}

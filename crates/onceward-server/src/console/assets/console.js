@@ -96,6 +96,15 @@ async function refresh() {
   if (stale) refresh();
 }
 
+// A page that is slow to make is asked for less often, so that open tabs cannot pile up on a busy server.
+function poll(wait = POLL_MS) {
+  setTimeout(async () => {
+    const began = performance.now();
+    await refresh();
+    poll(Math.min(Math.max(POLL_MS, 4 * (performance.now() - began)), 5 * POLL_MS));
+  }, wait);
+}
+
 function show(page) {
   localiseTimes(page);
   document.title = page.title;
@@ -260,5 +269,5 @@ addEventListener("DOMContentLoaded", () => {
   if (current) queue.scrollTop = current.offsetTop - queue.clientHeight / 2;
   if ($(".composer")) scrollTo(0, root.scrollHeight);
   if ($("#shortcuts")) $("#shortcuts").checked = setting("shortcuts") !== "off";
-  setInterval(() => refreshing || refresh(), POLL_MS);
+  poll();
 });

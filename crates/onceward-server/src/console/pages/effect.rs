@@ -22,7 +22,7 @@ pub(super) fn sheet(visit: &Visit, effect: &EffectRecord, thread: &Thread, contr
     html! {
         article.card.sheet.stack id=(format!("effect-{id}")) {
             header.stack.tight {
-                div.row { h2 { (text(&label(&action.kind))) ": " (text(&action.key)) } (badge(effect_state(effect.state()))) }
+                div.row { h2 { (text(&action.key)) } (badge(effect_state(effect.state()))) }
                 p.meta {
                     span { "For " (text(&thread.opened().owner)) }
                     @if !intent.approvers.is_empty() { span { "Approved by " (text(&intent.approvers.join(", "))) } }
@@ -41,7 +41,7 @@ pub(super) fn sheet(visit: &Visit, effect: &EffectRecord, thread: &Thread, contr
                             button.quiet.scripted-only type="button" data-action="copy" { "Copy" }
                         }
                     }))
-                    (section("The exact action", html! { div.exact { (value(&action.args)) } }))
+                    (section(html! { "The exact action: " (text(&label(&action.kind))) }, html! { div.exact { (value(&action.args)) } }))
                     @if !action.facts.is_null() { (section("Facts from your systems", value(&action.facts))) }
                     @if !action.payload.is_null() { (more("What was sent", value(&action.payload))) }
                     @if let Some(result) = events.iter().find_map(Event::get::<EffectResult>).filter(|result| !result.data.is_null()) {
@@ -66,7 +66,7 @@ fn outlook(effect: &EffectRecord, thread: &Thread) -> Markup {
     html! {
         p #outlook .soft.small {
             "When an outcome is unknown, Onceward " (recovery) ". "
-            @if let Some(deadline) = effect.doubt_deadline() { "The latest attempt's deadline: " (exact(deadline, thread.now())) ". " }
+            @if let Some(deadline) = effect.doubt_deadline() { "The latest attempt could leave until " (exact(deadline, thread.now())) ". " }
             @if effect.look_ups().any(|(_, look_up)| look_up.finding == Finding::Absent) {
                 "Finding nothing is no proof, since a request can arrive late. "
             }

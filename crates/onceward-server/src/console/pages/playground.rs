@@ -126,7 +126,7 @@ fn composer(
             div #composer .inline-form {
                 div.field {
                     textarea name="message" rows="1" required autofocus aria-label="Message"
-                        placeholder=(if is_busy { "You can send when this turn is over" } else { "Write a message" }) { (typed("message")) }
+                        placeholder=(if is_busy { "The turn is not over yet" } else { "Write a message" }) { (typed("message")) }
                 }
                 (send)
             }

@@ -127,7 +127,7 @@ impl<'a> Asked<'a> {
                     @let (subject, facts) = self.subject();
                     div.stack { (subject) }
                     div.stack {
-                        (section(html! { "What " (text(owner)) " wrote" @if has_more { ", of late" } }, html! {
+                        (section(html! { "What " (text(owner)) " wrote" @if has_more { " last" } }, html! {
                             @for message in messages.iter().rev() { blockquote { (said(message)) } }
                         }))
                         (facts)

@@ -31,13 +31,14 @@ pub(in crate::console) async fn page(
     let content = html! {
         div #head .stack.tight {
             div.head {
-                div.row { h1.clamp { (text(&title(&thread))) } (badge(thread_state(thread.state()))) }
+                h1.clamp { (text(&title(&thread))) }
                 div.row {
                     @if visit.caller.owns(&thread) { a.button href=(visit.url(&format!("/playground/{id}"))) { "Continue the chat" } }
                     (controls(&visit, &thread, &here))
                 }
             }
             p.meta {
+                (badge(thread_state(thread.state())))
                 span { "Owner " (text(&opened.owner)) }
                 span { "Agent " (text(&opened.agent)) " " (text(&opened.version)) }
                 span { (count(trace.turn().into(), "turn", "turns")) }

@@ -55,7 +55,7 @@ fn door(site: &Site, next: &str, refusal: Option<&Problem>) -> Response {
     let content = html! {
         div #door .stack {
             @if let Some(problem) = refusal { (frame::refusal(&problem.detail)) }
-            @if has_provider { a.button.primary href=(site.url(&to("/sign-in/oidc"))) { "Sign in with your company account" } }
+            @if has_provider { a.button.primary href=(site.url(&to("/sign-in/oidc"))) { "Use your company account" } }
             @if auth.takes_tokens() {
                 (site.form(&to("/sign-in"), "stack", html! {
                     div.field {

@@ -51,23 +51,23 @@ pub(crate) fn timeline<'a>(
                     } @else if !entry.words.is_empty() {
                         p.words { (text(&entry.words)) }
                     }
-                    @if detailed { (meta(event)) }
-                    @if let Some((name, data)) = entry.data.filter(|_| detailed) { (more(name, value(&data))) }
+                    @if detailed { (meta(event, entry.data)) }
                 }
             }
         }
     }
 }
 
-fn meta(event: &Event) -> Markup {
+fn meta(event: &Event, data: Option<(&str, Value)>) -> Markup {
     html! {
-        p.meta {
+        div.meta {
             span { "#" (event.seq) }
             @if let Some(node) = event.origin() { span { "node " (text(node)) } }
             @if let Some(ModelOutput { model: Some(model), usage, .. }) = event.get() {
                 span { (text(model)) }
                 span { (count(usage.input_tokens, "token", "tokens")) " in, " (grouped(&usage.output_tokens.to_string())) " out" }
             }
+            @if let Some((name, data)) = data { (more(name, value(&data))) }
         }
     }
 }
