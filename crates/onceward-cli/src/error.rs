@@ -27,6 +27,19 @@ impl Error {
         Self { message: message.to_string(), code: 3 }
     }
 
+    /// One of the further codes that the operator's commands have.
+    pub(crate) fn with_code(code: u8, message: impl Display) -> Self {
+        Self { message: message.to_string(), code }
+    }
+
+    pub(crate) fn code(&self) -> u8 {
+        self.code
+    }
+
+    pub(crate) fn is_unreachable(&self) -> bool {
+        self.code == 3
+    }
+
     pub(crate) fn exit_code(&self) -> ExitCode {
         ExitCode::from(self.code)
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use futures_util::future::LocalBoxFuture;
 use onceward::{Catalog, Model, StepError, Store};
-use onceward_server::Server;
+use onceward_server::{Server, Webhook};
 
 use crate::config::{self, Agents, File, Serving, SignIn, Variables};
 use crate::{Error, Result};
@@ -36,9 +36,9 @@ impl Setup {
         Ok(Catalog::open(&config::store_url(&self.read()?)?).await?)
     }
 
-    /// The whole catalog, for commands that write to a thread or run one.
-    pub(crate) async fn catalog(self) -> Result<Catalog> {
-        Ok(self.load(SignIn::Nobody, true).await?.server.catalog())
+    /// The file's webhooks alone, for a write that needs no agent but may have to be told of.
+    pub(crate) fn webhooks(&self) -> Result<Vec<Webhook>> {
+        self.read()?.root().items_of("notify")?.iter().map(config::webhook).collect()
     }
 
     /// The file is checked before the store is touched. Without `connects`, neither the store nor an MCP

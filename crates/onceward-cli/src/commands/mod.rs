@@ -8,7 +8,7 @@ pub(crate) mod serve;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use onceward::store::FORMAT;
 
 use crate::config::SignIn;
@@ -66,6 +66,6 @@ async fn dispatch(command: Command, setup: Setup) -> Result {
         Command::Serve(args) => serve::serve(args, setup, SignIn::Configured).await,
         Command::Worker => serve::work(setup).await,
         Command::Migrate => setup.store().await.map(|_| println!("The store is at format {FORMAT}.")),
-        Command::Operator(command) => operator::run(command, setup).await,
+        Command::Operator(command) => operator::run(command, setup, Cli::command).await,
     }
 }

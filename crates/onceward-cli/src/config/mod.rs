@@ -13,7 +13,7 @@ use onceward::Catalog;
 pub(crate) use agents::Agents;
 pub(crate) use file::{File, typing_hint};
 pub(crate) use node::{Node, choices};
-pub(crate) use server::{Serving, SignIn, address};
+pub(crate) use server::{Serving, SignIn, address, webhook};
 pub(crate) use variables::Variables;
 
 use crate::Result;

@@ -147,7 +147,7 @@ fn limits(node: &Node<'_>) -> Result<Limits> {
     Ok(limits)
 }
 
-fn webhook(node: &Node<'_>) -> Result<Webhook> {
+pub(crate) fn webhook(node: &Node<'_>) -> Result<Webhook> {
     use NoticeKind::*;
     let kinds = [RequestOpened, EffectInDoubt, EffectSettled, Alarm, TurnFinished];
     let event = |item: &Node<'_>| {

@@ -17,13 +17,13 @@ static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 
 /// What a request does to its service.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     Read,
     Effect,
 }
 
 /// It is made at its first use, since loading root certificates is slow.
-pub(super) struct LazyClient {
+pub(crate) struct LazyClient {
     url: reqwest::Url,
     purpose: Purpose,
     timeout: Duration,
@@ -31,11 +31,11 @@ pub(super) struct LazyClient {
 }
 
 impl LazyClient {
-    pub(super) fn new(url: reqwest::Url, purpose: Purpose, timeout: Duration) -> Self {
+    pub(crate) fn new(url: reqwest::Url, purpose: Purpose, timeout: Duration) -> Self {
         Self { url, purpose, timeout, client: OnceLock::new() }
     }
 
-    pub(super) fn get(&self) -> Result<&Client, String> {
+    pub(crate) fn get(&self) -> Result<&Client, String> {
         let built = self.client.get_or_init(|| self.build().map_err(|error| causes(&*error)));
         built.as_ref().map_err(|error| format!("cannot set up HTTP: {error}"))
     }

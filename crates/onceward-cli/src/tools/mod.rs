@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 
 use onceward::Tool;
 
+pub(crate) use client::{LazyClient, Purpose};
 pub(crate) use effect::Followed;
 use mcp::Servers;
 use table::ToolTable;

@@ -1,3 +1,5 @@
 //! Tests of the real binary.
 
 mod demo;
+mod harness;
+mod operator;

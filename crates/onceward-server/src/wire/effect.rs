@@ -17,6 +17,10 @@ pub(crate) struct Effect {
     kind: String,
     /// The business key. A receipt has none.
     key: Option<String>,
+    /// Only a receipt has it: the hash of tenant, kind and key.
+    key_hash: Option<String>,
+    /// Only a receipt has it: the hash of the arguments.
+    args_hash: Option<String>,
     /// The key that the service got.
     idempotency_key: String,
     #[schemars(with = "super::EffectState")]
@@ -39,6 +43,8 @@ impl Effect {
             thread_id: effect.id().thread().to_string(),
             kind: intent.action.kind.clone(),
             key: Some(intent.action.key.clone()),
+            key_hash: None,
+            args_hash: None,
             idempotency_key: intent.idempotency_key(),
             state: effect.state().as_str(),
             alarm: effect.alarms().next().is_some(),
@@ -55,6 +61,8 @@ impl From<EffectRow> for Effect {
             id: row.id.to_string(),
             thread_id: row.id.thread().to_string(),
             idempotency_key: row.idempotency_key(),
+            key_hash: row.key.is_none().then(|| row.key_hash()),
+            args_hash: row.key.is_none().then_some(row.args_hash),
             kind: row.kind,
             key: row.key,
             state: row.state.as_str(),

@@ -1,0 +1,290 @@
+//! The operator's commands and their flags.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand, ValueEnum};
+use jiff::Timestamp;
+use onceward::ThreadId;
+use onceward::trace::{EffectId, RequestId};
+use serde_json::Value;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Talk to an agent
+    Chat(With<Chat>),
+    /// List threads, newest first
+    Threads(With<Threads>),
+    /// Show a thread's events
+    Trace(With<Trace>),
+    /// List the requests that wait for an answer, oldest first, or show one
+    Requests(With<Requests>),
+    /// Approve a request
+    Approve(With<Approve>),
+    /// Reject a request
+    Reject(With<Reject>),
+    /// Answer any request with JSON
+    Answer(With<Answer>),
+    /// List effects and receipts, newest first, or show one with its attempts
+    Effects(With<Effects>),
+    /// List the effects whose result a later report has contradicted
+    Alarms(With<Limit>),
+    /// Record what the service's books say of an effect
+    Report(With<Report>),
+    /// Free the key of a done effect, such as a refund that bounced
+    Release(With<Release>),
+    /// Retry a failed thread, or recover its effect, now
+    Resume(With<Resume>),
+    /// End a thread's turn
+    Cancel(With<Cancel>),
+    /// Erase a thread, or all of a user's. Effects leave receipts
+    Delete(With<Delete>),
+    /// Stop all sending: the emergency stop
+    Hold(With<Nothing>),
+    /// Lift a hold
+    Unhold(With<Nothing>),
+    /// Show the holds, and what needs attention
+    Status(With<Nothing>),
+    /// Write the audit of approvals and effects
+    Export(With<Export>),
+    /// Print a shell's completion script
+    Completions {
+        #[arg(value_enum)]
+        shell: clap_complete::Shell,
+    },
+}
+
+/// A command's own arguments, and those that all have.
+#[derive(Args)]
+pub(crate) struct With<T: Args> {
+    #[command(flatten)]
+    pub(super) args: T,
+    #[command(flatten)]
+    pub(super) common: Common,
+}
+
+#[derive(Args)]
+pub(crate) struct Common {
+    /// Print JSON
+    #[arg(long)]
+    pub(super) json: bool,
+    /// Work against this server instead of the config file's store
+    #[arg(long, env = "ONCEWARD_URL", hide_env_values = true, help_heading = "Server")]
+    pub(super) url: Option<String>,
+    /// The server's bearer token. Prefer the variable: other users of the machine can read flags
+    #[arg(long, env = "ONCEWARD_TOKEN", hide_env_values = true, help_heading = "Server")]
+    pub(super) token: Option<String>,
+    /// The name that is recorded [default: your login name]
+    #[arg(long = "as", value_name = "USER", conflicts_with = "url", help_heading = "Store")]
+    pub(super) user: Option<String>,
+    /// The tenant [default: that of the id; for hold and unhold all; otherwise `default`]
+    #[arg(long, conflicts_with = "url", help_heading = "Store")]
+    pub(super) tenant: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Nothing {}
+
+#[derive(Args)]
+pub(crate) struct Limit {
+    /// The most items to list; 0 lists all
+    #[arg(long, default_value_t = 100, value_name = "N")]
+    pub(super) limit: usize,
+}
+
+#[derive(Args)]
+pub(crate) struct Wait {
+    /// Return once it is recorded, and leave the rest to a worker
+    #[arg(long)]
+    pub(super) no_wait: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Chat {
+    /// One message. Without it, each line of standard input is one
+    pub(super) message: Option<String>,
+    /// The agent [default: the default agent]
+    #[arg(long, conflicts_with = "thread")]
+    pub(super) agent: Option<String>,
+    /// Go on with this thread
+    #[arg(long, value_name = "ID")]
+    pub(super) thread: Option<ThreadId>,
+    /// One of the agent's models
+    #[arg(long)]
+    pub(super) model: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Threads {
+    /// Only those in this state
+    #[arg(long, value_parser = ["running", "waiting", "sleeping", "failed", "finished", "cancelled"])]
+    pub(super) state: Option<String>,
+    /// Only this user's
+    #[arg(long)]
+    pub(super) owner: Option<String>,
+    /// Only this agent's
+    #[arg(long)]
+    pub(super) agent: Option<String>,
+    #[command(flatten)]
+    pub(super) limit: Limit,
+}
+
+#[derive(Args)]
+pub(crate) struct Trace {
+    /// The thread, or one of its requests or effects
+    #[arg(value_parser = thread_of)]
+    pub(super) id: ThreadId,
+    /// Go on printing events until the turn is over
+    #[arg(long, short)]
+    pub(super) follow: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Requests {
+    /// Show this one
+    pub(super) id: Option<RequestId>,
+    /// Only those in this state
+    #[arg(long, default_value = "open", value_parser = ["open", "decided", "expired", "closed", "all"])]
+    pub(super) state: String,
+    /// Only those of this kind
+    #[arg(long, value_parser = ["approval", "question", "interrupt", "reconcile"])]
+    pub(super) kind: Option<String>,
+    #[command(flatten)]
+    pub(super) limit: Limit,
+}
+
+#[derive(Args)]
+pub(crate) struct Approve {
+    /// The request
+    pub(super) id: RequestId,
+    /// Change an editable argument. The value is JSON, or plain text for a string
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub(super) set: Vec<String>,
+    /// A note for the record
+    #[arg(long)]
+    pub(super) reason: Option<String>,
+    #[command(flatten)]
+    pub(super) wait: Wait,
+}
+
+#[derive(Args)]
+pub(crate) struct Reject {
+    /// The request
+    pub(super) id: RequestId,
+    /// Why. The model reads it
+    #[arg(long)]
+    pub(super) reason: Option<String>,
+    #[command(flatten)]
+    pub(super) wait: Wait,
+}
+
+#[derive(Args)]
+pub(crate) struct Answer {
+    /// The request
+    pub(super) id: RequestId,
+    /// The answer, such as '{"outcome": "done"}'
+    #[arg(value_name = "JSON", value_parser = onceward::json::parse, allow_negative_numbers = true)]
+    pub(super) answer: Value,
+    #[command(flatten)]
+    pub(super) wait: Wait,
+}
+
+#[derive(Args)]
+pub(crate) struct Effects {
+    /// Show this one
+    pub(super) id: Option<EffectId>,
+    /// Only those in this state
+    #[arg(long, value_parser = ["sending", "pending", "in_doubt", "done", "refused", "failed", "released"])]
+    pub(super) state: Option<String>,
+    /// Only those with this business key
+    #[arg(long)]
+    pub(super) key: Option<String>,
+    /// Only those that gave the service this key
+    #[arg(long, value_name = "UUID")]
+    pub(super) idempotency_key: Option<String>,
+    #[command(flatten)]
+    pub(super) limit: Limit,
+}
+
+#[derive(Args)]
+pub(crate) struct Report {
+    /// The effect
+    pub(super) id: EffectId,
+    /// What became of it
+    #[arg(value_parser = ["done", "failed"])]
+    pub(super) outcome: String,
+    /// The service's record of it
+    #[arg(long, value_name = "JSON", value_parser = onceward::json::parse)]
+    pub(super) data: Option<Value>,
+    /// The same as plain text, such as why it failed
+    #[arg(long, conflicts_with = "data")]
+    pub(super) reason: Option<String>,
+    #[command(flatten)]
+    pub(super) wait: Wait,
+}
+
+#[derive(Args)]
+pub(crate) struct Release {
+    /// The effect
+    pub(super) id: EffectId,
+    /// Why it may be done anew
+    #[arg(long)]
+    pub(super) reason: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Resume {
+    /// The thread
+    pub(super) id: ThreadId,
+    #[command(flatten)]
+    pub(super) wait: Wait,
+}
+
+#[derive(Args)]
+pub(crate) struct Cancel {
+    /// The thread
+    pub(super) id: ThreadId,
+}
+
+#[derive(Args)]
+pub(crate) struct Delete {
+    /// The thread
+    #[arg(required_unless_present = "owner")]
+    pub(super) id: Option<ThreadId>,
+    /// Erase every thread of this user
+    #[arg(long, value_name = "USER", conflicts_with = "id")]
+    pub(super) owner: Option<String>,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub(super) yes: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Export {
+    /// The format
+    #[arg(long, value_enum, default_value_t = Format::Jsonl, conflicts_with = "json")]
+    pub(super) format: Format,
+    /// Only what began at or after this: 2026-03-01 (in UTC) or 2026-03-01T09:00:00+01:00
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(super) since: Option<Timestamp>,
+    /// Only what began before this
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(super) until: Option<Timestamp>,
+    /// Write to this file, which appears only when it is whole
+    #[arg(long, short, value_name = "FILE")]
+    pub(super) output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Format {
+    Jsonl,
+    Csv,
+}
+
+fn thread_of(id: &str) -> Result<ThreadId, onceward::trace::InvalidId> {
+    id.parse().or_else(|fault| id.parse::<RequestId>().map(|id| id.thread()).map_err(|_| fault))
+}
+
+fn time(text: &str) -> Result<Timestamp, &'static str> {
+    let parsed = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse());
+    parsed.map_err(|_| "write a day as 2026-03-01, or a time as 2026-03-01T09:00:00Z")
+}

@@ -1,0 +1,196 @@
+//! `chat`.
+
+use std::collections::HashSet;
+
+use onceward::json::{self, Schema};
+use serde_json::{Map, Value, json};
+
+use super::args::Chat;
+use super::client::NOT_FOUND;
+use super::feed::Feed;
+use super::keyboard::Keyboard;
+use super::screen::{Flow, bold, dim, note, print, say};
+use super::show::{self, items};
+use super::text::{self, plain};
+use super::{Session, answer, manage, trace};
+use crate::{Error, Result};
+
+const MARGIN: &str = "| ";
+
+pub(super) async fn run(session: &Session, args: Chat) -> Flow {
+    let thread = match args.thread {
+        Some(id) => session.client.thread(&id.to_string().into()).await?,
+        None => Value::Null,
+    };
+    let agent = agent(session, thread["agent"].as_str().or(args.agent.as_deref())).await?;
+    let mut chat = Conversation { session, agent, thread, model: args.model, keyboard: Keyboard::new() };
+    if let Some(message) = args.message {
+        chat.keyboard.is_terminal = false;
+        return chat.turn(&message).await;
+    }
+    if chat.keyboard.is_terminal {
+        note(format!("Talking to {}. Ctrl-D ends it.", plain(&chat.agent["name"])));
+        if chat.thread["state"] == "waiting" {
+            chat.follow(chat.last_seq()).await?;
+        }
+    }
+    while let Some(line) = chat.keyboard.ask(&bold("> ")).await? {
+        if !line.is_empty() {
+            chat.turn(&line).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn agent(session: &Session, name: Option<&str>) -> Result<Value> {
+    let page = session.client.get("/agents").await?;
+    let agents = items(&page["items"]);
+    let found =
+        agents.iter().find(|agent| name.map_or(agent["default"] == true, |name| agent["name"] == name));
+    found.cloned().ok_or_else(|| {
+        match plain(&agents.iter().map(|agent| agent["name"].clone()).collect::<Value>()) {
+            names if names.is_empty() => Error::with_code(NOT_FOUND, "there is no agent to talk to"),
+            names => Error::usage(format!("choose an agent with --agent: {names}")),
+        }
+    })
+}
+
+/// Text as it is where the schema takes that, and otherwise as JSON.
+fn typed(line: &str, schema: &Value) -> Value {
+    let takes_text = Schema::new(schema.clone()).is_ok_and(|schema| schema.check(&line.into()).is_ok());
+    json::parse(line).ok().filter(|_| !takes_text).unwrap_or_else(|| line.into())
+}
+
+struct Conversation<'a> {
+    session: &'a Session,
+    agent: Value,
+    /// Null before the first turn.
+    thread: Value,
+    model: Option<String>,
+    keyboard: Keyboard,
+}
+
+impl Conversation<'_> {
+    fn last_seq(&self) -> i64 {
+        self.thread["seq"].as_i64().unwrap_or(-1)
+    }
+
+    async fn turn(&mut self, message: &str) -> Flow {
+        let (client, after) = (&self.session.client, self.last_seq());
+        let mut body = json!({"input": typed(message, &self.agent["input"]), "model": self.model});
+        if self.thread.is_null() {
+            body["agent"] = self.agent["name"].clone();
+            self.thread = client.post("/threads", body).await?;
+            note(format!("Thread {}", plain(&self.thread["id"])));
+        } else {
+            self.thread =
+                client.post(&format!("/threads/{}/inputs", plain(&self.thread["id"])), body).await?;
+        }
+        self.follow(after).await
+    }
+
+    /// Prints the turn until it is over, or until it waits and nobody is at the keyboard.
+    async fn follow(&mut self, after: i64) -> Flow {
+        let client = &self.session.client;
+        let mut feed = Feed::open(client, plain(&self.thread["id"]), after).await?;
+        let (mut reply, mut shown) = (Reply::default(), HashSet::new());
+        loop {
+            let message = feed.next().await?;
+            if message["type"] != "stopped" {
+                if !self.session.json {
+                    reply.print(&message)?;
+                }
+                continue;
+            }
+            self.thread = client.thread(&self.thread["id"]).await?;
+            if self.thread["state"] == "running" || self.last_seq() > feed.after() {
+                continue;
+            }
+            if self.thread["state"] != "waiting" || !self.keyboard.is_terminal || self.session.json {
+                return self.end();
+            }
+            for request in items(&self.thread["requests"]).iter().filter(|it| shown.insert(plain(&it["id"])))
+            {
+                self.ask(request).await?;
+            }
+        }
+    }
+
+    fn end(&self) -> Flow {
+        self.session.show(&self.thread, |thread| match thread["state"].as_str() {
+            Some("finished") => Ok(()),
+            Some("waiting") => items(&thread["requests"]).iter().try_for_each(|request| {
+                show::request(request).map(|()| note(format!("\n{}", show::how_to_answer(request))))
+            }),
+            _ => show::thread(thread),
+        })?;
+        Ok(manage::check_not_failed(&self.thread)?)
+    }
+
+    async fn ask(&self, request: &Value) -> Flow {
+        say("")?;
+        show::request(request)?;
+        let takes_verdict = answer::takes_verdict(request);
+        let prompt = bold(if takes_verdict { "Approve? [y/n] " } else { "Your answer: " });
+        while request["role"].is_null() {
+            let left = || Error::failed("the input ended, and the request is still open");
+            let answer = match self.keyboard.ask(&prompt).await?.ok_or_else(left)?.as_str() {
+                line if !takes_verdict => typed(line, &request["expects"]),
+                line @ ("y" | "yes" | "n" | "no") => {
+                    answer::verdict(request, line.starts_with('y'), None, Map::new())?
+                }
+                _ => continue,
+            };
+            match answer::send(self.session, request, answer).await {
+                Ok(_) => return Ok(()),
+                Err(error) if error.code() == super::client::CONFLICT => return say(dim(error)),
+                Err(error) => note(error),
+            }
+        }
+        note(format!("\nWaiting for someone else to answer:\n{}", show::how_to_answer(request)));
+        Ok(())
+    }
+}
+
+/// The model's reply as far as it is printed.
+#[derive(Default)]
+struct Reply(String);
+
+impl Reply {
+    fn print(&mut self, message: &Value) -> Flow {
+        let text = message["text"].as_str().unwrap_or_default();
+        match message["type"].as_str().unwrap_or_default() {
+            "delta" => self.add(text),
+            "reset" => self.break_off(),
+            "model_output" if message["hidden"] != true => {
+                if !text.starts_with(&self.0) {
+                    self.break_off()?;
+                }
+                self.add(&text[self.0.len()..])?;
+                if !std::mem::take(&mut self.0).is_empty() {
+                    say("")?;
+                }
+                items(&message["calls"])
+                    .iter()
+                    .try_for_each(|call| say(dim(format!("  calls {}", trace::call(call)))))
+            }
+            "input" if !message["request_id"].is_null() => {
+                say(dim(format!("  {} {}", plain(&message["actor"]), trace::gist(message))))
+            }
+            "tool_output" if !message["call_id"].is_null() => say(dim(format!("  {}", trace::gist(message)))),
+            "progress" => say(dim(format!("  {}", plain(&message["message"])))),
+            _ => Ok(()),
+        }
+    }
+
+    fn add(&mut self, text: &str) -> Flow {
+        let margin = dim(MARGIN);
+        let start = if self.0.is_empty() && !text.is_empty() { margin.as_str() } else { "" };
+        self.0.push_str(text);
+        print(format_args!("{start}{}", text::block(text, &margin)))
+    }
+
+    fn break_off(&mut self) -> Flow {
+        if std::mem::take(&mut self.0).is_empty() { Ok(()) } else { say(dim(" [broken off]")) }
+    }
+}

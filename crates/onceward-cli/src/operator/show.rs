@@ -1,0 +1,168 @@
+//! Threads, requests and effects, for a person. Every value passes through `text`.
+
+use serde_json::Value;
+
+use super::screen::{Flow, bold, dim, fields, say, state};
+use super::text::{self, plain, relative};
+
+pub(super) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The parts that are not empty, with a separator.
+pub(super) fn joined<const N: usize>(parts: [String; N], separator: &str) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
+}
+
+/// A value with a word in front, or nothing if it is empty.
+pub(super) fn after(word: &str, value: String) -> String {
+    if value.is_empty() { value } else { format!("{word} {value}") }
+}
+
+pub(super) fn state_of(value: &Value) -> String {
+    state(&plain(value))
+}
+
+fn field(label: &str, value: String) -> (String, String) {
+    (label.to_owned(), value)
+}
+
+/// Each member on a line of its own. Values are JSON, so that `"5"` does not pass for `5`.
+fn members(label: &str, value: &Value) -> Vec<(String, String)> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::Object(members) => members
+            .iter()
+            .map(|(name, value)| (format!("{label}.{}", text::line(name)), text::json(value)))
+            .collect(),
+        _ => vec![field(label, text::json(value))],
+    }
+}
+
+/// What a request is about, on one line.
+pub(super) fn subject(request: &Value) -> String {
+    match request["kind"].as_str() {
+        Some("approval" | "reconcile") => {
+            joined([plain(&request["value"]["tool"]), plain(&request["value"]["args"])], " ")
+        }
+        _ => joined([plain(&request["message"]), plain(&request["value"])], " "),
+    }
+}
+
+pub(super) fn request(request: &Value) -> Flow {
+    let is_open = request["state"] == "open";
+    let head = [
+        bold(plain(&request["id"])),
+        state_of(&request["kind"]),
+        if is_open { String::new() } else { plain(&request["state"]) },
+        dim(relative(&request["created_at"])),
+    ];
+    say(joined(head, "  "))?;
+    say(format_args!("  {}", plain(&request["message"])))?;
+    let (value, mut rows) = (&request["value"], Vec::new());
+    if matches!(request["kind"].as_str(), Some("approval" | "reconcile")) {
+        rows.push(field("tool", plain(&value["tool"])));
+        rows.extend(members("args", &value["args"]).into_iter().map(|(label, value)| (label, bold(value))));
+        rows.push(field("editable", plain(&value["editable"])));
+        rows.extend(members("facts", &value["facts"]).into_iter().chain(members("sends", &value["payload"])));
+        rows.extend(evidence(value, &value["key"]));
+    } else {
+        rows.extend(members("value", value));
+        rows.push(field("expects", text::json(&request["expects"])));
+    }
+    rows.push(field("user", format!("{} to {}", plain(&request["owner"]), plain(&request["agent"]))));
+    rows.push(field("their words", text::json(&request["input"])));
+    if is_open {
+        let who = request["role"]
+            .as_str()
+            .map_or("the user".to_owned(), |role| format!("role {}", text::line(role)));
+        let quorum = request["quorum"].as_u64().filter(|quorum| *quorum > 1);
+        let votes = quorum.map(|quorum| format!("{} of {quorum} votes", items(&request["votes"]).len()));
+        let expiry = after("expires", relative(&request["expires_at"]));
+        rows.push(field("waits for", joined([who, votes.unwrap_or_default(), expiry], ", ")));
+    }
+    rows.extend(items(&request["votes"]).iter().map(|vote| {
+        let answer =
+            if vote["dismissed"] == true { "dismissed it".to_owned() } else { text::json(&vote["answer"]) };
+        field("answer", joined([plain(&vote["user"]), answer, dim(plain(&vote["time"]))], "  "))
+    }));
+    fields(rows)
+}
+
+/// The commands that answer an open request.
+pub(super) fn how_to_answer(request: &Value) -> String {
+    let id = plain(&request["id"]);
+    if request["kind"] == "reconcile" {
+        format!(
+            "Search the service for the idempotency key, then: onceward answer {id} JSON\n  \
+             '{{\"outcome\": \"done\"}}'    it happened: nothing is sent\n  \
+             '{{\"outcome\": \"retry\"}}'   it did not happen: send it again. If you are wrong, it happens twice\n  \
+             '{{\"outcome\": \"failed\"}}'  it did not happen: give it up, and free its key"
+        )
+    } else if super::answer::takes_verdict(request) {
+        format!("onceward approve {id}\nonceward reject {id}")
+    } else {
+        format!("onceward answer {id} JSON")
+    }
+}
+
+/// The keys, attempts and look-ups of an effect, or of a request about one.
+fn evidence(of: &Value, key: &Value) -> Vec<(String, String)> {
+    let entry = |label: String, entry: &Value, end: String| {
+        (label, joined([dim(plain(&entry["time"])), state(&end), plain(&entry["message"])], "  "))
+    };
+    let mut rows = vec![field("key", plain(key)), field("idempotency key", plain(&of["idempotency_key"]))];
+    rows.extend(items(&of["attempts"]).iter().map(|attempt| {
+        let end = attempt["end"].as_str().map_or("no reply recorded".to_owned(), text::line);
+        entry(format!("attempt {}", plain(&attempt["number"])), attempt, end)
+    }));
+    rows.extend(
+        items(&of["look_ups"]).iter().map(|it| entry("look-up".to_owned(), it, plain(&it["finding"]))),
+    );
+    rows.extend(items(&of["alarms"]).iter().map(|it| entry("alarm".to_owned(), it, "alarm".to_owned())));
+    rows
+}
+
+pub(super) fn effect(effect: &Value) -> Flow {
+    let head = [bold(plain(&effect["id"])), state_of(&effect["state"]), dim(relative(&effect["created_at"]))];
+    say(joined(head, "  "))?;
+    let (action, result) = (&effect["action"], &effect["result"]);
+    let mut rows = vec![field("kind", plain(&effect["kind"]))];
+    if effect["key"].is_null() {
+        rows.push(field("receipt", "its thread was deleted".to_owned()));
+        rows.extend([
+            field("key hash", plain(&effect["key_hash"])),
+            field("args hash", plain(&effect["args_hash"])),
+        ]);
+    }
+    rows.extend(members("args", &action["args"]).into_iter().chain(members("sends", &action["payload"])));
+    rows.push(field("approved by", plain(&effect["approvers"])));
+    rows.extend(evidence(effect, &effect["key"]));
+    rows.push(field("may land until", plain(&effect["doubt_deadline"])));
+    if !result.is_null() {
+        let known_by = after("known by", plain(&result["known_by"]));
+        rows.push(field(
+            "result",
+            joined([state_of(&result["outcome"]), known_by, plain(&result["reason"])], ", "),
+        ));
+        rows.extend(members("data", &result["data"]));
+    }
+    fields(rows)
+}
+
+/// Where a thread stands after a write.
+pub(super) fn thread(thread: &Value) -> Flow {
+    say(format_args!("Thread {}: {}", plain(&thread["id"]), state_of(&thread["state"])))?;
+    let answer = thread["answer"].as_str().filter(|_| thread["state"] == "finished").unwrap_or_default();
+    let mut rows =
+        vec![field("agent", text::block(answer, "    | ")), field("failure", plain(&thread["failure"]))];
+    let doubt =
+        |effect: &Value| field("in doubt", format!("{}  {}", plain(&effect["id"]), plain(&effect["key"])));
+    rows.extend(items(&thread["in_doubt"]).iter().map(doubt));
+    let open = |request: &Value| {
+        field("request", format!("{}  {}", plain(&request["id"]), plain(&request["message"])))
+    };
+    rows.extend(items(&thread["requests"]).iter().map(open));
+    rows.push(field("goes on", after("by a worker,", relative(&thread["retry_at"]))));
+    fields(rows)
+}
