@@ -6,11 +6,13 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+#[cfg(feature = "otlp")]
+use super::otlp;
 use crate::{Error, Result};
 
 /// These log whole URLs, headers or messages, which may hold secrets.
 const SILENCED: [&str; 6] = ["rmcp", "reqwest", "hyper", "hyper_util", "h2", "tokio_postgres"];
-const OTLP_ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
+const OTLP_ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Format {
@@ -37,10 +39,11 @@ pub(crate) fn start(format: Format) -> Result<Logs> {
         Format::Text => lines.with_ansi(stderr().is_terminal()).with_target(false).boxed(),
     };
     let registry = tracing_subscriber::registry().with(lines.with_filter(silence(levels)));
-    let exports = OTLP_ENDPOINTS.iter().any(|name| std::env::var_os(name).is_some_and(|url| !url.is_empty()));
+    let endpoint =
+        OTLP_ENDPOINTS.iter().find_map(|name| std::env::var(name).ok().filter(|url| !url.is_empty()));
     #[cfg(feature = "otlp")]
     {
-        let exporter = exports.then(otlp::Exporter::start).transpose()?;
+        let exporter = endpoint.as_deref().map(otlp::Exporter::start).transpose()?;
         let spans = silence(Targets::new().with_default(LevelFilter::INFO));
         let _ =
             registry.with(exporter.as_ref().map(|exporter| exporter.layer().with_filter(spans))).try_init();
@@ -49,7 +52,7 @@ pub(crate) fn start(format: Format) -> Result<Logs> {
     #[cfg(not(feature = "otlp"))]
     {
         let _ = registry.try_init();
-        if exports {
+        if endpoint.is_some() {
             tracing::warn!("no spans are exported: this build lacks the `otlp` feature");
         }
         Ok(Logs {})

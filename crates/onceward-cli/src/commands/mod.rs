@@ -3,6 +3,8 @@
 mod check;
 mod init;
 pub(crate) mod logs;
+#[cfg(feature = "otlp")]
+mod otlp;
 pub(crate) mod serve;
 
 use std::path::PathBuf;

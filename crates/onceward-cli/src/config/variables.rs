@@ -15,8 +15,8 @@ const SECRET_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CRED
 
 pub(crate) struct Variables {
     read: Box<Read>,
-    /// The values that go to services, by what stands between the braces.
-    sent: RwLock<BTreeMap<String, String>>,
+    /// The values that templates need, by what stands between the braces.
+    kept: RwLock<BTreeMap<String, String>>,
     /// Each spelling of a secret with its stand-in, longest first.
     hidden: RwLock<Vec<(String, String)>>,
 }
@@ -26,7 +26,7 @@ pub(crate) type Fault = (String, String);
 
 impl Variables {
     pub(crate) fn new(read: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
-        Self { read: Box::new(read), sent: RwLock::default(), hidden: RwLock::default() }
+        Self { read: Box::new(read), kept: RwLock::default(), hidden: RwLock::default() }
     }
 
     pub(crate) fn from_environment() -> Self {
@@ -62,29 +62,37 @@ impl Variables {
         pieces(text)?.into_iter().map(piece).collect()
     }
 
-    /// Reads the variables of a text that goes to a service, and hides them from then on.
+    /// Reads a text's variables now, for a template that is rendered later.
     pub(crate) fn keep(&self, text: &str) -> Result<(), Fault> {
         for piece in pieces(text)? {
             let Piece::Variable(reference) = piece else { continue };
             if reference == template::KEY {
                 return Err((reference, "write {{ idempotency_key }}".to_owned()));
             }
-            let (value, (name, default)) = (self.value(&reference)?, split(&reference));
-            if default != Some(&value) {
-                let mut hidden = self.hidden.write();
+            let value = self.value(&reference)?;
+            self.kept.write().insert(reference, value);
+        }
+        Ok(())
+    }
+
+    /// From now on, [redacts](Self::redact) the values of this text's variables.
+    pub(crate) fn hide(&self, text: &str) {
+        let mut hidden = self.hidden.write();
+        for piece in pieces(text).unwrap_or_default() {
+            let Piece::Variable(reference) = piece else { continue };
+            let (name, default) = split(&reference);
+            if let Some(value) = self.value(&reference).ok().filter(|value| default != Some(value)) {
                 hidden.extend(spellings(name, &value).map(|text| (text, format!("[redacted {name}]"))));
                 hidden.sort_by(|a, b| b.0.len().cmp(&a.0.len()).then_with(|| a.0.cmp(&b.0)));
                 hidden.dedup_by(|a, b| a.0 == b.0);
             }
-            self.sent.write().insert(reference, value);
         }
-        Ok(())
     }
 
     /// The value of a variable that was [kept](Self::keep).
     pub(crate) fn kept(&self, reference: &str) -> Result<String, String> {
         let missing = || format!("the request needs ${{{reference}}}, which the config file no longer reads");
-        self.sent.read().get(reference).cloned().ok_or_else(missing)
+        self.kept.read().get(reference).cloned().ok_or_else(missing)
     }
 
     pub(crate) fn redact(&self, text: &str) -> String {

@@ -95,7 +95,7 @@ pub(super) fn split_tags(mut rest: &str) -> (Vec<&str>, Vec<&str>) {
 }
 
 /// The code with spaces in the place of its strings, byte for byte.
-fn without_strings(code: &str) -> String {
+pub(super) fn without_strings(code: &str) -> String {
     let (mut blanked, mut quote, mut is_escaped) = (String::new(), None, false);
     for next in code.chars() {
         match quote {
@@ -124,6 +124,12 @@ pub(super) fn paths(environment: &Environment<'_>, source: &str) -> BTreeSet<Str
             {
                 dotted = dotted.replace(&format!("{root}[{quote}{name}{quote}]"), &format!("{root}.{name}"));
             }
+        }
+    }
+    // MiniJinja overlooks what a slice is taken of, and sees what an item is.
+    for inside in source.split('[').skip(1).filter_map(|rest| Some(rest.split_once(']')?.0)) {
+        if inside.contains(':') && !inside.contains(['{', '\'', '"']) {
+            dotted = dotted.replace(&format!("[{inside}]"), "[0]");
         }
     }
     let template = environment.template_from_str(&dotted).or_else(|_| environment.template_from_str(source));

@@ -23,7 +23,15 @@ pub(crate) struct Template {
 }
 
 impl Template {
+    /// A template whose text goes to a service.
     pub(crate) fn read(node: &Node<'_>, scope: &Scope) -> Result<Self> {
+        let template = Self::read_local(node, scope)?;
+        scope::split_tags(&template.source).0.iter().for_each(|text| node.file.variables.hide(text));
+        Ok(template)
+    }
+
+    /// A template whose text stays here, so that no service can echo its variables.
+    pub(crate) fn read_local(node: &Node<'_>, scope: &Scope) -> Result<Self> {
         let source = node.written()?;
         let (texts, tags) = scope::split_tags(source);
         if let Some(tag) = tags.iter().find(|tag| tag.contains("${")) {
@@ -41,10 +49,13 @@ impl Template {
     /// As [`read`](Self::read), for a template that is rendered before the idempotency key is known.
     pub(crate) fn read_before_key(node: &Node<'_>, scope: &Scope) -> Result<Self> {
         let template = Self::read(node, scope)?;
-        let names_key =
-            |tag: &str| tag.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == KEY);
+        let names_key = |tag: &str| {
+            scope::without_strings(tag)
+                .split(|c: char| !c.is_alphanumeric() && !"_.".contains(c))
+                .any(|word| word == KEY)
+        };
         let tags = scope::split_tags(&template.source).1;
-        match tags.iter().find(|tag| template.reads(KEY) && **tag != KEY && names_key(tag)) {
+        match tags.iter().find(|tag| **tag != KEY && names_key(tag)) {
             Some(tag) => Err(node.fault_at(
                 tag,
                 "the key is known only after approval, so it must stand alone: {{ idempotency_key }}",
@@ -82,6 +93,14 @@ impl Template {
         value
             .and_then(|value| engine::to_json(&value, false))
             .map_err(|error| self.fault(&engine::describe(&error)))
+    }
+
+    /// Whether it is `{{ a if b }}`, and `b` is false. Only that kind of missing value can be negated.
+    pub(crate) fn opts_out(&self, values: &Values) -> bool {
+        self.whole.as_ref().is_some_and(|code| {
+            let check = format!("({code}) is undefined and not ({code})");
+            evaluate(&STRICT, &check, values).is_ok_and(|value| value.is_true())
+        })
     }
 
     /// Whether it is just `{{ args.NAME }}`.

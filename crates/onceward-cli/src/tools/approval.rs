@@ -32,7 +32,7 @@ pub(super) fn read(node: &Node<'_>, scope: &Scope) -> Result<Approval> {
     let role = node.optional("role", Node::name)?;
     let quorum = |node: &Node<'_>| read_quorum(node, scope, role.is_some());
     let gate = Gate {
-        message: node.optional("message", |node| Template::read(node, scope))?,
+        message: node.optional("message", |node| Template::read_local(node, scope))?,
         when: node.optional("when", |node| Expression::read(node, scope))?,
         quorum: node.optional("quorum", quorum)?.unwrap_or(Quorum::Fixed(1)),
         role,

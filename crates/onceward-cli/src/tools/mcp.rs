@@ -84,7 +84,7 @@ impl Servers {
 
 /// A string that goes to the server, so that its variables are hidden in what comes back.
 fn sent_text(node: &Node<'_>) -> Result<String> {
-    node.file.variables.keep(node.written()?).map_err(|(words, fault)| node.fault_at(&words, fault))?;
+    node.file.variables.hide(node.written()?);
     node.text()
 }
 

@@ -159,7 +159,7 @@ impl ToolTable<'_> {
         let (node, reader) = (self.node, self.reader()?);
         let names = node.fields_of("facts").unwrap_or_default().into_iter().map(|(name, _)| name.to_owned());
         let with_facts = Scope { facts: scope.facts.iter().cloned().chain(names).collect(), ..scope.clone() };
-        let key = node.optional("key", |key| Template::read(key, &with_facts))?;
+        let key = node.optional("key", |key| Template::read_local(key, &with_facts))?;
         let keyed = |is_known: bool| if is_known { scope.with(&["key"]) } else { scope.clone() };
         let mut fetching = keyed(key.as_ref().map_or(is_follow_up, |key| !key.reads("facts")));
         let facts = Fact::read_all(node, reader, &mut fetching)?;
@@ -204,7 +204,11 @@ fn read_parameters(node: &Node<'_>) -> Result<Value> {
         return Err(node.fault(r#"a tool's parameters are a JSON Schema with type = "object""#));
     }
     let composes = ["allOf", "anyOf", "oneOf", "$ref", "if", "patternProperties", "additionalProperties"];
-    if schema["properties"].is_object() && composes.iter().all(|key| schema.get(key).is_none()) {
+    let is_plain = composes.iter().all(|key| schema.get(key).is_none());
+    if is_plain && schema.get("properties").is_none() {
+        // It takes any arguments, and a template can read none of them by name.
+        schema["properties"] = json!({});
+    } else if is_plain {
         let known: Vec<&str> = node.fields_of("properties")?.into_iter().map(|(name, _)| name).collect();
         for item in node.items_of("required")? {
             let name = item.text()?;

@@ -47,7 +47,7 @@ impl Tree {
         Ok(Some(match self {
             Self::Plain(value) => value.clone(),
             Self::Text(text) if text.is_whole() => match text.value(values) {
-                Err(_) if text.is_argument() => return Ok(None),
+                Err(_) if text.is_argument() || text.opts_out(values) => return Ok(None),
                 Ok(Value::Null) if text.is_argument() && format == Format::Text => return Ok(None),
                 value => map_strings(&value?, &|data| Ok(template::store(&[Piece::Data(data.to_owned())])))?,
             },

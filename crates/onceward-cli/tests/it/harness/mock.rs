@@ -138,7 +138,7 @@ async fn exchange(
     let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
     stream.read_exact(&mut body).await.ok()?;
     let mut words = head.split(' ').map(str::to_owned);
-    let (method, target, body) = (words.next()?, words.next()?, String::from_utf8(body).unwrap());
+    let (method, target, body) = (words.next()?, words.next()?, String::from_utf8_lossy(&body).into_owned());
     let request = {
         let mut seen = seen.lock();
         let repeats = seen.iter().filter(|other| other.method == method && other.target == target).count();

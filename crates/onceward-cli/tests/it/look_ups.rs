@@ -1,0 +1,134 @@
+//! Asking a service what became of an effect.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const BY_KEY: &str = r#"
+    [tools.charge.recovery.look_up]
+    request = { method = "GET", url = "${BANK_URL}/find/{{ args.order }}/{{ idempotency_key }}" }
+    done_when = "body.state == 'paid'"
+    refused_when = "body.state == 'declined'"
+    pending_when = "body.state == 'queued'"
+    absent_when = "status == 404 or status == 503"
+"#;
+
+const BY_LIST: &str = r#"
+    [tools.charge.recovery.look_up]
+    request = { method = "GET", url = "${BANK_URL}/find/{{ args.order }}/list?after=0" }
+    found = "body.data | selectattr('meta.key', 'eq', idempotency_key) | first"
+    done_when = "match.state == 'paid'"
+    absent_when = "not match"
+"#;
+
+const NEXT: &str = r#"next = { when = "body.has_more", query = { after = "{{ body.data[-1].id }}" } }"#;
+
+/// A bank that loses the reply to each order's first charge. `find` gets the order, the request and the key.
+async fn losing(
+    look_up: &str,
+    find: impl Fn(&str, &Seen, &str) -> Answer + Send + Sync + 'static,
+) -> (Project, Mock) {
+    let keys = Arc::new(Mutex::new(std::collections::BTreeMap::<String, String>::new()));
+    let tables = charging(&format!("timeout = '3s'\n[tools.charge.recovery]\nsettle = '1ms'\n{look_up}"));
+    with_bank(&tables, move |request| {
+        let order = request.target.split('/').nth(2).unwrap();
+        if request.method == "GET" {
+            return find(order, request, &keys.lock().get(order).cloned().unwrap_or_default());
+        }
+        keys.lock().insert(order.to_owned(), request.headers["idempotency-key"].clone());
+        if request.repeats == 0 { Answer::DROP } else { Answer::json(200, json!("sent again")) }
+    })
+    .await
+}
+
+/// With `settle`, an absent charge is sent again, so a person is asked only if the look-up cannot tell.
+async fn stays_in_doubt(served: &Served, bank: &Mock, order: &str) {
+    let thread = served.until(&served.start(&charge(order)).await, "waiting").await;
+    assert_eq!(thread["requests"][0]["kind"], "reconcile");
+    assert!(!bank.seen(&format!("GET /find/{order}/")).is_empty());
+    assert_eq!(bank.seen(&format!("POST /charges/{order}")).len(), 1, "{order}");
+}
+
+#[tokio::test]
+async fn a_look_up_by_key_settles_only_what_its_conditions_name() {
+    let (project, bank) = losing(BY_KEY, |order, request, key| {
+        assert!(request.target.ends_with(key));
+        match order {
+            "missing" => Answer::json(404, json!({})),
+            "down" => Answer::json(503, json!({})),
+            "empty" => Answer::json(200, json!([])),
+            "slow" if request.repeats == 0 => Answer::json(200, json!({"state": "queued"})),
+            "slow" => Answer::json(200, json!({"state": "paid"})),
+            state => Answer::json(200, json!({ "state": state })),
+        }
+    })
+    .await;
+    let served = project.serve().await;
+    let settles = async |(order, told, sends): (&str, &str, usize)| {
+        assert!(served.told("charge", order_of(order)).await.contains(told), "{order}");
+        assert_eq!(bank.seen(&format!("POST /charges/{order}")).len(), sends, "{order}");
+    };
+    let settled =
+        [("paid", "paid", 1), ("slow", "paid", 1), ("declined", "refused", 1), ("missing", "sent again", 2)];
+    tokio::join!(
+        futures_util::future::join_all(settled.map(settles)),
+        futures_util::future::join_all(
+            ["down", "empty", "odd"].map(|order| stays_in_doubt(&served, &bank, order))
+        ),
+    );
+}
+
+fn page(order: &str, request: &Seen, key: &str) -> Answer {
+    let after: u32 = request.target.split_once("?after=").unwrap().1.parse().unwrap();
+    let other = json!({"id": after + 1, "state": "paid", "meta": {}, "owner": "someone else"});
+    let data: Value = match (order, after) {
+        ("third", 2) => json!([other, {"id": 9, "state": "paid", "meta": {"key": key}}]),
+        ("odd", 2) => json!([{"id": 9, "state": "odd", "meta": {"key": key}}]),
+        ("broken", 1) => return Answer::json(404, json!({})),
+        ("shapeless", _) => return Answer::json(200, json!({"has_more": false})),
+        ("stuck", _) => json!([{"id": 1}]),
+        _ => json!([other]),
+    };
+    Answer::json(200, json!({"data": data, "has_more": after < 2}))
+}
+
+#[tokio::test]
+async fn only_a_list_that_was_read_to_its_end_is_absent() {
+    let (project, bank) = losing(&format!("{BY_LIST}{NEXT}"), page).await;
+    let served = project.serve().await;
+    let doubtful = ["odd", "broken", "shapeless", "stuck"].map(|order| stays_in_doubt(&served, &bank, order));
+    let (found, absent, _) = tokio::join!(
+        served.told("charge", order_of("third")),
+        served.told("charge", order_of("none")),
+        futures_util::future::join_all(doubtful),
+    );
+    assert!(found.contains(r#""id":9"#) && !found.contains("someone else"), "{found}");
+    assert_eq!(bank.seen("POST /charges/third").len(), 1);
+    assert!(absent.contains("sent again"));
+}
+
+#[tokio::test]
+async fn one_page_of_many_is_not_absent() {
+    let (project, bank) = losing(BY_LIST, page).await;
+    stays_in_doubt(&project.serve().await, &bank, "third").await;
+}
+
+#[tokio::test]
+async fn a_replayed_500_stays_in_doubt_until_a_look_up_finds_the_payment() {
+    let tables = charging(&format!("[tools.charge.recovery]\nresend_within = '1h'\n{BY_KEY}"));
+    let (project, bank) = with_bank(&tables, |request| match (request.method.as_str(), request.repeats) {
+        ("POST", _) => Answer::json(500, json!({})),
+        (_, 0) => Answer::json(404, json!({})),
+        _ => Answer::json(200, json!({"state": "paid"})),
+    })
+    .await;
+    let served = project.serve().await;
+    let thread = served.until(&served.start(&charge("1")).await, "finished").await;
+    assert_eq!(served.events(&thread, "effect_result").await[0]["known_by"], "look_up");
+    let keys: std::collections::BTreeSet<_> =
+        bank.seen("POST").into_iter().map(|sent| sent.headers["idempotency-key"].clone()).collect();
+    assert_eq!(keys.len(), 1);
+}
