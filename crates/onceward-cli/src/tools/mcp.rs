@@ -183,10 +183,20 @@ impl McpServer {
     }
 
     async fn connect(&self) -> Result<Arc<Session>, String> {
-        let mode = ClientLifecycleMode::Auto {
-            preferred_versions: vec![ProtocolVersion::LATEST],
-            legacy_version: None,
-        };
+        let preferred_versions = vec![ProtocolVersion::LATEST];
+        if matches!(self.transport, Transport::Http { .. }) {
+            return self.open(ClientLifecycleMode::Auto { preferred_versions, legacy_version: None }).await;
+        }
+        // `Auto` takes a process that is slow to start for an old server, and then speaks both protocols to it.
+        match self.open(ClientLifecycleMode::Initialize).await {
+            Ok(session) => Ok(session),
+            Err(first) => {
+                self.open(ClientLifecycleMode::Discover { preferred_versions }).await.map_err(|_| first)
+            }
+        }
+    }
+
+    async fn open(&self, mode: ClientLifecycleMode) -> Result<Arc<Session>, String> {
         let (service, child) = match &self.transport {
             Transport::Stdio { words, env, folder } => {
                 let mut child = spawn(words, env, folder)

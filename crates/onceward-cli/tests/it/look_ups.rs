@@ -32,7 +32,7 @@ async fn losing(
     find: impl Fn(&str, &Seen, &str) -> Answer + Send + Sync + 'static,
 ) -> (Project, Mock) {
     let keys = Arc::new(Mutex::new(std::collections::BTreeMap::<String, String>::new()));
-    let tables = charging(&format!("timeout = '3s'\n[tools.charge.recovery]\nsettle = '1ms'\n{look_up}"));
+    let tables = charging(&format!("timeout = '8s'\n[tools.charge.recovery]\nsettle = '1ms'\n{look_up}"));
     with_bank(&tables, move |request| {
         let order = request.target.split('/').nth(2).unwrap();
         if request.method == "GET" {

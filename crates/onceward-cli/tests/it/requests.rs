@@ -60,7 +60,8 @@ async fn the_approver_sees_the_request_and_the_facts() {
         );
     }
     let thread = served.start(&charge("5")).await;
-    let request = &thread["requests"][0];
+    let path = format!("/requests/{}", thread["requests"][0]["id"].as_str().unwrap());
+    let request = served.call(FINANCE_1, reqwest::Method::GET, &path, None).await;
     assert_eq!(request["message"], "Charge $900 to customer-1?");
     assert_eq!((&request["value"]["tool"], &request["value"]["args"]), (&json!("charge"), &order_of("5")));
     let shown = request.to_string();
