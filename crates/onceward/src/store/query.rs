@@ -158,7 +158,7 @@ query! {
         key: String,
         /// Only those that sent this idempotency key.
         idempotency_key: String,
-        /// Only those with, or without, an alarm.
+        /// Only those with, or without, an alarm that nobody has acknowledged.
         alarm: bool,
     }
 }

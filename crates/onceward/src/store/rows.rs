@@ -86,7 +86,7 @@ pub struct EffectRow {
     pub args_hash: String,
     /// Its state.
     pub state: EffectState,
-    /// Whether a report has contradicted its result.
+    /// Whether a report has contradicted its result, and nobody has acknowledged that.
     pub alarm: bool,
     /// The people who approved it.
     pub approvers: Vec<String>,
@@ -172,7 +172,7 @@ pub struct Overview {
     pub effects_in_doubt: u64,
     /// The first attempt of the oldest effect in doubt.
     pub oldest_in_doubt: Option<Timestamp>,
-    /// The number of effects with an alarm.
+    /// The number of effects with an alarm that nobody has acknowledged.
     pub alarms: u64,
     /// The number of failed threads.
     pub failed_threads: u64,

@@ -56,7 +56,7 @@ pub(crate) struct Head {
     pub(crate) wake_at: Option<Timestamp>,
     /// It waits for a hold to end, so lifting a hold makes it due.
     pub(crate) on_hold: bool,
-    /// Whether it has an open effect, which keeps retention away.
+    /// Whether it has an open effect or alarm, which keeps retention away.
     pub(crate) open_effects: bool,
 }
 

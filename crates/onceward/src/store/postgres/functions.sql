@@ -26,6 +26,30 @@ BEGIN
     RETURN @begin_read();
 END $$;
 
+-- Reads a batch of threads in one snapshot. `place` counts from 0. A thread's own row has the `seq` -1
+-- and the clock as its time. Unlike a query that a client sends, this one is planned only once.
+CREATE FUNCTION @read(r_id uuid[], r_seq bigint[], r_end bigint[]) RETURNS TABLE (
+    place bigint, seq bigint, "time" bigint, append bigint, body text,
+    id uuid, tenant text, owner text, agent text, name text, state text, events bigint,
+    created_at bigint, updated_at bigint, due_at bigint, nonce bigint, epoch bigint, takeovers integer
+) LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    ready boolean := @begin_read();
+    clock bigint := {clock};
+BEGIN
+    RETURN QUERY SELECT r.n - 1, found.*
+    FROM unnest(r_id, r_seq, r_end) WITH ORDINALITY r (id, first, last, n), LATERAL (
+        SELECT -1::bigint, clock, NULL::bigint, NULL::text, t.id, t.tenant, t.owner, t.agent, t.name, t.state,
+            t.events, t.created_at, t.updated_at, t.due_at, t.nonce, t.epoch, t.takeovers
+        FROM @threads t WHERE t.id = r.id
+        UNION ALL
+        SELECT v.seq, v.time, v.append, v.body, NULL, NULL, NULL, NULL, NULL, NULL,
+            NULL, NULL, NULL, NULL, NULL, NULL, NULL
+        FROM @events v WHERE v.thread = r.id AND v.seq >= r.first AND v.seq < r.last
+        OFFSET 0) found;
+END $$;
+
 CREATE FUNCTION @hold(covered text, setter text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM @begin_write();

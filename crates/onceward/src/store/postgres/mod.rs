@@ -2,6 +2,7 @@
 
 mod append;
 mod pool;
+mod read;
 mod tls;
 mod url;
 mod values;
@@ -20,6 +21,7 @@ use crate::trace::ThreadId;
 
 pub(super) struct Postgres {
     pool: Arc<Pool>,
+    reads: Arc<Reads>,
     appends: mpsc::UnboundedSender<Waiting>,
 }
 
@@ -27,7 +29,7 @@ impl Postgres {
     pub(super) async fn open(url: &str) -> Result<Self> {
         let pool = Arc::new(Pool::new(url::parse(url)?)?);
         let (appends, inbox) = mpsc::unbounded_channel();
-        let store = Self { pool: pool.clone(), appends };
+        let store = Self { pool: pool.clone(), reads: Arc::default(), appends };
         store.migrate().await?;
         tokio::spawn(append::serve(pool, inbox));
         Ok(store)
@@ -88,6 +90,10 @@ pub(super) fn on_primary(query: Statement) -> Statement {
 impl Database for Postgres {
     async fn read(&self, statement: Statement) -> Result<Vec<Row>> {
         self.run(on_primary(statement)).await
+    }
+
+    async fn thread(&self, wanted: Wanted) -> Found {
+        self.reads.submit(wanted, |server| drop(tokio::spawn(read::serve(self.pool.clone(), server)))).await
     }
 
     async fn write(&self, statement: Statement) -> Result<Vec<Row>> {

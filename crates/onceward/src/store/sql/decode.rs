@@ -4,10 +4,10 @@ use uuid::Uuid;
 
 use super::*;
 
-pub(super) const THREAD: &str =
+pub(in crate::store) const THREAD: &str =
     "id, tenant, owner, agent, name, state, events, created_at, updated_at, due_at, nonce, epoch, takeovers";
 
-pub(super) fn thread(row: &mut Row) -> Result<ThreadRow> {
+pub(in crate::store) fn thread(row: &mut Row) -> Result<ThreadRow> {
     Ok(ThreadRow {
         id: row.thread()?,
         tenant: row.text()?,
@@ -62,20 +62,6 @@ pub(in crate::store) fn effect(row: &mut Row) -> Result<EffectRow> {
         generation: row.u32()?,
         idempotency_key: Uuid::from_bytes(row.array()?),
     })
-}
-
-/// The rows of [`select::read`]: the events, and the thread's own under the `seq` -1.
-pub(super) fn snapshot(rows: Vec<Row>) -> Result<Option<Snapshot>> {
-    let (mut head, mut events) = (None, Vec::with_capacity(rows.len()));
-    for mut row in rows {
-        let (seq, time, append) = (row.int()?, row.time()?, row.optional(Row::u64)?);
-        match (u64::try_from(seq), row.optional(Row::bytes)?) {
-            (Ok(seq), body) => events.push(EventRow { seq, time, append, body: body.unwrap_or_default() }),
-            (Err(_), _) => head = Some((thread(&mut row)?, time)),
-        }
-    }
-    events.sort_by_key(|event| event.seq);
-    Ok(head.map(|(row, now)| Snapshot { row, events, now }))
 }
 
 pub(super) fn overview(row: &mut Row) -> Result<Overview> {

@@ -2,6 +2,7 @@
 
 pub(super) mod decode;
 pub(super) mod due;
+pub(super) mod reads;
 pub(super) mod select;
 mod statement;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use uuid::Uuid;
 
+pub(super) use self::reads::{Found, Reads, Wanted};
 pub(super) use self::statement::*;
 use super::backend::Result;
 use super::group_commit::Outcome;
@@ -24,6 +26,8 @@ use crate::trace::*;
 pub(super) trait Database: Send + Sync + 'static {
     /// Runs a query that writes nothing.
     async fn read(&self, statement: Statement) -> Result<Vec<Row>>;
+
+    async fn thread(&self, wanted: Wanted) -> Found;
 
     /// Runs a statement that ends in `RETURNING`, and commits it durably.
     async fn write(&self, statement: Statement) -> Result<Vec<Row>>;
@@ -82,7 +86,9 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn read(&self, thread: ThreadId, seq: u64, limit: Option<u32>) -> Result<Option<Snapshot>> {
-        decode::snapshot(self.0.read(select::read(thread, seq, limit)).await?)
+        let end = limit.map_or(u64::MAX, |limit| seq.saturating_add(limit.into()));
+        let [seq, end] = [seq, end].map(|seq| i64::try_from(seq).unwrap_or(i64::MAX));
+        self.0.thread(Wanted { thread, seq, end }).await
     }
 
     async fn take_due(&self, take: TakeDue) -> Result<Vec<(ThreadId, String)>> {

@@ -4,20 +4,6 @@
 use super::decode::{EFFECT, REQUEST, THREAD};
 use super::*;
 
-pub(super) fn read(thread: ThreadId, seq: u64, limit: Option<u32>) -> Statement {
-    let end = limit.map_or(u64::MAX, |limit| seq.saturating_add(limit.into()));
-    let [seq, end] = [seq, end].map(|seq| seq.min(i64::MAX.cast_unsigned()));
-    Statement::new(|p| {
-        let (thread, seq, end) = (p.bind(thread), p.bind(seq), p.bind(end));
-        let padding = ", NULL".repeat(THREAD.split(',').count());
-        format!(
-            "SELECT -1, {{now}}, CAST(NULL AS BIGINT), NULL, {THREAD} FROM @threads WHERE id = {thread}
-             UNION ALL SELECT seq, time, append, body{padding} FROM @events
-             WHERE thread = {thread} AND seq >= {seq} AND seq < {end}"
-        )
-    })
-}
-
 pub(in crate::store) fn nudged() -> Statement {
     Statement::new(|_| "SELECT id, events FROM @threads WHERE nudged ORDER BY id".into())
 }

@@ -80,9 +80,10 @@ pub(super) fn writer(path: &Path) -> Faulty<Connection> {
             format!("it needs journal_mode=wal and synchronous=2, and got {mode} and {synchronous}");
         return Err(StoreError::permanent(message).into());
     }
+    // Busy pages are rewritten in every commit, so fewer and larger checkpoints copy less.
     connection.execute_batch(
-        "PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384;
-         PRAGMA journal_size_limit = 67108864",
+        "PRAGMA wal_autocheckpoint = 4000; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
+         PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864",
     )?;
     if !has_tables {
         transact(&mut connection, create_tables)?;
@@ -150,11 +151,14 @@ pub(super) fn spell(text: &str) -> String {
 }
 
 pub(super) fn run(connection: &Connection, statement: &Statement) -> Faulty<Vec<Row>> {
-    let mut prepared = connection.prepare_cached(&spell(&statement.text))?;
+    rows(connection, &spell(&statement.text), params_from_iter(statement.params.iter().map(bound)))
+}
+
+pub(super) fn rows(connection: &Connection, text: &str, params: impl rusqlite::Params) -> Faulty<Vec<Row>> {
+    let mut prepared = connection.prepare_cached(text)?;
     let columns = prepared.column_count();
-    let rows = prepared.query_map(params_from_iter(statement.params.iter().map(bound)), |row| {
-        (0..columns).map(|column| row.get_ref(column).map(value)).collect()
-    })?;
+    let rows = prepared
+        .query_map(params, |row| (0..columns).map(|column| row.get_ref(column).map(value)).collect())?;
     Ok(rows.collect::<rusqlite::Result<_>>()?)
 }
 

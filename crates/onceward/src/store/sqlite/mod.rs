@@ -2,6 +2,7 @@
 
 mod append;
 mod connection;
+mod read;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use tokio::sync::{Semaphore, oneshot};
 #[cfg(test)]
 pub(super) use self::connection::steps;
 use self::connection::{Fault, Faulty, run, transact};
+use self::read::Readers;
 use super::backend::Result;
 use super::group_commit::{self, Batch, Outcome, Waiting};
 use super::sql::*;
@@ -26,14 +28,10 @@ const READERS: usize = 4;
 
 pub(super) struct Sqlite {
     readers: Arc<Readers>,
+    reads: Arc<Reads>,
     turns: Arc<Semaphore>,
     jobs: mpsc::Sender<Job>,
     writer: Option<JoinHandle<()>>,
-}
-
-struct Readers {
-    path: PathBuf,
-    idle: Mutex<Vec<Connection>>,
 }
 
 enum Job {
@@ -85,7 +83,13 @@ impl Sqlite {
         let writer = writer
             .map_err(|error| StoreError::transient(format_args!("cannot start SQLite's writer: {error}")))?;
         opened.await.map_err(|_| group_commit::writer_gone())??;
-        Ok(Self { readers, turns: Arc::new(Semaphore::new(READERS)), jobs, writer: Some(writer) })
+        Ok(Self {
+            readers,
+            reads: Arc::default(),
+            turns: Arc::new(Semaphore::new(READERS)),
+            jobs,
+            writer: Some(writer),
+        })
     }
 
     /// Runs the work on the writer's thread, in a transaction of its own.
@@ -129,25 +133,22 @@ impl Drop for Sqlite {
     }
 }
 
-impl Readers {
-    fn read(&self, statement: &Statement) -> Faulty<Vec<Row>> {
-        let idle = self.idle.lock().pop();
-        let connection = idle.map_or_else(|| connection::reader(&self.path), Ok)?;
-        let rows = run(&connection, statement)?;
-        self.idle.lock().push(connection);
-        Ok(rows)
-    }
-}
-
 #[async_trait]
 impl Database for Sqlite {
     async fn read(&self, statement: Statement) -> Result<Vec<Row>> {
         let (readers, turn) = (self.readers.clone(), self.turns.clone().acquire_owned().await);
         let read = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            readers.read(&statement)
+            readers.with(|connection| run(connection, &statement))
         });
-        read.await.map_err(StoreError::transient)?.map_err(|Fault(error)| error)
+        read.await.map_err(StoreError::transient)?
+    }
+
+    async fn thread(&self, wanted: Wanted) -> Found {
+        let readers = self.readers.clone();
+        self.reads
+            .submit(wanted, |server| drop(tokio::task::spawn_blocking(move || readers.serve(server))))
+            .await
     }
 
     async fn write(&self, statement: Statement) -> Result<Vec<Row>> {

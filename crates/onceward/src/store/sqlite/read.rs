@@ -1,0 +1,62 @@
+//! Reads, on connections beside the writer's.
+
+use std::sync::LazyLock;
+
+use rusqlite::types::ValueRef;
+
+use super::*;
+use crate::store::sql::reads::Server;
+use crate::trace::Timestamp;
+
+pub(super) struct Readers {
+    pub(super) path: PathBuf,
+    pub(super) idle: Mutex<Vec<Connection>>,
+}
+
+impl Readers {
+    pub(super) fn with<T>(&self, read: impl FnOnce(&mut Connection) -> Faulty<T>) -> Result<T> {
+        let idle = self.idle.lock().pop();
+        let mut connection =
+            idle.map_or_else(|| connection::reader(&self.path), Ok).map_err(|Fault(error)| error)?;
+        let found = read(&mut connection).map_err(|Fault(error)| error)?;
+        self.idle.lock().push(connection);
+        Ok(found)
+    }
+
+    /// Every commit empties a reader's page cache, so a batch in one transaction reads each page once.
+    pub(super) fn serve(&self, mut server: Server) {
+        while let Some(batch) = server.next_batch() {
+            server.reply(self.with(|connection| {
+                let snapshot = connection.transaction()?;
+                Ok(batch
+                    .iter()
+                    .map(|wanted| thread(&snapshot, wanted).map_err(|Fault(error)| error))
+                    .collect())
+            }));
+        }
+    }
+}
+
+fn thread(db: &Connection, wanted: &Wanted) -> Faulty<Option<Snapshot>> {
+    static ROW: LazyLock<String> =
+        LazyLock::new(|| format!("SELECT {}, {} FROM threads WHERE id = ?", connection::NOW, decode::THREAD));
+    let id = wanted.thread.as_bytes();
+    let Some(mut head) = connection::rows(db, &ROW, [id])?.pop() else { return Ok(None) };
+    let (now, row) = (head.time()?, decode::thread(&mut head)?);
+    let mut select = db.prepare_cached(
+        "SELECT seq, time, append, body FROM events WHERE thread = ? AND seq >= ? AND seq < ? ORDER BY seq",
+    )?;
+    let events = select.query_map((id, wanted.seq, wanted.end), |event| {
+        Ok(EventRow {
+            seq: event.get::<_, i64>(0)?.cast_unsigned(),
+            time: Timestamp::from_unix_ms(event.get(1)?),
+            append: event.get::<_, Option<i64>>(2)?.map(i64::cast_unsigned),
+            body: if let ValueRef::Text(body) | ValueRef::Blob(body) = event.get_ref(3)? {
+                body.to_vec()
+            } else {
+                Vec::new()
+            },
+        })
+    })?;
+    Ok(Some(Snapshot { row, events: events.collect::<rusqlite::Result<_>>()?, now }))
+}
