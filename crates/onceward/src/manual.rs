@@ -9,8 +9,10 @@ macro_rules! pages {
 
 pages! {
     crash_test: "crash-test.md",
+    from_langgraph: "from-langgraph.md",
     models: "models.md",
     prompts: "prompts.md",
+    readme: "../README.md",
     tools: "tools.md",
     tutorial_1: "tutorials/1-first-agent.md",
     tutorial_2: "tutorials/2-tools.md",

@@ -7,6 +7,8 @@ use crate::trace::*;
 
 /// After this many, only a person orders another attempt.
 const MAX_ATTEMPTS: usize = 500;
+/// Where recovery is meant to run unattended, fewer failed look-ups in a row call nobody.
+const MAX_FAILED_LOOK_UPS: usize = 3;
 
 /// What is true now, beside the effect's record.
 #[derive(Clone, Copy)]
@@ -16,6 +18,8 @@ pub(crate) struct Situation<'a> {
     /// No later than the database's clock.
     pub(crate) now: Timestamp,
     pub(crate) cancelled: bool,
+    /// A person answered `retry`, and no cancel has come since.
+    pub(crate) may_retry: bool,
     /// What a look-up has just found, and a time no later than its start.
     pub(crate) look: Option<(Finding, Timestamp)>,
 }
@@ -43,13 +47,16 @@ pub(crate) fn may_have_landed(effect: &EffectRecord) -> bool {
     !effect.attempts().iter().all(AttemptRecord::did_nothing)
 }
 
-/// Whether a refusal that a look-up shows is the end. It may be that of one attempt only, while
-/// another is still on its way.
+/// Whether a refusal that a look-up shows is the end. It may be that of one request only, even of an
+/// earlier claim's, while another is on its way or does not show yet.
 pub(crate) fn refusal_settles(effect: &EffectRecord, policy: &Policy, began: Timestamp) -> bool {
-    let reached =
-        effect.attempts().iter().filter(|attempt| attempt.end != Some(AttemptEnd::NotTaken)).count();
-    let settle_ms = policy.guarantee.settle_ms.unwrap_or(0);
-    reached <= 1 || effect.doubt_deadline().is_none_or(|deadline| began >= deadline.plus_ms(settle_ms))
+    let mut reached = effect.attempts();
+    reached.retain(|attempt| attempt.end != Some(AttemptEnd::NotTaken));
+    // Within its key's window the service treats all attempts as one.
+    let is_one_request = effect.intent().claim.number == 0
+        && reached.iter().skip(1).all(|attempt| attempt.basis == Basis::KeyWindow);
+    let has_settled = |ms| reached.iter().all(|attempt| began >= attempt.deadline.plus_ms(ms));
+    is_one_request || allowed(effect, policy).settle_ms.is_some_and(has_settled)
 }
 
 pub(crate) fn decide(effect: &EffectRecord, situation: Situation<'_>) -> Decision {
@@ -63,7 +70,7 @@ pub(crate) fn decide(effect: &EffectRecord, situation: Situation<'_>) -> Decisio
             _ => Decision::Wait(left),
         };
     }
-    if effect.retry_granted() {
+    if situation.may_retry {
         return resend(Basis::Person);
     }
     let attempts = effect.attempts();
@@ -88,7 +95,7 @@ pub(crate) fn decide(effect: &EffectRecord, situation: Situation<'_>) -> Decisio
 
 fn decide_in_doubt(effect: &EffectRecord, situation: Situation<'_>, deadline: Timestamp) -> Decision {
     let Situation { policy, timeout, now, look, .. } = situation;
-    let allowed = effect.all::<EffectIntent>().map(|intent| intent.recovery).fold(policy.guarantee, both);
+    let allowed = allowed(effect, policy);
 
     if let Some(window_ms) = allowed.resend_within_ms {
         let first_used = effect.intent().claim.first_used.unwrap_or(effect.first().time);
@@ -108,6 +115,10 @@ fn decide_in_doubt(effect: &EffectRecord, situation: Situation<'_>, deadline: Ti
         if finding == Finding::Absent {
             return resend(Basis::Settled);
         }
+        let failed = effect.look_ups().rev().take_while(|(_, look_up)| look_up.finding == Finding::Unknown);
+        if failed.count() + 1 < MAX_FAILED_LOOK_UPS {
+            return Decision::Wait(backoff(effect, now).min(Duration::from_secs(60)));
+        }
     }
     match policy.custom.as_ref().map(|custom| custom(effect, now)) {
         Some(Verdict::Resend) if allowed.custom => resend(Basis::Custom),
@@ -118,6 +129,11 @@ fn decide_in_doubt(effect: &EffectRecord, situation: Situation<'_>, deadline: Ti
 
 fn resend(basis: Basis) -> Decision {
     Decision::Resend { basis, not_after: None }
+}
+
+/// What every intent recorded, and this deploy still declares.
+fn allowed(effect: &EffectRecord, policy: &Policy) -> Guarantee {
+    effect.all::<EffectIntent>().map(|intent| intent.recovery).fold(policy.guarantee, both)
 }
 
 /// What two declarations both allow.

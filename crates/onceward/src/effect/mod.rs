@@ -74,7 +74,7 @@ pub trait Effect: Sized + Send + Sync + 'static {
         Recovery::ask()
     }
 
-    /// How long an attempt, a look-up or `intend` may take. The default is 30 seconds.
+    /// How long an attempt, a look-up or `intend` may take. The default is 30 seconds, and the most a day.
     fn timeout(&self) -> Duration {
         Duration::from_secs(30)
     }
@@ -100,6 +100,9 @@ pub trait Effect: Sized + Send + Sync + 'static {
 /// An effect whose service can be asked what became of an action. Declare it with [`Recovery::look_up`].
 pub trait LookUp: Effect {
     /// Asks the service, and changes nothing there. An error means that it could not tell.
+    ///
+    /// Search by [`Attempt::idempotency_key`] where you can: the business key also matches an earlier
+    /// payment that was declined or released.
     fn look_up(
         &self,
         args: Self::Args,

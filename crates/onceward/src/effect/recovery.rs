@@ -132,6 +132,8 @@ impl Policy {
         let guarantee = self.guarantee;
         let fault = if timeout < Duration::from_millis(2) {
             "the timeout is too short for any attempt"
+        } else if timeout > Duration::from_hours(24) {
+            "the timeout is longer than a day: let the service answer `pending` instead"
         } else if !guarantee.look_up && guarantee.settle_ms.is_some() {
             "`settle` needs a look-up: declare one"
         } else if !guarantee.look_up && self.look_up_first {

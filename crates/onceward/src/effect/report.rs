@@ -18,9 +18,17 @@ pub(crate) struct Ended {
     pub(crate) ending: Ending,
 }
 
+impl Ended {
+    /// In place of an attempt's number: a look-up found the action done, and nobody knows by which attempt.
+    pub(crate) const FOUND: u32 = 0;
+}
+
 /// `late` means that the worker no longer holds the thread.
 pub(crate) fn attempt_ended(effect: &EffectRecord, ended: &Ended, late: bool, now: Timestamp) -> Vec<Body> {
     let Ended { attempt, ending, .. } = ended;
+    if *attempt == Ended::FOUND {
+        return declared(effect, ending, KnownBy::LookUp, now).into_iter().flatten().collect();
+    }
     let (own, others): (Vec<_>, Vec<_>) =
         effect.attempts().into_iter().partition(|other| other.number == *attempt);
     if own.iter().all(|own| own.end.is_some()) {
@@ -50,11 +58,14 @@ pub(crate) fn attempt_ended(effect: &EffectRecord, ended: &Ended, late: bool, no
     let wait_ms = whole_ms(
         backoff(effect, now).max(ending.retry_after.unwrap_or_default().min(Duration::from_hours(1))),
     );
+    // A verdict that comes late says nothing of an attempt for which the service may have forgotten it.
+    let is_covered = |other: &AttemptRecord| {
+        other.did_nothing()
+            || ending.is_verdict && (other.number < *attempt || other.basis == Basis::KeyWindow)
+    };
     vec![match ending.end {
         AttemptEnd::Done => settle(Outcome::Done),
-        AttemptEnd::Refused if ending.is_verdict || others.iter().all(AttemptRecord::did_nothing) => {
-            settle(Outcome::Refused)
-        }
+        AttemptEnd::Refused if others.iter().all(is_covered) => settle(Outcome::Refused),
         AttemptEnd::Pending => report(Some(wait_ms)),
         _ if late => report(Some(0)),
         _ => Body::Failure(Failure {
@@ -79,17 +90,12 @@ pub(crate) fn result(
 fn contradiction(effect: &EffectRecord, ended: &Ended, others: &[AttemptRecord]) -> Option<Alarm> {
     let (number, is_done) =
         (ended.attempt, matches!(effect.state(), EffectState::Done | EffectState::Released));
-    // Within its key's window the service answers a resend with the first result.
-    let may_repeat = effect
-        .attempts()
-        .iter()
-        .any(|attempt| matches!(attempt.basis, Basis::Settled | Basis::Custom | Basis::Person));
     let other_done = others.iter().any(|other| other.end == Some(AttemptEnd::Done));
     let message = match ended.ending.end {
         AttemptEnd::Done if !is_done => {
             format!("attempt {number} was done, but the effect was recorded as not done")
         }
-        AttemptEnd::Done if may_repeat && other_done => {
+        AttemptEnd::Done if may_repeat(effect) && other_done => {
             format!("attempt {number} was done, and so was another")
         }
         AttemptEnd::Pending if !is_done => {
@@ -135,6 +141,9 @@ pub(crate) fn declared(
         }
         state if state.is_open() => {
             check_deadline(effect, now)?;
+            if known_by == KnownBy::Report && may_be_several(effect) {
+                return Ok(unplaced_failure(effect, ending));
+            }
             Some(Body::EffectResult(result(effect, Outcome::Failed, known_by, ending)))
         }
         _ => None,
@@ -157,6 +166,28 @@ pub(crate) fn reconciled(
         ..Ending::new(end, answer["reason"].as_str().unwrap_or_default())
     };
     declared(effect, &ending, KnownBy::Person, now)
+}
+
+/// Whether the service may count the attempts apart. Within a key's window it takes them for one.
+fn may_repeat(effect: &EffectRecord) -> bool {
+    effect
+        .attempts()
+        .iter()
+        .any(|attempt| matches!(attempt.basis, Basis::Settled | Basis::Custom | Basis::Person))
+}
+
+fn may_be_several(effect: &EffectRecord) -> bool {
+    may_repeat(effect) && effect.attempts().iter().filter(|attempt| !attempt.did_nothing()).count() > 1
+}
+
+/// A failure of one attempt among several settles nothing. It is kept as evidence, and recovery goes on.
+fn unplaced_failure(effect: &EffectRecord, ending: &Ending) -> Option<Body> {
+    let message =
+        format!("one attempt was reported as failed, and another may have been taken: {}", ending.message);
+    let is_new = effect.look_ups().all(|(_, look_up)| look_up.message != message);
+    let look_up =
+        EffectLookUp { effect: effect.id().tag, finding: Finding::Unknown, message, next_in_ms: Some(0) };
+    is_new.then_some(Body::EffectLookUp(look_up))
 }
 
 fn check_deadline(effect: &EffectRecord, now: Timestamp) -> Result<(), Timestamp> {

@@ -119,6 +119,10 @@ pub(crate) struct Approved {
 }
 
 impl Approved {
+    pub(crate) fn showed(&self, action: &Action) -> bool {
+        matches!(&self.request.about, About::Action { digest, .. } if *digest == action.digest())
+    }
+
     pub(crate) fn approvers(&self) -> Vec<String> {
         self.request.votes().map(|vote| vote.user.to_owned()).collect()
     }

@@ -182,6 +182,7 @@ impl Catalog {
 
     /// Whether a write with this catalog's [idempotency key](Self::idempotent) is recorded on this thread,
     /// or with `None` has started one. A limit on new work can then let the repeat through.
+    #[doc(hidden)]
     pub async fn has_used_key(&self, thread: Option<ThreadId>) -> Result<bool, Error> {
         let Some(key) = &self.once else { return Ok(false) };
         let (user, tenant) =

@@ -24,6 +24,7 @@ pub(super) enum Command {
     Cancel,
     Report(Tag, Ending),
     Release(Tag, String),
+    Acknowledge(Tag, String),
     /// From a worker that has lost the thread.
     Late(Ended),
 }
@@ -118,6 +119,12 @@ impl Command {
                     _ => return Err(Error::NotDone),
                 }
             }
+            Self::Acknowledge(tag, reason) => {
+                let (effect, body) = (effect(*tag)?, Acknowledged { effect: *tag, reason: reason.clone() });
+                checked
+                    .events
+                    .extend(effect.has_open_alarm().then(|| effect.event(Body::Acknowledged(body))));
+            }
             Self::Late(ended) => {
                 let effect = effect(ended.effect)?;
                 checked.events.extend(
@@ -152,6 +159,7 @@ impl Command {
             Self::Cancel => json!(["cancel"]),
             Self::Report(tag, ending) => json!(["report", tag, ending.end, ending.data]),
             Self::Release(tag, reason) => json!(["release", tag, reason]),
+            Self::Acknowledge(tag, reason) => json!(["acknowledge", tag, reason]),
             Self::Open | Self::Resume | Self::Late(_) => return None,
         };
         Some((key, digest::of_values(&[&content])))

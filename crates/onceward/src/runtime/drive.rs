@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::agent::Plan;
 use super::command::Command;
 use super::journal::{Journal, Terms};
+use super::leases::Busy;
 use super::runner::{Runner, Start};
 use super::{Catalog, Error, Run, index};
 use crate::store::{Epoch, Lease, Refusal};
@@ -36,7 +37,9 @@ pub(super) fn execute(
     command: Command,
 ) -> BoxFuture<'static, Result<Journal, Error>> {
     let (sender, reply) = oneshot::channel();
+    let busy = Busy::new(&catalog.shared);
     catalog.clone().spawn(async move {
+        let _busy = busy;
         let mut caller = Caller(Some(sender));
         let result = drive(&catalog, journal, command, &mut caller).await;
         caller.reply(|| result);

@@ -15,8 +15,8 @@ const BACKLOG: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub(super) enum Live {
-    /// With the thread's state, if it stopped running with them.
-    Recorded(Arc<[Arc<Event>]>, Option<State>),
+    /// With the thread's nonce, and its state if it stopped running with them.
+    Recorded(u64, Arc<[Arc<Event>]>, Option<State>),
     Passing(Passing),
 }
 

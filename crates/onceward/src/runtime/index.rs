@@ -105,7 +105,7 @@ pub(crate) fn effect_row(fold: &Fold, effect: &EffectRecord) -> EffectRow {
         key: Some(action.key.clone()),
         args_hash: action.args_hash(),
         state: effect.state(),
-        alarm: effect.alarms().next().is_some(),
+        alarm: effect.has_open_alarm(),
         approvers: approvers.clone(),
         created_at: effect.first().time,
         updated_at: effect.last().time,

@@ -105,6 +105,12 @@ impl Journal {
         old.since(len).cloned().collect()
     }
 
+    /// Drops the unsaved events for good, so that no later append is taken for theirs.
+    pub(super) fn abandon(&mut self) {
+        self.truncate(self.saved);
+        self.unsure = None;
+    }
+
     pub(super) fn fresh_tag(&self, catalog: &Catalog) -> Tag {
         loop {
             let tag = Tag(catalog.shared.host.random() as u32);
@@ -203,7 +209,8 @@ impl Journal {
         let stopped =
             Some(terms.head.state).filter(|state| *state != State::Running && !holds && !self.is_held());
         shared.hub.send(fold.thread, || {
-            Live::Recorded(new.map(|seq| fold.trace.shared(seq).clone()).collect(), stopped)
+            let events = new.map(|seq| fold.trace.shared(seq).clone()).collect();
+            Live::Recorded(fold.opened().nonce, events, stopped)
         });
         if !holds && !matches!(terms.lease, Lease::Release(_)) {
             shared.leases.nudge(fold.thread, self.saved);

@@ -28,6 +28,8 @@ pub(super) struct Leases {
 #[derive(Default)]
 struct Table {
     held: BTreeMap<(ThreadId, Epoch), Held>,
+    /// Work that holds a lease, or may be about to take one.
+    busy: usize,
     has_keeper: bool,
     /// A third of the shortest lease seen.
     tick: Option<Duration>,
@@ -72,10 +74,26 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let leases = &self.shared.leases;
+        self.shared.leases.table.lock().held.remove(&self.key);
+    }
+}
+
+/// Keeps a shutdown waiting until it is dropped. Every run is inside one.
+pub(super) struct Busy(Arc<Shared>);
+
+impl Busy {
+    pub(super) fn new(shared: &Arc<Shared>) -> Self {
+        shared.leases.table.lock().busy += 1;
+        Self(shared.clone())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let leases = &self.0.leases;
         let mut table = leases.table.lock();
-        table.held.remove(&self.key);
-        if table.held.is_empty() && leases.is_draining() {
+        table.busy -= 1;
+        if table.busy == 0 && leases.is_draining() {
             leases.changed.notify_waiters();
         }
     }
@@ -98,7 +116,7 @@ impl Leases {
         self.draining.store(true, SeqCst);
         self.changed.notify_waiters();
         self.table.lock().held.values().for_each(|held| held.signal.wake.notify_one());
-        self.until(|| self.table.lock().held.is_empty()).await;
+        self.until(|| self.table.lock().busy == 0).await;
     }
 
     pub(super) async fn draining(&self) {

@@ -119,6 +119,7 @@ impl Thread {
     }
 
     /// The input that its owner recorded with this [idempotency key](Catalog::idempotent).
+    #[doc(hidden)]
     pub fn input_with_key(&self, key: &str) -> Option<&Event> {
         let (hash, owner) = (self.catalog.idempotent(key).once?, &self.opened().owner);
         let mut inputs = self.trace().iter().filter(|event| event.get::<Input>().is_some());
@@ -197,7 +198,7 @@ impl Thread {
     }
 
     /// Records the service's word that an effect failed. This is refused while an attempt may still be
-    /// on its way. If the effect was recorded as done, it raises an alarm.
+    /// on its way, and settles nothing if the service may have taken several. If the effect was recorded as done, it raises an alarm.
     pub async fn report_failed(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
         self.execute(None, Command::Report(self.own(effect)?, Ending::new(AttemptEnd::NotTaken, reason)))
             .await
@@ -205,10 +206,13 @@ impl Thread {
 
     /// Frees the business key of a done effect, such as a refund that bounced, so that it can be done anew.
     pub async fn release(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
-        if reason.trim().is_empty() || reason.chars().count() > 4000 {
-            return Err(Error::invalid("a release needs a reason of at most 4,000 characters".to_owned()));
-        }
-        self.execute(None, Command::Release(self.own(effect)?, reason.to_owned())).await
+        self.execute(None, Command::Release(self.own(effect)?, checked_reason(reason)?)).await
+    }
+
+    /// Records that an effect's alarms have been dealt with, so that lists and counts leave them out. With
+    /// no such alarm it records nothing.
+    pub async fn acknowledge(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
+        self.execute(None, Command::Acknowledge(self.own(effect)?, checked_reason(reason)?)).await
     }
 
     fn own(&self, effect: EffectId) -> Result<Tag, Error> {
@@ -222,6 +226,13 @@ impl Thread {
         self.catalog.once = None;
         Ok(self.state())
     }
+}
+
+fn checked_reason(reason: &str) -> Result<String, Error> {
+    if reason.trim().is_empty() || reason.chars().count() > 4000 {
+        return Err(Error::invalid("give a reason of at most 4,000 characters".to_owned()));
+    }
+    Ok(reason.to_owned())
 }
 
 fn answer_command(request: RequestId, answer: impl Serialize) -> Result<Command, AnswerError> {

@@ -140,7 +140,9 @@ impl Updates {
                 self.news.push_back(passing);
             }
             Live::Passing(_) => {}
-            Live::Recorded(events, stopped) => match events.last() {
+            // A namesake of the erased thread that this follows.
+            Live::Recorded(nonce, ..) if nonce != self.nonce => self.poll_at = Instant::now(),
+            Live::Recorded(_, events, stopped) => match events.last() {
                 Some(last) if last.seq < self.next => {}
                 Some(last) if events[0].seq <= self.next => {
                     self.events.extend(events.iter().filter(|event| event.seq >= self.next).cloned());

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::drive::Caller;
 use super::journal::Journal;
+use super::leases::Busy;
 use super::runner::{Runner, Start};
 use super::{Catalog, Error};
 use crate::store::*;
@@ -53,7 +54,7 @@ impl Worker {
         self
     }
 
-    /// Erases threads, of any agent, that have been over for this long and have no open effect. Their
+    /// Erases threads, of any agent, that have been over for this long and have no open effect or alarm. Their
     /// receipts stay.
     pub fn retention(mut self, age: Duration) -> Self {
         self.retention = Some(age);
@@ -78,6 +79,7 @@ impl Worker {
                 running.entry(tenant).and_modify(|count| *count -= 1);
             }
             running.retain(|_, count| *count > 0);
+            let taking = Busy::new(&self.catalog.shared);
             let take = self.next_take(&running, &last_tenant);
             let (limit, epoch, is_limited) =
                 (take.limit, take.epoch, take.limit == 0 || take.except_tenant.is_some());
@@ -90,11 +92,13 @@ impl Worker {
                 *running.entry(tenant.clone()).or_default() += 1;
                 last_tenant.clone_from(&tenant);
                 let (catalog, slot) = (self.catalog.clone(), Slot(sender.clone(), tenant));
+                let busy = Busy::new(&catalog.shared);
                 self.catalog.spawn(async move {
                     work(&catalog, thread, epoch).await;
-                    drop(slot);
+                    drop((slot, busy));
                 });
             }
+            drop(taking);
             if is_dry {
                 tokio::select! {
                     biased;

@@ -318,6 +318,16 @@ pub struct Alarm {
     pub data: Value,
 }
 
+/// An operator has dealt with an effect's alarms so far. The effect itself stays as it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Acknowledged {
+    /// The effect.
+    pub effect: Tag,
+    /// What the operator found or did.
+    pub reason: String,
+}
+
 /// An operator freed the key of a done effect, say of a refund that bounced.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

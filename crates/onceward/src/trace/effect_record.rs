@@ -12,6 +12,8 @@ pub struct EffectRecord {
     pub(super) id: EffectId,
     /// From the first intent on.
     pub(super) events: Vec<Arc<Event>>,
+    /// Recovery has it, so no attempt is under way.
+    pub(super) in_recovery: bool,
 }
 
 /// One attempt of an effect.
@@ -69,6 +71,12 @@ impl EffectRecord {
         self.all()
     }
 
+    /// Whether it has an alarm that nobody has acknowledged.
+    pub fn has_open_alarm(&self) -> bool {
+        let mut since = self.events().rev().take_while(|event| event.get::<Acknowledged>().is_none());
+        since.any(|event| event.get::<Alarm>().is_some())
+    }
+
     /// The look-ups that settled nothing, each with its time.
     pub fn look_ups(&self) -> impl DoubleEndedIterator<Item = (Timestamp, &EffectLookUp)> {
         self.events().filter_map(|event| Some((event.time, event.get()?)))
@@ -121,7 +129,7 @@ impl EffectRecord {
         }
         let mut attempts = self.attempts();
         // An intent that nothing follows may simply be under way.
-        if self.last().get::<EffectIntent>().is_some() {
+        if !self.in_recovery && self.last().get::<EffectIntent>().is_some() {
             attempts.pop();
         }
         if attempts.iter().any(AttemptRecord::is_doubtful) {
@@ -155,19 +163,24 @@ impl EffectRecord {
             .map_or(&Value::Null, |report| &report.data)
     }
 
-    /// A person answered `retry`, no attempt has used that, and the action has not turned up since.
-    pub(crate) fn retry_granted(&self) -> bool {
+    /// The `seq` of a person's `retry`, if no attempt has used it and the action has not turned up since.
+    pub(crate) fn retry_grant(&self) -> Option<u64> {
         let mut recent = self
             .events()
             .rev()
             .take_while(|event| event.get::<EffectIntent>().is_none() && !shows_pending(event));
-        recent.any(|event| event.get::<Input>().is_some())
+        recent.find(|event| event.get::<Input>().is_some()).map(|event| event.seq)
     }
 
     /// The record as it was before the event at `seq`.
     pub(crate) fn before(&self, seq: u64) -> Option<Self> {
         let events: Vec<_> = self.events.iter().take_while(|event| event.seq < seq).cloned().collect();
-        (!events.is_empty()).then_some(Self { id: self.id, events })
+        (!events.is_empty()).then_some(Self { id: self.id, events, in_recovery: false })
+    }
+
+    /// The record as recovery sees it: an attempt with no end is in doubt.
+    pub(crate) fn recovering(&self) -> Self {
+        Self { in_recovery: true, ..self.clone() }
     }
 
     pub(crate) fn first(&self) -> &Event {

@@ -179,6 +179,7 @@ kinds! {
     Report: "The service accepted an attempt, or news of one came late.",
     EffectResult: "An effect is settled.",
     Alarm: "A report contradicts an effect's result.",
+    Acknowledged: "An operator has dealt with an effect's alarms.",
     Released: "An operator freed the key of a done effect.",
     Sleep: "A step waits for a time, a key, a sibling call or the end of a hold.",
     Failure: "A node or an attempt failed. The thread can be resumed.",

@@ -34,6 +34,7 @@ pub(crate) struct Fold {
     open_requests: BTreeMap<u64, Tag>,
     effects: BTreeMap<Tag, Vec<u64>>,
     pub(super) open_effects: BTreeMap<Site, Tag>,
+    open_alarms: BTreeSet<Tag>,
 }
 
 #[derive(Clone)]
@@ -66,6 +67,7 @@ impl Fold {
             open_requests: BTreeMap::new(),
             effects: BTreeMap::new(),
             open_effects: BTreeMap::new(),
+            open_alarms: BTreeSet::new(),
         }
     }
 
@@ -192,8 +194,15 @@ impl Fold {
                 result.effect
             }
             Body::Report(Report { note: AttemptNote { effect, .. }, .. })
-            | Body::Alarm(Alarm { effect, .. })
             | Body::Released(Released { effect, .. }) => Some(*effect),
+            Body::Alarm(Alarm { effect, .. }) => {
+                self.open_alarms.insert(*effect);
+                Some(*effect)
+            }
+            Body::Acknowledged(Acknowledged { effect, .. }) => {
+                self.open_alarms.remove(effect);
+                Some(*effect)
+            }
             Body::Input(input) => input.request.and_then(|tag| self.request(tag)?.effect()).map(|id| id.tag),
             Body::Failure(_) | Body::EffectLookUp(_) | Body::Request(_) | Body::Sleep(_) => {
                 self.open_effect_at(event.site())
@@ -248,6 +257,7 @@ impl Fold {
         Some(EffectRecord {
             id: EffectId::new(self.thread, tag),
             events: self.shared(self.effects.get(&tag)?),
+            in_recovery: false,
         })
     }
 
@@ -266,8 +276,13 @@ impl Fold {
         self.open_effects.get(&site).copied()
     }
 
+    /// Whether an effect is open, or has an alarm that nobody has acknowledged.
     pub(crate) fn has_open_effects(&self) -> bool {
-        !self.open_effects.is_empty()
+        !(self.open_effects.is_empty() && self.open_alarms.is_empty())
+    }
+
+    pub(crate) fn is_cancelled_since(&self, turn: u32, seq: u64) -> bool {
+        self.trace.since(seq).any(|event| event.turn == turn && event.get::<Cancelled>().is_some())
     }
 
     /// Whether a person is being asked about this effect.

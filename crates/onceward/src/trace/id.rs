@@ -35,10 +35,12 @@ impl ThreadId {
         Self(Builder::from_unix_timestamp_millis(now.unix_ms().unsigned_abs(), &random).into_uuid())
     }
 
+    #[cfg(any(test, feature = "sqlite", feature = "postgres"))]
     pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(Uuid::from_bytes(bytes))
     }
 
+    #[cfg(any(test, feature = "sqlite", feature = "postgres"))]
     pub(crate) fn as_bytes(&self) -> &[u8; 16] {
         self.0.as_bytes()
     }

@@ -24,6 +24,7 @@ pub(crate) fn order(order: &str, cents: u64) -> Value {
     json!({"order": order, "cents": cents})
 }
 
+pub(crate) type Keying = fn(Intent<Order>, &str) -> Intent<Order>;
 type Perform = fn(&Attempt) -> Option<Result<Value, EffectError>>;
 type Look = fn(&Attempt) -> Option<Result<Found<Value>, StepError>>;
 
@@ -34,7 +35,7 @@ pub(crate) struct Pay {
     pub(crate) recovery: fn() -> Recovery<Pay>,
     pub(crate) on_cancel: OnCancel,
     pub(crate) target: Option<&'static str>,
-    pub(crate) key: fn(Intent<Order>, &str) -> Intent<Order>,
+    pub(crate) key: Keying,
     /// Replies that come in place of the bank's.
     pub(crate) perform: Perform,
     pub(crate) look: Look,

@@ -329,3 +329,40 @@ async fn of_an_answer_and_the_expiry_one_wins() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_step_whose_policy_tightens_meanwhile_asks_again() {
+    let graph = |step| Graph::starting_at("ask").node("ask", step);
+    let old = catalog(graph(RequestStep::approval::<bool>()));
+    let new = catalog_on(old.store(), graph(RequestStep::approval::<bool>().by("finance")));
+    for (answer, state) in [(true, State::Waiting), (false, State::Finished)] {
+        let mut thread = new.thread(start(&old, "Go").await.id()).await.unwrap();
+        assert_eq!(thread.answer(thread.requests()[0].id(), answer).await.unwrap(), state);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn resources_that_fail_park_the_thread_each_time_without_growing_its_trace() {
+    for varies in [false, true] {
+        let (bank, faults) = (FakeBank::new(), Arc::new(AtomicU64::new(0)));
+        let (script, counter) = (model(&[&[refund("A", 100), refund("B", 200)]]), faults.clone());
+        let catalog = catalog(gated(&bank, Approval::by("finance"), &script)).resources(move |_, _| {
+            std::future::ready(
+                match counter.fetch_update(SeqCst, SeqCst, |count| (count > 0).then_some(count + 1)) {
+                    Ok(count) => Err(format!("fault {}", count * u64::from(varies)).into()),
+                    Err(_) => Ok(()),
+                },
+            )
+        });
+        let mut thread = start(&catalog, "Refund me").await;
+        for after in [State::Waiting, State::Finished] {
+            faults.store(1, SeqCst);
+            assert_eq!(decide(&mut thread, yes()).await.unwrap(), State::Failed);
+            assert_eq!(unattended(&catalog, &mut thread, HOUR).await, State::Failed);
+            faults.store(0, SeqCst);
+            assert_eq!(unattended(&catalog, &mut thread, 2 * MINUTE).await, after);
+        }
+        assert_eq!(amounts(&bank), [100, 200]);
+        assert!(kinds(&thread).iter().filter(|kind| **kind == "Failure").count() <= 4);
+    }
+}

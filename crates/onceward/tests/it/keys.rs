@@ -96,6 +96,8 @@ async fn a_late_done_raises_one_alarm_and_takes_the_key_back() {
     }
     assert_eq!((thread.effects()[0].state(), thread.effects()[0].alarms().count()), (EffectState::Done, 1));
     assert_eq!(catalog.overview().await.unwrap().alarms, 1);
+    thread.acknowledge(thread.effects()[0].id(), "the books agree").await.unwrap();
+    assert_eq!(catalog.overview().await.unwrap().alarms, 0);
     second.resume().await.unwrap();
     assert_eq!((outcome(&second), amounts(&bank)), (Some(Outcome::AlreadyDone), vec![900]));
 }
@@ -115,8 +117,7 @@ async fn a_report_of_failure_waits_for_the_deadline_and_never_frees_a_done_key()
 
 #[tokio::test(start_paused = true)]
 async fn without_a_declared_key_equal_arguments_are_one_action_per_turn_unless_per_call() {
-    let keys: [(fn(Intent<Order>, &str) -> _, _); 2] =
-        [(|intent, _| intent, 1), (|intent, _| intent.per_call(), 3)];
+    let keys: [(Keying, _); 2] = [(|intent, _| intent, 1), (|intent, _| intent.per_call(), 3)];
     for (key, payments) in keys {
         let (bank, call) = (FakeBank::new(), ("refund", order("P-1", 900)));
         let model = model(&[&[call.clone(), call.clone()], &[call]]);

@@ -15,5 +15,6 @@ mod workers;
 mod format;
 #[cfg(all(unix, feature = "sqlite"))]
 mod processes;
+mod spans;
 #[cfg(all(unix, feature = "sqlite"))]
 mod stuck;

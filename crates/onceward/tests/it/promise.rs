@@ -320,3 +320,113 @@ async fn a_cancel_waits_for_an_attempt_or_abandons_it() {
         assert_eq!((thread.effects()[0].state(), bank.requests()), (EffectState::Done, 1));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_failed_look_up_calls_nobody_where_recovery_is_unattended() {
+    static FAILS: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(true);
+    let look =
+        |_: &Attempt| FAILS.swap(false, std::sync::atomic::Ordering::SeqCst).then(|| Err("a blip".into()));
+    let bank = FakeBank::new();
+    let (catalog, mut thread) =
+        struck(Pay { look, ..Pay::new(&bank, settling) }, &[Fault::LoseRequest]).await;
+    sleep(HOUR).await;
+    assert_eq!(unattended(&catalog, &mut thread, 2 * MINUTE).await, State::Finished);
+    assert!(!kinds(&thread).contains(&"Request"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_voids_a_retry_that_has_not_been_sent() {
+    let bank = FakeBank::new();
+    let (catalog, mut thread) = struck(Pay::new(&bank, Recovery::ask), &[Fault::LoseRequest]).await;
+    unattended(&catalog, &mut thread, MINUTE).await;
+    catalog.hold().await.unwrap();
+    decide(&mut thread, json!({"outcome": "retry"})).await.unwrap();
+    thread.cancel().await.unwrap();
+    catalog.unhold().await.unwrap();
+    unattended(&catalog, &mut thread, HOUR).await;
+    assert_eq!((bank.requests(), thread.requests().len()), (1, 1));
+    decide(&mut thread, json!({"outcome": "retry"})).await.unwrap();
+    assert_eq!(amounts(&bank), [900]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_hold_looks_up_less_and_less_often() {
+    let (catalog, mut thread) = struck(Pay::new(&FakeBank::new(), settling), &[Fault::LoseRequest]).await;
+    catalog.hold().await.unwrap();
+    assert_eq!(unattended(&catalog, &mut thread, 2 * HOUR).await, State::Sleeping);
+    assert!(thread.trace().len() < 100, "{}", thread.trace().len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reported_failure_of_one_attempt_does_not_end_another() {
+    let perform = |attempt: &Attempt| (attempt.number() == 2).then(|| Err(EffectError::pending("re_2")));
+    let (catalog, mut thread) =
+        struck(Pay { perform, ..Pay::new(&FakeBank::new(), Recovery::ask) }, &[Fault::LoseRequest]).await;
+    unattended(&catalog, &mut thread, MINUTE).await;
+    decide(&mut thread, json!({"outcome": "retry"})).await.unwrap();
+    thread.report_failed(thread.effects()[0].id(), "re_1 failed").await.unwrap();
+    let effect = &thread.effects()[0];
+    assert_eq!(effect.state(), EffectState::Pending);
+    assert!(effect.look_ups().any(|(_, look_up)| look_up.message.contains("re_1 failed")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_that_a_look_up_finds_may_be_an_earlier_claims() {
+    let bank = FakeBank::new();
+    let pay =
+        Pay { look: |_| Some(Ok(Found::Refused("declined".into()))), ..Pay::new(&bank, Recovery::look_up) };
+    let (catalog, mut first) = struck(pay, &[Fault::LoseRequest, Fault::Delay(HOUR)]).await;
+    first.resume().await.unwrap();
+    assert_eq!(outcome(&first), Some(Outcome::Refused));
+    let mut second = start(&catalog, order("P-1", 900)).await;
+    assert_eq!(unattended(&catalog, &mut second, MINUTE).await, State::Waiting);
+}
+
+/// Its look-up takes long enough for an answer to get in between two polls of the holder.
+struct SlowSearch(Pay);
+
+impl Effect for SlowSearch {
+    type Args = Order;
+    type Output = Value;
+
+    async fn intend(&self, cx: &Context) -> Result<Intent<Order>, StepError> {
+        self.0.intend(cx).await
+    }
+
+    async fn perform(&self, args: Order, attempt: &Attempt) -> Result<Value, EffectError> {
+        self.0.perform(args, attempt).await
+    }
+
+    fn recovery(&self) -> Recovery<Self> {
+        Recovery::look_up()
+    }
+}
+
+impl LookUp for SlowSearch {
+    async fn look_up(&self, args: Order, attempt: &Attempt) -> Result<Found<Value>, StepError> {
+        sleep(Duration::from_millis(50)).await;
+        self.0.look_up(args, attempt).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_look_up_that_finds_it_while_a_person_calls_it_failed_takes_the_key_back() {
+    let bank = FakeBank::new();
+    bank.fail_next(Fault::Delay(MINUTE));
+    let graph =
+        Graph::starting_at("pay").node("pay", EffectStep::new(SlowSearch(Pay::new(&bank, Recovery::ask))));
+    let here = catalog(graph.clone());
+    let mut thread = start(&here, order("P-1", 900)).await;
+    assert_eq!(thread.resume().await.unwrap(), State::Waiting);
+    sleep(2 * MINUTE).await;
+    let mut there = catalog_on(here.store(), graph).running(Run::Queue).thread(thread.id()).await.unwrap();
+    let answer = async {
+        sleep(Duration::from_millis(20)).await;
+        decide(&mut there, json!({"outcome": "failed"})).await.unwrap()
+    };
+    tokio::join!(thread.resume(), answer).0.unwrap();
+    let effect = &thread.effects()[0];
+    assert_eq!((effect.state(), effect.has_open_alarm()), (EffectState::Done, true));
+    let _ = tokio::time::timeout(HOUR, here.worker().poll(MINUTE).retention(MINUTE).run()).await;
+    assert!(thread.refresh().await.is_ok(), "retention keeps the evidence of an open alarm");
+}

@@ -91,7 +91,10 @@ async fn a_stale_holder_keeps_its_results_and_takes_up_the_answer() {
     let counter = runs.clone();
     let search = Tool::repeatable("search", "Searches.", json::Schema::new(json!({})).unwrap(), move |_| {
         counter.fetch_add(1, SeqCst);
-        async { Ok(sleep(Duration::from_millis(1050)).await) }
+        async {
+            sleep(Duration::from_millis(1050)).await;
+            Ok(())
+        }
     });
     let tools = [search, Pay::new(&bank, Recovery::ask).tool().approval(Approval::by("finance"))];
     let graph = tool_loop(&model(&[&[("search", json!({})), ("refund", order("P-1", 900))]]), tools);
@@ -107,7 +110,8 @@ async fn a_stale_holder_keeps_its_results_and_takes_up_the_answer() {
 #[tokio::test(start_paused = true)]
 async fn calls_run_concurrently_up_to_the_limit() {
     let nap = Tool::repeatable("nap", "Naps.", json::Schema::new(json!({})).unwrap(), async |_| {
-        Ok(sleep(SECOND).await)
+        sleep(SECOND).await;
+        Ok(())
     });
     let calls = async |_: Context| {
         Ok((0..6).fold(ModelOutput::default(), |output, _| output.and_call("nap", json!({}))))
@@ -221,4 +225,19 @@ async fn redis_carries_deltas_between_processes_and_losing_it_loses_only_those()
         assert_eq!(!deltas.is_empty(), has_deltas);
         assert!(events.ends_with(&["ModelOutput".to_owned(), "Finished".to_owned()]), "{events:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tools_progress_reaches_a_listener_before_its_output() {
+    let search = Tool::repeatable("search", "Searches.", json::Schema::new(json!({})).unwrap(), async |cx| {
+        cx.progress("halfway");
+        sleep(SECOND).await;
+        Ok("found".to_owned())
+    });
+    let graph = tool_loop(&model(&[&[("search", json!({}))]]), [search]);
+    let mut thread = catalog(graph).open_thread("desk").await.unwrap();
+    let mut updates = thread.updates(1);
+    thread.send("Go").await.unwrap();
+    let seen = until_stopped(&mut updates).await;
+    assert!(seen[2].contains("halfway") && seen[3] == "ToolOutput", "{seen:?}");
 }

@@ -148,7 +148,7 @@ impl Runner<'_> {
     pub(super) async fn hand_over(mut self, halt: Halt) -> Result<(), Error> {
         self.registration.signal.lost.store(true, SeqCst);
         self.works.stop_unless(|_, work| work.attempt.is_some());
-        self.journal.truncate(self.journal.saved);
+        self.journal.abandon();
         loop {
             for ended in std::mem::take(&mut self.endings) {
                 self.report_late(ended).await;

@@ -93,8 +93,12 @@ impl Runner<'_> {
                 return Ok(());
             }
         };
+        // The two are equal too when the world has moved to the edited value. That asks anew.
         if place.site.call.is_none()
             && unedited.as_ref().is_some_and(|unedited| unedited.digest() == action.digest())
+            && Standing::of(self.fold(), place.site)
+                .approved()
+                .is_some_and(|approved| approved.showed(&action))
         {
             self.fail(
                 place,

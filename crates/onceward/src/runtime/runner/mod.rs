@@ -80,7 +80,7 @@ pub(super) struct Runner<'a> {
     works: Works,
     /// The unsaved events that work produced. They outlive a catching up, and decisions do not.
     results: Vec<u64>,
-    /// The ends of attempts, until they are saved.
+    /// The ends of attempts, and look-ups that found the action done, until they are saved.
     endings: Vec<Ended>,
     resumes: bool,
     /// The sites that `resumes` has been spent on.
@@ -304,14 +304,33 @@ impl<'a> Runner<'a> {
     /// Records why a place cannot go on. If its last event says so already, it is only looked at again
     /// later, so that a long wait does not grow the trace.
     fn block(&mut self, place: &Place, body: Body, longest: Duration) {
-        let effect = self.fold().open_effect_at(place.site).and_then(|tag| self.fold().effect(tag));
-        let last =
-            effect.as_ref().map(EffectRecord::last).or_else(|| self.fold().events_at(place.site).next_back());
-        match last.filter(|last| last.body == body).map(|last| last.time) {
-            Some(since) => self
-                .snooze(place.site, (self.now().since(since) / 4).clamp(Duration::from_millis(250), longest)),
+        match self.blocked_since(place.site, &body) {
+            Some(since) => {
+                self.snooze(
+                    place.site,
+                    (self.now().since(since) / 4).clamp(Duration::from_millis(250), longest),
+                );
+            }
             None => self.record(place, body),
         }
+    }
+
+    fn blocked_since(&self, site: Site, body: &Body) -> Option<Timestamp> {
+        let effect = self.fold().open_effect_at(site).and_then(|tag| self.fold().effect(tag));
+        let newest: Vec<_> = match &effect {
+            Some(effect) => effect.events().rev().take(2).collect(),
+            // A call's event ends the wait of its step as a whole.
+            None if site.call.is_none() => {
+                self.fold().step_events().rev().take_while(|event| event.site() == site).take(2).collect()
+            }
+            None => self.fold().events_at(site).rev().take(2).collect(),
+        };
+        // A reason that holds a time or a request id is never the same twice.
+        let is_park = |body: &Body| {
+            matches!(body, Body::Failure(Failure { kind: FailureKind::Parked, retry_in_ms: Some(_), .. }))
+        };
+        let parks_on = is_park(body) && newest.len() == 2 && newest.iter().all(|event| is_park(&event.body));
+        newest.first().filter(|last| parks_on || last.body == *body).map(|last| last.time)
     }
 
     fn snooze(&mut self, site: Site, time: Duration) {

@@ -124,7 +124,18 @@ impl Runner<'_> {
     }
 
     fn ask(&mut self, place: &Place, step: &RequestStep) {
-        if self.fold().requests_at(place.site).any(|request| request.kind == RequestKind::Question) {
+        // A yes that was given under a looser policy than today's does not count.
+        let stands = |request: RequestRecord| {
+            let is_strict_enough =
+                request.role == step.question.role && request.quorum >= step.question.quorum;
+            is_strict_enough || request.decision().is_none_or(|vote| vote.rejects())
+        };
+        if self
+            .fold()
+            .requests_at(place.site)
+            .rfind(|request| request.kind == RequestKind::Question)
+            .is_some_and(stands)
+        {
             return self.leave(place, self.fold().trace.len());
         }
         let shown = step.showing.as_ref().map(|show| guarded(|| show(&self.fold().trace))).transpose();

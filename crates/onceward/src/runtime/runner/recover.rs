@@ -62,15 +62,17 @@ impl Runner<'_> {
             return Ok(());
         };
         let Some((plan, code)) = self.code_of(place, &effect).await else { return Ok(()) };
-        let outcome = match found.end {
-            AttemptEnd::Done => Some(Outcome::Done),
-            AttemptEnd::Refused if decide::refusal_settles(&effect, &code.settings().policy, began) => {
-                Some(Outcome::Refused)
-            }
-            _ => None,
-        };
-        if let Some(outcome) = outcome {
-            self.record(place, Body::EffectResult(report::result(&effect, outcome, KnownBy::LookUp, &found)));
+        if found.end == AttemptEnd::Done {
+            self.finish_attempt(Ended { effect: effect.id().tag, attempt: Ended::FOUND, ending: found });
+            return Ok(());
+        }
+        if found.end == AttemptEnd::Refused
+            && decide::refusal_settles(&effect, &code.settings().policy, began)
+        {
+            self.record(
+                place,
+                Body::EffectResult(report::result(&effect, Outcome::Refused, KnownBy::LookUp, &found)),
+            );
             return Ok(());
         }
         let finding = match found.end {
@@ -79,7 +81,7 @@ impl Runner<'_> {
             _ => Finding::Unknown,
         };
         if found.end == AttemptEnd::Refused {
-            found.message = format!("one attempt was refused, and another may still land: {}", found.message);
+            found.message = format!("it shows a refusal, but an attempt may still land: {}", found.message);
         }
         let look_up =
             EffectLookUp { effect: effect.id().tag, finding, message: found.message, next_in_ms: None };
@@ -103,9 +105,12 @@ impl Runner<'_> {
             timeout: settings.timeout,
             now,
             cancelled: self.fold().is_over(place.site),
+            may_retry: effect
+                .retry_grant()
+                .is_some_and(|seq| !self.fold().is_cancelled_since(place.site.turn, seq)),
             look: look.as_ref().map(|(look_up, began)| (look_up.finding, *began)),
         };
-        let decision = guarded(|| decide::decide(effect, situation)).unwrap_or(Decision::Ask);
+        let decision = guarded(|| decide::decide(&effect.recovering(), situation)).unwrap_or(Decision::Ask);
         let (looked, wait) = (
             look.is_some(),
             if let Decision::Wait(wait) = decision { wait } else { decide::backoff(effect, now) },
@@ -151,7 +156,10 @@ impl Runner<'_> {
         if !self.fold().is_reconciling(effect.id().tag) {
             self.record(
                 place,
-                Body::Request(report::reconcile_request(&effect, self.journal.fresh_tag(self.catalog))),
+                Body::Request(report::reconcile_request(
+                    &effect.recovering(),
+                    self.journal.fresh_tag(self.catalog),
+                )),
             );
         } else if effect.last().get::<EffectLookUp>().is_none() || effect.last().seq < self.journal.saved {
             // Nothing new was recorded, so the trace still calls the effect due.

@@ -6,7 +6,7 @@ use super::commit::Denied;
 use super::work::InFlight;
 use super::*;
 use crate::effect::claim::{KeyState, key_state};
-use crate::effect::decide::may_have_landed;
+use crate::effect::decide::{backoff, may_have_landed};
 use crate::effect::{AnyEffect, Attempt, Ending, report};
 use crate::runtime::host::guarded_async;
 use crate::runtime::journal::patiently;
@@ -117,9 +117,12 @@ impl Runner<'_> {
             None => {}
             Some(Denied::KeyTaken) => return Ok(false),
             Some(Denied::Hold) => {
+                // Lifting the hold wakes the thread. Each wake before that may record a look-up.
+                let age = self.fold().effect(tag).map(|effect| backoff(&effect, self.now()));
+                let for_ms = whole_ms(age.unwrap_or_default()).clamp(5000, 600_000);
                 self.block(
                     place,
-                    Body::Sleep(Sleep { reason: SleepReason::Hold, for_ms: 5000 }),
+                    Body::Sleep(Sleep { reason: SleepReason::Hold, for_ms }),
                     Duration::from_secs(60),
                 );
                 return Ok(true);

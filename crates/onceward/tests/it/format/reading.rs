@@ -111,7 +111,7 @@ async fn check_indexes(catalog: &Catalog, threads: &[Thread]) {
         matches!(&receipts[..], [receipt] if receipt.key.is_none() && receipt.state == EffectState::Done)
     );
 
-    assert_eq!(catalog.overview().await.unwrap().alarms, 2);
+    assert_eq!(catalog.overview().await.unwrap().alarms, 1);
     assert!(matches!(&catalog.holds().await.unwrap()[..], [hold] if hold.tenant.as_deref() == Some("held")));
     let notices = catalog.take_notices("audit", MAX_PAGE, Duration::from_hours(1)).await.unwrap();
     assert_all::<NoticeKind>(notices.iter().map(|notice| notice.kind()));

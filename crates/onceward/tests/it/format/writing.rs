@@ -82,6 +82,7 @@ async fn settled_effects(catalog: &Catalog) {
     let mut thread = start(catalog, "reported").await;
     thread.report_done(effect(&thread), json!({"receipt": 3})).await.unwrap();
     thread.report_failed(effect(&thread), "it bounced").await.unwrap();
+    thread.acknowledge(effect(&thread), "the customer was told").await.unwrap();
     let mut thread = start(catalog, "taken_back").await;
     thread.report_done(effect(&thread), json!({"receipt": 4})).await.unwrap();
     let mut thread = start(catalog, "released").await;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use onceward::store::{EffectQuery, RequestQuery};
 use onceward::trace::*;
 use onceward::{AnswerError, Catalog, Error, Run, Thread};
@@ -96,11 +97,11 @@ async fn storm(url: String, declares: Declares, crash_database: impl Fn()) -> Ta
     let mut was_taken_over = false;
     for wave in 0..ORDERS / WAVE {
         let (orders, victim) = (wave * WAVE..(wave + 1) * WAVE, wave as usize % 3);
-        let reached = |orders: u32| bank.orders() >= orders as usize;
+        let reached = async |orders: u32| orders_attempted(&catalog).await >= u64::from(orders);
         bank.hold();
         join_all(threads_of(orders.clone()).map(|(name, order)| start(&catalog, name, order))).await;
         until("a payment is in flight", async || {
-            bank.holds_reply_to(workers[victim].id()) || reached(orders.end)
+            bank.holds_reply_to(workers[victim].id()) || reached(orders.end).await
         })
         .await;
         match wave {
@@ -115,24 +116,31 @@ async fn storm(url: String, declares: Declares, crash_database: impl Fn()) -> Ta
             _ => {
                 replace(&mut workers, victim, &desk).await;
                 bank.release();
-                until("the wave is half done", async || reached(orders.start + WAVE / 2)).await;
+                until("the wave is half done", async || reached(orders.start + WAVE / 2).await).await;
                 replace(&mut workers, (victim + 1) % 3, &desk).await;
             }
         }
-        until("the wave is nearly done", async || reached(orders.end - WAVE / 5)).await;
+        until("the wave is nearly done", async || reached(orders.end - WAVE / 5).await).await;
     }
 
-    let mut threads = Vec::new();
-    for (name, _) in threads_of(0..ORDERS) {
+    let catalog = &catalog;
+    let at_rest = |(name, _)| async move {
         let mut thread = catalog.thread(desk::thread_id(name)).await.unwrap();
         until_thread(&mut thread, |thread| is_at_rest(thread, declares)).await;
-        threads.push(thread);
-    }
+        thread
+    };
+    let threads: Vec<_> = stream::iter(threads_of(0..ORDERS)).map(at_rest).buffered(16).collect().await;
     assert!(!approvers.is_finished(), "the approvers failed");
     approvers.abort();
     workers.into_iter().for_each(Child::kill);
     let approvals = std::mem::take(&mut *approvals.lock());
     audit(&bank, &threads, declares, &approvals).await
+}
+
+/// By the store's count: the bank never hears of an order whose worker died just before sending it.
+async fn orders_attempted(catalog: &Catalog) -> u64 {
+    let periods = catalog.activity(Duration::from_hours(24), 2).await.unwrap_or_default();
+    periods.iter().map(|period| period.effects).sum()
 }
 
 /// Stops a worker until another has taken over one of its payments, and says whether one did.

@@ -77,6 +77,8 @@ impl Case {
             let Ok(thread) = self.catalog.thread(desk::thread_id(self.order)).await else { return false };
             let thread = seen.insert(thread);
             if let Some(request) = desk::open_request(thread, RequestKind::Reconcile) {
+                let asked = thread.request(request).unwrap();
+                assert!(asked.message.contains("unknown outcome"), "{}", asked.message);
                 let outcome = match (self.desk.declares, self.bank.account(self.order).await.payments()) {
                     (Declares::Nothing | Declares::LookUp, 0) => "retry",
                     (Declares::Nothing, _) => "done",
