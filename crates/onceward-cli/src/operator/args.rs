@@ -31,7 +31,9 @@ pub(crate) enum Command {
     /// Record what the service's books say of an effect
     Report(With<Report>),
     /// Free the key of a done effect, such as a refund that bounced
-    Release(With<Release>),
+    Release(With<Reasoned>),
+    /// Record that an effect's alarms have been dealt with
+    Acknowledge(With<Reasoned>),
     /// Retry a failed thread, or recover its effect, now
     Resume(With<Resume>),
     /// End a thread's turn
@@ -223,10 +225,10 @@ pub(crate) struct Report {
 }
 
 #[derive(Args)]
-pub(crate) struct Release {
+pub(crate) struct Reasoned {
     /// The effect
     pub(super) id: EffectId,
-    /// Why it may be done anew
+    /// What you found or did
     #[arg(long)]
     pub(super) reason: String,
 }

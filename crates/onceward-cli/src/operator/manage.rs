@@ -7,7 +7,7 @@ use onceward::User;
 use serde_json::{Value, json};
 
 use super::Session;
-use super::args::{Cancel, Delete, Nothing, Release, Report, Resume, Wait};
+use super::args::{Cancel, Delete, Nothing, Reasoned, Report, Resume, Wait};
 use super::client::{Client, THREAD_FAILED, encode};
 use super::keyboard::Keyboard;
 use super::screen::{Flow, bold, fields, note, progress, say, state};
@@ -76,9 +76,17 @@ pub(super) async fn report(session: &Session, args: Report) -> Flow {
     session.show(&effect, show::effect)
 }
 
-pub(super) async fn release(session: &Session, args: Release) -> Flow {
+pub(super) async fn release(session: &Session, args: Reasoned) -> Flow {
+    with_reason(session, "release", args).await
+}
+
+pub(super) async fn acknowledge(session: &Session, args: Reasoned) -> Flow {
+    with_reason(session, "acknowledge", args).await
+}
+
+async fn with_reason(session: &Session, verb: &str, args: Reasoned) -> Flow {
     let effect =
-        session.client.post(&format!("/effects/{}/release", args.id), json!({"reason": args.reason})).await?;
+        session.client.post(&format!("/effects/{}/{verb}", args.id), json!({"reason": args.reason})).await?;
     session.show(&effect, show::effect)
 }
 

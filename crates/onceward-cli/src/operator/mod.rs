@@ -85,6 +85,9 @@ async fn dispatch(command: Command, setup: Setup, tree: impl FnOnce() -> clap::C
         Command::Report(it) => {
             with(setup, it.args.wait.needs_to_settle(), Some(it.args.id.thread()), it, manage::report).await
         }
+        Command::Acknowledge(it) => {
+            with(setup, Store, Some(it.args.id.thread()), it, manage::acknowledge).await
+        }
         Command::Release(it) => with(setup, Store, Some(it.args.id.thread()), it, manage::release).await,
         Command::Resume(it) => with(setup, it.args.wait.needs(), Some(it.args.id), it, manage::resume).await,
         // A cancel must not wait for an MCP server to start.

@@ -107,7 +107,7 @@ impl Gate {
         match &self.quorum {
             Quorum::Fixed(people) => Ok(*people),
             Quorum::Computed(expression) => {
-                expression.check_not_null(values)?;
+                expression.check_comparable(values)?;
                 let people = expression.value(values)?.as_u64().and_then(|people| u32::try_from(people).ok());
                 let people = people.filter(|people| (1..=MAX_QUORUM).contains(people));
                 people.ok_or_else(|| {

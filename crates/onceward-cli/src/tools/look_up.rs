@@ -63,7 +63,13 @@ impl Search {
                 return Ok(found);
             }
             let Some(query) = self.next_query(&reply, &replied)? else {
-                let ends_list = reply.is_success() || (number == 1 && reply.is_answer());
+                // An error has no match either, so `absent_when` must hold by the status alone.
+                let by_status = || {
+                    let holds = |when: &Expression| when.holds(&replied.with("match", true)) == Ok(true);
+                    self.found.is_none()
+                        || self.absent.as_ref().is_some_and(|when| when.reads("status") && holds(when))
+                };
+                let ends_list = reply.is_success() || (number == 1 && reply.is_answer() && by_status());
                 return if ends_list && self.is_absent(&replied) {
                     Ok(Found::Absent)
                 } else {

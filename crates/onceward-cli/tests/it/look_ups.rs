@@ -87,7 +87,7 @@ fn page(order: &str, request: &Seen, key: &str) -> Answer {
     let data: Value = match (order, after) {
         ("third", 2) => json!([other, {"id": 9, "state": "paid", "meta": {"key": key}}]),
         ("odd", 2) => json!([{"id": 9, "state": "odd", "meta": {"key": key}}]),
-        ("broken", 1) => return Answer::json(404, json!({})),
+        ("broken", 1) | ("gone", 0) => return Answer::json(404, json!({})),
         ("shapeless", _) => return Answer::json(200, json!({"has_more": false})),
         ("stuck", _) => json!([{"id": 1}]),
         _ => json!([other]),
@@ -99,7 +99,8 @@ fn page(order: &str, request: &Seen, key: &str) -> Answer {
 async fn only_a_list_that_was_read_to_its_end_is_absent() {
     let (project, bank) = losing(&format!("{BY_LIST}{NEXT}"), page).await;
     let served = project.serve().await;
-    let doubtful = ["odd", "broken", "shapeless", "stuck"].map(|order| stays_in_doubt(&served, &bank, order));
+    let doubtful =
+        ["odd", "broken", "gone", "shapeless", "stuck"].map(|order| stays_in_doubt(&served, &bank, order));
     let (found, absent, _) = tokio::join!(
         served.told("charge", order_of("third")),
         served.told("charge", order_of("none")),

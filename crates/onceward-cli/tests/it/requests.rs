@@ -19,6 +19,7 @@ fn shop(request: &Seen) -> Answer {
         Some("missing") => Answer::json(404, json!({})),
         Some("shapeless") => Answer::json(200, json!({})),
         Some("null") => Answer::json(200, json!({"customer": OWNER, "total": 900, "risk": null})),
+        Some("text") => Answer::json(200, json!({"customer": OWNER, "total": 900, "risk": "0"})),
         Some("unrated") => Answer::json(200, json!({"customer": OWNER, "total": 900})),
         Some(risk) => {
             Answer::json(200, json!({"customer": OWNER, "total": 900, "risk": risk.parse::<u32>().unwrap()}))
@@ -52,7 +53,7 @@ async fn the_approver_sees_the_request_and_the_facts() {
     "#;
     let (project, bank) = with_bank(&charging(&format!("{FACTS}{gate}")), shop).await;
     let served = project.serve().await;
-    for order in ["unrated", "null"] {
+    for order in ["unrated", "null", "text"] {
         assert_eq!(
             served.start(&charge(order)).await["state"],
             "failed",

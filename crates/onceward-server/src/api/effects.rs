@@ -32,10 +32,10 @@ enum Reported {
     Failed,
 }
 
-/// An operator's decision to free a key.
+/// What an operator found or did.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct NewRelease {
+pub(super) struct Reason {
     /// Why, such as "the refund bounced".
     #[schemars(length(min = 1, max = 4000))]
     reason: String,
@@ -112,9 +112,18 @@ pub(super) async fn report(
 pub(super) async fn release(
     caller: Caller,
     Id(id): Id<EffectId>,
-    JsonBody(NewRelease { reason }): JsonBody<NewRelease>,
+    JsonBody(Reason { reason }): JsonBody<Reason>,
 ) -> Result<Json<EffectDetail>> {
     let thread = caller.release(id, &reason).await.map_err(|problem| problem.within("/reason"))?;
+    detail(&caller, &thread, id)
+}
+
+pub(super) async fn acknowledge(
+    caller: Caller,
+    Id(id): Id<EffectId>,
+    JsonBody(Reason { reason }): JsonBody<Reason>,
+) -> Result<Json<EffectDetail>> {
+    let thread = caller.acknowledge(id, &reason).await.map_err(|problem| problem.within("/reason"))?;
     detail(&caller, &thread, id)
 }
 

@@ -105,7 +105,11 @@ fn effect_routes() -> Vec<Route> {
             .reply::<EffectDetail>(200),
         Route::new(Method::POST, "/api/v1/effects/{id}/release", effects::release)
             .about("release_effect", "Free the business key of a done effect")
-            .body::<effects::NewRelease>()
+            .body::<effects::Reason>()
+            .reply::<EffectDetail>(200),
+        Route::new(Method::POST, "/api/v1/effects/{id}/acknowledge", effects::acknowledge)
+            .about("acknowledge_alarms", "Record that an effect's alarms have been dealt with")
+            .body::<effects::Reason>()
             .reply::<EffectDetail>(200),
         Route::new(Method::GET, "/api/v1/hold", effects::holds)
             .about("get_hold", "Read whether the tenant's effects are stopped")

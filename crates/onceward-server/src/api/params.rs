@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
-/// A parameter that may be left out.
+/// A parameter that may be left out, or left empty.
 pub(super) struct Param<T>(pub(super) Option<T>);
 
 impl<T> Default for Param<T> {
@@ -20,7 +20,8 @@ impl<T> Default for Param<T> {
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Param<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map(|value| Self(Some(value))).map_err(de::Error::custom)
+        let text = Some(String::deserialize(deserializer)?).filter(|text| !text.is_empty());
+        text.map(|text| text.parse()).transpose().map(Self).map_err(de::Error::custom)
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Jwt {
     keys: Keys,
     pub(super) user_claim: String,
     roles_claim: String,
-    tenant_claim: Option<String>,
+    pub(super) tenant_claim: Option<String>,
     allowed_roles: Vec<String>,
     pub(super) user_prefix: Option<String>,
 }

@@ -36,7 +36,8 @@ impl Auth {
             .user_claim(twin.map_or(&oidc.user_claim, |jwt| &jwt.user_claim))
             .roles_claim(&oidc.roles_claim)
             .allowed_roles(roles);
-        let reader = oidc.tenant_claim.iter().fold(reader, Jwt::tenant_claim);
+        let tenant_claim = oidc.tenant_claim.as_ref().or(twin.and_then(|jwt| jwt.tenant_claim.as_ref()));
+        let reader = tenant_claim.into_iter().fold(reader, Jwt::tenant_claim);
         let user = reader.user_of(claims, &twin.map(|jwt| self.prefix(jwt)).unwrap_or_default())?;
         match twin {
             Some(jwt) if self.is_anothers(jwt, &user) => {

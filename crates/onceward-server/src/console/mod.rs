@@ -27,6 +27,7 @@ pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
         .route("/hold", post(doubt::hold))
         .route("/effects", get(effects::list))
         .route("/effects/{id}", get(effects::one))
+        .route("/effects/{id}/acknowledge", post(effects::acknowledge))
         .route("/effects/{id}/release", post(effects::release))
         .route("/threads", get(threads::list))
         .route("/threads/{id}", get(thread::page))

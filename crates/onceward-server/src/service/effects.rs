@@ -72,12 +72,25 @@ impl Caller {
     }
 
     pub(crate) async fn release(&self, id: EffectId, reason: &str) -> Result<Thread> {
-        let mut thread = self.writable(id).await?;
-        if !self.is_operator() {
-            return Err(forbidden("only an operator may release a key"));
-        }
+        let mut thread =
+            self.operable(id, "only an operator may release a key, and not the thread's owner").await?;
         thread.release(id, reason).await?;
         Ok(thread)
+    }
+
+    pub(crate) async fn acknowledge(&self, id: EffectId, reason: &str) -> Result<Thread> {
+        let mut thread = self
+            .operable(id, "only an operator may acknowledge an alarm, and not the thread's owner")
+            .await?;
+        thread.acknowledge(id, reason).await?;
+        Ok(thread)
+    }
+
+    async fn operable(&self, id: EffectId, refusal: &'static str) -> Result<Thread> {
+        let thread = self.writable(id).await?;
+        let may =
+            self.user.may_answer(Some(OPERATOR), &thread.opened().owner) && !self.is_owners_namesake(&thread);
+        if may { Ok(thread) } else { Err(forbidden(refusal)) }
     }
 
     /// As with a `reconcile` answer, nobody settles the effects of their own thread.

@@ -110,6 +110,7 @@ fn trim(body: &mut Body, is_hidden: bool, is_call: bool) {
         Body::EffectLookUp(look_up) => look_up.message.clear(),
         Body::Report(report) => (report.message, report.data) = Default::default(),
         Body::Alarm(alarm) => alarm.data = Value::Null,
+        Body::Acknowledged(acknowledged) => acknowledged.reason.clear(),
         Body::Released(released) => released.reason.clear(),
         Body::Failure(failure) => match failure.kind {
             FailureKind::Limit => {}

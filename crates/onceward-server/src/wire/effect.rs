@@ -47,7 +47,7 @@ impl Effect {
             args_hash: None,
             idempotency_key: intent.idempotency_key(),
             state: effect.state().as_str(),
-            alarm: effect.alarms().next().is_some(),
+            alarm: effect.has_open_alarm(),
             approvers: intent.approvers.clone(),
             created_at: time(effect.events().next()),
             updated_at: time(effect.events().next_back()),

@@ -95,6 +95,8 @@ enum Content {
     },
     /// A report contradicts an effect's result.
     Alarm { effect_id: String, message: String, data: Value },
+    /// An operator has dealt with an effect's alarms.
+    Acknowledged { effect_id: String, reason: String },
     /// An operator freed the key of a done effect.
     Released { effect_id: String, reason: String },
     /// A step waits for a `timer`, a `hold`, a `key` or a `sibling` call.
@@ -251,6 +253,9 @@ fn effect_content(thread: ThreadId, time: Timestamp, body: Body) -> Content {
         },
         Body::Alarm(trace::Alarm { effect, message, data, .. }) => {
             Content::Alarm { effect_id: effect_id(effect), message, data }
+        }
+        Body::Acknowledged(trace::Acknowledged { effect, reason, .. }) => {
+            Content::Acknowledged { effect_id: effect_id(effect), reason }
         }
         Body::Released(trace::Released { effect, reason, .. }) => {
             Content::Released { effect_id: effect_id(effect), reason }

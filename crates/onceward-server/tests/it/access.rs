@@ -55,6 +55,7 @@ const TABLE: &[(&str, [u16; 9])] = &[
     ("GET /api/v1/effects/{id}",            [401, 200, 404, 200, 404, 200, 200, 404, 404]),
     ("POST /api/v1/effects/{id}/report",    [401, 403, 404, 403, 404, 200, 200, 404, 404]),
     ("POST /api/v1/effects/{id}/release",   [401, 403, 404, 403, 404, 200, 403, 404, 404]),
+    ("POST /api/v1/effects/{id}/acknowledge", [401, 403, 404, 403, 404, 200, 403, 404, 404]),
     ("GET /ping",                           [NIL; 9]),
     ("POST /v1/graph/invoke",               RESUME),
     ("POST /v1/graph/stream",               RESUME),
@@ -91,6 +92,7 @@ const CONSOLE: &[(&str, [u16; 9])] = &[
     ("GET /effects",                        [401, 404, 404, 404, 404, 200, 200, 404, NIL]),
     ("GET /effects/{id}",                   [401, 200, 404, 200, 404, 200, 200, 404, 404]),
     ("POST /effects/{id}/release",          [401, 403, 404, 403, 404, 200, 403, 404, 404]),
+    ("POST /effects/{id}/acknowledge", [401, 403, 404, 403, 404, 200, 403, 404, 404]),
     ("GET /threads",                        [401, 200, NIL, NIL, NIL, 200, NIL, NIL, NIL]),
     ("GET /threads/{id}",                   READ),
     ("GET /threads/{id}/stream",            READ),
@@ -137,7 +139,7 @@ impl Scene {
             "inputs" => json!({"input": "hello", "on_busy": "cancel"}),
             "answer" => json!({"answer": yes}),
             "report" => json!({"outcome": "failed"}),
-            "release" => json!({"reason": "it bounced"}),
+            "release" | "acknowledge" => json!({"reason": "it bounced"}),
             "invoke" | "stream" => {
                 json!({"resume": yes, "interrupt_id": request, "config": {"thread_id": thread}})
             }

@@ -182,7 +182,8 @@ async fn a_report_settles_doubt_and_a_contradiction_is_an_alarm() {
     assert!(elsewhere.contains("\nonceward_effects_in_doubt 0\n") && !elsewhere.contains("http_requests"));
 
     let key = &server.billing.bank.payments()[0].idempotency_key;
-    let found = server.get(REPORTER, &format!("/api/v1/effects?state=in_doubt&idempotency_key={key}")).await;
+    let found =
+        server.get(REPORTER, &format!("/api/v1/effects?state=in_doubt&key=&idempotency_key={key}")).await;
     assert_eq!(found.json["items"], thread["in_doubt"]);
     let effect = format!("/api/v1/effects/{}", id(&thread["in_doubt"][0]));
     assert_eq!(server.get(OPERATOR, &effect).await.json["attempts"][0]["message"], "the connection broke");
@@ -196,6 +197,8 @@ async fn a_report_settles_doubt_and_a_contradiction_is_an_alarm() {
     assert_eq!((&settled["state"], &settled["result"]["data"]["id"]), (&json!("done"), &json!("ch_1")));
     server.post(REPORTER, &format!("{effect}/report"), json!({"outcome": "failed"})).await.expect(200);
     assert_eq!(server.get(OPERATOR, "/api/v1/alarms").await.json["items"][0]["id"], settled["id"]);
+    server.post(OPERATOR, &format!("{effect}/acknowledge"), json!({"reason": "paid"})).await.expect(200);
+    assert_eq!(server.get(OPERATOR, "/api/v1/alarms").await.json["items"], json!([]));
 
     Reply::of(server.request(OWNER, "DELETE", &path(&thread, ""))).await.expect(204);
     let receipt = server.get(OPERATOR, &effect).await.expect(200);

@@ -30,7 +30,7 @@ pub(super) fn sheet(visit: &Visit, effect: &EffectRecord, thread: &Thread, contr
                     a href=(visit.url(&format!("/threads/{}", thread.id()))) { "Open the thread" }
                 }
             }
-            @for (index, alarm) in effect.alarms().enumerate() {
+            @for (index, alarm) in effect.alarms().filter(|_| effect.has_open_alarm()).enumerate() {
                 p.notice.bad id=(format!("alarm-{index}")) { b { "Alarm: " } (text(&alarm.message)) ". Check the service's books." }
             }
             div #evidence .pair {
@@ -109,5 +109,19 @@ pub(super) fn with_controls(visit: &Visit, effect: &EffectRecord, thread: &Threa
         },
         None => html! {},
     };
-    sheet(visit, effect, thread, controls)
+    let alarm = html! {
+        @if effect.has_open_alarm() && caller.is_operator() {
+            details #acknowledge .more {
+                summary { "Acknowledge the alarm" }
+                (visit.form(&back_from(format!("/effects/{id}/acknowledge")), "stack tight", html! {
+                    p { "This takes it off the list of alarms. It changes nothing at the service." }
+                    div.inline-form {
+                        div.field { label for="found" { "What did you find or do?" } input #found name="reason" required maxlength="4000" autocomplete="off"; }
+                        button { "Acknowledge" }
+                    }
+                }))
+            }
+        }
+    };
+    sheet(visit, effect, thread, html! { (alarm) (controls) })
 }

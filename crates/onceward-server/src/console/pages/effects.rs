@@ -112,3 +112,13 @@ pub(in crate::console) async fn release(
     visit.caller.release(id, form.get("reason").trim()).await?;
     Ok(back.follow(&visit))
 }
+
+pub(in crate::console) async fn acknowledge(
+    visit: Visit,
+    Id(id): Id<EffectId>,
+    Query(back): Query<Back>,
+    form: Form,
+) -> Result<Response> {
+    visit.caller.acknowledge(id, form.get("reason").trim()).await?;
+    Ok(back.follow(&visit))
+}

@@ -53,7 +53,7 @@ pub(super) fn choices(asked: Asked<'_>, effect: &EffectRecord, action: &str, for
         details.more open[!typed("data").is_empty()] {
             summary { "If it was done: add the service's reply" }
             div.field {
-                label for="data" { "The reply as JSON, for the agent and for later steps" }
+                label for="data" { "The reply as JSON. The agent and the customer can read all of it" }
                 textarea #data .json name="data" rows="3" { (typed("data")) }
             }
         }

@@ -195,6 +195,9 @@ fn of_effect(body: &Body, who: &str) -> Entry {
             entry.words(result.reason.as_deref().unwrap_or_default()).data("Result", &result.data)
         }
         Body::Alarm(alarm) => Entry::new(Tone::Bad, "Alarm").words(&alarm.message).data("Data", &alarm.data),
+        Body::Acknowledged(acknowledged) => {
+            Entry::new(Tone::Plain, format!("{who} acknowledged the alarm")).words(&acknowledged.reason)
+        }
         Body::Released(released) => {
             Entry::new(Tone::Plain, format!("{who} released the key")).words(&released.reason)
         }

@@ -76,6 +76,8 @@ fn last_words(messages: &Field) -> Result<Written, Fault> {
         match message.get("role").text()? {
             "user" => row.push(Written::read(&message.get("content"), image)?),
             "system" => {}
+            // What the assistant has answered is history, and must not open a turn again.
+            "assistant" => break,
             _ if row.is_empty() => {}
             _ => break,
         }
