@@ -92,7 +92,7 @@ const CONSOLE: &[(&str, [u16; 9])] = &[
     ("GET /effects",                        [401, 404, 404, 404, 404, 200, 200, 404, NIL]),
     ("GET /effects/{id}",                   [401, 200, 404, 200, 404, 200, 200, 404, 404]),
     ("POST /effects/{id}/release",          [401, 403, 404, 403, 404, 200, 403, 404, 404]),
-    ("POST /effects/{id}/acknowledge", [401, 403, 404, 403, 404, 200, 403, 404, 404]),
+    ("POST /effects/{id}/acknowledge", [401, 403, 404, 403, 404, NIL, 403, 404, 404]),
     ("GET /threads",                        [401, 200, NIL, NIL, NIL, 200, NIL, NIL, NIL]),
     ("GET /threads/{id}",                   READ),
     ("GET /threads/{id}/stream",            READ),
