@@ -40,7 +40,11 @@ pub fn acknowledged(world: &World, told: &Thread, by: &str, deed: Option<&Deed>)
         }
         Some(Deed::ReportDone(id, _)) => effect(id)
             .is_some_and(|effect| matches!(effect.state(), EffectState::Done | EffectState::Released)),
-        Some(Deed::ReportFailed(id)) => effect(id).is_some_and(|effect| effect.result().is_some()),
+        // Among several attempts it settles nothing, and is kept as evidence.
+        Some(Deed::ReportFailed(id)) => effect(id).is_some_and(|effect| {
+            effect.result().is_some()
+                || effect.look_ups().any(|(_, look_up)| look_up.message.contains("reported as failed"))
+        }),
         Some(Deed::Release(id)) => {
             effect(id).is_some_and(|effect| effect.events().any(|event| event.get::<Released>().is_some()))
         }
