@@ -65,7 +65,8 @@ pub(crate) trait Backend: Send + Sync + 'static {
     async fn holds(&self) -> Result<Vec<Hold>>;
 
     /// Deletes a thread with its events, requests and notices, and clears its effects' plain keys.
-    /// Returns false, and changes nothing, unless the thread has this nonce and `seq` events.
+    /// Its id and nonce are kept. Returns false, and changes nothing, unless the thread has this
+    /// nonce and `seq` events.
     async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool>;
 
     /// Idle, finished and cancelled threads with no open effect and no event for `age`.

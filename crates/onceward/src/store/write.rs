@@ -23,7 +23,8 @@ pub(crate) struct Append {
     pub(crate) id: u64,
     /// The number of events that the thread must have.
     pub(crate) seq: u64,
-    /// Creates the thread. If the id exists, whatever its nonce, the append is `Stale`.
+    /// Creates the thread. If the id exists, whatever its nonce, the append is `Stale`. If this id
+    /// and nonce were erased it is `Missing`, last of all, so that a late write brings nothing back.
     pub(crate) open: Option<Arc<Identity>>,
     /// The stored form of each event. With none, only the lease and `head` change.
     pub(crate) events: Vec<String>,

@@ -13,6 +13,9 @@ impl Tables {
         let (after, holds) = append.apply(self.standing(id), now)?;
         self.check_effects(&append)?;
         if let Some(identity) = &append.open {
+            if self.erased.contains(&(id, append.nonce)) {
+                return Err(Refusal::Missing);
+            }
             self.threads.insert(
                 id,
                 Thread { row: new_row(&append, identity, now), head: append.head, events: vec![] },

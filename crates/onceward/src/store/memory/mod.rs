@@ -29,6 +29,7 @@ struct Tables {
     effects: BTreeMap<EffectId, EffectRow>,
     claims: BTreeMap<(KeyHash, u32), EffectId>,
     nudged: BTreeSet<ThreadId>,
+    erased: BTreeSet<(ThreadId, u64)>,
     holds: BTreeMap<Option<String>, Hold>,
     notices: BTreeMap<(String, ThreadId, u64), (Timestamp, NoticeRow)>,
 }
@@ -171,6 +172,7 @@ impl Backend for Memory {
             return Ok(false);
         }
         tables.threads.remove(&id);
+        tables.erased.insert((id, nonce));
         tables.nudged.remove(&id);
         tables.requests.retain(|request, _| request.thread != id);
         tables.notices.retain(|(_, thread, _), _| *thread != id);

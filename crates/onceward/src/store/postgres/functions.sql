@@ -77,6 +77,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
+    INSERT INTO @erased VALUES (target, its_nonce) ON CONFLICT DO NOTHING;
     DELETE FROM @events WHERE thread = target;
     DELETE FROM @requests WHERE thread = target;
     DELETE FROM @notices WHERE thread = target;
@@ -175,6 +176,15 @@ BEGIN
             FROM a
         LOOP
             verdict[hit.n] := hit.code;
+        END LOOP;
+        -- After the insert, which may have waited for the very erasure.
+        FOR hit IN
+            SELECT n FROM unnest(a_id, a_nonce, a_tenant) WITH ORDINALITY a (id, nonce, tenant, n),
+                LATERAL (SELECT FROM @erased e WHERE e.thread = a.id AND e.nonce = a.nonce OFFSET 0) e
+            WHERE tenant IS NOT NULL AND verdict[n] <= 0
+        LOOP
+            DELETE FROM @threads WHERE id = a_id[hit.n];
+            verdict[hit.n] := 1;
         END LOOP;
     END IF;
     IF array_position(a_tenant, NULL) IS NOT NULL THEN

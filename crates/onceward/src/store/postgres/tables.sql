@@ -71,6 +71,12 @@ CREATE TABLE @notices (
     PRIMARY KEY (thread, seq, subscriber)
 );
 
+CREATE TABLE @erased (
+    thread uuid,
+    nonce bigint,
+    PRIMARY KEY (thread, nonce)
+);
+
 CREATE TABLE @holds (
     tenant text COLLATE "C",
     actor text NOT NULL,

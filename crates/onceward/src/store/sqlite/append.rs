@@ -24,6 +24,12 @@ fn one(db: &Connection, append: &Append, time: Timestamp) -> Faulty<Outcome> {
         return Ok(Err(refusal));
     }
     let (thread, now) = (append.thread.as_bytes(), time.unix_ms());
+    if append.open.is_some() {
+        let mut erased = db.prepare_cached("SELECT 1 FROM erased WHERE thread = ? AND nonce = ?")?;
+        if erased.exists((thread, append.nonce.cast_signed()))? {
+            return Ok(Err(Refusal::Missing));
+        }
+    }
     write_thread(db, append, before, after, now)?;
     for (seq, body) in (append.seq..).zip(&append.events) {
         let first = (seq == append.seq).then_some(append.id.cast_signed());

@@ -183,6 +183,7 @@ impl Database for Sqlite {
             {
                 return Ok(false);
             }
+            db.execute("INSERT OR IGNORE INTO erased VALUES (?, ?)", (id, nonce))?;
             for table in ["events", "requests", "notices"] {
                 db.execute(&format!("DELETE FROM {table} WHERE thread = ?"), [id])?;
             }

@@ -71,6 +71,12 @@ CREATE TABLE notices (
     PRIMARY KEY (thread, seq, subscriber)
 ) STRICT, WITHOUT ROWID;
 
+CREATE TABLE erased (
+    thread BLOB NOT NULL,
+    nonce INTEGER NOT NULL,
+    PRIMARY KEY (thread, nonce)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE holds (
     tenant TEXT,
     actor TEXT NOT NULL,

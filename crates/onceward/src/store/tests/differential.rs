@@ -40,7 +40,9 @@ impl Dice {
             at(thread, row.map_or(0, |row| row.events)),
         );
         let mut append = if row.is_some() { self.mostly(old, new) } else { self.mostly(new, old) };
-        append.nonce = self.mostly(NONCE, 1);
+        // Few nonces, so that some opens repeat an erased thread's.
+        let nonce = row.map_or(NONCE - u64::from(self.below(12)), |row| row.nonce);
+        append.nonce = self.mostly(nonce, 1);
         append.seq += self.mostly(0, 1);
         append.not_after = self.pick(&[None, None, None, Some(FUTURE), Some(FUTURE), Some(PAST)]);
         append.events = (0..self.below(3)).map(|_| self.0.next_u64().to_string()).collect();
@@ -119,7 +121,10 @@ impl Pair {
             2 => agree!(self.renew(vec![(id(thread), epoch)], lease)),
             3 => agree!(self.hold(tenant, "operator-1".to_owned())),
             4..=6 => agree!(self.unhold(tenant)),
-            7 => agree!(self.erase(id(thread), NONCE, row.as_ref().map_or(0, |row| row.events))),
+            7 => {
+                let (nonce, events) = row.as_ref().map_or((NONCE, 0), |row| (row.nonce, row.events));
+                agree!(self.erase(id(thread), nonce, events));
+            }
             8 => agree!(self.take_notices("mail".to_owned(), 3, HOUR)),
             _ => {
                 let append = dice.append(thread, row.as_ref());

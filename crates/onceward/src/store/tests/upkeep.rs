@@ -29,6 +29,8 @@ pub(super) async fn erasing_leaves_receipts(bed: &Bed) {
     assert!(db.claims(key("2")).await.unwrap()[0].key.is_some());
     assert_eq!(open(3).with_claim("1", 1).verdict(&db).await, "KeyTaken");
 
+    assert_eq!(open(1).verdict(&db).await, "Missing", "a late first write must not bring it back");
+    assert!(db.read(id(1), 0, None).await.unwrap().is_none());
     Append { nonce: 5, ..open(1) }.written(&db).await;
     assert_eq!(db.read(id(1), 0, None).await.unwrap().unwrap().events.len(), 1);
     assert_eq!(at(1, 1).verdict(&db).await, "Missing");
