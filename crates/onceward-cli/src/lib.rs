@@ -7,6 +7,8 @@ mod demo;
 mod error;
 mod operator;
 mod setup;
+mod signals;
+mod source;
 mod template;
 mod tools;
 

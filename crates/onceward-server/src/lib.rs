@@ -26,11 +26,13 @@ mod problem;
 mod protocols;
 mod server;
 mod service;
+mod setup;
 mod webhook;
 mod wire;
 
 pub use auth::{Auth, Jwt};
 pub use console::{Oidc, Sandbox};
 pub use limits::Limits;
-pub use server::{Server, SetupError};
+pub use server::Server;
+pub use setup::SetupError;
 pub use webhook::Webhook;

@@ -5,19 +5,14 @@ use std::sync::Arc;
 
 use axum::Router;
 use onceward::{Catalog, Worker};
-use reqwest::Url;
 use tokio::net::TcpListener;
 
 use crate::app::{App, Drain, Shared};
 use crate::limits::Meter;
 use crate::metrics::Metrics;
 use crate::problem::{Code, Problem};
+use crate::setup::{SetupError, web_url};
 use crate::{Auth, Limits, Webhook, api, console, layers, listen, protocols, webhook};
-
-/// The server's settings are wrong. The message names the fix, and never holds a secret.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SetupError(pub(crate) String);
 
 /// A catalog behind HTTP. It lets nobody in until it is given an [`Auth`].
 ///
@@ -130,9 +125,9 @@ impl Server {
         let catalog =
             self.webhooks.iter().fold(self.catalog.clone(), |catalog, hook| hook.subscribe(catalog));
         let metrics = self.metrics.clone();
-        let catalog = catalog.observe(move |_, event| metrics.event(event));
+        let catalog = catalog.observe(move |_, _, event| metrics.event(event));
         match (self.meter.clone(), self.limits.tokens_per_day) {
-            (Ok(meter), Some(_)) => catalog.observe(move |opened, event| meter.observe(opened, event)),
+            (Ok(meter), Some(_)) => catalog.observe(move |_, opened, event| meter.observe(opened, event)),
             _ => catalog,
         }
     }
@@ -189,7 +184,7 @@ impl Server {
         Ok(App(Arc::new(Shared {
             catalog: self.catalog(),
             auth: self.auth.clone(),
-            limits: self.limits,
+            limits: self.limits.clone(),
             meter: self.meter.clone()?,
             default_agent: self.chosen_agent()?,
             public_url: self.public_url.clone(),
@@ -211,13 +206,6 @@ impl Server {
             (None, _) => Ok(None),
         }
     }
-}
-
-/// The error leaves the URL out, since it may hold a secret.
-pub(crate) fn web_url(what: &str, url: &str) -> Result<Url, SetupError> {
-    let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    parsed
-        .ok_or_else(|| SetupError(format!("{what} must be a whole URL that starts with https:// or http://")))
 }
 
 fn check_origin(origin: &str) -> Result<(), SetupError> {

@@ -12,8 +12,9 @@ use tokio::sync::oneshot;
 
 use crate::json;
 use crate::request::{Edits, Question, overlay};
+use crate::step_error::{StepError, clip};
 use crate::trace::{About, RequestRecord, Trace, digest};
-use crate::turn::{StepError, Turn, clip};
+use crate::turn::Turn;
 
 /// The view that a plain step, a repeatable tool or an `intend` has of its thread. Cloning is cheap.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use serde::de::{self, Deserialize, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 /// The deepest nesting of a stored value.
-pub const MAX_DEPTH: usize = 64;
+pub(crate) const MAX_DEPTH: usize = 64;
 /// The largest stored value, in bytes of JSON: an input, an answer, an action or an output.
 pub const MAX_BYTES: usize = 8 << 20;
 

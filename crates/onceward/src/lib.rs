@@ -22,6 +22,7 @@ pub mod model;
 pub mod prompt;
 mod request;
 mod runtime;
+mod step_error;
 pub mod store;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
@@ -29,7 +30,7 @@ mod tool;
 pub mod trace;
 mod turn;
 
-pub use agents::{Done, ReactAgent, SetupError};
+pub use agents::{Done, ReactAgent};
 pub use context::Context;
 pub use effect::{Attempt, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery, Verdict};
 #[doc(no_inline)]
@@ -75,9 +76,10 @@ pub use request::{AnswerError, Approval, OPERATOR, Question, User};
 pub use runtime::{
     Agent, AgentInfo, Catalog, Error, Notice, Run, Thread, TurnOptions, Update, Updates, Worker,
 };
+pub use step_error::StepError;
 #[doc(no_inline)]
 pub use store::Store;
 pub use tool::Tool;
 #[doc(no_inline)]
 pub use trace::{Outcome, State, ThreadId, Trace};
-pub use turn::{StepError, Turn};
+pub use turn::Turn;

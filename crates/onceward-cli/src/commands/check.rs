@@ -47,11 +47,11 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
 fn print_agent(agent: &AgentInfo) {
     println!("agent {}", agent.name);
     for node in agent.graph.iter().flat_map(|graph| &graph.nodes) {
-        node.guarantee.into_iter().for_each(|guarantee| print_effect(&node.name, "effect", guarantee));
+        node.recovery.into_iter().for_each(|guarantee| print_effect(&node.name, "effect", guarantee));
         for tool in &node.tools {
             let (name, gate) =
                 (&tool.spec().name, if tool.has_approval() { "with approval" } else { "with no approval" });
-            match tool.guarantee() {
+            match tool.recovery() {
                 Some(guarantee) => print_effect(name, &format!("effect, {gate}"), guarantee),
                 None => println!("  {name}: repeatable, {gate}"),
             }

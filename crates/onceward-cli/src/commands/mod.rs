@@ -5,7 +5,7 @@ mod init;
 pub(crate) mod logs;
 #[cfg(feature = "otlp")]
 mod otlp;
-pub(crate) mod serve;
+mod serve;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -6,8 +6,8 @@ use onceward::prompt::Prompt;
 use onceward::{Catalog, Model, ReactAgent, Turn};
 use serde_json::{Value, json};
 
-use super::Node;
 use super::models::Models;
+use crate::source::Node;
 use crate::tools::{Followed, Toolbox};
 use crate::{Error, Result};
 

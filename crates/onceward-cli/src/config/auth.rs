@@ -3,8 +3,8 @@
 use onceward::User;
 use onceward_server::{Auth, Jwt, Oidc};
 
-use super::Node;
 use crate::Result;
+use crate::source::Node;
 
 const TOKEN_KEYS: [&str; 4] = ["token", "user", "roles", "tenant"];
 const JWT_KEYS: [&str; 9] = [

@@ -2,21 +2,16 @@
 
 mod agents;
 mod auth;
-mod file;
 mod models;
-mod node;
 mod server;
-mod variables;
 
 use onceward::Catalog;
 
 pub(crate) use agents::Agents;
-pub(crate) use file::{File, typing_hint};
-pub(crate) use node::{Node, choices};
 pub(crate) use server::{Serving, SignIn, address, webhook};
-pub(crate) use variables::Variables;
 
 use crate::Result;
+use crate::source::{File, Node};
 
 const KEYS: [&str; 13] = [
     "store",
@@ -61,7 +56,7 @@ pub(crate) fn configure(root: &Node<'_>, mut catalog: Catalog) -> Result<Catalog
     catalog = root.optional("version", Node::name)?.into_iter().fold(catalog, Catalog::version);
     match redis_url(root)? {
         Some((url, node)) => {
-            catalog.relay(&url).map_err(|_| node.fault("this must be redis://HOST:PORT or rediss://…"))
+            catalog.redis(&url).map_err(|_| node.fault("this must be redis://HOST:PORT or rediss://…"))
         }
         None => Ok(catalog),
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use onceward::Model;
 use onceward::model::{Api, ModelBuilder};
 
-use super::{Node, choices};
 use crate::Result;
+use crate::source::{Node, choices};
 
 const KEYS: [&str; 9] =
     ["api", "name", "base_url", "api_key", "max_output_tokens", "timeout", "stream", "options", "fallback"];
@@ -18,13 +18,22 @@ impl Models {
         let tables = root.fields_of("models")?;
         let plain = tables.iter().map(|(name, node)| Ok(((*name).to_owned(), model(node)?.alias(name))));
         let plain = Self(plain.collect::<Result<_>>()?);
-        let mut models = plain.0.clone();
+        let mut fallbacks = BTreeMap::new();
         for (name, node) in &tables {
-            if let Some(second) = node.optional("fallback", |node| plain.named(node))? {
-                models.insert((*name).to_owned(), plain.0[*name].clone().fallback(second));
-            }
+            fallbacks.extend(node.optional("fallback", |node| plain.named(node))?.map(|next| (*name, next)));
         }
-        Ok(Self(models))
+        let with_fallbacks = |(name, first): (&String, &Model)| {
+            let (mut model, mut tried) = (first.clone(), vec![name.as_str()]);
+            // Two models may back each other up, so a chain ends where it would repeat.
+            while let Some(next) =
+                fallbacks.get(tried[tried.len() - 1]).filter(|next| !tried.contains(&next.name()))
+            {
+                tried.push(next.name());
+                model = model.fallback(next.clone());
+            }
+            (name.clone(), model)
+        };
+        Ok(Self(plain.0.iter().map(with_fallbacks).collect()))
     }
 
     pub(super) fn named(&self, node: &Node<'_>) -> Result<Model> {

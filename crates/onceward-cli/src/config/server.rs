@@ -8,7 +8,8 @@ use onceward_server::{Auth, Limits, Server, SetupError, Webhook};
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
-use super::{Node, auth, choices, redis_url};
+use super::{auth, redis_url};
+use crate::source::{Node, choices};
 use crate::{Error, Result};
 
 const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 8000);
@@ -18,7 +19,7 @@ const LIMIT_KEYS: [&str; 7] = [
     "tokens_per_day",
     "max_output_tokens",
     "body_bytes",
-    "requests_per_minute",
+    "calls_per_minute",
     "streams_per_user",
 ];
 
@@ -102,10 +103,12 @@ impl<'f> Serving<'f> {
 
     /// Starts and stops a server that has the first `count` settings and an empty store.
     async fn try_first(&self, count: usize) -> Result<(), SetupError> {
-        self.apply(Catalog::new(Store::memory()), count)
-            .work(async {})
-            .with_subscriber(NoSubscriber::new())
-            .await
+        let server = self.apply(Catalog::new(Store::memory()), count);
+        let started = async {
+            drop(server.router()?);
+            server.work(async {}).await
+        };
+        started.with_subscriber(NoSubscriber::new()).await
     }
 
     fn apply(&self, catalog: Catalog, count: usize) -> Server {
@@ -140,7 +143,7 @@ fn limits(node: &Node<'_>) -> Result<Limits> {
             "tokens_per_day" => limits.tokens_per_day(value.count()?),
             "max_output_tokens" => limits.max_output_tokens(value.count()?),
             "body_bytes" => limits.body_bytes(value.count()?),
-            "requests_per_minute" => limits.requests_per_minute(value.count()?),
+            "calls_per_minute" => limits.calls_per_minute(value.count()?),
             _ => limits.streams_per_user(value.count()?),
         };
     }

@@ -69,7 +69,7 @@ pub(crate) async fn run(args: Args) -> Result {
     println!("The demo is at http://{}", listener.local_addr()?);
     println!("Approve a refund. Then make the bank lose a reply or delay a request, and approve another.");
     println!("No money moves and nothing is saved. Ctrl-C stops it.");
-    let stop = crate::commands::serve::stop_signal()?;
+    let stop = crate::signals::stop_signal()?;
     Server::new(catalog).auth(Auth::dev()).sandbox(bank).serve(listener, stop).await.map_err(Error::failed)
 }
 

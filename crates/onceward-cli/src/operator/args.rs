@@ -78,7 +78,7 @@ pub(crate) struct Common {
     /// The name that is recorded [default: your login name]
     #[arg(long = "as", value_name = "USER", conflicts_with = "url", help_heading = "Store")]
     pub(super) user: Option<String>,
-    /// The tenant [default: that of the id; for hold and unhold all; otherwise `default`]
+    /// The tenant [default: that of the id; for hold and unhold the whole store; otherwise `default`]
     #[arg(long, conflicts_with = "url", help_heading = "Store")]
     pub(super) tenant: Option<String>,
 }

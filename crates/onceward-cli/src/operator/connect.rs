@@ -54,7 +54,7 @@ async fn server(setup: Setup, needs: Needs) -> Result<Server> {
         Needs::Store => (false, false),
         Needs::Write { runs, settles } => (runs, settles),
     };
-    let bare = Server::new(setup.store().await?).limits(Limits::new().requests_per_minute(u32::MAX));
+    let bare = Server::new(setup.store().await?).limits(Limits::new().calls_per_minute(u32::MAX));
     let bare = if settles { setup.webhooks()?.into_iter().fold(bare, Server::notify) } else { bare };
     if !runs {
         return Ok(bare);

@@ -9,7 +9,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Va
 
 use super::{Scope, encode, scope};
 use crate::Result;
-use crate::config::{Node, typing_hint};
+use crate::source::{Node, typing_hint};
 
 /// Each printed value is percent-encoded and stands between two of these, which no source may hold.
 pub(super) const MARK: char = '\0';

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::engine::{self, LENIENT, STRICT};
 use super::{Scope, Values, scope};
 use crate::Result;
-use crate::config::Node;
+use crate::source::Node;
 
 /// Its errors name its place in the file, and quote no value.
 #[derive(Clone)]

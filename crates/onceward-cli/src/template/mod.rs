@@ -2,15 +2,14 @@
 
 mod engine;
 mod expression;
-mod pieces;
 mod scope;
 #[cfg(test)]
 mod tests;
 mod text;
 pub(crate) mod url;
 
+pub(crate) use crate::source::pieces::{KEY, Piece, Resolve, encode, parse, resolve, store};
 pub(crate) use expression::Expression;
-pub(crate) use pieces::{KEY, Piece, Resolve, encode, parse, resolve, store};
 pub(crate) use scope::{Scope, Values};
 pub(crate) use text::Template;
 

@@ -7,7 +7,7 @@ use onceward::{Approval, StepError, Turn};
 
 use super::effect::values_of;
 use crate::Result;
-use crate::config::{Node, choices};
+use crate::source::{Node, choices};
 use crate::template::{self, Expression, Scope, Template, Values};
 
 const MAX_MESSAGE_CHARS: usize = 4000;

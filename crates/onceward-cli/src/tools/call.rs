@@ -13,7 +13,7 @@ use super::mcp::{McpServer, Servers};
 use super::reply::{NoReply, Reply};
 use super::tree::{self, Format, Tree};
 use crate::Result;
-use crate::config::{Node, Variables};
+use crate::source::{Node, Variables};
 use crate::template::{self, KEY, Piece, Scope, Template, Values};
 
 pub(super) struct Call {

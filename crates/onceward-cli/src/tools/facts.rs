@@ -7,7 +7,7 @@ use super::call::{Call, Reader};
 use super::client::Purpose;
 use super::reply::{Output, Reply};
 use crate::Result;
-use crate::config::Node;
+use crate::source::Node;
 use crate::template::{Expression, Scope, Values};
 
 /// Where a follow-up's action keeps the result of the effect that it follows.

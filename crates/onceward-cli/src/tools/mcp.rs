@@ -21,7 +21,7 @@ use tokio::sync::{Mutex, OnceCell};
 use super::client::{LazyClient, Purpose, causes};
 use super::http;
 use super::reply::{Body, MAX_BODY_BYTES, NoReply, Reply};
-use crate::config::{Node, Variables, choices};
+use crate::source::{Node, Variables, choices};
 use crate::template::url;
 use crate::{Error, Result};
 

@@ -22,7 +22,7 @@ use mcp::Servers;
 use table::ToolTable;
 
 use crate::Result;
-use crate::config::{Node, choices};
+use crate::source::{Node, choices};
 use crate::template::Scope;
 
 const MAX_FOLLOW_UP_DEPTH: usize = 8;

@@ -6,7 +6,7 @@ use onceward::trace::AttemptEnd;
 use serde_json::Value;
 
 use crate::Result;
-use crate::config::{Node, Variables};
+use crate::source::{Node, Variables};
 use crate::template::{Expression, Scope, Values};
 
 pub(super) const MAX_BODY_BYTES: usize = 4 << 20;
@@ -167,6 +167,12 @@ impl Conditions {
         present.map(|(end, node)| Ok((end, Expression::read(&node, scope)?))).collect::<Result<_>>().map(Self)
     }
 
+    /// Whether only `done_when` reads the body, as if a reply that fails it were not done.
+    pub(super) fn only_done_reads_the_body(&self) -> bool {
+        let reading = self.0.iter().filter(|(_, when)| when.reads("body"));
+        reading.map(|(end, _)| *end).eq([AttemptEnd::Done])
+    }
+
     /// The end that the conditions name, if any, and the ends whose conditions cannot be evaluated.
     pub(super) fn judge(
         &self,
@@ -188,8 +194,10 @@ impl Conditions {
     pub(super) fn classify(&self, reply: &Reply, values: &Values) -> AttemptEnd {
         use AttemptEnd::*;
         let (values, is_json) = (reply.beside(values), matches!(reply.body, Body::Json(_)));
-        let (named, undecided) =
-            self.judge(|when| if is_json { when.holds_leniently(&values) } else { when.holds(&values) });
+        let (named, undecided) = self.judge(|when| {
+            when.check_comparable(&values)?;
+            if is_json { when.holds_leniently(&values) } else { when.holds(&values) }
+        });
         // A default stands only if the body that could not be read could not have overturned it.
         let may_be = |ends: &[AttemptEnd]| ends.iter().any(|end| undecided.contains(end));
         named.unwrap_or(match reply.status {

@@ -16,7 +16,7 @@ use super::look_up::Search;
 use super::mcp::Servers;
 use super::reply::{Conditions, Output};
 use crate::Result;
-use crate::config::{Node, choices};
+use crate::source::{Node, choices};
 use crate::template::{KEY, Scope, Template, Values};
 
 /// Those of any tool, and then those of effects alone.
@@ -181,10 +181,16 @@ impl ToolTable<'_> {
                 node.place()
             ));
         }
+        let conditions = Conditions::read(node, &sent.with(&["status", "body"]))?;
+        if conditions.only_done_reads_the_body() {
+            let fault =
+                "a 2xx counts as done even where `done_when` is false. Add `refused_when` or `unknown_when`";
+            warnings.push(format!("{}: {fault}", node.place()));
+        }
         let policies = [("finish", OnCancel::Finish), ("abandon", OnCancel::Abandon)];
         Ok(FileEffect {
             kind: node.optional("effect_kind", Node::name)?,
-            conditions: Conditions::read(node, &sent.with(&["status", "body"]))?,
+            conditions,
             timeout: reader.timeout,
             on_cancel: node.optional("on_cancel", |node| node.one_of(&policies))?.unwrap_or_default(),
             key,

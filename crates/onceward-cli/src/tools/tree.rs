@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::Result;
-use crate::config::Node;
+use crate::source::Node;
 use crate::template::{self, Piece, Resolve, Template, Values};
 
 pub(super) type ReadTemplate<'a> = &'a dyn Fn(&Node<'_>) -> Result<Template>;

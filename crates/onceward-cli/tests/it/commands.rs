@@ -99,3 +99,35 @@ async fn spans_are_exported_by_the_time_it_stops() {
     let spans: String = collector.seen("POST /v1/traces").into_iter().map(|request| request.body).collect();
     assert!(spans.contains("onceward") && spans.contains("charge") && !spans.contains("sk_test"), "{spans}");
 }
+
+#[tokio::test]
+async fn check_refuses_what_serve_would_and_warns_of_a_lone_done_when() {
+    let oidc = "[auth.oidc]\nissuer = 'https://id.example'\nclient_id = 'console'\nclient_secret = 'secret'";
+    let checked = Project::new(oidc).await.run(&["check", "--offline"]).await;
+    assert!(checked.code == 2 && checked.stderr.contains("public"), "{checked:?}");
+
+    for (conditions, warns) in [("", true), ("refused_when = \"body.state == 'declined'\"", false)] {
+        let tables = charging(&format!("done_when = \"body.state == 'paid'\"\n{conditions}"));
+        let (project, _bank) = with_bank(&tables, |_| Answer::json(200, json!({}))).await;
+        let checked = project.run(&["check", "--offline"]).await;
+        assert_eq!(checked.stdout.contains("even where `done_when` is false"), warns, "{checked:?}");
+    }
+}
+
+#[tokio::test]
+async fn fallbacks_form_a_chain_in_which_none_is_tried_twice() {
+    let model = |name: &str, url: &str, next: &str| {
+        format!(
+            "[models.{name}]\napi = 'openai-chat'\nname = '{name}'\nbase_url = '{url}'\nfallback = '{next}'\n"
+        )
+    };
+    let chain =
+        [model("a", "${BANK_URL}", "b"), model("b", "${BANK_URL}", "c"), model("c", "${MODEL_URL}", "a")];
+    let tables = format!("[agents.main]\nmodel = 'a'\nsystem = 'Hi'\n{}", chain.concat());
+    let (project, down) = with_bank(&tables, |_| Answer::json(503, json!({}))).await;
+    let served = project.serve().await;
+    served.until(&served.start("Hi").await, "finished").await;
+    let mut asked: Vec<_> = down.seen("POST").iter().map(|request| request.json()["model"].clone()).collect();
+    asked.dedup();
+    assert_eq!((asked, project.model.seen("").len()), (vec![json!("a"), json!("b")], 1));
+}

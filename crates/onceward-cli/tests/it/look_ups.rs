@@ -133,3 +133,18 @@ async fn a_replayed_500_stays_in_doubt_until_a_look_up_finds_the_payment() {
         bank.seen("POST").into_iter().map(|sent| sent.headers["idempotency-key"].clone()).collect();
     assert_eq!(keys.len(), 1);
 }
+
+#[tokio::test]
+async fn a_condition_that_compares_text_or_null_with_a_number_settles_nothing() {
+    let look_up = r#"
+        [tools.charge.recovery.look_up]
+        request = { method = "GET", url = "${BANK_URL}/find/{{ args.order }}/{{ idempotency_key }}" }
+        done_when = "body.paid > 0"
+        absent_when = "body.paid < 1"
+    "#;
+    let paid = |order: &str| if order == "text" { json!("0") } else { Value::Null };
+    let (project, bank) =
+        losing(look_up, move |order, _, _| Answer::json(200, json!({"paid": paid(order)}))).await;
+    let served = project.serve().await;
+    futures_util::future::join_all(["text", "null"].map(|order| stays_in_doubt(&served, &bank, order))).await;
+}

@@ -175,7 +175,8 @@ fn document() -> Value {
         "info": {
             "title": "Onceward",
             "version": "1",
-            "description": "Runs agents whose actions a person approves, and which a crash or a retry does not repeat.",
+            "description": "Runs agents whose actions a person approves, and which a crash or a retry does not repeat. \
+                Later releases add fields, event kinds, enum values and error codes: clients must tolerate them.",
         },
         "security": [{"bearer": []}],
         "paths": paths,

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::signature::Signed;
 use crate::outbound;
 use crate::problem::{Code, Problem};
-use crate::server::web_url;
+use crate::setup::web_url;
 
 /// A key that the issuer withdraws stops working within this time.
 const FRESH: Duration = Duration::from_mins(5);

@@ -11,7 +11,7 @@ use super::jwks::Jwks;
 use super::signature::Signed;
 use super::{is_name, refusal};
 use crate::problem::Problem;
-use crate::server::web_url;
+use crate::setup::web_url;
 use crate::{SetupError, outbound};
 
 /// How far an issuer's clock may be ahead of ours.

@@ -3,6 +3,7 @@
 mod assets;
 mod frame;
 mod pages;
+mod sandbox;
 mod settings;
 mod sign_in;
 mod site;
@@ -13,7 +14,8 @@ use axum::routing::{get, post};
 use axum::{Router, middleware};
 
 use pages::*;
-pub use settings::{Oidc, Sandbox};
+pub use sandbox::Sandbox;
+pub use settings::Oidc;
 
 use crate::SetupError;
 use crate::app::App;

@@ -67,16 +67,3 @@ impl fmt::Debug for Oidc {
         f.debug_struct("Oidc").field("issuer", &self.issuer).finish_non_exhaustive()
     }
 }
-
-/// The demo's bank, which draws its own part of the console. Outside the compatibility promise.
-#[doc(hidden)]
-pub trait Sandbox: Send + Sync + 'static {
-    /// HTML inside a form on every page, with buttons named `switch`.
-    fn switches(&self) -> String;
-    /// Whether there is a switch with this value.
-    fn press(&self, switch: &str) -> bool;
-    /// The HTML of its own page. The console's paths start with `base`.
-    fn books(&self, base: &str) -> String;
-    /// Messages to try in the playground.
-    fn suggestions(&self) -> &[&str];
-}

@@ -9,11 +9,11 @@ pub(crate) use meter::{Meter, Slot, usage};
 use crate::SetupError;
 
 /// Limits on each user. A call past one is refused at once, with 413 or 429.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Limits {
     pub(crate) body_bytes: usize,
-    pub(crate) requests_per_minute: u32,
+    pub(crate) calls_per_minute: u32,
     pub(crate) streams_per_user: u32,
     pub(crate) turns_per_user: Option<u32>,
     pub(crate) tokens_per_day: Option<u64>,
@@ -25,7 +25,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             body_bytes: 1 << 20,
-            requests_per_minute: 60_000,
+            calls_per_minute: 60_000,
             streams_per_user: 256,
             turns_per_user: None,
             tokens_per_day: None,
@@ -47,8 +47,8 @@ impl Limits {
     }
 
     /// A user's calls in one minute. The default is 60,000.
-    pub fn requests_per_minute(self, calls: u32) -> Self {
-        Self { requests_per_minute: calls, ..self }
+    pub fn calls_per_minute(self, calls: u32) -> Self {
+        Self { calls_per_minute: calls, ..self }
     }
 
     /// A user's open streams on one node. The default is 256.
@@ -83,7 +83,7 @@ impl Limits {
         }
         let zeros = [
             ("body_bytes", self.body_bytes == 0),
-            ("requests_per_minute", self.requests_per_minute == 0),
+            ("calls_per_minute", self.calls_per_minute == 0),
             ("streams_per_user", self.streams_per_user == 0),
             ("turns_per_user", self.turns_per_user == Some(0)),
             ("tokens_per_day", self.tokens_per_day == Some(0)),

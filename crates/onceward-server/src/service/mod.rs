@@ -57,7 +57,7 @@ impl Caller {
     /// Counts one call of a user who has proved who they are.
     pub(crate) async fn admit(app: &App, user: User) -> Result<Self> {
         tracing::Span::current().record("user", user.id()).record("tenant", user.tenant());
-        let (calls, limit) = (app.meter.call(&user).await, app.limits.requests_per_minute);
+        let (calls, limit) = (app.meter.call(&user).await, app.limits.calls_per_minute);
         if calls.total > u64::from(limit) {
             let detail = format!("you have made more than {limit} calls this minute");
             return Err(Problem::new(Code::RateLimited, detail).retry_after(calls.resets_in));

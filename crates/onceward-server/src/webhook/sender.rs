@@ -12,7 +12,7 @@ use ring::hmac;
 
 use super::{Message, Webhook};
 use crate::app::App;
-use crate::server::web_url;
+use crate::setup::web_url;
 use crate::{SetupError, outbound};
 
 const BATCH: u32 = 32;

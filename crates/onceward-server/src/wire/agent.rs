@@ -83,7 +83,7 @@ fn graph(outline: &Outline) -> Graph {
         name: node.name.clone(),
         kind: node.kind.as_str(),
         tools: node.tools.iter().map(|tool| tool.spec().name.clone()).collect(),
-        recovery: node.guarantee.map(Into::into),
+        recovery: node.recovery.map(Into::into),
     };
     let edges =
         outline.edges.iter().cloned().map(|edge| Edge { from: edge.from, to: edge.to, routed: edge.routed });
@@ -100,8 +100,8 @@ fn tool(tool: &onceward::Tool) -> Tool {
         name: spec.name.clone(),
         description: spec.description.clone(),
         parameters: spec.parameters.as_value().clone(),
-        kind: if tool.guarantee().is_some() { "effect" } else { "repeatable" },
+        kind: if tool.recovery().is_some() { "effect" } else { "repeatable" },
         approval: tool.has_approval(),
-        recovery: tool.guarantee().map(Into::into),
+        recovery: tool.recovery().map(Into::into),
     }
 }

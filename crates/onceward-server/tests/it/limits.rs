@@ -35,7 +35,7 @@ async fn a_large_body_is_refused() {
 
 #[tokio::test]
 async fn each_user_has_their_own_rate() {
-    let server = limited(Limits::new().requests_per_minute(3)).await;
+    let server = limited(Limits::new().calls_per_minute(3)).await;
     let refusal = until_refused(&[&server], OWNER, 3).await;
     assert!(refusal.headers.contains_key("retry-after"));
     refusal.problem(429, "rate_limited");
@@ -90,7 +90,7 @@ async fn a_caller_can_only_lower_a_limit() {
 #[ignore = "needs Redis: run scripts/test"]
 async fn nodes_share_their_counts_through_redis() {
     let url = std::env::var("ONCEWARD_TEST_REDIS").unwrap();
-    let limits = Limits::new().requests_per_minute(3).tokens_per_day(100);
+    let limits = Limits::new().calls_per_minute(3).tokens_per_day(100);
     let shared = |server: onceward_server::Server| server.limits(limits).redis(&url);
     let one = Harness::with(shared).await;
     say(&one, OWNER, "hello").await.expect(201);

@@ -97,10 +97,10 @@ pub(super) fn check(follow_ups: &[FollowUp], offered: &[Tool]) -> Result<(), Str
     for (index, next) in follow_ups.iter().enumerate() {
         let (name, after) = (next.name(), &next.after);
         let mut all = offered.iter().chain(follow_ups.iter().map(|other| &other.tool));
-        if next.tool.guarantee().is_none() {
+        if next.tool.recovery().is_none() {
             return Err(format!("the follow-up `{name}` is repeatable: declare it as an effect"));
         }
-        if !all.any(|tool| tool.spec().name == *after && tool.guarantee().is_some()) {
+        if !all.any(|tool| tool.spec().name == *after && tool.recovery().is_some()) {
             return Err(format!("`{name}` follows `{after}`, which is no effect tool of this agent"));
         }
         if follow_ups[..index].iter().any(|other| other.name() == name && !is_same(&other.tool, &next.tool)) {

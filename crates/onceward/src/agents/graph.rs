@@ -35,13 +35,13 @@ pub(super) struct Settings {
     pub(super) output_retries: u32,
     pub(super) summarizer: Option<Summarizer>,
     pub(super) max_steps: Option<u32>,
-    pub(super) max_tokens: u64,
+    pub(super) max_turn_tokens: u64,
     pub(super) concurrency: Option<usize>,
 }
 
 impl Settings {
     pub(super) fn new(model: Model) -> Self {
-        Self { models: vec![model], output_retries: 2, max_tokens: u64::MAX, ..Self::default() }
+        Self { models: vec![model], output_retries: 2, max_turn_tokens: u64::MAX, ..Self::default() }
     }
 
     /// A checked graph for each model.
@@ -81,7 +81,7 @@ impl Settings {
         let mut graph = Graph::starting_at(self.entry())
             .node(MODEL, ModelStep::new(model.clone(), messages))
             .node(TOOLS, self.tool_step(self.tools.clone()))
-            .max_tokens(self.max_tokens);
+            .max_turn_tokens(self.max_turn_tokens);
         if let Some(steps) = self.max_steps {
             graph = graph.max_steps(steps);
         }

@@ -6,4 +6,4 @@ mod output;
 mod react;
 
 pub use follow_up::Done;
-pub use react::{ReactAgent, SetupError};
+pub use react::ReactAgent;

@@ -12,6 +12,7 @@ use super::Done;
 use super::follow_up::FollowUp;
 use super::graph::Settings;
 use super::output::Output;
+use crate::graph::GraphError;
 use crate::json::Schema;
 use crate::model::{Summarizer, UserMessage};
 use crate::{Agent, Graph, Model, StepError, Tool, Turn};
@@ -36,14 +37,9 @@ use crate::{Agent, Graph, Model, StepError, Tool, Turn};
 pub struct ReactAgent<I = UserMessage> {
     settings: Settings,
     /// One checked graph for each model.
-    graphs: OnceLock<Result<Vec<Graph>, SetupError>>,
+    graphs: OnceLock<Result<Vec<Graph>, GraphError>>,
     input: PhantomData<fn(I)>,
 }
-
-/// A [`ReactAgent`]'s settings do not fit together. The message names the fix.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct SetupError(String);
 
 impl ReactAgent {
     /// An agent with this default model, no system prompt and no tools.
@@ -155,8 +151,8 @@ impl<I> ReactAgent<I> {
 
     /// Once a turn's model calls have used this many tokens, the next one fails instead.
     #[must_use]
-    pub fn max_tokens(self, tokens: u64) -> Self {
-        self.change(|settings| settings.max_tokens = tokens)
+    pub fn max_turn_tokens(self, tokens: u64) -> Self {
+        self.change(|settings| settings.max_turn_tokens = tokens)
     }
 
     /// Limits each reply.
@@ -187,18 +183,18 @@ impl<I> ReactAgent<I> {
     }
 
     /// Finds the faults for which [`Catalog::agent`](crate::Catalog::agent) would panic.
-    pub fn check(&self) -> Result<(), SetupError> {
+    pub fn check(&self) -> Result<(), GraphError> {
         self.graphs().map(drop)
     }
 
     /// Its graph, checked: with the default model, and without a prompt file's texts.
-    pub fn graph(&self) -> Result<Graph, SetupError> {
+    pub fn graph(&self) -> Result<Graph, GraphError> {
         self.graphs().map(|graphs| graphs[0].clone())
     }
 
-    fn graphs(&self) -> Result<&[Graph], SetupError> {
+    fn graphs(&self) -> Result<&[Graph], GraphError> {
         self.graphs
-            .get_or_init(|| self.settings.graphs().map_err(SetupError))
+            .get_or_init(|| self.settings.graphs().map_err(GraphError::new))
             .as_deref()
             .map_err(Clone::clone)
     }

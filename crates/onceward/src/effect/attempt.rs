@@ -9,8 +9,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::json;
+use crate::step_error::{clip, with_causes};
 use crate::trace::{Action, AttemptEnd, EffectRecord, digest};
-use crate::turn::{Turn, clip, with_causes};
+use crate::turn::Turn;
 
 /// What `perform` and a look-up know of the attempt.
 #[derive(Clone, Debug)]

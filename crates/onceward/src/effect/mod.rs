@@ -21,7 +21,7 @@ pub use recovery::{Recovery, Verdict};
 
 use crate::context::Context;
 use crate::json::{self, Invalid};
-use crate::turn::StepError;
+use crate::step_error::StepError;
 
 /// An action that nobody can take back. Use it as a node with [`EffectStep`](crate::EffectStep), or as
 /// a tool with [`Tool::effect`](crate::Tool::effect).

@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::{Attempt, Effect, Found, LookUp};
+use crate::step_error::StepError;
 use crate::trace::{EffectRecord, Guarantee, Timestamp, whole_ms};
-use crate::turn::StepError;
 
 pub(super) type Look<E> = for<'a> fn(
     &'a E,

@@ -42,7 +42,7 @@ struct Parts {
     nodes: Vec<(Arc<str>, Kind)>,
     exits: Vec<(Arc<str>, Exit)>,
     max_steps: u32,
-    max_tokens: u64,
+    max_turn_tokens: u64,
     checked: OnceLock<Result<(), GraphError>>,
 }
 
@@ -58,6 +58,13 @@ enum Exit {
 #[error("{0}")]
 pub struct GraphError(String);
 
+impl GraphError {
+    /// For an agent that finds a fault in its own settings while it builds its graph.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
 impl Graph {
     /// An empty graph whose turns start at this node.
     pub fn starting_at(entry: &str) -> Self {
@@ -67,7 +74,7 @@ impl Graph {
             nodes,
             exits,
             max_steps: 100,
-            max_tokens: u64::MAX,
+            max_turn_tokens: u64::MAX,
             checked,
         }))
     }
@@ -120,8 +127,8 @@ impl Graph {
 
     /// Once a turn's model calls have used this many tokens, the next one fails instead.
     #[must_use]
-    pub fn max_tokens(self, tokens: u64) -> Self {
-        self.change(|parts| parts.max_tokens = tokens)
+    pub fn max_turn_tokens(self, tokens: u64) -> Self {
+        self.change(|parts| parts.max_turn_tokens = tokens)
     }
 
     fn change(mut self, change: impl FnOnce(&mut Parts)) -> Self {
@@ -193,7 +200,7 @@ impl Graph {
     }
 
     pub(crate) fn limits(&self) -> (u32, u64) {
-        (self.0.max_steps, self.0.max_tokens)
+        (self.0.max_steps, self.0.max_turn_tokens)
     }
 
     /// The error is a node that the router chose and may not.

@@ -29,7 +29,7 @@ pub struct NodeOutline {
     /// The tools of a tool step.
     pub tools: Vec<Tool>,
     /// The declared recovery of an effect step.
-    pub guarantee: Option<Guarantee>,
+    pub recovery: Option<Guarantee>,
 }
 
 /// A way from one node to another.
@@ -75,15 +75,15 @@ impl Graph {
     /// The graph's shape.
     pub fn outline(&self) -> Outline {
         let node = |(name, step): &(std::sync::Arc<str>, Kind)| {
-            let (kind, guarantee) = match step {
+            let (kind, recovery) = match step {
                 Kind::Plain(_) => (NodeKind::Plain, None),
                 Kind::Model(_) => (NodeKind::Model, None),
                 Kind::Tools(_) => (NodeKind::Tools, None),
                 Kind::Request(_) => (NodeKind::Request, None),
-                Kind::Effect(job) => (NodeKind::Effect, job.guarantee()),
+                Kind::Effect(job) => (NodeKind::Effect, job.recovery()),
                 Kind::Sleep(_) => (NodeKind::Sleep, None),
             };
-            NodeOutline { name: name.to_string(), kind, tools: step.tools().to_vec(), guarantee }
+            NodeOutline { name: name.to_string(), kind, tools: step.tools().to_vec(), recovery }
         };
         let declared: Vec<_> = self
             .0

@@ -15,9 +15,9 @@ use crate::effect::{Effect, erase};
 use crate::json::{self, Invalid, Schema};
 use crate::model::{Messages, Model};
 use crate::request::{Approval, Question};
+use crate::step_error::StepError;
 use crate::tool::{Code, Job, Tool};
 use crate::trace::Trace;
-use crate::turn::StepError;
 
 type Plain = dyn Fn(Context) -> BoxFuture<'static, Result<Outputs, StepError>> + Send + Sync;
 type FromTrace<T> = Arc<dyn Fn(&Trace) -> T + Send + Sync>;

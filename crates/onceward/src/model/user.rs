@@ -35,11 +35,13 @@ pub struct UserMessage {
 #[non_exhaustive]
 pub enum Image {
     /// An image that the model's vendor fetches. Onceward never does.
+    #[non_exhaustive]
     Url {
         /// An `http` or `https` URL of up to 8 KiB.
         url: String,
     },
     /// An image that the message carries.
+    #[non_exhaustive]
     Base64 {
         /// `image/png`, `image/jpeg`, `image/gif` or `image/webp`.
         media_type: String,

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Gate, Question};
+use crate::step_error::StepError;
 use crate::trace::Action;
-use crate::turn::{StepError, Turn};
+use crate::turn::Turn;
 
 type Condition = dyn Fn(&Action) -> bool + Send + Sync;
 type Choice = dyn Fn(&Action, &Turn) -> Result<Option<Approval>, StepError> + Send + Sync;

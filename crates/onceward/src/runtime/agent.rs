@@ -11,7 +11,8 @@ use super::Error;
 use crate::graph::{Graph, Outline};
 use crate::json::{Invalid, Schema};
 use crate::model::{Model, UserMessage};
-use crate::turn::{StepError, Turn};
+use crate::step_error::StepError;
+use crate::turn::Turn;
 
 /// Builds a graph for each turn. It is shared by all users and holds no state.
 ///

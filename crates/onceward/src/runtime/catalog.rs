@@ -19,13 +19,14 @@ use super::leases::Leases;
 use super::*;
 use crate::json;
 use crate::request::{User, check_name};
+use crate::step_error::StepError;
 use crate::store::{Backend, NoticeKind, Store};
 use crate::trace::*;
-use crate::turn::{StepError, Turn};
+use crate::turn::Turn;
 
 type Resources =
-    dyn Fn(String, String) -> BoxFuture<'static, Result<Arc<dyn Any + Send + Sync>, StepError>> + Send + Sync;
-type Observer = dyn Fn(&Opened, &Event) + Send + Sync;
+    dyn Fn(Turn) -> BoxFuture<'static, Result<Arc<dyn Any + Send + Sync>, StepError>> + Send + Sync;
+type Observer = dyn Fn(ThreadId, &Opened, &Event) + Send + Sync;
 
 /// A store and the agents that run on it. Cloning is cheap, and clones share their running threads.
 ///
@@ -118,15 +119,15 @@ impl Catalog {
         self.configure(|config| config.version = version.into())
     }
 
-    /// Makes each turn's resources from its owner and tenant. Code reads them with [`Turn::resources`].
+    /// Makes each turn's resources, as a rule from its owner and tenant. Code reads them with [`Turn::resources`].
     #[must_use]
-    pub fn resources<R, F>(self, make: impl Fn(String, String) -> F + Send + Sync + 'static) -> Self
+    pub fn resources<R, F>(self, make: impl Fn(Turn) -> F + Send + Sync + 'static) -> Self
     where
         R: Any + Send + Sync,
         F: Future<Output = Result<R, StepError>> + Send + 'static,
     {
-        let erased: Arc<Resources> = Arc::new(move |owner, tenant| {
-            let made = make(owner, tenant);
+        let erased: Arc<Resources> = Arc::new(move |turn| {
+            let made = make(turn);
             Box::pin(async move { Ok(Arc::new(made.await?) as _) })
         });
         self.configure(|config| config.resources = Some(erased))
@@ -149,7 +150,7 @@ impl Catalog {
 
     /// Calls `observer` with each event that this process records, once it is durable. It must be quick.
     #[must_use]
-    pub fn observe(self, observer: impl Fn(&Opened, &Event) + Send + Sync + 'static) -> Self {
+    pub fn observe(self, observer: impl Fn(ThreadId, &Opened, &Event) + Send + Sync + 'static) -> Self {
         self.configure(|config| config.observers.push(Arc::new(observer)))
     }
 
@@ -283,25 +284,22 @@ impl Catalog {
             ),
             None => entry.models.first(),
         };
-        let resources = match &self.config.resources {
-            Some(make) => {
-                let made = guarded_async(async { make(owner.clone(), tenant.clone()).await });
-                let made = tokio::time::timeout(Duration::from_secs(60), made)
-                    .await
-                    .unwrap_or(Err("it took over a minute".to_owned()));
-                let made = made.and_then(|made| made.map_err(|error| error.to_string()));
-                Some(made.map_err(Error::Resources)?)
-            }
-            None => None,
-        };
-        let turn = Turn {
+        let mut turn = Turn {
             thread: fold.thread,
             number,
             owner: owner.clone(),
             tenant: tenant.clone(),
             model: model.cloned(),
-            resources,
+            resources: None,
         };
+        if let Some(make) = &self.config.resources {
+            let made = guarded_async(async { make(turn.clone()).await });
+            let made = tokio::time::timeout(Duration::from_secs(60), made)
+                .await
+                .unwrap_or(Err("it took over a minute".to_owned()));
+            let made = made.and_then(|made| made.map_err(|error| error.to_string()));
+            turn.resources = Some(made.map_err(Error::Resources)?);
+        }
         let graph = guarded(|| (entry.build)(&turn, &input.value)).map_err(Error::Build)??;
         Ok(Plan { turn: Arc::new(turn), graph })
     }

@@ -44,7 +44,7 @@ pub enum Error {
     #[error(transparent)]
     Answer(#[from] AnswerError),
     /// The thread has an open effect, so it cannot be deleted.
-    #[error("the thread has an effect that is not settled")]
+    #[error("the thread has an effect that is not settled, or an alarm that is not acknowledged")]
     EffectOpen,
     /// Only a done effect has a key to release.
     #[error("the effect is not done, so it has no key to release")]

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
-use crate::turn::clip;
+use crate::step_error::clip;
 
 pub(crate) trait Host: Send + Sync + 'static {
     fn spawn(&self, task: BoxFuture<'static, ()>);

@@ -36,7 +36,6 @@ pub(super) fn append(
             name: name.clone(),
         })
     };
-    let encode = |event| serde_json::to_string(event).expect("an event is plain data");
     let effects = || changes.effects.iter().filter_map(|tag| fold.effect(*tag));
     let mut writes: Vec<_> = effects()
         .map(|effect| EffectWrite { row: effect_row(fold, &effect), guard: guard(&effect, saved) })
@@ -49,7 +48,7 @@ pub(super) fn append(
         id,
         seq: saved,
         open: (saved == 0).then(identity),
-        events: fold.trace.since(saved).map(encode).collect(),
+        events: fold.trace.since(saved).map(Event::encode).collect(),
         lease: terms.lease,
         // The fold's "at once" would jump the queue of all that is due already.
         head: Head {

@@ -203,8 +203,9 @@ impl Journal {
         }
         let (fold, shared) = (&self.fold, &catalog.shared);
         for observer in &catalog.config.observers {
-            new.clone()
-                .for_each(|seq| drop(super::host::guarded(|| observer(fold.opened(), fold.trace.at(seq)))));
+            new.clone().for_each(|seq| {
+                drop(super::host::guarded(|| observer(fold.thread, fold.opened(), fold.trace.at(seq))))
+            });
         }
         let stopped =
             Some(terms.head.state).filter(|state| *state != State::Running && !holds && !self.is_held());
@@ -224,7 +225,7 @@ impl Journal {
 }
 
 pub(super) fn decode(thread: ThreadId, row: &EventRow, seq: u64) -> Result<Event, StoreError> {
-    let event: Event = serde_json::from_slice(&row.body).map_err(|error| {
+    let event = Event::decode(seq, row.time, &row.body).map_err(|error| {
         // serde's own message may quote the content.
         damaged(
             thread,
@@ -235,7 +236,7 @@ pub(super) fn decode(thread: ThreadId, row: &EventRow, seq: u64) -> Result<Event
     if row.seq != seq || (seq == 0) != event.get::<Opened>().is_some() {
         return Err(damaged(thread, seq, "it is missing or out of place"));
     }
-    Ok(Event { seq, time: row.time, ..event })
+    Ok(event)
 }
 
 fn damaged(thread: ThreadId, seq: u64, why: impl std::fmt::Display) -> StoreError {

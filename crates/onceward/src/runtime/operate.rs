@@ -104,14 +104,15 @@ impl Catalog {
     }
 
     /// Erases a thread's content. Each of its effects leaves a receipt, which keeps its key taken. It is
-    /// refused while an effect is open.
+    /// refused while an effect is open, or has an alarm that nobody has acknowledged.
     pub async fn delete(&self, id: ThreadId) -> Result<(), Error> {
         // It goes by the indexes alone, so that a thread whose events are damaged can be erased too.
         let mut row = self.row(id).await?.ok_or(Error::UnknownThread)?;
         loop {
-            for state in [EffectState::Sending, EffectState::Pending, EffectState::InDoubt] {
-                if !self.effects(EffectQuery::new().thread(id).state(state).limit(1)).await?.items.is_empty()
-                {
+            let open = [EffectState::Sending, EffectState::Pending, EffectState::InDoubt];
+            let queries = open.map(|state| EffectQuery::new().state(state));
+            for query in queries.into_iter().chain([EffectQuery::new().alarm(true)]) {
+                if !self.effects(query.thread(id).limit(1)).await?.items.is_empty() {
                     return Err(Error::EffectOpen);
                 }
             }

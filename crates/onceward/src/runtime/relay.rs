@@ -47,7 +47,7 @@ impl Catalog {
     /// `redis://` or `rediss://` URL. Events never pass through it, so losing it loses only those.
     ///
     /// Call it once, inside a tokio runtime. It connects in the background, and reconnects.
-    pub fn relay(self, url: &str) -> Result<Self, Error> {
+    pub fn redis(self, url: &str) -> Result<Self, Error> {
         let client = Client::open(url)
             .map_err(|_| Error::invalid("a Redis URL looks like redis://HOST:PORT".to_owned()))?;
         if url.starts_with("rediss:") {

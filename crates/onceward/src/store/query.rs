@@ -19,7 +19,7 @@ pub struct Page<T> {
 }
 
 /// A place in a list. It converts to and from text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
     pub(crate) created_at: Timestamp,
     pub(crate) thread: ThreadId,

@@ -17,8 +17,8 @@ use crate::effect::{AnyEffect, Effect, erase};
 use crate::json::Schema;
 use crate::model::ToolSpec;
 use crate::request::{Approval, check_name};
+use crate::step_error::StepError;
 use crate::trace::{Guarantee, ToolOutput};
-use crate::turn::StepError;
 
 type Function = dyn Fn(Context) -> BoxFuture<'static, Result<ToolOutput, StepError>> + Send + Sync;
 
@@ -105,8 +105,8 @@ impl Tool {
     }
 
     /// What its author declared about recovery. `None` for a repeatable tool.
-    pub fn guarantee(&self) -> Option<Guarantee> {
-        self.job.guarantee()
+    pub fn recovery(&self) -> Option<Guarantee> {
+        self.job.recovery()
     }
 
     /// Whether it has a gate.
@@ -123,7 +123,7 @@ impl Tool {
 }
 
 impl Job {
-    pub(crate) fn guarantee(&self) -> Option<Guarantee> {
+    pub(crate) fn recovery(&self) -> Option<Guarantee> {
         self.effect().map(|effect| effect.settings().policy.guarantee)
     }
 

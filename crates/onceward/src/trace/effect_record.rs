@@ -36,7 +36,7 @@ pub struct AttemptRecord {
 
 impl AttemptRecord {
     /// Whether the service may have got it, for all that anyone knows.
-    pub fn is_doubtful(&self) -> bool {
+    pub(crate) fn is_doubtful(&self) -> bool {
         matches!(self.end, None | Some(AttemptEnd::Unknown))
     }
 

@@ -11,34 +11,26 @@ use serde::{Deserialize, Serialize};
 use super::*;
 
 /// One entry of a thread's trace. It displays as `6 EffectIntent refund`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Event {
     /// Its place in the trace: from 0, with no gaps.
-    #[serde(skip)]
     pub seq: u64,
     /// When the database recorded it.
-    #[serde(skip)]
     pub time: Timestamp,
     /// The user who caused it. `None` is the runtime.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub actor: Option<String>,
     /// The node that it comes from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) origin: Option<Arc<str>>,
     /// The turn that it belongs to, from 1. Late news of an effect carries that effect's turn.
     pub turn: u32,
     /// The step of that turn, from 0.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub step: u32,
     /// The tool call that it belongs to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<CallId>,
     /// The route taken, when the step ended with this event.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub route: Option<Route>,
     /// Hashes of the caller's idempotency key and of what they sent with it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) once: Option<(String, String)>,
     /// What happened.
     pub body: Body,

@@ -124,43 +124,27 @@ id_in_thread!(EffectId, "an effect");
 
 /// A tool call's identity: its place in the trace. Providers' own ids repeat or are missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(from = "(u64, u32)", into = "(u64, u32)")]
-pub struct CallId {
-    seq: u64,
-    index: u32,
-}
+pub struct CallId(u64, u32);
 
 impl CallId {
     /// The call at `index` in the model output at `seq`.
     pub fn new(seq: u64, index: u32) -> Self {
-        Self { seq, index }
+        Self(seq, index)
     }
 
     /// The `seq` of the model output that made the call.
     pub fn seq(&self) -> u64 {
-        self.seq
+        self.0
     }
 
     /// The call's place in that output, from 0.
     pub fn index(&self) -> u32 {
-        self.index
-    }
-}
-
-impl From<(u64, u32)> for CallId {
-    fn from((seq, index): (u64, u32)) -> Self {
-        Self { seq, index }
-    }
-}
-
-impl From<CallId> for (u64, u32) {
-    fn from(call: CallId) -> Self {
-        (call.seq, call.index)
+        self.1
     }
 }
 
 impl fmt::Display for CallId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "call_{}_{}", self.seq, self.index)
+        write!(f, "call_{}_{}", self.0, self.1)
     }
 }

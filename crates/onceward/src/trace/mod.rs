@@ -42,6 +42,7 @@ mod log;
 mod request_events;
 mod request_record;
 mod state;
+mod stored;
 mod time;
 mod turn_events;
 mod wait;

@@ -122,7 +122,7 @@ pub struct ToolCall {
 }
 
 /// The tokens of one model call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Usage {
@@ -262,6 +262,7 @@ pub enum SleepReason {
     /// Another effect that has the same business key and is still open.
     Key,
     /// An equal call of the same reply, whose result it will share.
+    #[doc(hidden)]
     Sibling(CallId),
 }
 

@@ -212,7 +212,7 @@ async fn resources_and_the_owner_come_from_the_catalog() {
             .edge("ask", "greet")
     };
     let setup = |catalog: Catalog, _: &FakeBank| {
-        catalog.resources(async |_, _| Ok(7_u32)).by(User::new("customer-1").in_tenant("acme"))
+        catalog.resources(async |_| Ok(7_u32)).by(User::new("customer-1").in_tenant("acme"))
     };
     CrashTest::new(FakeBank::new, agent).catalog(setup).send("Hi").answer(true).run().await.unwrap();
 }

@@ -346,7 +346,7 @@ async fn resources_that_fail_park_the_thread_each_time_without_growing_its_trace
     for varies in [false, true] {
         let (bank, faults) = (FakeBank::new(), Arc::new(AtomicU64::new(0)));
         let (script, counter) = (model(&[&[refund("A", 100), refund("B", 200)]]), faults.clone());
-        let catalog = catalog(gated(&bank, Approval::by("finance"), &script)).resources(move |_, _| {
+        let catalog = catalog(gated(&bank, Approval::by("finance"), &script)).resources(move |_| {
             std::future::ready(
                 match counter.fetch_update(SeqCst, SeqCst, |count| (count > 0).then_some(count + 1)) {
                     Ok(count) => Err(format!("fault {}", count * u64::from(varies)).into()),

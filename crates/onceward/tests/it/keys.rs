@@ -96,6 +96,7 @@ async fn a_late_done_raises_one_alarm_and_takes_the_key_back() {
     }
     assert_eq!((thread.effects()[0].state(), thread.effects()[0].alarms().count()), (EffectState::Done, 1));
     assert_eq!(catalog.overview().await.unwrap().alarms, 1);
+    assert!(matches!(catalog.delete(thread.id()).await, Err(Error::EffectOpen)));
     thread.acknowledge(thread.effects()[0].id(), "the books agree").await.unwrap();
     assert_eq!(catalog.overview().await.unwrap().alarms, 0);
     second.resume().await.unwrap();

@@ -183,7 +183,7 @@ async fn any_plain_error_of_an_effect_is_unknown() {
 
     let mut thread = run(mail, json!({})).await;
     assert_eq!(thread.resume().await.unwrap(), State::Waiting);
-    assert!(thread.effects()[0].attempts()[0].is_doubtful());
+    assert!(thread.effects()[0].doubt_deadline().is_some());
 }
 
 async fn find(bank: &FakeBank, attempt: &Attempt) -> Result<Option<Payment>, StepError> {

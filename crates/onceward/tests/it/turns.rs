@@ -82,7 +82,7 @@ async fn a_bad_turn_is_refused_before_anything_is_recorded() {
     };
     let catalog = Catalog::new(Store::memory())
         .agent("desk", Picky([echo("small"), echo("large")]))
-        .resources(async |owner, tenant| Ok(format!("{owner} of {tenant}")));
+        .resources(async |turn: Turn| Ok(format!("{} of {}", turn.owner(), turn.tenant())));
     let (good, unknown) = (order("model", 1), TurnOptions::new().model("huge"));
     assert!(matches!(catalog.start("other", &good).await, Err(Error::UnknownAgent(_))));
     assert!(matches!(catalog.start_with("desk", &good, unknown.clone()).await, Err(Error::UnknownModel(_))));

@@ -215,7 +215,7 @@ async fn redis_carries_deltas_between_processes_and_losing_it_loses_only_those()
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     for (url, has_deltas) in [(working, true), (format!("redis://{}", silent.local_addr().unwrap()), false)] {
         let store = Store::memory();
-        let process = || catalog_on(&store, typing(300, SECOND / 100)).relay(&url).unwrap();
+        let process = || catalog_on(&store, typing(300, SECOND / 100)).redis(&url).unwrap();
         let thread = start(&process().running(Run::Background), "Go").await;
         let (deltas, events): (Vec<_>, Vec<_>) =
             until_stopped(&mut process().thread(thread.id()).await.unwrap().updates(0))

@@ -24,8 +24,8 @@ impl Story {
     pub(super) fn push(&mut self, call: Option<(u64, u32)>, body: Body) -> u64 {
         let opens = matches!(body, Body::Input(Input { request: None, .. }));
         let mut event = Event::new(self.0.turn() + u32::from(opens), body);
-        event.call = call.map(CallId::from);
-        self.0.push(Arc::new(serde_json::from_str(&serde_json::to_string(&event).unwrap()).unwrap()));
+        event.call = call.map(|(seq, index)| CallId::new(seq, index));
+        self.0.push(Arc::new(Event::decode(event.seq, event.time, event.encode().as_bytes()).unwrap()));
         self.0.len() - 1
     }
 

@@ -26,9 +26,9 @@ use super::journal::Journal;
 use super::leases::Registration;
 use super::{Catalog, Error};
 use crate::effect::report::Ended;
+use crate::step_error::{StepError, StepErrorKind, clip};
 use crate::store::Epoch;
 use crate::trace::*;
-use crate::turn::{StepError, StepErrorKind, clip};
 
 /// Steps that never wait still commit, and let other tasks run, this often.
 const MAX_UNSAVED: u64 = 128;

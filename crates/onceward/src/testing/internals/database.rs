@@ -118,9 +118,8 @@ impl Database {
         }
         let Snapshot { row, events, .. } = read(thread.trace().len())?.ok_or(Refusal::Missing)?;
         for EventRow { seq, time, body, .. } in events {
-            match serde_json::from_slice(&body) {
-                Ok(event) => Arc::make_mut(&mut thread.fold)
-                    .apply(Arc::new(Event { seq, time, ..event }), &mut Changes::default()),
+            match Event::decode(seq, time, &body) {
+                Ok(event) => Arc::make_mut(&mut thread.fold).apply(Arc::new(event), &mut Changes::default()),
                 Err(error) => {
                     faults.breach(format!("event {seq} of thread {id} does not read back: {error}"))
                 }

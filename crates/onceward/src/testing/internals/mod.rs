@@ -5,11 +5,20 @@ mod audit;
 mod connection;
 mod database;
 mod process;
+#[cfg(feature = "unstable-internals")]
+mod stored;
 
 use std::time::Duration;
 
 pub use database::{Database, Recorded};
 pub use process::Process;
+#[cfg(feature = "unstable-internals")]
+pub use stored::read_stored;
+
+/// An event as a store keeps it.
+pub fn stored_json(event: &crate::trace::Event) -> String {
+    event.encode()
+}
 
 /// Decides what goes wrong in one process, and hears what it does.
 pub trait Faults: Send + Sync + 'static {

@@ -77,8 +77,9 @@ fn check_events(database: &Database, threads: &[Thread]) {
     let events = || threads.iter().flat_map(|thread| thread.trace().iter());
     let stored = database.sql("SELECT body FROM events ORDER BY thread, seq");
     assert_eq!(events().count(), stored.len());
+    let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
     for (event, text) in events().zip(stored) {
-        assert_eq!(serde_json::to_value(event).unwrap(), serde_json::from_str::<Value>(&text).unwrap());
+        assert_eq!(json(&onceward::testing::internals::stored_json(event)), json(&text));
     }
     assert_all_stored(events().map(|event| &event.body));
     assert_all_stored(events().filter_map(|event| event.route.as_ref()));

@@ -185,7 +185,7 @@ async fn serve() {
 
 /// The child's runtime has one thread, so nothing at all happens after that commit.
 fn standing_still(catalog: Catalog, seq: u64) -> Catalog {
-    catalog.observe(move |_, event| {
+    catalog.observe(move |_, _, event| {
         if event.seq >= seq || event.get::<Finished>().is_some() {
             say("still");
             loop {

@@ -79,7 +79,7 @@ async fn limits_end_a_loop() {
     let (by_steps, by_tokens) = (never_done(), never_done());
     let thread = run(ReactAgent::new(by_steps.clone()).tool(double).max_steps(4)).await;
     assert!(thread.failure().unwrap().message.contains("4 steps"));
-    let thread = run(ReactAgent::new(by_tokens.clone()).tool(double).max_tokens(250)).await;
+    let thread = run(ReactAgent::new(by_tokens.clone()).tool(double).max_turn_tokens(250)).await;
     assert!(thread.failure().unwrap().message.contains("250 tokens"));
     assert_eq!((by_steps.calls(), by_tokens.calls()), (2, 3));
 }

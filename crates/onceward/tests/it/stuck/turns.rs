@@ -172,11 +172,11 @@ async fn odd_json_reads_back_unchanged_or_is_refused_before_the_effect(database:
         assert_eq!(copies.map(|copy| copy.unwrap().to_string()), [(); 4].map(|()| args.to_string()));
     }
 
-    for value in [nested(json::MAX_DEPTH + 1), json!({"$serde_json::private::RawValue": "1"})] {
+    for value in [nested(65), json!({"$serde_json::private::RawValue": "1"})] {
         assert!(matches!(writer.start("agent", value).await, Err(Error::InvalidInput(_))));
     }
     // This one fits as an input, and is too deep as an argument.
-    let thread = writer.start("agent", nested(json::MAX_DEPTH)).await.unwrap();
+    let thread = writer.start("agent", nested(64)).await.unwrap();
     assert!(thread.failure().unwrap().message.contains("nested deeper"));
     assert!(echo.0.lock().is_empty());
 }

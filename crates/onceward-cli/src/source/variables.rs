@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::RwLock;
 use serde_json::Value;
 
-use crate::template::{self, Piece};
+use super::pieces::{self, Piece};
 
 type Read = dyn Fn(&str) -> Option<String> + Send + Sync;
 
@@ -66,7 +66,7 @@ impl Variables {
     pub(crate) fn keep(&self, text: &str) -> Result<(), Fault> {
         for piece in pieces(text)? {
             let Piece::Variable(reference) = piece else { continue };
-            if reference == template::KEY {
+            if reference == pieces::KEY {
                 return Err((reference, "write {{ idempotency_key }}".to_owned()));
             }
             let value = self.value(&reference)?;
@@ -119,7 +119,7 @@ impl Variables {
 }
 
 fn pieces(text: &str) -> Result<Vec<Piece>, Fault> {
-    template::parse(text).map_err(|fault| ("${".to_owned(), fault))
+    pieces::parse(text).map_err(|fault| ("${".to_owned(), fault))
 }
 
 fn split(reference: &str) -> (&str, Option<&str>) {
@@ -143,7 +143,7 @@ fn spellings(name: &str, value: &str) -> impl Iterator<Item = String> {
         }
     };
     parts.into_iter().filter(move |part| part.len() >= shortest).flat_map(|part| {
-        let (encoded, quoted) = (template::encode(&part), Value::from(part.as_str()).to_string());
+        let (encoded, quoted) = (pieces::encode(&part), Value::from(part.as_str()).to_string());
         let escaped = quoted[1..quoted.len() - 1].to_owned();
         [
             encoded.replace("%20", "+"),
