@@ -41,7 +41,7 @@ pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
         .route("/overview", get(overview::page))
         .merge(sign_in::routes(app)?);
     if app.sandbox.is_some() {
-        pages = pages.route("/bank", get(sandbox::books).post(sandbox::press));
+        pages = pages.route("/bank", get(bank::books).post(bank::press));
     }
     Ok(pages.route_layer(middleware::from_fn_with_state(app.clone(), site::wrap)).merge(assets::routes()))
 }

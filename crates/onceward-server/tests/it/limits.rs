@@ -91,7 +91,7 @@ async fn a_caller_can_only_lower_a_limit() {
 async fn nodes_share_their_counts_through_redis() {
     let url = std::env::var("ONCEWARD_TEST_REDIS").unwrap();
     let limits = Limits::new().calls_per_minute(3).tokens_per_day(100);
-    let shared = |server: onceward_server::Server| server.limits(limits).redis(&url);
+    let shared = |server: onceward_server::Server| server.limits(limits.clone()).redis(&url);
     let one = Harness::with(shared).await;
     say(&one, OWNER, "hello").await.expect(201);
     say(&one.sibling(shared).await, OWNER, "hello").await.problem(429, "too_many_tokens");
@@ -106,7 +106,7 @@ async fn a_silent_or_missing_redis_leaves_each_node_its_own_limits() {
     let ((_silent, hangs), (_, refuses)) = (listen().await, listen().await);
     for url in [hangs, refuses].map(|url| url.replace("http", "redis")) {
         let limits = Limits::new().tokens_per_day(100).turns_per_user(5);
-        let server = Harness::with(|server| server.limits(limits).redis(&url)).await;
+        let server = Harness::with(|server| server.limits(limits.clone()).redis(&url)).await;
         say(&server, OWNER, "hello").await.expect(201);
         say(&server, OWNER, "hello").await.problem(429, "too_many_tokens");
     }

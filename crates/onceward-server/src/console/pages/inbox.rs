@@ -76,7 +76,7 @@ impl Queue {
                     }
                 }
             }
-            (filters.pager(visit, "/", self.next))
+            (filters.pager(visit, "/", self.next.clone()))
         }
     }
 }
@@ -115,7 +115,7 @@ async fn page(
             split(queue.render(visit, filters, id), &visit.url(&filters.keep("/")), sheet, picked.is_some())
         }
         None if filters.are_set() => {
-            html! { (filters.no_match(visit, "/", queue.next.is_some())) (filters.pager(visit, "/", queue.next)) }
+            html! { (filters.no_match(visit, "/", queue.next.is_some())) (filters.pager(visit, "/", queue.next.clone())) }
         }
         None => empty(
             Icon::Check,

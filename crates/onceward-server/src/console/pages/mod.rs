@@ -1,6 +1,7 @@
 //! One module for each page, and the parts that several of them show.
 
 mod answer;
+pub(super) mod bank;
 pub(super) mod chat;
 pub(super) mod doubt;
 mod effect;
@@ -11,7 +12,6 @@ pub(super) mod overview;
 pub(super) mod playground;
 mod reconcile;
 mod request;
-pub(super) mod sandbox;
 pub(super) mod thread;
 pub(super) mod threads;
 

@@ -22,7 +22,7 @@ fn page<'a, T: Clone + 'a>(
     size: usize,
 ) -> Page<T> {
     let ahead = |at: Cursor| {
-        after.is_none_or(|after| if order == Order::OldestFirst { at > after } else { at < after })
+        after.as_ref().is_none_or(|after| if order == Order::OldestFirst { at > *after } else { at < *after })
     };
     let mut rows: Vec<_> = rows.filter(|row| ahead(cursor(row))).collect();
     rows.sort_by_key(|row| cursor(row));
@@ -49,7 +49,7 @@ impl Tables {
         let rows = self.thread_rows(&query.tenant).filter(|row| {
             fits(&query.owner, &row.owner) && fits(&query.agent, &row.agent) && fits(&query.state, &row.state)
         });
-        page(rows, ThreadRow::cursor, Order::NewestFirst, query.after, query.page_size())
+        page(rows, ThreadRow::cursor, Order::NewestFirst, query.after.clone(), query.page_size())
     }
 
     pub(super) fn list_requests(&self, query: &RequestQuery) -> Page<RequestRow> {
@@ -63,7 +63,7 @@ impl Tables {
                 && fits(&query.agent, &row.agent)
                 && query.audience.as_ref().is_none_or(concerns)
         });
-        page(rows, RequestRow::cursor, Order::OldestFirst, query.after, query.page_size())
+        page(rows, RequestRow::cursor, Order::OldestFirst, query.after.clone(), query.page_size())
     }
 
     pub(super) fn list_effects(&self, query: &EffectQuery) -> Page<EffectRow> {
@@ -74,7 +74,7 @@ impl Tables {
                 && query.fits_key(row)
                 && query.idempotency_key.as_ref().is_none_or(|key| key.parse() == Ok(row.idempotency_key))
         });
-        page(rows, EffectRow::cursor, Order::NewestFirst, query.after, query.page_size())
+        page(rows, EffectRow::cursor, Order::NewestFirst, query.after.clone(), query.page_size())
     }
 
     pub(super) fn overview(&self, tenant: &Option<String>, now: Timestamp) -> Overview {

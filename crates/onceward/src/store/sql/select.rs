@@ -38,7 +38,7 @@ fn beyond(p: &mut Params, side: char, cursor: Option<Cursor>) -> String {
 
 pub(in crate::store) fn threads(query: &ThreadQuery) -> Statement {
     Statement::new(|p| {
-        let before = query.after.map_or_else(String::new, |Cursor { created_at, thread, tag }| {
+        let before = query.after.clone().map_or_else(String::new, |Cursor { created_at, thread, tag }| {
             let side = if tag == Tag(0) { "<" } else { "<=" };
             format!(" AND (created_at, id) {side} ({}, {})", p.bind(created_at), p.bind(thread))
         });
@@ -68,7 +68,7 @@ pub(in crate::store) fn requests(query: &RequestQuery) -> Statement {
             p.and("kind =", query.kind.map(|kind| kind.to_string()).as_ref()),
             in_state(query.state),
             audience,
-            beyond(p, '>', query.after),
+            beyond(p, '>', query.after.clone()),
         ];
         let (filters, limit) = (filters.concat(), query.page_size() + 1);
         format!(
@@ -99,7 +99,7 @@ pub(in crate::store) fn effects(query: &EffectQuery, idempotency_key: Option<Uui
             p.and("tenant =", query.tenant.as_ref()),
             in_state(query.state),
             query.alarm.map_or("", |alarm| if alarm { " AND alarm" } else { " AND NOT alarm" }).into(),
-            beyond(p, '<', query.after),
+            beyond(p, '<', query.after.clone()),
         ];
         format!("SELECT {EFFECT} FROM @effects WHERE TRUE{}{order}", filters.concat())
     })

@@ -67,7 +67,7 @@ macro_rules! assert_list {
             for size in [1, 2, 50] {
                 let (mut found, mut after) = (vec![], None);
                 loop {
-                    let page = $db.$list(query.clone().limit(size).after(after)).await.unwrap();
+                    let page = $db.$list(query.clone().limit(size).after(after.clone())).await.unwrap();
                     assert!(page.items.len() <= size as usize && (after.is_none() || !page.items.is_empty()));
                     found.extend(page.items.iter().map($thread));
                     after = page.next;
