@@ -5,6 +5,9 @@ mod commands;
 mod config;
 mod demo;
 mod error;
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/tutorials/6-serving.md")]
+mod manual {}
 mod operator;
 mod setup;
 mod signals;

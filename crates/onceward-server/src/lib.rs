@@ -20,6 +20,10 @@ mod extract;
 mod layers;
 mod limits;
 mod listen;
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/api.md")]
+#[doc = include_str!("../../../docs/auth.md")]
+mod manual {}
 mod metrics;
 mod outbound;
 mod problem;

@@ -17,6 +17,14 @@ use crate::trace::{About, RequestRecord, Trace, digest};
 use crate::turn::Turn;
 
 /// The view that a plain step, a repeatable tool or an `intend` has of its thread. Cloning is cheap.
+///
+/// ```
+/// use onceward::{Context, StepError};
+///
+/// async fn greet(cx: Context) -> Result<String, StepError> {
+///     Ok(format!("Hello, {}. This is turn {}.", cx.turn().owner(), cx.trace().turn()))
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Context(Arc<Inner>);
 

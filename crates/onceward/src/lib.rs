@@ -6,6 +6,36 @@
 //! A [`Catalog`] holds a store and agents. An [`Agent`] builds a [`Graph`] for each turn. A [`Thread`] is
 //! an append-only [`Trace`] of events, from which everything else is derived. An [`Effect`] is an action
 //! under the promise above, and an [`Approval`] is a gate in front of one.
+//!
+//! ```
+//! use onceward::testing::{FakeBank, Payment, ScriptedModel};
+//! use onceward::trace::ModelOutput;
+//! use onceward::{Attempt, Catalog, EffectError, ReactAgent, tool};
+//!
+//! /// Charge the customer's saved card for an order.
+//! #[tool(effect, key = "charge-{order_id}")]
+//! async fn charge_card(#[bind] bank: &FakeBank, attempt: &Attempt, order_id: u32) -> Result<Payment, EffectError> {
+//!     bank.pay(attempt, 5900).await
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), onceward::Error> {
+//! let charge = ModelOutput::call("charge_card", serde_json::json!({"order_id": 1043}));
+//! let asks_twice = ScriptedModel::new([charge.clone(), charge, ModelOutput::text("It is paid.")]);
+//! let bank = FakeBank::new();
+//! let billing = ReactAgent::new(asks_twice).tool(charge_card.bind(bank.clone()));
+//!
+//! let catalog = Catalog::open("memory:").await?.agent("billing", billing);
+//! catalog.start("billing", "Charge order 1043").await?;
+//! assert_eq!(bank.payments().len(), 1);
+//! # Ok(()) }
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlite`, `providers`, `prompts` (default) | The SQLite store, the vendors' model APIs, prompt files |
+//! | `postgres` | The PostgreSQL store |
+//! | `redis` | Token deltas between machines |
+//! | `testing` | A scripted model, a fake bank and the crash test |
 
 #[doc(hidden)]
 #[path = "macro_support.rs"]

@@ -141,32 +141,3 @@ async fn a_wrong_encoding_or_prompt_names_its_line() {
     project.write("onceward.toml", b"store = 'memory:'\n# caf\xe9\n");
     assert!(project.run(&["check"]).await.stderr.contains("onceward.toml:2: this line is not UTF-8"));
 }
-
-/// The TOML blocks of a page make one file together.
-#[tokio::test]
-async fn the_snippets_of_the_docs_are_valid() {
-    for page in ["config.md", "tutorials/6-serving.md", "tutorials/7-no-rust.md"] {
-        let text =
-            std::fs::read_to_string(format!("{}/../../docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let config: String =
-            text.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-        assert!(config.contains('['), "{page} has no config");
-        let mut project = Project::empty().await;
-        for name in config.split("${").skip(1).filter_map(|rest| rest.split('}').next()) {
-            let value = match name {
-                _ if name.contains([':', '{']) => continue,
-                "REDIS_URL" | "DATABASE_URL" => {
-                    panic!("give {name} a default, so that the test needs no server")
-                }
-                _ if name.ends_with("_URL") => project.model.url.clone(),
-                _ if name.contains("WEBHOOK") => format!("whsec_{}", "A".repeat(32)),
-                _ => token(name),
-            };
-            project = project.variable(name, &value);
-        }
-        project.write("onceward.toml", &config);
-        project.write("billing.yaml", "system: Hi");
-        let ran = project.run(&["check", "--offline"]).await;
-        assert_eq!(ran.code, 0, "{page}: {ran:?}");
-    }
-}

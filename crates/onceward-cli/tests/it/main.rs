@@ -5,6 +5,7 @@ mod config;
 mod demo;
 mod harness;
 mod look_ups;
+mod manual;
 mod mcp;
 mod operator;
 mod replies;

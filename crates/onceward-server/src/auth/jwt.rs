@@ -22,6 +22,13 @@ const MIN_SECRET_BYTES: usize = 32;
 ///
 /// A token must have this issuer, this audience and an `exp`. Its user gets no roles unless they are
 /// [allowed](Self::allowed_roles).
+///
+/// ```
+/// use onceward_server::{Auth, Jwt};
+///
+/// let issuer = Jwt::jwks("https://id.example", "onceward", "https://id.example/jwks.json");
+/// let auth = Auth::new().jwt(issuer.allowed_roles(["finance"]));
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Jwt {

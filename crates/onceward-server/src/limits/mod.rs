@@ -9,6 +9,10 @@ pub(crate) use meter::{Meter, Slot, usage};
 use crate::SetupError;
 
 /// Limits on each user. A call past one is refused at once, with 413 or 429.
+///
+/// ```
+/// let limits = onceward_server::Limits::new().calls_per_minute(120).tokens_per_day(500_000);
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Limits {

@@ -73,6 +73,19 @@ impl Attempt {
 ///
 /// `?` makes any error **unknown**: the service may have done it. Use another constructor only when
 /// the service's reply proves it.
+///
+/// ```
+/// use onceward::EffectError;
+///
+/// fn read_status(status: u16) -> Result<(), EffectError> {
+///     match status {
+///         200 => Ok(()),
+///         402 => Err(EffectError::refused("the card was declined")),
+///         429 => Err(EffectError::not_taken("the bank is busy")),
+///         _ => Err(EffectError::unknown(format!("the bank answered {status}"))),
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct EffectError(pub(crate) Box<Ending>);
 

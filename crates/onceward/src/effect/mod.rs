@@ -124,6 +124,11 @@ pub enum OnCancel {
 /// What [`Effect::intend`] yields.
 ///
 /// With no [`key`](Self::key), equal arguments count as one action within a turn.
+///
+/// ```
+/// let amount_cents = 5900;
+/// let intent = onceward::Intent::new(amount_cents).key("refund-1043").facts("2 items, never delivered");
+/// ```
 #[derive(Clone, Debug)]
 pub struct Intent<A> {
     pub(crate) args: A,

@@ -25,6 +25,17 @@ type Custom = dyn Fn(&EffectRecord, Timestamp) -> Verdict + Send + Sync;
 /// | [`look_up`](Self::look_up) | found: it is recorded. Not found: a person is asked, and the looking goes on | |
 /// | [`resend_within`](Self::resend_within) | the same request and key are sent again while the window lasts | no request lands after the service forgot the key |
 /// | `look_up` and [`settle`](Self::settle) | it is sent again if a look-up begun that long after the latest deadline finds nothing | no request lands or shows later than that |
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use onceward::{LookUp, Recovery};
+///
+/// // For a bank that shows each payment within five minutes.
+/// fn recovery<E: LookUp>() -> Recovery<E> {
+///     Recovery::look_up().settle(Duration::from_mins(5))
+/// }
+/// ```
 pub struct Recovery<E: Effect> {
     pub(super) look: Option<Look<E>>,
     pub(super) policy: Policy,

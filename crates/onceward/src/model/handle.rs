@@ -13,6 +13,21 @@ use crate::trace::ModelOutput;
 const CUT_OFF: &str = "the reply was cut off before its end";
 
 /// Something that answers model requests: a vendor's API, or a stand-in.
+///
+/// ```
+/// use onceward::model::{Deltas, Model, ModelError, ModelRequest, Provider};
+/// use onceward::trace::ModelOutput;
+///
+/// struct Echo;
+///
+/// impl Provider for Echo {
+///     async fn generate(&self, request: &ModelRequest, _: &Deltas) -> Result<ModelOutput, ModelError> {
+///         Ok(ModelOutput::text(request.last_user_text()))
+///     }
+/// }
+///
+/// let model = Model::new("echo", Echo);
+/// ```
 pub trait Provider: Send + Sync + 'static {
     /// Produces one reply. It may pass text to `deltas` as that arrives.
     fn generate(
@@ -51,6 +66,13 @@ impl<P: Provider> DynProvider for P {
 }
 
 /// A named model. Cloning is cheap.
+///
+/// ```no_run
+/// use onceward::Model;
+///
+/// let model = Model::from_env("openai:gpt-4o-mini")?.fallback(Model::from_env("anthropic:claude-haiku-4-5")?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Model {
     name: Arc<str>,

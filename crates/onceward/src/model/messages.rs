@@ -14,6 +14,14 @@ use crate::trace::{ToolOutput, Trace};
 ///
 /// The model reads each turn's input, and each output that is not hidden with one result for each of
 /// its calls. It reads no request and no answer.
+///
+/// ```
+/// use onceward::{Messages, Model, ModelStep};
+///
+/// fn intake(model: Model) -> ModelStep {
+///     ModelStep::new(model, Messages::new().system("Take refund claims.").max_history_tokens(8000))
+/// }
+/// ```
 #[derive(Clone, Default)]
 pub struct Messages {
     system: String,

@@ -13,6 +13,15 @@ const MAX_QUORUM: u32 = 100;
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
 /// What [`Context::interrupt`](crate::Context::interrupt) asks. By default the thread's owner answers.
+///
+/// ```
+/// use onceward::{Context, Question, StepError};
+///
+/// async fn may_ship(cx: &Context, order_id: u32) -> Result<bool, StepError> {
+///     let answer = cx.interrupt(Question::new("Ship this order?").value(order_id).by("warehouse")).await?;
+///     Ok(answer == Some(true))
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Question {
     pub(crate) message: String,

@@ -41,6 +41,21 @@ pub enum Update {
 }
 
 /// Follows a thread, wherever it runs. A slow or dropped listener never holds the thread up.
+///
+/// ```
+/// use onceward::{Error, State, Thread, Update};
+///
+/// async fn print_replies(thread: &Thread) -> Result<State, Error> {
+///     let mut updates = thread.updates(0);
+///     loop {
+///         match updates.next().await? {
+///             Update::Delta(text) => print!("{text}"),
+///             Update::Stopped(state) => return Ok(state),
+///             _ => {}
+///         }
+///     }
+/// }
+/// ```
 pub struct Updates {
     catalog: Catalog,
     thread: ThreadId,

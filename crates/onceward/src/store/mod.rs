@@ -31,6 +31,13 @@ pub(crate) use write::*;
 pub const FORMAT: u32 = 1;
 
 /// An open store. Cloning is cheap, and clones share it.
+///
+/// ```
+/// # async fn open() -> Result<(), Box<dyn std::error::Error>> {
+/// let store = onceward::Store::open("sqlite://billing.db").await?;
+/// let catalog = onceward::Catalog::new(store);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Store(pub(crate) Arc<dyn Backend>);
 

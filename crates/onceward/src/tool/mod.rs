@@ -26,6 +26,15 @@ type Function = dyn Fn(Context) -> BoxFuture<'static, Result<ToolOutput, StepErr
 ///
 /// `#[tool]` makes one from a function. These constructors are for tools whose names and schemas
 /// are known only at run time.
+///
+/// ```
+/// use onceward::{Context, Tool};
+///
+/// let parameters = schemars::json_schema!({"type": "object", "properties": {"word": {"type": "string"}}});
+/// let echo = Tool::repeatable("echo", "Say the arguments back.", parameters, async |cx: Context| {
+///     cx.args::<serde_json::Value>()
+/// });
+/// ```
 #[derive(Clone)]
 pub struct Tool {
     pub(crate) spec: Arc<ToolSpec>,

@@ -14,6 +14,18 @@ const CHUNK: usize = 64;
 ///
 /// [`last`](Self::last), [`latest`](Self::latest) and the queries by node see this turn's node
 /// outputs and deciding answers. [`by_type`](Self::by_type) and [`iter`](Self::iter) see everything.
+///
+/// ```
+/// use onceward::{Outcome, Trace};
+///
+/// // A router.
+/// fn after_refund(trace: &Trace) -> &'static str {
+///     match trace.effect("refund") {
+///         Some(result) if result.outcome == Outcome::Done => "confirm",
+///         _ => "decline",
+///     }
+/// }
+/// ```
 #[derive(Clone, Default)]
 pub struct Trace {
     chunks: Arc<Vec<Arc<Vec<Arc<Event>>>>>,

@@ -80,12 +80,12 @@ impl Mock {
     /// A Chat Completions server. For each line `call TOOL JSON` of the user's message it calls that tool,
     /// and then it replies with what the tools gave. Any other message gets `You said: …`.
     pub(crate) async fn model() -> Self {
-        Self::start(|request| {
-            let (delta, finish) = model_reply(request.json()["messages"].as_array().unwrap());
-            let chunk = json!({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]});
-            Answer::with(200, "content-type: text/event-stream", format!("data: {chunk}\n\ndata: [DONE]\n\n"))
-        })
-        .await
+        Self::start(|request| model_answer(request, None)).await
+    }
+
+    /// As [`model`](Self::model), but it hears this message whatever the user says.
+    pub(crate) async fn model_that_hears(message: String) -> Self {
+        Self::start(move |request| model_answer(request, Some(&message))).await
     }
 
     /// The requests so far whose method and target start with this, such as `POST /charges`.
@@ -103,13 +103,19 @@ pub(crate) fn call(tool: &str, args: Value) -> String {
     format!("call {tool} {args}")
 }
 
-fn model_reply(messages: &[Value]) -> (Value, &'static str) {
+fn model_answer(request: &Seen, heard: Option<&str>) -> Answer {
+    let (delta, finish) = model_reply(request.json()["messages"].as_array().unwrap(), heard);
+    let chunk = json!({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]});
+    Answer::with(200, "content-type: text/event-stream", format!("data: {chunk}\n\ndata: [DONE]\n\n"))
+}
+
+fn model_reply(messages: &[Value], heard: Option<&str>) -> (Value, &'static str) {
     let results = messages.iter().rev().take_while(|message| message["role"] == "tool");
     let results: Vec<&str> = results.filter_map(|message| message["content"].as_str()).collect();
     if !results.is_empty() {
         return (json!({"content": results.join("\n")}), "stop");
     }
-    let said = messages.last().and_then(|message| message["content"].as_str()).unwrap_or_default();
+    let said = heard.or_else(|| messages.last()?["content"].as_str()).unwrap_or_default();
     let calls = said.lines().filter_map(|line| line.strip_prefix("call ")?.split_once(' ')).enumerate();
     let calls: Vec<Value> = calls
         .map(|(index, (name, arguments))| {
