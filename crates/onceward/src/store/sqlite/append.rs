@@ -1,6 +1,6 @@
 //! Appends against the file, inside the writer's transaction.
 
-use rusqlite::{Connection, OptionalExtension, ToSql, params};
+use rusqlite::{CachedStatement, Connection, OptionalExtension, ToSql, params};
 
 use super::*;
 use crate::store::rules::Standing;
@@ -11,10 +11,32 @@ pub(super) fn all(db: &Connection, appends: &[Append]) -> Faulty<Vec<Outcome>> {
     static CLOCK: std::sync::LazyLock<String> =
         std::sync::LazyLock::new(|| format!("SELECT {}", connection::NOW));
     let now = Timestamp::from_unix_ms(db.prepare_cached(&CLOCK)?.query_row([], |row| row.get(0))?);
+    let db = &mut Statements { db, prepared: Vec::new() };
     appends.iter().map(|append| one(db, append, now)).collect()
 }
 
-fn one(db: &Connection, append: &Append, time: Timestamp) -> Faulty<Outcome> {
+/// A batch's statements, found by the address of their text: the connection's cache hashes all of it twice.
+struct Statements<'a> {
+    db: &'a Connection,
+    prepared: Vec<(&'static str, CachedStatement<'a>)>,
+}
+
+impl<'a> Statements<'a> {
+    fn get(&mut self, sql: &'static str) -> Faulty<&mut CachedStatement<'a>> {
+        let found = self.prepared.iter().position(|(text, _)| std::ptr::eq(*text, sql));
+        let place = found.unwrap_or(self.prepared.len());
+        if found.is_none() {
+            self.prepared.push((sql, self.db.prepare_cached(sql)?));
+        }
+        Ok(&mut self.prepared[place].1)
+    }
+
+    fn execute(&mut self, sql: &'static str, params: &[&dyn ToSql]) -> Faulty<usize> {
+        Ok(self.get(sql)?.execute(params)?)
+    }
+}
+
+fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome> {
     let before = standing(db, append.thread)?;
     let (after, holds) = match append.apply(before, time) {
         Ok(applied) => applied,
@@ -25,7 +47,7 @@ fn one(db: &Connection, append: &Append, time: Timestamp) -> Faulty<Outcome> {
     }
     let (thread, now) = (append.thread.as_bytes(), time.unix_ms());
     if append.open.is_some() {
-        let mut erased = db.prepare_cached("SELECT 1 FROM erased WHERE thread = ? AND nonce = ?")?;
+        let erased = db.get("SELECT 1 FROM erased WHERE thread = ? AND nonce = ?")?;
         if erased.exists((thread, append.nonce.cast_signed()))? {
             return Ok(Err(Refusal::Missing));
         }
@@ -33,8 +55,7 @@ fn one(db: &Connection, append: &Append, time: Timestamp) -> Faulty<Outcome> {
     write_thread(db, append, before, after, now)?;
     for (seq, body) in (append.seq..).zip(&append.events) {
         let first = (seq == append.seq).then_some(append.id.cast_signed());
-        execute(
-            db,
+        db.execute(
             "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
             params![thread, seq.cast_signed(), now, first, body],
         )?;
@@ -43,18 +64,14 @@ fn one(db: &Connection, append: &Append, time: Timestamp) -> Faulty<Outcome> {
     append.effects.iter().try_for_each(|write| write_effect(db, write, now))?;
     for NewNotice { subscriber, seq, kind } in &append.notices {
         let notice = params![thread, seq.cast_signed(), &**subscriber, kind.as_str(), now];
-        execute(db, "INSERT OR REPLACE INTO notices VALUES (?, ?, ?, ?, ?, 0)", notice)?;
+        db.execute("INSERT OR REPLACE INTO notices VALUES (?, ?, ?, ?, ?, 0)", notice)?;
     }
     Ok(Ok(Appended { time, holds }))
 }
 
-fn execute(db: &Connection, sql: &str, params: &[&dyn ToSql]) -> Faulty<usize> {
-    Ok(db.prepare_cached(sql)?.execute(params)?)
-}
-
-fn standing(db: &Connection, thread: ThreadId) -> Faulty<Option<Standing>> {
-    let mut select = db
-        .prepare_cached("SELECT nonce, events, epoch, due_at, takeovers, nudged FROM threads WHERE id = ?")?;
+fn standing(db: &mut Statements, thread: ThreadId) -> Faulty<Option<Standing>> {
+    let select =
+        db.get("SELECT nonce, events, epoch, due_at, takeovers, nudged FROM threads WHERE id = ?")?;
     let found = select.query_row([thread.as_bytes()], |row| {
         Ok(Standing {
             nonce: row.get::<_, i64>(0)?.cast_unsigned(),
@@ -68,19 +85,17 @@ fn standing(db: &Connection, thread: ThreadId) -> Faulty<Option<Standing>> {
     Ok(found.optional()?)
 }
 
-fn guards(db: &Connection, append: &Append) -> Faulty<Option<Refusal>> {
+fn guards(db: &mut Statements, append: &Append) -> Faulty<Option<Refusal>> {
     for (_, row) in append.guarded() {
-        if db
-            .prepare_cached("SELECT 1 FROM holds WHERE tenant IS NULL OR tenant = ?")?
-            .exists([&row.tenant])?
-        {
+        if db.get("SELECT 1 FROM holds WHERE tenant IS NULL OR tenant = ?")?.exists([&row.tenant])? {
             return Ok(Some(Refusal::Hold));
         }
     }
     for (index, row) in append.guarded() {
-        let claims: Result<Vec<_>> =
-            run(db, &select::claims(row.key_hash))?.iter_mut().map(decode::effect).collect();
-        if append.key_taken(index, &claims?) {
+        // Nearly every key is new, which the index alone tells.
+        let is_known = db.get("SELECT 1 FROM effects WHERE key_hash = ?")?.exists([row.key_hash.0])?;
+        let mut claims = if is_known { run(db.db, &select::claims(row.key_hash))? } else { Vec::new() };
+        if append.key_taken(index, &claims.iter_mut().map(decode::effect).collect::<Result<Vec<_>>>()?) {
             return Ok(Some(Refusal::KeyTaken));
         }
     }
@@ -90,7 +105,7 @@ fn guards(db: &Connection, append: &Append) -> Faulty<Option<Refusal>> {
 /// SQLite rewrites the index entries of every column that an `UPDATE` names, changed or not. So
 /// here and below, columns that stay the same are left out where they have an index.
 fn write_thread(
-    db: &Connection,
+    db: &mut Statements,
     append: &Append,
     before: Option<Standing>,
     after: Standing,
@@ -122,20 +137,19 @@ fn write_thread(
     if let Some(Identity { tenant, owner, agent, name }) = append.open.as_deref() {
         let insert = "INSERT INTO threads VALUES
             (?1, ?11, ?2, ?3, ?10, ?4, ?5, ?6, CASE WHEN ?9 THEN ?8 END, ?7, ?8, ?8, ?12, ?13, ?14, ?15)";
-        execute(
-            db,
+        db.execute(
             insert,
             &[changing, params![append.nonce.cast_signed(), tenant, owner, agent, name]].concat(),
         )?;
     } else if before.is_some_and(|before| before.due_at == after.due_at) {
-        execute(db, update!(""), &changing[..9])?;
+        db.execute(update!(""), &changing[..9])?;
     } else {
-        execute(db, update!(", due_at = ?10"), changing)?;
+        db.execute(update!(", due_at = ?10"), changing)?;
     }
     Ok(())
 }
 
-fn write_request(db: &Connection, row: &RequestRow, now: i64) -> Faulty<()> {
+fn write_request(db: &mut Statements, row: &RequestRow, now: i64) -> Faulty<()> {
     let RequestRow { id, tenant, owner, agent, kind, role, state, .. } = row;
     let upsert = "INSERT INTO requests VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE
         SET updated_at = ?3, state = ?4, tenant = ?5, owner = ?6, agent = ?7, kind = ?8, role = ?9";
@@ -150,10 +164,10 @@ fn write_request(db: &Connection, row: &RequestRow, now: i64) -> Faulty<()> {
         kind.as_str(),
         role
     ];
-    execute(db, upsert, columns).map(drop)
+    db.execute(upsert, columns).map(drop)
 }
 
-fn write_effect(db: &Connection, EffectWrite { row, guard }: &EffectWrite, now: i64) -> Faulty<()> {
+fn write_effect(db: &mut Statements, EffectWrite { row, guard }: &EffectWrite, now: i64) -> Faulty<()> {
     macro_rules! set {
         () => {
             " SET updated_at = ?3, generation = ?6, idempotency_key = ?7, state = ?8, alarm = ?9, tenant = ?10,
@@ -184,8 +198,8 @@ fn write_effect(db: &Connection, EffectWrite { row, guard }: &EffectWrite, now: 
         row.args_hash,
         approvers(row),
     ];
-    if *guard == Guard::Claim || execute(db, update, columns)? == 0 {
-        execute(db, upsert, columns)?;
+    if *guard == Guard::Claim || db.execute(update, columns)? == 0 {
+        db.execute(upsert, columns)?;
     }
     Ok(())
 }

@@ -19,6 +19,7 @@ CREATE TABLE threads (
     name TEXT
 ) STRICT, WITHOUT ROWID;
 
+-- With rowids, so that a new event goes to the table's end and no older one is moved.
 CREATE TABLE events (
     thread BLOB NOT NULL,
     seq INTEGER NOT NULL,
@@ -26,7 +27,7 @@ CREATE TABLE events (
     append INTEGER,
     body TEXT NOT NULL,
     PRIMARY KEY (thread, seq)
-) STRICT, WITHOUT ROWID;
+) STRICT;
 
 CREATE TABLE requests (
     thread BLOB NOT NULL,
