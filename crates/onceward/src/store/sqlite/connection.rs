@@ -80,10 +80,11 @@ pub(super) fn writer(path: &Path) -> Faulty<Connection> {
             format!("it needs journal_mode=wal and synchronous=2, and got {mode} and {synchronous}");
         return Err(StoreError::permanent(message).into());
     }
-    // Busy pages are rewritten in every commit, so fewer and larger checkpoints copy less.
+    // Busy pages are rewritten in every commit, so fewer and larger checkpoints copy less. The cache is
+    // small, since a commit that has split a page walks all of it.
     connection.execute_batch(
-        "PRAGMA wal_autocheckpoint = 4000; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
-         PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864",
+        "PRAGMA wal_autocheckpoint = 12000; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
+         PRAGMA cache_size = -4096; PRAGMA journal_size_limit = 67108864",
     )?;
     if !has_tables {
         transact(&mut connection, create_tables)?;
