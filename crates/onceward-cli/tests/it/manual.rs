@@ -59,7 +59,7 @@ async fn command_lines_parse() {
         let shell = blocks(page, "sh").concat();
         let lines: Vec<_> = shell.lines().filter(|line| line.starts_with("onceward ")).collect();
         assert!(!lines.is_empty(), "{page} has no command");
-        let id = "00000000-0000-0000-0000-000000000000.1";
+        let id = "00000000-0000-0000-0000-000000000000.00000001";
         let script =
             format!("onceward() {{ \"$0\" \"$@\" --help; }}\n{}", lines.join("\n").replace("ID", id));
         stdout_of(Command::new("bash").args(["-ec", &script, env!("CARGO_BIN_EXE_onceward")])).await;

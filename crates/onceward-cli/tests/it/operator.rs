@@ -213,6 +213,8 @@ async fn an_effect_goes_from_doubt_to_its_receipt() {
     assert_eq!((reported.await, id(&desk.json(&["alarms"]).await[0])), (0, effect.clone()));
     assert_eq!(desk.json(&["release", &effect, "--reason", "bounced"]).await["state"], "released");
     desk.ends(2, &["delete", &thread]).await;
+    desk.ends(6, &["delete", "--owner", OWNER, "--yes"]).await;
+    desk.ends(0, &["acknowledge", &effect, "--reason", "paid again by hand"]).await;
     desk.ends(0, &["delete", "--owner", OWNER, "--yes"]).await;
     desk.ends(4, &["trace", &thread]).await;
     let receipt: Value = serde_json::from_str(&desk.stdout(&["export"]).await).unwrap();

@@ -35,7 +35,7 @@ pub(super) fn indexes(tables: &Memory, row: &ThreadRow, fold: &Fold) -> Result<(
 /// After an erasure.
 pub(super) fn receipts(tables: &Memory, fold: &Fold) -> Result<(), String> {
     if fold.has_open_effects() {
-        return Err("it had an open effect".to_owned());
+        return Err("it had an open effect or alarm".to_owned());
     }
     effects(tables, fold, |row| EffectRow { key: None, ..row })
 }

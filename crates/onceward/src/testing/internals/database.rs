@@ -55,7 +55,7 @@ impl Recorded {
 
     /// Whether it has no open turn and no open effect.
     pub fn is_over(&self) -> bool {
-        self.fold.phase != Phase::Open && !self.fold.has_open_effects()
+        self.fold.phase != Phase::Open && !self.fold.effects().iter().any(|effect| effect.state().is_open())
     }
 
     /// Its requests, open or not, oldest first.
