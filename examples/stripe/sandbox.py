@@ -20,7 +20,12 @@ MAILS: list[Any] = []
 
 def add_order(order_id: str, customer: str, total_cents: int) -> None:
     """Charges a test card, and keeps the order."""
-    card = {"number": "4242424242424242", "exp_month": 12, "exp_year": time.gmtime().tm_year + 1, "cvc": "123"}
+    card = {
+        "number": "4242424242424242",
+        "exp_month": 12,
+        "exp_year": time.gmtime().tm_year + 1,
+        "cvc": "123",
+    }
     source = resources.PaymentMethod(type="card", card=card)
     charge = resources.Charge(amount=total_cents, currency="eur", source=source.id)
     charge.status = "succeeded"
@@ -36,7 +41,9 @@ def add_order(order_id: str, customer: str, total_cents: int) -> None:
 
 async def get_order(request: web.Request) -> web.Response:
     order = ORDERS.get(request.match_info["id"])
-    return web.json_response(order or {"error": "no such order"}, status=200 if order else 404)
+    return web.json_response(
+        order or {"error": "no such order"}, status=200 if order else 404
+    )
 
 
 async def mail(request: web.Request) -> web.Response:
@@ -48,14 +55,23 @@ async def mail(request: web.Request) -> web.Response:
 
 async def sign_in(request: web.Request) -> web.Response:
     """The token that your backend would sign once it knows who the customer is."""
-    claims = {"iss": "shop", "aud": "onceward", "sub": request.match_info["customer"], "exp": int(time.time()) + 3600}
+    claims = {
+        "iss": "shop",
+        "aud": "onceward",
+        "sub": request.match_info["customer"],
+        "exp": int(time.time()) + 3600,
+    }
     return web.Response(text=jwt.encode(claims, os.environ["SHOP_JWT_SECRET"]))
 
 
 @web.middleware
-async def shop_needs_no_key(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def shop_needs_no_key(
+    request: web.Request, handler: Handler
+) -> web.StreamResponse:
     """The shop's routes are not Stripe's, so they skip localstripe's middleware."""
-    return await (request.match_info.handler if request.path.startswith("/shop/") else handler)(request)
+    return await (
+        request.match_info.handler if request.path.startswith("/shop/") else handler
+    )(request)
 
 
 def main() -> None:
@@ -70,7 +86,9 @@ def main() -> None:
     app.router.add_route("*", "/shop/mail", mail)
     app.router.add_get("/shop/sign-in/{customer}", sign_in)
 
-    listener = socket.create_server(("127.0.0.1", int(sys.argv[1]) if len(sys.argv) > 1 else 8420))
+    listener = socket.create_server(
+        ("127.0.0.1", int(sys.argv[1]) if len(sys.argv) > 1 else 8420)
+    )
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
     web.run_app(app, sock=listener, print=None)
 

@@ -14,7 +14,12 @@ private_keys = {
     "ES384": ec.generate_private_key(ec.SECP384R1()),
     "EdDSA": ed25519.Ed25519PrivateKey.generate(),
 }
-claims = {"iss": "shop", "aud": "onceward", "sub": "cus_1", "exp": int(time.time()) + 3600}
+claims = {
+    "iss": "shop",
+    "aud": "onceward",
+    "sub": "cus_1",
+    "exp": int(time.time()) + 3600,
+}
 keys, tokens = [], []
 for name, key in private_keys.items():
     public = jwt.get_algorithm_by_name(name).to_jwk(key.public_key(), as_dict=True)

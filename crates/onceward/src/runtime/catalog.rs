@@ -175,7 +175,8 @@ impl Catalog {
     }
 
     /// This catalog, for one write that is safe to send again: a repeat by the same user with the same
-    /// key records nothing, and one with other content is [`Error::KeyReused`].
+    /// key records nothing, and one with other content is [`Error::KeyReused`]. The key lasts as long as
+    /// the thread.
     #[must_use]
     pub fn idempotent(&self, key: &str) -> Self {
         Self { once: Some(digest::hex(&digest::of_parts(&[key])[..12])), ..self.clone() }

@@ -4,7 +4,8 @@ use crate::json::Invalid;
 use crate::request::AnswerError;
 use crate::store::StoreError;
 
-/// A call was refused. Unless it is [`Store`](Self::Store), nothing was recorded.
+/// A call was refused. Nothing was recorded, except perhaps with [`Store`](Self::Store),
+/// [`Stopped`](Self::Stopped), or [`UnknownThread`](Self::UnknownThread) for a thread erased while it ran.
 ///
 /// A thread that fails while it runs is no error here: its state is `Failed`.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -43,7 +44,7 @@ pub enum Error {
     /// An answer, or a report that an effect failed, was refused.
     #[error(transparent)]
     Answer(#[from] AnswerError),
-    /// The thread has an open effect, so it cannot be deleted.
+    /// The thread has an open effect or alarm, so it cannot be deleted.
     #[error("the thread has an effect that is not settled, or an alarm that is not acknowledged")]
     EffectOpen,
     /// Only a done effect has a key to release.

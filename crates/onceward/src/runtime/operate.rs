@@ -134,8 +134,8 @@ impl Catalog {
         Ok(row.filter(|row| self.tenant().is_none_or(|own| own == row.tenant)))
     }
 
-    /// Erases every thread of one owner, and returns their number. Threads with an open effect stay, and
-    /// then the error is [`Error::EffectOpen`].
+    /// Erases every thread of one owner, and returns their number. Threads with an open effect or alarm
+    /// stay, and then the error is [`Error::EffectOpen`].
     pub async fn delete_user(&self, tenant: &str, owner: &str) -> Result<u64, Error> {
         if self.tenant().is_some_and(|own| own != tenant) {
             return Ok(0);

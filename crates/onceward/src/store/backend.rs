@@ -69,7 +69,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// nonce and `seq` events.
     async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool>;
 
-    /// Idle, finished and cancelled threads with no open effect and no event for `age`.
+    /// Idle, finished and cancelled threads with no open effect or alarm, and no event for `age`.
     async fn aged(&self, age: Duration, limit: usize) -> Result<Vec<ThreadRow>>;
 
     /// Takes a subscriber's due notices, longest due first, and makes them due again after `lease`.

@@ -154,12 +154,20 @@ async fn retention_erases_only_what_is_old_and_settled() {
     bank.fail_next(Fault::LoseReply);
     let mut doubtful = start(&catalog, order("P-2", 900)).await;
     doubtful.cancel().await.unwrap();
+    let mut alarmed = start(&catalog, order("P-4", 900)).await;
+    let bounced = alarmed.effects()[0].id();
+    alarmed.report_failed(bounced, "bounced").await.unwrap();
     sleep(2 * HOUR).await;
     let young = start(&catalog, order("P-3", 900)).await;
-    let _ = tokio::time::timeout(MINUTE, catalog.worker().retention(HOUR).run()).await;
-    for (thread, stays) in [(old, false), (doubtful, true), (young, true)] {
+    let sweep = || tokio::time::timeout(MINUTE, catalog.worker().retention(HOUR).run());
+    let _ = sweep().await;
+    for (thread, stays) in [(&old, false), (&doubtful, true), (&alarmed, true), (&young, true)] {
         assert_eq!(catalog.thread(thread.id()).await.is_ok(), stays);
     }
+    alarmed.acknowledge(bounced, "paid by hand").await.unwrap();
+    sleep(2 * HOUR).await;
+    let _ = sweep().await;
+    assert!(matches!(catalog.thread(alarmed.id()).await, Err(Error::UnknownThread)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,7 @@
 //! A damaged row and a full disk: a clear error, nothing sent, and the other threads go on.
 
 use onceward::store::ThreadQuery;
+use onceward::trace::Failure;
 use onceward::{Error, State};
 
 use crate::processes::bank::Bank;
@@ -9,7 +10,11 @@ use crate::processes::database::Database;
 use crate::processes::desk::{self, Desk};
 use crate::processes::{on_both_databases, until, until_finished};
 
-on_both_databases!(a_damaged_event_stops_only_its_thread, a_damaged_thread_row_stops_only_its_thread);
+on_both_databases!(
+    a_damaged_event_stops_only_its_thread,
+    a_damaged_thread_row_stops_only_its_thread,
+    a_thread_whose_workers_keep_dying_backs_off
+);
 
 fn of_order(order: u32) -> String {
     format!("thread = (SELECT id FROM threads WHERE name = '{order}')")
@@ -53,6 +58,23 @@ async fn a_damaged_event_stops_only_its_thread(database: &Database) {
         assert_eq!(catalog.thread(thread.id()).await.unwrap().resume().await.unwrap(), State::Finished);
     }
     bank.assert_sent_once(1..10).await;
+    worker.kill();
+}
+
+async fn a_thread_whose_workers_keep_dying_backs_off(database: &Database) {
+    let bank = Bank::reliable();
+    let desk = Desk::new(database.url(), &bank);
+    let mut threads = desk::queue_approved(&desk.open().await, 0..3).await;
+    database.sql("UPDATE threads SET takeovers = 3, epoch = 1, due_at = 0 WHERE name = '0'");
+
+    let worker = Child::worker(&desk).await;
+    for (order, thread) in threads.iter_mut().enumerate() {
+        until_finished(thread).await;
+        let backs_off =
+            |failure: &Failure| failure.message.contains("died or froze") && failure.retry_in_ms.is_some();
+        assert_eq!(thread.trace().by_type().any(backs_off), order == 0);
+    }
+    bank.assert_sent_once(0..3).await;
     worker.kill();
 }
 
