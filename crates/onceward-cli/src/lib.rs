@@ -1,6 +1,14 @@
 //! The `onceward` command as a library: [`run`] gives a Rust program the same commands and server for
 //! its own agents.
 
+/// As `println!`, which would panic on a closed pipe.
+macro_rules! say {
+    ($($words:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stdout(), $($words)*);
+    }};
+}
+
 mod commands;
 mod config;
 mod demo;

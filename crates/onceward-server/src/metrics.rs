@@ -69,7 +69,7 @@ impl Metrics {
             text.histogram("http_request_duration_seconds", labels, histogram);
         }
         for (name, label, help, values) in [
-            ("events_total", "kind", "Events that this process recorded.", &counts.events),
+            ("events_total", "type", "Events that this process recorded.", &counts.events),
             ("effects_settled_total", "outcome", "Effects that this process settled.", &counts.outcomes),
             ("model_tokens_total", "direction", "Model tokens that this process spent.", &counts.tokens),
             (
@@ -80,10 +80,22 @@ impl Metrics {
             ),
         ] {
             text.family(name, "counter", help);
-            values.iter().for_each(|(value, count)| text.sample(name, &format!("{label}={value:?}"), count));
+            values.iter().for_each(|(value, count)| {
+                text.sample(name, &format!("{label}={:?}", snake_case(value)), count)
+            });
         }
         text.0
     }
+}
+
+/// `EffectIntent` as the API spells it: `effect_intent`.
+fn snake_case(name: &str) -> String {
+    let mut text = String::new();
+    for letter in name.chars() {
+        text.extend((letter.is_ascii_uppercase() && !text.is_empty()).then_some('_'));
+        text.push(letter.to_ascii_lowercase());
+    }
+    text
 }
 
 /// What needs attention. It is read from the store, so every node gives the same.

@@ -17,17 +17,17 @@ pub(super) struct Args {
 pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
     let mut loaded = setup.load(SignIn::Configured, !offline).await?;
     let catalog = loaded.server.catalog();
-    println!("config: ok");
+    say!("config: ok");
     catalog.agents().for_each(print_agent);
     let mut unreached = Vec::new();
     if !offline {
         loaded.warnings.extend(catalog.store().warnings().await?);
-        println!("store: ok");
+        say!("store: ok");
         for (model, checked) in
             loaded.models.iter().zip(join_all(loaded.models.iter().map(Model::check)).await)
         {
             match checked {
-                Ok(()) => println!("model {}: ok", model.name()),
+                Ok(()) => say!("model {}: ok", model.name()),
                 Err(error) => unreached.push(format!("model {}: {error}", model.name())),
             }
         }
@@ -40,12 +40,12 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
             .warnings
             .push("no auth is configured: `onceward dev` runs, and `onceward serve` does not".to_owned());
     }
-    loaded.warnings.iter().for_each(|warning| println!("warning: {warning}"));
+    loaded.warnings.iter().for_each(|warning| say!("warning: {warning}"));
     if unreached.is_empty() { Ok(()) } else { Err(Error::unreachable(unreached.join("\nerror: "))) }
 }
 
 fn print_agent(agent: &AgentInfo) {
-    println!("agent {}", agent.name);
+    say!("agent {}", agent.name);
     for node in agent.graph.iter().flat_map(|graph| &graph.nodes) {
         node.recovery.into_iter().for_each(|guarantee| print_effect(&node.name, "effect", guarantee));
         for tool in &node.tools {
@@ -53,7 +53,7 @@ fn print_agent(agent: &AgentInfo) {
                 (&tool.spec().name, if tool.has_approval() { "with approval" } else { "with no approval" });
             match tool.recovery() {
                 Some(guarantee) => print_effect(name, &format!("effect, {gate}"), guarantee),
-                None => println!("  {name}: repeatable, {gate}"),
+                None => say!("  {name}: repeatable, {gate}"),
             }
         }
     }
@@ -67,11 +67,11 @@ fn print_effect(name: &str, kind: &str, guarantee: Guarantee) {
     ];
     let conditions: Vec<&str> =
         conditions.into_iter().filter(|(applies, _)| *applies).map(|(_, words)| words).collect();
-    println!("  {name}: {kind}");
-    println!("    after an unknown outcome: {guarantee}");
+    say!("  {name}: {kind}");
+    say!("    after an unknown outcome: {guarantee}");
     if conditions.is_empty() {
-        println!("    guarantee: never twice by itself");
+        say!("    guarantee: never twice by itself");
     } else {
-        println!("    guarantee: once, unattended, provided that {}", conditions.join(", and "));
+        say!("    guarantee: once, unattended, provided that {}", conditions.join(", and "));
     }
 }

@@ -26,9 +26,9 @@ pub(super) fn run(Args { dir }: Args) -> Result {
         let file = std::fs::create_dir_all(&dir).and_then(|()| std::fs::File::create_new(&path));
         file.and_then(|mut file| file.write_all(text.as_bytes()))
             .map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))?;
-        println!("wrote {}", path.display());
+        say!("wrote {}", path.display());
     }
-    println!(
+    say!(
         "Next, in that folder: put in your own URLs, set OPENAI_API_KEY, and run `onceward check` and `onceward dev`."
     );
     Ok(())

@@ -67,7 +67,7 @@ async fn dispatch(command: Command, setup: Setup) -> Result {
         Command::Dev(args) => serve::serve(args, setup, SignIn::Dev).await,
         Command::Serve(args) => serve::serve(args, setup, SignIn::Configured).await,
         Command::Worker => serve::work(setup).await,
-        Command::Migrate => setup.store().await.map(|_| println!("The store is at format {FORMAT}.")),
+        Command::Migrate => setup.store().await.map(|_| say!("The store is at format {FORMAT}.")),
         Command::Operator(command) => operator::run(command, setup, Cli::command).await,
     }
 }

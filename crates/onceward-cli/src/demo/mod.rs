@@ -66,9 +66,9 @@ pub(crate) async fn run(args: Args) -> Result {
     }
     let catalog = catalog.agent("billing", agent(Duration::from_millis(30))?);
     tokio::spawn(report_late_payments(catalog.clone(), arrivals));
-    println!("The demo is at http://{}", listener.local_addr()?);
-    println!("Approve a refund. Then make the bank lose a reply or delay a request, and approve another.");
-    println!("No money moves and nothing is saved. Ctrl-C stops it.");
+    say!("The demo is at http://{}", listener.local_addr()?);
+    say!("Approve a refund. Then make the bank lose a reply or delay a request, and approve another.");
+    say!("No money moves and nothing is saved. Ctrl-C stops it.");
     let stop = crate::signals::stop_signal()?;
     Server::new(catalog).auth(Auth::dev()).sandbox(bank).serve(listener, stop).await.map_err(Error::failed)
 }

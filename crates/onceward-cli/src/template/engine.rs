@@ -7,7 +7,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Object, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
 
-use super::{Scope, encode, scope};
+use super::{Scope, encode, order, scope};
 use crate::Result;
 use crate::source::{Node, typing_hint};
 
@@ -43,6 +43,7 @@ fn build(undefined: UndefinedBehavior, prints_null: bool) -> Environment<'static
     // Debug output would copy values into errors.
     environment.set_debug(false);
     environment.remove_global("debug");
+    order::install(&mut environment);
     environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
     environment.set_formatter(move |output, _, value| {
         let text = match value.kind() {
@@ -83,6 +84,10 @@ pub(super) fn to_json(value: &Value, is_lenient: bool) -> Result<serde_json::Val
 
 /// Says what went wrong, and quotes no value.
 pub(super) fn describe(error: &Error) -> String {
+    let mut causes = std::iter::successors(std::error::Error::source(error), |cause| (*cause).source());
+    if let Some(fault) = causes.find(|cause| cause.is::<order::Incomparable>()) {
+        return fault.to_string();
+    }
     match error.kind() {
         ErrorKind::UndefinedError => "a value that it reads is missing or null".to_owned(),
         kind => kind.to_string(),

@@ -7,7 +7,7 @@ use minijinja::value::ValueKind;
 use serde_json::Value;
 
 use super::engine::{self, LENIENT, STRICT};
-use super::{Scope, Values, scope};
+use super::{Scope, Values, order, scope};
 use crate::Result;
 use crate::source::Node;
 
@@ -29,7 +29,7 @@ impl Expression {
         if scope::split_tags(&format!("{{{{ {source} }}}}")).0 != ["", ""] {
             return Err(node.fault("this must be one expression, with no {{ }}"));
         }
-        Ok(Self { source, place: node.place(), paths })
+        Ok(Self { source: order::checked(&source), place: node.place(), paths })
     }
 
     pub(crate) fn reads(&self, root: &str) -> bool {
@@ -48,48 +48,6 @@ impl Expression {
 
     pub(crate) fn fault(&self, fault: &str) -> String {
         format!("{}: {fault}", self.place)
-    }
-
-    /// As [`holds`](Self::holds), for a condition that guards an action.
-    pub(crate) fn decides(&self, values: &Values) -> Result<bool, String> {
-        self.check_comparable(values)?;
-        self.holds(values)
-    }
-
-    /// MiniJinja sorts null below every number, so `amount > 100` would be false for an amount that is
-    /// null. That is an error here, unless the expression itself provides for null.
-    pub(crate) fn check_comparable(&self, values: &Values) -> Result<(), String> {
-        let provides = ["none", "None", "default(", " or 0"].iter().any(|words| self.source.contains(words));
-        let is_null = |path: &&String| evaluate(&STRICT, path, values).is_ok_and(|value| value.is_none());
-        match self.paths.iter().find(is_null) {
-            Some(path) if self.source.contains(['<', '>']) && !provides => {
-                Err(self.fault(&format!("`{path}` is null")))
-            }
-            _ => self.check_no_text(values),
-        }
-    }
-
-    /// It also sorts every number below every text, and many services send an amount as text.
-    fn check_no_text(&self, values: &Values) -> Result<(), String> {
-        let is_text = |operand: &str| {
-            evaluate(&STRICT, operand, values).is_ok_and(|value| value.kind() == ValueKind::String)
-        };
-        let in_operand = |c: char| c.is_alphanumeric() || "_.[]'\":-".contains(c);
-        for (at, _) in self.source.match_indices(['<', '>']) {
-            let (before, after) =
-                (self.source[..at].trim_end(), self.source[at + 1..].trim_start_matches(['=', ' ', '\n']));
-            let left = &before[before.trim_end_matches(in_operand).len()..];
-            let rest = after.trim_start_matches(in_operand);
-            let right =
-                if rest.trim_start().starts_with('|') { "" } else { &after[..after.len() - rest.len()] };
-            if is_text(left) != is_text(right) {
-                let text = if is_text(left) { left } else { right };
-                return Err(self.fault(&format!(
-                    "`{text}` is text. To compare it as a number, add `| int` or `| float`"
-                )));
-            }
-        }
-        Ok(())
     }
 
     /// Reading a missing value is an error.

@@ -2,6 +2,7 @@
 
 mod engine;
 mod expression;
+mod order;
 mod scope;
 #[cfg(test)]
 mod tests;

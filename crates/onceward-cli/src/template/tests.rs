@@ -73,3 +73,66 @@ fn tags_end_where_minijinja_ends_them() {
     let (texts, tags) = scope::split_tags("a${{ {'b': {'c': '}}'}} }}d{%- if e -%}f");
     assert_eq!((texts, tags), (vec!["a$", "d", "f"], vec!["{'b': {'c': '}}'}}", "if e"]));
 }
+
+fn compared(environment: &minijinja::Environment<'_>, source: &str) -> Result<minijinja::Value, String> {
+    let a = serde_json::json!({"n": 5, "nil": null, "text": "5", "in": 2, "lines": [{"cents": null}, {"cents": 7}]});
+    expression::evaluate(environment, source, &Values::default().with("a", a))
+        .map_err(|e| engine::describe(&e))
+}
+
+#[test]
+fn checking_a_comparison_keeps_its_meaning() {
+    let operands = [
+        "5",
+        "a.n - 1",
+        "-a.in * 2.5",
+        "a['n']",
+        "a.lines[1:][0].cents",
+        "a.text|int",
+        "a.nil | default(0, true)",
+        "(1 if a.n>4 else 9)",
+        r#"'<\'(' | length"#,
+        "[a.n >= 5, {'k': 1 < 2}] | length",
+    ];
+    let frames = [
+        "@",
+        "not @",
+        "a.nil is not none or @",
+        "a.n is not in [1] and @ and 1 not in [2]",
+        "2 if @ else 3",
+        "0 < @",
+        "@ != 4",
+        "@ not in [5]",
+        "dict(k=@).k",
+    ];
+    for (left, right) in operands.iter().flat_map(|left| operands.map(|right| (left, right))) {
+        for (frame, operator) in frames.iter().flat_map(|frame| ["<", "<=", ">", ">="].map(|op| (frame, op)))
+        {
+            let source = frame.replace('@', &format!("{left} {operator} {right}"));
+            let plain = compared(&engine::STRICT, &source).expect(&source);
+            assert_eq!(compared(&engine::STRICT, &order::checked(&source)), Ok(plain), "{source}");
+        }
+    }
+}
+
+#[test]
+fn null_and_text_are_never_ordered_against_a_number() {
+    for (source, fault) in [
+        ("a.lines[0].cents > 100", "`a.lines[0].cents > 100` compares null"),
+        ("a['nil'] > 100 or a.text is none", "`a['nil'] > 100` compares null"),
+        ("1 < (a.nil if a.n else 2)", "compares null"),
+        ("a.lines | selectattr('cents', 'gt', 1) | list", "the test `gt` compares null"),
+        ("not a.text | trim >= 1", "compares text with a number"),
+        ("a.lines > 1", "different types"),
+    ] {
+        for environment in [&engine::STRICT, &engine::LENIENT] {
+            let error = compared(environment, &order::checked(source)).unwrap_err();
+            assert!(error.contains(fault), "{source}: {error}");
+        }
+    }
+    for source in ["a.nil is not none and a.nil > 1", "a.n >= 400 or a.nil"] {
+        assert!(!compared(&engine::STRICT, &order::checked(source)).unwrap().is_true(), "{source}");
+    }
+    assert!(compared(&engine::STRICT, &order::checked("a.missing < 1")).is_err());
+    assert_eq!(compared(&engine::LENIENT, &order::checked("a.missing < 1")), Ok(false.into()));
+}

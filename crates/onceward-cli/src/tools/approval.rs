@@ -90,7 +90,7 @@ impl Gate {
         variable: template::Resolve<'_>,
     ) -> Result<Option<Approval>, String> {
         let values = values_of(action, turn);
-        if !self.when.as_ref().map_or(Ok(true), |when| when.decides(&values))? {
+        if !self.when.as_ref().map_or(Ok(true), |when| when.holds(&values))? {
             return Ok(None);
         }
         let approval = self.role.as_ref().map_or_else(Approval::by_owner, Approval::by);
@@ -107,7 +107,6 @@ impl Gate {
         match &self.quorum {
             Quorum::Fixed(people) => Ok(*people),
             Quorum::Computed(expression) => {
-                expression.check_comparable(values)?;
                 let people = expression.value(values)?.as_u64().and_then(|people| u32::try_from(people).ok());
                 let people = people.filter(|people| (1..=MAX_QUORUM).contains(people));
                 people.ok_or_else(|| {

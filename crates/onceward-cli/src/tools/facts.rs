@@ -77,7 +77,7 @@ impl Fact {
     fn is_met(&self, reply: &Reply, values: &Values) -> bool {
         match &self.require {
             Some(require) if reply.is_success() || require.reads("status") => {
-                let holds = require.decides(&reply.beside(values));
+                let holds = require.holds(&reply.beside(values));
                 holds
                     .inspect_err(|fault| tracing::warn!(fault, "a `require` counts as not met"))
                     .unwrap_or(false)

@@ -110,7 +110,7 @@ impl Search {
 
     fn judge(&self, reply: &Reply, values: &Values) -> Result<Option<Found<Value>>, String> {
         let variables = &self.call.variables;
-        match self.conditions.judge(|when| when.decides(values)).0 {
+        match self.conditions.judge(|when| when.holds(values)).0 {
             None => Ok(None),
             Some(AttemptEnd::Done) => {
                 let data = self.output.of(reply, values, variables).unwrap_or_default();
@@ -125,7 +125,7 @@ impl Search {
     fn next_query(&self, reply: &Reply, replied: &Values) -> Result<Option<Value>, String> {
         let has_more = reply.links_on || matches!(&reply.body, Body::Json(body) if body["has_more"] == true);
         match &self.next {
-            Some((when, query)) if reply.is_success() && when.decides(replied)? => {
+            Some((when, query)) if reply.is_success() && when.holds(replied)? => {
                 query.render(replied, Format::Text)
             }
             None if has_more => Err("the list has more pages. Give the look-up a `next`".to_owned()),
@@ -135,8 +135,7 @@ impl Search {
 
     /// Authors write `not match`, `match is none` and `match is undefined`.
     fn is_absent(&self, replied: &Values) -> bool {
-        let holds =
-            |values: &Values| self.absent.as_ref().is_some_and(|when| when.decides(values) == Ok(true));
+        let holds = |values: &Values| self.absent.as_ref().is_some_and(|when| when.holds(values) == Ok(true));
         holds(&replied.with("match", ())) || holds(replied)
     }
 

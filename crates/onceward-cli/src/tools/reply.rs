@@ -167,10 +167,10 @@ impl Conditions {
         present.map(|(end, node)| Ok((end, Expression::read(&node, scope)?))).collect::<Result<_>>().map(Self)
     }
 
-    /// Whether only `done_when` reads the body, as if a reply that fails it were not done.
+    /// Whether `done_when` reads the body with nothing to catch a reply that fails it.
     pub(super) fn only_done_reads_the_body(&self) -> bool {
         let reading = self.0.iter().filter(|(_, when)| when.reads("body"));
-        reading.map(|(end, _)| *end).eq([AttemptEnd::Done])
+        reading.map(|(end, _)| *end).filter(|end| *end != AttemptEnd::Pending).eq([AttemptEnd::Done])
     }
 
     /// The end that the conditions name, if any, and the ends whose conditions cannot be evaluated.
@@ -194,12 +194,11 @@ impl Conditions {
     pub(super) fn classify(&self, reply: &Reply, values: &Values) -> AttemptEnd {
         use AttemptEnd::*;
         let (values, is_json) = (reply.beside(values), matches!(reply.body, Body::Json(_)));
-        let (named, undecided) = self.judge(|when| {
-            when.check_comparable(&values)?;
-            if is_json { when.holds_leniently(&values) } else { when.holds(&values) }
-        });
+        let (named, undecided) =
+            self.judge(|when| if is_json { when.holds_leniently(&values) } else { when.holds(&values) });
         // A default stands only if the body that could not be read could not have overturned it.
-        let may_be = |ends: &[AttemptEnd]| ends.iter().any(|end| undecided.contains(end));
+        // Where the body was read, any condition that fails on it shows that it is not as expected.
+        let may_be = |ends: &[AttemptEnd]| undecided.iter().any(|end| is_json || ends.contains(end));
         named.unwrap_or(match reply.status {
             202 => Pending,
             200..300 if may_be(&[Refused, Pending]) => Unknown,

@@ -176,10 +176,7 @@ impl ToolTable<'_> {
             warnings.push(format!("{}: {fault}", node.place()));
         }
         if recovery.settle.is_some() && !recovery.search.as_ref().is_some_and(Search::can_be_absent) {
-            warnings.push(format!(
-                "{}: `settle` does nothing, since the look-up has no `absent_when`",
-                node.place()
-            ));
+            return Err(node.fault_at("settle", "`settle` needs a look-up with `absent_when`"));
         }
         let conditions = Conditions::read(node, &sent.with(&["status", "body"]))?;
         if conditions.only_done_reads_the_body() {

@@ -148,3 +148,13 @@ async fn a_condition_that_compares_text_or_null_with_a_number_settles_nothing() 
     let served = project.serve().await;
     futures_util::future::join_all(["text", "null"].map(|order| stays_in_doubt(&served, &bank, order))).await;
 }
+
+#[tokio::test]
+async fn look_up_first_sends_nothing_for_what_the_service_has() {
+    let (project, bank) = losing(&format!("look_up_first = true\n{BY_KEY}"), |_, _, _| {
+        Answer::json(200, json!({"state": "paid"}))
+    })
+    .await;
+    assert!(project.serve().await.told("charge", order_of("1")).await.contains("paid"));
+    assert_eq!((bank.seen("GET").len(), bank.seen("POST").len()), (1, 0));
+}

@@ -5,8 +5,10 @@ use tokio::process::Command;
 
 use crate::harness::*;
 
+const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
+
 fn blocks(page: &str, language: &str) -> Vec<String> {
-    let text = std::fs::read_to_string(format!("{}/../../docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let text = std::fs::read_to_string(format!("{DOCS}/{page}")).unwrap();
     let start = format!("```{language}\n");
     let blocks: Vec<_> = text.split(&start).skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert!(!blocks.is_empty(), "{page} has no {language} block");
@@ -31,8 +33,10 @@ async fn billing(command: &str, gate: &str) -> (Served, Mock, impl Sized) {
 /// The TOML blocks of a page make one file together.
 #[tokio::test]
 async fn config_files_and_prompt_files_are_valid() {
-    for page in ["auth.md", "config.md", "console.md", "tutorials/6-serving.md", "tutorials/7-no-rust.md"] {
-        let config = blocks(page, "toml").concat();
+    let pages = ["auth.md", "config.md", "console.md", "tutorials/6-serving.md", "tutorials/7-no-rust.md"];
+    let compose = std::fs::read_to_string(format!("{DOCS}/../examples/compose/onceward.toml")).unwrap();
+    let configs = pages.map(|page| (page, blocks(page, "toml").concat()));
+    for (page, config) in configs.into_iter().chain([("the Compose example", compose)]) {
         let mut project = Project::empty().await;
         for name in config.split("${").skip(1).filter_map(|rest| rest.split('}').next()) {
             let value = match name {
@@ -40,6 +44,7 @@ async fn config_files_and_prompt_files_are_valid() {
                 "REDIS_URL" | "DATABASE_URL" => {
                     panic!("give {name} a default, so that the test needs no server")
                 }
+                "STORE_URL" => "memory:".to_owned(),
                 _ if name.ends_with("_URL") => project.model.url.clone(),
                 _ if name.contains("WEBHOOK") => format!("whsec_{}", "A".repeat(32)),
                 _ => token(name),

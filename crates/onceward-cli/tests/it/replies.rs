@@ -167,3 +167,16 @@ async fn a_secret_that_a_service_echoes_is_kept_nowhere() {
     assert!(!kept.contains("sk_test"));
     assert_eq!(bank.seen("POST")[0].headers["authorization"], format!("Bearer {BANK_KEY}"));
 }
+
+#[tokio::test]
+async fn a_reply_that_a_condition_cannot_compare_is_unknown() {
+    let conditions = "unknown_when = 'body.paid < 1'\nrefused_when = 'status >= 400 or body.error'";
+    let (project, _bank) = with_bank(&charging(conditions), |request| {
+        let paid = serde_json::from_str::<Value>(order(request)).unwrap_or("0".into());
+        Answer::json(200, json!({"paid": paid, "error": null}))
+    })
+    .await;
+    let served = project.serve().await;
+    assert!(served.told("charge", order_of("900")).await.contains(r#""paid":900"#));
+    futures_util::future::join_all(["null", "text"].map(|order| in_doubt(&served, order))).await;
+}

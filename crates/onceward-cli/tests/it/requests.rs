@@ -203,3 +203,16 @@ async fn a_thread_whose_tool_was_renamed_is_parked_until_it_is_back() {
     project.serve().await.until(&thread, "finished").await;
     assert_eq!(bank.seen("POST").len(), 1);
 }
+
+#[tokio::test]
+async fn an_effect_kind_keeps_keys_taken_through_a_rename() {
+    let (project, bank) = with_bank(&charging(""), |_| Answer::json(200, json!({}))).await;
+    project.serve().await.told("charge", order_of("1")).await;
+    project.configure(
+        &charging("effect_kind = 'charge'")
+            .replace("tools.charge", "tools.pay")
+            .replace("[\"charge\"]", "[\"pay\"]"),
+    );
+    assert!(project.serve().await.told("pay", order_of("1")).await.contains("already done"));
+    assert_eq!(bank.seen("POST").len(), 1);
+}

@@ -178,6 +178,7 @@ async fn a_report_settles_doubt_and_a_contradiction_is_an_alarm() {
             && metrics.contains("\nonceward_open_requests 1\n")
     );
     assert!(!metrics.contains("\nonceward_oldest_effect_in_doubt_age_seconds 0\n"), "{metrics}");
+    assert!(metrics.contains("\nonceward_oldest_request_age_seconds "), "{metrics}");
     let elsewhere = server.get(STRANGER, "/metrics").await.text;
     assert!(elsewhere.contains("\nonceward_effects_in_doubt 0\n") && !elsewhere.contains("http_requests"));
 
