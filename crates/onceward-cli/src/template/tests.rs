@@ -69,6 +69,14 @@ fn a_value_cannot_complete_a_dot_segment_or_a_host() {
 }
 
 #[test]
+fn a_value_cannot_complete_a_percent_escape() {
+    assert_eq!(
+        render_url("https://shop.example/a%20b/%2{{ args.a }}?name=%{{ args.a }}%", "face"),
+        Ok("https://shop.example/a%20b/%252face?name=%25face%25".into())
+    );
+}
+
+#[test]
 fn tags_end_where_minijinja_ends_them() {
     let (texts, tags) = scope::split_tags("a${{ {'b': {'c': '}}'}} }}d{%- if e -%}f");
     assert_eq!((texts, tags), (vec!["a$", "d", "f"], vec!["{'b': {'c': '}}'}}", "if e"]));

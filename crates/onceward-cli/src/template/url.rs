@@ -11,6 +11,7 @@ const MAX_BYTES: usize = 16 << 10;
 pub(crate) fn store(pieces: &[Piece], variable: Resolve<'_>) -> Result<String, String> {
     let encoded = pieces.iter().map(|piece| match piece {
         Piece::Data(data) => Piece::Data(encode(data)),
+        Piece::Text(text) => Piece::Text(escape_lone_percents(text)),
         other => other.clone(),
     });
     let encoded: Vec<Piece> = encoded.collect();
@@ -33,6 +34,14 @@ pub(crate) fn store(pieces: &[Piece], variable: Resolve<'_>) -> Result<String, S
     }
     parse(&url)?;
     Ok(pieces::store(&encoded))
+}
+
+/// Otherwise a value could complete the escape, as in `?name=like.%{{ args.name }}`.
+fn escape_lone_percents(text: &str) -> String {
+    let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    let mut parts = text.split('%');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |done, after| done + if is_escape(after) { "%" } else { "%25" } + after)
 }
 
 /// The URL that a stored form stands for.
