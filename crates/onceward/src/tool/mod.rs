@@ -28,12 +28,15 @@ type Function = dyn Fn(Context) -> BoxFuture<'static, Result<ToolOutput, StepErr
 /// are known only at run time.
 ///
 /// ```
+/// use onceward::json::Schema;
 /// use onceward::{Context, Tool};
+/// use serde_json::json;
 ///
-/// let parameters = schemars::json_schema!({"type": "object", "properties": {"word": {"type": "string"}}});
+/// let parameters = Schema::new(json!({"type": "object", "properties": {"word": {"type": "string"}}}))?;
 /// let echo = Tool::repeatable("echo", "Say the arguments back.", parameters, async |cx: Context| {
 ///     cx.args::<serde_json::Value>()
 /// });
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
 pub struct Tool {
