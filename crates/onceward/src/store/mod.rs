@@ -89,6 +89,7 @@ pub struct StoreError {
 
 impl StoreError {
     /// A fault that may pass: a lost connection, a busy file, a full disk.
+    #[cfg(any(test, feature = "sqlite", feature = "postgres", feature = "testing"))]
     pub(crate) fn transient(message: impl fmt::Display) -> Self {
         Self { message: message.to_string(), transient: true }
     }
