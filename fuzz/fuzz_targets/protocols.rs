@@ -15,7 +15,8 @@ use onceward::model::{Message, ModelRequest};
 use onceward::testing::{FakeBank, Fault, Payment, ScriptedModel};
 use onceward::trace::{ModelOutput, RequestId};
 use onceward::{
-    Approval, Attempt, Catalog, Context, EffectError, Question, ReactAgent, StepError, Store, User, tool,
+    Approval, Attempt, Catalog, Context, EffectError, Question, ReactAgent, StepError, Store, User,
+    tool,
 };
 use onceward_server::{Auth, Server};
 use serde_json::{Value, json};
@@ -25,8 +26,12 @@ const MAX_CALLS: usize = 8;
 /// On a paused clock, so it costs nothing.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// A token, and an idempotency key.
-const CALLERS: [(&str, Option<&str>); 4] =
-    [("owner", None), ("owner", Some("key")), ("finance", None), ("operator", None)];
+const CALLERS: [(&str, Option<&str>); 4] = [
+    ("owner", None),
+    ("owner", Some("key")),
+    ("finance", None),
+    ("operator", None),
+];
 const ROUTES: [(&str, &str); 6] = [
     ("POST", "/v1/graph/invoke"),
     ("POST", "/v1/graph/stream"),
@@ -41,7 +46,10 @@ fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
 });
 
 fuzz_target!(|data: &[u8]| {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build();
     runtime.unwrap().block_on(play(data));
 });
 
@@ -52,9 +60,13 @@ async fn play(data: &[u8]) {
     tokio::spawn(server.work(std::future::pending()));
 
     for line in data.split(|byte| *byte == b'\n').take(MAX_CALLS) {
-        let [caller, route, body @ ..] = line else { continue };
+        let [caller, route, body @ ..] = line else {
+            continue;
+        };
         let reply = call(&router, request(*caller, *route, with_ids(body, &ids)));
-        let reply = tokio::time::timeout(PATIENCE, reply).await.expect("every reply ends");
+        let reply = tokio::time::timeout(PATIENCE, reply)
+            .await
+            .expect("every reply ends");
         for id in reply.split('"').filter_map(|word| word.parse().ok()) {
             if !ids.contains(&id) {
                 ids.push(id);
@@ -62,11 +74,18 @@ async fn play(data: &[u8]) {
         }
     }
     let mut keys = HashSet::new();
-    assert!(bank.payments().into_iter().all(|payment| keys.insert(payment.key)), "a key was paid twice");
+    assert!(
+        bank.payments()
+            .into_iter()
+            .all(|payment| keys.insert(payment.key)),
+        "a key was paid twice"
+    );
 }
 
 fn with_ids(body: &[u8], ids: &[RequestId]) -> Body {
-    let Ok(text) = String::from_utf8(body.to_vec()) else { return body.to_vec().into() };
+    let Ok(text) = String::from_utf8(body.to_vec()) else {
+        return body.to_vec().into();
+    };
     ids.iter()
         .zip(["$0", "$1", "$2", "$3"])
         .fold(text, |text, (id, name)| text.replace(name, &id.to_string()))
@@ -77,35 +96,61 @@ fn with_ids(body: &[u8], ids: &[RequestId]) -> Body {
 fn request(caller: u8, route: u8, body: Body) -> Request<Body> {
     let (token, key) = CALLERS[usize::from(caller) % CALLERS.len()];
     let (method, path) = ROUTES[usize::from(route) % ROUTES.len()];
-    let request =
-        Request::builder().method(method).uri(path).header("authorization", format!("Bearer {token}"));
-    key.into_iter().fold(request, |request, key| request.header("idempotency-key", key)).body(body).unwrap()
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header("authorization", format!("Bearer {token}"));
+    key.into_iter()
+        .fold(request, |request, key| {
+            request.header("idempotency-key", key)
+        })
+        .body(body)
+        .unwrap()
 }
 
 /// Checks the reply, and gives its text.
 async fn call(router: &Router, request: Request<Body>) -> String {
     let (head, body) = router.clone().oneshot(request).await.unwrap().into_parts();
     let text = String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
-    let parse =
-        |json: &str| serde_json::from_str::<Value>(json).unwrap_or_else(|_| panic!("no JSON: {text}"));
+    let parse = |json: &str| {
+        serde_json::from_str::<Value>(json).unwrap_or_else(|_| panic!("no JSON: {text}"))
+    };
     match head.headers["content-type"].to_str().unwrap() {
         "text/event-stream" => {
-            let events: Vec<_> =
-                text.lines().filter_map(|line| line.strip_prefix("data: ")).map(parse).collect();
+            let events: Vec<_> = text
+                .lines()
+                .filter_map(|line| line.strip_prefix("data: "))
+                .map(parse)
+                .collect();
             let last = events.last().expect("a run has events");
-            let is_expected_error = last["code"] == "turn_continues" || is_step_limit(&last["message"]);
+            let is_expected_error =
+                last["code"] == "turn_continues" || is_step_limit(&last["message"]);
             assert!(events[0]["type"] == "RUN_STARTED", "{text}");
-            assert!(last["type"] == "RUN_FINISHED" || is_expected_error, "{text}");
+            assert!(
+                last["type"] == "RUN_FINISHED" || is_expected_error,
+                "{text}"
+            );
         }
         "application/x-ndjson" => {
             let chunks: Vec<_> = text.lines().map(parse).collect();
             let mut errors = chunks.iter().filter(|chunk| chunk["event"] == "error");
-            assert!(errors.all(|chunk| is_step_limit(&chunk["data"]["reason"])), "{text}");
-            assert!(chunks.last().is_some_and(|chunk| chunk["data"]["status"] == "done"), "{text}");
+            assert!(
+                errors.all(|chunk| is_step_limit(&chunk["data"]["reason"])),
+                "{text}"
+            );
+            assert!(
+                chunks
+                    .last()
+                    .is_some_and(|chunk| chunk["data"]["status"] == "done"),
+                "{text}"
+            );
         }
         _ => {
             let body = parse(&text);
-            assert!(!head.status.is_server_error() || is_step_limit(&body["error"]["message"]), "{text}");
+            assert!(
+                !head.status.is_server_error() || is_step_limit(&body["error"]["message"]),
+                "{text}"
+            );
         }
     }
     text
@@ -113,7 +158,9 @@ async fn call(router: &Router, request: Request<Body>) -> String {
 
 /// A caller's own `recursion_limit` may fail the turn, and 10xGraph reports a failed turn with 500.
 fn is_step_limit(message: &Value) -> bool {
-    message.as_str().is_some_and(|text| text.starts_with("The turn has stopped") && text.contains("steps"))
+    message
+        .as_str()
+        .is_some_and(|text| text.starts_with("The turn has stopped") && text.contains("steps"))
 }
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -130,11 +177,16 @@ fn server(bank: &FakeBank) -> Server {
             .tool(charge.bind(bank.clone()).approval(gate))
             .tool(tip.bind(bank.clone()).approval(Approval::by_owner()))
     };
-    let typed = agent().render_input(|order: Order| format!("{} {}", order.note, order.amount_cents));
-    let catalog = Catalog::new(Store::memory()).agent("chat", agent()).agent("typed", typed);
+    let typed =
+        agent().render_input(|order: Order| format!("{} {}", order.note, order.amount_cents));
+    let catalog = Catalog::new(Store::memory())
+        .agent("chat", agent())
+        .agent("typed", typed);
     let staff = ["finance", "operator"].map(|role| User::new(role).role(role));
     let users = staff.into_iter().chain([User::new("owner")]);
-    let auth = users.fold(Auth::new(), |auth, user| auth.token(user.id(), user.clone()));
+    let auth = users.fold(Auth::new(), |auth, user| {
+        auth.token(user.id(), user.clone())
+    });
     Server::new(catalog).auth(auth).default_agent("chat")
 }
 
@@ -171,7 +223,11 @@ async fn charge(
 
 /// Pay a tip. The request is always lost, so the effect is in doubt.
 #[tool(effect, key = "tip-{amount_cents}")]
-async fn tip(#[bind] bank: &FakeBank, attempt: &Attempt, amount_cents: u64) -> Result<Payment, EffectError> {
+async fn tip(
+    #[bind] bank: &FakeBank,
+    attempt: &Attempt,
+    amount_cents: u64,
+) -> Result<Payment, EffectError> {
     bank.fail_next(Fault::LoseRequest);
     bank.pay(attempt, amount_cents).await
 }

@@ -6,7 +6,12 @@ use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use onceward::model::{Api, decode_reply};
 use onceward::trace::ModelOutput;
 
-const APIS: [Api; 4] = [Api::OpenAiChat, Api::OpenAiResponses, Api::Anthropic, Api::Gemini];
+const APIS: [Api; 4] = [
+    Api::OpenAiChat,
+    Api::OpenAiResponses,
+    Api::Anthropic,
+    Api::Gemini,
+];
 
 fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
     onceward_fuzz::mutate(data, size, max_size, seed)
@@ -26,8 +31,14 @@ fuzz_target!(|data: &[u8]| {
     let Ok(output) = whole else { return };
 
     for call in output.calls.iter().filter(|call| call.problem.is_none()) {
-        assert!(!call.tool.is_empty() && call.args.is_object(), "{call:?} would run");
+        assert!(
+            !call.tool.is_empty() && call.args.is_object(),
+            "{call:?} would run"
+        );
     }
     let stored = serde_json::to_string(&output).unwrap();
-    assert_eq!(serde_json::from_str::<ModelOutput>(&stored).unwrap(), output);
+    assert_eq!(
+        serde_json::from_str::<ModelOutput>(&stored).unwrap(),
+        output
+    );
 });

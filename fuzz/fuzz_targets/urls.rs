@@ -12,29 +12,49 @@ const TAG: &str = "{{ args.a }}";
 const PLAIN: &str = "Z";
 
 fuzz_target!(|text: &str| {
-    let Some((template, value)) = text.split_once('\n') else { return };
+    let Some((template, value)) = text.split_once('\n') else {
+        return;
+    };
     // With any other tag the author may let a value choose the URL. A config file cannot hold U+0000.
-    let is_text = |text: &str| ["{{", "{%", "{#", "\0", PLAIN].iter().all(|sign| !text.contains(sign));
-    if !template.split(TAG).all(|text| is_text(text) && !text.ends_with('{')) {
+    let is_text = |text: &str| {
+        ["{{", "{%", "{#", "\0", PLAIN]
+            .iter()
+            .all(|sign| !text.contains(sign))
+    };
+    if !template
+        .split(TAG)
+        .all(|text| is_text(text) && !text.ends_with('{'))
+    {
         return;
     }
-    let Ok(rendered) = render_url(template, value) else { return };
-    let meant = render_url(template, PLAIN).expect("a template that takes any value takes a plain one");
+    let Ok(rendered) = render_url(template, value) else {
+        return;
+    };
+    let meant =
+        render_url(template, PLAIN).expect("a template that takes any value takes a plain one");
 
     let (url, meant_url) = (Url::parse(&rendered).unwrap(), Url::parse(&meant).unwrap());
-    assert_eq!(url[..Position::BeforePath], meant_url[..Position::BeforePath]);
+    assert_eq!(
+        url[..Position::BeforePath],
+        meant_url[..Position::BeforePath]
+    );
     assert_eq!(shape(&url), shape(&meant_url), "{url} for {meant_url}");
     assert_eq!(url.fragment(), None);
     // Without a value, spaces before it may end the URL, and a parser drops those.
     if !value.is_empty() {
         let texts: Vec<_> = meant.split(PLAIN).map(decode).collect();
-        assert!(decode(&rendered) == texts.join(value.as_bytes()), "{url} does not read as {value:?}");
+        assert!(
+            decode(&rendered) == texts.join(value.as_bytes()),
+            "{url} does not read as {value:?}"
+        );
     }
 });
 
 /// The separators of the path and the query, in order.
 fn shape(url: &Url) -> String {
-    url[Position::BeforePath..].matches(['/', ';', '?', '&', '=']).collect()
+    url[Position::BeforePath..]
+        .matches(['/', ';', '?', '&', '='])
+        .collect()
 }
 
 fn decode(text: &str) -> Vec<u8> {

@@ -5,8 +5,13 @@ use serde_json::{Value, json};
 /// Changes a value or a whole line, or else leaves the input to libFuzzer. It gives the new size.
 pub fn mutate(data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize {
     let mut dice = Dice(seed.into());
-    let text = str::from_utf8(&data[..size]).ok().filter(|_| dice.below(3) > 0);
-    match text.and_then(|text| mutate_lines(text, &mut dice)).filter(|text| text.len() <= max_size) {
+    let text = str::from_utf8(&data[..size])
+        .ok()
+        .filter(|_| dice.below(3) > 0);
+    match text
+        .and_then(|text| mutate_lines(text, &mut dice))
+        .filter(|text| text.len() <= max_size)
+    {
         Some(text) => {
             data[..text.len()].copy_from_slice(text.as_bytes());
             text.len()
@@ -25,7 +30,11 @@ fn mutate_lines(text: &str, dice: &mut Dice) -> Option<String> {
         _ => {
             let (prefix, mut value) = split(&lines[here])?;
             let mut donor = split(&lines[there]).map_or(Value::Null, |(_, donor)| donor);
-            mutate_value(descend(&mut value, dice), descend(&mut donor, dice).take(), dice);
+            mutate_value(
+                descend(&mut value, dice),
+                descend(&mut donor, dice).take(),
+                dice,
+            );
             lines[here] = format!("{prefix}{value}");
         }
     }
@@ -39,7 +48,11 @@ fn split(line: &str) -> Option<(&str, Value)> {
 
 /// The value, or one within it.
 fn descend<'a>(value: &'a mut Value, dice: &mut Dice) -> &'a mut Value {
-    let count = value.as_array().map(Vec::len).or(value.as_object().map(|fields| fields.len())).unwrap_or(0);
+    let count = value
+        .as_array()
+        .map(Vec::len)
+        .or(value.as_object().map(|fields| fields.len()))
+        .unwrap_or(0);
     if count == 0 || dice.below(5) == 0 {
         return value;
     }
@@ -66,7 +79,11 @@ fn mutate_value(value: &mut Value, donor: Value, dice: &mut Dice) {
         }
         (_, Value::Number(_), _) => {
             let large = [u32::MAX.into(), i64::MAX as u64, u64::MAX];
-            *value = large.get(dice.below(8)).copied().unwrap_or(dice.below(8) as u64).into();
+            *value = large
+                .get(dice.below(8))
+                .copied()
+                .unwrap_or(dice.below(8) as u64)
+                .into();
         }
         (_, Value::Bool(flag), _) => *flag = !*flag,
         (_, Value::Null, donor) => *value = donor,
@@ -86,9 +103,8 @@ fn edge_case(dice: &mut Dice) -> Value {
         8 => json!([]),
         9 => json!({}),
         // Around the deepest value that is stored, and the deepest that serde_json reads.
-        depth => {
-            (0..(depth - 9) * 64 - dice.below(8)).fold(Value::Null, |inner, _| Value::Array(vec![inner]))
-        }
+        depth => (0..(depth - 9) * 64 - dice.below(8))
+            .fold(Value::Null, |inner, _| Value::Array(vec![inner])),
     }
 }
 
@@ -97,7 +113,10 @@ struct Dice(u64);
 
 impl Dice {
     fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.0 = self
+            .0
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) as usize % bound
     }
 }

@@ -16,7 +16,8 @@ use serde_json::{Value, json};
 
 type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
 
-const COMPLAINT: &str = "I paid twice for my parking permit, order P-2041. Please refund the 120 euros.";
+const COMPLAINT: &str =
+    "I paid twice for my parking permit, order P-2041. Please refund the 120 euros.";
 const CONFIRMATION: &str = "We refunded 120.00 euros for order P-2041.";
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -40,9 +41,13 @@ struct Options {
 
 async fn workflow(_complaint: String) -> dbos::Result<String> {
     let claim = json!({"order": "P-2041", "amount": 120.0, "reason": "The citizen paid twice."});
-    let call = json!({"role": "assistant", "tool_calls": [{"name": "propose_refund", "args": claim}]});
+    let call =
+        json!({"role": "assistant", "tool_calls": [{"name": "propose_refund", "args": claim}]});
     step("model", || call.clone()).await?;
-    let proposal = step("propose", || json!({"role": "tool", "content": "The refund waits for approval."}));
+    let proposal = step(
+        "propose",
+        || json!({"role": "tool", "content": "The refund waits for approval."}),
+    );
     dbos::set_event("proposal", &proposal.await?).await?;
     let approved: Option<bool> = dbos::recv(None, PATIENCE).await?;
     if approved != Some(true) {
@@ -63,7 +68,9 @@ async fn step(name: &str, body: impl Fn() -> Value + Sync) -> dbos::Result<Value
 
 async fn refund(dbos: DBOS, workflow: WorkflowRef<String, String>) -> Result<()> {
     let handle = workflow.start(COMPLAINT.to_owned()).await?;
-    dbos.get_event::<Value>(handle.workflow_id(), "proposal", PATIENCE).await?.ok_or("no proposal came")?;
+    dbos.get_event::<Value>(handle.workflow_id(), "proposal", PATIENCE)
+        .await?
+        .ok_or("no proposal came")?;
     dbos.send(handle.workflow_id(), &true).await?;
     match handle.result().await? {
         answer if answer == CONFIRMATION => FINISHED.fetch_add(1, Ordering::Relaxed),
@@ -85,9 +92,15 @@ async fn main() -> Result<()> {
     let workflow = dbos.register_workflow("refund", workflow)?;
     dbos.launch().await?;
     let clients = dbos.clone();
-    let figures = options.load.measure(move || refund(clients.clone(), workflow.clone())).await?;
+    let figures = options
+        .load
+        .measure(move || refund(clients.clone(), workflow.clone()))
+        .await?;
     dbos.shutdown().await;
-    let (payments, finished) = (PAYMENTS.load(Ordering::Relaxed), FINISHED.load(Ordering::Relaxed));
+    let (payments, finished) = (
+        PAYMENTS.load(Ordering::Relaxed),
+        FINISHED.load(Ordering::Relaxed),
+    );
     if payments != finished {
         return Err(format!("{finished} threads made {payments} payments").into());
     }

@@ -20,8 +20,15 @@ trait Store {
 }
 
 fn main() -> Result<()> {
-    let [url, batch, seconds] = std::env::args().skip(1).collect::<Vec<_>>().try_into().or(Err(USAGE))?;
-    let (batch, time) = (i64::from(batch.parse::<u16>()?), Duration::try_from_secs_f64(seconds.parse()?)?);
+    let [url, batch, seconds] = std::env::args()
+        .skip(1)
+        .collect::<Vec<_>>()
+        .try_into()
+        .or(Err(USAGE))?;
+    let (batch, time) = (
+        i64::from(batch.parse::<u16>()?),
+        Duration::try_from_secs_f64(seconds.parse()?)?,
+    );
     let mut store: Box<dyn Store> = match url.strip_prefix("sqlite://") {
         Some(path) => Box::new(sqlite::open(path)?),
         None => Box::new(postgres::open(&url)?),

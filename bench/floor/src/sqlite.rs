@@ -23,10 +23,18 @@ impl Store for Connection {
         let (tx, events) = (self.transaction()?, &COMMITS[number]);
         for t in threads {
             if number == 0 {
-                write(&tx, "insert into t values(?, ?, 2, 0)", (t, format!("{t:032}")))?;
+                write(
+                    &tx,
+                    "insert into t values(?, ?, 2, 0)",
+                    (t, format!("{t:032}")),
+                )?;
             } else {
                 let values = (events.end, number as i64, t, events.start);
-                write(&tx, "update t set next=?, state=? where id=? and next=?", values)?;
+                write(
+                    &tx,
+                    "update t set next=?, state=? where id=? and next=?",
+                    values,
+                )?;
             }
             for seq in events.clone() {
                 write(&tx, "insert into e values(?, ?, ?)", (t, seq, body))?;
@@ -35,9 +43,17 @@ impl Store for Connection {
                 1 => write(&tx, "insert into r values(?, ?)", (t, body))?,
                 2 => {
                     write(&tx, "delete from r where t=?", (t,))?;
-                    write(&tx, "insert into k values(?, ?, 0)", (format!("refund-{t:09}"), t))?;
+                    write(
+                        &tx,
+                        "insert into k values(?, ?, 0)",
+                        (format!("refund-{t:09}"), t),
+                    )?;
                 }
-                3 => write(&tx, "update k set state=1 where key=?", (format!("refund-{t:09}"),))?,
+                3 => write(
+                    &tx,
+                    "update k set state=1 where key=?",
+                    (format!("refund-{t:09}"),),
+                )?,
                 _ => {}
             }
         }
@@ -46,6 +62,10 @@ impl Store for Connection {
 }
 
 fn write(connection: &Connection, statement: &str, values: impl Params) -> Result<()> {
-    assert_eq!(connection.prepare_cached(statement)?.execute(values)?, 1, "{statement}");
+    assert_eq!(
+        connection.prepare_cached(statement)?.execute(values)?,
+        1,
+        "{statement}"
+    );
     Ok(())
 }

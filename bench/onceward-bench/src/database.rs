@@ -25,7 +25,11 @@ impl Database {
 
     /// The one of two spellings that suits this database.
     pub(crate) fn dialect<T>(&self, sqlite: T, postgres: T) -> T {
-        if matches!(self, Self::Sqlite(_)) { sqlite } else { postgres }
+        if matches!(self, Self::Sqlite(_)) {
+            sqlite
+        } else {
+            postgres
+        }
     }
 
     pub(crate) async fn execute(&self, statements: &str) -> Result<()> {
@@ -38,21 +42,31 @@ impl Database {
     /// The rows of a query with one column of text.
     pub(crate) async fn texts(&self, query: &str) -> Result<Vec<String>> {
         match self {
-            Self::Sqlite(connection) => {
-                Ok(connection.prepare(query)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
-            }
+            Self::Sqlite(connection) => Ok(connection
+                .prepare(query)?
+                .query_map([], |row| row.get(0))?
+                .collect::<Result<_, _>>()?),
             Self::Postgres(client) => {
                 let text = |message| match message {
                     SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
                     _ => None,
                 };
-                Ok(client.simple_query(query).await?.into_iter().filter_map(text).collect())
+                Ok(client
+                    .simple_query(query)
+                    .await?
+                    .into_iter()
+                    .filter_map(text)
+                    .collect())
             }
         }
     }
 
     pub(crate) async fn number(&self, query: &str) -> Result<u64> {
-        Ok(self.texts(&format!("SELECT CAST(({query}) AS text)")).await?.concat().parse()?)
+        Ok(self
+            .texts(&format!("SELECT CAST(({query}) AS text)"))
+            .await?
+            .concat()
+            .parse()?)
     }
 
     /// Tables and indexes without the write-ahead log, as `bench/peers` weighs them.

@@ -28,7 +28,10 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(options: Options) -> Result<Value> {
-    let (desk, database) = (Desk::open(&options.store).await?, Database::open(&options.store).await?);
+    let (desk, database) = (
+        Desk::open(&options.store).await?,
+        Database::open(&options.store).await?,
+    );
     tokio::spawn(desk.catalog.worker().run());
     tokio::time::sleep(Duration::from_secs(1)).await;
 
@@ -52,10 +55,17 @@ pub(crate) async fn run(options: Options) -> Result<Value> {
 
 /// The CPU time of the worker's connections. SQLite's is part of this process's own.
 async fn database_cpu(database: &Database) -> Result<Option<Duration>> {
-    let Database::Postgres(_) = database else { return Ok(None) };
+    let Database::Postgres(_) = database else {
+        return Ok(None);
+    };
     let processes = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()
                      AND backend_type = 'client backend' AND pid <> pg_backend_pid()";
-    Ok(database.texts(processes).await?.iter().map(|process| postgres_cpu(process)).sum())
+    Ok(database
+        .texts(processes)
+        .await?
+        .iter()
+        .map(|process| postgres_cpu(process))
+        .sum())
 }
 
 /// The median time to list open requests with their threads, as an approver's inbox does.
@@ -63,12 +73,17 @@ async fn first_page(catalog: &Catalog) -> Result<Duration> {
     let mut times = Vec::new();
     for _ in 0..PAGES {
         let start = Instant::now();
-        let found = catalog.requests(RequestQuery::new().state(RequestState::Open)).await?.items.len();
+        let found = catalog
+            .requests(RequestQuery::new().state(RequestState::Open))
+            .await?
+            .items
+            .len();
         times.push(start.elapsed());
         if found != PAGE_SIZE {
-            return Err(
-                format!("the page has {found} requests of {PAGE_SIZE}: run `fill --waiting` first").into()
-            );
+            return Err(format!(
+                "the page has {found} requests of {PAGE_SIZE}: run `fill --waiting` first"
+            )
+            .into());
         }
     }
     Ok(percentile(&mut times, 50))

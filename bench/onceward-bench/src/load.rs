@@ -24,7 +24,10 @@ pub(crate) struct Load {
 
 impl Load {
     /// Warms up, then measures. Threads that are under way at the end count, and so does their time.
-    pub(crate) async fn measure<F>(self, thread: impl Fn() -> F + Clone + Send + 'static) -> Result<Value>
+    pub(crate) async fn measure<F>(
+        self,
+        thread: impl Fn() -> F + Clone + Send + 'static,
+    ) -> Result<Value>
     where
         F: Future<Output = Result<()>> + Send,
     {

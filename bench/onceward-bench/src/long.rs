@@ -31,17 +31,27 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(options: Options) -> Result<Value> {
-    let catalog = open_durable(&options.store).await?.agent("long", graph(&options)?);
+    let catalog = open_durable(&options.store)
+        .await?
+        .agent("long", graph(&options)?);
     let database = Database::open(&options.store).await?;
     let (before, start, cpu) = (database.bytes().await?, Instant::now(), ProcessTime::now());
-    let thread = catalog.start("long", random_text::<MESSAGE_BYTES>()).await?;
+    let thread = catalog
+        .start("long", random_text::<MESSAGE_BYTES>())
+        .await?;
     let (elapsed, cpu) = (start.elapsed(), cpu.elapsed());
 
     let stored = catalog.thread(thread.id()).await?;
     let results = stored.trace().by_type::<ToolOutput>();
-    let rounds = results.filter(|output| output.text.len() == MESSAGE_BYTES).count();
+    let rounds = results
+        .filter(|output| output.text.len() == MESSAGE_BYTES)
+        .count();
     if (stored.state(), rounds) != (State::Finished, options.rounds as usize) {
-        return Err(format!("{stored:?} ended after {rounds} rounds: {:?}", stored.failure()).into());
+        return Err(format!(
+            "{stored:?} ended after {rounds} rounds: {:?}",
+            stored.failure()
+        )
+        .into());
     }
     Ok(json!({
         "rounds": rounds,
@@ -57,12 +67,22 @@ fn graph(options: &Options) -> Result<Graph> {
     let tool = Tool::repeatable("look_up", "Looks something up.", parameters, async |_| {
         Ok(random_text::<MESSAGE_BYTES>())
     });
-    let model = Model::new("talker", Talker { rounds: options.rounds, done: AtomicU32::new(0) });
-    let messages = Messages::new().tool(&tool).max_history_tokens(options.history_tokens);
+    let model = Model::new(
+        "talker",
+        Talker {
+            rounds: options.rounds,
+            done: AtomicU32::new(0),
+        },
+    );
+    let messages = Messages::new()
+        .tool(&tool)
+        .max_history_tokens(options.history_tokens);
     Ok(Graph::starting_at("model")
         .node("model", ModelStep::new(model, messages))
         .node("tools", ToolStep::new([tool]))
-        .branch("model", ["tools"], |trace| trace.calls_tools().then_some("tools"))
+        .branch("model", ["tools"], |trace| {
+            trace.calls_tools().then_some("tools")
+        })
         .edge("tools", "model")
         .max_steps(2 * options.rounds + 1))
 }
@@ -77,6 +97,10 @@ impl Provider for Talker {
     async fn generate(&self, _: &ModelRequest, _: &Deltas) -> Result<ModelOutput, ModelError> {
         let output = ModelOutput::text(random_text::<MESSAGE_BYTES>());
         let is_over = self.done.fetch_add(1, Ordering::Relaxed) >= self.rounds;
-        Ok(if is_over { output } else { output.and_call("look_up", json!({})) })
+        Ok(if is_over {
+            output
+        } else {
+            output.and_call("look_up", json!({}))
+        })
     }
 }

@@ -9,7 +9,9 @@ pub(crate) fn ms(time: Duration) -> f64 {
 
 /// The nearest-rank percentile of at least one time.
 pub(crate) fn percentile(times: &mut [Duration], percent: usize) -> Duration {
-    *times.select_nth_unstable((times.len() * percent).div_ceil(100) - 1).1
+    *times
+        .select_nth_unstable((times.len() * percent).div_ceil(100) - 1)
+        .1
 }
 
 /// Parses a flag that is a number of seconds.

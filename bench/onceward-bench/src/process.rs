@@ -19,16 +19,26 @@ pub(crate) fn peak_rss_mb() -> Result<f64> {
 
 fn status_mb(process: impl Display, field: &str) -> Result<f64> {
     let status = read_to_string(format!("/proc/{process}/status"))?;
-    let value = status.lines().find_map(|line| line.strip_prefix(field)).ok_or("the process has ended")?;
+    let value = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field))
+        .ok_or("the process has ended")?;
     let kib: f64 = value.trim_end_matches("kB").trim().parse()?;
     Ok((kib * 1024.0 / 1e5).round() / 10.0)
 }
 
 /// The CPU time of one of PostgreSQL's processes, if it runs on this machine.
 pub(crate) fn postgres_cpu(process: &str) -> Option<Duration> {
-    read_to_string(format!("/proc/{process}/comm")).ok().filter(|name| name.trim() == "postgres")?;
+    read_to_string(format!("/proc/{process}/comm"))
+        .ok()
+        .filter(|name| name.trim() == "postgres")?;
     let figures = read_to_string(format!("/proc/{process}/schedstat")).ok()?;
-    figures.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+    figures
+        .split(' ')
+        .next()?
+        .parse()
+        .ok()
+        .map(Duration::from_nanos)
 }
 
 /// A child that does not outlive its measurement.

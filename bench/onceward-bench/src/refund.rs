@@ -31,7 +31,10 @@ pub(crate) struct Options {
 pub(crate) async fn run(options: Options) -> Result<Value> {
     let desk = Desk::open(&options.store).await?;
     let clients = desk.clone();
-    let figures = options.load.measure(move || clients.clone().refund()).await?;
+    let figures = options
+        .load
+        .measure(move || clients.clone().refund())
+        .await?;
     desk.close().await?;
     Ok(figures)
 }
@@ -51,7 +54,10 @@ impl Desk {
     pub(crate) async fn with_model(store: &str, model: Model) -> Result<Self> {
         let ledger = Ledger::default();
         let graph = graph(model, ledger.clone())?;
-        Ok(Self { catalog: open_durable(store).await?.agent(AGENT, graph), ledger })
+        Ok(Self {
+            catalog: open_durable(store).await?.agent(AGENT, graph),
+            ledger,
+        })
     }
 
     /// One whole thread, which must finish and pay once.
@@ -60,7 +66,11 @@ impl Desk {
         let id = self.propose(&order).await?;
         // An approver arrives with an id, as in the peers, so the thread is read from the store again.
         let mut thread = self.catalog.thread(id).await?;
-        let request = thread.requests().first().ok_or("a waiting thread has no request")?.id();
+        let request = thread
+            .requests()
+            .first()
+            .ok_or("a waiting thread has no request")?
+            .id();
         let state = thread.answer(request, true).await?;
         if (state, thread.text()) != (State::Finished, Some(CONFIRMATION)) {
             return Err(format!("{thread:?} did not confirm: {:?}", thread.failure()).into());
@@ -94,15 +104,21 @@ impl Desk {
 pub(crate) async fn open_durable(store: &str) -> Result<Catalog> {
     let catalog = Catalog::open(store).await?;
     match catalog.store().warnings().await?.first() {
-        Some(warning) if store != "memory:" => Err(format!("the store is not durable: {warning}").into()),
+        Some(warning) if store != "memory:" => {
+            Err(format!("the store is not durable: {warning}").into())
+        }
         _ => Ok(catalog),
     }
 }
 
 /// An order that no earlier run on the same store has used.
 pub(crate) fn new_order() -> String {
-    static RUN: LazyLock<u128> =
-        LazyLock::new(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros());
+    static RUN: LazyLock<u128> = LazyLock::new(|| {
+        SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_micros()
+    });
     static NEXT: AtomicU64 = AtomicU64::new(0);
     format!("P-{:x}-{}", *RUN, NEXT.fetch_add(1, Ordering::Relaxed))
 }
@@ -117,20 +133,31 @@ pub(crate) fn graph(model: Model, pay: impl Effect) -> Result<Graph> {
         "properties": {"order": {"type": "string"}, "amount": {"type": "number"}, "reason": {"type": "string"}},
         "required": ["order", "amount", "reason"],
     }))?;
-    let propose = Tool::repeatable("propose_refund", "Proposes a refund.", parameters, async |_| {
-        Ok("The refund waits for approval.".to_owned())
-    });
+    let propose = Tool::repeatable(
+        "propose_refund",
+        "Proposes a refund.",
+        parameters,
+        async |_| Ok("The refund waits for approval.".to_owned()),
+    );
     Ok(Graph::starting_at("model")
-        .node("model", ModelStep::new(model, Messages::new().tool(&propose)))
+        .node(
+            "model",
+            ModelStep::new(model, Messages::new().tool(&propose)),
+        )
         .node("propose", ToolStep::new([propose]))
         .node("approve", RequestStep::approval::<bool>())
         .node("pay", EffectStep::new(pay))
         .node("confirm", async |_: Context| Ok(CONFIRMATION))
         .edge("model", "propose")
         .edge("propose", "approve")
-        .branch("approve", ["pay"], |trace| (trace.answer("approve") == Some(true)).then_some("pay"))
+        .branch("approve", ["pay"], |trace| {
+            (trace.answer("approve") == Some(true)).then_some("pay")
+        })
         .branch("pay", ["confirm"], |trace| {
-            trace.effect("pay").is_some_and(|result| result.outcome == Outcome::Done).then_some("confirm")
+            trace
+                .effect("pay")
+                .is_some_and(|result| result.outcome == Outcome::Done)
+                .then_some("confirm")
         }))
 }
 
@@ -138,7 +165,11 @@ pub(crate) fn graph(model: Model, pay: impl Effect) -> Result<Graph> {
 pub(crate) struct Proposer;
 
 impl Provider for Proposer {
-    async fn generate(&self, request: &ModelRequest, _: &Deltas) -> Result<ModelOutput, ModelError> {
+    async fn generate(
+        &self,
+        request: &ModelRequest,
+        _: &Deltas,
+    ) -> Result<ModelOutput, ModelError> {
         let order = request.last_user_text().trim_start_matches(COMPLAINT);
         let claim = json!({"order": order, "amount": 120.0, "reason": "The citizen paid twice."});
         Ok(ModelOutput::call("propose_refund", claim))
@@ -154,9 +185,15 @@ pub(crate) struct Claim {
 impl Claim {
     /// The model's proposal, with the order as its business key.
     pub(crate) fn intent(cx: &Context) -> Result<Intent<Self>, StepError> {
-        let call = cx.trace().latest::<ModelOutput>().and_then(|output| output.calls.first());
-        let claim =
-            Self::deserialize(&call.ok_or_else(|| StepError::permanent("nothing was proposed"))?.args)?;
+        let call = cx
+            .trace()
+            .latest::<ModelOutput>()
+            .and_then(|output| output.calls.first());
+        let claim = Self::deserialize(
+            &call
+                .ok_or_else(|| StepError::permanent("nothing was proposed"))?
+                .args,
+        )?;
         let key = format!("refund-{}", claim.order);
         Ok(Intent::new(claim).key(key))
     }
@@ -168,7 +205,9 @@ pub(crate) struct Ledger(Arc<Mutex<HashMap<String, u32>>>);
 
 impl Ledger {
     pub(crate) fn payments(&self) -> MutexGuard<'_, HashMap<String, u32>> {
-        self.0.lock().expect("nothing panics with the ledger in hand")
+        self.0
+            .lock()
+            .expect("nothing panics with the ledger in hand")
     }
 }
 

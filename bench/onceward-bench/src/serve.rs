@@ -52,7 +52,9 @@ fn start(options: &Options) -> Result<(Duration, Owned)> {
         .env("BENCH_TOKEN", random_text::<32>())
         .stdout(Stdio::null());
     let start = Instant::now();
-    let spawned = command.spawn().map_err(|error| format!("{}: {error}", options.program.display()))?;
+    let spawned = command
+        .spawn()
+        .map_err(|error| format!("{}: {error}", options.program.display()))?;
     let mut server = Owned(spawned);
     while !is_ready(address).unwrap_or(false) {
         if server.0.try_wait()?.is_some() || start.elapsed() > PATIENCE {

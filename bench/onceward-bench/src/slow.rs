@@ -31,7 +31,13 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(options: Options) -> Result<Value> {
     let (calls, (release, released)) = (Arc::new(AtomicU32::new(0)), watch::channel(false));
-    let model = Model::new("slow", Slow { calls: calls.clone(), released });
+    let model = Model::new(
+        "slow",
+        Slow {
+            calls: calls.clone(),
+            released,
+        },
+    );
     let desk = Desk::with_model(&options.store, model).await?;
     // A lease that lapsed shows as a repeated call, by this worker.
     tokio::spawn(desk.catalog.worker().run());
@@ -72,9 +78,17 @@ struct Slow {
 }
 
 impl Provider for Slow {
-    async fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> Result<ModelOutput, ModelError> {
+    async fn generate(
+        &self,
+        request: &ModelRequest,
+        deltas: &Deltas,
+    ) -> Result<ModelOutput, ModelError> {
         self.calls.fetch_add(1, Ordering::Relaxed);
-        self.released.clone().wait_for(|released| *released).await.map_err(ModelError::permanent)?;
+        self.released
+            .clone()
+            .wait_for(|released| *released)
+            .await
+            .map_err(ModelError::permanent)?;
         Proposer.generate(request, deltas).await
     }
 }

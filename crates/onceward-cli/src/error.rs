@@ -14,22 +14,34 @@ pub(crate) struct Error {
 impl Error {
     /// Exit code 1: the command was understood, and was refused or failed.
     pub(crate) fn failed(message: impl Display) -> Self {
-        Self { message: message.to_string(), code: 1 }
+        Self {
+            message: message.to_string(),
+            code: 1,
+        }
     }
 
     /// Exit code 2, as clap gives: the command line or the config file is wrong.
     pub(crate) fn usage(message: impl Display) -> Self {
-        Self { message: message.to_string(), code: 2 }
+        Self {
+            message: message.to_string(),
+            code: 2,
+        }
     }
 
     /// Exit code 3: a store, server or model cannot be reached, and another try may work.
     pub(crate) fn unreachable(message: impl Display) -> Self {
-        Self { message: message.to_string(), code: 3 }
+        Self {
+            message: message.to_string(),
+            code: 3,
+        }
     }
 
     /// One of the further codes that the operator's commands have.
     pub(crate) fn with_code(code: u8, message: impl Display) -> Self {
-        Self { message: message.to_string(), code }
+        Self {
+            message: message.to_string(),
+            code,
+        }
     }
 
     pub(crate) fn code(&self) -> u8 {
@@ -54,7 +66,11 @@ impl Display for Error {
 impl From<onceward::store::StoreError> for Error {
     fn from(error: onceward::store::StoreError) -> Self {
         let message = format!("the store failed: {error}");
-        if error.is_transient() { Self::unreachable(message) } else { Self::failed(message) }
+        if error.is_transient() {
+            Self::unreachable(message)
+        } else {
+            Self::failed(message)
+        }
     }
 }
 

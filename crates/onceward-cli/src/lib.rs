@@ -47,7 +47,9 @@ pub use template::render_url;
 ///     onceward_cli::run(async |catalog| Ok(catalog.agent("hello", hello))).await
 /// }
 /// ```
-pub async fn run(add_agents: impl AsyncFnOnce(Catalog) -> Result<Catalog, StepError> + 'static) -> ExitCode {
+pub async fn run(
+    add_agents: impl AsyncFnOnce(Catalog) -> Result<Catalog, StepError> + 'static,
+) -> ExitCode {
     commands::run(Some(Box::new(|catalog| Box::pin(add_agents(catalog))))).await
 }
 

@@ -14,7 +14,8 @@ use crate::{Error, Result};
 const DEFAULT_FILE: &str = "onceward.toml";
 
 /// A Rust program's own agents.
-pub(crate) type AddAgents = Box<dyn FnOnce(Catalog) -> LocalBoxFuture<'static, Result<Catalog, StepError>>>;
+pub(crate) type AddAgents =
+    Box<dyn FnOnce(Catalog) -> LocalBoxFuture<'static, Result<Catalog, StepError>>>;
 
 /// What a command can ask for. Nothing is read until it does.
 pub(crate) struct Setup {
@@ -39,7 +40,12 @@ impl Setup {
 
     /// The file's webhooks alone, for a write that needs no agent but may have to be told of.
     pub(crate) fn webhooks(&self) -> Result<Vec<Webhook>> {
-        self.read()?.root().items_of("notify")?.iter().map(config::webhook).collect()
+        self.read()?
+            .root()
+            .items_of("notify")?
+            .iter()
+            .map(config::webhook)
+            .collect()
     }
 
     /// The file is checked before the store is touched. Without `connects`, neither the store nor an MCP
@@ -49,22 +55,40 @@ impl Setup {
         let (url, root) = (config::store_url(&file)?, file.root());
         let serving = Serving::read(&root, sign_in).await?;
         let agents = Agents::read(&root, connects).await?;
-        let store = if connects { Store::open(&url).await? } else { Store::memory() };
+        let store = if connects {
+            Store::open(&url).await?
+        } else {
+            Store::memory()
+        };
         let mut catalog = agents.add_to(config::configure(&root, Catalog::new(store))?);
         if let Some(add) = self.add_agents {
             catalog = add(catalog).await.map_err(Error::failed)?;
         }
-        let (server, Agents { models, warnings, .. }) = (serving.server(catalog)?, agents);
-        Ok(Loaded { server, listen: serving.listen, has_auth: serving.has_auth, models, warnings })
+        let (
+            server,
+            Agents {
+                models, warnings, ..
+            },
+        ) = (serving.server(catalog)?, agents);
+        Ok(Loaded {
+            server,
+            listen: serving.listen,
+            has_auth: serving.has_auth,
+            models,
+            warnings,
+        })
     }
 
     /// A program with agents of its own needs no file.
     fn read(&self) -> Result<File> {
         match &self.file {
             Some(path) => File::read(path),
-            None if self.add_agents.is_some() && !Path::new(DEFAULT_FILE).exists() => {
-                File::parse(DEFAULT_FILE, "", std::env::current_dir()?, Variables::from_environment())
-            }
+            None if self.add_agents.is_some() && !Path::new(DEFAULT_FILE).exists() => File::parse(
+                DEFAULT_FILE,
+                "",
+                std::env::current_dir()?,
+                Variables::from_environment(),
+            ),
             None => File::read(Path::new(DEFAULT_FILE)),
         }
     }

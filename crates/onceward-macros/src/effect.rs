@@ -11,15 +11,21 @@ use crate::signature::{Function, Parameter, Role};
 
 pub(crate) fn implement(options: &Options, function: &Function) -> Result<TokenStream> {
     let signature = &function.item.sig;
-    let (ident, values) = (&signature.ident, function.parameters.iter().map(Parameter::value));
+    let (ident, values) = (
+        &signature.ident,
+        function.parameters.iter().map(Parameter::value),
+    );
     let output = match &signature.output {
         ReturnType::Type(_, ty) => {
             quote_spanned!(ty.span()=> <#ty as ::onceward::__private::Fallible>::Output)
         }
         ReturnType::Default => quote!(()),
     };
-    let (action, intend, settings) =
-        (action(options, function), intend(options, function)?, settings(options));
+    let (action, intend, settings) = (
+        action(options, function),
+        intend(options, function)?,
+        settings(options),
+    );
     let look_up = options.look_up.as_ref().map(|path| look_up(path, function));
     Ok(quote! {
         #action
@@ -59,10 +65,17 @@ fn action(options: &Options, function: &Function) -> TokenStream {
             type __Action = __Args;
         );
     }
-    let fields = function.action().map(|Parameter { attrs, ident, owned, .. }| {
-        let attrs = attrs.iter().filter(|attr| attr.path().is_ident("serde"));
-        quote!(#(#attrs)* #ident: #owned)
-    });
+    let fields = function.action().map(
+        |Parameter {
+             attrs,
+             ident,
+             owned,
+             ..
+         }| {
+            let attrs = attrs.iter().filter(|attr| attr.path().is_ident("serde"));
+            quote!(#(#attrs)* #ident: #owned)
+        },
+    );
     quote! {
         #[derive(::onceward::__private::serde::Serialize, ::onceward::__private::serde::Deserialize)]
         #[serde(crate = "::onceward::__private::serde", deny_unknown_fields)]
@@ -93,9 +106,13 @@ fn intend(options: &Options, function: &Function) -> Result<TokenStream> {
 fn authors_intent(path: &ExprPath, function: &Function) -> TokenStream {
     let bound = function.with_role(Role::Bound).map(Parameter::value);
     let values = function.with_role(Role::Argument).map(Parameter::value);
-    let given = function.with_role(Role::Argument).map(|parameter| &parameter.ident);
-    let (names, types): (Vec<_>, Vec<_>) =
-        function.with_role(Role::FromIntend).map(|parameter| (&parameter.ident, &parameter.owned)).unzip();
+    let given = function
+        .with_role(Role::Argument)
+        .map(|parameter| &parameter.ident);
+    let (names, types): (Vec<_>, Vec<_>) = function
+        .with_role(Role::FromIntend)
+        .map(|parameter| (&parameter.ident, &parameter.owned))
+        .unzip();
     let (pattern, ty) = match (names.as_slice(), types.as_slice()) {
         ([name], [ty]) => (quote!(#name), quote!(#ty)),
         _ => (quote!((#(#names),*)), quote!((#(#types),*))),
@@ -111,10 +128,20 @@ fn authors_intent(path: &ExprPath, function: &Function) -> TokenStream {
 }
 
 fn settings(options: &Options) -> TokenStream {
-    let start = if options.look_up.is_some() { quote!(look_up) } else { quote!(ask) };
+    let start = if options.look_up.is_some() {
+        quote!(look_up)
+    } else {
+        quote!(ask)
+    };
     let (window, settle) = (options.resend_within.iter(), options.settle.iter());
-    let first = options.has("look_up_first").then(|| quote!(.look_up_first()));
-    let (timeout, on_cancel, kind) = (options.timeout.iter(), options.on_cancel.iter(), options.kind.iter());
+    let first = options
+        .has("look_up_first")
+        .then(|| quote!(.look_up_first()));
+    let (timeout, on_cancel, kind) = (
+        options.timeout.iter(),
+        options.on_cancel.iter(),
+        options.kind.iter(),
+    );
     quote! {
         fn recovery(&self) -> ::onceward::Recovery<Self> {
             ::onceward::Recovery::#start() #(.resend_within(#window))* #(.settle(#settle))* #first
@@ -126,8 +153,12 @@ fn settings(options: &Options) -> TokenStream {
 }
 
 fn look_up(path: &ExprPath, function: &Function) -> TokenStream {
-    let inputs = function.with_role(Role::Bound).map(Parameter::value).chain([quote!(__attempt)]);
-    let found = quote_spanned!(path.span()=> ::core::convert::Into::into(#path(#(#inputs),*).await?));
+    let inputs = function
+        .with_role(Role::Bound)
+        .map(Parameter::value)
+        .chain([quote!(__attempt)]);
+    let found =
+        quote_spanned!(path.span()=> ::core::convert::Into::into(#path(#(#inputs),*).await?));
     quote! {
         impl ::onceward::LookUp for __Bound {
             async fn look_up(

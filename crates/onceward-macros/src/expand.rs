@@ -21,15 +21,23 @@ pub(crate) fn tool(options: TokenStream, function: TokenStream) -> Result<TokenS
 
     let mut call = function.item.clone();
     call.sig.ident = Ident::new("call", ident.span());
-    let docs: Vec<_> = call.attrs.extract_if(.., |attr| attr.path().is_ident("doc")).collect();
+    let docs: Vec<_> = call
+        .attrs
+        .extract_if(.., |attr| attr.path().is_ident("doc"))
+        .collect();
     let lines = docs.iter().filter_map(|attr| match &attr.meta {
         Meta::NameValue(doc) => Some(&doc.value),
         _ => None,
     });
     let fields = function.with_role(Role::Argument).map(Parameter::field);
-    let serialize = options.has("effect").then(|| quote!(#[derive(::onceward::__private::serde::Serialize)]));
+    let serialize = options
+        .has("effect")
+        .then(|| quote!(#[derive(::onceward::__private::serde::Serialize)]));
     let (items, into_tool) = match options.has("effect") {
-        true => (effect::implement(&options, &function)?, quote!(__SPEC.effect(self))),
+        true => (
+            effect::implement(&options, &function)?,
+            quote!(__SPEC.effect(self)),
+        ),
         false => (TokenStream::new(), repeatable(&options, &function)),
     };
     let conversions = conversions(&function);
@@ -79,17 +87,27 @@ fn tool_name(options: &Options, function: &Function) -> Result<String> {
         Some(name) => (name.value(), name.span()),
         None => (ident.unraw().to_string(), ident.span()),
     };
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    let is_plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     if is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()) {
         return Ok(name);
     }
-    let rule = format!("vendors take tool names of 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`");
-    Err(Error::new(span, format!("{rule}: give one with `name = \"…\"`")))
+    let rule = format!(
+        "vendors take tool names of 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`"
+    );
+    Err(Error::new(
+        span,
+        format!("{rule}: give one with `name = \"…\"`"),
+    ))
 }
 
 fn repeatable(options: &Options, function: &Function) -> TokenStream {
     let signature = &function.item.sig;
-    let (ident, values) = (&signature.ident, function.parameters.iter().map(Parameter::value));
+    let (ident, values) = (
+        &signature.ident,
+        function.parameters.iter().map(Parameter::value),
+    );
     let timeout = options.timeout.iter();
     let into_result = quote_spanned!(signature.output.span()=> into_result());
     quote! {
@@ -111,7 +129,10 @@ fn conversions(function: &Function) -> TokenStream {
     let (ident, vis) = (&function.item.sig.ident, &function.item.vis);
     let bound: Vec<_> = function.with_role(Role::Bound).collect();
     let names: Vec<_> = bound.iter().map(|parameter| parameter.name()).collect();
-    let message = format!("`{ident}` needs its dependencies: write `{ident}.bind({})`", names.join(", "));
+    let message = format!(
+        "`{ident}` needs its dependencies: write `{ident}.bind({})`",
+        names.join(", ")
+    );
     let ready = match bound.is_empty() {
         true => quote! {
             struct __Bound;
@@ -156,7 +177,13 @@ fn conversions(function: &Function) -> TokenStream {
 fn bind(function: &Function, bound: &[&Parameter]) -> TokenStream {
     let (tool, vis) = (&function.item.sig.ident, &function.item.vis);
     let (mut fields, mut inputs, mut values) = (Vec::new(), Vec::new(), Vec::new());
-    for Parameter { ident, owned, borrowed, .. } in bound {
+    for Parameter {
+        ident,
+        owned,
+        borrowed,
+        ..
+    } in bound
+    {
         if *borrowed {
             fields.push(quote!(#ident: ::std::sync::Arc<#owned>));
             inputs.push(quote!(#ident: impl ::core::convert::Into<::std::sync::Arc<#owned>>));

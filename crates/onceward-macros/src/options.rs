@@ -10,8 +10,17 @@ use syn::{Error, ExprPath, LitStr, Result, Token};
 use crate::duration::Duration;
 
 const FOR_ALL: [&str; 4] = ["repeatable", "effect", "name", "timeout"];
-const FOR_EFFECTS: [&str; 9] =
-    ["key", "per_call", "kind", "resend_within", "look_up", "settle", "look_up_first", "intend", "on_cancel"];
+const FOR_EFFECTS: [&str; 9] = [
+    "key",
+    "per_call",
+    "kind",
+    "resend_within",
+    "look_up",
+    "settle",
+    "look_up_first",
+    "intend",
+    "on_cancel",
+];
 /// As in `Effect::timeout`.
 const DEFAULT_TIMEOUT_MS: u64 = 30_000;
 
@@ -45,7 +54,10 @@ impl Options {
     }
 
     fn span_of(&self, option: &str) -> Option<Span> {
-        self.given.iter().find(|(name, _)| name == option).map(|(_, span)| *span)
+        self.given
+            .iter()
+            .find(|(name, _)| name == option)
+            .map(|(_, span)| *span)
     }
 
     fn read(&mut self, meta: &ParseNestedMeta) -> Result<()> {
@@ -54,8 +66,12 @@ impl Options {
             return Err(meta.error(format!("`{option}` is given twice: keep one")));
         }
         match option.as_str() {
-            "repeatable" | "effect" | "per_call" | "look_up_first" if meta.input.peek(Token![=]) => {
-                return Err(meta.error(format!("`{option}` takes no value: write it alone, or leave it out")));
+            "repeatable" | "effect" | "per_call" | "look_up_first"
+                if meta.input.peek(Token![=]) =>
+            {
+                return Err(meta.error(format!(
+                    "`{option}` takes no value: write it alone, or leave it out"
+                )));
             }
             "repeatable" | "effect" | "per_call" | "look_up_first" => {}
             "name" => self.name = Some(value(meta, "name = \"charge_card\"")?),
@@ -68,14 +84,20 @@ impl Options {
             "intend" => self.intend = Some(value(meta, "intend = function_name")?),
             "on_cancel" => self.on_cancel = Some(on_cancel(meta)?),
             "approval" => {
-                return Err(meta.error("a gate is set where the tool is used: call `.approval(…)` on it"));
+                return Err(
+                    meta.error("a gate is set where the tool is used: call `.approval(…)` on it")
+                );
             }
             "description" => {
-                return Err(meta.error("the description is the function's doc comment: write `/// …`"));
+                return Err(
+                    meta.error("the description is the function's doc comment: write `/// …`")
+                );
             }
             _ => {
                 let (all, effects) = (FOR_ALL.join(", "), FOR_EFFECTS.join(", "));
-                return Err(meta.error(format!("`{option}` is no option of #[tool]: use {all}, {effects}")));
+                return Err(meta.error(format!(
+                    "`{option}` is no option of #[tool]: use {all}, {effects}"
+                )));
             }
         }
         self.given.push((option, meta.path.span()));
@@ -83,14 +105,20 @@ impl Options {
     }
 
     fn check_kind(&self) -> Result<()> {
-        let misplaced = self.given.iter().find(|(name, _)| FOR_EFFECTS.contains(&name.as_str()));
+        let misplaced = self
+            .given
+            .iter()
+            .find(|(name, _)| FOR_EFFECTS.contains(&name.as_str()));
         match (self.span_of("repeatable"), self.has("effect"), misplaced) {
             (None, false, _) => Err(Error::new(
                 Span::call_site(),
                 "say what a crash may do to this tool: write `#[tool(repeatable)]` if it is safe to run again, \
                  or `#[tool(effect)]` if it must not happen twice",
             )),
-            (Some(span), true, _) => Err(Error::new(span, "a tool is `repeatable` or an `effect`: keep one")),
+            (Some(span), true, _) => Err(Error::new(
+                span,
+                "a tool is `repeatable` or an `effect`: keep one",
+            )),
             (Some(_), _, Some((name, span))) => Err(Error::new(
                 *span,
                 format!(
@@ -116,10 +144,16 @@ impl Options {
                 "`per_call` makes each call an action of its own: remove it, or `key`",
             ));
         }
-        let timeout_ms = self.timeout.as_ref().map_or(DEFAULT_TIMEOUT_MS, |timeout| timeout.ms);
-        if let Some(window) = self.resend_within.as_ref().filter(|window| window.ms <= timeout_ms) {
-            let message =
-                "no resend fits in this window: make `timeout`, which is \"30s\" by default, shorter than it";
+        let timeout_ms = self
+            .timeout
+            .as_ref()
+            .map_or(DEFAULT_TIMEOUT_MS, |timeout| timeout.ms);
+        if let Some(window) = self
+            .resend_within
+            .as_ref()
+            .filter(|window| window.ms <= timeout_ms)
+        {
+            let message = "no resend fits in this window: make `timeout`, which is \"30s\" by default, shorter than it";
             return Err(Error::new(window.span, message));
         }
         Ok(())
@@ -127,15 +161,24 @@ impl Options {
 }
 
 fn value<T: Parse>(meta: &ParseNestedMeta, example: &str) -> Result<T> {
-    meta.value().and_then(|input| input.parse()).map_err(|_| meta.error(format!("write it as `{example}`")))
+    meta.value()
+        .and_then(|input| input.parse())
+        .map_err(|_| meta.error(format!("write it as `{example}`")))
 }
 
 fn duration(meta: &ParseNestedMeta, option: &str) -> Result<Duration> {
-    meta.value().map_err(|_| meta.error(format!("write it as `{option} = \"30s\"`")))?.parse()
+    meta.value()
+        .map_err(|_| meta.error(format!("write it as `{option} = \"30s\"`")))?
+        .parse()
 }
 
 fn on_cancel(meta: &ParseNestedMeta) -> Result<TokenStream> {
-    match meta.value().and_then(|input| input.parse::<LitStr>()).map(|policy| policy.value()).as_deref() {
+    match meta
+        .value()
+        .and_then(|input| input.parse::<LitStr>())
+        .map(|policy| policy.value())
+        .as_deref()
+    {
         Ok("finish") => Ok(quote!(Finish)),
         Ok("abandon") => Ok(quote!(Abandon)),
         _ => Err(meta.error("write it as `on_cancel = \"finish\"` or `on_cancel = \"abandon\"`")),

@@ -4,7 +4,8 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
 use syn::{
-    Attribute, Error, FnArg, Ident, ItemFn, Meta, Pat, PatType, Result, ReturnType, Type, parse_quote,
+    Attribute, Error, FnArg, Ident, ItemFn, Meta, Pat, PatType, Result, ReturnType, Type,
+    parse_quote,
 };
 
 use crate::options::Options;
@@ -37,8 +38,12 @@ pub(crate) enum Role {
 
 impl Function {
     pub(crate) fn parse(tokens: TokenStream, options: &Options) -> Result<Self> {
-        let mut item: ItemFn = syn::parse2(tokens)
-            .map_err(|error| Error::new(error.span(), format!("#[tool] goes on an `async fn`: {error}")))?;
+        let mut item: ItemFn = syn::parse2(tokens).map_err(|error| {
+            Error::new(
+                error.span(),
+                format!("#[tool] goes on an `async fn`: {error}"),
+            )
+        })?;
         let signature = &mut item.sig;
         if signature.asyncness.is_none() {
             return refuse(signature.fn_token, "a tool is async: write `async fn`");
@@ -50,16 +55,28 @@ impl Function {
             );
         }
         if options.has("effect") && matches!(signature.output, ReturnType::Default) {
-            return refuse(&signature.ident, "an effect says how it ended: return `Result<T, EffectError>`");
+            return refuse(
+                &signature.ident,
+                "an effect says how it ended: return `Result<T, EffectError>`",
+            );
         }
         let read = |(index, input): (usize, &mut FnArg)| match input {
             FnArg::Typed(typed) => Parameter::read(index, typed, options),
-            FnArg::Receiver(receiver) => {
-                refuse(receiver, "a tool is a free function: pass its state as `#[bind] state: &State`")
-            }
+            FnArg::Receiver(receiver) => refuse(
+                receiver,
+                "a tool is a free function: pass its state as `#[bind] state: &State`",
+            ),
         };
-        let parameters = signature.inputs.iter_mut().enumerate().map(read).collect::<Result<Vec<_>>>()?;
-        if let Some(parameter) = parameters.iter().find(|parameter| parameter.ident == signature.ident) {
+        let parameters = signature
+            .inputs
+            .iter_mut()
+            .enumerate()
+            .map(read)
+            .collect::<Result<Vec<_>>>()?;
+        if let Some(parameter) = parameters
+            .iter()
+            .find(|parameter| parameter.ident == signature.ident)
+        {
             let message = "a parameter cannot have its tool's name: rename it, \
                 or rename the function and keep the tool's name with `name = \"…\"`";
             return refuse(&parameter.ident, message);
@@ -68,12 +85,16 @@ impl Function {
     }
 
     pub(crate) fn with_role(&self, role: Role) -> impl Iterator<Item = &Parameter> {
-        self.parameters.iter().filter(move |parameter| parameter.role == role)
+        self.parameters
+            .iter()
+            .filter(move |parameter| parameter.role == role)
     }
 
     /// The parameters that make up an effect's action.
     pub(crate) fn action(&self) -> impl Iterator<Item = &Parameter> {
-        self.parameters.iter().filter(|parameter| matches!(parameter.role, Role::Argument | Role::FromIntend))
+        self.parameters
+            .iter()
+            .filter(|parameter| matches!(parameter.role, Role::Argument | Role::FromIntend))
     }
 }
 
@@ -82,26 +103,47 @@ impl Parameter {
         let role = take_role(typed)?;
         check_role(role, typed, options)?;
         let is_json = matches!(role, Role::Argument | Role::FromIntend);
-        let is_for_field =
-            |attr: &Attribute| ["doc", "serde", "schemars"].iter().any(|name| attr.path().is_ident(name));
-        let attrs: Vec<_> = typed.attrs.extract_if(.., |attr| is_for_field(attr)).collect();
-        if let Some(attr) = attrs.iter().find(|attr| !is_json && !attr.path().is_ident("doc")) {
-            return refuse(attr, "the model never sees this parameter: remove the attribute");
+        let is_for_field = |attr: &Attribute| {
+            ["doc", "serde", "schemars"]
+                .iter()
+                .any(|name| attr.path().is_ident(name))
+        };
+        let attrs: Vec<_> = typed
+            .attrs
+            .extract_if(.., |attr| is_for_field(attr))
+            .collect();
+        if let Some(attr) = attrs
+            .iter()
+            .find(|attr| !is_json && !attr.path().is_ident("doc"))
+        {
+            return refuse(
+                attr,
+                "the model never sees this parameter: remove the attribute",
+            );
         }
         let ident = match &*typed.pat {
             Pat::Ident(named) => named.ident.clone(),
             _ if !is_json => format_ident!("dependency_{index}"),
-            other => return refuse(other, "the model needs a name for each argument: write `name: Type`"),
+            other => {
+                return refuse(
+                    other,
+                    "the model needs a name for each argument: write `name: Type`",
+                );
+            }
         };
         let (owned, borrowed) = match bare(&typed.ty) {
-            Type::ImplTrait(_) => return refuse(&typed.ty, "a tool cannot be generic: name the type"),
+            Type::ImplTrait(_) => {
+                return refuse(&typed.ty, "a tool cannot be generic: name the type");
+            }
             Type::Reference(reference) if reference.mutability.is_some() => {
                 return refuse(
                     reference,
                     "calls run concurrently: take `&T`, with a `Mutex` inside if it changes",
                 );
             }
-            Type::Reference(reference) if !is_json => (bare(&reference.elem).to_token_stream(), true),
+            Type::Reference(reference) if !is_json => {
+                (bare(&reference.elem).to_token_stream(), true)
+            }
             Type::Reference(reference) if is_named(&reference.elem, "str") => {
                 (quote!(::std::string::String), true)
             }
@@ -113,7 +155,13 @@ impl Parameter {
             }
             other => (other.to_token_stream(), false),
         };
-        let parameter = Self { ident, role, owned, borrowed, attrs };
+        let parameter = Self {
+            ident,
+            role,
+            owned,
+            borrowed,
+            attrs,
+        };
         if parameter.is_read_elsewhere(options) {
             typed.attrs.push(parse_quote!(#[allow(unused_variables)]));
         }
@@ -122,7 +170,10 @@ impl Parameter {
 
     /// Whether the key, `intend` or `look_up` reads it, so that the function itself need not.
     fn is_read_elsewhere(&self, options: &Options) -> bool {
-        let in_key = options.key.iter().any(|key| key.value().contains(&format!("{{{}}}", self.name())));
+        let in_key = options
+            .key
+            .iter()
+            .any(|key| key.value().contains(&format!("{{{}}}", self.name())));
         match self.role {
             Role::Bound => options.intend.is_some() || options.look_up.is_some(),
             Role::Argument => in_key || options.intend.is_some(),
@@ -150,7 +201,12 @@ impl Parameter {
 
     /// Its field in a struct of arguments.
     pub(crate) fn field(&self) -> TokenStream {
-        let Self { attrs, ident, owned, .. } = self;
+        let Self {
+            attrs,
+            ident,
+            owned,
+            ..
+        } = self;
         quote!(#(#attrs)* #ident: #owned)
     }
 }
@@ -164,12 +220,19 @@ fn take_role(typed: &mut PatType) -> Result<Role> {
         other => (other, false),
     };
     let given = [("Context", Role::Context), ("Attempt", Role::Attempt)];
-    match (markers.as_slice(), given.into_iter().find(|(name, _)| is_named(target, name))) {
+    match (
+        markers.as_slice(),
+        given.into_iter().find(|(name, _)| is_named(target, name)),
+    ) {
         ([], None) => Ok(Role::Argument),
         ([], Some((_, role))) if borrowed => Ok(role),
         ([], Some((name, _))) => refuse(target, &format!("take it by reference: `&{name}`")),
         ([marker], _) if matches!(marker.meta, Meta::Path(_)) => {
-            Ok(if marker.path().is_ident("bind") { Role::Bound } else { Role::FromIntend })
+            Ok(if marker.path().is_ident("bind") {
+                Role::Bound
+            } else {
+                Role::FromIntend
+            })
         }
         ([.., marker], _) => refuse(marker, "write one plain `#[bind]` or `#[from_intend]`"),
     }

@@ -23,8 +23,10 @@ impl FromRequest<App> for TextBody {
     type Rejection = Problem;
 
     async fn from_request(request: Request, app: &App) -> Result<Self, Problem> {
-        let read = tokio::time::timeout(BODY_TIMEOUT, read_body(request, app.limits.body_bytes)).await;
-        let bytes = read.map_err(|_| Problem::new(Code::BodyTimeout, "the body took over 30 seconds"))??;
+        let read =
+            tokio::time::timeout(BODY_TIMEOUT, read_body(request, app.limits.body_bytes)).await;
+        let bytes =
+            read.map_err(|_| Problem::new(Code::BodyTimeout, "the body took over 30 seconds"))??;
         String::from_utf8(bytes)
             .map(Self)
             .map_err(|_| Problem::new(Code::InvalidJson, "the body is not UTF-8"))
@@ -32,9 +34,19 @@ impl FromRequest<App> for TextBody {
 }
 
 async fn read_body(request: Request, limit: usize) -> Result<Vec<u8>, Problem> {
-    let too_large = || Problem::new(Code::BodyTooLarge, format!("the body is larger than {limit} bytes"));
-    let declared = request.headers().get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok());
-    let is_too_large = declared.and_then(|length| length.parse::<usize>().ok()).is_some_and(|it| it > limit);
+    let too_large = || {
+        Problem::new(
+            Code::BodyTooLarge,
+            format!("the body is larger than {limit} bytes"),
+        )
+    };
+    let declared = request
+        .headers()
+        .get(header::CONTENT_LENGTH)
+        .and_then(|value| value.to_str().ok());
+    let is_too_large = declared
+        .and_then(|length| length.parse::<usize>().ok())
+        .is_some_and(|it| it > limit);
     if is_too_large && request.headers().contains_key(header::EXPECT) {
         return Err(too_large());
     }
@@ -60,10 +72,15 @@ impl<T: DeserializeOwned> FromRequest<App> for JsonBody<T> {
 
     async fn from_request(request: Request, app: &App) -> Result<Self, Problem> {
         let TextBody(text) = TextBody::from_request(request, app).await?;
-        let value =
-            onceward::json::parse(text.strip_prefix('\u{feff}').unwrap_or(&text)).map_err(|fault| {
-                Problem::new(Code::InvalidJson, format!("the body is not valid JSON: {fault}")).at(fault.path)
-            })?;
+        let value = onceward::json::parse(text.strip_prefix('\u{feff}').unwrap_or(&text)).map_err(
+            |fault| {
+                Problem::new(
+                    Code::InvalidJson,
+                    format!("the body is not valid JSON: {fault}"),
+                )
+                .at(fault.path)
+            },
+        )?;
         // serde would also read a struct from an array.
         if !value.is_object() {
             return Err(Problem::new(Code::InvalidBody, "the body must be a JSON object").at(""));
@@ -80,8 +97,9 @@ fn typed<T: DeserializeOwned>(value: Value) -> Result<T, Problem> {
             _ => String::new(),
         };
         let fault = error.inner().to_string();
-        let missing =
-            fault.strip_prefix("missing field `").map(|name| format!("/{}", name.trim_end_matches('`')));
+        let missing = fault
+            .strip_prefix("missing field `")
+            .map(|name| format!("/{}", name.trim_end_matches('`')));
         Problem::new(Code::InvalidBody, &error).at(error
             .path()
             .iter()
@@ -101,7 +119,12 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
         let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
         serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
             .map(Self)
-            .map_err(|error| Problem::new(Code::InvalidParameter, format!("the query is not valid: {error}")))
+            .map_err(|error| {
+                Problem::new(
+                    Code::InvalidParameter,
+                    format!("the query is not valid: {error}"),
+                )
+            })
     }
 }
 
@@ -114,9 +137,13 @@ impl<T: FromStr, S: Send + Sync> FromRequestParts<S> for Id<T> {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
         // An application that nests the router may have parameters of its own, which come first.
         let all = Path::<Vec<String>>::from_request_parts(parts, state).await;
-        let text = all.ok().and_then(|Path(mut all)| all.pop()).unwrap_or_default();
+        let text = all
+            .ok()
+            .and_then(|Path(mut all)| all.pop())
+            .unwrap_or_default();
         let id = text.parse().ok().filter(|_| !text.is_empty());
-        let id = id.ok_or_else(|| Problem::new(Code::NotFound, "the id in the path is not valid"))?;
+        let id =
+            id.ok_or_else(|| Problem::new(Code::NotFound, "the id in the path is not valid"))?;
         tracing::Span::current().record("id", format!("{text:.100}"));
         Ok(Self(id))
     }

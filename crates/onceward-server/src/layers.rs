@@ -17,8 +17,14 @@ use tracing::{Instrument, field};
 use crate::app::App;
 use crate::problem::{Code, Problem};
 
-const METHODS: [Method; 6] =
-    [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::DELETE, Method::OPTIONS];
+const METHODS: [Method; 6] = [
+    Method::GET,
+    Method::HEAD,
+    Method::POST,
+    Method::PUT,
+    Method::DELETE,
+    Method::OPTIONS,
+];
 
 pub(crate) fn surround(mut router: Router<App>, app: &App) -> Router<App> {
     if app.auth.is_ambient() {
@@ -46,9 +52,17 @@ fn cors(origins: &[String]) -> CorsLayer {
 
 /// It logs the route's pattern, and no query, header or body: any of those may hold a secret.
 async fn log(State(app): State<App>, request: Request, next: Next) -> Response {
-    let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned();
-    let method =
-        if METHODS.contains(request.method()) { request.method().as_str() } else { "OTHER" }.to_owned();
+    let route = request
+        .extensions()
+        .get::<MatchedPath>()
+        .map_or("unknown", MatchedPath::as_str)
+        .to_owned();
+    let method = if METHODS.contains(request.method()) {
+        request.method().as_str()
+    } else {
+        "OTHER"
+    }
+    .to_owned();
     let span = tracing::info_span!(
         "http",
         method,
@@ -58,29 +72,46 @@ async fn log(State(app): State<App>, request: Request, next: Next) -> Response {
         tenant = field::Empty
     );
     let began = Instant::now();
-    let handled = AssertUnwindSafe(next.run(request)).catch_unwind().instrument(span.clone()).await;
-    let mut response =
-        handled.unwrap_or_else(|_| Problem::new(Code::Internal, "the server failed").into_response());
+    let handled = AssertUnwindSafe(next.run(request))
+        .catch_unwind()
+        .instrument(span.clone())
+        .await;
+    let mut response = handled
+        .unwrap_or_else(|_| Problem::new(Code::Internal, "the server failed").into_response());
 
     let (status, took) = (response.status().as_u16(), began.elapsed());
-    let (code, ms) = (response.extensions().get::<Code>().map(|code| code.as_str()), took.as_millis());
+    let (code, ms) = (
+        response
+            .extensions()
+            .get::<Code>()
+            .map(|code| code.as_str()),
+        took.as_millis(),
+    );
     app.metrics.call(&method, &route, status, took);
-    let is_probe = ["/health", "/ready", "/metrics"].iter().any(|probe| route.ends_with(probe));
+    let is_probe = ["/health", "/ready", "/metrics"]
+        .iter()
+        .any(|probe| route.ends_with(probe));
     match status {
         500.. => tracing::warn!(parent: &span, status, code, ms, "answered"),
         200 if is_probe => tracing::debug!(parent: &span, status, ms, "answered"),
         _ => tracing::info!(parent: &span, status, code, ms, "answered"),
     }
     let headers = response.headers_mut();
-    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
-    headers.entry(header::X_CONTENT_TYPE_OPTIONS).or_insert(HeaderValue::from_static("nosniff"));
+    headers
+        .entry(header::CACHE_CONTROL)
+        .or_insert(HeaderValue::from_static("no-store"));
+    headers
+        .entry(header::X_CONTENT_TYPE_OPTIONS)
+        .or_insert(HeaderValue::from_static("nosniff"));
     response
 }
 
 /// Where a browser is let in without a token, any page that it visits could act for its user.
 async fn guard(State(app): State<App>, request: Request, next: Next) -> Result<Response, Problem> {
     let headers = request.headers();
-    let host = text(headers, "host").or(request.uri().authority().map(Authority::as_str)).unwrap_or_default();
+    let host = text(headers, "host")
+        .or(request.uri().authority().map(Authority::as_str))
+        .unwrap_or_default();
     // A name that someone else controls can be pointed at loopback.
     if app.auth.is_dev() && !is_loopback(host) {
         return Err(Problem::new(
@@ -89,7 +120,8 @@ async fn guard(State(app): State<App>, request: Request, next: Next) -> Result<R
         ));
     }
     // A browser adds no bearer token by itself.
-    let has_token = text(headers, "authorization").is_some_and(|value| value.starts_with("Bearer "));
+    let has_token =
+        text(headers, "authorization").is_some_and(|value| value.starts_with("Bearer "));
     let is_guarded = app.auth.is_dev() || !request.method().is_safe() && !has_token;
     if is_guarded && is_foreign(&app, headers, host) {
         return Err(Problem::new(
@@ -101,17 +133,26 @@ async fn guard(State(app): State<App>, request: Request, next: Next) -> Result<R
 }
 
 fn is_foreign(app: &App, headers: &HeaderMap, host: &str) -> bool {
-    let Some(origin) = headers.get(header::ORIGIN) else { return false };
+    let Some(origin) = headers.get(header::ORIGIN) else {
+        return false;
+    };
     let origin = origin.to_str().unwrap_or("null");
     let is_own = text(headers, "sec-fetch-site") == Some("same-origin")
-        || origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host));
-    !is_own && !app.origins.iter().any(|allowed| allowed == origin && allowed != "*")
+        || origin
+            .split_once("://")
+            .is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host));
+    !is_own
+        && !app
+            .origins
+            .iter()
+            .any(|allowed| allowed == origin && allowed != "*")
 }
 
 fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     })
 }
 

@@ -19,7 +19,11 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 const LAST_REPLIES_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Accepts until `work` ends, so that a load balancer can read `/ready` during the drain.
-pub(crate) async fn serve<T>(mut listener: TcpListener, router: Router, work: impl Future<Output = T>) -> T {
+pub(crate) async fn serve<T>(
+    mut listener: TcpListener,
+    router: Router,
+    work: impl Future<Output = T>,
+) -> T {
     let (mut work, mut connections, closing) = (pin!(work), JoinSet::new(), Drain::default());
     let result = loop {
         tokio::select! {
@@ -40,7 +44,9 @@ pub(crate) async fn serve<T>(mut listener: TcpListener, router: Router, work: im
 async fn connection(stream: TcpStream, router: Router, closing: Drain) {
     let _ = stream.set_nodelay(true);
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT);
     let mut connection =
         pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
     tokio::select! {

@@ -16,14 +16,26 @@ static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 /// A client for this URL that follows no redirect. The process's TLS provider is left to the application.
 #[allow(deprecated, reason = "ring builds with a C compiler alone")]
 pub(crate) fn client(url: &Url, timeout: Duration) -> Result<Client, String> {
-    let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let tls = tls.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+    let tls =
+        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let tls = tls
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?;
     let builder = Client::builder()
-        .tls_backend_preconfigured(tls.with_root_certificates(ROOTS.clone()).with_no_client_auth())
+        .tls_backend_preconfigured(
+            tls.with_root_certificates(ROOTS.clone())
+                .with_no_client_auth(),
+        )
         .user_agent(concat!("onceward/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .timeout(timeout);
-    if is_loopback(url) { builder.no_proxy() } else { builder }.build().map_err(describe)
+    if is_loopback(url) {
+        builder.no_proxy()
+    } else {
+        builder
+    }
+    .build()
+    .map_err(describe)
 }
 
 pub(crate) fn is_loopback(url: &Url) -> bool {
@@ -34,5 +46,8 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
 pub(crate) fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    chain
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }

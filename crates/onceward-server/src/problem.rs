@@ -85,7 +85,12 @@ pub(crate) struct Problem {
 impl Problem {
     pub(crate) fn new(code: Code, detail: impl fmt::Display) -> Self {
         // A parser's message may quote a whole input.
-        Self { code, detail: format!("{:.1000}", detail.to_string()), path: None, retry_after: None }
+        Self {
+            code,
+            detail: format!("{:.1000}", detail.to_string()),
+            path: None,
+            retry_after: None,
+        }
     }
 
     /// The same whether the thing is missing or hidden.
@@ -94,20 +99,30 @@ impl Problem {
     }
 
     pub(crate) fn unknown_route() -> Self {
-        Self::new(Code::UnknownRoute, "there is no such route; /api/v1/openapi.json lists those of the API")
+        Self::new(
+            Code::UnknownRoute,
+            "there is no such route; /api/v1/openapi.json lists those of the API",
+        )
     }
 
     pub(crate) fn at(self, path: impl Into<String>) -> Self {
-        Self { path: Some(path.into()), ..self }
+        Self {
+            path: Some(path.into()),
+            ..self
+        }
     }
 
     pub(crate) fn retry_after(self, wait: Duration) -> Self {
-        Self { retry_after: Some(wait), ..self }
+        Self {
+            retry_after: Some(wait),
+            ..self
+        }
     }
 
     /// Says where in the body the input or the answer was, since the runtime's paths start at that value.
     pub(crate) fn within(mut self, field: &str) -> Self {
-        if let (Code::InvalidInput | Code::InvalidAnswer, Some(path)) = (self.code, &mut self.path) {
+        if let (Code::InvalidInput | Code::InvalidAnswer, Some(path)) = (self.code, &mut self.path)
+        {
             path.insert_str(0, field);
         }
         self
@@ -147,13 +162,18 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let content_type = [(header::CONTENT_TYPE, "application/problem+json")];
-        let mut response = (self.status(), content_type, self.to_json().to_string()).into_response();
+        let mut response =
+            (self.status(), content_type, self.to_json().to_string()).into_response();
         if let Some(wait) = self.retry_after {
             let seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
-            response.headers_mut().insert(header::RETRY_AFTER, seconds.max(1).into());
+            response
+                .headers_mut()
+                .insert(header::RETRY_AFTER, seconds.max(1).into());
         }
         if self.code == Code::Unauthenticated {
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response.extensions_mut().insert(self.code);
         response
@@ -177,7 +197,10 @@ impl From<Error> for Problem {
             Error::NotDone => Self::new(Code::NotDone, error),
             Error::Store(cause) if !cause.is_transient() => {
                 tracing::error!(%error, "a call failed");
-                Self::new(Code::Internal, "the store failed; the server's log has the cause")
+                Self::new(
+                    Code::Internal,
+                    "the store failed; the server's log has the cause",
+                )
             }
             _ => Self::unavailable(&error),
         }

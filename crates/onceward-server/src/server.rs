@@ -75,7 +75,10 @@ impl Server {
 
     /// The agent for calls that name none. A catalog with one agent needs no default.
     pub fn default_agent(self, name: impl Into<String>) -> Self {
-        Self { default_agent: Some(name.into()), ..self }
+        Self {
+            default_agent: Some(name.into()),
+            ..self
+        }
     }
 
     /// Sets the limits on each caller.
@@ -92,7 +95,10 @@ impl Server {
 
     /// The address at which people reach the server, for links and for sign-in.
     pub fn public_url(self, url: impl Into<String>) -> Self {
-        Self { public_url: Some(url.into().trim_end_matches('/').to_owned()), ..self }
+        Self {
+            public_url: Some(url.into().trim_end_matches('/').to_owned()),
+            ..self
+        }
     }
 
     /// Adds a webhook. Give every process on the store the same webhooks.
@@ -105,29 +111,44 @@ impl Server {
     /// node counts for itself.
     #[cfg(feature = "redis")]
     pub fn redis(self, url: &str) -> Self {
-        Self { meter: Meter::with_redis(url).map(Arc::new), ..self }
+        Self {
+            meter: Meter::with_redis(url).map(Arc::new),
+            ..self
+        }
     }
 
     /// Changes the worker that [`serve`](Self::serve) and [`work`](Self::work) run, say to set its retention.
     pub fn worker(self, configure: impl Fn(Worker) -> Worker + Send + Sync + 'static) -> Self {
-        Self { worker: Arc::new(configure), ..self }
+        Self {
+            worker: Arc::new(configure),
+            ..self
+        }
     }
 
     /// Puts the demo's bank into the console. Outside the compatibility promise.
     #[doc(hidden)]
     pub fn sandbox(self, sandbox: Arc<dyn crate::Sandbox>) -> Self {
-        Self { sandbox: Some(sandbox), ..self }
+        Self {
+            sandbox: Some(sandbox),
+            ..self
+        }
     }
 
     /// The catalog, set to keep notices for the webhooks and to count tokens. Use this one for writes of
     /// your own.
     pub fn catalog(&self) -> Catalog {
-        let catalog =
-            self.webhooks.iter().fold(self.catalog.clone(), |catalog, hook| hook.subscribe(catalog));
+        let catalog = self
+            .webhooks
+            .iter()
+            .fold(self.catalog.clone(), |catalog, hook| {
+                hook.subscribe(catalog)
+            });
         let metrics = self.metrics.clone();
         let catalog = catalog.observe(move |_, _, event| metrics.event(event));
         match (self.meter.clone(), self.limits.tokens_per_day) {
-            (Ok(meter), Some(_)) => catalog.observe(move |_, opened, event| meter.observe(opened, event)),
+            (Ok(meter), Some(_)) => {
+                catalog.observe(move |_, opened, event| meter.observe(opened, event))
+            }
             _ => catalog,
         }
     }
@@ -161,7 +182,9 @@ impl Server {
         listener: TcpListener,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), SetupError> {
-        let address = listener.local_addr().map_err(|error| SetupError(format!("cannot listen: {error}")))?;
+        let address = listener
+            .local_addr()
+            .map_err(|error| SetupError(format!("cannot listen: {error}")))?;
         self.auth.check_listener(address)?;
         let router = self.assemble(Router::new().fallback(async || Problem::unknown_route()))?;
         listen::serve(listener, router, self.work(shutdown)).await
@@ -171,16 +194,27 @@ impl Server {
         let app = self.app()?;
         webhook::deliver(&app, &self.webhooks).map(drop)?;
         self.auth.warn_of_weaknesses();
-        let routes = base.merge(api::routes()).merge(protocols::routes()).merge(console::routes(&app)?);
-        let wrong_method = async || Problem::new(Code::MethodNotAllowed, "this route has no such method");
-        Ok(layers::surround(routes.method_not_allowed_fallback(wrong_method), &app).with_state(app))
+        let routes = base
+            .merge(api::routes())
+            .merge(protocols::routes())
+            .merge(console::routes(&app)?);
+        let wrong_method =
+            async || Problem::new(Code::MethodNotAllowed, "this route has no such method");
+        Ok(
+            layers::surround(routes.method_not_allowed_fallback(wrong_method), &app)
+                .with_state(app),
+        )
     }
 
     fn app(&self) -> Result<App, SetupError> {
         self.auth.check()?;
         self.limits.check()?;
-        self.origins.iter().try_for_each(|origin| check_origin(origin))?;
-        self.public_url.iter().try_for_each(|url| web_url("the public URL", url).map(drop))?;
+        self.origins
+            .iter()
+            .try_for_each(|origin| check_origin(origin))?;
+        self.public_url
+            .iter()
+            .try_for_each(|url| web_url("the public URL", url).map(drop))?;
         Ok(App(Arc::new(Shared {
             catalog: self.catalog(),
             auth: self.auth.clone(),
@@ -196,7 +230,11 @@ impl Server {
     }
 
     fn chosen_agent(&self) -> Result<Option<String>, SetupError> {
-        let names: Vec<_> = self.catalog.agents().map(|agent| agent.name.as_str()).collect();
+        let names: Vec<_> = self
+            .catalog
+            .agents()
+            .map(|agent| agent.name.as_str())
+            .collect();
         match (self.default_agent.as_deref(), names.as_slice()) {
             (Some(name), _) if !names.contains(&name) => Err(SetupError(format!(
                 "the default agent `{name}` does not exist; the agents are: {}",
@@ -212,16 +250,22 @@ fn check_origin(origin: &str) -> Result<(), SetupError> {
     if origin == "*" {
         return Ok(());
     }
-    let exact = web_url(&format!("the CORS origin {origin:?}"), origin)?.origin().ascii_serialization();
+    let exact = web_url(&format!("the CORS origin {origin:?}"), origin)?
+        .origin()
+        .ascii_serialization();
     if exact == origin {
         Ok(())
     } else {
-        Err(SetupError(format!("write the CORS origin {origin:?} as {exact:?}")))
+        Err(SetupError(format!(
+            "write the CORS origin {origin:?} as {exact:?}"
+        )))
     }
 }
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("catalog", &self.catalog).finish_non_exhaustive()
+        f.debug_struct("Server")
+            .field("catalog", &self.catalog)
+            .finish_non_exhaustive()
     }
 }

@@ -9,7 +9,12 @@ pub struct SetupError(pub(crate) String);
 
 /// The error leaves the URL out, since it may hold a secret.
 pub(crate) fn web_url(what: &str, url: &str) -> Result<Url, SetupError> {
-    let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    parsed
-        .ok_or_else(|| SetupError(format!("{what} must be a whole URL that starts with https:// or http://")))
+    let parsed = Url::parse(url)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
+    parsed.ok_or_else(|| {
+        SetupError(format!(
+            "{what} must be a whole URL that starts with https:// or http://"
+        ))
+    })
 }

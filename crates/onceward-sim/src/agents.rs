@@ -26,12 +26,20 @@ pub struct Order {
     pub amount_cents: u64,
 }
 
-static ORDER: LazyLock<Schema> = LazyLock::new(|| Schema::of::<Order>().expect("its schema is valid"));
-static QUESTION: LazyLock<RequestStep> =
-    LazyLock::new(|| RequestStep::asking::<bool>(Question::new("Go on?").expires(Duration::from_secs(20))));
+static ORDER: LazyLock<Schema> =
+    LazyLock::new(|| Schema::of::<Order>().expect("its schema is valid"));
+static QUESTION: LazyLock<RequestStep> = LazyLock::new(|| {
+    RequestStep::asking::<bool>(Question::new("Go on?").expires(Duration::from_secs(20)))
+});
 
 pub fn catalog(world: &Arc<World>, process: usize, deploy: Deploy) -> Catalog {
-    let pay = |service, is_node| Pay { world: world.clone(), process, deploy, service, is_node };
+    let pay = |service, is_node| Pay {
+        world: world.clone(),
+        process,
+        deploy,
+        service,
+        is_node,
+    };
     let mut catalog = Catalog::new(world.database.store())
         .lease(world.plan.lease)
         .retries(3)
@@ -40,14 +48,22 @@ pub fn catalog(world: &Arc<World>, process: usize, deploy: Deploy) -> Catalog {
     for (number, service) in world.plan.services.iter().enumerate() {
         catalog = catalog.agent(service.name, graph(pay(number, true)));
         let (name, pay) = (
-            if deploy.is_renamed { format!("{}_v2", service.name) } else { service.name.into() },
+            if deploy.is_renamed {
+                format!("{}_v2", service.name)
+            } else {
+                service.name.into()
+            },
             pay(number, false),
         );
         let tool = Tool::effect(&name, "Pays.", ORDER.clone(), pay.clone());
-        tools.push(if service.gate.is_some() { tool.approval(pay.approval()) } else { tool });
+        tools.push(if service.gate.is_some() {
+            tool.approval(pay.approval())
+        } else {
+            tool
+        });
     }
-    let react =
-        ReactAgent::new(Model::new("fickle", Fickle(world.clone()))).concurrency(world.dice.of([1, 2, 8]));
+    let react = ReactAgent::new(Model::new("fickle", Fickle(world.clone())))
+        .concurrency(world.dice.of([1, 2, 8]));
     catalog.agent(REACT, tools.into_iter().fold(react, ReactAgent::tool))
 }
 
@@ -64,7 +80,14 @@ pub async fn dawdle(world: &World) -> Result<(), StepError> {
 }
 
 fn graph(pay: Pay) -> Graph {
-    let (world, name) = (pay.world.clone(), if pay.deploy.is_renamed { "pay_v2" } else { "pay" });
+    let (world, name) = (
+        pay.world.clone(),
+        if pay.deploy.is_renamed {
+            "pay_v2"
+        } else {
+            "pay"
+        },
+    );
     let plain = |text: Option<&'static str>| {
         let world = world.clone();
         move |_: Context| {
@@ -73,7 +96,11 @@ fn graph(pay: Pay) -> Graph {
         }
     };
     let step = EffectStep::new(pay.clone());
-    let step = if pay.service().gate.is_some() { step.approval(pay.approval()) } else { step };
+    let step = if pay.service().gate.is_some() {
+        step.approval(pay.approval())
+    } else {
+        step
+    };
     let (intake, confirm) = (plain(None), plain(Some("That is all.")));
     Graph::starting_at("intake")
         .node("intake", intake)
@@ -82,14 +109,22 @@ fn graph(pay: Pay) -> Graph {
         .node(name, step)
         .node("confirm", confirm)
         // A router may answer differently when it runs again, so this one is left to chance.
-        .route("intake", move |_| world.dice.of(["ask", "wait", name, name]))
-        .route("ask", move |trace| (trace.answer("ask") == Some(true)).then_some(name))
+        .route("intake", move |_| {
+            world.dice.of(["ask", "wait", name, name])
+        })
+        .route("ask", move |trace| {
+            (trace.answer("ask") == Some(true)).then_some(name)
+        })
         .edge("wait", name)
         .route(name, move |trace| {
             let has_failed = trace
                 .effect(name)
                 .is_some_and(|result| matches!(result.outcome, Outcome::Failed | Outcome::Refused));
-            if has_failed && trace.this_turn().count() < 16 { name } else { "confirm" }
+            if has_failed && trace.this_turn().count() < 16 {
+                name
+            } else {
+                "confirm"
+            }
         })
 }
 
@@ -99,12 +134,16 @@ fn lookup(world: &Arc<World>) -> Tool {
         let world = world.clone();
         async move {
             dawdle(&world).await?;
-            let Order { order, amount_cents } = cx.args()?;
+            let Order {
+                order,
+                amount_cents,
+            } = cx.args()?;
             if amount_cents == 100 {
                 return Ok(None);
             }
             let price = world.prices.lock().get(&order).copied();
-            cx.interrupt::<bool>(Question::new("Is this the price?").value(price)).await
+            cx.interrupt::<bool>(Question::new("Is this the price?").value(price))
+                .await
         }
     })
 }
@@ -113,30 +152,44 @@ fn lookup(world: &Arc<World>) -> Tool {
 struct Fickle(Arc<World>);
 
 impl Provider for Fickle {
-    async fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> Result<ModelOutput, ModelError> {
+    async fn generate(
+        &self,
+        request: &ModelRequest,
+        deltas: &Deltas,
+    ) -> Result<ModelOutput, ModelError> {
         let (world, dice) = (&self.0, &self.0.dice);
         deltas.text("Let me see.");
         tokio::time::sleep(dice.ms(0, dice.of([20, 2000]))).await;
         if world.strikes(Fault::ModelFails) {
             return Err(ModelError::transient("overloaded"));
         }
-        let replies =
-            request.messages.iter().rev().take_while(|message| !matches!(message, Message::User(_))).count();
+        let replies = request
+            .messages
+            .iter()
+            .rev()
+            .take_while(|message| !matches!(message, Message::User(_)))
+            .count();
         if replies as u64 >= dice.between(1, 3) {
             return Ok(ModelOutput::text("That is all."));
         }
-        let mut calls: Vec<_> =
-            request.assistant_messages().flat_map(|said| said.output().calls.clone()).collect();
+        let mut calls: Vec<_> = request
+            .assistant_messages()
+            .flat_map(|said| said.output().calls.clone())
+            .collect();
         let mut output = ModelOutput::default();
         for _ in 0..dice.of([1, 1, 2, 3]) {
-            let tool = dice.pick(&request.tools).filter(|tool| tool.name != "lookup" || dice.one_in(2));
+            let tool = dice
+                .pick(&request.tools)
+                .filter(|tool| tool.name != "lookup" || dice.one_in(2));
             let tool = &tool.as_ref().unwrap_or(&request.tools[1]).name;
             let order = Order {
                 order: dice.between(1, world.plan.orders),
                 amount_cents: dice.of([100, 100, 100, 200, 300, 400]),
             };
             output = match calls.pop() {
-                Some(call) if world.strikes(Fault::ModelRepeats) => output.and_call(call.tool, call.args),
+                Some(call) if world.strikes(Fault::ModelRepeats) => {
+                    output.and_call(call.tool, call.args)
+                }
                 _ if world.strikes(Fault::BadCall) => {
                     output.and_call(dice.of([tool, "invented"]), json!({"order": "x"}))
                 }

@@ -51,7 +51,15 @@ type Reply = Result<usize, EffectError>;
 /// Sends a request. It goes on its way whatever becomes of the sender.
 pub fn send(world: &Arc<World>, entry: Entry) -> (usize, oneshot::Receiver<Reply>) {
     let (mut books, (sender, receiver)) = (world.books.lock(), oneshot::channel());
-    let (receipt, Intended { process, thread, attempt, .. }) = (books.len(), &entry.intent);
+    let (
+        receipt,
+        Intended {
+            process,
+            thread,
+            attempt,
+            ..
+        },
+    ) = (books.len(), &entry.intent);
     world.tell(|| {
         format!(
             "p{process} sends r{receipt}: t{thread} attempt {attempt}, {} {:?}",
@@ -62,11 +70,24 @@ pub fn send(world: &Arc<World>, entry: Entry) -> (usize, oneshot::Receiver<Reply
     let bank = world.clone();
     world.errand(async move {
         let service = &bank.plan.services[entry.service];
-        let longest = if entry.deploy.declares_nothing { UNBOUNDED } else { service.longest_delay };
-        sleep(if bank.strikes(Fault::Delayed) { bank.dice.up_to(longest) } else { bank.dice.ms(0, 30) })
-            .await;
+        let longest = if entry.deploy.declares_nothing {
+            UNBOUNDED
+        } else {
+            service.longest_delay
+        };
+        sleep(if bank.strikes(Fault::Delayed) {
+            bank.dice.up_to(longest)
+        } else {
+            bank.dice.ms(0, 30)
+        })
+        .await;
         let reply = land(&bank, service, receipt);
-        bank.tell(|| format!("r{receipt} lands: {:?}, {reply:?}", bank.books.lock()[receipt].status));
+        bank.tell(|| {
+            format!(
+                "r{receipt} lands: {:?}, {reply:?}",
+                bank.books.lock()[receipt].status
+            )
+        });
         sleep(bank.dice.ms(0, bank.dice.of([30, 30, 1000]))).await;
         match garble(&bank, reply) {
             Some(reply) => drop(sender.send(reply)),
@@ -80,7 +101,9 @@ fn garble(world: &World, reply: Option<Reply>) -> Option<Reply> {
     match reply? {
         _ if world.strikes(Fault::BankReplyLost) => None,
         _ if world.strikes(Fault::Error500) => Some(Err(EffectError::unknown("500"))),
-        Ok(_) if world.strikes(Fault::Unreadable) => Some(Err(EffectError::done_but_unreadable("garbled"))),
+        Ok(_) if world.strikes(Fault::Unreadable) => {
+            Some(Err(EffectError::done_but_unreadable("garbled")))
+        }
         reply => Some(reply),
     }
 }
@@ -120,7 +143,11 @@ fn land(world: &Arc<World>, service: &Service, receipt: usize) -> Option<Reply> 
         Some(_) if !service.key_memory.is_zero() => world.count("bank: had forgotten the key"),
         _ => {}
     }
-    let lag = if world.strikes(Fault::Lag) { world.dice.up_to(service.longest_lag) } else { Duration::ZERO };
+    let lag = if world.strikes(Fault::Lag) {
+        world.dice.up_to(service.longest_lag)
+    } else {
+        Duration::ZERO
+    };
     let entry = &mut books[receipt];
     entry.landed = Some((now, now + lag));
     entry.status = match () {
@@ -144,7 +171,9 @@ fn reply_for(entry: &Entry, receipt: usize, refusal: fn(&'static str) -> EffectE
 async fn follow_up(world: Arc<World>, receipt: usize, effect: EffectId) {
     if world.books.lock()[receipt].status == Status::Pending {
         sleep(world.dice.ms(100, 30_000)).await;
-        let status = world.dice.of([Status::Paid, Status::Paid, Status::Declined]);
+        let status = world
+            .dice
+            .of([Status::Paid, Status::Paid, Status::Declined]);
         world.books.lock()[receipt].status = status;
         world.tell(|| format!("r{receipt} is {status:?}"));
     }
@@ -164,23 +193,35 @@ async fn follow_up(world: Arc<World>, receipt: usize, effect: EffectId) {
 /// They say nothing while a request is undecided.
 pub fn verdict(world: &World, reference: &str) -> Option<Option<usize>> {
     let books = world.books.lock();
-    let find = |status| books.iter().position(|entry| entry.reference == reference && entry.status == status);
+    let find = |status| {
+        books
+            .iter()
+            .position(|entry| entry.reference == reference && entry.status == status)
+    };
     let is_undecided = find(Status::OnItsWay).or(find(Status::Pending)).is_some();
-    find(Status::Paid).map(Some).or((!is_undecided).then_some(None))
+    find(Status::Paid)
+        .map(Some)
+        .or((!is_undecided).then_some(None))
 }
 
-pub async fn look_up(world: &World, reference: &str, deploy: Deploy) -> Result<Found<usize>, StepError> {
+pub async fn look_up(
+    world: &World,
+    reference: &str,
+    deploy: Deploy,
+) -> Result<Found<usize>, StepError> {
     sleep(world.dice.ms(0, 30)).await;
     if world.strikes(Fault::LookUpFails) {
         return Err("503".into());
     }
     let find = |status| {
-        let shows = |entry: &Entry| entry.landed.is_some_and(|(_, shows_at)| shows_at <= world.now());
-        world
-            .books
-            .lock()
-            .iter()
-            .position(|entry| entry.is_under(reference, deploy) && entry.status == status && shows(entry))
+        let shows = |entry: &Entry| {
+            entry
+                .landed
+                .is_some_and(|(_, shows_at)| shows_at <= world.now())
+        };
+        world.books.lock().iter().position(|entry| {
+            entry.is_under(reference, deploy) && entry.status == status && shows(entry)
+        })
     };
     let found = (find(Status::Paid).map(Found::Done))
         .or(find(Status::Pending).map(|_| Found::Pending))

@@ -28,19 +28,38 @@ pub enum Deed {
 
 /// A user has the role that their id begins with. Owners are in finance too, which must not help them.
 pub fn user(id: &str, tenant: &str) -> User {
-    let role = id.split('-').next().filter(|role| *role != "owner").unwrap_or("finance");
+    let role = id
+        .split('-')
+        .next()
+        .filter(|role| *role != "owner")
+        .unwrap_or("finance");
     User::new(id).in_tenant(tenant).role(role)
 }
 
 /// `None` if the process died first.
-pub async fn act(world: &Arc<World>, id: ThreadId, by: &str, deed: Deed) -> Option<Result<(), Error>> {
-    let recorded = world.database.threads().into_iter().rfind(|thread| thread.id() == id)?;
+pub async fn act(
+    world: &Arc<World>,
+    id: ThreadId,
+    by: &str,
+    deed: Deed,
+) -> Option<Result<(), Error>> {
+    let recorded = world
+        .database
+        .threads()
+        .into_iter()
+        .rfind(|thread| thread.id() == id)?;
     let (member, catalog) = fleet::any(world);
     let catalog = catalog.by(user(by, &recorded.opened().tenant));
-    let told = member.process.run(carry_out(world, catalog, id, &deed)).await;
+    let told = member
+        .process
+        .run(carry_out(world, catalog, id, &deed))
+        .await;
     world.tell(|| {
         let told = told.as_ref().map(|told| told.as_ref().map(Thread::state));
-        format!("{by} asked p{} for {deed:?} on t{}, and got {told:?}", member.number, recorded.number)
+        format!(
+            "{by} asked p{} for {deed:?} on t{}, and got {told:?}",
+            member.number, recorded.number
+        )
     });
     Some(told?.map(|thread| {
         if let Err(fault) = check::acknowledged(world, &thread, by, Some(&deed)) {
@@ -49,16 +68,32 @@ pub async fn act(world: &Arc<World>, id: ThreadId, by: &str, deed: Deed) -> Opti
     }))
 }
 
-async fn carry_out(world: &World, catalog: Catalog, id: ThreadId, deed: &Deed) -> Result<Thread, Error> {
-    let catalog = if let Deed::Send { text, .. } = deed { catalog.idempotent(text) } else { catalog };
+async fn carry_out(
+    world: &World,
+    catalog: Catalog,
+    id: ThreadId,
+    deed: &Deed,
+) -> Result<Thread, Error> {
+    let catalog = if let Deed::Send { text, .. } = deed {
+        catalog.idempotent(text)
+    } else {
+        catalog
+    };
     let mut thread = catalog.thread(id).await?;
     // The handle grows stale, as it does behind an open page.
     tokio::time::sleep(world.dice.ms(0, world.dice.of([0, 5, 1000]))).await;
     match deed {
         Deed::Answer(request, value) => thread.answer(*request, value).await,
         Deed::Dismiss(request) => thread.dismiss(*request).await,
-        Deed::Send { text, cancel_if_busy: false } => thread.send(text).await,
-        Deed::Send { text, .. } => thread.send_with(text, TurnOptions::new().cancel_if_busy()).await,
+        Deed::Send {
+            text,
+            cancel_if_busy: false,
+        } => thread.send(text).await,
+        Deed::Send { text, .. } => {
+            thread
+                .send_with(text, TurnOptions::new().cancel_if_busy())
+                .await
+        }
         Deed::Cancel => thread.cancel().await,
         Deed::Resume => thread.resume().await,
         Deed::ReportDone(effect, receipt) => thread.report_done(*effect, receipt).await,

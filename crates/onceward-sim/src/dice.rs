@@ -32,7 +32,11 @@ impl Dice {
 
     /// Often the limit itself, since that is where a guarantee breaks.
     pub fn up_to(&self, limit: Duration) -> Duration {
-        if self.one_in(3) { limit } else { self.ms(0, limit.as_millis() as u64) }
+        if self.one_in(3) {
+            limit
+        } else {
+            self.ms(0, limit.as_millis() as u64)
+        }
     }
 
     pub fn pick<T: Clone>(&self, items: &[T]) -> Option<T> {

@@ -50,15 +50,30 @@ pub fn refill(world: &Arc<World>) {
     for _ in fleet.serving().len()..world.plan.processes {
         let (number, deploy, dice) = (fleet.members.len(), fleet.deploy, &world.dice);
         world.tell(|| format!("p{number} starts with {deploy:?}"));
-        let link = Arc::new(Link { world: world.clone(), number });
-        let process =
-            Process::start(&agents::catalog(world, number, deploy), &world.database, dice.any(), link);
-        let mut worker =
-            process.catalog().worker().poll(dice.ms(200, 2000)).concurrency(dice.of([2, 64, 64]));
+        let link = Arc::new(Link {
+            world: world.clone(),
+            number,
+        });
+        let process = Process::start(
+            &agents::catalog(world, number, deploy),
+            &world.database,
+            dice.any(),
+            link,
+        );
+        let mut worker = process
+            .catalog()
+            .worker()
+            .poll(dice.ms(200, 2000))
+            .concurrency(dice.of([2, 64, 64]));
         if let Some(age) = world.plan.retention {
             worker = worker.retention(age);
         }
-        fleet.members.push(Member { number, process: process.clone(), deploy, is_leaving: false });
+        fleet.members.push(Member {
+            number,
+            process: process.clone(),
+            deploy,
+            is_leaving: false,
+        });
         tokio::spawn(async move { process.run(worker.run()).await });
     }
 }
@@ -69,7 +84,9 @@ pub fn any(world: &Arc<World>) -> (Member, Catalog) {
         let serving = world.fleet.lock().serving();
         match world.dice.pick(&serving) {
             Some(member) => {
-                let run = world.dice.of([Run::Wait, Run::Wait, Run::Background, Run::Queue]);
+                let run = world
+                    .dice
+                    .of([Run::Wait, Run::Wait, Run::Background, Run::Queue]);
                 return (member.clone(), member.process.catalog().running(run));
             }
             None => refill(world),
@@ -120,9 +137,13 @@ pub fn outage(world: &Arc<World>) {
 }
 
 pub fn step_clock(world: &World) {
-    let ahead = world.dice.of([Duration::ZERO, world.dice.up_to(world.plan.skew)]);
+    let ahead = world
+        .dice
+        .of([Duration::ZERO, world.dice.up_to(world.plan.skew)]);
     let before = std::mem::replace(&mut world.fleet.lock().clock_ahead, ahead);
-    world.database.step_clock(ahead.as_millis() as i64 - before.as_millis() as i64);
+    world
+        .database
+        .step_clock(ahead.as_millis() as i64 - before.as_millis() as i64);
     world.tell(|| format!("the database's clock is {ahead:?} ahead"));
 }
 
@@ -136,15 +157,22 @@ impl Link {
         let world = &self.world;
         // Polls are many, and the moments around an intent are few.
         let chances = match call {
-            Call::Append { has_intent: true, .. } => 400,
+            Call::Append {
+                has_intent: true, ..
+            } => 400,
             Call::Append { .. } | Call::Write => 1000,
             Call::Lease | Call::Read => 4000,
         };
-        let (strikes, is_append) =
-            (|fault| world.strikes_at(fault, chances), matches!(call, Call::Append { .. }));
+        let (strikes, is_append) = (
+            |fault| world.strikes_at(fault, chances),
+            matches!(call, Call::Append { .. }),
+        );
         Some(if is_append && strikes(Fault::KillAtCommit) {
             world.dice.of([Mishap::KillBefore, Mishap::KillAfter])
-        } else if world.strikes_at(Fault::FreezeAtCall, if is_append { chances } else { 20_000 }) {
+        } else if world.strikes_at(
+            Fault::FreezeAtCall,
+            if is_append { chances } else { 20_000 },
+        ) {
             Mishap::Freeze(freezing_time(world, self.number))
         } else if strikes(Fault::CallFails) {
             Mishap::Fail
@@ -170,15 +198,28 @@ impl Faults for Link {
         let is_out = world.now() < fleet.outage_end;
         drop(fleet);
         let mishap = match (world.is_violated(), is_out) {
-            (true, _) => return Fate { mishap: Some(Mishap::KillBefore), ..Fate::default() },
+            (true, _) => {
+                return Fate {
+                    mishap: Some(Mishap::KillBefore),
+                    ..Fate::default()
+                };
+            }
             (false, true) => Some(Mishap::Fail),
             (false, false) => self.mishap(call),
         };
         if let Some(mishap) = mishap.filter(|_| !is_out) {
             world.tell(|| format!("p{} {call:?}: {mishap:?}", self.number));
         }
-        let most = if world.strikes_at(Fault::SlowCall, 2000) { 3000 } else { world.dice.of([0, 0, 4]) };
-        Fate { there: world.dice.ms(0, most), back: world.dice.ms(0, most), mishap }
+        let most = if world.strikes_at(Fault::SlowCall, 2000) {
+            3000
+        } else {
+            world.dice.of([0, 0, 4])
+        };
+        Fate {
+            there: world.dice.ms(0, most),
+            back: world.dice.ms(0, most),
+            mishap,
+        }
     }
 
     fn committed(&self, thread: &Recorded, seq: u64) {

@@ -55,14 +55,31 @@ pub fn committed(world: &World, process: usize, thread: &Recorded, seq: u64) {
     let mut history = world.history.lock();
     for event in thread.trace().since(seq) {
         world.tell(|| describe(process, thread, event));
-        path_of(event).into_iter().for_each(|path| world.count(path));
+        path_of(event)
+            .into_iter()
+            .for_each(|path| world.count(path));
         let (serial, id) = (world.serial(), |tag| EffectId::new(thread.id(), tag));
-        let write_off = |effect, is_release| WriteOff { effect, is_release, serial, at: world.now() };
+        let write_off = |effect, is_release| WriteOff {
+            effect,
+            is_release,
+            serial,
+            at: world.now(),
+        };
         match &event.body {
-            Body::EffectIntent(EffectIntent { effect, attempt, action, .. }) => {
-                if history.hold.is_some_and(|held| held.is_none_or(|tenant| tenant == thread.opened().tenant))
+            Body::EffectIntent(EffectIntent {
+                effect,
+                attempt,
+                action,
+                ..
+            }) => {
+                if history
+                    .hold
+                    .is_some_and(|held| held.is_none_or(|tenant| tenant == thread.opened().tenant))
                 {
-                    world.violate(format_args!("t{} recorded an intent during a hold", thread.number));
+                    world.violate(format_args!(
+                        "t{} recorded an intent during a hold",
+                        thread.number
+                    ));
                 }
                 history.intents.push(Intended {
                     effect: id(*effect),
@@ -74,17 +91,29 @@ pub fn committed(world: &World, process: usize, thread: &Recorded, seq: u64) {
                     serial,
                 });
             }
-            Body::Input(Input { request: Some(tag), value, .. }) if value["outcome"] == "retry" => {
-                let effect =
-                    thread.requests().find(|request| request.tag == *tag).and_then(|asked| asked.effect());
-                history.write_offs.extend(effect.map(|effect| write_off(effect, false)));
+            Body::Input(Input {
+                request: Some(tag),
+                value,
+                ..
+            }) if value["outcome"] == "retry" => {
+                let effect = thread
+                    .requests()
+                    .find(|request| request.tag == *tag)
+                    .and_then(|asked| asked.effect());
+                history
+                    .write_offs
+                    .extend(effect.map(|effect| write_off(effect, false)));
             }
-            Body::EffectResult(EffectResult { effect: Some(tag), outcome: Outcome::Failed, .. })
-                if event.actor.is_some() =>
-            {
+            Body::EffectResult(EffectResult {
+                effect: Some(tag),
+                outcome: Outcome::Failed,
+                ..
+            }) if event.actor.is_some() => {
                 history.write_offs.push(write_off(id(*tag), false));
             }
-            Body::Released(released) => history.write_offs.push(write_off(id(released.effect), true)),
+            Body::Released(released) => history
+                .write_offs
+                .push(write_off(id(released.effect), true)),
             _ => {}
         }
     }
@@ -92,14 +121,28 @@ pub fn committed(world: &World, process: usize, thread: &Recorded, seq: u64) {
 
 fn describe(process: usize, thread: &Recorded, event: &Event) -> String {
     let mut body = serde_json::to_value(&event.body).unwrap_or_default();
-    let mut body =
-        body.as_object_mut().and_then(|kind| kind.values_mut().next()).map(Value::take).unwrap_or_default();
+    let mut body = body
+        .as_object_mut()
+        .and_then(|kind| kind.values_mut().next())
+        .map(Value::take)
+        .unwrap_or_default();
     if let Some(fields) = body.as_object_mut() {
         fields.retain(|name, _| !["expects", "about", "usage", "model"].contains(&name.as_str()));
     }
-    let call = event.call.map(|call| format!(" {call}")).unwrap_or_default();
-    let actor = event.actor.as_ref().map(|actor| format!(" by {actor}")).unwrap_or_default();
-    format!("p{process} commits t{} {event}{call}{actor} {:.400}", thread.number, body.to_string())
+    let call = event
+        .call
+        .map(|call| format!(" {call}"))
+        .unwrap_or_default();
+    let actor = event
+        .actor
+        .as_ref()
+        .map(|actor| format!(" by {actor}"))
+        .unwrap_or_default();
+    format!(
+        "p{process} commits t{} {event}{call}{actor} {:.400}",
+        thread.number,
+        body.to_string()
+    )
 }
 
 /// The way through the runtime that this event shows.
@@ -149,7 +192,10 @@ fn path_of(event: &Event) -> Option<&'static str> {
         Body::EffectLookUp(_) => "effect: look-up settled nothing",
         Body::Alarm(_) => "effect: alarm",
         Body::Released(_) => "effect: released",
-        Body::Failure(Failure { kind: FailureKind::Parked, .. }) => "turn: parked",
+        Body::Failure(Failure {
+            kind: FailureKind::Parked,
+            ..
+        }) => "turn: parked",
         Body::Finished(_) => "turn: finished",
         Body::Cancelled(_) => "turn: cancelled",
         _ => return None,

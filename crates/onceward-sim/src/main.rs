@@ -54,8 +54,13 @@ impl Totals {
     fn add(&mut self, report: &Report) {
         self.seeds += 1;
         self.violations += u64::from(report.violation.is_some());
-        for (totals, counts) in [(&mut self.faults, &report.faults), (&mut self.paths, &report.paths)] {
-            counts.iter().for_each(|(name, count)| *totals.entry(name).or_default() += count);
+        for (totals, counts) in [
+            (&mut self.faults, &report.faults),
+            (&mut self.paths, &report.paths),
+        ] {
+            counts
+                .iter()
+                .for_each(|(name, count)| *totals.entry(name).or_default() += count);
         }
     }
 }
@@ -75,7 +80,10 @@ fn main() -> ExitCode {
 fn simulate(options: &Options, out: &mut impl Write) -> io::Result<bool> {
     if let Some(seed) = options.story {
         let report = seed::run(seed, true);
-        report.story.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+        report
+            .story
+            .iter()
+            .try_for_each(|line| writeln!(out, "{line}"))?;
         return Ok(report.violation.is_none());
     }
     let (mut totals, began) = (Totals::default(), Instant::now());
@@ -92,9 +100,16 @@ fn simulate(options: &Options, out: &mut impl Write) -> io::Result<bool> {
     }
     for (title, counts) in [("Faults", &totals.faults), ("Paths", &totals.paths)] {
         writeln!(out, "{title}")?;
-        counts.iter().try_for_each(|(name, count)| writeln!(out, "{count:>10}  {name}"))?;
+        counts
+            .iter()
+            .try_for_each(|(name, count)| writeln!(out, "{count:>10}  {name}"))?;
     }
-    let (Totals { seeds, violations, .. }, seconds) = (totals, began.elapsed().as_secs_f64());
+    let (
+        Totals {
+            seeds, violations, ..
+        },
+        seconds,
+    ) = (totals, began.elapsed().as_secs_f64());
     let rate = seeds as f64 / seconds;
     writeln!(
         out,

@@ -32,7 +32,9 @@ impl Pay {
         let (service, deploy) = (self.service().clone(), self.deploy);
         Approval::choose(move |action, _| {
             let quorum = service.quorum(deploy, action.args::<Order>()?.amount_cents);
-            let approval = Approval::by("finance").quorum(quorum).editable(["amount_cents"]);
+            let approval = Approval::by("finance")
+                .quorum(quorum)
+                .editable(["amount_cents"]);
             Ok(match service.gate.and_then(|gate| gate.expires) {
                 _ if quorum == 0 => None,
                 Some(time) => Some(approval.expires(time)),
@@ -50,7 +52,13 @@ impl Pay {
                 && (&*intent.key.0, &*intent.key.1) == (self.service().name, attempt.key())
         });
         let intent = intent.ok_or("with no durable intent of its own")?;
-        if self.world.books.lock().iter().any(|entry| entry.intent.serial == intent.serial) {
+        if self
+            .world
+            .books
+            .lock()
+            .iter()
+            .any(|entry| entry.intent.serial == intent.serial)
+        {
             return Err("twice under one intent");
         }
         Ok(intent.clone())
@@ -73,9 +81,15 @@ impl Effect for Pay {
     async fn intend(&self, cx: &Context) -> Result<Intent<Order>, StepError> {
         dawdle(&self.world).await?;
         let order = if self.is_node {
-            let order = cx.trace().input::<String>().and_then(|text| text.split(' ').next()?.parse().ok());
+            let order = cx
+                .trace()
+                .input::<String>()
+                .and_then(|text| text.split(' ').next()?.parse().ok());
             let order = order.ok_or("the input names no order")?;
-            cx.edited(Order { order, amount_cents: *self.world.prices.lock().get(&order).unwrap_or(&100) })?
+            cx.edited(Order {
+                order,
+                amount_cents: *self.world.prices.lock().get(&order).unwrap_or(&100),
+            })?
         } else {
             cx.args()?
         };
@@ -125,8 +139,14 @@ impl Effect for Pay {
 
     fn recovery(&self) -> Recovery<Self> {
         let service = self.service();
-        let mut recovery = if service.look_up { Recovery::look_up() } else { Recovery::ask() };
-        recovery = recovery.not_taken_limit(Duration::from_secs(15)).pending_limit(Duration::from_secs(20));
+        let mut recovery = if service.look_up {
+            Recovery::look_up()
+        } else {
+            Recovery::ask()
+        };
+        recovery = recovery
+            .not_taken_limit(Duration::from_secs(15))
+            .pending_limit(Duration::from_secs(20));
         if service.look_up_first {
             recovery = recovery.look_up_first();
         }
@@ -139,7 +159,11 @@ impl Effect for Pay {
         if let Some(time) = service.settle {
             recovery = recovery.settle(time);
         }
-        if service.custom { recovery.custom(three_attempts) } else { recovery }
+        if service.custom {
+            recovery.custom(three_attempts)
+        } else {
+            recovery
+        }
     }
 
     fn timeout(&self) -> Duration {
@@ -147,7 +171,11 @@ impl Effect for Pay {
     }
 
     fn on_cancel(&self) -> OnCancel {
-        if self.service().abandons { OnCancel::Abandon } else { OnCancel::Finish }
+        if self.service().abandons {
+            OnCancel::Abandon
+        } else {
+            OnCancel::Finish
+        }
     }
 
     fn kind(&self) -> Option<&str> {
@@ -155,7 +183,11 @@ impl Effect for Pay {
     }
 
     fn target(&self) -> Option<&str> {
-        Some(if self.deploy.other_account { "account-2" } else { "account-1" })
+        Some(if self.deploy.other_account {
+            "account-2"
+        } else {
+            "account-1"
+        })
     }
 }
 
@@ -166,7 +198,11 @@ impl Pay {
         if kills || world.strikes(Fault::FreezeInFlight) {
             self.world.errand(async move {
                 tokio::time::sleep(world.dice.ms(0, 60)).await;
-                if kills { fleet::kill(&world, process) } else { fleet::freeze(&world, process) }
+                if kills {
+                    fleet::kill(&world, process)
+                } else {
+                    fleet::freeze(&world, process)
+                }
             });
         }
     }

@@ -17,19 +17,33 @@ use crate::{bank, check, fleet};
 
 /// An order's number, and a mark that no other input has.
 fn input(world: &World) -> String {
-    format!("{} #{}", world.dice.between(1, world.plan.orders), world.serial())
+    format!(
+        "{} #{}",
+        world.dice.between(1, world.plan.orders),
+        world.serial()
+    )
 }
 
 /// Starts a thread. With an idempotency key the client tries until it has a reply.
 pub async fn start(world: Arc<World>) {
     let (dice, text) = (&world.dice, input(&world));
-    let agent =
-        dice.pick(&world.plan.services).filter(|_| dice.one_in(2)).map_or(REACT, |service| service.name);
-    let owner = user(dice.of(["owner-1", "owner-2"]), dice.pick(&world.plan.tenants).unwrap_or_default());
+    let agent = dice
+        .pick(&world.plan.services)
+        .filter(|_| dice.one_in(2))
+        .map_or(REACT, |service| service.name);
+    let owner = user(
+        dice.of(["owner-1", "owner-2"]),
+        dice.pick(&world.plan.tenants).unwrap_or_default(),
+    );
     let has_key = dice.one_in(2);
     while !world.is_violated() {
         let (member, catalog) = fleet::any(&world);
-        let catalog = if has_key { catalog.idempotent(&text) } else { catalog }.by(owner.clone());
+        let catalog = if has_key {
+            catalog.idempotent(&text)
+        } else {
+            catalog
+        }
+        .by(owner.clone());
         let told = member.process.run(catalog.start(agent, &text)).await;
         match &told {
             Some(Ok(thread)) => {
@@ -46,7 +60,10 @@ pub async fn start(world: Arc<World>) {
 }
 
 pub async fn send(world: Arc<World>, thread: Recorded) {
-    let deed = Deed::Send { text: input(&world), cancel_if_busy: world.dice.one_in(3) };
+    let deed = Deed::Send {
+        text: input(&world),
+        cancel_if_busy: world.dice.one_in(3),
+    };
     for _ in 0..3 {
         let told = deed::act(&world, thread.id(), &thread.opened().owner, deed.clone()).await;
         if !is_unsure(&told) && !world.dice.one_in(4) {
@@ -63,7 +80,8 @@ pub async fn listen(world: Arc<World>, id: ThreadId) {
         let (mut updates, mut next) = (thread.updates(0), 0);
         while let Ok(update) = updates.next().await {
             if let Update::Event(event) = update {
-                check::streamed(&world, &thread, next, &event).unwrap_or_else(|fault| world.violate(fault));
+                check::streamed(&world, &thread, next, &event)
+                    .unwrap_or_else(|fault| world.violate(fault));
                 next += 1;
             }
         }
@@ -77,10 +95,18 @@ pub async fn hold(world: Arc<World>) {
     if std::mem::replace(&mut world.history.lock().is_holding, true) {
         return;
     }
-    let tenant = world.dice.pick(&world.plan.tenants).filter(|_| world.dice.one_in(2));
+    let tenant = world
+        .dice
+        .pick(&world.plan.tenants)
+        .filter(|_| world.dice.one_in(2));
     let operator = || {
         let (member, catalog) = fleet::any(&world);
-        (member.process, tenant.map_or(catalog.clone(), |tenant| catalog.by(user("operator-1", tenant))))
+        (
+            member.process,
+            tenant.map_or(catalog.clone(), |tenant| {
+                catalog.by(user("operator-1", tenant))
+            }),
+        )
     };
     let (process, catalog) = operator();
     if let Some(Ok(())) = process.run(catalog.hold()).await {
@@ -102,7 +128,11 @@ pub async fn hold(world: Arc<World>) {
 /// One or more people answer a request, each in a call of their own.
 pub fn answer(world: &Arc<World>, thread: &Recorded, request: &RequestRecord) {
     let (dice, owner) = (&world.dice, &thread.opened().owner);
-    let people = if world.strikes(Fault::RacingAnswers) { dice.between(2, 3) } else { 1 };
+    let people = if world.strikes(Fault::RacingAnswers) {
+        dice.between(2, 3)
+    } else {
+        1
+    };
     for _ in 0..people {
         let may_answer = !world.strikes(Fault::Intruder);
         let by = match (&request.role, may_answer) {
@@ -111,8 +141,14 @@ pub fn answer(world: &Arc<World>, thread: &Recorded, request: &RequestRecord) {
             (None, true) => owner.clone(),
             (None, false) => "finance-1".to_owned(),
         };
-        let Some(value) = decide(world, request) else { return };
-        for _ in 0..if world.strikes(Fault::RepeatedAnswer) { 2 } else { 1 } {
+        let Some(value) = decide(world, request) else {
+            return;
+        };
+        for _ in 0..if world.strikes(Fault::RepeatedAnswer) {
+            2
+        } else {
+            1
+        } {
             let given = Given {
                 request: request.id(),
                 user: by.clone(),
@@ -151,10 +187,12 @@ fn decide(world: &World, request: &RequestRecord) -> Option<Value> {
         RequestKind::Reconcile if world.strikes(Fault::RashOperator) => {
             json!({"outcome": dice.of(["done", "retry", "failed"]), "reason": reason})
         }
-        RequestKind::Reconcile => match bank::verdict(world, request.value["idempotency_key"].as_str()?)? {
-            Some(receipt) => json!({"outcome": "done", "data": receipt, "reason": reason}),
-            None => json!({"outcome": dice.of(["retry", "failed"]), "reason": reason}),
-        },
+        RequestKind::Reconcile => {
+            match bank::verdict(world, request.value["idempotency_key"].as_str()?)? {
+                Some(receipt) => json!({"outcome": "done", "data": receipt, "reason": reason}),
+                None => json!({"outcome": dice.of(["retry", "failed"]), "reason": reason}),
+            }
+        }
         _ if dice.one_in(20) => Value::Null,
         RequestKind::Approval if dice.one_in(5) => {
             json!({"approved": true, "args": {"amount_cents": dice.of([50, 100, 200, 300, 400])}, "reason": reason})

@@ -74,13 +74,25 @@ pub struct Deploy {
 
 impl Plan {
     pub fn draw(dice: &Dice) -> Self {
-        let skew = if dice.one_in(3) { dice.ms(1, 3000) } else { Duration::ZERO };
+        let skew = if dice.one_in(3) {
+            dice.ms(1, 3000)
+        } else {
+            Duration::ZERO
+        };
         let services = SERVICES.into_iter().take(dice.of([1, 1, 2]));
         // Leaving faults out lets the others reach states that a full storm would cut short.
         let left_out = dice.of([2, 3, 6]);
-        let rate = |&(_, most): &(&str, u64)| if dice.one_in(left_out) { 0 } else { dice.between(0, most) };
+        let rate = |&(_, most): &(&str, u64)| {
+            if dice.one_in(left_out) {
+                0
+            } else {
+                dice.between(0, most)
+            }
+        };
         Self {
-            services: services.map(|name| Service::draw(name, skew, dice)).collect(),
+            services: services
+                .map(|name| Service::draw(name, skew, dice))
+                .collect(),
             processes: dice.of([1, 2, 2, 3]),
             threads: dice.between(2, 6),
             orders: dice.between(1, 4),
@@ -107,8 +119,16 @@ impl Service {
             (false, false, false, true),
         ]);
         let timeout = dice.ms(500, 6000);
-        let longest_delay = if has_window || settles { dice.ms(30, dice.of([30, 8000])) } else { UNBOUNDED };
-        let longest_lag = if settles { dice.ms(0, dice.of([0, 8000])) } else { UNBOUNDED };
+        let longest_delay = if has_window || settles {
+            dice.ms(30, dice.of([30, 8000]))
+        } else {
+            UNBOUNDED
+        };
+        let longest_lag = if settles {
+            dice.ms(0, dice.of([0, 8000]))
+        } else {
+            UNBOUNDED
+        };
         let resend_within = has_window.then(|| timeout + dice.ms(100, 20_000));
         // Clocks are read to the millisecond.
         let margin = skew + Duration::from_millis(2);

@@ -20,24 +20,36 @@ const PATIENCE: Duration = Duration::from_mins(30);
 const GRACE: Duration = Duration::from_secs(8);
 
 pub fn run(seed: u64, tells_story: bool) -> Report {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    let world = runtime.expect("a runtime with no I/O can be built").block_on(async {
-        let world = World::new(seed, tells_story);
-        world.tell(|| format!("{:?}", world.plan));
-        storm(&world).await;
-        calm(&world).await;
-        if !world.is_violated() {
-            check::all(&world).await.unwrap_or_else(|fault| world.violate(fault));
-        }
-        world
-    });
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build();
+    let world = runtime
+        .expect("a runtime with no I/O can be built")
+        .block_on(async {
+            let world = World::new(seed, tells_story);
+            world.tell(|| format!("{:?}", world.plan));
+            storm(&world).await;
+            calm(&world).await;
+            if !world.is_violated() {
+                check::all(&world)
+                    .await
+                    .unwrap_or_else(|fault| world.violate(fault));
+            }
+            world
+        });
     // The processes' agents hold the world.
     world.fleet.lock().members.clear();
     std::mem::take(&mut world.report.lock())
 }
 
 fn living(world: &World) -> Vec<Recorded> {
-    world.database.threads().into_iter().filter(|thread| !thread.is_erased).collect()
+    world
+        .database
+        .threads()
+        .into_iter()
+        .filter(|thread| !thread.is_erased)
+        .collect()
 }
 
 async fn storm(world: &Arc<World>) {
@@ -52,7 +64,9 @@ async fn storm(world: &Arc<World>) {
         sleep(dice.ms(0, dice.of([20, 1000, 3000]))).await;
         disturb_machines(world);
         let threads = living(world);
-        dice.pick(&threads).iter().for_each(|thread| disturb_thread(world, thread));
+        dice.pick(&threads)
+            .iter()
+            .for_each(|thread| disturb_thread(world, thread));
         answer_requests(world, &threads, 3);
     }
 }
@@ -77,7 +91,10 @@ fn disturb_machines(world: &Arc<World>) {
         world.errand(people::hold(world.clone()));
     }
     if world.strikes(Fault::PriceChange) {
-        world.prices.lock().insert(world.dice.between(1, world.plan.orders), world.dice.of([100, 200, 300]));
+        world.prices.lock().insert(
+            world.dice.between(1, world.plan.orders),
+            world.dice.of([100, 200, 300]),
+        );
     }
 }
 
@@ -119,7 +136,9 @@ fn order(world: &Arc<World>, thread: &Recorded, by: &str, deed: Deed) {
 
 fn answer_requests(world: &Arc<World>, threads: &[Recorded], one_in: u64) {
     for thread in threads {
-        let open = thread.requests().filter(|request| request.state() == RequestState::Open);
+        let open = thread
+            .requests()
+            .filter(|request| request.state() == RequestState::Open);
         open.filter(|_| world.dice.one_in(one_in))
             .for_each(|request| people::answer(world, thread, &request));
     }
@@ -129,14 +148,34 @@ fn answer_requests(world: &Arc<World>, threads: &[Recorded], one_in: u64) {
 async fn calm(world: &Arc<World>) {
     world.calm();
     let (began, mut busy_at) = (world.now(), world.now());
-    let has_two_accounts = world.fleet.lock().members.iter().any(|member| member.deploy.other_account);
-    let has_two_names = world.fleet.lock().members.iter().any(|member| member.deploy.is_renamed);
+    let has_two_accounts = world
+        .fleet
+        .lock()
+        .members
+        .iter()
+        .any(|member| member.deploy.other_account);
+    let has_two_names = world
+        .fleet
+        .lock()
+        .members
+        .iter()
+        .any(|member| member.deploy.is_renamed);
     while world.now() < busy_at + GRACE && !world.is_violated() {
         // Deploys bring back, in turn, whatever a parked thread may need.
         let round = (world.now() - began).as_secs() / 90;
-        let (is_renamed, other_account) =
-            (has_two_names && round % 2 == 1, has_two_accounts && round / 2 % 2 == 1);
-        fleet::roll_out(world, Deploy { is_renamed, other_account, ..Deploy::default() }, true);
+        let (is_renamed, other_account) = (
+            has_two_names && round % 2 == 1,
+            has_two_accounts && round / 2 % 2 == 1,
+        );
+        fleet::roll_out(
+            world,
+            Deploy {
+                is_renamed,
+                other_account,
+                ..Deploy::default()
+            },
+            true,
+        );
         sleep(world.dice.ms(1000, 4000)).await;
         let mut threads = living(world);
         threads.retain(|thread| !thread.is_over());
@@ -144,7 +183,10 @@ async fn calm(world: &Arc<World>) {
             busy_at = world.now();
         }
         answer_requests(world, &threads, 1);
-        for thread in threads.iter().filter(|thread| thread.state() == State::Failed && !thread.wakes()) {
+        for thread in threads
+            .iter()
+            .filter(|thread| thread.state() == State::Failed && !thread.wakes())
+        {
             order(world, thread, "operator-1", Deed::Resume);
         }
         if world.now() > began + PATIENCE {

@@ -6,7 +6,10 @@ fn a_thousand_seeds_keep_the_promise() {
     let mut totals = Totals::default();
     for seed in 0..1000 {
         let report = seed::run(seed, false);
-        assert_eq!(report.violation, None, "replay it with: onceward-sim --story {seed}");
+        assert_eq!(
+            report.violation, None,
+            "replay it with: onceward-sim --story {seed}"
+        );
         totals.add(&report);
     }
     for (fault, _) in FAULTS {
@@ -21,6 +24,10 @@ fn a_seed_replays_exactly() {
         assert_eq!(first, seed::run(seed, true), "seed {seed}");
         assert_ne!(first.story, seed::run(seed + 1, true).story);
         first.story.clear();
-        assert_eq!(first, seed::run(seed, false), "telling the story of seed {seed} changed it");
+        assert_eq!(
+            first,
+            seed::run(seed, false),
+            "telling the story of seed {seed} changed it"
+        );
     }
 }

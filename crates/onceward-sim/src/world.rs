@@ -93,7 +93,8 @@ impl World {
 
     /// As `strikes`, with the rate taken as one in `chances`.
     pub fn strikes_at(&self, fault: Fault, chances: u64) -> bool {
-        let strikes = !self.is_calm() && self.dice.between(1, chances) <= self.plan.rates[fault as usize];
+        let strikes =
+            !self.is_calm() && self.dice.between(1, chances) <= self.plan.rates[fault as usize];
         if strikes {
             let name = FAULTS[fault as usize].0;
             *self.report.lock().faults.entry(name).or_default() += 1;

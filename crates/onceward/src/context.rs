@@ -79,7 +79,11 @@ impl Given {
 
 impl Context {
     fn new(given: Given, interrupt: Option<oneshot::Sender<Interrupt>>) -> Self {
-        Self(Arc::new(Inner { given, next_interrupt: AtomicU32::new(0), interrupt: Mutex::new(interrupt) }))
+        Self(Arc::new(Inner {
+            given,
+            next_interrupt: AtomicU32::new(0),
+            interrupt: Mutex::new(interrupt),
+        }))
     }
 
     /// A context with an empty trace, for a test that calls a tool directly. Its `interrupt` fails.
@@ -121,7 +125,11 @@ impl Context {
 
     /// Tells listeners how the work is going. It is not recorded.
     pub fn progress(&self, message: impl std::fmt::Display) {
-        self.0.given.progress.iter().for_each(|send| send(clip(&message)));
+        self.0
+            .given
+            .progress
+            .iter()
+            .for_each(|send| send(clip(&message)));
     }
 
     /// Asks a person, and stops here: the thread waits and holds nothing.
@@ -135,15 +143,22 @@ impl Context {
     ) -> Result<Option<T>, StepError> {
         let index = self.0.next_interrupt.fetch_add(1, Ordering::Relaxed);
         let value = question.value.as_ref().map_err(StepError::permanent)?;
-        let earlier = self.0.given.requests.iter().rfind(|request| request.about == About::Interrupt(index));
+        let earlier = self
+            .0
+            .given
+            .requests
+            .iter()
+            .rfind(|request| request.about == About::Interrupt(index));
         let holds = |request: &&RequestRecord| {
             digest::same(&request.value, value)
                 && request.role == question.role
                 && request.quorum >= question.quorum
         };
         if let Some(request) = earlier.filter(holds) {
-            let answer =
-                request.decision().filter(|vote| !vote.dismissed).map(|vote| T::deserialize(vote.value));
+            let answer = request
+                .decision()
+                .filter(|vote| !vote.dismissed)
+                .map(|vote| T::deserialize(vote.value));
             // An answer that the type no longer reads is as void as one to another value.
             if let Ok(answer) = answer.transpose() {
                 return Ok(answer);
@@ -155,9 +170,15 @@ impl Context {
             .map_or_else(json::schema_value::<T>, |schema| schema.as_value().clone());
         let sender = self.0.interrupt.lock().take();
         match sender {
-            Some(sender) => drop(sender.send(Interrupt { index, question, expects })),
+            Some(sender) => drop(sender.send(Interrupt {
+                index,
+                question,
+                expects,
+            })),
             None if self.trace().is_empty() => {
-                return Err(StepError::permanent("`interrupt` needs a thread to wait in"));
+                return Err(StepError::permanent(
+                    "`interrupt` needs a thread to wait in",
+                ));
             }
             None => {}
         }

@@ -26,7 +26,10 @@ pub struct Invalid {
 
 impl Invalid {
     pub(crate) fn new(message: impl fmt::Display) -> Self {
-        Self { path: String::new(), message: message.to_string() }
+        Self {
+            path: String::new(),
+            message: message.to_string(),
+        }
     }
 }
 
@@ -54,7 +57,9 @@ pub fn parse(text: &str) -> Result<Value, Invalid> {
     }
     serde_json::from_str::<DistinctKeys>(text).map_err(Invalid::new)?;
     if let Some(number) = numbers(text).find(|number| !is_exact(number)) {
-        return Err(Invalid::new(format!("the number {number:.60} would lose digits; send it as a string")));
+        return Err(Invalid::new(format!(
+            "the number {number:.60} would lose digits; send it as a string"
+        )));
     }
     let value = serde_json::from_str(text).map_err(Invalid::new)?;
     check(&value)?;
@@ -63,7 +68,11 @@ pub fn parse(text: &str) -> Result<Value, Invalid> {
 
 /// Refuses a value that would not read back from a store as it is.
 pub(crate) fn check(value: &Value) -> Result<(), Invalid> {
-    if size(value, 0)? > MAX_BYTES { Err(too_big()) } else { Ok(()) }
+    if size(value, 0)? > MAX_BYTES {
+        Err(too_big())
+    } else {
+        Ok(())
+    }
 }
 
 /// A value that may be stored.
@@ -79,11 +88,16 @@ fn too_big() -> Invalid {
 /// About the length of the value's JSON, without escapes.
 fn size(value: &Value, depth: usize) -> Result<usize, Invalid> {
     if depth > MAX_DEPTH {
-        return Err(Invalid::new(format!("the value is nested deeper than {MAX_DEPTH} levels")));
+        return Err(Invalid::new(format!(
+            "the value is nested deeper than {MAX_DEPTH} levels"
+        )));
     }
     match value {
         Value::String(text) => Ok(text.len() + 2),
-        Value::Array(items) => items.iter().map(|item| Ok(size(item, depth + 1)? + 1)).sum(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| Ok(size(item, depth + 1)? + 1))
+            .sum(),
         Value::Object(fields) => {
             let field_size = |(name, field): (&String, _)| {
                 check_key(name).map_err(Invalid::new)?;
@@ -119,7 +133,10 @@ fn numbers(text: &str) -> impl Iterator<Item = &str> {
                     at += 1;
                 }
                 b'-' | b'0'..=b'9' => {
-                    at += bytes[at..].iter().take_while(|byte| b"+-.eE0123456789".contains(byte)).count();
+                    at += bytes[at..]
+                        .iter()
+                        .take_while(|byte| b"+-.eE0123456789".contains(byte))
+                        .count();
                     return Some(&text[start..at]);
                 }
                 _ => {}
@@ -132,15 +149,22 @@ fn numbers(text: &str) -> impl Iterator<Item = &str> {
 fn is_exact(token: &str) -> bool {
     let digits = |text: &str| {
         let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
-        mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
+        mantissa
+            .replace(['-', '.'], "")
+            .trim_matches('0')
+            .to_owned()
     };
     if token.parse::<i64>().is_ok() || token.parse::<u64>().is_ok() {
         return true;
     }
-    let (Ok(float), written) = (token.parse::<f64>(), digits(token)) else { return false };
+    let (Ok(float), written) = (token.parse::<f64>(), digits(token)) else {
+        return false;
+    };
     // Some languages print a float with 17 digits instead of the shortest form.
     token.contains(['.', 'e', 'E'])
-        && [format!("{float:e}"), format!("{float:.16e}")].iter().any(|read| digits(read) == written)
+        && [format!("{float:e}"), format!("{float:.16e}")]
+            .iter()
+            .any(|read| digits(read) == written)
 }
 
 struct DistinctKeys;
@@ -160,7 +184,14 @@ macro_rules! accept {
 impl<'de> Visitor<'de> for DistinctKeys {
     type Value = Self;
 
-    accept!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    accept!(
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("JSON")
@@ -176,7 +207,9 @@ impl<'de> Visitor<'de> for DistinctKeys {
         while let Some((name, Self)) = fields.next_entry::<String, Self>()? {
             check_key(&name).map_err(de::Error::custom)?;
             if let Some(name) = seen.replace(name) {
-                return Err(de::Error::custom(format!("the key {name:.60?} is there twice")));
+                return Err(de::Error::custom(format!(
+                    "the key {name:.60?} is there twice"
+                )));
             }
         }
         Ok(self)
@@ -191,7 +224,9 @@ impl Schema {
     /// Compiles a schema.
     pub fn new(schema: Value) -> Result<Self, Invalid> {
         check(&schema)?;
-        let options = jsonschema::options().offline().should_validate_formats(true);
+        let options = jsonschema::options()
+            .offline()
+            .should_validate_formats(true);
         let validator = options.build(&schema).map_err(|error| describe(&error))?;
         Ok(Self(Arc::new((schema, validator))))
     }
@@ -211,8 +246,15 @@ impl Schema {
         if self.0.1.is_valid(value) {
             return Ok(());
         }
-        let mut faults = self.0.1.iter_errors(value).take(5).map(|error| describe(&error));
-        let mut first = faults.next().unwrap_or_else(|| Invalid::new("the value does not fit the schema"));
+        let mut faults = self
+            .0
+            .1
+            .iter_errors(value)
+            .take(5)
+            .map(|error| describe(&error));
+        let mut first = faults
+            .next()
+            .unwrap_or_else(|| Invalid::new("the value does not fit the schema"));
         faults.for_each(|fault| first.message += &format!("; {fault}"));
         Err(first)
     }
@@ -240,5 +282,8 @@ fn describe(error: &jsonschema::ValidationError<'_>) -> Invalid {
     if message.len() > 300 {
         message = format!("{:.300}", error.masked().to_string());
     }
-    Invalid { path: error.instance_path().to_string(), message }
+    Invalid {
+        path: error.instance_path().to_string(),
+        message,
+    }
 }

@@ -62,7 +62,9 @@ mod turn;
 
 pub use agents::{Done, ReactAgent};
 pub use context::Context;
-pub use effect::{Attempt, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery, Verdict};
+pub use effect::{
+    Attempt, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery, Verdict,
+};
 #[doc(no_inline)]
 pub use graph::{EffectStep, Graph, ModelStep, Outputs, RequestStep, SleepStep, ToolStep};
 #[doc(no_inline)]

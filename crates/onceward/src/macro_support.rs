@@ -20,17 +20,31 @@ pub struct Spec {
 }
 
 impl Spec {
-    pub const fn of<Args: JsonSchema>(name: &'static str, doc_lines: &'static [&'static str]) -> Self {
-        Self { name, doc_lines, schema: Schema::of::<Args>, compiled: OnceLock::new() }
+    pub const fn of<Args: JsonSchema>(
+        name: &'static str,
+        doc_lines: &'static [&'static str],
+    ) -> Self {
+        Self {
+            name,
+            doc_lines,
+            schema: Schema::of::<Args>,
+            compiled: OnceLock::new(),
+        }
     }
 
     fn get(&self) -> &Arc<ToolSpec> {
         self.compiled.get_or_init(|| {
             let schema = (self.schema)().unwrap_or_else(|fault| {
-                panic!("tool `{}`: mend the `#[schemars]` attributes of its arguments: {fault}", self.name)
+                panic!(
+                    "tool `{}`: mend the `#[schemars]` attributes of its arguments: {fault}",
+                    self.name
+                )
             });
-            let lines: Vec<_> =
-                self.doc_lines.iter().map(|line| line.strip_prefix(' ').unwrap_or(line)).collect();
+            let lines: Vec<_> = self
+                .doc_lines
+                .iter()
+                .map(|line| line.strip_prefix(' ').unwrap_or(line))
+                .collect();
             Arc::new(ToolSpec::new(self.name, lines.join("\n").trim(), schema))
         })
     }
@@ -44,11 +58,21 @@ impl Spec {
         F: Future<Output = Result<T, StepError>> + Send + 'static,
         T: Serialize + Any,
     {
-        Tool::repeatable(self.name, &self.get().description, self.get().parameters.clone(), function)
+        Tool::repeatable(
+            self.name,
+            &self.get().description,
+            self.get().parameters.clone(),
+            function,
+        )
     }
 
     pub fn effect(&self, effect: impl Effect) -> Tool {
-        Tool::effect(self.name, &self.get().description, self.get().parameters.clone(), effect)
+        Tool::effect(
+            self.name,
+            &self.get().description,
+            self.get().parameters.clone(),
+            effect,
+        )
     }
 }
 
@@ -75,7 +99,9 @@ impl<T> Plain<T> for Returned<T> {
     }
 }
 
-#[diagnostic::on_unimplemented(message = "an effect says how it ended: return `Result<T, EffectError>`")]
+#[diagnostic::on_unimplemented(
+    message = "an effect says how it ended: return `Result<T, EffectError>`"
+)]
 pub trait Fallible {
     type Output;
 
@@ -92,8 +118,18 @@ impl<T, E: Into<EffectError>> Fallible for Result<T, E> {
 }
 
 pub fn map_args<A, B>(intent: Intent<A>, map: impl FnOnce(A) -> B) -> Intent<B> {
-    let Intent { args, key, facts, payload } = intent;
-    Intent { args: map(args), key, facts, payload }
+    let Intent {
+        args,
+        key,
+        facts,
+        payload,
+    } = intent;
+    Intent {
+        args: map(args),
+        key,
+        facts,
+        payload,
+    }
 }
 
 pub fn with_key<A>(intent: Intent<A>, key: impl FnOnce(&A) -> String) -> Intent<A> {

@@ -25,19 +25,31 @@ pub(crate) enum StepErrorKind {
 impl StepError {
     /// A fault that another try will not mend. The thread waits for `resume`.
     pub fn permanent(message: impl fmt::Display) -> Self {
-        Self { message: clip(message), kind: StepErrorKind::Permanent, retry_after: None }
+        Self {
+            message: clip(message),
+            kind: StepErrorKind::Permanent,
+            retry_after: None,
+        }
     }
 
     /// From an `intend`: this action must not happen. Nothing is sent, the turn goes on, and a
     /// model that called the tool reads the reason.
     pub fn refuse(reason: impl fmt::Display) -> Self {
-        Self { message: clip(reason), kind: StepErrorKind::Refusal, retry_after: None }
+        Self {
+            message: clip(reason),
+            kind: StepErrorKind::Refusal,
+            retry_after: None,
+        }
     }
 }
 
 impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for StepError {
     fn from(error: E) -> Self {
-        Self { message: with_causes(&*error.into()), kind: StepErrorKind::Transient, retry_after: None }
+        Self {
+            message: with_causes(&*error.into()),
+            kind: StepErrorKind::Transient,
+            retry_after: None,
+        }
     }
 }
 
@@ -53,9 +65,14 @@ pub(crate) fn clip(message: impl fmt::Display) -> String {
 }
 
 pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let causes =
-        std::iter::successors(error.source(), |cause| (*cause).source()).take(8).map(ToString::to_string);
+    let causes = std::iter::successors(error.source(), |cause| (*cause).source())
+        .take(8)
+        .map(ToString::to_string);
     clip(causes.fold(error.to_string(), |text, cause| {
-        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+        if text.contains(&cause) {
+            text
+        } else {
+            format!("{text}: {cause}")
+        }
     }))
 }

@@ -42,19 +42,22 @@ impl Turn {
 
     /// The model that the input chose, or else the first of [`Agent::models`](crate::Agent::models).
     pub fn model(&self) -> Result<&Model, StepError> {
-        self.model
-            .as_ref()
-            .ok_or_else(|| StepError::permanent("the agent has no model: list one in `Agent::models`"))
+        self.model.as_ref().ok_or_else(|| {
+            StepError::permanent("the agent has no model: list one in `Agent::models`")
+        })
     }
 
     /// What [`Catalog::resources`](crate::Catalog::resources) made for this owner and tenant.
     pub fn resources<R: Any>(&self) -> Result<&R, StepError> {
-        self.resources.as_deref().and_then(|resources| resources.downcast_ref()).ok_or_else(|| {
-            StepError::permanent(format!(
-                "the catalog makes no `{}`: give it `Catalog::resources`",
-                type_name::<R>()
-            ))
-        })
+        self.resources
+            .as_deref()
+            .and_then(|resources| resources.downcast_ref())
+            .ok_or_else(|| {
+                StepError::permanent(format!(
+                    "the catalog makes no `{}`: give it `Catalog::resources`",
+                    type_name::<R>()
+                ))
+            })
     }
 
     /// The first turn of the user `local`, for tests that call a tool directly.

@@ -23,13 +23,21 @@ impl Client {
     pub(super) fn new(port: u16) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
-        let pool =
-            legacy::Client::builder(TokioExecutor::new()).retry_canceled_requests(false).build(connector);
-        Self { pool, port, authorization: None }
+        let pool = legacy::Client::builder(TokioExecutor::new())
+            .retry_canceled_requests(false)
+            .build(connector);
+        Self {
+            pool,
+            port,
+            authorization: None,
+        }
     }
 
     pub(super) fn bearing(&self, token: &str) -> Self {
-        Self { authorization: Some(format!("Bearer {token}").into()), ..self.clone() }
+        Self {
+            authorization: Some(format!("Bearer {token}").into()),
+            ..self.clone()
+        }
     }
 
     /// An empty reply is `null`.
@@ -39,11 +47,18 @@ impl Client {
         if let Some(authorization) = &self.authorization {
             request = request.header("authorization", &**authorization);
         }
-        let response = self.pool.request(request.body(body.to_string().into())?).await?;
+        let response = self
+            .pool
+            .request(request.body(body.to_string().into())?)
+            .await?;
         let (status, body) = (response.status(), response.collect().await?.to_bytes());
         if !status.is_success() {
             return Err(format!("{path}: {status}: {}", String::from_utf8_lossy(&body)).into());
         }
-        Ok(if body.is_empty() { Value::Null } else { serde_json::from_slice(&body)? })
+        Ok(if body.is_empty() {
+            Value::Null
+        } else {
+            serde_json::from_slice(&body)?
+        })
     }
 }

@@ -59,12 +59,22 @@ impl Command {
 async fn onceward(store: &str, load: Load) -> Result<Value> {
     let secret = random_text::<32>();
     let mut command = std::process::Command::new(std::env::current_exe()?);
-    command.args(["http-server", store]).env(server::SECRET, &secret);
-    let mut child = Owned(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
-    let mut lines = BufReader::new(child.0.stdout.take().ok_or("the server has no output")?).lines();
+    command
+        .args(["http-server", store])
+        .env(server::SECRET, &secret);
+    let mut child = Owned(
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?,
+    );
+    let mut lines =
+        BufReader::new(child.0.stdout.take().ok_or("the server has no output")?).lines();
     let client = Client::new(lines.next().ok_or("the server did not start")??.parse()?);
 
-    let users: Arc<[_]> = server::tokens(&secret).map(|token| client.bearing(&token)).collect();
+    let users: Arc<[_]> = server::tokens(&secret)
+        .map(|token| client.bearing(&token))
+        .collect();
     let started = Arc::new(AtomicUsize::new(0));
     let counter = started.clone();
     let next_user = move || users[counter.fetch_add(1, Ordering::Relaxed) % users.len()].clone();
@@ -82,7 +92,9 @@ async fn onceward(store: &str, load: Load) -> Result<Value> {
 async fn refund(client: Client) -> Result<()> {
     let input = json!({"agent": AGENT, "input": complaint(&new_order())});
     let thread = client.post("/api/v1/threads?wait=30s", &input).await?;
-    let request = thread["requests"][0]["id"].as_str().ok_or_else(|| format!("no request in {thread}"))?;
+    let request = thread["requests"][0]["id"]
+        .as_str()
+        .ok_or_else(|| format!("no request in {thread}"))?;
     let path = format!("/api/v1/requests/{request}/answer?wait=30s");
     let thread = client.post(&path, &json!({"answer": true})).await?;
     if thread["state"] != "finished" || thread["answer"] != CONFIRMATION {
@@ -93,8 +105,13 @@ async fn refund(client: Client) -> Result<()> {
 
 async fn restate_refund(client: Client) -> Result<()> {
     let order = new_order();
-    client.post(&format!("/refund/{order}/open"), &json!(complaint(&order))).await?;
-    match client.post(&format!("/refund/{order}/approve"), &json!(true)).await? {
+    client
+        .post(&format!("/refund/{order}/open"), &json!(complaint(&order)))
+        .await?;
+    match client
+        .post(&format!("/refund/{order}/approve"), &json!(true))
+        .await?
+    {
         answer if answer == CONFIRMATION => Ok(()),
         answer => Err(format!("unexpected answer: {answer}").into()),
     }

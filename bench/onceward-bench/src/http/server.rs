@@ -29,7 +29,10 @@ pub(super) async fn run(store: &str) -> Result<Value> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     println!("{}", listener.local_addr()?.port());
     let closed = tokio::task::spawn_blocking(|| std::io::stdin().lines().count());
-    Server::new(catalog).auth(auth()?).serve(listener, async { drop(closed.await) }).await?;
+    Server::new(catalog)
+        .auth(auth()?)
+        .serve(listener, async { drop(closed.await) })
+        .await?;
     let payments = ledger.payments();
     Ok(json!({"orders": payments.len(), "payments": payments.values().sum::<u32>()}))
 }

@@ -37,11 +37,21 @@ pub(crate) struct Options {
 
 /// Serves until it is killed.
 pub(super) async fn run(options: Options) -> Result<Value> {
-    let pay = Pay { bank: Client::new(options.bank_port), payer: options.payer, look_up: options.look_up };
+    let pay = Pay {
+        bank: Client::new(options.bank_port),
+        payer: options.payer,
+        look_up: options.look_up,
+    };
     let graph = graph(Model::new("proposer", Proposer), pay)?;
-    let catalog = open_durable(&options.store).await?.lease(LEASE).agent(AGENT, graph);
+    let catalog = open_durable(&options.store)
+        .await?
+        .lease(LEASE)
+        .agent(AGENT, graph);
     let listener = TcpListener::bind(("127.0.0.1", options.port)).await?;
-    Server::new(catalog).auth(super::server::auth()?).serve(listener, std::future::pending()).await?;
+    Server::new(catalog)
+        .auth(super::server::auth()?)
+        .serve(listener, std::future::pending())
+        .await?;
     Err("the server stopped".into())
 }
 
@@ -61,11 +71,19 @@ impl Effect for Pay {
 
     async fn perform(&self, claim: Claim, _: &Attempt) -> Result<&'static str, EffectError> {
         let payment = json!({"thread": claim.order, "payer": self.payer});
-        self.bank.post("/pay", &payment).await.map(|_| "paid").map_err(EffectError::unknown)
+        self.bank
+            .post("/pay", &payment)
+            .await
+            .map(|_| "paid")
+            .map_err(EffectError::unknown)
     }
 
     fn recovery(&self) -> Recovery<Self> {
-        if self.look_up { Recovery::look_up().settle(SETTLE) } else { Recovery::ask() }
+        if self.look_up {
+            Recovery::look_up().settle(SETTLE)
+        } else {
+            Recovery::ask()
+        }
     }
 
     fn timeout(&self) -> Duration {
@@ -75,9 +93,14 @@ impl Effect for Pay {
 
 impl LookUp for Pay {
     async fn look_up(&self, claim: Claim, _: &Attempt) -> Result<Found<&'static str>, StepError> {
-        let ledger = self.bank.post("/ledger", &json!({"thread": claim.order})).await;
+        let ledger = self
+            .bank
+            .post("/ledger", &json!({"thread": claim.order}))
+            .await;
         let ledger = ledger.map_err(|error| std::io::Error::other(error.to_string()))?;
-        let payments = ledger["payments"].as_array().ok_or_else(|| StepError::permanent("no ledger"))?;
+        let payments = ledger["payments"]
+            .as_array()
+            .ok_or_else(|| StepError::permanent("no ledger"))?;
         Ok(payments.first().map(|_| "paid").into())
     }
 }

@@ -23,8 +23,10 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
     if !offline {
         loaded.warnings.extend(catalog.store().warnings().await?);
         say!("store: ok");
-        for (model, checked) in
-            loaded.models.iter().zip(join_all(loaded.models.iter().map(Model::check)).await)
+        for (model, checked) in loaded
+            .models
+            .iter()
+            .zip(join_all(loaded.models.iter().map(Model::check)).await)
         {
             match checked {
                 Ok(()) => say!("model {}: ok", model.name()),
@@ -33,24 +35,41 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
         }
     }
     if catalog.agents().next().is_none() {
-        loaded.warnings.push("there is no agent: add an [agents.NAME]".to_owned());
-    }
-    if !loaded.has_auth {
         loaded
             .warnings
-            .push("no auth is configured: `onceward dev` runs, and `onceward serve` does not".to_owned());
+            .push("there is no agent: add an [agents.NAME]".to_owned());
     }
-    loaded.warnings.iter().for_each(|warning| say!("warning: {warning}"));
-    if unreached.is_empty() { Ok(()) } else { Err(Error::unreachable(unreached.join("\nerror: "))) }
+    if !loaded.has_auth {
+        loaded.warnings.push(
+            "no auth is configured: `onceward dev` runs, and `onceward serve` does not".to_owned(),
+        );
+    }
+    loaded
+        .warnings
+        .iter()
+        .for_each(|warning| say!("warning: {warning}"));
+    if unreached.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::unreachable(unreached.join("\nerror: ")))
+    }
 }
 
 fn print_agent(agent: &AgentInfo) {
     say!("agent {}", agent.name);
     for node in agent.graph.iter().flat_map(|graph| &graph.nodes) {
-        node.recovery.into_iter().for_each(|guarantee| print_effect(&node.name, "effect", guarantee));
+        node.recovery
+            .into_iter()
+            .for_each(|guarantee| print_effect(&node.name, "effect", guarantee));
         for tool in &node.tools {
-            let (name, gate) =
-                (&tool.spec().name, if tool.has_approval() { "with approval" } else { "with no approval" });
+            let (name, gate) = (
+                &tool.spec().name,
+                if tool.has_approval() {
+                    "with approval"
+                } else {
+                    "with no approval"
+                },
+            );
             match tool.recovery() {
                 Some(guarantee) => print_effect(name, &format!("effect, {gate}"), guarantee),
                 None => say!("  {name}: repeatable, {gate}"),
@@ -61,17 +80,29 @@ fn print_agent(agent: &AgentInfo) {
 
 fn print_effect(name: &str, kind: &str, guarantee: Guarantee) {
     let conditions = [
-        (guarantee.resend_within_ms.is_some(), "no request lands after the service forgot the key"),
-        (guarantee.settle_ms.is_some(), "no request lands or shows later than `settle`"),
+        (
+            guarantee.resend_within_ms.is_some(),
+            "no request lands after the service forgot the key",
+        ),
+        (
+            guarantee.settle_ms.is_some(),
+            "no request lands or shows later than `settle`",
+        ),
         (guarantee.custom, "its custom recovery is right"),
     ];
-    let conditions: Vec<&str> =
-        conditions.into_iter().filter(|(applies, _)| *applies).map(|(_, words)| words).collect();
+    let conditions: Vec<&str> = conditions
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, words)| words)
+        .collect();
     say!("  {name}: {kind}");
     say!("    after an unknown outcome: {guarantee}");
     if conditions.is_empty() {
         say!("    guarantee: never twice by itself");
     } else {
-        say!("    guarantee: once, unattended, provided that {}", conditions.join(", and "));
+        say!(
+            "    guarantee: once, unattended, provided that {}",
+            conditions.join(", and ")
+        );
     }
 }

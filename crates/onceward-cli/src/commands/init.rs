@@ -18,8 +18,15 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(Args { dir }: Args) -> Result {
-    if let Some(path) = FILES.iter().map(|(name, _)| dir.join(name)).find(|path| path.exists()) {
-        return Err(Error::failed(format!("{} exists already, so nothing was written", path.display())));
+    if let Some(path) = FILES
+        .iter()
+        .map(|(name, _)| dir.join(name))
+        .find(|path| path.exists())
+    {
+        return Err(Error::failed(format!(
+            "{} exists already, so nothing was written",
+            path.display()
+        )));
     }
     for (name, text) in FILES {
         let path = dir.join(name);

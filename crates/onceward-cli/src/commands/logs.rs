@@ -11,8 +11,18 @@ use super::otlp;
 use crate::{Error, Result};
 
 /// These log whole URLs, headers or messages, which may hold secrets.
-const SILENCED: [&str; 6] = ["rmcp", "reqwest", "hyper", "hyper_util", "h2", "tokio_postgres"];
-const OTLP_ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"];
+const SILENCED: [&str; 6] = [
+    "rmcp",
+    "reqwest",
+    "hyper",
+    "hyper_util",
+    "h2",
+    "tokio_postgres",
+];
+const OTLP_ENDPOINTS: [&str; 2] = [
+    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Format {
@@ -28,26 +38,50 @@ pub(crate) struct Logs {
 
 /// A program that has set up `tracing` itself keeps its own settings.
 pub(crate) fn start(format: Format) -> Result<Logs> {
-    let levels = std::env::var("ONCEWARD_LOG").ok().filter(|levels| !levels.is_empty());
-    let levels: Targets = levels.as_deref().unwrap_or("info").parse().map_err(|fault| {
-        Error::usage(format!("ONCEWARD_LOG: {fault}. Write a level, or such as `warn,onceward=debug`"))
-    })?;
-    let silence = |levels: Targets| levels.with_targets(SILENCED.map(|target| (target, LevelFilter::OFF)));
+    let levels = std::env::var("ONCEWARD_LOG")
+        .ok()
+        .filter(|levels| !levels.is_empty());
+    let levels: Targets = levels
+        .as_deref()
+        .unwrap_or("info")
+        .parse()
+        .map_err(|fault| {
+            Error::usage(format!(
+                "ONCEWARD_LOG: {fault}. Write a level, or such as `warn,onceward=debug`"
+            ))
+        })?;
+    let silence =
+        |levels: Targets| levels.with_targets(SILENCED.map(|target| (target, LevelFilter::OFF)));
     let lines = tracing_subscriber::fmt::layer().with_writer(stderr);
     let lines = match format {
-        Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
-        Format::Text => lines.with_ansi(stderr().is_terminal()).with_target(false).boxed(),
+        Format::Json => lines
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .boxed(),
+        Format::Text => lines
+            .with_ansi(stderr().is_terminal())
+            .with_target(false)
+            .boxed(),
     };
     let registry = tracing_subscriber::registry().with(lines.with_filter(silence(levels)));
-    let endpoint =
-        OTLP_ENDPOINTS.iter().find_map(|name| std::env::var(name).ok().filter(|url| !url.is_empty()));
+    let endpoint = OTLP_ENDPOINTS
+        .iter()
+        .find_map(|name| std::env::var(name).ok().filter(|url| !url.is_empty()));
     #[cfg(feature = "otlp")]
     {
         let exporter = endpoint.as_deref().map(otlp::Exporter::start).transpose()?;
         let spans = silence(Targets::new().with_default(LevelFilter::INFO));
-        let _ =
-            registry.with(exporter.as_ref().map(|exporter| exporter.layer().with_filter(spans))).try_init();
-        Ok(Logs { _exporter: exporter })
+        let _ = registry
+            .with(
+                exporter
+                    .as_ref()
+                    .map(|exporter| exporter.layer().with_filter(spans)),
+            )
+            .try_init();
+        Ok(Logs {
+            _exporter: exporter,
+        })
     }
     #[cfg(not(feature = "otlp"))]
     {

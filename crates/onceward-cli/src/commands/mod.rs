@@ -50,7 +50,15 @@ enum Command {
 
 pub(crate) async fn run(add_agents: Option<AddAgents>) -> ExitCode {
     let Cli { config, command } = Cli::parse();
-    match dispatch(command, Setup { file: config, add_agents }).await {
+    match dispatch(
+        command,
+        Setup {
+            file: config,
+            add_agents,
+        },
+    )
+    .await
+    {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
@@ -67,7 +75,10 @@ async fn dispatch(command: Command, setup: Setup) -> Result {
         Command::Dev(args) => serve::serve(args, setup, SignIn::Dev).await,
         Command::Serve(args) => serve::serve(args, setup, SignIn::Configured).await,
         Command::Worker => serve::work(setup).await,
-        Command::Migrate => setup.store().await.map(|_| say!("The store is at format {FORMAT}.")),
+        Command::Migrate => setup
+            .store()
+            .await
+            .map(|_| say!("The store is at format {FORMAT}.")),
         Command::Operator(command) => operator::run(command, setup, Cli::command).await,
     }
 }

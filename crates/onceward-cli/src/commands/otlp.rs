@@ -24,16 +24,28 @@ pub(super) struct Exporter(SdkTracerProvider);
 
 impl Exporter {
     pub(super) fn start(endpoint: &str) -> Result<Self> {
-        let fault = |fault: &dyn fmt::Display| Error::usage(format!("the OTLP exporter's settings: {fault}"));
+        let fault = |fault: &dyn fmt::Display| {
+            Error::usage(format!("the OTLP exporter's settings: {fault}"))
+        };
         let url = url::parse(endpoint).map_err(|error| fault(&error))?;
-        let client = Client(Arc::new(LazyClient::new(url, Purpose::Read, TIMEOUT)), Handle::current());
-        let exporter = SpanExporter::builder().with_http().with_http_client(client).build();
+        let client = Client(
+            Arc::new(LazyClient::new(url, Purpose::Read, TIMEOUT)),
+            Handle::current(),
+        );
+        let exporter = SpanExporter::builder()
+            .with_http()
+            .with_http_client(client)
+            .build();
         let resource = match std::env::var_os("OTEL_SERVICE_NAME") {
             Some(_) => Resource::builder(),
             None => Resource::builder().with_service_name("onceward"),
         };
         let provider = SdkTracerProvider::builder().with_resource(resource.build());
-        Ok(Self(provider.with_batch_exporter(exporter.map_err(|error| fault(&error))?).build()))
+        Ok(Self(
+            provider
+                .with_batch_exporter(exporter.map_err(|error| fault(&error))?)
+                .build(),
+        ))
     }
 
     pub(super) fn layer<S: tracing::Subscriber + for<'a> LookupSpan<'a>>(
@@ -59,7 +71,10 @@ impl HttpClient for Client {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let (client, mut request) = (self.0.get()?.clone(), reqwest::Request::try_from(request)?);
         *request.timeout_mut() = Some(TIMEOUT);
-        let sent = self.1.spawn(async move { client.execute(request).await }).await?;
+        let sent = self
+            .1
+            .spawn(async move { client.execute(request).await })
+            .await?;
         let status = sent.map_err(reqwest::Error::without_url)?.status();
         Ok(Response::builder().status(status).body(Bytes::new())?)
     }

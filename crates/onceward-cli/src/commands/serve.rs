@@ -38,11 +38,17 @@ pub(super) async fn serve(args: Args, setup: Setup, sign_in: SignIn) -> Result {
         ));
     }
     let listener = TcpListener::bind(address).await.map_err(|error| {
-        Error::failed(format!("cannot listen on {address}: {error}. Choose another address with --listen"))
+        Error::failed(format!(
+            "cannot listen on {address}: {error}. Choose another address with --listen"
+        ))
     })?;
     let stop = stop_signal()?;
     tracing::info!(url = %format_args!("http://{}", listener.local_addr()?), "listening");
-    loaded.server.serve(listener, stop).await.map_err(Error::usage)?;
+    loaded
+        .server
+        .serve(listener, stop)
+        .await
+        .map_err(Error::usage)?;
     tracing::info!("stopped");
     Ok(())
 }
@@ -62,7 +68,11 @@ async fn load(setup: Setup, sign_in: SignIn) -> Result<Loaded> {
     if catalog.agents().next().is_none() {
         tracing::warn!("there is no agent: add an [agents.NAME] to the config file");
     }
-    for warning in loaded.warnings.iter().chain(&catalog.store().warnings().await?) {
+    for warning in loaded
+        .warnings
+        .iter()
+        .chain(&catalog.store().warnings().await?)
+    {
         tracing::warn!("{warning}");
     }
     Ok(loaded)

@@ -11,7 +11,14 @@ use crate::source::Node;
 use crate::tools::{Followed, Toolbox};
 use crate::{Error, Result};
 
-const KEYS: [&str; 6] = ["model", "models", "prompt", "system", "tools", "max_history_tokens"];
+const KEYS: [&str; 6] = [
+    "model",
+    "models",
+    "prompt",
+    "system",
+    "tools",
+    "max_history_tokens",
+];
 const PROMPT_VARIABLES: [&str; 3] = ["user", "tenant", "thread_id"];
 
 /// The file's agents, and what they are made of.
@@ -25,26 +32,42 @@ impl Agents {
     /// Without `connects`, no MCP server is asked for its tools.
     pub(crate) async fn read(root: &Node<'_>, connects: bool) -> Result<Self> {
         let tables = root.fields_of("agents")?;
-        tables.iter().try_for_each(|(name, node)| node.with_keys(&KEYS)?.check_name(name))?;
+        tables
+            .iter()
+            .try_for_each(|(name, node)| node.with_keys(&KEYS)?.check_name(name))?;
         let (models, toolbox) = (Models::read(root)?, Toolbox::read(root, connects).await?);
         let mut agents = Vec::new();
         for (name, node) in tables {
-            let agent = with_tools(&node, with_prompt(&node, with_models(&node, &models)?)?, &toolbox)?;
+            let agent = with_tools(
+                &node,
+                with_prompt(&node, with_models(&node, &models)?)?,
+                &toolbox,
+            )?;
             let agent = with_limits(root, &node, agent)?;
             agent.check().map_err(|fault| node.fault(fault))?;
             agents.push((name.to_owned(), agent));
         }
-        Ok(Self { agents, models: models.0.into_values().collect(), warnings: toolbox.warnings })
+        Ok(Self {
+            agents,
+            models: models.0.into_values().collect(),
+            warnings: toolbox.warnings,
+        })
     }
 
     pub(crate) fn add_to(&self, catalog: Catalog) -> Catalog {
-        self.agents.iter().fold(catalog, |catalog, (name, agent)| catalog.agent(name, agent.clone()))
+        self.agents.iter().fold(catalog, |catalog, (name, agent)| {
+            catalog.agent(name, agent.clone())
+        })
     }
 }
 
 fn with_models(node: &Node<'_>, models: &Models) -> Result<ReactAgent> {
     let (mut agent, mut seen) = (None::<ReactAgent>, BTreeSet::new());
-    for item in node.get("model").into_iter().chain(node.items_of("models")?) {
+    for item in node
+        .get("model")
+        .into_iter()
+        .chain(node.items_of("models")?)
+    {
         let model = models.named(&item)?;
         if seen.insert(model.name().to_owned()) {
             agent = Some(match agent {
@@ -53,7 +76,9 @@ fn with_models(node: &Node<'_>, models: &Models) -> Result<ReactAgent> {
             });
         }
     }
-    agent.ok_or_else(|| node.fault(r#"`model` is missing. Name a [models.NAME], as in model = "main""#))
+    agent.ok_or_else(|| {
+        node.fault(r#"`model` is missing. Name a [models.NAME], as in model = "main""#)
+    })
 }
 
 fn with_prompt(node: &Node<'_>, agent: ReactAgent) -> Result<ReactAgent> {
@@ -70,7 +95,9 @@ fn with_prompt(node: &Node<'_>, agent: ReactAgent) -> Result<ReactAgent> {
             // JSON is YAML too, and all on one line.
             let yaml = json!({ "system": system.text()? }).to_string();
             let parsed = Prompt::parse("", &yaml, &PROMPT_VARIABLES);
-            parsed.map_err(|fault| system.fault(fault.to_string().split_once(": ").unwrap_or_default().1))?
+            parsed.map_err(|fault| {
+                system.fault(fault.to_string().split_once(": ").unwrap_or_default().1)
+            })?
         }
         (None, None) => return Ok(agent),
     };
@@ -101,8 +128,10 @@ fn with_tools(node: &Node<'_>, mut agent: ReactAgent, toolbox: &Toolbox) -> Resu
 /// The server applies `[limits]` too, but only to its callers, and only downwards.
 fn with_limits(root: &Node<'_>, node: &Node<'_>, mut agent: ReactAgent) -> Result<ReactAgent> {
     if let Some(limits) = root.get("limits") {
-        agent =
-            limits.optional("steps_per_turn", Node::count)?.into_iter().fold(agent, ReactAgent::max_steps);
+        agent = limits
+            .optional("steps_per_turn", Node::count)?
+            .into_iter()
+            .fold(agent, ReactAgent::max_steps);
     }
     Ok(node
         .optional("max_history_tokens", Node::count)?

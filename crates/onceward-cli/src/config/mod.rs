@@ -32,32 +32,49 @@ const KEYS: [&str; 13] = [
 /// The store's URL, with a SQLite path made relative to the file.
 pub(crate) fn store_url(file: &File) -> Result<String> {
     let Some(node) = file.root().with_keys(&KEYS)?.get("store") else {
-        return Ok(format!("sqlite://{}", file.folder.join("onceward.db").display()));
+        return Ok(format!(
+            "sqlite://{}",
+            file.folder.join("onceward.db").display()
+        ));
     };
     let url = node.text()?;
     match url.strip_prefix("sqlite://") {
         Some("" | ":memory:") => Err(node.fault("name a file, as in sqlite://onceward.db")),
         Some(path) => Ok(format!("sqlite://{}", file.folder.join(path).display())),
-        None if ["postgres://", "postgresql://", "memory:"].iter().any(|start| url.starts_with(start)) => {
+        None if ["postgres://", "postgresql://", "memory:"]
+            .iter()
+            .any(|start| url.starts_with(start)) =>
+        {
             Ok(url)
         }
-        None => Err(node.fault("a store is sqlite://FILE, postgres://USER@HOST/DATABASE or memory:")),
+        None => {
+            Err(node.fault("a store is sqlite://FILE, postgres://USER@HOST/DATABASE or memory:"))
+        }
     }
 }
 
 /// An empty value is none, so that `${REDIS_URL:-}` can leave it out.
 fn redis_url<'f>(root: &Node<'f>) -> Result<Option<(String, Node<'f>)>> {
-    Ok(root.optional("redis", Node::text)?.filter(|url| !url.is_empty()).zip(root.get("redis")))
+    Ok(root
+        .optional("redis", Node::text)?
+        .filter(|url| !url.is_empty())
+        .zip(root.get("redis")))
 }
 
 /// Applies the keys at the top of the file.
 pub(crate) fn configure(root: &Node<'_>, mut catalog: Catalog) -> Result<Catalog> {
-    catalog = root.optional("lease", Node::duration)?.into_iter().fold(catalog, Catalog::lease);
-    catalog = root.optional("version", Node::name)?.into_iter().fold(catalog, Catalog::version);
+    catalog = root
+        .optional("lease", Node::duration)?
+        .into_iter()
+        .fold(catalog, Catalog::lease);
+    catalog = root
+        .optional("version", Node::name)?
+        .into_iter()
+        .fold(catalog, Catalog::version);
     match redis_url(root)? {
-        Some((url, node)) => {
-            catalog.redis(&url).map_err(|_| node.fault("this must be redis://HOST:PORT or rediss://…"))
-        }
+        Some((url, node)) => catalog
+            .redis(&url)
+            .map_err(|_| node.fault("this must be redis://HOST:PORT or rediss://…")),
         None => Ok(catalog),
     }
 }

@@ -58,7 +58,10 @@ impl<'f> Serving<'f> {
         for node in root.items_of("notify")? {
             serving.add(Some(node), webhook, Server::notify)?;
         }
-        let age = |node: &Node<'_>| node.with_keys(&["threads"])?.optional("threads", Node::duration);
+        let age = |node: &Node<'_>| {
+            node.with_keys(&["threads"])?
+                .optional("threads", Node::duration)
+        };
         serving.add(root.get("retention"), age, |server, age| {
             server.worker(move |worker| age.into_iter().fold(worker, Worker::retention))
         })?;
@@ -67,7 +70,11 @@ impl<'f> Serving<'f> {
             auth = add(auth, &node)?;
             serving.add(Some(node), |_| Ok(auth.clone()), Server::auth)?;
         }
-        serving.add((sign_in == SignIn::Dev).then(|| root.clone()), |_| Ok(Auth::dev()), Server::auth)?;
+        serving.add(
+            (sign_in == SignIn::Dev).then(|| root.clone()),
+            |_| Ok(Auth::dev()),
+            Server::auth,
+        )?;
         serving.check().await.map(|()| serving)
     }
 
@@ -88,15 +95,20 @@ impl<'f> Serving<'f> {
     ) -> Result {
         if let Some(node) = node {
             let value = read(&node)?;
-            self.changes.push((node, Box::new(move |server| set(server, value.clone()))));
+            self.changes
+                .push((node, Box::new(move |server| set(server, value.clone()))));
         }
         Ok(())
     }
 
     async fn check(&self) -> Result {
-        let Err(whole) = self.try_first(self.changes.len()).await else { return Ok(()) };
+        let Err(whole) = self.try_first(self.changes.len()).await else {
+            return Ok(());
+        };
         for (index, (node, _)) in self.changes.iter().enumerate() {
-            self.try_first(index + 1).await.map_err(|fault| node.fault(fault))?;
+            self.try_first(index + 1)
+                .await
+                .map_err(|fault| node.fault(fault))?;
         }
         Err(Error::usage(whole))
     }
@@ -112,25 +124,39 @@ impl<'f> Serving<'f> {
     }
 
     fn apply(&self, catalog: Catalog, count: usize) -> Server {
-        self.changes[..count].iter().fold(Server::new(catalog), |server, (_, change)| change(server))
+        self.changes[..count]
+            .iter()
+            .fold(Server::new(catalog), |server, (_, change)| change(server))
     }
 
     pub(crate) fn server(&self, catalog: Catalog) -> Result<Server> {
         let agents: Vec<String> = catalog.agents().map(|agent| agent.name.clone()).collect();
         let mut server = self.apply(catalog, self.changes.len());
-        if let Some(node) = self.root.get("server").and_then(|server| server.get("default_agent")) {
+        if let Some(node) = self
+            .root
+            .get("server")
+            .and_then(|server| server.get("default_agent"))
+        {
             let name = node.text()?;
             if !agents.contains(&name) {
-                return Err(node.fault(format!("there is no agent `{name}`. {}", choices(&name, &agents))));
+                return Err(node.fault(format!(
+                    "there is no agent `{name}`. {}",
+                    choices(&name, &agents)
+                )));
             }
             server = server.default_agent(name);
         }
-        Ok(redis_url(&self.root)?.into_iter().fold(server, |server, (url, _)| server.redis(&url)))
+        Ok(redis_url(&self.root)?
+            .into_iter()
+            .fold(server, |server, (url, _)| server.redis(&url)))
     }
 }
 
 pub(crate) fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let first = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    let first = text
+        .to_socket_addrs()
+        .ok()
+        .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
     first.ok_or("this must be HOST:PORT, such as 127.0.0.1:8000")
 }
 
@@ -152,7 +178,13 @@ fn limits(node: &Node<'_>) -> Result<Limits> {
 
 pub(crate) fn webhook(node: &Node<'_>) -> Result<Webhook> {
     use NoticeKind::*;
-    let kinds = [RequestOpened, EffectInDoubt, EffectSettled, Alarm, TurnFinished];
+    let kinds = [
+        RequestOpened,
+        EffectInDoubt,
+        EffectSettled,
+        Alarm,
+        TurnFinished,
+    ];
     let event = |item: &Node<'_>| {
         let name = item.text()?.replace([' ', '.', '-'], "_");
         let unknown = |_| {
@@ -164,8 +196,16 @@ pub(crate) fn webhook(node: &Node<'_>) -> Result<Webhook> {
         name.parse::<NoticeKind>().map_err(unknown)
     };
     node.with_keys(&["url", "secret", "events"])?;
-    let webhook = Webhook::new(node.required("url")?.text()?, node.required("secret")?.text()?);
-    let events =
-        node.optional("events", |events| events.items()?.iter().map(event).collect::<Result<Vec<_>>>())?;
+    let webhook = Webhook::new(
+        node.required("url")?.text()?,
+        node.required("secret")?.text()?,
+    );
+    let events = node.optional("events", |events| {
+        events
+            .items()?
+            .iter()
+            .map(event)
+            .collect::<Result<Vec<_>>>()
+    })?;
     Ok(events.into_iter().fold(webhook, Webhook::events))
 }

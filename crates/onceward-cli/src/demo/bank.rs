@@ -74,7 +74,12 @@ pub(super) struct Bank {
 
 impl Bank {
     pub(super) fn new(delay: Duration, webhook: UnboundedSender<Transfer>) -> Arc<Self> {
-        Arc::new(Self { fault: Mutex::default(), lines: Mutex::default(), delay, webhook })
+        Arc::new(Self {
+            fault: Mutex::default(),
+            lines: Mutex::default(),
+            delay,
+            webhook,
+        })
     }
 
     pub(super) async fn send(&self, transfer: Transfer) -> Result<Receipt, EffectError> {
@@ -86,7 +91,11 @@ impl Bank {
         };
         let receipt = {
             let mut lines = self.lines.lock();
-            lines.push(Line { transfer: transfer.clone(), fault, arrives });
+            lines.push(Line {
+                transfer: transfer.clone(),
+                fault,
+                arrives,
+            });
             receipt(lines.len() - 1, &transfer)
         };
         match fault {
@@ -110,7 +119,9 @@ impl Bank {
 
     pub(super) fn look_up(&self, reference: &str) -> Option<Receipt> {
         let lines = self.lines.lock();
-        let index = lines.iter().position(|line| line.is_booked() && line.transfer.reference == reference)?;
+        let index = lines
+            .iter()
+            .position(|line| line.is_booked() && line.transfer.reference == reference)?;
         Some(receipt(index, &lines[index].transfer))
     }
 
@@ -128,5 +139,8 @@ impl Bank {
 }
 
 fn receipt(index: usize, transfer: &Transfer) -> Receipt {
-    Receipt { payment: format!("P-{}", 2001 + index), amount_cents: transfer.amount_cents }
+    Receipt {
+        payment: format!("P-{}", 2001 + index),
+        amount_cents: transfer.amount_cents,
+    }
 }

@@ -27,8 +27,16 @@ const DELAY: Duration = Duration::from_secs(35);
 
 /// What customers have written, and who has approved it so far.
 const MESSAGES: [(&str, &str, Option<&str>); 6] = [
-    ("customer-1", "The apron is too small. Please refund order 1041.", Some("finance-1")),
-    ("customer-2", "My teapot arrived with a cracked lid. Could you refund order 1042?", None),
+    (
+        "customer-1",
+        "The apron is too small. Please refund order 1041.",
+        Some("finance-1"),
+    ),
+    (
+        "customer-2",
+        "My teapot arrived with a cracked lid. Could you refund order 1042?",
+        None,
+    ),
     (
         "customer-3",
         "The lamp from order 1043 has a scratch on its base. I would keep it for a refund of $25.",
@@ -39,8 +47,16 @@ const MESSAGES: [(&str, &str, Option<&str>); 6] = [
         "The machine in order 1044 leaks, and I have sent it back. I would like my money back.",
         Some("finance-1"),
     ),
-    ("customer-5", "My card works again. Please charge it for order 1045.", None),
-    ("customer-6", "The crank of my grinder came loose (order 1046). Can you repair it?", None),
+    (
+        "customer-5",
+        "My card works again. Please charge it for order 1045.",
+        None,
+    ),
+    (
+        "customer-6",
+        "The crank of my grinder came loose (order 1046). Can you repair it?",
+        None,
+    ),
 ];
 
 #[derive(clap::Args)]
@@ -57,20 +73,34 @@ pub(crate) async fn run(args: Args) -> Result {
     let agent = |pace| shop::agent(&bank, StandIn(pace)).map_err(Error::failed);
     let catalog = Catalog::new(Store::memory()).agent("billing", agent(Duration::ZERO)?);
     for (customer, message, approver) in MESSAGES {
-        let mut thread = catalog.by(User::new(customer)).start("billing", message).await?;
+        let mut thread = catalog
+            .by(User::new(customer))
+            .start("billing", message)
+            .await?;
         if let (Some(approver), Some(request)) = (approver, thread.requests().first()) {
             thread
-                .answer_as(&User::new(approver).role("finance"), request.id(), json!({"approved": true}))
+                .answer_as(
+                    &User::new(approver).role("finance"),
+                    request.id(),
+                    json!({"approved": true}),
+                )
                 .await?;
         }
     }
     let catalog = catalog.agent("billing", agent(Duration::from_millis(30))?);
     tokio::spawn(report_late_payments(catalog.clone(), arrivals));
     say!("The demo is at http://{}", listener.local_addr()?);
-    say!("Approve a refund. Then make the bank lose a reply or delay a request, and approve another.");
+    say!(
+        "Approve a refund. Then make the bank lose a reply or delay a request, and approve another."
+    );
     say!("No money moves and nothing is saved. Ctrl-C stops it.");
     let stop = crate::signals::stop_signal()?;
-    Server::new(catalog).auth(Auth::dev()).sandbox(bank).serve(listener, stop).await.map_err(Error::failed)
+    Server::new(catalog)
+        .auth(Auth::dev())
+        .sandbox(bank)
+        .serve(listener, stop)
+        .await
+        .map_err(Error::failed)
 }
 
 async fn listen(port: Option<u16>) -> Result<TcpListener> {
@@ -79,7 +109,9 @@ async fn listen(port: Option<u16>) -> Result<TcpListener> {
     match bind(wanted).await {
         Err(error) if port.is_none() && error.kind() == ErrorKind::AddrInUse => Ok(bind(0).await?),
         bound => bound.map_err(|error| {
-            Error::failed(format!("cannot listen on port {wanted}: {error}; choose another with --port"))
+            Error::failed(format!(
+                "cannot listen on port {wanted}: {error}; choose another with --port"
+            ))
         }),
     }
 }
@@ -89,12 +121,15 @@ async fn listen(port: Option<u16>) -> Result<TcpListener> {
 async fn report_late_payments(catalog: Catalog, mut arrivals: UnboundedReceiver<Transfer>) {
     let catalog = catalog.running(onceward::Run::Background);
     while let Some(transfer) = arrivals.recv().await {
-        let Ok(mut thread) = catalog.thread(transfer.thread).await else { continue };
+        let Ok(mut thread) = catalog.thread(transfer.thread).await else {
+            continue;
+        };
         for effect in thread.effects() {
             if effect.state() == EffectState::Failed
                 && effect.intent().idempotency_key() == transfer.reference
-                && let Err(error) =
-                    thread.report_done(effect.id(), json!({"amount_cents": transfer.amount_cents})).await
+                && let Err(error) = thread
+                    .report_done(effect.id(), json!({"amount_cents": transfer.amount_cents}))
+                    .await
             {
                 eprintln!("the bank's report was refused: {error}");
             }

@@ -18,7 +18,11 @@ const HELP: &str = "I am a stand-in for a model, and know only a few things. I c
 pub(super) struct StandIn(pub(super) Duration);
 
 impl Provider for StandIn {
-    async fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> Result<ModelOutput, ModelError> {
+    async fn generate(
+        &self,
+        request: &ModelRequest,
+        deltas: &Deltas,
+    ) -> Result<ModelOutput, ModelError> {
         let mut output = reply(request);
         for word in output.text.split_inclusive(' ') {
             tokio::time::sleep(self.0).await;
@@ -26,8 +30,11 @@ impl Provider for StandIn {
         }
         // One token for each word.
         let words = |text: &str| text.split_whitespace().count() as u64;
-        let read =
-            words(&request.system) + request.user_messages().map(|user| words(&user.text)).sum::<u64>();
+        let read = words(&request.system)
+            + request
+                .user_messages()
+                .map(|user| words(&user.text))
+                .sum::<u64>();
         output.usage = Usage::new(read, words(&output.text) + output.calls.len() as u64);
         Ok(output)
     }
@@ -36,13 +43,24 @@ impl Provider for StandIn {
 /// The newest message. The one before it supplies an order that it leaves out, or the wish that
 /// still lacked one.
 fn understand(request: &ModelRequest) -> Reading {
-    let mut readings = request.user_messages().rev().map(|message| read(&message.text));
-    let (newest, earlier) = (readings.next().unwrap_or_default(), readings.next().unwrap_or_default());
+    let mut readings = request
+        .user_messages()
+        .rev()
+        .map(|message| read(&message.text));
+    let (newest, earlier) = (
+        readings.next().unwrap_or_default(),
+        readings.next().unwrap_or_default(),
+    );
     match (newest.wish, newest.orders.is_empty()) {
-        (Some(_), true) => Reading { orders: earlier.orders, ..newest },
-        (None, false) if earlier.orders.is_empty() => {
-            Reading { wish: earlier.wish, amount: newest.amount.or(earlier.amount), ..newest }
-        }
+        (Some(_), true) => Reading {
+            orders: earlier.orders,
+            ..newest
+        },
+        (None, false) if earlier.orders.is_empty() => Reading {
+            wish: earlier.wish,
+            amount: newest.amount.or(earlier.amount),
+            ..newest
+        },
         _ => newest,
     }
 }
@@ -51,8 +69,11 @@ fn reply(request: &ModelRequest) -> ModelOutput {
     let reading = understand(request);
     if !request.last_results().is_empty() {
         let mut output = ModelOutput::default();
-        let sentences: Vec<_> =
-            request.last_results().iter().filter_map(|result| go_on(&reading, result, &mut output)).collect();
+        let sentences: Vec<_> = request
+            .last_results()
+            .iter()
+            .filter_map(|result| go_on(&reading, result, &mut output))
+            .collect();
         output.text = sentences.join("\n");
         return output;
     }
@@ -65,9 +86,12 @@ fn reply(request: &ModelRequest) -> ModelOutput {
         _ if reading.orders.is_empty() => {
             ModelOutput::text("Which order is it? Give me its number, such as 1047.")
         }
-        _ => reading.orders.iter().fold(ModelOutput::default(), |output, order_id| {
-            output.and_call("lookup_order", json!({"order_id": order_id}))
-        }),
+        _ => reading
+            .orders
+            .iter()
+            .fold(ModelOutput::default(), |output, order_id| {
+                output.and_call("lookup_order", json!({"order_id": order_id}))
+            }),
     }
 }
 
@@ -78,9 +102,12 @@ fn go_on(reading: &Reading, result: &CallResult, output: &mut ModelOutput) -> Op
         return Some(format!("I am sorry, that did not go through. {text}"));
     }
     Some(match result.tool.as_str() {
-        "list_orders" => {
-            serde_json::from_str::<Vec<_>>(text).ok()?.iter().map(describe).collect::<Vec<_>>().join("\n")
-        }
+        "list_orders" => serde_json::from_str::<Vec<_>>(text)
+            .ok()?
+            .iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join("\n"),
         "lookup_order" => {
             let order: Order = data(text)?;
             let amount_cents = match reading.amount {
@@ -90,12 +117,16 @@ fn go_on(reading: &Reading, result: &CallResult, output: &mut ModelOutput) -> Op
             };
             let payment = json!({"order_id": order.order_id, "amount_cents": amount_cents});
             let (tool, args, plan) = match reading.wish {
-                Some(Wish::Refund) => {
-                    ("refund", payment, format!("I will ask to refund {}.", money(amount_cents)))
-                }
-                Some(Wish::Charge) => {
-                    ("charge_card", payment, format!("I will ask to charge {}.", money(amount_cents)))
-                }
+                Some(Wish::Refund) => (
+                    "refund",
+                    payment,
+                    format!("I will ask to refund {}.", money(amount_cents)),
+                ),
+                Some(Wish::Charge) => (
+                    "charge_card",
+                    payment,
+                    format!("I will ask to charge {}.", money(amount_cents)),
+                ),
                 Some(Wish::Repair) => (
                     "quote_repair",
                     json!({"order_id": order.order_id}),
@@ -106,18 +137,31 @@ fn go_on(reading: &Reading, result: &CallResult, output: &mut ModelOutput) -> Op
             *output = std::mem::take(output).and_call(tool, args);
             format!("{} {plan}", describe(&order))
         }
-        "quote_repair" => data(text).map_or("The workshop gave no quote.".to_owned(), |quote: Quote| {
-            let ready = if matches!(quote.ready, Ready::ThisWeek) { "this week" } else { "next week" };
-            let note = quote.note.unwrap_or_default();
-            format!("The repair costs {}, and would be ready {ready}. {note}", money(quote.price_cents))
-        }),
+        "quote_repair" => {
+            data(text).map_or("The workshop gave no quote.".to_owned(), |quote: Quote| {
+                let ready = if matches!(quote.ready, Ready::ThisWeek) {
+                    "this week"
+                } else {
+                    "next week"
+                };
+                let note = quote.note.unwrap_or_default();
+                format!(
+                    "The repair costs {}, and would be ready {ready}. {note}",
+                    money(quote.price_cents)
+                )
+            })
+        }
         tool => paid(if tool == "refund" { "refund" } else { "charge" }, text),
     })
 }
 
 fn paid(what: &str, text: &str) -> String {
     let receipt = data(text).map_or(String::new(), |receipt: Receipt| {
-        format!(" The bank booked {} as payment {}.", money(receipt.amount_cents), receipt.payment)
+        format!(
+            " The bank booked {} as payment {}.",
+            money(receipt.amount_cents),
+            receipt.payment
+        )
     });
     if text.contains("already done") {
         format!("That {what} was made earlier, so I did not send it again.{receipt}")
@@ -130,7 +174,8 @@ fn paid(what: &str, text: &str) -> String {
 
 /// The object that ends a result, after any notes from the runtime.
 fn data<T: DeserializeOwned>(text: &str) -> Option<T> {
-    text.match_indices('{').find_map(|(at, _)| serde_json::from_str(&text[at..]).ok())
+    text.match_indices('{')
+        .find_map(|(at, _)| serde_json::from_str(&text[at..]).ok())
 }
 
 fn describe(order: &Order) -> String {
@@ -139,5 +184,10 @@ fn describe(order: &Order) -> String {
         Status::Paid => "paid",
         Status::Refunded => "with a refund on record",
     };
-    format!("Order {}: {}, {}, {status}.", order.order_id, order.item, money(order.total_cents))
+    format!(
+        "Order {}: {}, {}, {status}.",
+        order.order_id,
+        order.item,
+        money(order.total_cents)
+    )
 }

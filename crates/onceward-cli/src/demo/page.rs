@@ -84,7 +84,8 @@ impl Sandbox for Bank {
 
 impl Bank {
     fn expect(&self, fault: Fault) -> String {
-        let asks = "A look-up finds nothing, which proves nothing, so you are asked under In doubt.";
+        let asks =
+            "A look-up finds nothing, which proves nothing, so you are asked under In doubt.";
         match fault {
             Fault::None => String::new(),
             Fault::LoseReply => "The bank pays, but its reply never comes. A look-up finds the payment, so nothing is sent twice.".to_owned(),
@@ -95,13 +96,23 @@ impl Bank {
 }
 
 fn row(lines: &[Line], index: usize, base: &str) -> Markup {
-    let Line { transfer, fault, arrives } = &lines[index];
-    let same = lines.iter().filter(|line| line.is_booked() && line.transfer.reference == transfer.reference);
+    let Line {
+        transfer,
+        fault,
+        arrives,
+    } = &lines[index];
+    let same = lines
+        .iter()
+        .filter(|line| line.is_booked() && line.transfer.reference == transfer.reference);
     let (tone, status) = match arrives {
         None => ("plain", "Never arrived".to_owned()),
-        Some(time) if !lines[index].is_booked() => {
-            ("warn", format!("Arrives in {} s", time.duration_since(Instant::now()).as_secs() + 1))
-        }
+        Some(time) if !lines[index].is_booked() => (
+            "warn",
+            format!(
+                "Arrives in {} s",
+                time.duration_since(Instant::now()).as_secs() + 1
+            ),
+        ),
         _ if same.count() > 1 => ("bad", "Booked twice: a person resent it".to_owned()),
         _ if *fault == Fault::LoseReply => ("good", "Booked, reply lost".to_owned()),
         _ if *fault == Fault::Delay => ("good", "Booked late".to_owned()),

@@ -58,7 +58,13 @@ pub(super) fn orders(bank: &Bank) -> Vec<Order> {
             Some(Direction::Charge) => Status::Paid,
             None => status,
         };
-        Order { order_id, customer: format!("customer-{number}"), item: item.to_owned(), total_cents, status }
+        Order {
+            order_id,
+            customer: format!("customer-{number}"),
+            item: item.to_owned(),
+            total_cents,
+            status,
+        }
     };
     (1..).zip(ORDERS).map(order).collect()
 }
@@ -66,7 +72,9 @@ pub(super) fn orders(bank: &Bank) -> Vec<Order> {
 /// A customer sees their own orders, whatever the model asks for. The visitor is staff, and sees all.
 fn orders_of(bank: &Bank, cx: &Context) -> impl Iterator<Item = Order> + use<> {
     let owner = cx.turn().owner().to_owned();
-    orders(bank).into_iter().filter(move |order| order.customer == owner || !owner.starts_with("customer-"))
+    orders(bank)
+        .into_iter()
+        .filter(move |order| order.customer == owner || !owner.starts_with("customer-"))
 }
 
 fn find(bank: &Bank, cx: &Context) -> Result<Order, StepError> {
@@ -115,10 +123,15 @@ impl Effect for Pay {
     async fn intend(&self, cx: &Context) -> Result<Intent<Payment>, StepError> {
         let (payment, order): (Payment, _) = (cx.args()?, find(&self.0, cx)?);
         if payment.amount_cents > order.total_cents {
-            return Err(StepError::refuse(format!("the order's total is only {}", money(order.total_cents))));
+            return Err(StepError::refuse(format!(
+                "the order's total is only {}",
+                money(order.total_cents)
+            )));
         }
         match (self.1, order.status) {
-            (Direction::Refund, Status::Unpaid) => return Err(StepError::refuse("the order was never paid")),
+            (Direction::Refund, Status::Unpaid) => {
+                return Err(StepError::refuse("the order was never paid"));
+            }
             (Direction::Charge, Status::Paid | Status::Refunded)
                 if self.0.latest(&order.order_id).is_none() =>
             {
@@ -126,17 +139,34 @@ impl Effect for Pay {
             }
             _ => {}
         }
-        let facts =
-            json!({"item": order.item, "customer": order.customer, "order_total_cents": order.total_cents});
+        let facts = json!({"item": order.item, "customer": order.customer, "order_total_cents": order.total_cents});
         Ok(Intent::new(payment)
-            .key(format!("{}-{}", self.1.name().to_lowercase(), order.order_id))
+            .key(format!(
+                "{}-{}",
+                self.1.name().to_lowercase(),
+                order.order_id
+            ))
             .facts(facts))
     }
 
     async fn perform(&self, payment: Payment, attempt: &Attempt) -> Result<Receipt, EffectError> {
-        let Payment { order_id, amount_cents } = payment;
-        let (reference, thread) = (attempt.idempotency_key().to_owned(), attempt.turn().thread_id());
-        self.0.send(Transfer { direction: self.1, order_id, amount_cents, reference, thread }).await
+        let Payment {
+            order_id,
+            amount_cents,
+        } = payment;
+        let (reference, thread) = (
+            attempt.idempotency_key().to_owned(),
+            attempt.turn().thread_id(),
+        );
+        self.0
+            .send(Transfer {
+                direction: self.1,
+                order_id,
+                amount_cents,
+                reference,
+                thread,
+            })
+            .await
     }
 
     fn recovery(&self) -> Recovery<Self> {
@@ -156,9 +186,16 @@ impl LookUp for Pay {
 
 fn gate(direction: Direction) -> Approval {
     Approval::choose(move |action: &Action, _| {
-        let Payment { order_id, amount_cents } = action.args()?;
+        let Payment {
+            order_id,
+            amount_cents,
+        } = action.args()?;
         let approval = Approval::by("finance")
-            .message(format!("{} {} for order {order_id}?", direction.name(), money(amount_cents)))
+            .message(format!(
+                "{} {} for order {order_id}?",
+                direction.name(),
+                money(amount_cents)
+            ))
             .quorum(if amount_cents >= LARGE_CENTS { 2 } else { 1 })
             .editable(["amount_cents"])
             .expires(Duration::from_hours(72));
@@ -169,32 +206,59 @@ fn gate(direction: Direction) -> Approval {
 async fn quote_repair(bank: Arc<Bank>, cx: Context) -> Result<Option<Quote>, StepError> {
     let Order { order_id, item, .. } = find(&bank, &cx)?;
     let question = Question::new(format!("What would it cost to repair order {order_id}?"));
-    cx.interrupt(question.value(json!({"order_id": order_id, "item": item})).by("workshop")).await
+    cx.interrupt(
+        question
+            .value(json!({"order_id": order_id, "item": item}))
+            .by("workshop"),
+    )
+    .await
 }
 
 pub(super) fn agent(bank: &Arc<Bank>, model: StandIn) -> Result<ReactAgent, Invalid> {
     let (named, payment) = (Schema::of::<Named>()?, Schema::of::<Payment>()?);
     let pay = |name, description, direction| {
-        Tool::effect(name, description, payment.clone(), Pay(bank.clone(), direction))
-            .approval(gate(direction))
+        Tool::effect(
+            name,
+            description,
+            payment.clone(),
+            Pay(bank.clone(), direction),
+        )
+        .approval(gate(direction))
     };
     let [one, all, repairs] = [(); 3].map(|()| bank.clone());
     let lookup_order = move |cx: Context| std::future::ready(find(&one, &cx));
-    let list_orders = move |cx: Context| std::future::ready(Ok(orders_of(&all, &cx).collect::<Vec<_>>()));
+    let list_orders =
+        move |cx: Context| std::future::ready(Ok(orders_of(&all, &cx).collect::<Vec<_>>()));
     Ok(ReactAgent::new(Model::new("stand-in", model))
         .system("You handle a shop's billing. Look an order up before you refund or charge it.")
-        .tool(Tool::repeatable("lookup_order", "Look up an order.", named.clone(), lookup_order))
+        .tool(Tool::repeatable(
+            "lookup_order",
+            "Look up an order.",
+            named.clone(),
+            lookup_order,
+        ))
         .tool(Tool::repeatable(
             "list_orders",
             "List orders.",
             Schema::new(json!({"type": "object"}))?,
             list_orders,
         ))
-        .tool(Tool::repeatable("quote_repair", "Ask the workshop for a quote.", named, move |cx| {
-            quote_repair(repairs.clone(), cx)
-        }))
-        .tool(pay("refund", "Refund an order, in full or in part.", Direction::Refund))
-        .tool(pay("charge_card", "Charge the saved card for an order.", Direction::Charge)))
+        .tool(Tool::repeatable(
+            "quote_repair",
+            "Ask the workshop for a quote.",
+            named,
+            move |cx| quote_repair(repairs.clone(), cx),
+        ))
+        .tool(pay(
+            "refund",
+            "Refund an order, in full or in part.",
+            Direction::Refund,
+        ))
+        .tool(pay(
+            "charge_card",
+            "Charge the saved card for an order.",
+            Direction::Charge,
+        )))
 }
 
 pub(super) fn money(cents: u64) -> String {

@@ -21,7 +21,14 @@ pub(super) async fn reject(session: &Session, args: Reject) -> Flow {
 }
 
 pub(super) async fn answer(session: &Session, args: Answer) -> Flow {
-    record(session, &read(session, args.id).await?, args.answer, "Answered", &args.wait).await
+    record(
+        session,
+        &read(session, args.id).await?,
+        args.answer,
+        "Answered",
+        &args.wait,
+    )
+    .await
 }
 
 async fn read(session: &Session, id: RequestId) -> Result<Value> {
@@ -30,10 +37,20 @@ async fn read(session: &Session, id: RequestId) -> Result<Value> {
 
 pub(super) async fn send(session: &Session, request: &Value, answer: Value) -> Result<Value> {
     let path = format!("/requests/{}/answer", text::plain(&request["id"]));
-    session.client.answering(request).post(&path, json!({"answer": answer})).await
+    session
+        .client
+        .answering(request)
+        .post(&path, json!({"answer": answer}))
+        .await
 }
 
-async fn record(session: &Session, request: &Value, answer: Value, verb: &str, wait: &Wait) -> Flow {
+async fn record(
+    session: &Session,
+    request: &Value,
+    answer: Value,
+    verb: &str,
+    wait: &Wait,
+) -> Flow {
     let mut decided = request.clone();
     if let (Some(edits), true) = (answer["args"].as_object(), request["kind"] == "approval")
         && let Some(args) = decided["value"]["args"].as_object_mut()
@@ -41,18 +58,25 @@ async fn record(session: &Session, request: &Value, answer: Value, verb: &str, w
         args.extend(edits.clone());
     }
     let thread = send(session, request, answer).await?;
-    let is_open = show::items(&thread["requests"]).iter().any(|open| open["id"] == request["id"]);
+    let is_open = show::items(&thread["requests"])
+        .iter()
+        .any(|open| open["id"] == request["id"]);
     // The run comes before any output: a closed pipe must not cut it short.
     let thread = manage::settled(session, thread, wait).await?;
     session.show(&thread, |thread| {
-        let verb = if is_open { "Your vote is recorded, and others must agree" } else { verb };
+        let verb = if is_open {
+            "Your vote is recorded, and others must agree"
+        } else {
+            verb
+        };
         say(format_args!("{}: {}", bold(verb), show::subject(&decided)))?;
         show::thread(thread)
     })
 }
 
 pub(super) fn takes_verdict(request: &Value) -> bool {
-    request["expects"]["type"] == "boolean" || !request["expects"]["properties"]["approved"].is_null()
+    request["expects"]["type"] == "boolean"
+        || !request["expects"]["properties"]["approved"].is_null()
 }
 
 /// Yes or no, in the form that the request expects.
@@ -98,11 +122,18 @@ fn edits(request: &Value, sets: &[String]) -> Result<Map<String, Value>> {
     let mut edits = Map::new();
     for set in sets {
         let refuse = |why: &str| Error::usage(text::line(&format!("--set {set}: {why}")));
-        let (name, given) = set.split_once('=').ok_or_else(|| refuse("write it as NAME=VALUE"))?;
+        let (name, given) = set
+            .split_once('=')
+            .ok_or_else(|| refuse("write it as NAME=VALUE"))?;
         let is_text = request["value"]["args"][name].is_string()
             || request["expects"]["properties"]["args"]["properties"][name]["type"] == "string";
-        let value = if is_text { Ok(given.into()) } else { onceward::json::parse(given) };
-        let value = value.map_err(|fault| refuse(&format!("the value is not exact JSON: {fault}")))?;
+        let value = if is_text {
+            Ok(given.into())
+        } else {
+            onceward::json::parse(given)
+        };
+        let value =
+            value.map_err(|fault| refuse(&format!("the value is not exact JSON: {fault}")))?;
         if edits.insert(name.to_owned(), value).is_some() {
             return Err(refuse("this argument is set twice"));
         }

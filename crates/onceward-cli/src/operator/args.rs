@@ -70,13 +70,28 @@ pub(crate) struct Common {
     #[arg(long)]
     pub(super) json: bool,
     /// Work against this server instead of the config file's store
-    #[arg(long, env = "ONCEWARD_URL", hide_env_values = true, help_heading = "Server")]
+    #[arg(
+        long,
+        env = "ONCEWARD_URL",
+        hide_env_values = true,
+        help_heading = "Server"
+    )]
     pub(super) url: Option<String>,
     /// The server's bearer token. Prefer the variable: other users of the machine can read flags
-    #[arg(long, env = "ONCEWARD_TOKEN", hide_env_values = true, help_heading = "Server")]
+    #[arg(
+        long,
+        env = "ONCEWARD_TOKEN",
+        hide_env_values = true,
+        help_heading = "Server"
+    )]
     pub(super) token: Option<String>,
     /// The name that is recorded [default: your login name]
-    #[arg(long = "as", value_name = "USER", conflicts_with = "url", help_heading = "Store")]
+    #[arg(
+        long = "as",
+        value_name = "USER",
+        conflicts_with = "url",
+        help_heading = "Store"
+    )]
     pub(super) user: Option<String>,
     /// The tenant [default: that of the id; for hold and unhold the whole store; otherwise `default`]
     #[arg(long, conflicts_with = "url", help_heading = "Store")]
@@ -283,10 +298,16 @@ pub(super) enum Format {
 }
 
 fn thread_of(id: &str) -> Result<ThreadId, onceward::trace::InvalidId> {
-    id.parse().or_else(|fault| id.parse::<RequestId>().map(|id| id.thread()).map_err(|_| fault))
+    id.parse().or_else(|fault| {
+        id.parse::<RequestId>()
+            .map(|id| id.thread())
+            .map_err(|_| fault)
+    })
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let parsed = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse());
+    let parsed = text
+        .parse()
+        .or_else(|_| format!("{text}T00:00:00Z").parse());
     parsed.map_err(|_| "write a day as 2026-03-01, or a time as 2026-03-01T09:00:00Z")
 }

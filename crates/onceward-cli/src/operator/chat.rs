@@ -23,13 +23,22 @@ pub(super) async fn run(session: &Session, args: Chat) -> Flow {
         None => Value::Null,
     };
     let agent = agent(session, thread["agent"].as_str().or(args.agent.as_deref())).await?;
-    let mut chat = Conversation { session, agent, thread, model: args.model, keyboard: Keyboard::new() };
+    let mut chat = Conversation {
+        session,
+        agent,
+        thread,
+        model: args.model,
+        keyboard: Keyboard::new(),
+    };
     if let Some(message) = args.message {
         chat.keyboard.is_terminal = false;
         return chat.turn(&message).await;
     }
     if chat.keyboard.is_terminal {
-        note(format!("Talking to {}. Ctrl-D ends it.", plain(&chat.agent["name"])));
+        note(format!(
+            "Talking to {}. Ctrl-D ends it.",
+            plain(&chat.agent["name"])
+        ));
         if chat.thread["state"] == "waiting" {
             chat.follow(chat.last_seq()).await?;
         }
@@ -45,11 +54,19 @@ pub(super) async fn run(session: &Session, args: Chat) -> Flow {
 async fn agent(session: &Session, name: Option<&str>) -> Result<Value> {
     let page = session.client.get("/agents").await?;
     let agents = items(&page["items"]);
-    let found =
-        agents.iter().find(|agent| name.map_or(agent["default"] == true, |name| agent["name"] == name));
+    let found = agents
+        .iter()
+        .find(|agent| name.map_or(agent["default"] == true, |name| agent["name"] == name));
     found.cloned().ok_or_else(|| {
-        match plain(&agents.iter().map(|agent| agent["name"].clone()).collect::<Value>()) {
-            names if names.is_empty() => Error::with_code(NOT_FOUND, "there is no agent to talk to"),
+        match plain(
+            &agents
+                .iter()
+                .map(|agent| agent["name"].clone())
+                .collect::<Value>(),
+        ) {
+            names if names.is_empty() => {
+                Error::with_code(NOT_FOUND, "there is no agent to talk to")
+            }
             names => Error::usage(format!("choose an agent with --agent: {names}")),
         }
     })
@@ -57,8 +74,12 @@ async fn agent(session: &Session, name: Option<&str>) -> Result<Value> {
 
 /// Text as it is where the schema takes that, and otherwise as JSON.
 fn typed(line: &str, schema: &Value) -> Value {
-    let takes_text = Schema::new(schema.clone()).is_ok_and(|schema| schema.check(&line.into()).is_ok());
-    json::parse(line).ok().filter(|_| !takes_text).unwrap_or_else(|| line.into())
+    let takes_text =
+        Schema::new(schema.clone()).is_ok_and(|schema| schema.check(&line.into()).is_ok());
+    json::parse(line)
+        .ok()
+        .filter(|_| !takes_text)
+        .unwrap_or_else(|| line.into())
 }
 
 struct Conversation<'a> {
@@ -83,8 +104,12 @@ impl Conversation<'_> {
             self.thread = client.post("/threads", body).await?;
             note(format!("Thread {}", plain(&self.thread["id"])));
         } else {
-            self.thread =
-                client.post(&format!("/threads/{}/inputs", plain(&self.thread["id"])), body).await?;
+            self.thread = client
+                .post(
+                    &format!("/threads/{}/inputs", plain(&self.thread["id"])),
+                    body,
+                )
+                .await?;
         }
         self.follow(after).await
     }
@@ -106,10 +131,13 @@ impl Conversation<'_> {
             if self.thread["state"] == "running" || self.last_seq() > feed.after() {
                 continue;
             }
-            if self.thread["state"] != "waiting" || !self.keyboard.is_terminal || self.session.json {
+            if self.thread["state"] != "waiting" || !self.keyboard.is_terminal || self.session.json
+            {
                 return self.end();
             }
-            for request in items(&self.thread["requests"]).iter().filter(|it| shown.insert(plain(&it["id"])))
+            for request in items(&self.thread["requests"])
+                .iter()
+                .filter(|it| shown.insert(plain(&it["id"])))
             {
                 self.ask(request).await?;
             }
@@ -117,13 +145,15 @@ impl Conversation<'_> {
     }
 
     fn end(&self) -> Flow {
-        self.session.show(&self.thread, |thread| match thread["state"].as_str() {
-            Some("finished") => Ok(()),
-            Some("waiting") => items(&thread["requests"]).iter().try_for_each(|request| {
-                show::request(request).map(|()| note(format!("\n{}", show::how_to_answer(request))))
-            }),
-            _ => show::thread(thread),
-        })?;
+        self.session
+            .show(&self.thread, |thread| match thread["state"].as_str() {
+                Some("finished") => Ok(()),
+                Some("waiting") => items(&thread["requests"]).iter().try_for_each(|request| {
+                    show::request(request)
+                        .map(|()| note(format!("\n{}", show::how_to_answer(request))))
+                }),
+                _ => show::thread(thread),
+            })?;
         Ok(manage::check_not_failed(&self.thread)?)
     }
 
@@ -131,7 +161,11 @@ impl Conversation<'_> {
         say("")?;
         show::request(request)?;
         let takes_verdict = answer::takes_verdict(request);
-        let prompt = bold(if takes_verdict { "Approve? [y/n] " } else { "Your answer: " });
+        let prompt = bold(if takes_verdict {
+            "Approve? [y/n] "
+        } else {
+            "Your answer: "
+        });
         while request["role"].is_null() {
             let left = || Error::failed("the input ended, and the request is still open");
             let answer = match self.keyboard.ask(&prompt).await?.ok_or_else(left)?.as_str() {
@@ -147,7 +181,10 @@ impl Conversation<'_> {
                 Err(error) => note(error),
             }
         }
-        note(format!("\nWaiting for someone else to answer:\n{}", show::how_to_answer(request)));
+        note(format!(
+            "\nWaiting for someone else to answer:\n{}",
+            show::how_to_answer(request)
+        ));
         Ok(())
     }
 }
@@ -174,10 +211,14 @@ impl Reply {
                     .iter()
                     .try_for_each(|call| say(dim(format!("  calls {}", trace::call(call)))))
             }
-            "input" if !message["request_id"].is_null() => {
-                say(dim(format!("  {} {}", plain(&message["actor"]), trace::gist(message))))
+            "input" if !message["request_id"].is_null() => say(dim(format!(
+                "  {} {}",
+                plain(&message["actor"]),
+                trace::gist(message)
+            ))),
+            "tool_output" if !message["call_id"].is_null() => {
+                say(dim(format!("  {}", trace::gist(message))))
             }
-            "tool_output" if !message["call_id"].is_null() => say(dim(format!("  {}", trace::gist(message)))),
             "progress" => say(dim(format!("  {}", plain(&message["message"])))),
             _ => Ok(()),
         }
@@ -185,12 +226,20 @@ impl Reply {
 
     fn add(&mut self, text: &str) -> Flow {
         let margin = dim(MARGIN);
-        let start = if self.0.is_empty() && !text.is_empty() { margin.as_str() } else { "" };
+        let start = if self.0.is_empty() && !text.is_empty() {
+            margin.as_str()
+        } else {
+            ""
+        };
         self.0.push_str(text);
         print(format_args!("{start}{}", text::block(text, &margin)))
     }
 
     fn break_off(&mut self) -> Flow {
-        if std::mem::take(&mut self.0).is_empty() { Ok(()) } else { say(dim(" [broken off]")) }
+        if std::mem::take(&mut self.0).is_empty() {
+            Ok(())
+        } else {
+            say(dim(" [broken off]"))
+        }
     }
 }

@@ -25,30 +25,50 @@ pub(super) type Chunks = BoxStream<'static, Result<Bytes>>;
 
 #[derive(Clone)]
 pub(super) enum Client {
-    Server { http: reqwest::Client, url: Url, token: Option<String> },
-    Store { router: Router, catalog: Catalog, user: User },
+    Server {
+        http: reqwest::Client,
+        url: Url,
+        token: Option<String>,
+    },
+    Store {
+        router: Router,
+        catalog: Catalog,
+        user: User,
+    },
 }
 
 impl Client {
     pub(super) fn server(url: &str, token: Option<String>) -> Result<Self> {
-        let is_plain =
-            |url: &Url| url.username().is_empty() && url.password().is_none() && url.query().is_none();
-        let url =
-            Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url));
+        let is_plain = |url: &Url| {
+            url.username().is_empty() && url.password().is_none() && url.query().is_none()
+        };
+        let url = Url::parse(url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url));
         let url = url.ok_or_else(|| {
             Error::usage("--url must be like https://agents.example, with no password or query")
         })?;
-        let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
-        if token.iter().any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(Error::usage("the token may hold only visible ASCII characters"));
+        let token = token
+            .map(|token| token.trim().to_owned())
+            .filter(|token| !token.is_empty());
+        if token
+            .iter()
+            .any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic()))
+        {
+            return Err(Error::usage(
+                "the token may hold only visible ASCII characters",
+            ));
         }
-        let http =
-            LazyClient::new(url.clone(), Purpose::Read, PATIENCE).get().map_err(Error::failed)?.clone();
+        let http = LazyClient::new(url.clone(), Purpose::Read, PATIENCE)
+            .get()
+            .map_err(Error::failed)?
+            .clone();
         Ok(Self::Server { http, url, token })
     }
 
     pub(super) fn store(server: Server, user: User) -> Result<Self> {
-        let auth = Auth::new().hook(|request| std::future::ready(request.extensions.get::<User>().cloned()));
+        let auth = Auth::new()
+            .hook(|request| std::future::ready(request.extensions.get::<User>().cloned()));
         Ok(Self::Store {
             catalog: server.catalog(),
             router: server.auth(auth).router().map_err(Error::usage)?,
@@ -60,8 +80,9 @@ impl Client {
     pub(super) fn answering(&self, request: &Value) -> Self {
         let mut client = self.clone();
         if let Self::Store { user, .. } = &mut client {
-            *user =
-                request["role"].as_str().map_or(user.clone().unrestricted(), |role| user.clone().role(role));
+            *user = request["role"]
+                .as_str()
+                .map_or(user.clone().unrestricted(), |role| user.clone().role(role));
         }
         client
     }
@@ -83,16 +104,29 @@ impl Client {
         self.call(Method::POST, path, body.into()).await
     }
 
-    pub(super) async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
-        let whole = async { read_json(self.open(method, path, body, "application/json").await?).await };
-        let late = |_| Error::unreachable("no reply came within a minute; a write may have been recorded");
+    pub(super) async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Value> {
+        let whole =
+            async { read_json(self.open(method, path, body, "application/json").await?).await };
+        let late =
+            |_| Error::unreachable("no reply came within a minute; a write may have been recorded");
         tokio::time::timeout(PATIENCE, whole).await.map_err(late)?
     }
 
     pub(super) fn pages(&self, path: &str, filters: &[(&str, Option<&str>)]) -> Pages<'_> {
-        let filters =
-            filters.iter().filter_map(|(name, value)| Some(format!("&{name}={}", encode((*value)?))));
-        Pages { client: self, path: path.to_owned(), filters: filters.collect(), cursor: Some(String::new()) }
+        let filters = filters
+            .iter()
+            .filter_map(|(name, value)| Some(format!("&{name}={}", encode((*value)?))));
+        Pages {
+            client: self,
+            path: path.to_owned(),
+            filters: filters.collect(),
+            cursor: Some(String::new()),
+        }
     }
 
     /// The body of a reply that is no refusal.
@@ -104,35 +138,62 @@ impl Client {
         accept: &str,
     ) -> Result<Chunks> {
         let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let request = Request::builder().method(method).header(header::ACCEPT, accept);
+        let request = Request::builder()
+            .method(method)
+            .header(header::ACCEPT, accept);
         let request = request.header(header::CONTENT_TYPE, "application/json");
         let (status, chunks) = match self {
             Self::Store { router, user, .. } => {
-                let request = request.uri(format!("/api/v1{path}")).extension(user.clone());
-                let Ok(response) =
-                    router.clone().call(request.body(Body::from(body)).map_err(Error::usage)?).await;
-                (response.status(), response.into_body().into_data_stream().map_err(Error::failed).boxed())
+                let request = request
+                    .uri(format!("/api/v1{path}"))
+                    .extension(user.clone());
+                let Ok(response) = router
+                    .clone()
+                    .call(request.body(Body::from(body)).map_err(Error::usage)?)
+                    .await;
+                (
+                    response.status(),
+                    response
+                        .into_body()
+                        .into_data_stream()
+                        .map_err(Error::failed)
+                        .boxed(),
+                )
             }
             Self::Server { http, url, token } => {
-                let request = request.uri(format!("{}/api/v1{path}", url.as_str().trim_end_matches('/')));
+                let request = request.uri(format!(
+                    "{}/api/v1{path}",
+                    url.as_str().trim_end_matches('/')
+                ));
                 let bearer = token.iter().map(|token| format!("Bearer {token}"));
-                let request =
-                    bearer.fold(request, |request, bearer| request.header(header::AUTHORIZATION, bearer));
+                let request = bearer.fold(request, |request, bearer| {
+                    request.header(header::AUTHORIZATION, bearer)
+                });
                 let request = reqwest::Request::try_from(request.body(body).map_err(Error::usage)?)
                     .map_err(Error::usage)?;
                 let response = http.execute(request).await.map_err(unreachable)?;
                 let next = |mut response: reqwest::Response| async move {
                     Ok::<_, Error>(
-                        response.chunk().await.map_err(unreachable)?.map(|chunk| (chunk, response)),
+                        response
+                            .chunk()
+                            .await
+                            .map_err(unreachable)?
+                            .map(|chunk| (chunk, response)),
                     )
                 };
-                (response.status(), futures_util::stream::try_unfold(response, next).boxed())
+                (
+                    response.status(),
+                    futures_util::stream::try_unfold(response, next).boxed(),
+                )
             }
         };
         if status.is_success() {
             return Ok(chunks);
         }
-        Err(self.refusal(status.as_u16(), &read_json(chunks).await.unwrap_or_default()))
+        Err(self.refusal(
+            status.as_u16(),
+            &read_json(chunks).await.unwrap_or_default(),
+        ))
     }
 
     fn refusal(&self, status: u16, problem: &Value) -> Error {
@@ -143,7 +204,10 @@ impl Client {
             ),
         };
         match (status, self) {
-            (401, _) => Error::with_code(NOT_ALLOWED, format!("{detail}. Put your token in ONCEWARD_TOKEN")),
+            (401, _) => Error::with_code(
+                NOT_ALLOWED,
+                format!("{detail}. Put your token in ONCEWARD_TOKEN"),
+            ),
             (403, Self::Store { user, .. }) => Error::with_code(
                 NOT_ALLOWED,
                 format!("{detail}. You act as {}; see --as", text::line(user.id())),
@@ -167,7 +231,9 @@ pub(super) fn encode(text: &str) -> String {
 }
 
 fn unreachable(error: reqwest::Error) -> Error {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
+        error.source()
+    });
     let cause = text::line(&causes.last().map(ToString::to_string).unwrap_or_default());
     Error::unreachable(if error.is_connect() {
         format!("the server cannot be reached: {cause}")
@@ -177,12 +243,16 @@ fn unreachable(error: reqwest::Error) -> Error {
 }
 
 pub(super) fn too_long() -> Error {
-    Error::failed(format!("the server's reply is larger than {} MiB", MAX_REPLY_BYTES >> 20))
+    Error::failed(format!(
+        "the server's reply is larger than {} MiB",
+        MAX_REPLY_BYTES >> 20
+    ))
 }
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Value> {
-    serde_json::from_slice(bytes)
-        .map_err(|_| Error::failed("the reply is not JSON; is --url the address of an Onceward server?"))
+    serde_json::from_slice(bytes).map_err(|_| {
+        Error::failed("the reply is not JSON; is --url the address of an Onceward server?")
+    })
 }
 
 async fn read_json(mut chunks: Chunks) -> Result<Value> {
@@ -193,7 +263,11 @@ async fn read_json(mut chunks: Chunks) -> Result<Value> {
             return Err(too_long());
         }
     }
-    if bytes.is_empty() { Ok(Value::Null) } else { parse(&bytes) }
+    if bytes.is_empty() {
+        Ok(Value::Null)
+    } else {
+        parse(&bytes)
+    }
 }
 
 pub(super) struct Pages<'a> {
@@ -210,14 +284,23 @@ impl Pages<'_> {
     }
 
     async fn next_of(&mut self, size: usize) -> Result<Option<Vec<Value>>> {
-        let Some(cursor) = &self.cursor else { return Ok(None) };
-        let mut page =
-            self.client.get(&format!("{}?limit={size}{}{cursor}", self.path, self.filters)).await?;
-        let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) else {
-            return Err(Error::failed("the reply is no list; is --url the address of an Onceward server?"));
+        let Some(cursor) = &self.cursor else {
+            return Ok(None);
         };
-        self.cursor =
-            (!page["next"].is_null()).then(|| format!("&cursor={}", encode(&text::plain(&page["next"]))));
+        let mut page = self
+            .client
+            .get(&format!(
+                "{}?limit={size}{}{cursor}",
+                self.path, self.filters
+            ))
+            .await?;
+        let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) else {
+            return Err(Error::failed(
+                "the reply is no list; is --url the address of an Onceward server?",
+            ));
+        };
+        self.cursor = (!page["next"].is_null())
+            .then(|| format!("&cursor={}", encode(&text::plain(&page["next"]))));
         Ok(Some(items))
     }
 

@@ -39,12 +39,17 @@ pub(super) async fn connect(
     }
     let server = server(setup, needs).await?;
     let tenant = match (&common.tenant, thread) {
-        (None, Some(id)) => {
-            server.catalog().thread(id).await.ok().map(|thread| thread.opened().tenant.clone())
-        }
+        (None, Some(id)) => server
+            .catalog()
+            .thread(id)
+            .await
+            .ok()
+            .map(|thread| thread.opened().tenant.clone()),
         (tenant, _) => tenant.clone(),
     };
-    let user = tenant.into_iter().fold(User::new(name(common)?).role(OPERATOR), User::in_tenant);
+    let user = tenant
+        .into_iter()
+        .fold(User::new(name(common)?).role(OPERATOR), User::in_tenant);
     Client::store(server, user)
 }
 
@@ -55,7 +60,11 @@ async fn server(setup: Setup, needs: Needs) -> Result<Server> {
         Needs::Write { runs, settles } => (runs, settles),
     };
     let bare = Server::new(setup.store().await?).limits(Limits::new().calls_per_minute(u32::MAX));
-    let bare = if settles { setup.webhooks()?.into_iter().fold(bare, Server::notify) } else { bare };
+    let bare = if settles {
+        setup.webhooks()?.into_iter().fold(bare, Server::notify)
+    } else {
+        bare
+    };
     if !runs {
         return Ok(bare);
     }
@@ -64,7 +73,10 @@ async fn server(setup: Setup, needs: Needs) -> Result<Server> {
         Ok(loaded) => Ok(loaded.server),
         Err(error) => {
             spinner.suspend(|| {
-                note(format!("The agents cannot run here: {}", text::block(&error.to_string(), "  ")))
+                note(format!(
+                    "The agents cannot run here: {}",
+                    text::block(&error.to_string(), "  ")
+                ))
             });
             Ok(bare)
         }
@@ -73,10 +85,20 @@ async fn server(setup: Setup, needs: Needs) -> Result<Server> {
 
 fn name(common: &Common) -> Result<String> {
     let login = || {
-        let mut names = ["SUDO_USER", "USER", "LOGNAME", "USERNAME"].into_iter().flat_map(std::env::var);
+        let mut names = ["SUDO_USER", "USER", "LOGNAME", "USERNAME"]
+            .into_iter()
+            .flat_map(std::env::var);
         names.find(|name| !name.is_empty())
     };
     // A container or a cron job may have no login name, and an emergency stop must work there too.
-    let name = common.user.clone().or_else(login).unwrap_or_else(|| "command-line".to_owned());
-    if name.is_empty() { Err(Error::usage("--as needs a name")) } else { Ok(name) }
+    let name = common
+        .user
+        .clone()
+        .or_else(login)
+        .unwrap_or_else(|| "command-line".to_owned());
+    if name.is_empty() {
+        Err(Error::usage("--as needs a name"))
+    } else {
+        Ok(name)
+    }
 }

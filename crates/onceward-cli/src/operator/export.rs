@@ -41,15 +41,26 @@ const COLUMNS: [&str; 22] = [
 ];
 
 pub(super) async fn run(session: &Session, args: Export) -> Flow {
-    if args.since.zip(args.until).is_some_and(|(since, until)| since >= until) {
+    if args
+        .since
+        .zip(args.until)
+        .is_some_and(|(since, until)| since >= until)
+    {
         return Err(Error::usage("--since must be before --until").into());
     }
     let Some(path) = &args.output else {
         // A spinner would write between the lines.
-        let spinner = if console::user_attended() { ProgressBar::hidden() } else { progress("Exporting") };
-        return write(session, &args, io::stdout(), &spinner).await.map(drop);
+        let spinner = if console::user_attended() {
+            ProgressBar::hidden()
+        } else {
+            progress("Exporting")
+        };
+        return write(session, &args, io::stdout(), &spinner)
+            .await
+            .map(drop);
     };
-    let cannot = |error: io::Error| Error::failed(format!("cannot write {}: {error}", path.display()));
+    let cannot =
+        |error: io::Error| Error::failed(format!("cannot write {}: {error}", path.display()));
     let mut draft =
         tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("."))).map_err(cannot)?;
     let count = write(session, &args, &mut draft, &progress("Exporting")).await?;
@@ -59,34 +70,76 @@ pub(super) async fn run(session: &Session, args: Export) -> Flow {
     Ok(())
 }
 
-async fn write(session: &Session, args: &Export, out: impl Write, spinner: &ProgressBar) -> Flow<u64> {
+async fn write(
+    session: &Session,
+    args: &Export,
+    out: impl Write,
+    spinner: &ProgressBar,
+) -> Flow<u64> {
     let client = &session.client;
     // Someone who may not see effects would get a part of the requests, which must not pass for an audit.
     client.get("/overview").await?;
-    let mut sink = Sink { out: BufWriter::new(out), format: args.format, count: 0 };
+    let mut sink = Sink {
+        out: BufWriter::new(out),
+        format: args.format,
+        count: 0,
+    };
     if matches!(args.format, Format::Csv) {
         sink.row(COLUMNS.map(str::to_owned))?;
     }
-    let began = |item: &Value| item["created_at"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
-    let is_early = |item: &Value| began(item).zip(args.since).is_some_and(|(time, since)| time < since);
-    let is_late = |item: &Value| began(item).zip(args.until).is_some_and(|(time, until)| time >= until);
+    let began = |item: &Value| {
+        item["created_at"]
+            .as_str()
+            .and_then(|time| time.parse::<Timestamp>().ok())
+    };
+    let is_early = |item: &Value| {
+        began(item)
+            .zip(args.since)
+            .is_some_and(|(time, since)| time < since)
+    };
+    let is_late = |item: &Value| {
+        began(item)
+            .zip(args.until)
+            .is_some_and(|(time, until)| time >= until)
+    };
     let is_wanted = |item: &Value| !is_early(item) && !is_late(item);
 
     // Oldest first, so the first that is too late ends the list.
     let mut pages = client.pages("/requests", &[]);
-    while let Some(page) = pages.next().await?.filter(|page| !page.first().is_some_and(is_late)) {
-        page.into_iter().filter(is_wanted).try_for_each(|request| sink.add("request", request))?;
+    while let Some(page) = pages
+        .next()
+        .await?
+        .filter(|page| !page.first().is_some_and(is_late))
+    {
+        page.into_iter()
+            .filter(is_wanted)
+            .try_for_each(|request| sink.add("request", request))?;
         spinner.set_message(format!("Exporting requests: {} records", sink.count));
     }
     // Newest first.
     let mut pages = client.pages("/effects", &[]);
-    while let Some(page) = pages.next().await?.filter(|page| !page.first().is_some_and(is_early)) {
-        let read =
-            |row: Value| async move { client.get(&format!("/effects/{}", text::plain(&row["id"]))).await };
-        let mut effects =
-            stream::iter(page.into_iter().filter(is_wanted)).map(read).buffered(CONCURRENT_READS);
+    while let Some(page) = pages
+        .next()
+        .await?
+        .filter(|page| !page.first().is_some_and(is_early))
+    {
+        let read = |row: Value| async move {
+            client
+                .get(&format!("/effects/{}", text::plain(&row["id"])))
+                .await
+        };
+        let mut effects = stream::iter(page.into_iter().filter(is_wanted))
+            .map(read)
+            .buffered(CONCURRENT_READS);
         while let Some(effect) = effects.try_next().await? {
-            sink.add(if effect["key"].is_null() { "receipt" } else { "effect" }, effect)?;
+            sink.add(
+                if effect["key"].is_null() {
+                    "receipt"
+                } else {
+                    "effect"
+                },
+                effect,
+            )?;
             spinner.set_message(format!("Exporting effects: {} records", sink.count));
         }
     }
@@ -109,8 +162,14 @@ impl<W: Write> Sink<W> {
         match self.format {
             Format::Jsonl => writeln!(self.out, "{}", text::json(&item)),
             Format::Csv => {
-                let derived = if record == "request" { of_request(&item) } else { of_effect(&item) };
-                self.row(COLUMNS.map(|column| text::cell(derived.get(column).unwrap_or(&item[column]))))
+                let derived = if record == "request" {
+                    of_request(&item)
+                } else {
+                    of_effect(&item)
+                };
+                self.row(
+                    COLUMNS.map(|column| text::cell(derived.get(column).unwrap_or(&item[column]))),
+                )
             }
         }
     }
@@ -125,9 +184,13 @@ impl<W: Write> Sink<W> {
 /// The columns that are not a request's own fields.
 fn of_request(request: &Value) -> Value {
     let (votes, value) = (items(&request["votes"]), &request["value"]);
-    let decision = votes.last().filter(|_| request["state"] == "decided").unwrap_or(&Value::Null);
-    let says =
-        |vote: &Value, verdict: bool| vote["answer"] == verdict || vote["answer"]["approved"] == verdict;
+    let decision = votes
+        .last()
+        .filter(|_| request["state"] == "decided")
+        .unwrap_or(&Value::Null);
+    let says = |vote: &Value, verdict: bool| {
+        vote["answer"] == verdict || vote["answer"]["approved"] == verdict
+    };
     let outcome = match decision {
         Value::Null => Value::Null,
         _ if decision["dismissed"] == true => "dismissed".into(),
@@ -137,7 +200,11 @@ fn of_request(request: &Value) -> Value {
         _ => "answered".into(),
     };
     let is_action = request["kind"] == "approval" || request["kind"] == "reconcile";
-    let (action, args) = if is_action { (value, &value["args"]) } else { (&Value::Null, value) };
+    let (action, args) = if is_action {
+        (value, &value["args"])
+    } else {
+        (&Value::Null, value)
+    };
     json!({
         "outcome": outcome,
         "ended_at": decision["time"],
@@ -154,7 +221,10 @@ fn of_request(request: &Value) -> Value {
 }
 
 fn of_effect(effect: &Value) -> Value {
-    let is_open = matches!(effect["state"].as_str(), Some("sending" | "pending" | "in_doubt"));
+    let is_open = matches!(
+        effect["state"].as_str(),
+        Some("sending" | "pending" | "in_doubt")
+    );
     json!({
         "outcome": effect["result"]["outcome"],
         "ended_at": (!is_open).then_some(&effect["updated_at"]),
@@ -165,5 +235,9 @@ fn of_effect(effect: &Value) -> Value {
 
 /// A spreadsheet would round a bare number to 15 digits.
 fn exact(args: &Value) -> Value {
-    if args.is_number() { json!([args]) } else { args.clone() }
+    if args.is_number() {
+        json!([args])
+    } else {
+        args.clone()
+    }
 }

@@ -26,8 +26,16 @@ pub(super) struct Feed<'a> {
 impl<'a> Feed<'a> {
     pub(super) async fn open(client: &'a Client, thread: String, after: i64) -> Result<Self> {
         let path = format!("/threads/{thread}/events?after={after}");
-        let chunks = client.open(Method::GET, &path, None, "text/event-stream").await?;
-        Ok(Self { client, thread, after, chunks, buffer: Vec::new() })
+        let chunks = client
+            .open(Method::GET, &path, None, "text/event-stream")
+            .await?;
+        Ok(Self {
+            client,
+            thread,
+            after,
+            chunks,
+            buffer: Vec::new(),
+        })
     }
 
     pub(super) fn after(&self) -> i64 {
@@ -38,11 +46,18 @@ impl<'a> Feed<'a> {
     pub(super) async fn next(&mut self) -> Result<Value> {
         while let Some(line) = self.line().await? {
             // The server writes each message's JSON on one line.
-            let Some(data) = line.strip_prefix(b"data:") else { continue };
+            let Some(data) = line.strip_prefix(b"data:") else {
+                continue;
+            };
             let message = client::parse(data)?;
-            match (message["type"].as_str(), message["problem"]["status"].as_u64()) {
+            match (
+                message["type"].as_str(),
+                message["problem"]["status"].as_u64(),
+            ) {
                 (Some("error"), Some(503)) => break,
-                (Some("error"), _) => return Err(Error::failed(text::plain(&message["problem"]["detail"]))),
+                (Some("error"), _) => {
+                    return Err(Error::failed(text::plain(&message["problem"]["detail"])));
+                }
                 _ => self.after = message["seq"].as_i64().unwrap_or(self.after),
             }
             return Ok(message);
@@ -55,7 +70,10 @@ impl<'a> Feed<'a> {
     async fn line(&mut self) -> Result<Option<Vec<u8>>> {
         let mut searched = 0;
         loop {
-            if let Some(end) = self.buffer[searched..].iter().position(|byte| *byte == b'\n') {
+            if let Some(end) = self.buffer[searched..]
+                .iter()
+                .position(|byte| *byte == b'\n')
+            {
                 return Ok(Some(self.buffer.drain(..=searched + end).collect()));
             }
             searched = self.buffer.len();

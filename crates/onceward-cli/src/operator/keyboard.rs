@@ -14,7 +14,9 @@ pub(super) struct Keyboard {
 
 impl Keyboard {
     pub(super) fn new() -> Self {
-        Self { is_terminal: io::stdin().is_terminal() }
+        Self {
+            is_terminal: io::stdin().is_terminal(),
+        }
     }
 
     /// The next line, trimmed, or `None` at the end. Only a terminal is shown the prompt.
@@ -26,15 +28,22 @@ impl Keyboard {
         // Not one of tokio's threads, which the process would wait for after Ctrl-C.
         std::thread::spawn(move || {
             let mut line = String::new();
-            let read = io::stdin().lock().take(MAX_LINE_BYTES as u64 + 1).read_line(&mut line);
+            let read = io::stdin()
+                .lock()
+                .take(MAX_LINE_BYTES as u64 + 1)
+                .read_line(&mut line);
             sender.send(read.map(|_| line))
         });
         let line = line.await.map_err(Error::failed)?;
         match line.map_err(|error| Error::failed(format!("cannot read standard input: {error}")))? {
-            line if line.len() > MAX_LINE_BYTES => {
-                Err(Error::failed(format!("a line is longer than {} MiB", MAX_LINE_BYTES >> 20)))
+            line if line.len() > MAX_LINE_BYTES => Err(Error::failed(format!(
+                "a line is longer than {} MiB",
+                MAX_LINE_BYTES >> 20
+            ))),
+            line => {
+                Ok((!line.is_empty())
+                    .then(|| line.trim_start_matches('\u{feff}').trim().to_owned()))
             }
-            line => Ok((!line.is_empty()).then(|| line.trim_start_matches('\u{feff}').trim().to_owned())),
         }
     }
 }

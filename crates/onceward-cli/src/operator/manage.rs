@@ -27,12 +27,17 @@ pub(super) async fn settled(session: &Session, mut thread: Value, wait: &Wait) -
     }
     let _spinner = progress("It is recorded, and the thread is running");
     while thread["state"] == "running" {
-        let read = session.client.get(&format!("/threads/{}?wait=20s", plain(&thread["id"]))).await;
+        let read = session
+            .client
+            .get(&format!("/threads/{}?wait=20s", plain(&thread["id"])))
+            .await;
         match read {
             Ok(later) => thread = later,
             // The write stands, and an error here would say otherwise.
             Err(error) => {
-                note(format!("It is recorded, but the thread cannot be followed: {error}"));
+                note(format!(
+                    "It is recorded, but the thread cannot be followed: {error}"
+                ));
                 break;
             }
         }
@@ -42,17 +47,27 @@ pub(super) async fn settled(session: &Session, mut thread: Value, wait: &Wait) -
 
 pub(super) fn check_not_failed(thread: &Value) -> Result {
     if thread["state"] == "failed" && !items(&thread["in_doubt"]).is_empty() {
-        let message =
-            "an action may or may not have happened: do not repeat it, but `onceward resume` the thread";
+        let message = "an action may or may not have happened: do not repeat it, but `onceward resume` the thread";
         return Err(Error::with_code(THREAD_FAILED, message));
     }
-    let failed =
-        || Error::with_code(THREAD_FAILED, format!("the thread has failed: {}", plain(&thread["failure"])));
-    if thread["state"] == "failed" { Err(failed()) } else { Ok(()) }
+    let failed = || {
+        Error::with_code(
+            THREAD_FAILED,
+            format!("the thread has failed: {}", plain(&thread["failure"])),
+        )
+    };
+    if thread["state"] == "failed" {
+        Err(failed())
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) async fn resume(session: &Session, args: Resume) -> Flow {
-    let thread = session.client.post(&format!("/threads/{}/resume", args.id), None).await?;
+    let thread = session
+        .client
+        .post(&format!("/threads/{}/resume", args.id), None)
+        .await?;
     let thread = settled(session, thread, &args.wait).await?;
     session.show(&thread, show::thread)?;
     if args.wait.no_wait || session.client.only_queues(&thread) {
@@ -63,12 +78,21 @@ pub(super) async fn resume(session: &Session, args: Resume) -> Flow {
 }
 
 pub(super) async fn cancel(session: &Session, args: Cancel) -> Flow {
-    session.show(&session.client.post(&format!("/threads/{}/cancel", args.id), None).await?, show::thread)
+    session.show(
+        &session
+            .client
+            .post(&format!("/threads/{}/cancel", args.id), None)
+            .await?,
+        show::thread,
+    )
 }
 
 pub(super) async fn report(session: &Session, args: Report) -> Flow {
     let body = json!({"outcome": args.outcome, "data": args.data.or(args.reason.map(Value::from))});
-    let effect = session.client.post(&format!("/effects/{}/report", args.id), body).await?;
+    let effect = session
+        .client
+        .post(&format!("/effects/{}/report", args.id), body)
+        .await?;
     // A reporter may not see the thread.
     if let Ok(thread) = session.client.thread(&effect["thread_id"]).await {
         settled(session, thread, &args.wait).await?;
@@ -85,8 +109,13 @@ pub(super) async fn acknowledge(session: &Session, args: Reasoned) -> Flow {
 }
 
 async fn with_reason(session: &Session, verb: &str, args: Reasoned) -> Flow {
-    let effect =
-        session.client.post(&format!("/effects/{}/{verb}", args.id), json!({"reason": args.reason})).await?;
+    let effect = session
+        .client
+        .post(
+            &format!("/effects/{}/{verb}", args.id),
+            json!({"reason": args.reason}),
+        )
+        .await?;
     session.show(&effect, show::effect)
 }
 
@@ -94,13 +123,18 @@ pub(super) async fn delete(session: &Session, args: Delete) -> Flow {
     let owner = args.owner.unwrap_or_default();
     let (path, what) = match args.id {
         Some(id) => (format!("/threads/{id}"), format!("the thread {id}")),
-        None => (format!("/users/{}", encode(&owner)), format!("every thread of {}", text::line(&owner))),
+        None => (
+            format!("/users/{}", encode(&owner)),
+            format!("every thread of {}", text::line(&owner)),
+        ),
     };
     if !args.yes {
         if !std::io::stdin().is_terminal() {
             return Err(Error::usage(format!("this erases {what} for good: add --yes")).into());
         }
-        let reply = Keyboard::new().ask(&format!("Erase {what} for good? [y/N] ")).await?;
+        let reply = Keyboard::new()
+            .ask(&format!("Erase {what} for good? [y/N] "))
+            .await?;
         if !matches!(reply.as_deref(), Some("y" | "yes")) {
             return Err(Error::failed("nothing was erased").into());
         }
@@ -108,8 +142,9 @@ pub(super) async fn delete(session: &Session, args: Delete) -> Flow {
     let spinner = progress("Erasing");
     session.client.call(Method::DELETE, &path, None).await?;
     drop(spinner);
-    session
-        .show(&json!({"deleted": true}), |_| say(format_args!("Erased {what}. Effects have left receipts.")))
+    session.show(&json!({"deleted": true}), |_| {
+        say(format_args!("Erased {what}. Effects have left receipts."))
+    })
 }
 
 pub(super) async fn hold(session: &Session, _: Nothing) -> Flow {
@@ -131,7 +166,10 @@ pub(super) async fn unhold(session: &Session, _: Nothing) -> Flow {
 }
 
 pub(super) async fn status(session: &Session, _: Nothing) -> Flow {
-    let (holds, mut overview) = (holds(session).await?, session.client.get("/overview").await?);
+    let (holds, mut overview) = (
+        holds(session).await?,
+        session.client.get("/overview").await?,
+    );
     if let Some(fields) = overview.as_object_mut() {
         fields.insert("holds".to_owned(), holds["holds"].clone());
     }
@@ -140,7 +178,13 @@ pub(super) async fn status(session: &Session, _: Nothing) -> Flow {
         let row = |label: &str, count: &str, oldest: &str| {
             (
                 label.to_owned(),
-                joined([plain(&overview[count]), after("the oldest", relative(&overview[oldest]))], ", "),
+                joined(
+                    [
+                        plain(&overview[count]),
+                        after("the oldest", relative(&overview[oldest])),
+                    ],
+                    ", ",
+                ),
             )
         };
         fields(vec![
@@ -161,7 +205,9 @@ fn whole_store(session: &Session) -> Option<(&onceward::Catalog, &User)> {
 }
 
 async fn holds(session: &Session) -> Result<Value> {
-    let Some((catalog, _)) = whole_store(session) else { return session.client.get("/hold").await };
+    let Some((catalog, _)) = whole_store(session) else {
+        return session.client.get("/hold").await;
+    };
     let holds = catalog.holds().await?.into_iter();
     let holds: Vec<_> = holds
         .map(|it| json!({"tenant": it.tenant, "actor": it.actor, "since": it.since.to_string()}))
@@ -180,6 +226,9 @@ fn show_holds(holds: &Value) -> Flow {
             after("the tenant", plain(&hold["tenant"]))
         };
         let (actor, since) = (plain(&hold["actor"]), relative(&hold["since"]));
-        say(format_args!("{}: nothing is sent for {scope}. Set by {actor}, {since}.", bold(state("On hold"))))
+        say(format_args!(
+            "{}: nothing is sent for {scope}. Set by {actor}, {since}.",
+            bold(state("On hold"))
+        ))
     })
 }

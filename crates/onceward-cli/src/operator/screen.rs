@@ -26,7 +26,11 @@ impl From<Error> for Stop {
 
 impl From<io::Error> for Stop {
     fn from(error: io::Error) -> Self {
-        if error.kind() == ErrorKind::BrokenPipe { Self::PipeClosed } else { Self::Error(error.into()) }
+        if error.kind() == ErrorKind::BrokenPipe {
+            Self::PipeClosed
+        } else {
+            Self::Error(error.into())
+        }
     }
 }
 
@@ -64,7 +68,9 @@ pub(super) fn bold(text: impl Display) -> String {
 pub(super) fn state(name: &str) -> String {
     let colour = match name {
         "finished" | "done" | "already_done" | "approved" | "effect_result" => Style::new().green(),
-        "waiting" | "open" | "pending" | "sleeping" | "request" | "approval" => Style::new().yellow(),
+        "waiting" | "open" | "pending" | "sleeping" | "request" | "approval" => {
+            Style::new().yellow()
+        }
         "failed" | "failure" | "refused" | "rejected" | "conflict" => Style::new().red(),
         "On hold" | "in_doubt" | "alarm" | "reconcile" => Style::new().red().bold(),
         "running" | "sending" | "effect_intent" => Style::new().cyan(),
@@ -79,12 +85,22 @@ pub(super) fn pad(text: &str, width: usize) -> String {
 
 /// Columns are never cut or wrapped, so that an id can be copied and a line can be searched.
 pub(super) fn table(header: &[&str], rows: Vec<Vec<String>>) -> Flow {
-    let rows: Vec<_> = std::iter::once(header.iter().map(dim).collect()).chain(rows).collect();
+    let rows: Vec<_> = std::iter::once(header.iter().map(dim).collect())
+        .chain(rows)
+        .collect();
     // One very long cell must not push every other row off the screen.
-    let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column]).min(48)).max();
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| measure_text_width(&row[column]).min(48))
+            .max()
+    };
     let widths: Vec<_> = (0..header.len()).filter_map(width).collect();
     rows.iter().try_for_each(|row| {
-        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, width)| pad(cell, *width)).collect();
+        let cells: Vec<_> = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| pad(cell, *width))
+            .collect();
         say(cells.join("  ").trim_end())
     })
 }
@@ -92,6 +108,12 @@ pub(super) fn table(header: &[&str], rows: Vec<Vec<String>>) -> Flow {
 /// Labelled values, one under the other. Empty ones are left out.
 pub(super) fn fields(mut fields: Vec<(String, String)>) -> Flow {
     fields.retain(|(_, value)| !value.is_empty());
-    let width = fields.iter().map(|(label, _)| measure_text_width(label).min(32)).max().unwrap_or(0);
-    fields.iter().try_for_each(|(label, value)| say(format_args!("  {}  {value}", pad(&dim(label), width))))
+    let width = fields
+        .iter()
+        .map(|(label, _)| measure_text_width(label).min(32))
+        .max()
+        .unwrap_or(0);
+    fields
+        .iter()
+        .try_for_each(|(label, value)| say(format_args!("  {}  {value}", pad(&dim(label), width))))
 }

@@ -11,12 +11,20 @@ pub(super) fn items(list: &Value) -> &[Value] {
 
 /// The parts that are not empty, with a separator.
 pub(super) fn joined<const N: usize>(parts: [String; N], separator: &str) -> String {
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
+    parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 /// A value with a word in front, or nothing if it is empty.
 pub(super) fn after(word: &str, value: String) -> String {
-    if value.is_empty() { value } else { format!("{word} {value}") }
+    if value.is_empty() {
+        value
+    } else {
+        format!("{word} {value}")
+    }
 }
 
 pub(super) fn state_of(value: &Value) -> String {
@@ -42,9 +50,13 @@ fn members(label: &str, value: &Value) -> Vec<(String, String)> {
 /// What a request is about, on one line.
 pub(super) fn subject(request: &Value) -> String {
     match request["kind"].as_str() {
-        Some("approval" | "reconcile") => {
-            joined([plain(&request["value"]["tool"]), plain(&request["value"]["args"])], " ")
-        }
+        Some("approval" | "reconcile") => joined(
+            [
+                plain(&request["value"]["tool"]),
+                plain(&request["value"]["args"]),
+            ],
+            " ",
+        ),
         _ => joined([plain(&request["message"]), plain(&request["value"])], " "),
     }
 }
@@ -54,7 +66,11 @@ pub(super) fn request(request: &Value) -> Flow {
     let head = [
         bold(plain(&request["id"])),
         state_of(&request["kind"]),
-        if is_open { String::new() } else { plain(&request["state"]) },
+        if is_open {
+            String::new()
+        } else {
+            plain(&request["state"])
+        },
         dim(relative(&request["created_at"])),
     ];
     say(joined(head, "  "))?;
@@ -62,29 +78,59 @@ pub(super) fn request(request: &Value) -> Flow {
     let (value, mut rows) = (&request["value"], Vec::new());
     if matches!(request["kind"].as_str(), Some("approval" | "reconcile")) {
         rows.push(field("tool", plain(&value["tool"])));
-        rows.extend(members("args", &value["args"]).into_iter().map(|(label, value)| (label, bold(value))));
+        rows.extend(
+            members("args", &value["args"])
+                .into_iter()
+                .map(|(label, value)| (label, bold(value))),
+        );
         rows.push(field("editable", plain(&value["editable"])));
-        rows.extend(members("facts", &value["facts"]).into_iter().chain(members("sends", &value["payload"])));
+        rows.extend(
+            members("facts", &value["facts"])
+                .into_iter()
+                .chain(members("sends", &value["payload"])),
+        );
         rows.extend(evidence(value, &value["key"]));
     } else {
         rows.extend(members("value", value));
         rows.push(field("expects", text::json(&request["expects"])));
     }
-    rows.push(field("user", format!("{} to {}", plain(&request["owner"]), plain(&request["agent"]))));
+    rows.push(field(
+        "user",
+        format!(
+            "{} to {}",
+            plain(&request["owner"]),
+            plain(&request["agent"])
+        ),
+    ));
     rows.push(field("their words", text::json(&request["input"])));
     if is_open {
         let who = request["role"]
             .as_str()
-            .map_or("the user".to_owned(), |role| format!("role {}", text::line(role)));
+            .map_or("the user".to_owned(), |role| {
+                format!("role {}", text::line(role))
+            });
         let quorum = request["quorum"].as_u64().filter(|quorum| *quorum > 1);
-        let votes = quorum.map(|quorum| format!("{} of {quorum} votes", items(&request["votes"]).len()));
+        let votes =
+            quorum.map(|quorum| format!("{} of {quorum} votes", items(&request["votes"]).len()));
         let expiry = after("expires", relative(&request["expires_at"]));
-        rows.push(field("waits for", joined([who, votes.unwrap_or_default(), expiry], ", ")));
+        rows.push(field(
+            "waits for",
+            joined([who, votes.unwrap_or_default(), expiry], ", "),
+        ));
     }
     rows.extend(items(&request["votes"]).iter().map(|vote| {
-        let answer =
-            if vote["dismissed"] == true { "dismissed it".to_owned() } else { text::json(&vote["answer"]) };
-        field("answer", joined([plain(&vote["user"]), answer, dim(plain(&vote["time"]))], "  "))
+        let answer = if vote["dismissed"] == true {
+            "dismissed it".to_owned()
+        } else {
+            text::json(&vote["answer"])
+        };
+        field(
+            "answer",
+            joined(
+                [plain(&vote["user"]), answer, dim(plain(&vote["time"]))],
+                "  ",
+            ),
+        )
     }));
     fields(rows)
 }
@@ -109,22 +155,51 @@ pub(super) fn how_to_answer(request: &Value) -> String {
 /// The keys, attempts and look-ups of an effect, or of a request about one.
 fn evidence(of: &Value, key: &Value) -> Vec<(String, String)> {
     let entry = |label: String, entry: &Value, end: String| {
-        (label, joined([dim(plain(&entry["time"])), state(&end), plain(&entry["message"])], "  "))
+        (
+            label,
+            joined(
+                [
+                    dim(plain(&entry["time"])),
+                    state(&end),
+                    plain(&entry["message"]),
+                ],
+                "  ",
+            ),
+        )
     };
-    let mut rows = vec![field("key", plain(key)), field("idempotency key", plain(&of["idempotency_key"]))];
+    let mut rows = vec![
+        field("key", plain(key)),
+        field("idempotency key", plain(&of["idempotency_key"])),
+    ];
     rows.extend(items(&of["attempts"]).iter().map(|attempt| {
-        let end = attempt["end"].as_str().map_or("no reply recorded".to_owned(), text::line);
-        entry(format!("attempt {}", plain(&attempt["number"])), attempt, end)
+        let end = attempt["end"]
+            .as_str()
+            .map_or("no reply recorded".to_owned(), text::line);
+        entry(
+            format!("attempt {}", plain(&attempt["number"])),
+            attempt,
+            end,
+        )
     }));
     rows.extend(
-        items(&of["look_ups"]).iter().map(|it| entry("look-up".to_owned(), it, plain(&it["finding"]))),
+        items(&of["look_ups"])
+            .iter()
+            .map(|it| entry("look-up".to_owned(), it, plain(&it["finding"]))),
     );
-    rows.extend(items(&of["alarms"]).iter().map(|it| entry("alarm".to_owned(), it, "alarm".to_owned())));
+    rows.extend(
+        items(&of["alarms"])
+            .iter()
+            .map(|it| entry("alarm".to_owned(), it, "alarm".to_owned())),
+    );
     rows
 }
 
 pub(super) fn effect(effect: &Value) -> Flow {
-    let head = [bold(plain(&effect["id"])), state_of(&effect["state"]), dim(relative(&effect["created_at"]))];
+    let head = [
+        bold(plain(&effect["id"])),
+        state_of(&effect["state"]),
+        dim(relative(&effect["created_at"])),
+    ];
     say(joined(head, "  "))?;
     let (action, result) = (&effect["action"], &effect["result"]);
     let mut rows = vec![field("kind", plain(&effect["kind"]))];
@@ -135,7 +210,11 @@ pub(super) fn effect(effect: &Value) -> Flow {
             field("args hash", plain(&effect["args_hash"])),
         ]);
     }
-    rows.extend(members("args", &action["args"]).into_iter().chain(members("sends", &action["payload"])));
+    rows.extend(
+        members("args", &action["args"])
+            .into_iter()
+            .chain(members("sends", &action["payload"])),
+    );
     rows.push(field("approved by", plain(&effect["approvers"])));
     rows.extend(evidence(effect, &effect["key"]));
     rows.push(field("may land until", plain(&effect["doubt_deadline"])));
@@ -143,7 +222,14 @@ pub(super) fn effect(effect: &Value) -> Flow {
         let known_by = after("known by", plain(&result["known_by"]));
         rows.push(field(
             "result",
-            joined([state_of(&result["outcome"]), known_by, plain(&result["reason"])], ", "),
+            joined(
+                [
+                    state_of(&result["outcome"]),
+                    known_by,
+                    plain(&result["reason"]),
+                ],
+                ", ",
+            ),
         ));
         rows.extend(members("data", &result["data"]));
     }
@@ -152,17 +238,36 @@ pub(super) fn effect(effect: &Value) -> Flow {
 
 /// Where a thread stands after a write.
 pub(super) fn thread(thread: &Value) -> Flow {
-    say(format_args!("Thread {}: {}", plain(&thread["id"]), state_of(&thread["state"])))?;
-    let answer = thread["answer"].as_str().filter(|_| thread["state"] == "finished").unwrap_or_default();
-    let mut rows =
-        vec![field("agent", text::block(answer, "    | ")), field("failure", plain(&thread["failure"]))];
-    let doubt =
-        |effect: &Value| field("in doubt", format!("{}  {}", plain(&effect["id"]), plain(&effect["key"])));
+    say(format_args!(
+        "Thread {}: {}",
+        plain(&thread["id"]),
+        state_of(&thread["state"])
+    ))?;
+    let answer = thread["answer"]
+        .as_str()
+        .filter(|_| thread["state"] == "finished")
+        .unwrap_or_default();
+    let mut rows = vec![
+        field("agent", text::block(answer, "    | ")),
+        field("failure", plain(&thread["failure"])),
+    ];
+    let doubt = |effect: &Value| {
+        field(
+            "in doubt",
+            format!("{}  {}", plain(&effect["id"]), plain(&effect["key"])),
+        )
+    };
     rows.extend(items(&thread["in_doubt"]).iter().map(doubt));
     let open = |request: &Value| {
-        field("request", format!("{}  {}", plain(&request["id"]), plain(&request["message"])))
+        field(
+            "request",
+            format!("{}  {}", plain(&request["id"]), plain(&request["message"])),
+        )
     };
     rows.extend(items(&thread["requests"]).iter().map(open));
-    rows.push(field("goes on", after("by a worker,", relative(&thread["retry_at"]))));
+    rows.push(field(
+        "goes on",
+        after("by a worker,", relative(&thread["retry_at"])),
+    ));
     fields(rows)
 }

@@ -9,7 +9,10 @@ use serde_json::Value;
 /// scripts and emoji need them.
 fn is_hidden(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+        || matches!(
+            c,
+            '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'
+        )
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{fff9}'..='\u{fffb}')
         || matches!(c, '\u{e0000}'..='\u{e007f}')
 }
@@ -34,7 +37,10 @@ pub(super) fn line(text: &str) -> String {
 
 /// Text of several lines. Each further line gets a margin, so that none can pass for the program's own.
 pub(super) fn block(text: &str, margin: &str) -> String {
-    text.split('\n').map(line).collect::<Vec<_>>().join(&format!("\n{margin}"))
+    text.split('\n')
+        .map(line)
+        .collect::<Vec<_>>()
+        .join(&format!("\n{margin}"))
 }
 
 pub(super) fn json(value: &Value) -> String {
@@ -56,13 +62,18 @@ pub(super) fn plain(value: &Value) -> String {
 /// A CSV cell that a spreadsheet reads as text.
 pub(super) fn cell(value: &Value) -> String {
     let text = plain(value);
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    let is_formula = text
+        .trim_start()
+        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     if is_formula { format!("'{text}") } else { text }
 }
 
 /// A time as `5m ago` or `in 2h`.
 pub(super) fn relative(time: &Value) -> String {
-    let Some(time) = time.as_str().and_then(|text| text.parse::<jiff::Timestamp>().ok()) else {
+    let Some(time) = time
+        .as_str()
+        .and_then(|text| text.parse::<jiff::Timestamp>().ok())
+    else {
         return String::new();
     };
     let ago = jiff::Timestamp::now().as_second() - time.as_second();
@@ -72,7 +83,11 @@ pub(super) fn relative(time: &Value) -> String {
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86_400),
     };
-    if ago < 0 { format!("in {span}") } else { format!("{span} ago") }
+    if ago < 0 {
+        format!("in {span}")
+    } else {
+        format!("{span} ago")
+    }
 }
 
 #[cfg(test)]
@@ -91,9 +106,13 @@ mod tests {
 
     #[test]
     fn no_cell_is_a_formula() {
-        for (text, shown) in
-            [("=1+1", "'=1+1"), (" @x", "' @x"), ("\t=1", "\\t=1"), ("\r-1", "\\u000d-1"), ("a=1", "a=1")]
-        {
+        for (text, shown) in [
+            ("=1+1", "'=1+1"),
+            (" @x", "' @x"),
+            ("\t=1", "\\t=1"),
+            ("\r-1", "\\u000d-1"),
+            ("a=1", "a=1"),
+        ] {
             assert_eq!(cell(&json!(text)), shown);
         }
     }

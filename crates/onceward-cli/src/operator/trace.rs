@@ -12,18 +12,26 @@ use super::text::{self, plain};
 pub(super) async fn run(session: &Session, args: Trace) -> Flow {
     let mut printer = Printer::default();
     if !args.follow {
-        let (events, _) = session.client.pages(&format!("/threads/{}/events", args.id), &[]).take(0).await?;
-        return session
-            .show(&events.into(), |events| items(events).iter().try_for_each(|event| printer.print(event)));
+        let (events, _) = session
+            .client
+            .pages(&format!("/threads/{}/events", args.id), &[])
+            .take(0)
+            .await?;
+        return session.show(&events.into(), |events| {
+            items(events)
+                .iter()
+                .try_for_each(|event| printer.print(event))
+        });
     }
     let mut feed = Feed::open(&session.client, args.id.to_string(), -1).await?;
     loop {
         let message = feed.next().await?;
         match (message["type"].as_str(), message["state"].as_str()) {
             (Some("stopped"), Some("finished" | "cancelled")) => return Ok(()),
-            (Some("stopped"), _) => {
-                note(format!("The thread's state is {}; still following.", plain(&message["state"])))
-            }
+            (Some("stopped"), _) => note(format!(
+                "The thread's state is {}; still following.",
+                plain(&message["state"])
+            )),
             _ if message["seq"].is_u64() => session.show(&message, |event| printer.print(event))?,
             _ => {}
         }
@@ -44,8 +52,11 @@ impl Printer {
             say(dim(format!("{day}, UTC")))?;
         }
         let (seq, clock) = (plain(&event["seq"]), clock.trim_end_matches('Z'));
-        let who =
-            if event["actor"].is_null() { dim(plain(&event["origin"])) } else { plain(&event["actor"]) };
+        let who = if event["actor"].is_null() {
+            dim(plain(&event["origin"]))
+        } else {
+            plain(&event["actor"])
+        };
         let columns = [
             dim(format!("{seq:>3} {clock}")),
             pad(&state_of(&event["type"]), 14),
@@ -65,20 +76,31 @@ pub(super) fn gist(event: &Value) -> String {
     let of = |name: &str| plain(&event[name]);
     match event["type"].as_str().unwrap_or_default() {
         "opened" => joined(
-            [after("agent", of("agent")), after("version", of("version")), after("tenant", of("tenant"))],
+            [
+                after("agent", of("agent")),
+                after("version", of("version")),
+                after("tenant", of("tenant")),
+            ],
             ", ",
         ),
         "input" if event["dismissed"] == true => "dismisses the request".to_owned(),
         "input" if event["request_id"].is_null() => text::json(&event["value"]),
         "input" => format!(
             "{} {}",
-            if event["decides"] == true { "decides" } else { "votes" },
+            if event["decides"] == true {
+                "decides"
+            } else {
+                "votes"
+            },
             text::json(&event["value"])
         ),
         "model_output" => {
-            let calls: Vec<_> = items(&event["calls"]).iter().map(|it| after("calls", call(it))).collect();
-            let tokens =
-                ["input_tokens", "output_tokens"].map(|count| event["usage"][count].as_u64().unwrap_or(0));
+            let calls: Vec<_> = items(&event["calls"])
+                .iter()
+                .map(|it| after("calls", call(it)))
+                .collect();
+            let tokens = ["input_tokens", "output_tokens"]
+                .map(|count| event["usage"][count].as_u64().unwrap_or(0));
             let tokens = if tokens == [0, 0] {
                 String::new()
             } else {
@@ -87,26 +109,62 @@ pub(super) fn gist(event: &Value) -> String {
             joined([of("text"), calls.join("; "), of("data"), tokens], " ")
         }
         "tool_output" => {
-            let said =
-                [after("error:", of("error")), of("text"), of("data")].into_iter().find(|it| !it.is_empty());
+            let said = [after("error:", of("error")), of("text"), of("data")]
+                .into_iter()
+                .find(|it| !it.is_empty());
             joined([of("tool"), said.unwrap_or_default()], ": ")
         }
-        "request" => joined([state_of(&event["kind"]), subject(event), dim(of("request_id"))], " "),
+        "request" => joined(
+            [
+                state_of(&event["kind"]),
+                subject(event),
+                dim(of("request_id")),
+            ],
+            " ",
+        ),
         "effect_intent" => {
-            let attempt =
-                format!("attempt {} ({}) of {}", of("attempt"), of("basis"), plain(&event["action"]["key"]));
+            let attempt = format!(
+                "attempt {} ({}) of {}",
+                of("attempt"),
+                of("basis"),
+                plain(&event["action"]["key"])
+            );
             joined(
-                [attempt, text::json(&event["action"]["args"]), after("approved by", of("approvers"))],
+                [
+                    attempt,
+                    text::json(&event["action"]["args"]),
+                    after("approved by", of("approvers")),
+                ],
                 " ",
             )
         }
-        "effect_result" => {
-            joined([state_of(&event["outcome"]), after("known by", of("known_by")), of("reason")], ", ")
-        }
-        "failure" => joined([of("kind"), state_of(&event["attempt"]["end"]), of("message")], ": "),
+        "effect_result" => joined(
+            [
+                state_of(&event["outcome"]),
+                after("known by", of("known_by")),
+                of("reason"),
+            ],
+            ", ",
+        ),
+        "failure" => joined(
+            [
+                of("kind"),
+                state_of(&event["attempt"]["end"]),
+                of("message"),
+            ],
+            ": ",
+        ),
         "sleep" => format!("{}, until {}", of("reason"), of("until")),
-        _ => {
-            joined([of("finding"), of("end"), of("message"), of("reason"), of("text"), of("request_id")], " ")
-        }
+        _ => joined(
+            [
+                of("finding"),
+                of("end"),
+                of("message"),
+                of("reason"),
+                of("text"),
+                of("request_id"),
+            ],
+            " ",
+        ),
     }
 }

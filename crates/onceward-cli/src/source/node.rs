@@ -37,14 +37,25 @@ impl<'f> Node<'f> {
 
     fn place_of(&self, words: &str) -> String {
         let (File { name, text, .. }, span) = (self.file, &self.entry.span);
-        let within = text.get(span.clone()).and_then(|written| written.find(words)).unwrap_or(0);
+        let within = text
+            .get(span.clone())
+            .and_then(|written| written.find(words))
+            .unwrap_or(0);
         let line = line_at(text, span.start + within);
-        if self.path.is_empty() { format!("{name}:{line}") } else { format!("{name}:{line}: {}", self.path) }
+        if self.path.is_empty() {
+            format!("{name}:{line}")
+        } else {
+            format!("{name}:{line}: {}", self.path)
+        }
     }
 
     /// This table, if it has no other keys.
     pub(crate) fn with_keys(&self, known: &[&str]) -> Result<&Self> {
-        match self.fields()?.into_iter().find(|(key, _)| !known.contains(key)) {
+        match self
+            .fields()?
+            .into_iter()
+            .find(|(key, _)| !known.contains(key))
+        {
             Some((key, node)) => Err(node.fault(format!("unknown key. {}", choices(key, known)))),
             None => Ok(self),
         }
@@ -54,7 +65,10 @@ impl<'f> Node<'f> {
         let Item::Table(fields) = &self.entry.item else {
             return Err(self.fault("this must be a table: [name] or { key = value }"));
         };
-        Ok(fields.iter().map(|(key, entry)| (key.as_str(), self.child(key, entry))).collect())
+        Ok(fields
+            .iter()
+            .map(|(key, entry)| (key.as_str(), self.child(key, entry)))
+            .collect())
     }
 
     /// The fields of the table under `key`, which may be missing.
@@ -64,8 +78,16 @@ impl<'f> Node<'f> {
 
     pub(crate) fn items(&self) -> Result<Vec<Self>> {
         match &self.entry.item {
-            Item::List(items) => Ok(items.iter().map(|entry| Self { entry, ..self.clone() }).collect()),
-            Item::Table(_) => Err(self.fault(format!("this must be a list: write [[{}]]", self.path))),
+            Item::List(items) => Ok(items
+                .iter()
+                .map(|entry| Self {
+                    entry,
+                    ..self.clone()
+                })
+                .collect()),
+            Item::Table(_) => {
+                Err(self.fault(format!("this must be a list: write [[{}]]", self.path)))
+            }
             _ => Err(self.fault("this must be a list: put it in [ ]")),
         }
     }
@@ -76,22 +98,46 @@ impl<'f> Node<'f> {
     }
 
     fn child(&self, key: &str, entry: &'f Entry) -> Self {
-        let is_bare = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        let key = if is_bare { key.to_owned() } else { format!("{key:?}") };
-        let path = if self.path.is_empty() { key } else { format!("{}.{key}", self.path) };
-        Self { file: self.file, entry, path }
+        let is_bare = key
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+        let key = if is_bare {
+            key.to_owned()
+        } else {
+            format!("{key:?}")
+        };
+        let path = if self.path.is_empty() {
+            key
+        } else {
+            format!("{}.{key}", self.path)
+        };
+        Self {
+            file: self.file,
+            entry,
+            path,
+        }
     }
 
     pub(crate) fn get(&self, key: &str) -> Option<Self> {
-        let Item::Table(fields) = &self.entry.item else { return None };
-        fields.iter().find(|(name, _)| name == key).map(|(_, entry)| self.child(key, entry))
+        let Item::Table(fields) = &self.entry.item else {
+            return None;
+        };
+        fields
+            .iter()
+            .find(|(name, _)| name == key)
+            .map(|(_, entry)| self.child(key, entry))
     }
 
     pub(crate) fn required(&self, key: &str) -> Result<Self> {
-        self.get(key).ok_or_else(|| self.fault(format!("`{key}` is missing. Add it here")))
+        self.get(key)
+            .ok_or_else(|| self.fault(format!("`{key}` is missing. Add it here")))
     }
 
-    pub(crate) fn optional<T>(&self, key: &str, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
+    pub(crate) fn optional<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.get(key).as_ref().map(read).transpose()
     }
 
@@ -121,7 +167,10 @@ impl<'f> Node<'f> {
 
     /// A string, with `${NAME}` read from the environment.
     pub(crate) fn text(&self) -> Result<String> {
-        self.file.variables.expand(self.written()?).map_err(|(words, fault)| self.fault_at(&words, fault))
+        self.file
+            .variables
+            .expand(self.written()?)
+            .map_err(|(words, fault)| self.fault_at(&words, fault))
     }
 
     /// A string that goes into the store's indexes.
@@ -144,10 +193,18 @@ impl<'f> Node<'f> {
     /// The value that goes with this word.
     pub(crate) fn one_of<T: Clone>(&self, options: &[(&str, T)]) -> Result<T> {
         let word = self.text()?;
-        let found = options.iter().find(|(name, _)| *name == word).map(|(_, value)| value.clone());
+        let found = options
+            .iter()
+            .find(|(name, _)| *name == word)
+            .map(|(_, value)| value.clone());
         let names: Vec<&str> = options.iter().map(|(name, _)| *name).collect();
         let written = self.written()?;
-        found.ok_or_else(|| self.fault(format!("there is no `{written}`. {}", choices(&word, &names))))
+        found.ok_or_else(|| {
+            self.fault(format!(
+                "there is no `{written}`. {}",
+                choices(&word, &names)
+            ))
+        })
     }
 
     pub(crate) fn path(&self) -> Result<PathBuf> {
@@ -164,7 +221,9 @@ impl<'f> Node<'f> {
     }
 
     pub(crate) fn flag(&self) -> Result<bool> {
-        self.scalar()?.as_bool().ok_or_else(|| self.fault("this must be true or false"))
+        self.scalar()?
+            .as_bool()
+            .ok_or_else(|| self.fault("this must be true or false"))
     }
 
     /// A whole number above 0.
@@ -175,12 +234,17 @@ impl<'f> Node<'f> {
     }
 
     pub(crate) fn duration(&self) -> Result<Duration> {
-        let fault =
-            || self.fault(r#"this must be a time above 0 with a unit, such as "20s", "15m" or "90d""#);
+        let fault = || {
+            self.fault(r#"this must be a time above 0 with a unit, such as "20s", "15m" or "90d""#)
+        };
         self.written().map_err(|_| fault())?;
         let span: jiff::Span = self.text()?.trim().parse().map_err(|_| fault())?;
-        let duration = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).map_err(|_| fault())?;
-        let duration = Duration::try_from(duration).ok().filter(|time| time.as_millis() > 0);
+        let duration = span
+            .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+            .map_err(|_| fault())?;
+        let duration = Duration::try_from(duration)
+            .ok()
+            .filter(|time| time.as_millis() > 0);
         Ok(duration.ok_or_else(fault)?.min(MAX_DURATION))
     }
 
@@ -190,7 +254,11 @@ impl<'f> Node<'f> {
             Item::Text(_) => self.text().map(Value::from),
             Item::Plain(value) => Ok(value.clone()),
             Item::List(_) => self.items()?.iter().map(Self::json).collect(),
-            Item::Table(_) => self.fields()?.iter().map(|(key, node)| Ok((*key, node.json()?))).collect(),
+            Item::Table(_) => self
+                .fields()?
+                .iter()
+                .map(|(key, node)| Ok((*key, node.json()?)))
+                .collect(),
         }
     }
 }
@@ -198,7 +266,8 @@ impl<'f> Node<'f> {
 /// The fix for a word that is not among those known.
 pub(crate) fn choices(word: &str, known: &[impl AsRef<str>]) -> String {
     let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
-    let distance = |name: &str| strsim::damerau_levenshtein(&word.to_lowercase(), &name.to_lowercase());
+    let distance =
+        |name: &str| strsim::damerau_levenshtein(&word.to_lowercase(), &name.to_lowercase());
     match known.iter().min_by_key(|name| distance(name)) {
         None => "None is declared here".to_owned(),
         Some(near) if distance(near) <= near.len().div_ceil(4) => format!("Did you mean `{near}`?"),

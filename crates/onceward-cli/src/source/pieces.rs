@@ -8,7 +8,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 /// The variable that stands for the idempotency key, which is known only when an attempt is sent.
 pub(crate) const KEY: &str = "idempotency_key";
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Piece {
@@ -46,9 +50,13 @@ pub(crate) fn parse(mut rest: &str) -> Result<Vec<Piece>, String> {
             text.push('{');
             continue;
         }
-        let (reference, after) =
-            after.split_once('}').ok_or("`${` has no `}`. Write $${ for those characters")?;
-        pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::Variable(reference.to_owned())]);
+        let (reference, after) = after
+            .split_once('}')
+            .ok_or("`${` has no `}`. Write $${ for those characters")?;
+        pieces.extend([
+            Piece::Text(std::mem::take(&mut text)),
+            Piece::Variable(reference.to_owned()),
+        ]);
         rest = after;
     }
     pieces.push(Piece::Text(text + rest));

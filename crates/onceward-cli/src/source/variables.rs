@@ -26,7 +26,11 @@ pub(crate) type Fault = (String, String);
 
 impl Variables {
     pub(crate) fn new(read: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
-        Self { read: Box::new(read), kept: RwLock::default(), hidden: RwLock::default() }
+        Self {
+            read: Box::new(read),
+            kept: RwLock::default(),
+            hidden: RwLock::default(),
+        }
     }
 
     pub(crate) fn from_environment() -> Self {
@@ -65,7 +69,9 @@ impl Variables {
     /// Reads a text's variables now, for a template that is rendered later.
     pub(crate) fn keep(&self, text: &str) -> Result<(), Fault> {
         for piece in pieces(text)? {
-            let Piece::Variable(reference) = piece else { continue };
+            let Piece::Variable(reference) = piece else {
+                continue;
+            };
             if reference == pieces::KEY {
                 return Err((reference, "write {{ idempotency_key }}".to_owned()));
             }
@@ -79,10 +85,18 @@ impl Variables {
     pub(crate) fn hide(&self, text: &str) {
         let mut hidden = self.hidden.write();
         for piece in pieces(text).unwrap_or_default() {
-            let Piece::Variable(reference) = piece else { continue };
+            let Piece::Variable(reference) = piece else {
+                continue;
+            };
             let (name, default) = split(&reference);
-            if let Some(value) = self.value(&reference).ok().filter(|value| default != Some(value)) {
-                hidden.extend(spellings(name, &value).map(|text| (text, format!("[redacted {name}]"))));
+            if let Some(value) = self
+                .value(&reference)
+                .ok()
+                .filter(|value| default != Some(value))
+            {
+                hidden.extend(
+                    spellings(name, &value).map(|text| (text, format!("[redacted {name}]"))),
+                );
                 hidden.sort_by(|a, b| b.0.len().cmp(&a.0.len()).then_with(|| a.0.cmp(&b.0)));
                 hidden.dedup_by(|a, b| a.0 == b.0);
             }
@@ -91,23 +105,32 @@ impl Variables {
 
     /// The value of a variable that was [kept](Self::keep).
     pub(crate) fn kept(&self, reference: &str) -> Result<String, String> {
-        let missing = || format!("the request needs ${{{reference}}}, which the config file no longer reads");
+        let missing =
+            || format!("the request needs ${{{reference}}}, which the config file no longer reads");
         self.kept.read().get(reference).cloned().ok_or_else(missing)
     }
 
     pub(crate) fn redact(&self, text: &str) -> String {
-        self.hidden.read().iter().fold(text.to_owned(), |text, (secret, stand_in)| {
-            if text.contains(secret) { text.replace(secret, stand_in) } else { text }
-        })
+        self.hidden
+            .read()
+            .iter()
+            .fold(text.to_owned(), |text, (secret, stand_in)| {
+                if text.contains(secret) {
+                    text.replace(secret, stand_in)
+                } else {
+                    text
+                }
+            })
     }
 
     pub(crate) fn redact_json(&self, value: &Value) -> Value {
         match value {
             Value::String(text) => self.redact(text).into(),
             Value::Array(items) => items.iter().map(|item| self.redact_json(item)).collect(),
-            Value::Object(fields) => {
-                fields.iter().map(|(key, field)| (self.redact(key), self.redact_json(field))).collect()
-            }
+            Value::Object(fields) => fields
+                .iter()
+                .map(|(key, field)| (self.redact(key), self.redact_json(field)))
+                .collect(),
             Value::Number(number) => {
                 let (digits, hidden) = (number.to_string(), self.hidden.read());
                 let secret = hidden.iter().find(|(secret, _)| *secret == digits);
@@ -123,35 +146,57 @@ fn pieces(text: &str) -> Result<Vec<Piece>, Fault> {
 }
 
 fn split(reference: &str) -> (&str, Option<&str>) {
-    reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)))
+    reference
+        .split_once(":-")
+        .map_or((reference, None), |(name, default)| (name, Some(default)))
 }
 
 /// The ways in which a service may echo the value, or its secret part.
 fn spellings(name: &str, value: &str) -> impl Iterator<Item = String> {
-    let is_named = SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
+    let is_named = SECRET_WORDS
+        .iter()
+        .any(|word| name.to_uppercase().contains(word));
     let shortest = if is_named { 3 } else { MIN_SECRET_BYTES };
-    let parts = match reqwest::Url::parse(value).ok().filter(|url| url.scheme().starts_with("http")) {
+    let parts = match reqwest::Url::parse(value)
+        .ok()
+        .filter(|url| url.scheme().starts_with("http"))
+    {
         // A service's address is no secret, and is in its links. A webhook's path is one.
         Some(url) => {
-            let segments = url.path().split('/').filter(|segment| segment.len() >= 2 * MIN_SECRET_BYTES);
+            let segments = url
+                .path()
+                .split('/')
+                .filter(|segment| segment.len() >= 2 * MIN_SECRET_BYTES);
             let query = url.query_pairs().map(|(_, value)| value.into_owned());
-            segments.chain(url.password()).map(str::to_owned).chain(query).collect()
+            segments
+                .chain(url.password())
+                .map(str::to_owned)
+                .chain(query)
+                .collect()
         }
         None => {
-            let credential = ["Bearer ", "Basic ", "Token "].iter().find_map(|word| value.strip_prefix(word));
+            let credential = ["Bearer ", "Basic ", "Token "]
+                .iter()
+                .find_map(|word| value.strip_prefix(word));
             vec![credential.unwrap_or(value).to_owned()]
         }
     };
-    parts.into_iter().filter(move |part| part.len() >= shortest).flat_map(|part| {
-        let (encoded, quoted) = (pieces::encode(&part), Value::from(part.as_str()).to_string());
-        let escaped = quoted[1..quoted.len() - 1].to_owned();
-        [
-            encoded.replace("%20", "+"),
-            encoded.replace("%2F", "/"),
-            encoded,
-            escaped.replace('/', "\\/"),
-            escaped,
-            part,
-        ]
-    })
+    parts
+        .into_iter()
+        .filter(move |part| part.len() >= shortest)
+        .flat_map(|part| {
+            let (encoded, quoted) = (
+                pieces::encode(&part),
+                Value::from(part.as_str()).to_string(),
+            );
+            let escaped = quoted[1..quoted.len() - 1].to_owned();
+            [
+                encoded.replace("%20", "+"),
+                encoded.replace("%2F", "/"),
+                encoded,
+                escaped.replace('/', "\\/"),
+                escaped,
+                part,
+            ]
+        })
 }

@@ -44,13 +44,20 @@ fn build(undefined: UndefinedBehavior, prints_null: bool) -> Environment<'static
     environment.set_debug(false);
     environment.remove_global("debug");
     order::install(&mut environment);
-    environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
+    environment.set_syntax(
+        SyntaxConfig::builder()
+            .keep_trailing_newline(true)
+            .build()
+            .unwrap_or_default(),
+    );
     environment.set_formatter(move |output, _, value| {
         let text = match value.kind() {
             _ if value.downcast_object_ref::<LaterKey>().is_some() => KEY_MARK.to_owned(),
             // `a if b` with no `else`.
             ValueKind::Undefined => String::new(),
-            ValueKind::None if !prints_null => return Err(Error::new(ErrorKind::UndefinedError, "null")),
+            ValueKind::None if !prints_null => {
+                return Err(Error::new(ErrorKind::UndefinedError, "null"));
+            }
             _ => encode(&plain_text(&to_json(value, false)?)),
         };
         Ok(write!(output, "{MARK}{text}{MARK}")?)
@@ -60,7 +67,9 @@ fn build(undefined: UndefinedBehavior, prints_null: bool) -> Environment<'static
 
 /// A string as it is, and anything else as JSON.
 pub(super) fn plain_text(value: &serde_json::Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// Unless `is_lenient`, a missing value inside it is an error instead of null.
@@ -68,23 +77,31 @@ pub(super) fn to_json(value: &Value, is_lenient: bool) -> Result<serde_json::Val
     let invalid = || Error::from(ErrorKind::BadSerialization);
     match value.kind() {
         ValueKind::Undefined if !is_lenient => Err(ErrorKind::UndefinedError.into()),
-        ValueKind::Seq | ValueKind::Iterable => {
-            value.try_iter()?.map(|item| to_json(&item, is_lenient)).collect()
-        }
+        ValueKind::Seq | ValueKind::Iterable => value
+            .try_iter()?
+            .map(|item| to_json(&item, is_lenient))
+            .collect(),
         ValueKind::Map => {
-            let field = |key: Value| Ok((key.to_string(), to_json(&value.get_item(&key)?, is_lenient)?));
+            let field = |key: Value| {
+                Ok((
+                    key.to_string(),
+                    to_json(&value.get_item(&key)?, is_lenient)?,
+                ))
+            };
             value.try_iter()?.map(field).collect()
         }
-        ValueKind::Number => {
-            serde_json::to_value(value).ok().filter(|json| json.is_number()).ok_or_else(invalid)
-        }
+        ValueKind::Number => serde_json::to_value(value)
+            .ok()
+            .filter(|json| json.is_number())
+            .ok_or_else(invalid),
         _ => serde_json::to_value(value).map_err(|_| invalid()),
     }
 }
 
 /// Says what went wrong, and quotes no value.
 pub(super) fn describe(error: &Error) -> String {
-    let mut causes = std::iter::successors(std::error::Error::source(error), |cause| (*cause).source());
+    let mut causes =
+        std::iter::successors(std::error::Error::source(error), |cause| (*cause).source());
     if let Some(fault) = causes.find(|cause| cause.is::<order::Incomparable>()) {
         return fault.to_string();
     }
@@ -100,9 +117,15 @@ pub(super) fn check(node: &Node<'_>, source: &str, scope: &Scope) -> Result<BTre
         return Err(node.fault("a template cannot hold the character U+0000"));
     }
     if let Err(error) = STRICT.template_from_str(source) {
-        let words = source.lines().nth(error.line().unwrap_or(1).saturating_sub(1)).unwrap_or_default();
+        let words = source
+            .lines()
+            .nth(error.line().unwrap_or(1).saturating_sub(1))
+            .unwrap_or_default();
         let detail = error.detail().unwrap_or("it cannot be parsed");
-        return Err(node.fault_at(words, format!("syntax error: {detail}{}", typing_hint(words))));
+        return Err(node.fault_at(
+            words,
+            format!("syntax error: {detail}{}", typing_hint(words)),
+        ));
     }
     for tag in scope::split_tags(source).1 {
         if let Some(name) = scope::unknown_filter(&STRICT, tag) {
@@ -110,17 +133,24 @@ pub(super) fn check(node: &Node<'_>, source: &str, scope: &Scope) -> Result<BTre
         }
         // These blocks would work on the marks around values.
         if matches!(tag, "endset" | "endfilter") {
-            return Err(
-                node.fault_at(tag, "`set` and `filter` blocks cannot be used here. Use an expression")
-            );
+            return Err(node.fault_at(
+                tag,
+                "`set` and `filter` blocks cannot be used here. Use an expression",
+            ));
         }
     }
     let paths = scope::paths(&STRICT, source);
-    paths.iter().try_for_each(|path| scope.check(path).map_err(|fault| node.fault_at(path, fault)))?;
+    paths.iter().try_for_each(|path| {
+        scope
+            .check(path)
+            .map_err(|fault| node.fault_at(path, fault))
+    })?;
     Ok(paths)
 }
 
 /// Whether any path is `root` or lies under it.
 pub(super) fn reads(paths: &BTreeSet<String>, root: &str) -> bool {
-    paths.iter().any(|path| path.split('.').next() == Some(root))
+    paths
+        .iter()
+        .any(|path| path.split('.').next() == Some(root))
 }

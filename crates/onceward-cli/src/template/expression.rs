@@ -29,7 +29,11 @@ impl Expression {
         if scope::split_tags(&format!("{{{{ {source} }}}}")).0 != ["", ""] {
             return Err(node.fault("this must be one expression, with no {{ }}"));
         }
-        Ok(Self { source: order::checked(&source), place: node.place(), paths })
+        Ok(Self {
+            source: order::checked(&source),
+            place: node.place(),
+            paths,
+        })
     }
 
     pub(crate) fn reads(&self, root: &str) -> bool {
@@ -52,7 +56,9 @@ impl Expression {
 
     /// Reading a missing value is an error.
     pub(crate) fn holds(&self, values: &Values) -> Result<bool, String> {
-        self.run(&STRICT, values, |value| engine::to_json(&value, false).map(|_| value.is_true()))
+        self.run(&STRICT, values, |value| {
+            engine::to_json(&value, false).map(|_| value.is_true())
+        })
     }
 
     /// A missing value equals nothing, and is false.
@@ -72,14 +78,17 @@ impl Expression {
 
     /// Whether each path under `root` that it names is there, and is a list or a table.
     pub(crate) fn finds_lists(&self, root: &str, values: &Values) -> bool {
-        self.paths.iter().filter(|path| path.split('.').next() == Some(root)).all(|path| {
-            let value = evaluate(&STRICT, path, values);
-            value.is_ok_and(|value| match value.kind() {
-                ValueKind::Seq => true,
-                ValueKind::Map => path != root,
-                _ => false,
+        self.paths
+            .iter()
+            .filter(|path| path.split('.').next() == Some(root))
+            .all(|path| {
+                let value = evaluate(&STRICT, path, values);
+                value.is_ok_and(|value| match value.kind() {
+                    ValueKind::Seq => true,
+                    ValueKind::Map => path != root,
+                    _ => false,
+                })
             })
-        })
     }
 }
 
@@ -88,5 +97,7 @@ pub(super) fn evaluate(
     source: &str,
     values: &Values,
 ) -> Result<minijinja::Value, minijinja::Error> {
-    environment.compile_expression(source)?.eval(values.context())
+    environment
+        .compile_expression(source)?
+        .eval(values.context())
 }

@@ -20,6 +20,9 @@ pub(crate) use text::Template;
 pub fn render_url(template: &str, value: &str) -> Result<String, String> {
     let values = Values::default().with("args", serde_json::json!({ "a": value }));
     let variable = |name: &str| Ok(format!("value-of-{name}"));
-    let stored = url::store(&text::render(&engine::STRICT, template, &values)?, &variable)?;
+    let stored = url::store(
+        &text::render(&engine::STRICT, template, &values)?,
+        &variable,
+    )?;
     url::resolve(&stored, &variable).map(String::from)
 }

@@ -11,8 +11,12 @@ use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 /// MiniJinja's operators cannot be replaced, so [`checked`] turns each into a call of this function.
 const FUNCTION: &str = "_in_order";
 /// Each operator, with the other names of its test.
-const OPERATORS: [(&str, &[&str]); 4] =
-    [("<", &["lt", "lessthan"]), ("<=", &["le"]), (">", &["gt", "greaterthan"]), (">=", &["ge"])];
+const OPERATORS: [(&str, &[&str]); 4] = [
+    ("<", &["lt", "lessthan"]),
+    ("<=", &["le"]),
+    (">", &["gt", "greaterthan"]),
+    (">=", &["ge"]),
+];
 
 /// It quotes the expression, and no value.
 #[derive(Debug)]
@@ -28,22 +32,41 @@ impl std::error::Error for Incomparable {}
 
 pub(super) fn install(environment: &mut Environment<'static>) {
     let is_strict = matches!(environment.undefined_behavior(), UndefinedBehavior::Strict);
-    environment.add_function(FUNCTION, move |left: Value, right: Value, operator: String, words: String| {
-        in_order(&left, &operator, &right, is_strict, &format!("`{words}`"))
-    });
+    environment.add_function(
+        FUNCTION,
+        move |left: Value, right: Value, operator: String, words: String| {
+            in_order(&left, &operator, &right, is_strict, &format!("`{words}`"))
+        },
+    );
     for (operator, names) in OPERATORS {
         for name in names.iter().copied().chain([operator]) {
             environment.add_test(name, move |left: Value, right: Value| {
-                in_order(&left, operator, &right, is_strict, &format!("the test `{name}`"))
+                in_order(
+                    &left,
+                    operator,
+                    &right,
+                    is_strict,
+                    &format!("the test `{name}`"),
+                )
             });
         }
     }
 }
 
-fn in_order(left: &Value, operator: &str, right: &Value, is_strict: bool, what: &str) -> Result<bool, Error> {
+fn in_order(
+    left: &Value,
+    operator: &str,
+    right: &Value,
+    is_strict: bool,
+    what: &str,
+) -> Result<bool, Error> {
     let has = |kind| left.kind() == kind || right.kind() == kind;
     let fault = if has(ValueKind::Undefined) {
-        return if is_strict { Err(ErrorKind::UndefinedError.into()) } else { Ok(false) };
+        return if is_strict {
+            Err(ErrorKind::UndefinedError.into())
+        } else {
+            Ok(false)
+        };
     } else if left.kind() == right.kind() && !has(ValueKind::None) {
         return Ok(match left.cmp(right) {
             Ordering::Less => operator.starts_with('<'),
@@ -57,7 +80,8 @@ fn in_order(left: &Value, operator: &str, right: &Value, is_strict: bool, what: 
     } else {
         "compares values of different types"
     };
-    Err(Error::from(ErrorKind::InvalidOperation).with_source(Incomparable(format!("{what} {fault}"))))
+    Err(Error::from(ErrorKind::InvalidOperation)
+        .with_source(Incomparable(format!("{what} {fault}"))))
 }
 
 /// The expression with its comparisons checked. It must parse, which also bounds its depth.
@@ -81,7 +105,8 @@ impl Part {
 
 /// Reads to the end, or through the bracket that closes the group.
 fn group<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Part {
-    let (mut done, mut operand, mut chain, mut previous) = (Part::default(), Part::default(), Vec::new(), "");
+    let (mut done, mut operand, mut chain, mut previous) =
+        (Part::default(), Part::default(), Vec::new(), "");
     loop {
         let token = tokens.next().unwrap_or_default();
         // As in `body.in`, `x is not none` and `x is in [1]`.
@@ -93,7 +118,9 @@ fn group<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Part {
                 operand.push(token, token);
                 operand.push(&inner.written, &inner.checked);
             }
-            "<" | "<=" | ">" | ">=" | "==" | "!=" | "in" => chain.push((std::mem::take(&mut operand), token)),
+            "<" | "<=" | ">" | ">=" | "==" | "!=" | "in" => {
+                chain.push((std::mem::take(&mut operand), token))
+            }
             "not" if !operand.written.trim().is_empty() => {
                 tokens.find(|token| *token == "in");
                 chain.push((std::mem::take(&mut operand), "not in"));
@@ -125,14 +152,17 @@ fn comparisons(chain: &[(Part, &str)]) -> Part {
     let orders = |operator: &str| operator.starts_with(['<', '>']);
     if chain.iter().any(|(_, operator)| orders(operator)) {
         let words = serde_json::Value::from(part.written.trim());
-        let pairs = chain.iter().zip(&chain[1..]).map(|((left, operator), (right, _))| {
-            let (left, right) = (&left.checked, &right.checked);
-            if orders(operator) {
-                format!("{FUNCTION}({left}, {right}, '{operator}', {words})")
-            } else {
-                format!("{left} {operator} {right}")
-            }
-        });
+        let pairs = chain
+            .iter()
+            .zip(&chain[1..])
+            .map(|((left, operator), (right, _))| {
+                let (left, right) = (&left.checked, &right.checked);
+                if orders(operator) {
+                    format!("{FUNCTION}({left}, {right}, '{operator}', {words})")
+                } else {
+                    format!("{left} {operator} {right}")
+                }
+            });
         part.checked = format!(" ({}) ", pairs.collect::<Vec<_>>().join(" and "));
     }
     part

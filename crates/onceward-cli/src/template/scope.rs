@@ -22,11 +22,18 @@ pub(crate) struct Scope {
 impl Scope {
     /// What every template of a tool sees.
     pub(crate) fn of_tool(parameters: serde_json::Value) -> Self {
-        Self { names: vec!["args", "facts", "user", "tenant", "thread_id"], parameters, facts: Vec::new() }
+        Self {
+            names: vec!["args", "facts", "user", "tenant", "thread_id"],
+            parameters,
+            facts: Vec::new(),
+        }
     }
 
     pub(crate) fn with(&self, names: &[&'static str]) -> Self {
-        Self { names: [&self.names, names].concat(), ..self.clone() }
+        Self {
+            names: [&self.names, names].concat(),
+            ..self.clone()
+        }
     }
 
     /// `path` is such as `args.order_id`. The error says how to mend it.
@@ -35,7 +42,8 @@ impl Scope {
         match parts.next().unwrap_or_default() {
             root if !self.names.contains(&root) => Err(match root {
                 "key" => {
-                    "`key` is not known here. It needs an effect with a `key`, which is made first".to_owned()
+                    "`key` is not known here. It needs an effect with a `key`, which is made first"
+                        .to_owned()
                 }
                 "idempotency_key" => {
                     "`idempotency_key` is known only in an effect's request, its reply and its \
@@ -44,7 +52,10 @@ impl Scope {
                 }
                 _ => format!("`{root}` is not known here. {}", choices(root, &self.names)),
             }),
-            "facts" => match parts.next().filter(|name| !self.facts.iter().any(|fact| fact == name)) {
+            "facts" => match parts
+                .next()
+                .filter(|name| !self.facts.iter().any(|fact| fact == name))
+            {
                 Some(name) => Err(format!(
                     "`facts.{name}` is not a fact that is fetched before this. {}",
                     choices(name, &self.facts)
@@ -63,7 +74,9 @@ fn check_argument<'a>(
     mut schema: &serde_json::Value,
 ) -> Result<(), String> {
     for name in parts {
-        let Some(properties) = schema["properties"].as_object() else { break };
+        let Some(properties) = schema["properties"].as_object() else {
+            break;
+        };
         schema = properties.get(name).ok_or_else(|| {
             let fix = choices(name, &properties.keys().collect::<Vec<_>>());
             format!("`{path}` is not declared in the tool's `parameters`. {fix}")
@@ -76,7 +89,11 @@ fn check_argument<'a>(
 pub(super) fn split_tags(mut rest: &str) -> (Vec<&str>, Vec<&str>) {
     let (mut texts, mut tags) = (Vec::new(), Vec::new());
     while let Some(start) = ["{{", "{%"].iter().filter_map(|open| rest.find(open)).min() {
-        let close = if rest[start..].starts_with("{{") { "}}" } else { "%}" };
+        let close = if rest[start..].starts_with("{{") {
+            "}}"
+        } else {
+            "%}"
+        };
         let (code, mut depth) = (&rest[start + 2..], 0);
         let blanked = without_strings(code);
         let end = blanked.char_indices().find(|&(at, next)| {
@@ -116,41 +133,72 @@ pub(super) fn without_strings(code: &str) -> String {
 /// The paths that a template reads, with `args['id']` as `args.id`.
 pub(super) fn paths(environment: &Environment<'_>, source: &str) -> BTreeSet<String> {
     let mut dotted = source.to_owned();
-    for (root, quote) in [("args", '\''), ("args", '"'), ("facts", '\''), ("facts", '"')] {
+    for (root, quote) in [
+        ("args", '\''),
+        ("args", '"'),
+        ("facts", '\''),
+        ("facts", '"'),
+    ] {
         for rest in source.split(&format!("{root}[{quote}")).skip(1) {
             let name = rest.split(quote).next().unwrap_or_default();
             if name.starts_with(char::is_alphabetic)
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
             {
-                dotted = dotted.replace(&format!("{root}[{quote}{name}{quote}]"), &format!("{root}.{name}"));
+                dotted = dotted.replace(
+                    &format!("{root}[{quote}{name}{quote}]"),
+                    &format!("{root}.{name}"),
+                );
             }
         }
     }
     // MiniJinja overlooks what a slice is taken of, and sees what an item is.
-    for inside in source.split('[').skip(1).filter_map(|rest| Some(rest.split_once(']')?.0)) {
+    for inside in source
+        .split('[')
+        .skip(1)
+        .filter_map(|rest| Some(rest.split_once(']')?.0))
+    {
         if inside.contains(':') && !inside.contains(['{', '\'', '"']) {
             dotted = dotted.replace(&format!("[{inside}]"), "[0]");
         }
     }
-    let template = environment.template_from_str(&dotted).or_else(|_| environment.template_from_str(source));
-    let paths = template.map(|template| template.undeclared_variables(true)).unwrap_or_default();
-    paths.into_iter().filter(|path| environment.globals().all(|(global, _)| global != path)).collect()
+    let template = environment
+        .template_from_str(&dotted)
+        .or_else(|_| environment.template_from_str(source));
+    let paths = template
+        .map(|template| template.undeclared_variables(true))
+        .unwrap_or_default();
+    paths
+        .into_iter()
+        .filter(|path| environment.globals().all(|(global, _)| global != path))
+        .collect()
 }
 
 /// The first filter or test that does not exist. MiniJinja would say so only once it is reached.
 pub(super) fn unknown_filter(environment: &Environment<'_>, code: &str) -> Option<String> {
-    let code = without_strings(code).replace(['\n', '\t'], " ").replace(" is not ", " is ");
+    let code = without_strings(code)
+        .replace(['\n', '\t'], " ")
+        .replace(" is not ", " is ");
     let word = |rest: &str| {
-        rest.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().map(str::to_owned)
+        rest.trim_start()
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .next()
+            .map(str::to_owned)
     };
     let is_unknown = |error: Option<minijinja::Error>| {
-        error.is_some_and(|error| matches!(error.kind(), ErrorKind::UnknownFilter | ErrorKind::UnknownTest))
+        error.is_some_and(|error| {
+            matches!(
+                error.kind(),
+                ErrorKind::UnknownFilter | ErrorKind::UnknownTest
+            )
+        })
     };
     let mut filters = code.split('|').skip(1).filter_map(word);
     let mut tests = code.split(" is ").skip(1).filter_map(word);
     filters
         .find(|name| is_unknown(environment.empty_state().apply_filter(name, &[]).err()))
-        .or_else(|| tests.find(|name| is_unknown(environment.empty_state().perform_test(name, &[]).err())))
+        .or_else(|| {
+            tests.find(|name| is_unknown(environment.empty_state().perform_test(name, &[]).err()))
+        })
 }
 
 /// The values that a template reads. Cloning is cheap.
@@ -159,12 +207,17 @@ pub(crate) struct Values(Vec<(&'static str, Value)>);
 
 impl Values {
     pub(crate) fn of_turn(turn: &Turn) -> Self {
-        let values = Self::default().with("user", turn.owner()).with("tenant", turn.tenant());
+        let values = Self::default()
+            .with("user", turn.owner())
+            .with("tenant", turn.tenant());
         values.with("thread_id", turn.thread_id().to_string())
     }
 
     pub(crate) fn of_action(action: &Action, turn: &Turn) -> Self {
-        Self::of_turn(turn).with("args", &action.args).with("facts", &action.facts).with("key", &action.key)
+        Self::of_turn(turn)
+            .with("args", &action.args)
+            .with("facts", &action.facts)
+            .with("key", &action.key)
     }
 
     pub(crate) fn with(&self, name: &'static str, value: impl Serialize) -> Self {

@@ -4,7 +4,10 @@ use super::*;
 fn texts(atoms: &[&str], length: usize) -> Vec<String> {
     let mut all = vec![String::new()];
     for _ in 0..length {
-        all = all.iter().flat_map(|text| atoms.iter().map(move |atom| format!("{text}{atom}"))).collect();
+        all = all
+            .iter()
+            .flat_map(|text| atoms.iter().map(move |atom| format!("{text}{atom}")))
+            .collect();
         all.push(String::new());
     }
     all
@@ -17,9 +20,18 @@ fn no_data_spells_a_variable() {
     for first in &samples {
         for second in &samples {
             let (a, b) = (Piece::Data(first.clone()), Piece::Data(second.clone()));
-            let stored =
-                store(&[a.clone(), b.clone(), Piece::Variable("A".into()), a, Piece::Text("{A}".into()), b]);
-            assert_eq!(resolve(&stored, &variable), Ok(format!("{first}{second}<A>{first}{{A}}{second}")));
+            let stored = store(&[
+                a.clone(),
+                b.clone(),
+                Piece::Variable("A".into()),
+                a,
+                Piece::Text("{A}".into()),
+                b,
+            ]);
+            assert_eq!(
+                resolve(&stored, &variable),
+                Ok(format!("{first}{second}<A>{first}{{A}}{second}"))
+            );
         }
     }
 }
@@ -31,21 +43,38 @@ fn a_price_is_stored_as_it_reads() {
 
 #[test]
 fn a_value_stays_in_its_place_in_a_url() {
-    let atoms =
-        [".", "/", "\\", "%2e", "?", "#", "&", "=", "@", " ", "\n", "é", "${A}", "{{ 1 }}", "\0", "!", "a"];
+    let atoms = [
+        ".", "/", "\\", "%2e", "?", "#", "&", "=", "@", " ", "\n", "é", "${A}", "{{ 1 }}", "\0",
+        "!", "a",
+    ];
     for value in texts(&atoms, 3) {
-        let rendered =
-            render_url("https://shop.example/orders/{{ args.a }}/items?q={{ args.a }}&k=${K}", &value);
+        let rendered = render_url(
+            "https://shop.example/orders/{{ args.a }}/items?q={{ args.a }}&k=${K}",
+            &value,
+        );
         if matches!(value.as_str(), "" | "." | "..") {
             assert!(rendered.is_err(), "{value:?}");
             continue;
         }
         let url = reqwest::Url::parse(&rendered.unwrap()).unwrap();
-        let decode = |segment| percent_encoding::percent_decode_str(segment).decode_utf8().unwrap();
+        let decode = |segment| {
+            percent_encoding::percent_decode_str(segment)
+                .decode_utf8()
+                .unwrap()
+        };
         assert_eq!(url.host_str(), Some("shop.example"));
-        assert_eq!(url.path_segments().unwrap().map(decode).collect::<Vec<_>>(), ["orders", &value, "items"]);
+        assert_eq!(
+            url.path_segments().unwrap().map(decode).collect::<Vec<_>>(),
+            ["orders", &value, "items"]
+        );
         let query: Vec<_> = url.query_pairs().into_owned().collect();
-        assert_eq!(query, [("q".to_owned(), value), ("k".to_owned(), "value-of-K".to_owned())]);
+        assert_eq!(
+            query,
+            [
+                ("q".to_owned(), value),
+                ("k".to_owned(), "value-of-K".to_owned())
+            ]
+        );
     }
 }
 
@@ -71,7 +100,10 @@ fn a_value_cannot_complete_a_dot_segment_or_a_host() {
 #[test]
 fn a_value_cannot_complete_a_percent_escape() {
     assert_eq!(
-        render_url("https://shop.example/a%20b/%2{{ args.a }}?name=%{{ args.a }}%", "face"),
+        render_url(
+            "https://shop.example/a%20b/%2{{ args.a }}?name=%{{ args.a }}%",
+            "face"
+        ),
         Ok("https://shop.example/a%20b/%252face?name=%25face%25".into())
     );
 }
@@ -79,10 +111,16 @@ fn a_value_cannot_complete_a_percent_escape() {
 #[test]
 fn tags_end_where_minijinja_ends_them() {
     let (texts, tags) = scope::split_tags("a${{ {'b': {'c': '}}'}} }}d{%- if e -%}f");
-    assert_eq!((texts, tags), (vec!["a$", "d", "f"], vec!["{'b': {'c': '}}'}}", "if e"]));
+    assert_eq!(
+        (texts, tags),
+        (vec!["a$", "d", "f"], vec!["{'b': {'c': '}}'}}", "if e"])
+    );
 }
 
-fn compared(environment: &minijinja::Environment<'_>, source: &str) -> Result<minijinja::Value, String> {
+fn compared(
+    environment: &minijinja::Environment<'_>,
+    source: &str,
+) -> Result<minijinja::Value, String> {
     let a = serde_json::json!({"n": 5, "nil": null, "text": "5", "in": 2, "lines": [{"cents": null}, {"cents": 7}]});
     expression::evaluate(environment, source, &Values::default().with("a", a))
         .map_err(|e| engine::describe(&e))
@@ -113,12 +151,21 @@ fn checking_a_comparison_keeps_its_meaning() {
         "@ not in [5]",
         "dict(k=@).k",
     ];
-    for (left, right) in operands.iter().flat_map(|left| operands.map(|right| (left, right))) {
-        for (frame, operator) in frames.iter().flat_map(|frame| ["<", "<=", ">", ">="].map(|op| (frame, op)))
+    for (left, right) in operands
+        .iter()
+        .flat_map(|left| operands.map(|right| (left, right)))
+    {
+        for (frame, operator) in frames
+            .iter()
+            .flat_map(|frame| ["<", "<=", ">", ">="].map(|op| (frame, op)))
         {
             let source = frame.replace('@', &format!("{left} {operator} {right}"));
             let plain = compared(&engine::STRICT, &source).expect(&source);
-            assert_eq!(compared(&engine::STRICT, &order::checked(&source)), Ok(plain), "{source}");
+            assert_eq!(
+                compared(&engine::STRICT, &order::checked(&source)),
+                Ok(plain),
+                "{source}"
+            );
         }
     }
 }
@@ -126,10 +173,19 @@ fn checking_a_comparison_keeps_its_meaning() {
 #[test]
 fn null_and_text_are_never_ordered_against_a_number() {
     for (source, fault) in [
-        ("a.lines[0].cents > 100", "`a.lines[0].cents > 100` compares null"),
-        ("a['nil'] > 100 or a.text is none", "`a['nil'] > 100` compares null"),
+        (
+            "a.lines[0].cents > 100",
+            "`a.lines[0].cents > 100` compares null",
+        ),
+        (
+            "a['nil'] > 100 or a.text is none",
+            "`a['nil'] > 100` compares null",
+        ),
         ("1 < (a.nil if a.n else 2)", "compares null"),
-        ("a.lines | selectattr('cents', 'gt', 1) | list", "the test `gt` compares null"),
+        (
+            "a.lines | selectattr('cents', 'gt', 1) | list",
+            "the test `gt` compares null",
+        ),
         ("not a.text | trim >= 1", "compares text with a number"),
         ("a.lines > 1", "different types"),
     ] {
@@ -139,8 +195,16 @@ fn null_and_text_are_never_ordered_against_a_number() {
         }
     }
     for source in ["a.nil is not none and a.nil > 1", "a.n >= 400 or a.nil"] {
-        assert!(!compared(&engine::STRICT, &order::checked(source)).unwrap().is_true(), "{source}");
+        assert!(
+            !compared(&engine::STRICT, &order::checked(source))
+                .unwrap()
+                .is_true(),
+            "{source}"
+        );
     }
     assert!(compared(&engine::STRICT, &order::checked("a.missing < 1")).is_err());
-    assert_eq!(compared(&engine::LENIENT, &order::checked("a.missing < 1")), Ok(false.into()));
+    assert_eq!(
+        compared(&engine::LENIENT, &order::checked("a.missing < 1")),
+        Ok(false.into())
+    );
 }

@@ -26,7 +26,10 @@ impl Template {
     /// A template whose text goes to a service.
     pub(crate) fn read(node: &Node<'_>, scope: &Scope) -> Result<Self> {
         let template = Self::read_local(node, scope)?;
-        scope::split_tags(&template.source).0.iter().for_each(|text| node.file.variables.hide(text));
+        scope::split_tags(&template.source)
+            .0
+            .iter()
+            .for_each(|text| node.file.variables.hide(text));
         Ok(template)
     }
 
@@ -35,15 +38,26 @@ impl Template {
         let source = node.written()?;
         let (texts, tags) = scope::split_tags(source);
         if let Some(tag) = tags.iter().find(|tag| tag.contains("${")) {
-            return Err(node.fault_at(tag, "a variable inside {{ }} would be stored. Put ${…} outside it"));
+            return Err(node.fault_at(
+                tag,
+                "a variable inside {{ }} would be stored. Put ${…} outside it",
+            ));
         }
         let paths = engine::check(node, source, scope)?;
         for text in &texts {
-            node.file.variables.keep(text).map_err(|(words, fault)| node.fault_at(&words, fault))?;
+            node.file
+                .variables
+                .keep(text)
+                .map_err(|(words, fault)| node.fault_at(&words, fault))?;
         }
         let is_whole = texts == ["", ""] && source.starts_with("{{") && tags[0] != KEY;
         let whole = is_whole.then(|| tags[0].to_owned());
-        Ok(Self { source: source.to_owned(), place: node.place(), paths, whole })
+        Ok(Self {
+            source: source.to_owned(),
+            place: node.place(),
+            paths,
+            whole,
+        })
     }
 
     /// As [`read`](Self::read), for a template that is rendered before the idempotency key is known.
@@ -105,7 +119,10 @@ impl Template {
 
     /// Whether it is just `{{ args.NAME }}`.
     pub(crate) fn is_argument(&self) -> bool {
-        let name = self.whole.as_deref().and_then(|code| code.strip_prefix("args."));
+        let name = self
+            .whole
+            .as_deref()
+            .and_then(|code| code.strip_prefix("args."));
         name.is_some_and(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
     }
 
@@ -126,14 +143,17 @@ pub(super) fn render(
     source: &str,
     values: &Values,
 ) -> Result<Vec<Piece>, String> {
-    let marked =
-        environment.render_str(source, values.context()).map_err(|error| engine::describe(&error))?;
+    let marked = environment
+        .render_str(source, values.context())
+        .map_err(|error| engine::describe(&error))?;
     let mut pieces = Vec::new();
     for (index, part) in marked.split(MARK).enumerate() {
         match part {
             _ if index % 2 == 0 => pieces.extend(super::parse(part)?),
             KEY_MARK => pieces.push(Piece::Variable(KEY.to_owned())),
-            _ => pieces.push(Piece::Data(percent_decode_str(part).decode_utf8_lossy().into_owned())),
+            _ => pieces.push(Piece::Data(
+                percent_decode_str(part).decode_utf8_lossy().into_owned(),
+            )),
         }
     }
     Ok(pieces)

@@ -17,17 +17,28 @@ pub(crate) fn store(pieces: &[Piece], variable: Resolve<'_>) -> Result<String, S
     let encoded: Vec<Piece> = encoded.collect();
     let (url, data_starts) = join(&encoded, variable)?;
     if url.len() > MAX_BYTES {
-        return Err(format!("the URL would be longer than {} KiB", MAX_BYTES >> 10));
+        return Err(format!(
+            "the URL would be longer than {} KiB",
+            MAX_BYTES >> 10
+        ));
     }
     let path_end = url.find(['?', '#']).unwrap_or(url.len());
     for start in data_starts.into_iter().filter(|start| *start <= path_end) {
         let (before, after) = url[..path_end].split_at(start);
-        let Some((_, head)) = before.split_once("://").and_then(|(_, rest)| rest.rsplit_once('/')) else {
+        let Some((_, head)) = before
+            .split_once("://")
+            .and_then(|(_, rest)| rest.rsplit_once('/'))
+        else {
             return Err("a value cannot be part of the URL's host".to_owned());
         };
         let segment = [head, after.split('/').next().unwrap_or_default()].concat();
         // Some servers drop a `;` and what follows it before they resolve dots.
-        let name = segment.split(';').next().unwrap_or_default().to_lowercase().replace("%2e", ".");
+        let name = segment
+            .split(';')
+            .next()
+            .unwrap_or_default()
+            .to_lowercase()
+            .replace("%2e", ".");
         if matches!(name.trim(), "" | "." | "..") {
             return Err("a value in the URL's path cannot be empty, `.` or `..`".to_owned());
         }
@@ -41,7 +52,9 @@ fn escape_lone_percents(text: &str) -> String {
     let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     let mut parts = text.split('%');
     let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |done, after| done + if is_escape(after) { "%" } else { "%25" } + after)
+    parts.fold(first, |done, after| {
+        done + if is_escape(after) { "%" } else { "%25" } + after
+    })
 }
 
 /// The URL that a stored form stands for.
@@ -55,7 +68,9 @@ fn join(pieces: &[Piece], variable: Resolve<'_>) -> Result<(String, Vec<usize>),
     let (mut url, mut data_starts) = (String::new(), Vec::new());
     for piece in pieces {
         match piece {
-            Piece::Variable(reference) if url.contains('?') => url += &encode(&variable(reference)?),
+            Piece::Variable(reference) if url.contains('?') => {
+                url += &encode(&variable(reference)?)
+            }
             Piece::Variable(reference) => url += &variable(reference)?,
             Piece::Text(text) => url += text,
             Piece::Data(data) => {
@@ -73,7 +88,9 @@ pub(crate) fn parse(text: &str) -> Result<Url, String> {
     if text.contains(|c: char| c.is_control() || c == '\\' || c == '#') {
         return Err("a URL cannot hold a line break, `\\` or `#`. Percent-encode it".to_owned());
     }
-    let rest = text.strip_prefix("https://").or_else(|| text.strip_prefix("http://"));
+    let rest = text
+        .strip_prefix("https://")
+        .or_else(|| text.strip_prefix("http://"));
     if rest.is_none_or(|rest| rest.starts_with('/')) {
         return Err("a URL starts with https:// or http:// and a host".to_owned());
     }

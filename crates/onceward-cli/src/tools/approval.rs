@@ -45,8 +45,10 @@ pub(super) fn read(node: &Node<'_>, scope: &Scope) -> Result<Approval> {
     };
     let variables = node.file.variables.clone();
     Ok(Approval::choose(move |action, turn| {
-        gate.choose(action, turn, &|name| variables.kept(name).map(|value| variables.redact(&value)))
-            .map_err(StepError::permanent)
+        gate.choose(action, turn, &|name| {
+            variables.kept(name).map(|value| variables.redact(&value))
+        })
+        .map_err(StepError::permanent)
     }))
 }
 
@@ -69,7 +71,10 @@ fn read_quorum(node: &Node<'_>, scope: &Scope, has_role: bool) -> Result<Quorum>
 
 fn editable(item: &Node<'_>, scope: &Scope) -> Result<String> {
     let (name, properties) = (item.text()?, scope.parameters["properties"].as_object());
-    let known: Vec<&String> = properties.into_iter().flat_map(|properties| properties.keys()).collect();
+    let known: Vec<&String> = properties
+        .into_iter()
+        .flat_map(|properties| properties.keys())
+        .collect();
     if scope.names.contains(&"result") {
         Err(item.fault("a follow-up has no arguments of its own to edit"))
     } else if known.contains(&&name) {
@@ -90,27 +95,47 @@ impl Gate {
         variable: template::Resolve<'_>,
     ) -> Result<Option<Approval>, String> {
         let values = values_of(action, turn);
-        if !self.when.as_ref().map_or(Ok(true), |when| when.holds(&values))? {
+        if !self
+            .when
+            .as_ref()
+            .map_or(Ok(true), |when| when.holds(&values))?
+        {
             return Ok(None);
         }
-        let approval = self.role.as_ref().map_or_else(Approval::by_owner, Approval::by);
-        let mut approval = approval.quorum(self.quorum(&values)?).editable(&self.editable);
+        let approval = self
+            .role
+            .as_ref()
+            .map_or_else(Approval::by_owner, Approval::by);
+        let mut approval = approval
+            .quorum(self.quorum(&values)?)
+            .editable(&self.editable);
         if let Some(message) = &self.message {
             let text = template::resolve(&template::store(&message.prose(&values)?), variable)?;
-            let cut = if text.chars().count() > MAX_MESSAGE_CHARS { "…" } else { "" };
+            let cut = if text.chars().count() > MAX_MESSAGE_CHARS {
+                "…"
+            } else {
+                ""
+            };
             approval = approval.message(format!("{text:.MAX_MESSAGE_CHARS$}{cut}"));
         }
-        Ok(Some(self.expires.into_iter().fold(approval, Approval::expires)))
+        Ok(Some(
+            self.expires.into_iter().fold(approval, Approval::expires),
+        ))
     }
 
     fn quorum(&self, values: &Values) -> Result<u32, String> {
         match &self.quorum {
             Quorum::Fixed(people) => Ok(*people),
             Quorum::Computed(expression) => {
-                let people = expression.value(values)?.as_u64().and_then(|people| u32::try_from(people).ok());
+                let people = expression
+                    .value(values)?
+                    .as_u64()
+                    .and_then(|people| u32::try_from(people).ok());
                 let people = people.filter(|people| (1..=MAX_QUORUM).contains(people));
                 people.ok_or_else(|| {
-                    expression.fault(&format!("it must give a whole number from 1 to {MAX_QUORUM}"))
+                    expression.fault(&format!(
+                        "it must give a whole number from 1 to {MAX_QUORUM}"
+                    ))
                 })
             }
         }

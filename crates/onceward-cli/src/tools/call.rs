@@ -24,7 +24,11 @@ pub(super) struct Call {
 
 enum To {
     Http(Box<HttpCall>),
-    Mcp { server: Arc<McpServer>, tool: String, arguments: Option<Tree> },
+    Mcp {
+        server: Arc<McpServer>,
+        tool: String,
+        arguments: Option<Tree>,
+    },
 }
 
 /// A rendered request, with its variables unresolved: an action's payload.
@@ -46,8 +50,17 @@ impl Reader<'_> {
     pub(super) fn request(self, node: &Node<'_>, scope: &Scope, purpose: Purpose) -> Result<Call> {
         let Some(tool) = node.get("tool") else {
             let template = |node: &Node<'_>| read_template(node, scope, purpose);
-            let to = To::Http(Box::new(HttpCall::read(node, &template, purpose, self.timeout)?));
-            return Ok(Call { to, timeout: self.timeout, variables: node.file.variables.clone() });
+            let to = To::Http(Box::new(HttpCall::read(
+                node,
+                &template,
+                purpose,
+                self.timeout,
+            )?));
+            return Ok(Call {
+                to,
+                timeout: self.timeout,
+                variables: node.file.variables.clone(),
+            });
         };
         node.with_keys(&["tool", "arguments"])?;
         self.mcp(&tool.text()?, &tool, node.get("arguments"), scope, purpose)
@@ -69,7 +82,11 @@ impl Reader<'_> {
             tool: tool.to_owned(),
             arguments: arguments.map(tree).transpose()?,
         };
-        Ok(Call { to, timeout: self.timeout, variables: place.file.variables.clone() })
+        Ok(Call {
+            to,
+            timeout: self.timeout,
+            variables: place.file.variables.clone(),
+        })
     }
 }
 
@@ -100,8 +117,12 @@ impl Call {
     /// `args` are what an MCP tool gets if the file does not say.
     pub(super) fn render(&self, values: &Values, args: &Value) -> Result<Payload, String> {
         match &self.to {
-            To::Http(call) => call.render(values, &|name| self.variable(name, "key")).map(Payload::Http),
-            To::Mcp { tool, arguments, .. } => {
+            To::Http(call) => call
+                .render(values, &|name| self.variable(name, "key"))
+                .map(Payload::Http),
+            To::Mcp {
+                tool, arguments, ..
+            } => {
                 let arguments = match arguments {
                     Some(tree) => tree.render(values, Format::Json)?.filter(Value::is_object),
                     None => Some(tree::map_strings(args, &|data| {
@@ -117,20 +138,35 @@ impl Call {
     }
 
     fn variable(&self, name: &str, idempotency_key: &str) -> Result<String, String> {
-        if name == KEY { Ok(idempotency_key.to_owned()) } else { self.variables.kept(name) }
+        if name == KEY {
+            Ok(idempotency_key.to_owned())
+        } else {
+            self.variables.kept(name)
+        }
     }
 
-    pub(super) async fn send(&self, payload: &Payload, idempotency_key: &str) -> Result<Reply, NoReply> {
+    pub(super) async fn send(
+        &self,
+        payload: &Payload,
+        idempotency_key: &str,
+    ) -> Result<Reply, NoReply> {
         let variable = |name: &str| self.variable(name, idempotency_key);
         let sent = match (&self.to, payload) {
             (To::Http(call), Payload::Http(stored)) => {
-                call.send(stored, &variable, Instant::now() + self.timeout.mul_f32(0.9)).await
+                call.send(
+                    stored,
+                    &variable,
+                    Instant::now() + self.timeout.mul_f32(0.9),
+                )
+                .await
             }
             (To::Mcp { server, .. }, Payload::Mcp { tool, arguments }) => {
                 let arguments = tree::resolve(arguments, &variable).map_err(NoReply::NeverLeft)?;
                 server.call(tool, arguments, self.timeout).await
             }
-            _ => Err(NoReply::NeverLeft("the recorded request is for another kind of service".to_owned())),
+            _ => Err(NoReply::NeverLeft(
+                "the recorded request is for another kind of service".to_owned(),
+            )),
         };
         sent.map_err(|fault| match fault {
             NoReply::NeverLeft(message) => NoReply::NeverLeft(self.variables.redact(&message)),

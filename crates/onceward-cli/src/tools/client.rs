@@ -32,24 +32,40 @@ pub(crate) struct LazyClient {
 
 impl LazyClient {
     pub(crate) fn new(url: reqwest::Url, purpose: Purpose, timeout: Duration) -> Self {
-        Self { url, purpose, timeout, client: OnceLock::new() }
+        Self {
+            url,
+            purpose,
+            timeout,
+            client: OnceLock::new(),
+        }
     }
 
     pub(crate) fn get(&self) -> Result<&Client, String> {
-        let built = self.client.get_or_init(|| self.build().map_err(|error| causes(&*error)));
-        built.as_ref().map_err(|error| format!("cannot set up HTTP: {error}"))
+        let built = self
+            .client
+            .get_or_init(|| self.build().map_err(|error| causes(&*error)));
+        built
+            .as_ref()
+            .map_err(|error| format!("cannot set up HTTP: {error}"))
     }
 
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
+    )]
     fn build(&self) -> Result<Client, Box<dyn Error>> {
-        let is_local = matches!(self.url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        let is_local = matches!(
+            self.url.host_str(),
+            Some("localhost" | "127.0.0.1" | "[::1]")
+        );
         let roots = if is_local && self.url.scheme() == "http" {
             RootCertStore::empty().into()
         } else {
             ROOTS.clone()
         };
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let settings = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let settings =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
         let mut tls = settings.with_root_certificates(roots).with_no_client_auth();
         tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         let mut builder = Client::builder()
@@ -63,7 +79,12 @@ impl LazyClient {
             // A kept connection may have been closed meanwhile, which would put the effect in doubt.
             builder = builder.pool_max_idle_per_host(0);
         }
-        Ok(if is_local { builder.no_proxy() } else { builder }.build()?)
+        Ok(if is_local {
+            builder.no_proxy()
+        } else {
+            builder
+        }
+        .build()?)
     }
 }
 

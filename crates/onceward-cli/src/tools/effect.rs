@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use onceward::trace::{Action, AttemptEnd};
 use onceward::{
-    Attempt, Context, Done, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery, StepError, Turn,
+    Attempt, Context, Done, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery,
+    StepError, Turn,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -52,10 +53,20 @@ pub(crate) struct Followed {
 
 impl Followed {
     pub(crate) fn of(done: &Done<'_>) -> Result<Self, StepError> {
-        let Action { kind, key, args, facts, .. } = done.action;
+        let Action {
+            kind,
+            key,
+            args,
+            facts,
+            ..
+        } = done.action;
         let mut facts = facts.as_object().cloned().unwrap_or_default();
         facts.insert(RESULT.to_owned(), done.data.clone());
-        Ok(Self { key: format!("{kind}/{key}"), args: args.clone(), facts })
+        Ok(Self {
+            key: format!("{kind}/{key}"),
+            args: args.clone(),
+            facts,
+        })
     }
 }
 
@@ -65,7 +76,9 @@ pub(super) fn values_of(action: &Action, turn: &Turn) -> Values {
 
 impl FileEffect {
     fn business_key(&self, values: &Values) -> Result<Option<String>, String> {
-        let Some(key) = &self.key else { return Ok(None) };
+        let Some(key) = &self.key else {
+            return Ok(None);
+        };
         let text = template::resolve(&template::store(&key.pieces(values)?), &|name| {
             self.call.variables.kept(name)
         })?;
@@ -82,7 +95,9 @@ impl FileEffect {
         inherited: Option<&String>,
     ) -> Result<(Option<String>, Payload), String> {
         let key = self.business_key(values)?.or(inherited.cloned());
-        let payload = self.call.render(&values.with("key", &key).with_later_key(), args)?;
+        let payload = self
+            .call
+            .render(&values.with("key", &key).with_later_key(), args)?;
         Ok((key, payload))
     }
 
@@ -97,40 +112,61 @@ impl Effect for FileEffect {
 
     async fn intend(&self, cx: &Context) -> Result<Intent<Value>, StepError> {
         let (inherited, args, known) = if self.is_follow_up {
-            cx.args().map(|Followed { key, args, facts }| (Some(key), args, facts))?
+            cx.args()
+                .map(|Followed { key, args, facts }| (Some(key), args, facts))?
         } else {
             (None, cx.args()?, Map::new())
         };
-        let values = Values::of_turn(cx.turn()).with("args", &args).with(RESULT, known.get(RESULT));
+        let values = Values::of_turn(cx.turn())
+            .with("args", &args)
+            .with(RESULT, known.get(RESULT));
         // A key that reads no fact is known in time for the facts' requests.
-        let early_key = self.business_key(&values).ok().flatten().or(inherited.clone());
-        let fetched = Fact::fetch_all(&self.facts, &values.with("key", early_key), &args, known).await?;
+        let early_key = self
+            .business_key(&values)
+            .ok()
+            .flatten()
+            .or(inherited.clone());
+        let fetched =
+            Fact::fetch_all(&self.facts, &values.with("key", early_key), &args, known).await?;
         let facts = self.call.variables.redact_json(&fetched);
-        let render = |facts: &Value| self.render(&values.with("facts", facts), &args, inherited.as_ref());
+        let render =
+            |facts: &Value| self.render(&values.with("facts", facts), &args, inherited.as_ref());
         // No model reads a follow-up's refusal, so its fault fails the thread, where an operator sees it.
-        let stop = if self.is_follow_up { StepError::permanent } else { StepError::refuse };
+        let stop = if self.is_follow_up {
+            StepError::permanent
+        } else {
+            StepError::refuse
+        };
         let rendered = render(&facts).map_err(stop)?;
         if facts != fetched && render(&fetched).as_ref() != Ok(&rendered) {
             return Err(StepError::permanent(
                 "the request reads a fact that holds a variable's value, which is never stored. Use the variable there",
             ));
         }
-        let facts = Some(facts).filter(|facts| facts.as_object().is_some_and(|facts| !facts.is_empty()));
+        let facts =
+            Some(facts).filter(|facts| facts.as_object().is_some_and(|facts| !facts.is_empty()));
         let (key, payload) = rendered;
-        Ok(key.into_iter().fold(Intent::new(args).facts(facts).payload(payload), Intent::key))
+        Ok(key
+            .into_iter()
+            .fold(Intent::new(args).facts(facts).payload(payload), Intent::key))
     }
 
     async fn perform(&self, _: Value, attempt: &Attempt) -> Result<Value, EffectError> {
         let payload = Payload::deserialize(&attempt.action().payload)
             .map_err(|_| EffectError::not_taken("the recorded action holds no request"))?;
-        let reply =
-            self.call.send(&payload, attempt.idempotency_key()).await.map_err(|fault| match fault {
+        let reply = self
+            .call
+            .send(&payload, attempt.idempotency_key())
+            .await
+            .map_err(|fault| match fault {
                 NoReply::NeverLeft(why) => EffectError::not_taken(why),
                 NoReply::Broke(why) => EffectError::unknown(why),
             })?;
         let (values, variables) = (Self::values(attempt), &self.call.variables);
-        let (output, explain) =
-            (|| self.output.of(&reply, &values, variables), || self.output.explain(&reply, variables));
+        let (output, explain) = (
+            || self.output.of(&reply, &values, variables),
+            || self.output.explain(&reply, variables),
+        );
         let error = match self.conditions.classify(&reply, &values) {
             AttemptEnd::Done => return output().map_err(EffectError::done_but_unreadable),
             AttemptEnd::Pending => EffectError::pending(output().unwrap_or_default()),
@@ -138,17 +174,37 @@ impl Effect for FileEffect {
             AttemptEnd::NotTaken => EffectError::not_taken(explain()),
             _ => EffectError::unknown(explain()),
         };
-        Err(reply.retry_after.into_iter().fold(error, EffectError::retry_after))
+        Err(reply
+            .retry_after
+            .into_iter()
+            .fold(error, EffectError::retry_after))
     }
 
     fn recovery(&self) -> Recovery<Self> {
         let declared = &self.recovery;
-        let mut recovery = if declared.search.is_some() { Recovery::look_up() } else { Recovery::ask() };
-        recovery = declared.resend_within.into_iter().fold(recovery, Recovery::resend_within);
+        let mut recovery = if declared.search.is_some() {
+            Recovery::look_up()
+        } else {
+            Recovery::ask()
+        };
+        recovery = declared
+            .resend_within
+            .into_iter()
+            .fold(recovery, Recovery::resend_within);
         recovery = declared.settle.into_iter().fold(recovery, Recovery::settle);
-        recovery = declared.not_taken_limit.into_iter().fold(recovery, Recovery::not_taken_limit);
-        recovery = declared.pending_limit.into_iter().fold(recovery, Recovery::pending_limit);
-        if declared.look_up_first { recovery.look_up_first() } else { recovery }
+        recovery = declared
+            .not_taken_limit
+            .into_iter()
+            .fold(recovery, Recovery::not_taken_limit);
+        recovery = declared
+            .pending_limit
+            .into_iter()
+            .fold(recovery, Recovery::pending_limit);
+        if declared.look_up_first {
+            recovery.look_up_first()
+        } else {
+            recovery
+        }
     }
 
     fn timeout(&self) -> Duration {
@@ -170,7 +226,16 @@ impl Effect for FileEffect {
 
 impl LookUp for FileEffect {
     async fn look_up(&self, args: Value, attempt: &Attempt) -> Result<Found<Value>, StepError> {
-        let search = self.recovery.search.as_ref().ok_or("the effect has no look-up")?;
-        Ok(search.run(&Self::values(attempt).with("pending", attempt.pending()), &args).await?)
+        let search = self
+            .recovery
+            .search
+            .as_ref()
+            .ok_or("the effect has no look-up")?;
+        Ok(search
+            .run(
+                &Self::values(attempt).with("pending", attempt.pending()),
+                &args,
+            )
+            .await?)
     }
 }

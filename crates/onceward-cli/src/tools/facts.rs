@@ -22,7 +22,11 @@ pub(super) struct Fact {
 
 impl Fact {
     /// Reads a tool's facts, and adds them to `scope`. Each can read those above it.
-    pub(super) fn read_all(tool: &Node<'_>, reader: Reader<'_>, scope: &mut Scope) -> Result<Vec<Self>> {
+    pub(super) fn read_all(
+        tool: &Node<'_>,
+        reader: Reader<'_>,
+        scope: &mut Scope,
+    ) -> Result<Vec<Self>> {
         let mut facts = Vec::new();
         for (name, node) in tool.fields_of("facts")? {
             node.with_keys(&["request", "require", "output"])?;
@@ -32,7 +36,12 @@ impl Fact {
             let call = reader.request(&node.required("request")?, scope, Purpose::Read)?;
             let replied = scope.with(&["status", "body"]);
             let require = node.optional("require", |node| Expression::read(node, &replied))?;
-            facts.push(Self { name: name.to_owned(), call, require, output: Output::read(&node, scope)? });
+            facts.push(Self {
+                name: name.to_owned(),
+                call,
+                require,
+                output: Output::read(&node, scope)?,
+            });
             scope.facts.push(name.to_owned());
         }
         Ok(facts)
@@ -54,8 +63,9 @@ impl Fact {
 
     /// No error holds anything of the reply but a status that says that the service is in trouble.
     async fn fetch(&self, values: &Values, args: &Value) -> Result<Value, StepError> {
-        let unavailable =
-            |why: String| StepError::from(format!("the fact `{}` cannot be fetched: {why}", self.name));
+        let unavailable = |why: String| {
+            StepError::from(format!("the fact `{}` cannot be fetched: {why}", self.name))
+        };
         let payload = self.call.render(values, args).map_err(StepError::refuse)?;
         let reply = self.call.ask(&payload).await.map_err(unavailable)?;
         if !reply.is_answer() && reply.status != 403 {
@@ -71,7 +81,9 @@ impl Fact {
                 self.name
             )));
         }
-        self.output.pick(&reply, values).map_err(StepError::permanent)
+        self.output
+            .pick(&reply, values)
+            .map_err(StepError::permanent)
     }
 
     fn is_met(&self, reply: &Reply, values: &Values) -> bool {

@@ -51,7 +51,8 @@ impl HttpCall {
         purpose: Purpose,
         timeout: Duration,
     ) -> Result<Self> {
-        node.with_keys(&["method", "url", "query", "headers", "json", "form"])?.not_both("json", "form")?;
+        node.with_keys(&["method", "url", "query", "headers", "json", "form"])?
+            .not_both("json", "form")?;
         let method = node.required("method")?;
         let name = method.text()?.to_uppercase();
         if !METHODS.contains(&name.as_str()) {
@@ -83,8 +84,10 @@ impl HttpCall {
     }
 
     pub(super) fn render(&self, values: &Values, variable: Resolve<'_>) -> Result<Stored, String> {
-        let render =
-            |tree: &Option<Tree>, format| tree.as_ref().map_or(Ok(None), |tree| tree.render(values, format));
+        let render = |tree: &Option<Tree>, format| {
+            tree.as_ref()
+                .map_or(Ok(None), |tree| tree.render(values, format))
+        };
         let stored = Stored {
             method: self.method.clone(),
             url: url::store(&self.url.pieces(values)?, variable)?,
@@ -104,26 +107,37 @@ impl HttpCall {
         };
         let mut url = url::resolve(&stored.url, variable)?;
         if url::origin(&url) != self.origin {
-            return Err("the request would go to another host than the config file names".to_owned());
+            return Err(
+                "the request would go to another host than the config file names".to_owned(),
+            );
         }
         set_query(&mut url, &pairs(&stored.query, Lists::Repeated)?);
-        let method = Method::from_bytes(stored.method.as_bytes()).map_err(|error| error.to_string())?;
+        let method =
+            Method::from_bytes(stored.method.as_bytes()).map_err(|error| error.to_string())?;
         let has_body = [Method::POST, Method::PUT, Method::PATCH].contains(&method);
         let mut request = Request::new(method, url);
         *request.headers_mut() = header_map(&pairs(&stored.headers, Lists::Repeated)?)?;
         let (content_type, body) = match (&stored.json, &stored.form) {
-            (Some(json), _) => ("application/json", tree::resolve(json, variable)?.to_string()),
+            (Some(json), _) => (
+                "application/json",
+                tree::resolve(json, variable)?.to_string(),
+            ),
             (None, Some(_)) => (
                 "application/x-www-form-urlencoded",
                 tree::url_encoded(&pairs(&stored.form, Lists::Indexed)?),
             ),
             (None, None) => {
                 // Some servers answer 411 to a POST that does not state its length.
-                request.headers_mut().extend(has_body.then_some((header::CONTENT_LENGTH, 0.into())));
+                request
+                    .headers_mut()
+                    .extend(has_body.then_some((header::CONTENT_LENGTH, 0.into())));
                 return Ok(request);
             }
         };
-        request.headers_mut().entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
+        request
+            .headers_mut()
+            .entry(header::CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static(content_type));
         *request.body_mut() = Some(body.into());
         Ok(request)
     }
@@ -136,19 +150,34 @@ impl HttpCall {
         deadline: Instant,
     ) -> Result<Reply, NoReply> {
         let request = self.request(stored, variable).map_err(NoReply::NeverLeft)?;
-        let sent = self.client.get().map_err(NoReply::NeverLeft)?.execute(request).await;
+        let sent = self
+            .client
+            .get()
+            .map_err(NoReply::NeverLeft)?
+            .execute(request)
+            .await;
         let mut response = sent.map_err(|error| {
             // Only the connector gives this error, and it never sees the request.
-            let kind = if error.is_connect() { NoReply::NeverLeft } else { NoReply::Broke };
+            let kind = if error.is_connect() {
+                NoReply::NeverLeft
+            } else {
+                NoReply::Broke
+            };
             kind(causes(&error.without_url()))
         })?;
         let body = timeout_at(deadline, read_body(&mut response)).await;
-        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let header = |name| {
+            response
+                .headers()
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+        };
         Ok(Reply {
             status: response.status().as_u16(),
             body: body.unwrap_or(Body::Unreadable("it did not arrive in time".to_owned())),
             retry_after: header(header::RETRY_AFTER).and_then(retry_after),
-            links_on: header(header::LINK).is_some_and(|link| link.replace('"', "").contains("rel=next")),
+            links_on: header(header::LINK)
+                .is_some_and(|link| link.replace('"', "").contains("rel=next")),
         })
     }
 }
@@ -164,7 +193,9 @@ fn base_url(node: &Node<'_>, template: &Template) -> Result<reqwest::Url> {
     let (start, has_tags) = template.start();
     let variable = |reference: &str| node.file.variables.kept(reference);
     let text = template::resolve(start, &variable).map_err(|fault| node.fault(fault))?;
-    let ends_host = text.split_once("://").is_some_and(|(_, rest)| rest.contains('/'));
+    let ends_host = text
+        .split_once("://")
+        .is_some_and(|(_, rest)| rest.contains('/'));
     if has_tags && !ends_host {
         return Err(node.fault(
             "a value cannot choose the host. Start with the host and a slash, as in \
@@ -176,8 +207,15 @@ fn base_url(node: &Node<'_>, template: &Template) -> Result<reqwest::Url> {
 
 pub(super) fn check_headers(node: &Node<'_>) -> Result {
     for (name, value) in node.fields()? {
-        let name = HeaderName::try_from(name).map_err(|_| value.fault("this is not a header's name"))?;
-        if [header::HOST, header::CONTENT_LENGTH, header::TRANSFER_ENCODING].contains(&name) {
+        let name =
+            HeaderName::try_from(name).map_err(|_| value.fault("this is not a header's name"))?;
+        if [
+            header::HOST,
+            header::CONTENT_LENGTH,
+            header::TRANSFER_ENCODING,
+        ]
+        .contains(&name)
+        {
             return Err(value.fault("the HTTP client sets this header. Remove it"));
         }
         if value.is_table() {
@@ -190,11 +228,19 @@ pub(super) fn check_headers(node: &Node<'_>) -> Result {
 pub(super) fn header_map(pairs: &[(String, String)]) -> Result<HeaderMap, String> {
     let mut headers = HeaderMap::new();
     for (name, value) in pairs {
-        let fault = || format!("the header {name:.60?} can hold neither a control character nor over 8 KiB");
+        let fault = || {
+            format!("the header {name:.60?} can hold neither a control character nor over 8 KiB")
+        };
         let fits = value.len() <= MAX_HEADER_BYTES && !value.contains(char::is_control);
-        let mut value = HeaderValue::from_bytes(value.as_bytes()).ok().filter(|_| fits).ok_or_else(fault)?;
+        let mut value = HeaderValue::from_bytes(value.as_bytes())
+            .ok()
+            .filter(|_| fits)
+            .ok_or_else(fault)?;
         value.set_sensitive(true);
-        headers.append(HeaderName::try_from(name).map_err(|_| "a header cannot be a table")?, value);
+        headers.append(
+            HeaderName::try_from(name).map_err(|_| "a header cannot be a table")?,
+            value,
+        );
     }
     Ok(headers)
 }
@@ -206,11 +252,16 @@ fn set_query(url: &mut reqwest::Url, pairs: &[(String, String)]) {
     }
     let is_replaced = |pair: &str| {
         let name = percent_encoding::percent_decode_str(pair.split('=').next().unwrap_or_default());
-        pairs.iter().any(|(other, _)| name.clone().eq(other.bytes()))
+        pairs
+            .iter()
+            .any(|(other, _)| name.clone().eq(other.bytes()))
     };
     let added = tree::url_encoded(pairs);
-    let kept =
-        url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty() && !is_replaced(pair));
+    let kept = url
+        .query()
+        .unwrap_or_default()
+        .split('&')
+        .filter(|pair| !pair.is_empty() && !is_replaced(pair));
     let query = kept.chain([added.as_str()]).collect::<Vec<_>>().join("&");
     url.set_query(Some(&query));
 }
@@ -225,10 +276,23 @@ async fn read_body(response: &mut Response) -> Body {
             Err(_) => return Body::Unreadable("the connection broke before its end".to_owned()),
         }
     }
-    String::from_utf8(bytes).map_or_else(|_| Body::Unreadable("it is not UTF-8".to_owned()), Body::of_text)
+    String::from_utf8(bytes).map_or_else(
+        |_| Body::Unreadable("it is not UTF-8".to_owned()),
+        Body::of_text,
+    )
 }
 
 pub(super) fn retry_after(header: &str) -> Option<Duration> {
-    let date = || httpdate::parse_http_date(header).ok()?.duration_since(SystemTime::now()).ok();
-    header.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).or_else(date)
+    let date = || {
+        httpdate::parse_http_date(header)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    };
+    header
+        .trim()
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .or_else(date)
 }

@@ -7,11 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::header::HeaderMap;
-use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, ErrorCode, ProtocolVersion};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ErrorCode, ProtocolVersion,
+};
 use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransportConfig, StreamableHttpError,
+};
 use rmcp::{RoleClient, ServiceError};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -56,8 +60,16 @@ pub(super) struct McpServer {
 }
 
 enum Transport {
-    Stdio { words: Vec<String>, env: Vec<(String, String)>, folder: PathBuf },
-    Http { url: reqwest::Url, headers: HeaderMap, client: Box<LazyClient> },
+    Stdio {
+        words: Vec<String>,
+        env: Vec<(String, String)>,
+        folder: PathBuf,
+    },
+    Http {
+        url: reqwest::Url,
+        headers: HeaderMap,
+        client: Box<LazyClient>,
+    },
 }
 
 struct Session {
@@ -67,17 +79,32 @@ struct Session {
 
 impl Servers {
     pub(super) fn read(root: &Node<'_>) -> Result<Self> {
-        let server =
-            |(name, node): (&str, Node<'_>)| Ok((name.to_owned(), Arc::new(McpServer::read(name, &node)?)));
-        root.fields_of("mcp")?.into_iter().map(server).collect::<Result<_>>().map(Self)
+        let server = |(name, node): (&str, Node<'_>)| {
+            Ok((name.to_owned(), Arc::new(McpServer::read(name, &node)?)))
+        };
+        root.fields_of("mcp")?
+            .into_iter()
+            .map(server)
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     /// The server and the tool that `SERVER.tool` names.
-    pub(super) fn find<'a>(&self, name: &'a str, place: &Node<'_>) -> Result<(&Arc<McpServer>, &'a str)> {
-        let (server, tool) =
-            name.split_once('.').ok_or_else(|| place.fault("an MCP tool's name is SERVER.tool"))?;
+    pub(super) fn find<'a>(
+        &self,
+        name: &'a str,
+        place: &Node<'_>,
+    ) -> Result<(&Arc<McpServer>, &'a str)> {
+        let (server, tool) = name
+            .split_once('.')
+            .ok_or_else(|| place.fault("an MCP tool's name is SERVER.tool"))?;
         let known: Vec<&String> = self.0.keys().collect();
-        let unknown = || place.fault(format!("there is no [mcp.{server}]. {}", choices(server, &known)));
+        let unknown = || {
+            place.fault(format!(
+                "there is no [mcp.{server}]. {}",
+                choices(server, &known)
+            ))
+        };
         Ok((self.0.get(server).ok_or_else(unknown)?, tool))
     }
 }
@@ -89,17 +116,30 @@ fn sent_text(node: &Node<'_>) -> Result<String> {
 }
 
 fn sent_table(node: &Node<'_>, key: &str) -> Result<Vec<(String, String)>> {
-    node.fields_of(key)?.iter().map(|(name, value)| Ok(((*name).to_owned(), sent_text(value)?))).collect()
+    node.fields_of(key)?
+        .iter()
+        .map(|(name, value)| Ok(((*name).to_owned(), sent_text(value)?)))
+        .collect()
 }
 
 fn command_words(command: &Node<'_>, args: &[Node<'_>]) -> Result<Vec<String>> {
     let mut words: Vec<String> = if command.is_list() {
-        command.items()?.iter().map(sent_text).collect::<Result<_>>()?
+        command
+            .items()?
+            .iter()
+            .map(sent_text)
+            .collect::<Result<_>>()?
     } else {
         sent_text(command)?;
-        let line = shlex::split(command.written()?).ok_or_else(|| command.fault("a quote is not closed"))?;
-        let expand =
-            |word: &String| command.file.variables.expand(word).map_err(|(_, fault)| command.fault(fault));
+        let line = shlex::split(command.written()?)
+            .ok_or_else(|| command.fault("a quote is not closed"))?;
+        let expand = |word: &String| {
+            command
+                .file
+                .variables
+                .expand(word)
+                .map_err(|(_, fault)| command.fault(fault))
+        };
         line.iter().map(expand).collect::<Result<_>>()?
     };
     if words.is_empty() {
@@ -112,25 +152,43 @@ fn command_words(command: &Node<'_>, args: &[Node<'_>]) -> Result<Vec<String>> {
 impl McpServer {
     fn read(name: &str, node: &Node<'_>) -> Result<Self> {
         node.with_keys(&["command", "args", "env", "url", "headers"])?;
-        for (first, second) in [("command", "url"), ("command", "headers"), ("url", "args"), ("url", "env")] {
+        for (first, second) in [
+            ("command", "url"),
+            ("command", "headers"),
+            ("url", "args"),
+            ("url", "env"),
+        ] {
             node.not_both(first, second)?;
         }
         if name.contains('.') {
-            return Err(node.fault("a server's name has no dot, which stands before its tools' names"));
+            return Err(
+                node.fault("a server's name has no dot, which stands before its tools' names")
+            );
         }
         let (target, transport) = match (node.get("command"), node.get("url")) {
             (Some(command), _) => {
                 let words = command_words(&command, &node.items_of("args")?)?;
                 let (env, folder) = (sent_table(node, "env")?, node.file.folder.clone());
-                (format!("mcp:{name}"), Transport::Stdio { words, env, folder })
+                (
+                    format!("mcp:{name}"),
+                    Transport::Stdio { words, env, folder },
+                )
             }
             (None, Some(address)) => {
-                let url = url::parse(&sent_text(&address)?).map_err(|fault| address.fault(fault))?;
+                let url =
+                    url::parse(&sent_text(&address)?).map_err(|fault| address.fault(fault))?;
                 node.optional("headers", http::check_headers)?;
-                let headers =
-                    http::header_map(&sent_table(node, "headers")?).map_err(|fault| node.fault(fault))?;
+                let headers = http::header_map(&sent_table(node, "headers")?)
+                    .map_err(|fault| node.fault(fault))?;
                 let client = Box::new(LazyClient::new(url.clone(), Purpose::Effect, START_TIMEOUT));
-                (url::origin(&url), Transport::Http { url, headers, client })
+                (
+                    url::origin(&url),
+                    Transport::Http {
+                        url,
+                        headers,
+                        client,
+                    },
+                )
             }
             (None, None) => return Err(node.fault("add `command` or `url`")),
         };
@@ -151,10 +209,18 @@ impl McpServer {
 
     /// The description and the parameters of a tool, as the server gives them.
     pub(super) async fn describe(&self, tool: &str, place: &Node<'_>) -> Result<(String, Value)> {
-        let list =
-            async { self.session().await?.service.list_all_tools().await.map_err(|error| causes(&error)) };
         let list = async {
-            tokio::time::timeout(START_TIMEOUT, list).await.unwrap_or(Err("it does not answer".into()))
+            self.session()
+                .await?
+                .service
+                .list_all_tools()
+                .await
+                .map_err(|error| causes(&error))
+        };
+        let list = async {
+            tokio::time::timeout(START_TIMEOUT, list)
+                .await
+                .unwrap_or(Err("it does not answer".into()))
         };
         let tools = self.tools.get_or_try_init(|| list).await.map_err(|fault| {
             Error::unreachable(format!(
@@ -164,12 +230,25 @@ impl McpServer {
                 self.variables.redact(&fault)
             ))
         })?;
-        let found = tools.iter().find(|known| known.name == tool).ok_or_else(|| {
-            let known: Vec<&str> = tools.iter().map(|known| &*known.name).collect();
-            place.fault(format!("the server `{}` has no tool `{tool}`. {}", self.name, choices(tool, &known)))
-        })?;
-        let parameters = self.variables.redact_json(&Value::Object((*found.input_schema).clone()));
-        Ok((self.variables.redact(found.description.as_deref().unwrap_or_default()), parameters))
+        let found = tools
+            .iter()
+            .find(|known| known.name == tool)
+            .ok_or_else(|| {
+                let known: Vec<&str> = tools.iter().map(|known| &*known.name).collect();
+                place.fault(format!(
+                    "the server `{}` has no tool `{tool}`. {}",
+                    self.name,
+                    choices(tool, &known)
+                ))
+            })?;
+        let parameters = self
+            .variables
+            .redact_json(&Value::Object((*found.input_schema).clone()));
+        Ok((
+            self.variables
+                .redact(found.description.as_deref().unwrap_or_default()),
+            parameters,
+        ))
     }
 
     /// The running session. A server that has died is started again.
@@ -185,14 +264,20 @@ impl McpServer {
     async fn connect(&self) -> Result<Arc<Session>, String> {
         let preferred_versions = vec![ProtocolVersion::LATEST];
         if matches!(self.transport, Transport::Http { .. }) {
-            return self.open(ClientLifecycleMode::Auto { preferred_versions, legacy_version: None }).await;
+            return self
+                .open(ClientLifecycleMode::Auto {
+                    preferred_versions,
+                    legacy_version: None,
+                })
+                .await;
         }
         // `Auto` takes a process that is slow to start for an old server, and then speaks both protocols to it.
         match self.open(ClientLifecycleMode::Initialize).await {
             Ok(session) => Ok(session),
-            Err(first) => {
-                self.open(ClientLifecycleMode::Discover { preferred_versions }).await.map_err(|_| first)
-            }
+            Err(first) => self
+                .open(ClientLifecycleMode::Discover { preferred_versions })
+                .await
+                .map_err(|_| first),
         }
     }
 
@@ -201,15 +286,29 @@ impl McpServer {
             Transport::Stdio { words, env, folder } => {
                 let mut child = spawn(words, env, folder)
                     .map_err(|error| format!("cannot run {:?}: {error}", words[0]))?;
-                let pipes = child.stdout.take().zip(child.stdin.take()).zip(child.stderr.take());
+                let pipes = child
+                    .stdout
+                    .take()
+                    .zip(child.stdin.take())
+                    .zip(child.stderr.take());
                 let ((output, input), errors) = pipes.ok_or("the server has no pipes")?;
                 tokio::spawn(log_lines(self.name.clone(), errors, self.variables.clone()));
-                let transport =
-                    AsyncRwTransport::new_client(output, input).with_max_line_length(4 * MAX_BODY_BYTES);
-                (serve_client_with_lifecycle((), transport, mode).await, Some(child.into()))
+                let transport = AsyncRwTransport::new_client(output, input)
+                    .with_max_line_length(4 * MAX_BODY_BYTES);
+                (
+                    serve_client_with_lifecycle((), transport, mode).await,
+                    Some(child.into()),
+                )
             }
-            Transport::Http { url, headers, client } => {
-                let headers = headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+            Transport::Http {
+                url,
+                headers,
+                client,
+            } => {
+                let headers = headers
+                    .iter()
+                    .map(|(name, value)| (name.clone(), value.clone()))
+                    .collect();
                 // Otherwise it sends a POST again after a 404.
                 let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .reinit_on_expired_session(false);
@@ -220,7 +319,10 @@ impl McpServer {
                 (serve_client_with_lifecycle((), transport, mode).await, None)
             }
         };
-        Ok(Arc::new(Session { service: service.map_err(|error| causes(&error))?, child }))
+        Ok(Arc::new(Session {
+            service: service.map_err(|error| causes(&error))?,
+            child,
+        }))
     }
 
     pub(super) async fn call(
@@ -236,10 +338,12 @@ impl McpServer {
                 Transport::Http { .. } => self.connect().await,
             }
         };
-        let session =
-            tokio::time::timeout(timeout / 2, open).await.unwrap_or(Err("it does not answer".to_owned()));
-        let session =
-            session.map_err(|fault| NoReply::NeverLeft(format!("cannot reach `{}`: {fault}", self.name)))?;
+        let session = tokio::time::timeout(timeout / 2, open)
+            .await
+            .unwrap_or(Err("it does not answer".to_owned()));
+        let session = session.map_err(|fault| {
+            NoReply::NeverLeft(format!("cannot reach `{}`: {fault}", self.name))
+        })?;
         let mut request = CallToolRequestParams::new(tool.to_owned());
         request.arguments = arguments.as_object().cloned();
         match session.service.peer().call_tool_once(request).await {
@@ -254,23 +358,40 @@ impl McpServer {
 
 impl Session {
     fn is_alive(&self) -> bool {
-        let has_exited = |child: &parking_lot::Mutex<Child>| !matches!(child.lock().try_wait(), Ok(None));
+        let has_exited =
+            |child: &parking_lot::Mutex<Child>| !matches!(child.lock().try_wait(), Ok(None));
         !self.service.is_transport_closed() && !self.child.as_ref().is_some_and(has_exited)
     }
 }
 
-fn spawn(words: &[String], env: &[(String, String)], folder: &std::path::Path) -> std::io::Result<Child> {
-    let program =
-        if words[0].contains(['/', '\\']) { folder.join(&words[0]) } else { PathBuf::from(&words[0]) };
+fn spawn(
+    words: &[String],
+    env: &[(String, String)],
+    folder: &std::path::Path,
+) -> std::io::Result<Child> {
+    let program = if words[0].contains(['/', '\\']) {
+        folder.join(&words[0])
+    } else {
+        PathBuf::from(&words[0])
+    };
     let mut command = Command::new(program);
     command.args(&words[1..]).current_dir(folder).env_clear();
     command
-        .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(
+            INHERITED
+                .iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        )
         .envs(env.iter().cloned());
     // Ctrl-C must not reach a server whose call is still being waited for.
     #[cfg(unix)]
     command.process_group(0);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
 }
 
 async fn log_lines(server: String, errors: ChildStderr, variables: Arc<Variables>) {
@@ -289,26 +410,47 @@ async fn log_lines(server: String, errors: ChildStderr, variables: Arc<Variables
 
 /// A tool that reports an error may have done part of its work, as an HTTP service that answers 500 may.
 fn reply_of(result: &CallToolResult) -> Reply {
-    let texts = result
-        .content
-        .iter()
-        .map(|block| block.as_text().map_or("[content that is not text]", |text| &text.text));
+    let texts = result.content.iter().map(|block| {
+        block
+            .as_text()
+            .map_or("[content that is not text]", |text| &text.text)
+    });
     let text = result
         .structured_content
         .as_ref()
         .map_or_else(|| texts.collect::<Vec<_>>().join("\n"), Value::to_string);
-    let body = if text.len() > MAX_BODY_BYTES { Body::too_big() } else { Body::of_text(text) };
-    Reply::new(if result.is_error == Some(true) { 500 } else { 200 }, body)
+    let body = if text.len() > MAX_BODY_BYTES {
+        Body::too_big()
+    } else {
+        Body::of_text(text)
+    };
+    Reply::new(
+        if result.is_error == Some(true) {
+            500
+        } else {
+            200
+        },
+        body,
+    )
 }
 
 fn reply_of_error(error: &ServiceError) -> Result<Reply, NoReply> {
     let http_error = match error {
         ServiceError::McpError(error) => {
             // Servers give "invalid params" after a tool has run too, when its output fails their check.
-            let status = if error.code == ErrorCode::METHOD_NOT_FOUND { 404 } else { 500 };
-            return Ok(Reply::new(status, Body::Json(serde_json::json!({ "error": error }))));
+            let status = if error.code == ErrorCode::METHOD_NOT_FOUND {
+                404
+            } else {
+                500
+            };
+            return Ok(Reply::new(
+                status,
+                Body::Json(serde_json::json!({ "error": error })),
+            ));
         }
-        ServiceError::TransportSend(sent) => sent.error.downcast_ref::<StreamableHttpError<reqwest::Error>>(),
+        ServiceError::TransportSend(sent) => sent
+            .error
+            .downcast_ref::<StreamableHttpError<reqwest::Error>>(),
         _ => None,
     };
     let empty = |status| Reply::new(status, Body::Text(String::new()));

@@ -53,7 +53,10 @@ impl Toolbox {
             node.with_keys(&table::KEYS)?.check_name(name)?;
             followers.extend(node.optional("then", Node::names)?.unwrap_or_default());
         }
-        for (name, node) in tables.iter().filter(|(name, _)| !followers.iter().any(|other| other == name)) {
+        for (name, node) in tables
+            .iter()
+            .filter(|(name, _)| !followers.iter().any(|other| other == name))
+        {
             wanted.push(((*name).to_owned(), node.clone()));
         }
         for (_, agent) in root.fields_of("agents")? {
@@ -64,18 +67,26 @@ impl Toolbox {
                 }
             }
         }
-        let mut toolbox =
-            Self { offered: BTreeMap::new(), follow_ups: BTreeMap::new(), warnings: Vec::new() };
+        let mut toolbox = Self {
+            offered: BTreeMap::new(),
+            follow_ups: BTreeMap::new(),
+            warnings: Vec::new(),
+        };
         for (name, node) in wanted {
-            let table = ToolTable { name: &name, node: &node, servers: &servers };
+            let table = ToolTable {
+                name: &name,
+                node: &node,
+                servers: &servers,
+            };
             let (description, parameters) = table.describe(connects).await?;
             let (tool, scope) = table.offered(&description, parameters, &mut toolbox.warnings)?;
             let mut follow_ups = Vec::new();
             toolbox.follow(root, &table, &scope, 0, &mut follow_ups)?;
             toolbox.offered.insert(name, Offered { tool, follow_ups });
         }
-        let is_unreached =
-            |name: &str| !toolbox.offered.contains_key(name) && !toolbox.follow_ups.contains_key(name);
+        let is_unreached = |name: &str| {
+            !toolbox.offered.contains_key(name) && !toolbox.follow_ups.contains_key(name)
+        };
         match tables.iter().find(|(name, _)| is_unreached(name)) {
             Some((_, node)) => Err(node.fault("`then` leads back to this tool. Break the circle")),
             None => Ok(toolbox),
@@ -95,16 +106,31 @@ impl Toolbox {
         for item in first.node.items_of("then")? {
             let name = item.name()?;
             let known: Vec<&str> = tables.iter().map(|(name, _)| *name).collect();
-            let unknown = || item.fault(format!("there is no [tools.{name}]. {}", choices(&name, &known)));
-            let (_, node) = tables.iter().find(|(other, _)| *other == name).ok_or_else(unknown)?;
+            let unknown = || {
+                item.fault(format!(
+                    "there is no [tools.{name}]. {}",
+                    choices(&name, &known)
+                ))
+            };
+            let (_, node) = tables
+                .iter()
+                .find(|(other, _)| *other == name)
+                .ok_or_else(unknown)?;
             if depth == MAX_FOLLOW_UP_DEPTH {
-                return Err(
-                    item.fault(format!("`then` goes in a circle, or over {MAX_FOLLOW_UP_DEPTH} tools deep"))
-                );
+                return Err(item.fault(format!(
+                    "`then` goes in a circle, or over {MAX_FOLLOW_UP_DEPTH} tools deep"
+                )));
             }
-            let table = ToolTable { name: &name, node, servers: first.servers };
+            let table = ToolTable {
+                name: &name,
+                node,
+                servers: first.servers,
+            };
             let (tool, scope) = table.follow_up(scope, &mut self.warnings)?;
-            found.push((first.name.to_owned(), self.follow_ups.entry(name.clone()).or_insert(tool).clone()));
+            found.push((
+                first.name.to_owned(),
+                self.follow_ups.entry(name.clone()).or_insert(tool).clone(),
+            ));
             self.follow(root, &table, &scope, depth + 1, found)?;
         }
         Ok(())

@@ -41,7 +41,8 @@ impl NoReply {
 
 impl Body {
     pub(super) fn of_text(text: String) -> Self {
-        onceward::json::parse(text.trim_start_matches('\u{feff}')).map_or(Self::Text(text), Self::Json)
+        onceward::json::parse(text.trim_start_matches('\u{feff}'))
+            .map_or(Self::Text(text), Self::Json)
     }
 
     pub(super) fn too_big() -> Self {
@@ -59,7 +60,12 @@ impl Body {
 
 impl Reply {
     pub(super) fn new(status: u16, body: Body) -> Self {
-        Self { status, body, retry_after: None, links_on: false }
+        Self {
+            status,
+            body,
+            retry_after: None,
+            links_on: false,
+        }
     }
 
     pub(super) fn is_success(&self) -> bool {
@@ -88,7 +94,11 @@ pub(super) struct Output(Option<Expression>);
 
 impl Output {
     pub(super) fn read(table: &Node<'_>, scope: &Scope) -> Result<Self> {
-        table.optional("output", |node| Expression::read(node, &scope.with(&["status", "body"]))).map(Self)
+        table
+            .optional("output", |node| {
+                Expression::read(node, &scope.with(&["status", "body"]))
+            })
+            .map(Self)
     }
 
     pub(super) fn or(self, other: &Self) -> Self {
@@ -105,7 +115,12 @@ impl Output {
         }
     }
 
-    pub(super) fn of(&self, reply: &Reply, values: &Values, variables: &Variables) -> Result<Value, String> {
+    pub(super) fn of(
+        &self,
+        reply: &Reply,
+        values: &Values,
+        variables: &Variables,
+    ) -> Result<Value, String> {
         // Before the expression too, which could cut a secret or change its case.
         let body = match &reply.body {
             Body::Json(value) => Body::Json(variables.redact_json(value)),
@@ -148,7 +163,9 @@ fn error_words(body: &Value) -> String {
         "message",
     ];
     let places = [body, &body["error"], &body["errors"][0]];
-    let words = places.into_iter().flat_map(|place| names.iter().filter_map(|name| place[name].as_str()));
+    let words = places
+        .into_iter()
+        .flat_map(|place| names.iter().filter_map(|name| place[name].as_str()));
     words.collect::<Vec<_>>().join("; ")
 }
 
@@ -163,14 +180,22 @@ impl Conditions {
             (AttemptEnd::Refused, "refused_when"),
             (AttemptEnd::Done, "done_when"),
         ];
-        let present = ends.into_iter().filter_map(|(end, key)| Some((end, table.get(key)?)));
-        present.map(|(end, node)| Ok((end, Expression::read(&node, scope)?))).collect::<Result<_>>().map(Self)
+        let present = ends
+            .into_iter()
+            .filter_map(|(end, key)| Some((end, table.get(key)?)));
+        present
+            .map(|(end, node)| Ok((end, Expression::read(&node, scope)?)))
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     /// Whether `done_when` reads the body with nothing to catch a reply that fails it.
     pub(super) fn only_done_reads_the_body(&self) -> bool {
         let reading = self.0.iter().filter(|(_, when)| when.reads("body"));
-        reading.map(|(end, _)| *end).filter(|end| *end != AttemptEnd::Pending).eq([AttemptEnd::Done])
+        reading
+            .map(|(end, _)| *end)
+            .filter(|end| *end != AttemptEnd::Pending)
+            .eq([AttemptEnd::Done])
     }
 
     /// The end that the conditions name, if any, and the ends whose conditions cannot be evaluated.
@@ -187,18 +212,31 @@ impl Conditions {
             }
         }
         let is_torn = held == [AttemptEnd::Refused, AttemptEnd::Done];
-        (if is_torn { Some(AttemptEnd::Unknown) } else { held.first().copied() }, undecided)
+        (
+            if is_torn {
+                Some(AttemptEnd::Unknown)
+            } else {
+                held.first().copied()
+            },
+            undecided,
+        )
     }
 
     /// How an attempt with this reply ended.
     pub(super) fn classify(&self, reply: &Reply, values: &Values) -> AttemptEnd {
         use AttemptEnd::*;
         let (values, is_json) = (reply.beside(values), matches!(reply.body, Body::Json(_)));
-        let (named, undecided) =
-            self.judge(|when| if is_json { when.holds_leniently(&values) } else { when.holds(&values) });
+        let (named, undecided) = self.judge(|when| {
+            if is_json {
+                when.holds_leniently(&values)
+            } else {
+                when.holds(&values)
+            }
+        });
         // A default stands only if the body that could not be read could not have overturned it.
         // Where the body was read, any condition that fails on it shows that it is not as expected.
-        let may_be = |ends: &[AttemptEnd]| undecided.iter().any(|end| is_json || ends.contains(end));
+        let may_be =
+            |ends: &[AttemptEnd]| undecided.iter().any(|end| is_json || ends.contains(end));
         named.unwrap_or(match reply.status {
             202 => Pending,
             200..300 if may_be(&[Refused, Pending]) => Unknown,

@@ -62,7 +62,10 @@ impl ToolTable<'_> {
         let parameters = self.node.optional("parameters", read_parameters)?;
         if !self.is_mcp() {
             let none = json!({"type": "object", "properties": {}, "additionalProperties": false});
-            return Ok((self.node.required("description")?.text()?, parameters.unwrap_or(none)));
+            return Ok((
+                self.node.required("description")?.text()?,
+                parameters.unwrap_or(none),
+            ));
         }
         let (server, tool) = self.servers.find(self.name, self.node)?;
         let listed = if connects && (description.is_none() || parameters.is_none()) {
@@ -70,7 +73,10 @@ impl ToolTable<'_> {
         } else {
             (String::new(), json!({"type": "object"}))
         };
-        Ok((description.unwrap_or(listed.0), parameters.unwrap_or(listed.1)))
+        Ok((
+            description.unwrap_or(listed.0),
+            parameters.unwrap_or(listed.1),
+        ))
     }
 
     /// The tool, and what its follow-ups may read.
@@ -80,39 +86,76 @@ impl ToolTable<'_> {
         parameters: Value,
         warnings: &mut Vec<String>,
     ) -> Result<(Tool, Scope)> {
-        let place = self.node.get("parameters").unwrap_or_else(|| self.node.clone());
+        let place = self
+            .node
+            .get("parameters")
+            .unwrap_or_else(|| self.node.clone());
         let schema = Schema::new(parameters.clone())
             .map_err(|fault| place.fault(format!("this is not a JSON Schema: {fault}")))?;
         let mut scope = Scope::of_tool(parameters);
         if self.is_effect()? {
             let effect = self.effect(&mut scope, false, warnings)?;
-            let tool =
-                self.gated(Tool::effect(self.name, description, schema, effect), &scope.with(&["key"]))?;
+            let tool = self.gated(
+                Tool::effect(self.name, description, schema, effect),
+                &scope.with(&["key"]),
+            )?;
             return Ok((tool, scope));
         }
-        if let Some(node) = KEYS[SHARED_KEYS..].iter().find_map(|key| self.node.get(key)) {
-            return Err(node.fault(r#"only an effect has this key. Remove it, or set kind = "effect""#));
+        if let Some(node) = KEYS[SHARED_KEYS..]
+            .iter()
+            .find_map(|key| self.node.get(key))
+        {
+            return Err(
+                node.fault(r#"only an effect has this key. Remove it, or set kind = "effect""#)
+            );
         }
         // Its gate comes before it runs, and so before its facts.
         let (gate_scope, reader) = (scope.clone(), self.reader()?);
         let facts = Fact::read_all(self.node, reader, &mut scope)?;
         let call = self.call(&scope, Purpose::Read)?;
-        let read = Arc::new(Read { facts, call, output: Output::read(self.node, &scope)? });
-        let tool = Tool::repeatable(self.name, description, schema, move |cx| read.clone().run(cx));
-        Ok((self.gated(tool.timeout(reader.timeout), &gate_scope)?, scope))
+        let read = Arc::new(Read {
+            facts,
+            call,
+            output: Output::read(self.node, &scope)?,
+        });
+        let tool = Tool::repeatable(self.name, description, schema, move |cx| {
+            read.clone().run(cx)
+        });
+        Ok((
+            self.gated(tool.timeout(reader.timeout), &gate_scope)?,
+            scope,
+        ))
     }
 
     /// `first` is the scope of the tool that it follows.
-    pub(super) fn follow_up(&self, first: &Scope, warnings: &mut Vec<String>) -> Result<(Tool, Scope)> {
+    pub(super) fn follow_up(
+        &self,
+        first: &Scope,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Tool, Scope)> {
         if !self.is_effect()? {
-            return Err(self.node.fault(r#"a tool in a `then` must have kind = "effect""#));
+            return Err(self
+                .node
+                .fault(r#"a tool in a `then` must have kind = "effect""#));
         }
-        let mut scope =
-            Scope { facts: first.facts.clone(), ..Scope::of_tool(first.parameters.clone()).with(&[RESULT]) };
+        let mut scope = Scope {
+            facts: first.facts.clone(),
+            ..Scope::of_tool(first.parameters.clone()).with(&[RESULT])
+        };
         let effect = self.effect(&mut scope, true, warnings)?;
-        let description = self.node.optional("description", Node::text)?.unwrap_or_default();
-        let schema = Schema::new(json!({"type": "object"})).map_err(|fault| self.node.fault(fault))?;
-        Ok((self.gated(Tool::effect(self.name, &description, schema, effect), &scope.with(&["key"]))?, scope))
+        let description = self
+            .node
+            .optional("description", Node::text)?
+            .unwrap_or_default();
+        let schema =
+            Schema::new(json!({"type": "object"})).map_err(|fault| self.node.fault(fault))?;
+        Ok((
+            self.gated(
+                Tool::effect(self.name, &description, schema, effect),
+                &scope.with(&["key"]),
+            )?,
+            scope,
+        ))
     }
 
     fn is_effect(&self) -> Result<bool> {
@@ -133,19 +176,34 @@ impl ToolTable<'_> {
     }
 
     fn reader(&self) -> Result<Reader<'_>> {
-        let timeout = self.node.optional("timeout", Node::duration)?.unwrap_or(DEFAULT_TIMEOUT);
-        Ok(Reader { servers: self.servers, timeout })
+        let timeout = self
+            .node
+            .optional("timeout", Node::duration)?
+            .unwrap_or(DEFAULT_TIMEOUT);
+        Ok(Reader {
+            servers: self.servers,
+            timeout,
+        })
     }
 
     fn call(&self, scope: &Scope, purpose: Purpose) -> Result<Call> {
-        match (self.is_mcp(), self.node.get("request"), self.node.get("arguments")) {
-            (true, Some(request), _) => {
-                Err(request
-                    .fault("a name with a dot is an MCP server's tool, which has no `request`. Rename it"))
+        match (
+            self.is_mcp(),
+            self.node.get("request"),
+            self.node.get("arguments"),
+        ) {
+            (true, Some(request), _) => Err(request.fault(
+                "a name with a dot is an MCP server's tool, which has no `request`. Rename it",
+            )),
+            (true, None, arguments) => self
+                .reader()?
+                .mcp(self.name, self.node, arguments, scope, purpose),
+            (false, _, Some(arguments)) => {
+                Err(arguments.fault("only an MCP server's tool has this key"))
             }
-            (true, None, arguments) => self.reader()?.mcp(self.name, self.node, arguments, scope, purpose),
-            (false, _, Some(arguments)) => Err(arguments.fault("only an MCP server's tool has this key")),
-            (false, ..) => self.reader()?.request(&self.node.required("request")?, scope, purpose),
+            (false, ..) => self
+                .reader()?
+                .request(&self.node.required("request")?, scope, purpose),
         }
     }
 
@@ -157,31 +215,51 @@ impl ToolTable<'_> {
         warnings: &mut Vec<String>,
     ) -> Result<FileEffect> {
         let (node, reader) = (self.node, self.reader()?);
-        let names = node.fields_of("facts").unwrap_or_default().into_iter().map(|(name, _)| name.to_owned());
-        let with_facts = Scope { facts: scope.facts.iter().cloned().chain(names).collect(), ..scope.clone() };
+        let names = node
+            .fields_of("facts")
+            .unwrap_or_default()
+            .into_iter()
+            .map(|(name, _)| name.to_owned());
+        let with_facts = Scope {
+            facts: scope.facts.iter().cloned().chain(names).collect(),
+            ..scope.clone()
+        };
         let key = node.optional("key", |key| Template::read_local(key, &with_facts))?;
-        let keyed = |is_known: bool| if is_known { scope.with(&["key"]) } else { scope.clone() };
+        let keyed = |is_known: bool| {
+            if is_known {
+                scope.with(&["key"])
+            } else {
+                scope.clone()
+            }
+        };
         let mut fetching = keyed(key.as_ref().map_or(is_follow_up, |key| !key.reads("facts")));
         let facts = Fact::read_all(node, reader, &mut fetching)?;
-        let sending =
-            Scope { facts: with_facts.facts.clone(), ..keyed(is_follow_up || key.is_some()).with(&[KEY]) };
+        let sending = Scope {
+            facts: with_facts.facts.clone(),
+            ..keyed(is_follow_up || key.is_some()).with(&[KEY])
+        };
         *scope = with_facts;
-        let (call, sent) = (self.call(&sending, Purpose::Effect)?, scope.with(&["key", KEY]));
+        let (call, sent) = (
+            self.call(&sending, Purpose::Effect)?,
+            scope.with(&["key", KEY]),
+        );
         let output = Output::read(node, &sent)?;
         let recovery = node
-            .optional("recovery", |node| read_recovery(node, reader, &sent, &output))?
+            .optional("recovery", |node| {
+                read_recovery(node, reader, &sent, &output)
+            })?
             .unwrap_or_default();
         if recovery.resend_within.is_some() && !call.reads(KEY) && !call.reads("key") {
             let fault = "`resend_within` is set, but the request holds no {{ idempotency_key }}: a resend may repeat it";
             warnings.push(format!("{}: {fault}", node.place()));
         }
-        if recovery.settle.is_some() && !recovery.search.as_ref().is_some_and(Search::can_be_absent) {
+        if recovery.settle.is_some() && !recovery.search.as_ref().is_some_and(Search::can_be_absent)
+        {
             return Err(node.fault_at("settle", "`settle` needs a look-up with `absent_when`"));
         }
         let conditions = Conditions::read(node, &sent.with(&["status", "body"]))?;
         if conditions.only_done_reads_the_body() {
-            let fault =
-                "a 2xx counts as done even where `done_when` is false. Add `refused_when` or `unknown_when`";
+            let fault = "a 2xx counts as done even where `done_when` is false. Add `refused_when` or `unknown_when`";
             warnings.push(format!("{}: {fault}", node.place()));
         }
         let policies = [("finish", OnCancel::Finish), ("abandon", OnCancel::Abandon)];
@@ -189,7 +267,9 @@ impl ToolTable<'_> {
             kind: node.optional("effect_kind", Node::name)?,
             conditions,
             timeout: reader.timeout,
-            on_cancel: node.optional("on_cancel", |node| node.one_of(&policies))?.unwrap_or_default(),
+            on_cancel: node
+                .optional("on_cancel", |node| node.one_of(&policies))?
+                .unwrap_or_default(),
             key,
             facts,
             call,
@@ -206,19 +286,32 @@ fn read_parameters(node: &Node<'_>) -> Result<Value> {
     if schema["type"] != "object" {
         return Err(node.fault(r#"a tool's parameters are a JSON Schema with type = "object""#));
     }
-    let composes = ["allOf", "anyOf", "oneOf", "$ref", "if", "patternProperties", "additionalProperties"];
+    let composes = [
+        "allOf",
+        "anyOf",
+        "oneOf",
+        "$ref",
+        "if",
+        "patternProperties",
+        "additionalProperties",
+    ];
     let is_plain = composes.iter().all(|key| schema.get(key).is_none());
     if is_plain && schema.get("properties").is_none() {
         // It takes any arguments, and a template can read none of them by name.
         schema["properties"] = json!({});
     } else if is_plain {
-        let known: Vec<&str> = node.fields_of("properties")?.into_iter().map(|(name, _)| name).collect();
+        let known: Vec<&str> = node
+            .fields_of("properties")?
+            .into_iter()
+            .map(|(name, _)| name)
+            .collect();
         for item in node.items_of("required")? {
             let name = item.text()?;
             if !known.contains(&name.as_str()) {
-                return Err(
-                    item.fault(format!("`{name}` is not in `properties`. {}", choices(&name, &known)))
-                );
+                return Err(item.fault(format!(
+                    "`{name}` is not in `properties`. {}",
+                    choices(&name, &known)
+                )));
             }
         }
         // An argument that nobody declared would make the same action look like another.
@@ -227,7 +320,12 @@ fn read_parameters(node: &Node<'_>) -> Result<Value> {
     Ok(schema)
 }
 
-fn read_recovery(node: &Node<'_>, reader: Reader<'_>, scope: &Scope, output: &Output) -> Result<Declared> {
+fn read_recovery(
+    node: &Node<'_>,
+    reader: Reader<'_>,
+    scope: &Scope,
+    output: &Output,
+) -> Result<Declared> {
     node.with_keys(&[
         "resend_within",
         "settle",
@@ -244,12 +342,20 @@ fn read_recovery(node: &Node<'_>, reader: Reader<'_>, scope: &Scope, output: &Ou
         not_taken_limit: node.optional("not_taken_limit", Node::duration)?,
         pending_limit: node.optional("pending_limit", Node::duration)?,
     };
-    for (key, is_set) in [("settle", declared.settle.is_some()), ("look_up_first", declared.look_up_first)] {
+    for (key, is_set) in [
+        ("settle", declared.settle.is_some()),
+        ("look_up_first", declared.look_up_first),
+    ] {
         if is_set && declared.search.is_none() {
-            return Err(node.required(key)?.fault("this needs a look-up. Add `look_up` beside it"));
+            return Err(node
+                .required(key)?
+                .fault("this needs a look-up. Add `look_up` beside it"));
         }
     }
-    if declared.resend_within.is_some_and(|window| window <= reader.timeout) {
+    if declared
+        .resend_within
+        .is_some_and(|window| window <= reader.timeout)
+    {
         return Err(node
             .required("resend_within")?
             .fault("this must be longer than the tool's `timeout`, or no resend fits"));
@@ -269,10 +375,17 @@ impl Read {
         let (args, variables) = (cx.args::<Value>()?, &self.call.variables);
         let values = Values::of_turn(cx.turn()).with("args", &args);
         let facts = Fact::fetch_all(&self.facts, &values, &args, Map::new()).await?;
-        let reply = self.call.ask(&self.call.render(&values.with("facts", &facts), &args)?).await?;
+        let reply = self
+            .call
+            .ask(&self.call.render(&values.with("facts", &facts), &args)?)
+            .await?;
         if !reply.is_success() {
             return Err(self.output.explain(&reply, variables).into());
         }
-        Ok(self.output.of(&reply, &values.with("facts", variables.redact_json(&facts)), variables)?)
+        Ok(self.output.of(
+            &reply,
+            &values.with("facts", variables.redact_json(&facts)),
+            variables,
+        )?)
     }
 }

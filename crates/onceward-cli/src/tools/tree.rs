@@ -31,9 +31,19 @@ impl Tree {
             Ok((name.to_owned(), Self::read(&node, template)?))
         };
         Ok(if node.is_table() {
-            Self::Table(node.fields()?.into_iter().map(field).collect::<Result<_>>()?)
+            Self::Table(
+                node.fields()?
+                    .into_iter()
+                    .map(field)
+                    .collect::<Result<_>>()?,
+            )
         } else if node.is_list() {
-            Self::List(node.items()?.iter().map(|item| Self::read(item, template)).collect::<Result<_>>()?)
+            Self::List(
+                node.items()?
+                    .iter()
+                    .map(|item| Self::read(item, template))
+                    .collect::<Result<_>>()?,
+            )
         } else if node.written().is_ok() {
             Self::Text(template(node)?)
         } else {
@@ -49,7 +59,9 @@ impl Tree {
             Self::Text(text) if text.is_whole() => match text.value(values) {
                 Err(_) if text.is_argument() || text.opts_out(values) => return Ok(None),
                 Ok(Value::Null) if text.is_argument() && format == Format::Text => return Ok(None),
-                value => map_strings(&value?, &|data| Ok(template::store(&[Piece::Data(data.to_owned())])))?,
+                value => map_strings(&value?, &|data| {
+                    Ok(template::store(&[Piece::Data(data.to_owned())]))
+                })?,
             },
             Self::Text(text) => template::store(&text.pieces(values)?).into(),
             Self::List(items) => items
@@ -58,7 +70,11 @@ impl Tree {
                 .collect::<Result<_, _>>()?,
             Self::Table(fields) => {
                 let field = |(name, tree): &(String, Self)| {
-                    Some(tree.render(values, format).transpose()?.map(|value| (name.clone(), value)))
+                    Some(
+                        tree.render(values, format)
+                            .transpose()?
+                            .map(|value| (name.clone(), value)),
+                    )
                 };
                 fields.iter().filter_map(field).collect::<Result<_, _>>()?
             }
@@ -84,9 +100,10 @@ pub(super) fn map_strings(value: &Value, change: Resolve<'_>) -> Result<Value, S
     match value {
         Value::String(text) => change(text).map(Value::from),
         Value::Array(items) => items.iter().map(|item| map_strings(item, change)).collect(),
-        Value::Object(fields) => {
-            fields.iter().map(|(name, field)| Ok((name.clone(), map_strings(field, change)?))).collect()
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, field)| Ok((name.clone(), map_strings(field, change)?)))
+            .collect(),
         _ => Ok(value.clone()),
     }
 }
@@ -103,7 +120,10 @@ pub(super) enum Lists {
 /// The pairs of a form, a query or headers. A nested table becomes `metadata[key]`.
 pub(super) fn pairs(table: &Value, lists: Lists) -> Result<Vec<(String, String)>, String> {
     let mut pairs = Vec::new();
-    for (name, value) in table.as_object().ok_or("a form or a query must be a table")? {
+    for (name, value) in table
+        .as_object()
+        .ok_or("a form or a query must be a table")?
+    {
         flatten(name.clone(), value, lists, &mut pairs)?;
     }
     Ok(pairs)
@@ -116,13 +136,21 @@ fn flatten(
     pairs: &mut Vec<(String, String)>,
 ) -> Result<(), String> {
     match value {
-        Value::Null => return Err(format!("the field {name:.60?} is null, which only JSON can hold")),
+        Value::Null => {
+            return Err(format!(
+                "the field {name:.60?} is null, which only JSON can hold"
+            ));
+        }
         Value::String(text) => pairs.push((name, text.clone())),
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
                 let is_indexed = matches!(lists, Lists::Indexed) && !name.ends_with("[]");
                 flatten(
-                    if is_indexed { format!("{name}[{index}]") } else { name.clone() },
+                    if is_indexed {
+                        format!("{name}[{index}]")
+                    } else {
+                        name.clone()
+                    },
                     item,
                     lists,
                     pairs,
@@ -132,7 +160,9 @@ fn flatten(
         Value::Object(fields) => {
             for (key, field) in fields {
                 if key.is_empty() || key.contains(['[', ']']) {
-                    return Err("a nested field's name cannot be empty or hold a bracket".to_owned());
+                    return Err(
+                        "a nested field's name cannot be empty or hold a bracket".to_owned()
+                    );
                 }
                 flatten(format!("{name}[{key}]"), field, lists, pairs)?;
             }
@@ -143,7 +173,8 @@ fn flatten(
 }
 
 pub(super) fn url_encoded(pairs: &[(String, String)]) -> String {
-    let pair =
-        |(name, value): &(String, String)| format!("{}={}", template::encode(name), template::encode(value));
+    let pair = |(name, value): &(String, String)| {
+        format!("{}={}", template::encode(name), template::encode(value))
+    };
     pairs.iter().map(pair).collect::<Vec<_>>().join("&")
 }

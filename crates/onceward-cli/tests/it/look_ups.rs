@@ -24,32 +24,52 @@ const BY_LIST: &str = r#"
     absent_when = "not match"
 "#;
 
-const NEXT: &str = r#"next = { when = "body.has_more", query = { after = "{{ body.data[-1].id }}" } }"#;
+const NEXT: &str =
+    r#"next = { when = "body.has_more", query = { after = "{{ body.data[-1].id }}" } }"#;
 
 /// A bank that loses the reply to each order's first charge. `find` gets the order, the request and the key.
 async fn losing(
     look_up: &str,
     find: impl Fn(&str, &Seen, &str) -> Answer + Send + Sync + 'static,
 ) -> (Project, Mock) {
-    let keys = Arc::new(Mutex::new(std::collections::BTreeMap::<String, String>::new()));
-    let tables = charging(&format!("timeout = '8s'\n[tools.charge.recovery]\nsettle = '1ms'\n{look_up}"));
+    let keys = Arc::new(Mutex::new(
+        std::collections::BTreeMap::<String, String>::new(),
+    ));
+    let tables = charging(&format!(
+        "timeout = '8s'\n[tools.charge.recovery]\nsettle = '1ms'\n{look_up}"
+    ));
     with_bank(&tables, move |request| {
         let order = request.target.split('/').nth(2).unwrap();
         if request.method == "GET" {
-            return find(order, request, &keys.lock().get(order).cloned().unwrap_or_default());
+            return find(
+                order,
+                request,
+                &keys.lock().get(order).cloned().unwrap_or_default(),
+            );
         }
-        keys.lock().insert(order.to_owned(), request.headers["idempotency-key"].clone());
-        if request.repeats == 0 { Answer::DROP } else { Answer::json(200, json!("sent again")) }
+        keys.lock()
+            .insert(order.to_owned(), request.headers["idempotency-key"].clone());
+        if request.repeats == 0 {
+            Answer::DROP
+        } else {
+            Answer::json(200, json!("sent again"))
+        }
     })
     .await
 }
 
 /// With `settle`, an absent charge is sent again, so a person is asked only if the look-up cannot tell.
 async fn stays_in_doubt(served: &Served, bank: &Mock, order: &str) {
-    let thread = served.until(&served.start(&charge(order)).await, "waiting").await;
+    let thread = served
+        .until(&served.start(&charge(order)).await, "waiting")
+        .await;
     assert_eq!(thread["requests"][0]["kind"], "reconcile");
     assert!(!bank.seen(&format!("GET /find/{order}/")).is_empty());
-    assert_eq!(bank.seen(&format!("POST /charges/{order}")).len(), 1, "{order}");
+    assert_eq!(
+        bank.seen(&format!("POST /charges/{order}")).len(),
+        1,
+        "{order}"
+    );
 }
 
 #[tokio::test]
@@ -68,11 +88,22 @@ async fn a_look_up_by_key_settles_only_what_its_conditions_name() {
     .await;
     let served = project.serve().await;
     let settles = async |(order, told, sends): (&str, &str, usize)| {
-        assert!(served.told("charge", order_of(order)).await.contains(told), "{order}");
-        assert_eq!(bank.seen(&format!("POST /charges/{order}")).len(), sends, "{order}");
+        assert!(
+            served.told("charge", order_of(order)).await.contains(told),
+            "{order}"
+        );
+        assert_eq!(
+            bank.seen(&format!("POST /charges/{order}")).len(),
+            sends,
+            "{order}"
+        );
     };
-    let settled =
-        [("paid", "paid", 1), ("slow", "paid", 1), ("declined", "refused", 1), ("missing", "sent again", 2)];
+    let settled = [
+        ("paid", "paid", 1),
+        ("slow", "paid", 1),
+        ("declined", "refused", 1),
+        ("missing", "sent again", 2),
+    ];
     tokio::join!(
         futures_util::future::join_all(settled.map(settles)),
         futures_util::future::join_all(
@@ -82,7 +113,13 @@ async fn a_look_up_by_key_settles_only_what_its_conditions_name() {
 }
 
 fn page(order: &str, request: &Seen, key: &str) -> Answer {
-    let after: u32 = request.target.split_once("?after=").unwrap().1.parse().unwrap();
+    let after: u32 = request
+        .target
+        .split_once("?after=")
+        .unwrap()
+        .1
+        .parse()
+        .unwrap();
     let other = json!({"id": after + 1, "state": "paid", "meta": {}, "owner": "someone else"});
     let data: Value = match (order, after) {
         ("third", 2) => json!([other, {"id": 9, "state": "paid", "meta": {"key": key}}]),
@@ -99,14 +136,17 @@ fn page(order: &str, request: &Seen, key: &str) -> Answer {
 async fn only_a_list_that_was_read_to_its_end_is_absent() {
     let (project, bank) = losing(&format!("{BY_LIST}{NEXT}"), page).await;
     let served = project.serve().await;
-    let doubtful =
-        ["odd", "broken", "gone", "shapeless", "stuck"].map(|order| stays_in_doubt(&served, &bank, order));
+    let doubtful = ["odd", "broken", "gone", "shapeless", "stuck"]
+        .map(|order| stays_in_doubt(&served, &bank, order));
     let (found, absent, _) = tokio::join!(
         served.told("charge", order_of("third")),
         served.told("charge", order_of("none")),
         futures_util::future::join_all(doubtful),
     );
-    assert!(found.contains(r#""id":9"#) && !found.contains("someone else"), "{found}");
+    assert!(
+        found.contains(r#""id":9"#) && !found.contains("someone else"),
+        "{found}"
+    );
     assert_eq!(bank.seen("POST /charges/third").len(), 1);
     assert!(absent.contains("sent again"));
 }
@@ -119,18 +159,30 @@ async fn one_page_of_many_is_not_absent() {
 
 #[tokio::test]
 async fn a_replayed_500_stays_in_doubt_until_a_look_up_finds_the_payment() {
-    let tables = charging(&format!("[tools.charge.recovery]\nresend_within = '1h'\n{BY_KEY}"));
-    let (project, bank) = with_bank(&tables, |request| match (request.method.as_str(), request.repeats) {
-        ("POST", _) => Answer::json(500, json!({})),
-        (_, 0) => Answer::json(404, json!({})),
-        _ => Answer::json(200, json!({"state": "paid"})),
+    let tables = charging(&format!(
+        "[tools.charge.recovery]\nresend_within = '1h'\n{BY_KEY}"
+    ));
+    let (project, bank) = with_bank(&tables, |request| {
+        match (request.method.as_str(), request.repeats) {
+            ("POST", _) => Answer::json(500, json!({})),
+            (_, 0) => Answer::json(404, json!({})),
+            _ => Answer::json(200, json!({"state": "paid"})),
+        }
     })
     .await;
     let served = project.serve().await;
-    let thread = served.until(&served.start(&charge("1")).await, "finished").await;
-    assert_eq!(served.events(&thread, "effect_result").await[0]["known_by"], "look_up");
-    let keys: std::collections::BTreeSet<_> =
-        bank.seen("POST").into_iter().map(|sent| sent.headers["idempotency-key"].clone()).collect();
+    let thread = served
+        .until(&served.start(&charge("1")).await, "finished")
+        .await;
+    assert_eq!(
+        served.events(&thread, "effect_result").await[0]["known_by"],
+        "look_up"
+    );
+    let keys: std::collections::BTreeSet<_> = bank
+        .seen("POST")
+        .into_iter()
+        .map(|sent| sent.headers["idempotency-key"].clone())
+        .collect();
     assert_eq!(keys.len(), 1);
 }
 
@@ -142,11 +194,22 @@ async fn a_condition_that_compares_text_or_null_with_a_number_settles_nothing() 
         done_when = "body.paid > 0"
         absent_when = "body.paid < 1"
     "#;
-    let paid = |order: &str| if order == "text" { json!("0") } else { Value::Null };
-    let (project, bank) =
-        losing(look_up, move |order, _, _| Answer::json(200, json!({"paid": paid(order)}))).await;
+    let paid = |order: &str| {
+        if order == "text" {
+            json!("0")
+        } else {
+            Value::Null
+        }
+    };
+    let (project, bank) = losing(look_up, move |order, _, _| {
+        Answer::json(200, json!({"paid": paid(order)}))
+    })
+    .await;
     let served = project.serve().await;
-    futures_util::future::join_all(["text", "null"].map(|order| stays_in_doubt(&served, &bank, order))).await;
+    futures_util::future::join_all(
+        ["text", "null"].map(|order| stays_in_doubt(&served, &bank, order)),
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -155,6 +218,13 @@ async fn look_up_first_sends_nothing_for_what_the_service_has() {
         Answer::json(200, json!({"state": "paid"}))
     })
     .await;
-    assert!(project.serve().await.told("charge", order_of("1")).await.contains("paid"));
+    assert!(
+        project
+            .serve()
+            .await
+            .told("charge", order_of("1"))
+            .await
+            .contains("paid")
+    );
     assert_eq!((bank.seen("GET").len(), bank.seen("POST").len()), (1, 0));
 }

@@ -13,10 +13,18 @@ async fn bank(transport: &str, tables: &str) -> (Project, Option<Child>) {
         let (child, url) = project.python_service(SCRIPT, "http").await;
         (format!("url = '{url}/mcp'"), Some(child))
     } else {
-        (format!("command = ['{}', '-B', '{SCRIPT}', 'stdio']\nenv.GIVEN = '${{BANK_KEY}}'", python()), None)
+        (
+            format!(
+                "command = ['{}', '-B', '{SCRIPT}', 'stdio']\nenv.GIVEN = '${{BANK_KEY}}'",
+                python()
+            ),
+            None,
+        )
     };
     let agent = "[agents.main]\nmodel = 'main'\ntools = ['bank.pay', 'bank.variables']";
-    project.configure(&format!("lease = '2s'\n[mcp.bank]\n{server}\n{agent}\n{tables}"));
+    project.configure(&format!(
+        "lease = '2s'\n[mcp.bank]\n{server}\n{agent}\n{tables}"
+    ));
     (project, child)
 }
 
@@ -31,15 +39,23 @@ fn calls(project: &Project) -> Vec<String> {
 async fn is_gated_and_not_called_again_after_a_kill(transport: &str) {
     let (project, _server) = bank(transport, "").await;
     let served = project.serve().await;
-    let thread = served.start(&call("bank_pay", json!({"order_id": "slow"}))).await;
+    let thread = served
+        .start(&call("bank_pay", json!({"order_id": "slow"})))
+        .await;
     assert_eq!(
         project.model.seen("")[0].json()["tools"][0]["function"]["name"],
         "bank_pay",
         "vendors refuse a dot"
     );
     assert_eq!(thread["requests"][0]["value"]["tool"], "bank.pay");
-    assert_eq!(thread["requests"][0]["kind"], "approval", "its read-only hint counts for nothing");
-    assert_eq!(project.model.seen("")[0].json()["tools"][0]["function"]["description"], "Pay for an order.");
+    assert_eq!(
+        thread["requests"][0]["kind"], "approval",
+        "its read-only hint counts for nothing"
+    );
+    assert_eq!(
+        project.model.seen("")[0].json()["tools"][0]["function"]["description"],
+        "Pay for an order."
+    );
     assert!(calls(&project).is_empty());
 
     served.approve(OWNER, &thread).await;
@@ -50,12 +66,21 @@ async fn is_gated_and_not_called_again_after_a_kill(transport: &str) {
     let served = project.serve().await;
     let asked = served.until(&thread, "waiting").await;
     assert_eq!(asked["requests"][0]["kind"], "reconcile");
-    served.answer(OPERATOR, &asked, json!({"outcome": "done"})).await;
+    served
+        .answer(OPERATOR, &asked, json!({"outcome": "done"}))
+        .await;
     served.until(&thread, "finished").await;
 
-    let second = served.start(&call("bank.pay", json!({"order_id": "7"}))).await;
+    let second = served
+        .start(&call("bank.pay", json!({"order_id": "7"})))
+        .await;
     served.approve(OWNER, &second).await;
-    assert!(served.until(&second, "finished").await["answer"].as_str().unwrap().contains("paid 7"));
+    assert!(
+        served.until(&second, "finished").await["answer"]
+            .as_str()
+            .unwrap()
+            .contains("paid 7")
+    );
     assert_eq!(calls(&project), ["pay slow ", "pay 7 "]);
 }
 
@@ -88,11 +113,27 @@ async fn a_dead_server_is_started_again_for_the_look_up_and_later_calls() {
     let (project, _) = bank("stdio", tables).await;
     let served = project.serve().await;
     for order in ["dies", "fails"] {
-        let thread = served.start(&call("bank.pay", json!({ "order_id": order }))).await;
+        let thread = served
+            .start(&call("bank.pay", json!({ "order_id": order })))
+            .await;
         served.until(&thread, "finished").await;
-        assert_eq!(served.events(&thread, "effect_result").await[0]["known_by"], "look_up", "{order}");
+        assert_eq!(
+            served.events(&thread, "effect_result").await[0]["known_by"],
+            "look_up",
+            "{order}"
+        );
     }
-    assert!(served.told("bank.pay", json!({"order_id": "dies"})).await.contains("already done"));
+    assert!(
+        served
+            .told("bank.pay", json!({"order_id": "dies"}))
+            .await
+            .contains("already done")
+    );
     assert_eq!(calls(&project).len(), 2);
-    assert!(served.told("bank.variables", json!({})).await.contains("[redacted BANK_KEY] None"));
+    assert!(
+        served
+            .told("bank.variables", json!({}))
+            .await
+            .contains("[redacted BANK_KEY] None")
+    );
 }

@@ -7,8 +7,13 @@ use crate::harness::*;
 
 /// Waits until a person is asked about the order's charge.
 async fn in_doubt(served: &Served, order: &str) -> Value {
-    let thread = served.until(&served.start(&charge(order)).await, "waiting").await;
-    assert_eq!(thread["requests"][0]["kind"], "reconcile", "{order}: {thread}");
+    let thread = served
+        .until(&served.start(&charge(order)).await, "waiting")
+        .await;
+    assert_eq!(
+        thread["requests"][0]["kind"], "reconcile",
+        "{order}: {thread}"
+    );
     thread
 }
 
@@ -27,42 +32,77 @@ async fn each_status_has_its_default() {
     })
     .await;
     let served = project.serve().await;
-    for (status, told) in
-        [("200", "ch_1"), ("201", "ch_1"), ("204", "Done."), ("401", "second try"), ("429", "second try")]
-    {
-        assert!(served.told("charge", order_of(status)).await.contains(told), "{status}");
+    for (status, told) in [
+        ("200", "ch_1"),
+        ("201", "ch_1"),
+        ("204", "Done."),
+        ("401", "second try"),
+        ("429", "second try"),
+    ] {
+        assert!(
+            served.told("charge", order_of(status)).await.contains(told),
+            "{status}"
+        );
     }
     for status in ["400", "402", "403", "404", "422"] {
-        assert!(served.told("charge", order_of(status)).await.contains(&format!("refused: status {status}")));
+        assert!(
+            served
+                .told("charge", order_of(status))
+                .await
+                .contains(&format!("refused: status {status}"))
+        );
     }
     let doubtful = ["302", "307", "408", "409", "500", "503", "drop"];
     futures_util::future::join_all(doubtful.map(|order| in_doubt(&served, order))).await;
     assert_eq!(served.start(&charge("202")).await["state"], "sleeping");
 
     for request in bank.seen("") {
-        assert!(request.target.starts_with("/charges/"), "a redirect was followed");
-        assert!(request.repeats <= usize::from(["401", "429"].contains(&order(&request))), "{request:?}");
+        assert!(
+            request.target.starts_with("/charges/"),
+            "a redirect was followed"
+        );
+        assert!(
+            request.repeats <= usize::from(["401", "429"].contains(&order(&request))),
+            "{request:?}"
+        );
     }
     let tries = bank.seen("POST /charges/429");
-    assert_eq!(tries[0].headers["idempotency-key"], tries[1].headers["idempotency-key"]);
+    assert_eq!(
+        tries[0].headers["idempotency-key"],
+        tries[1].headers["idempotency-key"]
+    );
 }
 
 #[tokio::test]
 async fn a_success_that_cannot_be_read_is_done() {
-    let (project, bank) = with_bank(&charging(r#"unknown_when = "body.error.type == 'odd'""#), |request| {
-        match order(request) {
+    let (project, bank) = with_bank(
+        &charging(r#"unknown_when = "body.error.type == 'odd'""#),
+        |request| match order(request) {
             "huge" => Answer::json(200, "x".repeat(5 << 20).into()),
             "binary" => Answer::with(200, "content-type: application/json", [0xff, 0xfe, 0]),
-            "digits" => Answer::with(200, "content-type: application/json", "{\"n\": 1e999, \"n\": 1"),
+            "digits" => Answer::with(
+                200,
+                "content-type: application/json",
+                "{\"n\": 1e999, \"n\": 1",
+            ),
             _ => Answer::Raw(b"HTTP/1.1 200 OK\r\ncontent-length: 100\r\n\r\n{\"id\"".to_vec()),
-        }
-    })
+        },
+    )
     .await;
     let served = project.serve().await;
     for order in ["huge", "binary", "digits", "cut"] {
         let thread = served.start(&charge(order)).await;
-        assert_eq!(served.events(&thread, "effect_result").await[0]["outcome"], "done", "{order}");
-        assert!(served.told("charge", order_of(order)).await.contains("already done"));
+        assert_eq!(
+            served.events(&thread, "effect_result").await[0]["outcome"],
+            "done",
+            "{order}"
+        );
+        assert!(
+            served
+                .told("charge", order_of(order))
+                .await
+                .contains("already done")
+        );
     }
     assert_eq!(bank.seen("POST").len(), 4);
 }
@@ -85,12 +125,24 @@ async fn conditions_come_before_the_defaults() {
     })
     .await;
     let served = project.serve().await;
-    assert_eq!(served.told("charge", order_of("paid")).await, r#"{"id":"ch_1"}"#);
-    assert_eq!(served.told("charge", order_of("exists")).await, r#"{"id":"ch_0"}"#);
+    assert_eq!(
+        served.told("charge", order_of("paid")).await,
+        r#"{"id":"ch_1"}"#
+    );
+    assert_eq!(
+        served.told("charge", order_of("exists")).await,
+        r#"{"id":"ch_0"}"#
+    );
     let declined = served.told("charge", order_of("declined")).await;
-    assert!(declined.contains("refused: status 200: declined") && !declined.contains("4242"), "{declined}");
+    assert!(
+        declined.contains("refused: status 200: declined") && !declined.contains("4242"),
+        "{declined}"
+    );
     assert_eq!(served.start(&charge("queued")).await["state"], "sleeping");
-    futures_util::future::join_all(["reused", "torn", "page"].map(|order| in_doubt(&served, order))).await;
+    futures_util::future::join_all(
+        ["reused", "torn", "page"].map(|order| in_doubt(&served, order)),
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -99,22 +151,38 @@ async fn a_connection_that_never_opened_is_tried_again() {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let url = format!("http://{}", socket.local_addr().unwrap());
-    let project = Project::new(&charging("")).await.variable("BANK_URL", &url).variable("BANK_KEY", BANK_KEY);
+    let project = Project::new(&charging(""))
+        .await
+        .variable("BANK_URL", &url)
+        .variable("BANK_KEY", BANK_KEY);
     let served = project.serve().await;
     let thread = served.start(&charge("1")).await;
     let bank = Mock::on(socket.listen(8).unwrap(), |_| Answer::json(200, json!({})));
 
     served.until(&thread, "finished").await;
-    assert_eq!(served.events(&thread, "effect_intent").await[1]["basis"], "not_taken");
+    assert_eq!(
+        served.events(&thread, "effect_intent").await[1]["basis"],
+        "not_taken"
+    );
     assert_eq!(bank.seen("POST").len(), 1);
 }
 
 #[tokio::test]
 async fn retry_after_sets_the_next_try() {
-    let (project, _bank) = with_bank(&charging(""), |_| Answer::with(429, "retry-after: 1800", "")).await;
+    let (project, _bank) = with_bank(&charging(""), |_| {
+        Answer::with(429, "retry-after: 1800", "")
+    })
+    .await;
     let served = project.serve().await;
     let thread = served.start(&charge("1")).await;
-    let time = |value: &Value| value.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second();
+    let time = |value: &Value| {
+        value
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .as_second()
+    };
     let sent = time(&served.events(&thread, "effect_intent").await[0]["time"]);
     assert!(time(&thread["retry_at"]) - sent >= 1800, "{thread}");
 }
@@ -122,19 +190,29 @@ async fn retry_after_sets_the_next_try() {
 #[tokio::test]
 async fn a_later_refusal_leaves_a_lost_reply_in_doubt() {
     let (project, bank) =
-        with_bank(&charging(r#"recovery.resend_within = "1h""#), |request| match request.repeats {
-            0 => Answer::DROP,
-            1 => Answer::json(order(request).parse().unwrap(), json!({})),
-            _ => Answer::json(200, json!({"id": "replayed"})),
-        })
+        with_bank(
+            &charging(r#"recovery.resend_within = "1h""#),
+            |request| match request.repeats {
+                0 => Answer::DROP,
+                1 => Answer::json(order(request).parse().unwrap(), json!({})),
+                _ => Answer::json(200, json!({"id": "replayed"})),
+            },
+        )
         .await;
     let served = project.serve().await;
     let settle = async |status| {
-        assert!(served.told("charge", order_of(status)).await.contains("replayed"));
+        assert!(
+            served
+                .told("charge", order_of(status))
+                .await
+                .contains("replayed")
+        );
         let tries = bank.seen(&format!("POST /charges/{status}"));
         assert_eq!(tries.len(), 3);
         assert!(
-            tries.iter().all(|sent| sent.headers["idempotency-key"] == tries[0].headers["idempotency-key"])
+            tries
+                .iter()
+                .all(|sent| sent.headers["idempotency-key"] == tries[0].headers["idempotency-key"])
         );
     };
     futures_util::future::join_all(["401", "409", "429"].map(settle)).await;
@@ -155,17 +233,30 @@ async fn a_secret_that_a_service_echoes_is_kept_nowhere() {
     let served = project.serve().await;
     let mut kept = String::new();
     for order in ["200", "202", "400", "500", "txt", "bad"] {
-        kept += &Value::from(served.events(&served.start(&charge(order)).await, "").await).to_string();
+        kept +=
+            &Value::from(served.events(&served.start(&charge(order)).await, "").await).to_string();
     }
-    assert!(kept.contains("Bearer ${BANK_KEY}") && kept.contains("Bearer [redacted BANK_KEY]"), "{kept}");
+    assert!(
+        kept.contains("Bearer ${BANK_KEY}") && kept.contains("Bearer [redacted BANK_KEY]"),
+        "{kept}"
+    );
     kept += &served.logs();
-    kept.extend(project.model.seen("").into_iter().map(|request| request.body));
+    kept.extend(
+        project
+            .model
+            .seen("")
+            .into_iter()
+            .map(|request| request.body),
+    );
     served.kill().await;
     for file in ["onceward.db", "onceward.db-wal"] {
         kept += &String::from_utf8_lossy(&std::fs::read(project.path(file)).unwrap());
     }
     assert!(!kept.contains("sk_test"));
-    assert_eq!(bank.seen("POST")[0].headers["authorization"], format!("Bearer {BANK_KEY}"));
+    assert_eq!(
+        bank.seen("POST")[0].headers["authorization"],
+        format!("Bearer {BANK_KEY}")
+    );
 }
 
 #[tokio::test]
@@ -177,6 +268,11 @@ async fn a_reply_that_a_condition_cannot_compare_is_unknown() {
     })
     .await;
     let served = project.serve().await;
-    assert!(served.told("charge", order_of("900")).await.contains(r#""paid":900"#));
+    assert!(
+        served
+            .told("charge", order_of("900"))
+            .await
+            .contains(r#""paid":900"#)
+    );
     futures_util::future::join_all(["null", "text"].map(|order| in_doubt(&served, order))).await;
 }

@@ -21,9 +21,10 @@ fn shop(request: &Seen) -> Answer {
         Some("null") => Answer::json(200, json!({"customer": OWNER, "total": 900, "risk": null})),
         Some("text") => Answer::json(200, json!({"customer": OWNER, "total": 900, "risk": "0"})),
         Some("unrated") => Answer::json(200, json!({"customer": OWNER, "total": 900})),
-        Some(risk) => {
-            Answer::json(200, json!({"customer": OWNER, "total": 900, "risk": risk.parse::<u32>().unwrap()}))
-        }
+        Some(risk) => Answer::json(
+            200,
+            json!({"customer": OWNER, "total": 900, "risk": risk.parse::<u32>().unwrap()}),
+        ),
     }
 }
 
@@ -35,10 +36,16 @@ async fn a_failed_require_sends_nothing_and_reveals_nothing() {
     for order in ["theirs", "larger", "missing", "shapeless"] {
         let thread = served.start(&charge(order)).await;
         let trace = Value::from(served.events(&thread, "").await).to_string();
-        assert!(!trace.contains("customer-2") && !trace.contains(":7777"), "{trace}");
+        assert!(
+            !trace.contains("customer-2") && !trace.contains(":7777"),
+            "{trace}"
+        );
         told.push(thread["answer"].as_str().unwrap().to_owned());
     }
-    assert!(told[0].contains("refused") && told.iter().all(|text| *text == told[0]), "{told:?}");
+    assert!(
+        told[0].contains("refused") && told.iter().all(|text| *text == told[0]),
+        "{told:?}"
+    );
     assert!(bank.seen("POST").is_empty());
 }
 
@@ -61,12 +68,25 @@ async fn the_approver_sees_the_request_and_the_facts() {
         );
     }
     let thread = served.start(&charge("5")).await;
-    let path = format!("/requests/{}", thread["requests"][0]["id"].as_str().unwrap());
-    let request = served.call(FINANCE_1, reqwest::Method::GET, &path, None).await;
+    let path = format!(
+        "/requests/{}",
+        thread["requests"][0]["id"].as_str().unwrap()
+    );
+    let request = served
+        .call(FINANCE_1, reqwest::Method::GET, &path, None)
+        .await;
     assert_eq!(request["message"], "Charge $900 to customer-1?");
-    assert_eq!((&request["value"]["tool"], &request["value"]["args"]), (&json!("charge"), &order_of("5")));
+    assert_eq!(
+        (&request["value"]["tool"], &request["value"]["args"]),
+        (&json!("charge"), &order_of("5"))
+    );
     let shown = request.to_string();
-    for part in ["${BANK_URL}/charges/5", "Bearer ${BANK_KEY}", "${idempotency_key}", r#""risk":5"#] {
+    for part in [
+        "${BANK_URL}/charges/5",
+        "Bearer ${BANK_KEY}",
+        "${idempotency_key}",
+        r#""risk":5"#,
+    ] {
         assert!(shown.contains(part), "{part} in {shown}");
     }
     assert_eq!(served.approve(FINANCE_1, &thread).await["state"], "waiting");
@@ -75,7 +95,10 @@ async fn the_approver_sees_the_request_and_the_facts() {
     served.approve(FINANCE_2, &thread).await;
     served.until(&thread, "finished").await;
     let sent = &bank.seen("POST")[0];
-    assert_eq!(sent.json(), json!({"cents": 900, "reference": sent.headers["idempotency-key"]}));
+    assert_eq!(
+        sent.json(),
+        json!({"cents": 900, "reference": sent.headers["idempotency-key"]})
+    );
     assert_eq!(sent.headers["idempotency-key"].len(), 36);
     assert_eq!(served.start(&charge("0")).await["state"], "finished");
 }
@@ -104,7 +127,11 @@ const ECHO: &str = r#"
 "#;
 
 fn pairs(encoded: &str) -> Vec<(String, String)> {
-    reqwest::Url::parse(&format!("http://localhost/?{encoded}")).unwrap().query_pairs().into_owned().collect()
+    reqwest::Url::parse(&format!("http://localhost/?{encoded}"))
+        .unwrap()
+        .query_pairs()
+        .into_owned()
+        .collect()
 }
 
 #[tokio::test]
@@ -121,7 +148,9 @@ async fn values_stay_data() {
         "\"\r\n\0é %2F+",
     ];
     for text in texts {
-        served.told("json", json!({"a": text, "header": "${BANK_KEY}"})).await;
+        served
+            .told("json", json!({"a": text, "header": "${BANK_KEY}"}))
+            .await;
         let sent = bank.seen("POST").pop().unwrap();
         assert_eq!(
             sent.json(),
@@ -129,15 +158,26 @@ async fn values_stay_data() {
         );
         assert_eq!(sent.headers["x-note"], "${BANK_KEY}");
         let (path, query) = sent.target.split_once('?').unwrap();
-        let segments =
-            path.split('/').map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy());
-        assert_eq!(segments.collect::<Vec<_>>(), ["", "in", &format!("x{text}"), "here"]);
+        let segments = path
+            .split('/')
+            .map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy());
+        assert_eq!(
+            segments.collect::<Vec<_>>(),
+            ["", "in", &format!("x{text}"), "here"]
+        );
         let pair = |name: &str, value: &str| (name.to_owned(), value.to_owned());
         assert_eq!(pairs(query), [pair("first", text), pair("second", text)]);
 
         served.told("form", json!({"a": text, "path": "p"})).await;
         let sent = pairs(&bank.seen("POST").pop().unwrap().body);
-        assert_eq!(sent, [pair("a", text), pair("metadata[b]", text), pair("metadata[c][0]", "true")]);
+        assert_eq!(
+            sent,
+            [
+                pair("a", text),
+                pair("metadata[b]", text),
+                pair("metadata[c][0]", "true")
+            ]
+        );
     }
     for typed in [json!(9_007_199_254_740_993_u64), json!(false), json!(0.1)] {
         served.told("json", json!({ "a": typed })).await;
@@ -150,12 +190,20 @@ async fn a_value_that_cannot_stay_data_is_refused() {
     let (project, bank) = with_bank(ECHO, |_| Answer::json(200, json!("ok"))).await;
     let served = project.serve().await;
     for (tool, args, told) in [
-        ("form", json!({"path": ".."}), "cannot be empty, `.` or `..`"),
+        (
+            "form",
+            json!({"path": ".."}),
+            "cannot be empty, `.` or `..`",
+        ),
         ("form", json!({"path": "."}), "cannot be empty, `.` or `..`"),
         ("form", json!({"path": ""}), "cannot be empty, `.` or `..`"),
         ("form", json!({"path": null}), "missing or null"),
         ("form", json!({"path": "p", "a": {"x][y": 1}}), "bracket"),
-        ("json", json!({"a": 1, "header": "a\r\nX-Admin: 1"}), "control character"),
+        (
+            "json",
+            json!({"a": 1, "header": "a\r\nX-Admin: 1"}),
+            "control character",
+        ),
         ("json", json!({"a": 1, "undeclared": 1}), "undeclared"),
     ] {
         let answer = served.told(tool, args).await;
@@ -171,15 +219,27 @@ async fn a_follow_up_runs_once_and_is_hidden_from_the_model() {
         kind = "effect"
         request = { method = "POST", url = "${BANK_URL}/mail", json = ["{{ args.order }}", "{{ facts.order.risk }}", "{{ result.id }}", "{{ key }}"] }
     "#;
-    let (project, bank) = with_bank(&charging(&format!("then = ['mail']\n{FACTS}{mail}")), shop).await;
+    let (project, bank) =
+        with_bank(&charging(&format!("then = ['mail']\n{FACTS}{mail}")), shop).await;
     let served = project.serve().await;
     served.told("charge", order_of("larger")).await;
     served.told("charge", order_of("3")).await;
-    assert!(served.told("charge", order_of("3")).await.contains("already done"));
+    assert!(
+        served
+            .told("charge", order_of("3"))
+            .await
+            .contains("already done")
+    );
 
     let mails: Vec<Value> = bank.seen("POST /mail").iter().map(Seen::json).collect();
     assert_eq!(mails, [json!(["3", 3, "ch_1", "charge/charge-3"])]);
-    assert!(project.model.seen("").iter().all(|request| !request.body.contains("mail")));
+    assert!(
+        project
+            .model
+            .seen("")
+            .iter()
+            .all(|request| !request.body.contains("mail"))
+    );
 }
 
 #[tokio::test]
@@ -190,7 +250,11 @@ async fn a_thread_whose_tool_was_renamed_is_parked_until_it_is_back() {
     let thread = served.start(&charge("1")).await;
     served.kill().await;
 
-    project.configure(&tables.replace("tools.charge", "tools.bill").replace(r#"["charge"]"#, r#"["bill"]"#));
+    project.configure(
+        &tables
+            .replace("tools.charge", "tools.bill")
+            .replace(r#"["charge"]"#, r#"["bill"]"#),
+    );
     let served = project.serve().await;
     served.approve(FINANCE_1, &thread).await;
     served.until(&thread, "failed").await;
@@ -213,6 +277,13 @@ async fn an_effect_kind_keeps_keys_taken_through_a_rename() {
             .replace("tools.charge", "tools.pay")
             .replace("[\"charge\"]", "[\"pay\"]"),
     );
-    assert!(project.serve().await.told("pay", order_of("1")).await.contains("already done"));
+    assert!(
+        project
+            .serve()
+            .await
+            .told("pay", order_of("1"))
+            .await
+            .contains("already done")
+    );
     assert_eq!(bank.seen("POST").len(), 1);
 }

@@ -19,12 +19,19 @@ struct Shop {
 impl Shop {
     /// `intercept` may answer in localstripe's place. Otherwise the reply to the first refund is dropped.
     async fn start(intercept: impl Fn(&Seen) -> Option<Answer> + Send + Sync + 'static) -> Self {
-        let project = Project::empty().await.variable("SHOP_JWT_SECRET", &token("shop"));
-        let (child, sandbox) = project.python_service(&format!("{RECIPE}/sandbox.py"), "0").await;
+        let project = Project::empty()
+            .await
+            .variable("SHOP_JWT_SECRET", &token("shop"));
+        let (child, sandbox) = project
+            .python_service(&format!("{RECIPE}/sandbox.py"), "0")
+            .await;
         let to = sandbox.trim_start_matches("http://").to_owned();
         let proxy = Mock::start(move |request| {
             let drops_reply = request.method == "POST" && request.repeats == 0;
-            intercept(request).unwrap_or(Answer::Forward { to: to.clone(), drops_reply })
+            intercept(request).unwrap_or(Answer::Forward {
+                to: to.clone(),
+                drops_reply,
+            })
         })
         .await;
         for name in ["onceward.toml", "refunds.yaml"] {
@@ -37,12 +44,27 @@ impl Shop {
             .variable("FINANCE_1_TOKEN", &token(FINANCE_1))
             .variable("FINANCE_2_TOKEN", &token(FINANCE_2))
             .variable("OPERATOR_TOKEN", &token(OPERATOR));
-        Self { served: project.serve().await, proxy, sandbox, _keep: (project, child) }
+        Self {
+            served: project.serve().await,
+            proxy,
+            sandbox,
+            _keep: (project, child),
+        }
     }
 
     async fn text(&self, path: &str) -> String {
-        let reply = client().get(format!("{}{path}", self.sandbox)).bearer_auth(STRIPE_KEY).send().await;
-        reply.unwrap().error_for_status().unwrap().text().await.unwrap()
+        let reply = client()
+            .get(format!("{}{path}", self.sandbox))
+            .bearer_auth(STRIPE_KEY)
+            .send()
+            .await;
+        reply
+            .unwrap()
+            .error_for_status()
+            .unwrap()
+            .text()
+            .await
+            .unwrap()
     }
 
     async fn get(&self, path: &str) -> Value {
@@ -52,9 +74,14 @@ impl Shop {
     /// Asks as `customer-1`, with the token that the shop signs.
     async fn refund(&self, order: &str, cents: u32) -> Value {
         let jwt = self.text("/shop/sign-in/customer-1").await;
-        let input = call("refund_order", json!({"order_id": order, "amount_cents": cents}));
+        let input = call(
+            "refund_order",
+            json!({"order_id": order, "amount_cents": cents}),
+        );
         let body = json!({"agent": "refunds", "input": input});
-        self.served.call_with(&jwt, Method::POST, "/threads?wait=60s", Some(body)).await
+        self.served
+            .call_with(&jwt, Method::POST, "/threads?wait=60s", Some(body))
+            .await
     }
 }
 
@@ -62,21 +89,46 @@ impl Shop {
 #[ignore = "needs the PyPI package localstripe"]
 async fn a_dropped_reply_ends_in_one_refund_and_one_mail() {
     let shop = Shop::start(|_| None).await;
-    let charge = shop.get("/shop/orders/1044").await["charge"].as_str().unwrap().to_owned();
+    let charge = shop.get("/shop/orders/1044").await["charge"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     for (order, cents) in [("2001", 9_900), ("1044", 99_000)] {
-        assert!(shop.refund(order, cents).await["answer"].as_str().unwrap().contains("refused"));
+        assert!(
+            shop.refund(order, cents).await["answer"]
+                .as_str()
+                .unwrap()
+                .contains("refused")
+        );
     }
     let thread = shop.refund("1044", 62_000).await;
-    assert_eq!(thread["requests"][0]["message"], "Refund 620.00 euros for order 1044?");
-    assert_eq!(shop.served.approve(FINANCE_1, &thread).await["state"], "waiting");
+    assert_eq!(
+        thread["requests"][0]["message"],
+        "Refund 620.00 euros for order 1044?"
+    );
+    assert_eq!(
+        shop.served.approve(FINANCE_1, &thread).await["state"],
+        "waiting"
+    );
     assert!(shop.proxy.seen("").is_empty());
     shop.served.approve(FINANCE_2, &thread).await;
     shop.served.until(&thread, "finished").await;
-    assert!(shop.refund("1044", 62_000).await["answer"].as_str().unwrap().contains("already done"));
+    assert!(
+        shop.refund("1044", 62_000).await["answer"]
+            .as_str()
+            .unwrap()
+            .contains("already done")
+    );
 
     let refunds = shop.get(&format!("/v1/refunds?charge={charge}")).await["data"].clone();
-    assert_eq!((refunds.as_array().unwrap().len(), &refunds[0]["amount"]), (1, &json!(62_000)));
-    assert_eq!(shop.served.events(&thread, "effect_result").await[0]["known_by"], "look_up");
+    assert_eq!(
+        (refunds.as_array().unwrap().len(), &refunds[0]["amount"]),
+        (1, &json!(62_000))
+    );
+    assert_eq!(
+        shop.served.events(&thread, "effect_result").await[0]["known_by"],
+        "look_up"
+    );
     let mail = json!({"to": "customer-1@shop.example", "subject": "Your refund for order 1044", "refund": refunds[0]["id"]});
     assert_eq!(shop.get("/shop/mail").await, json!([mail]));
 }
@@ -84,16 +136,21 @@ async fn a_dropped_reply_ends_in_one_refund_and_one_mail() {
 #[tokio::test]
 #[ignore = "needs the PyPI package localstripe"]
 async fn a_refund_is_found_on_a_later_page() {
-    let first_page =
-        json!({"data": [{"id": "re_other", "status": "succeeded", "metadata": {}}], "has_more": true});
-    let is_first =
-        |request: &Seen| request.method == "GET" && !request.target.contains("starting_after=re_other");
-    let shop =
-        Shop::start(move |request| is_first(request).then(|| Answer::json(200, first_page.clone()))).await;
+    let first_page = json!({"data": [{"id": "re_other", "status": "succeeded", "metadata": {}}], "has_more": true});
+    let is_first = |request: &Seen| {
+        request.method == "GET" && !request.target.contains("starting_after=re_other")
+    };
+    let shop = Shop::start(move |request| {
+        is_first(request).then(|| Answer::json(200, first_page.clone()))
+    })
+    .await;
     let thread = shop.refund("1043", 4_200).await;
     shop.served.approve(FINANCE_1, &thread).await;
     shop.served.until(&thread, "finished").await;
-    assert_eq!((shop.proxy.seen("POST").len(), shop.proxy.seen("GET").len()), (1, 2));
+    assert_eq!(
+        (shop.proxy.seen("POST").len(), shop.proxy.seen("GET").len()),
+        (1, 2)
+    );
 }
 
 #[tokio::test]
@@ -109,12 +166,22 @@ async fn a_pending_refund_or_an_idempotency_error_is_neither_done_nor_refused() 
         })
     })
     .await;
-    let (pending, reused) = (shop.refund("1043", 4_200).await, shop.refund("1044", 62_000).await);
-    for (approver, thread) in [(FINANCE_1, &pending), (FINANCE_1, &reused), (FINANCE_2, &reused)] {
+    let (pending, reused) = (
+        shop.refund("1043", 4_200).await,
+        shop.refund("1044", 62_000).await,
+    );
+    for (approver, thread) in [
+        (FINANCE_1, &pending),
+        (FINANCE_1, &reused),
+        (FINANCE_2, &reused),
+    ] {
         shop.served.approve(approver, thread).await;
     }
     shop.served.until(&pending, "sleeping").await;
-    assert_ne!(shop.served.until(&reused, "failed").await["in_doubt"], json!([]));
+    assert_ne!(
+        shop.served.until(&reused, "failed").await["in_doubt"],
+        json!([])
+    );
     for thread in [&pending, &reused] {
         assert!(shop.served.events(thread, "effect_result").await.is_empty());
     }

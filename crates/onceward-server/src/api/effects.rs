@@ -75,12 +75,24 @@ impl From<Filter> for EffectQuery {
     }
 }
 
-pub(super) async fn list(caller: Caller, Query(filter): Query<Filter>) -> Result<Json<Page<Effect>>> {
-    Ok(Json(Page::of(caller.effects(filter.into()).await?, Effect::from)))
+pub(super) async fn list(
+    caller: Caller,
+    Query(filter): Query<Filter>,
+) -> Result<Json<Page<Effect>>> {
+    Ok(Json(Page::of(
+        caller.effects(filter.into()).await?,
+        Effect::from,
+    )))
 }
 
-pub(super) async fn alarms(caller: Caller, Query(filter): Query<Filter>) -> Result<Json<Page<Effect>>> {
-    Ok(Json(Page::of(caller.alarms(filter.into()).await?, Effect::from)))
+pub(super) async fn alarms(
+    caller: Caller,
+    Query(filter): Query<Filter>,
+) -> Result<Json<Page<Effect>>> {
+    Ok(Json(Page::of(
+        caller.alarms(filter.into()).await?,
+        Effect::from,
+    )))
 }
 
 pub(super) async fn read(caller: Caller, Id(id): Id<EffectId>) -> Result<Json<EffectDetail>> {
@@ -101,7 +113,9 @@ pub(super) async fn report(
     let thread = match (outcome, data) {
         (Reported::Done, data) => caller.report_done(id, data).await,
         (Reported::Failed, Value::Null) => {
-            caller.report_failed(id, "the service reported that it failed").await
+            caller
+                .report_failed(id, "the service reported that it failed")
+                .await
         }
         (Reported::Failed, Value::String(reason)) => caller.report_failed(id, &reason).await,
         (Reported::Failed, data) => caller.report_failed(id, &data.to_string()).await,
@@ -114,7 +128,10 @@ pub(super) async fn release(
     Id(id): Id<EffectId>,
     JsonBody(Reason { reason }): JsonBody<Reason>,
 ) -> Result<Json<EffectDetail>> {
-    let thread = caller.release(id, &reason).await.map_err(|problem| problem.within("/reason"))?;
+    let thread = caller
+        .release(id, &reason)
+        .await
+        .map_err(|problem| problem.within("/reason"))?;
     detail(&caller, &thread, id)
 }
 
@@ -123,12 +140,17 @@ pub(super) async fn acknowledge(
     Id(id): Id<EffectId>,
     JsonBody(Reason { reason }): JsonBody<Reason>,
 ) -> Result<Json<EffectDetail>> {
-    let thread = caller.acknowledge(id, &reason).await.map_err(|problem| problem.within("/reason"))?;
+    let thread = caller
+        .acknowledge(id, &reason)
+        .await
+        .map_err(|problem| problem.within("/reason"))?;
     detail(&caller, &thread, id)
 }
 
 fn detail(caller: &Caller, thread: &Thread, id: EffectId) -> Result<Json<EffectDetail>> {
-    let effect = thread.effect(id).ok_or_else(|| Problem::not_found("effect"))?;
+    let effect = thread
+        .effect(id)
+        .ok_or_else(|| Problem::not_found("effect"))?;
     Ok(Json(EffectDetail::new(&effect, &caller.view(thread))))
 }
 

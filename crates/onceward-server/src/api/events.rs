@@ -48,7 +48,10 @@ impl FromStr for Start {
     type Err = &'static str;
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let start = text.parse::<i64>().ok().and_then(|after| u64::try_from(after.saturating_add(1)).ok());
+        let start = text
+            .parse::<i64>()
+            .ok()
+            .and_then(|after| u64::try_from(after.saturating_add(1)).ok());
         start.map(Self).ok_or("expected the `seq` of an event")
     }
 }
@@ -60,27 +63,50 @@ pub(super) async fn read(
     headers: HeaderMap,
 ) -> Result<Response> {
     let thread = caller.thread(id).await?;
-    let start = last_event_id(&headers)?.or(range.cursor.0).or(range.after.0);
+    let start = last_event_id(&headers)?
+        .or(range.cursor.0)
+        .or(range.after.0);
     let start = start.map_or(0, |start| start.0).min(thread.trace().len());
-    let mut accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    let mut accepted = headers
+        .get_all(header::ACCEPT)
+        .iter()
+        .filter_map(|value| value.to_str().ok());
     if accepted.any(|types| types.contains(STREAM)) {
-        Ok(live(id, caller.follow(caller.stream_slot()?, &thread, start)))
+        Ok(live(
+            id,
+            caller.follow(caller.stream_slot()?, &thread, start),
+        ))
     } else {
-        Ok(Json(page(&caller, &thread, start, range.limit.0.map_or(MAX_PAGE, |size| size.0))).into_response())
+        Ok(Json(page(
+            &caller,
+            &thread,
+            start,
+            range.limit.0.map_or(MAX_PAGE, |size| size.0),
+        ))
+        .into_response())
     }
 }
 
 fn last_event_id(headers: &HeaderMap) -> Result<Option<Start>> {
-    let Some(value) = headers.get("last-event-id").filter(|value| !value.is_empty()) else { return Ok(None) };
+    let Some(value) = headers
+        .get("last-event-id")
+        .filter(|value| !value.is_empty())
+    else {
+        return Ok(None);
+    };
     let start = value.to_str().unwrap_or_default().parse();
-    start.map(Some).map_err(|fault| Problem::new(Code::InvalidParameter, format!("Last-Event-ID: {fault}")))
+    start
+        .map(Some)
+        .map_err(|fault| Problem::new(Code::InvalidParameter, format!("Last-Event-ID: {fault}")))
 }
 
 fn page(caller: &Caller, thread: &Thread, start: u64, size: u32) -> Page<wire::Event> {
     let (view, end) = (caller.view(thread), start + u64::from(size));
     let events = thread.trace().since(start).take(size as usize);
     Page {
-        items: events.map(|event| wire::Event::new(thread.id(), view.event(event))).collect(),
+        items: events
+            .map(|event| wire::Event::new(thread.id(), view.event(event)))
+            .collect(),
         next: (end < thread.trace().len()).then(|| (end - 1).to_string()),
     }
 }
@@ -90,21 +116,34 @@ fn live(thread: ThreadId, follow: Follow) -> Response {
         let mut follow = follow?;
         Some(match follow.next().await? {
             Ok(update) => (message(thread, update), Some(follow)),
-            Err(problem) => (named(&json!({"type": "error", "problem": problem.to_json()})), None),
+            Err(problem) => (
+                named(&json!({"type": "error", "problem": problem.to_json()})),
+                None,
+            ),
         })
     });
     // The comment gets the headers through a proxy that waits for a first byte.
     let opening = stream::iter([sse::Event::default().comment("open")]);
-    let messages =
-        opening.chain(messages).take_until(tokio::time::sleep(STREAM_LIFE)).map(Ok::<_, Infallible>);
-    ([("x-accel-buffering", "no")], Sse::new(messages).keep_alive(KeepAlive::new())).into_response()
+    let messages = opening
+        .chain(messages)
+        .take_until(tokio::time::sleep(STREAM_LIFE))
+        .map(Ok::<_, Infallible>);
+    (
+        [("x-accel-buffering", "no")],
+        Sse::new(messages).keep_alive(KeepAlive::new()),
+    )
+        .into_response()
 }
 
 fn message(thread: ThreadId, update: Update) -> sse::Event {
     match update {
         Update::Event(event) => {
             let seq = event.seq.to_string();
-            named(&json!(wire::Event::new(thread, Arc::unwrap_or_clone(event)))).id(seq)
+            named(&json!(wire::Event::new(
+                thread,
+                Arc::unwrap_or_clone(event)
+            )))
+            .id(seq)
         }
         Update::Delta(text) => named(&json!({"type": "delta", "text": text})),
         Update::Reset => named(&json!({"type": "reset"})),
@@ -117,5 +156,7 @@ fn message(thread: ThreadId, update: Update) -> sse::Event {
 }
 
 fn named(data: &Value) -> sse::Event {
-    sse::Event::default().event(data["type"].as_str().unwrap_or("message")).data(data.to_string())
+    sse::Event::default()
+        .event(data["type"].as_str().unwrap_or("message"))
+        .data(data.to_string())
 }

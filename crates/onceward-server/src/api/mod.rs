@@ -21,11 +21,21 @@ use crate::wire::*;
 pub(crate) fn routes() -> Router<App> {
     // A route and not a fallback, which would clash with that of an application that merges this router.
     let unknown = Router::new().route("/api/v1/{*unknown}", any(async || Problem::unknown_route()));
-    table().into_iter().fold(unknown, |router, route| route.add_to(router))
+    table()
+        .into_iter()
+        .fold(unknown, |router, route| route.add_to(router))
 }
 
 fn table() -> Vec<Route> {
-    [thread_routes(), request_routes(), effect_routes(), status_routes()].into_iter().flatten().collect()
+    [
+        thread_routes(),
+        request_routes(),
+        effect_routes(),
+        status_routes(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn thread_routes() -> Vec<Route> {
@@ -36,15 +46,20 @@ fn thread_routes() -> Vec<Route> {
             .body::<threads::NewThread>()
             .reply::<Thread>(201),
         Route::new(Method::GET, "/api/v1/threads", threads::list)
-            .about("list_threads", "List your threads, or as an operator the tenant's, newest first")
+            .about(
+                "list_threads",
+                "List your threads, or as an operator the tenant's, newest first",
+            )
             .query::<threads::Filter>()
             .reply::<Page<Thread>>(200),
         Route::new(Method::GET, "/api/v1/threads/{id}", threads::read)
             .about("get_thread", "Read a thread")
             .query::<Wait>()
             .reply::<Thread>(200),
-        Route::new(Method::DELETE, "/api/v1/threads/{id}", threads::delete)
-            .about("delete_thread", "Erase a thread, and keep a receipt of each effect"),
+        Route::new(Method::DELETE, "/api/v1/threads/{id}", threads::delete).about(
+            "delete_thread",
+            "Erase a thread, and keep a receipt of each effect",
+        ),
         Route::new(Method::POST, "/api/v1/threads/{id}/inputs", threads::send)
             .about("send_input", "Open a thread's next turn")
             .query::<Wait>()
@@ -71,17 +86,24 @@ fn thread_routes() -> Vec<Route> {
 fn request_routes() -> Vec<Route> {
     vec![
         Route::new(Method::GET, "/api/v1/requests", requests::list)
-            .about("list_requests", "List the requests that concern you, oldest first")
+            .about(
+                "list_requests",
+                "List the requests that concern you, oldest first",
+            )
             .query::<requests::Filter>()
             .reply::<Page<Request>>(200),
         Route::new(Method::GET, "/api/v1/requests/{id}", requests::read)
             .about("get_request", "Read a request")
             .reply::<Request>(200),
-        Route::new(Method::POST, "/api/v1/requests/{id}/answer", requests::answer)
-            .about("answer_request", "Answer a request")
-            .query::<Wait>()
-            .body::<requests::NewAnswer>()
-            .reply::<Thread>(200),
+        Route::new(
+            Method::POST,
+            "/api/v1/requests/{id}/answer",
+            requests::answer,
+        )
+        .about("answer_request", "Answer a request")
+        .query::<Wait>()
+        .body::<requests::NewAnswer>()
+        .reply::<Thread>(200),
     ]
 }
 
@@ -92,25 +114,42 @@ fn effect_routes() -> Vec<Route> {
             .query::<effects::Filter>()
             .reply::<Page<Effect>>(200),
         Route::new(Method::GET, "/api/v1/alarms", effects::alarms)
-            .about("list_alarms", "List the effects whose result a report contradicts")
+            .about(
+                "list_alarms",
+                "List the effects whose result a report contradicts",
+            )
             .query::<effects::Filter>()
             .reply::<Page<Effect>>(200),
         Route::new(Method::GET, "/api/v1/effects/{id}", effects::read)
-            .about("get_effect", "Read an effect with its attempts and look-ups")
+            .about(
+                "get_effect",
+                "Read an effect with its attempts and look-ups",
+            )
             .reply::<EffectDetail>(200),
         Route::new(Method::POST, "/api/v1/effects/{id}/report", effects::report)
             .about("report_effect", "Record the service's word on an effect")
             .query::<Wait>()
             .body::<effects::NewReport>()
             .reply::<EffectDetail>(200),
-        Route::new(Method::POST, "/api/v1/effects/{id}/release", effects::release)
-            .about("release_effect", "Free the business key of a done effect")
-            .body::<effects::Reason>()
-            .reply::<EffectDetail>(200),
-        Route::new(Method::POST, "/api/v1/effects/{id}/acknowledge", effects::acknowledge)
-            .about("acknowledge_alarms", "Record that an effect's alarms have been dealt with")
-            .body::<effects::Reason>()
-            .reply::<EffectDetail>(200),
+        Route::new(
+            Method::POST,
+            "/api/v1/effects/{id}/release",
+            effects::release,
+        )
+        .about("release_effect", "Free the business key of a done effect")
+        .body::<effects::Reason>()
+        .reply::<EffectDetail>(200),
+        Route::new(
+            Method::POST,
+            "/api/v1/effects/{id}/acknowledge",
+            effects::acknowledge,
+        )
+        .about(
+            "acknowledge_alarms",
+            "Record that an effect's alarms have been dealt with",
+        )
+        .body::<effects::Reason>()
+        .reply::<EffectDetail>(200),
         Route::new(Method::GET, "/api/v1/hold", effects::holds)
             .about("get_hold", "Read whether the tenant's effects are stopped")
             .reply::<Hold>(200),
@@ -129,7 +168,10 @@ fn status_routes() -> Vec<Route> {
             .about("get_overview", "Count what needs attention")
             .reply::<Overview>(200),
         Route::new(Method::GET, "/api/v1/agents", status::agents)
-            .about("list_agents", "List the agents, with their graphs and tools")
+            .about(
+                "list_agents",
+                "List the agents, with their graphs and tools",
+            )
             .reply::<Page<Agent>>(200),
         Route::new(Method::GET, "/api/v1/me", status::me)
             .about("get_me", "Read who your token says you are")
@@ -142,11 +184,17 @@ fn status_routes() -> Vec<Route> {
             .reply::<status::Status>(200)
             .without_token(),
         Route::new(Method::GET, "/ready", status::ready)
-            .about("get_ready", "Check that the store answers and the server is not draining")
+            .about(
+                "get_ready",
+                "Check that the store answers and the server is not draining",
+            )
             .reply::<status::Status>(200)
             .without_token(),
         Route::new(Method::GET, "/metrics", status::metrics)
-            .about("get_metrics", "Read the metrics, as a monitor or an operator")
+            .about(
+                "get_metrics",
+                "Read the metrics, as a monitor or an operator",
+            )
             .text_reply(),
     ]
 }

@@ -33,8 +33,13 @@ pub(super) struct Route {
 }
 
 impl Route {
-    pub(super) fn new<T: 'static>(method: Method, path: &'static str, handler: impl Handler<T, App>) -> Self {
-        let filter = MethodFilter::try_from(method.clone()).expect("the table has standard methods only");
+    pub(super) fn new<T: 'static>(
+        method: Method,
+        path: &'static str,
+        handler: impl Handler<T, App>,
+    ) -> Self {
+        let filter =
+            MethodFilter::try_from(method.clone()).expect("the table has standard methods only");
         let (id, summary, query, body, reply, text_type) = Default::default();
         Self {
             method,
@@ -52,31 +57,55 @@ impl Route {
     }
 
     pub(super) fn about(self, id: &'static str, summary: &'static str) -> Self {
-        Self { id, summary, ..self }
+        Self {
+            id,
+            summary,
+            ..self
+        }
     }
 
     pub(super) fn query<T: JsonSchema>(self) -> Self {
-        Self { query: Some(T::json_schema), ..self }
+        Self {
+            query: Some(T::json_schema),
+            ..self
+        }
     }
 
     pub(super) fn body<T: JsonSchema>(self) -> Self {
-        Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
+        Self {
+            body: Some(SchemaGenerator::subschema_for::<T>),
+            ..self
+        }
     }
 
     pub(super) fn reply<T: JsonSchema>(self, status: u16) -> Self {
-        Self { status, reply: Some(SchemaGenerator::subschema_for::<T>), ..self }
+        Self {
+            status,
+            reply: Some(SchemaGenerator::subschema_for::<T>),
+            ..self
+        }
     }
 
     pub(super) fn or_stream(self) -> Self {
-        Self { text_type: Some(super::events::STREAM), ..self }
+        Self {
+            text_type: Some(super::events::STREAM),
+            ..self
+        }
     }
 
     pub(super) fn text_reply(self) -> Self {
-        Self { status: 200, text_type: Some("text/plain"), ..self }
+        Self {
+            status: 200,
+            text_type: Some("text/plain"),
+            ..self
+        }
     }
 
     pub(super) fn without_token(self) -> Self {
-        Self { needs_token: false, ..self }
+        Self {
+            needs_token: false,
+            ..self
+        }
     }
 
     pub(super) fn add_to(self, router: Router<App>) -> Router<App> {
@@ -112,17 +141,25 @@ impl Route {
     }
 
     fn parameters(&self, inputs: &mut SchemaGenerator) -> Vec<Value> {
-        let in_path = self.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+        let in_path = self
+            .path
+            .split('/')
+            .filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
         let mut all: Vec<_> = in_path
             .map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string", "minLength": 1}}))
             .collect();
-        let mut query = self.query.map(|describe| describe(inputs).to_value()).unwrap_or_default();
+        let mut query = self
+            .query
+            .map(|describe| describe(inputs).to_value())
+            .unwrap_or_default();
         query.sort_all_objects();
         for (name, schema) in query["properties"].as_object().into_iter().flatten() {
             let mut schema = schema.as_object().cloned().unwrap_or_default();
             let description = schema.remove("description").unwrap_or_else(|| "".into());
             schema.remove("default");
-            all.push(json!({"name": name, "in": "query", "description": description, "schema": schema}));
+            all.push(
+                json!({"name": name, "in": "query", "description": description, "schema": schema}),
+            );
         }
         let header = |name, description, schema| json!({"name": name, "in": "header", "description": description, "schema": schema});
         if self.method == Method::POST {
@@ -135,14 +172,22 @@ impl Route {
         }
         if self.text_type == Some(super::events::STREAM) {
             let about = "Resumes a stream after this `seq`, whatever `after` says.";
-            all.push(header("Last-Event-ID", about, json!({"type": "string", "pattern": "^[0-9]{1,18}$"})));
+            all.push(header(
+                "Last-Event-ID",
+                about,
+                json!({"type": "string", "pattern": "^[0-9]{1,18}$"}),
+            ));
         }
         all
     }
 
     fn problem_statuses(&self) -> Vec<u16> {
         let mut statuses = vec![403, 500, 503];
-        statuses.extend([401, 404, 422, 429].into_iter().filter(|_| self.needs_token));
+        statuses.extend(
+            [401, 404, 422, 429]
+                .into_iter()
+                .filter(|_| self.needs_token),
+        );
         statuses.extend([408, 413].into_iter().filter(|_| self.body.is_some()));
         statuses.extend((self.method != Method::GET).then_some(409));
         statuses
@@ -155,20 +200,27 @@ pub(super) async fn read(_: Caller) -> Json<&'static Value> {
 }
 
 fn document() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = SCHEMAS.into());
-    let (mut inputs, mut outputs) =
-        (settings.clone().into_generator(), settings.for_serialize().into_generator());
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = SCHEMAS.into());
+    let (mut inputs, mut outputs) = (
+        settings.clone().into_generator(),
+        settings.for_serialize().into_generator(),
+    );
     let (mut paths, mut responses) = (json!({}), json!({}));
     for route in super::table() {
-        paths[route.path][route.method.as_str().to_lowercase()] = route.operation(&mut inputs, &mut outputs);
+        paths[route.path][route.method.as_str().to_lowercase()] =
+            route.operation(&mut inputs, &mut outputs);
         route
             .problem_statuses()
             .into_iter()
             .for_each(|status| responses[status.to_string()] = problem_response(status));
     }
     let notice = outputs.subschema_for::<crate::webhook::Message>();
-    let mut schemas: Map<_, _> =
-        inputs.take_definitions(true).into_iter().chain(outputs.take_definitions(true)).collect();
+    let mut schemas: Map<_, _> = inputs
+        .take_definitions(true)
+        .into_iter()
+        .chain(outputs.take_definitions(true))
+        .collect();
     schemas.insert("Problem".to_owned(), problem_schema());
     let mut document = json!({
         "openapi": "3.1.0",
@@ -198,8 +250,11 @@ fn document() -> Value {
 }
 
 fn problem_response(status: u16) -> Value {
-    let codes: Vec<_> =
-        Code::ALL.iter().filter(|code| code.status() == status).map(|code| code.as_str()).collect();
+    let codes: Vec<_> = Code::ALL
+        .iter()
+        .filter(|code| code.status() == status)
+        .map(|code| code.as_str())
+        .collect();
     json!({
         "description": format!("A problem, with one of these codes: {}.", codes.join(", ")),
         "content": {"application/problem+json": {"schema": {"$ref": format!("#{SCHEMAS}/Problem")}}},

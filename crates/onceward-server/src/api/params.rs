@@ -21,7 +21,10 @@ impl<T> Default for Param<T> {
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Param<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = Some(String::deserialize(deserializer)?).filter(|text| !text.is_empty());
-        text.map(|text| text.parse()).transpose().map(Self).map_err(de::Error::custom)
+        text.map(|text| text.parse())
+            .transpose()
+            .map(Self)
+            .map_err(de::Error::custom)
     }
 }
 
@@ -64,8 +67,15 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_number =
             text.bytes().all(|byte| byte.is_ascii_digit()) && text.bytes().any(|byte| byte != b'0');
-        let size = text.parse().unwrap_or(u32::MAX).min(onceward::store::MAX_PAGE);
-        if is_number { Ok(Self(size)) } else { Err("expected a whole number from 1") }
+        let size = text
+            .parse()
+            .unwrap_or(u32::MAX)
+            .min(onceward::store::MAX_PAGE);
+        if is_number {
+            Ok(Self(size))
+        } else {
+            Err("expected a whole number from 1")
+        }
     }
 }
 
@@ -83,7 +93,9 @@ impl FromStr for Span {
             Some(number.parse::<f64>().ok()? * seconds)
         });
         let seconds = seconds.ok_or("expected a time such as 500ms, 30s or 2m")?;
-        Ok(Self(Duration::from_secs_f64(seconds.min(MAX_WAIT.as_secs_f64()))))
+        Ok(Self(Duration::from_secs_f64(
+            seconds.min(MAX_WAIT.as_secs_f64()),
+        )))
     }
 }
 

@@ -41,19 +41,28 @@ pub(super) struct Filter {
     cursor: Param<Cursor>,
 }
 
-pub(super) async fn list(caller: Caller, Query(filter): Query<Filter>) -> Result<Json<Page<wire::Request>>> {
+pub(super) async fn list(
+    caller: Caller,
+    Query(filter): Query<Filter>,
+) -> Result<Json<Page<wire::Request>>> {
     let mut query = RequestQuery::new().after(filter.cursor.0);
     query = filter.state.apply(query, RequestQuery::state);
     query = filter.kind.apply(query, RequestQuery::kind);
     query = filter.agent.apply(query, RequestQuery::agent);
     query = filter.limit.apply(query, |query, size| query.limit(size.0));
     let page = caller.requests(query).await?;
-    Ok(Json(Page::of(page, |(request, thread)| wire::Request::new(&request, &thread, &caller.view(&thread)))))
+    Ok(Json(Page::of(page, |(request, thread)| {
+        wire::Request::new(&request, &thread, &caller.view(&thread))
+    })))
 }
 
 pub(super) async fn read(caller: Caller, Id(id): Id<RequestId>) -> Result<Json<wire::Request>> {
     let (request, thread) = caller.request(id).await?;
-    Ok(Json(wire::Request::new(&request, &thread, &caller.view(&thread))))
+    Ok(Json(wire::Request::new(
+        &request,
+        &thread,
+        &caller.view(&thread),
+    )))
 }
 
 pub(super) async fn answer(
@@ -62,6 +71,9 @@ pub(super) async fn answer(
     Query(wait): Query<Wait>,
     JsonBody(NewAnswer { answer }): JsonBody<NewAnswer>,
 ) -> Result<Json<wire::Thread>> {
-    let thread = caller.answer(id, answer).await.map_err(|problem| problem.within("/answer"))?;
+    let thread = caller
+        .answer(id, answer)
+        .await
+        .map_err(|problem| problem.within("/answer"))?;
     Ok(super::threads::reply(&caller, thread, wait).await)
 }

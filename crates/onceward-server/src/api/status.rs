@@ -29,26 +29,46 @@ pub(super) async fn health() -> Json<Status> {
 
 pub(super) async fn ready(State(app): State<App>) -> Result<Json<Status>> {
     if app.drain.has_begun() {
-        return Err(Problem::new(Code::Unavailable, "the server is shutting down"));
+        return Err(Problem::new(
+            Code::Unavailable,
+            "the server is shutting down",
+        ));
     }
     match tokio::time::timeout(READY_TIMEOUT, app.catalog.holds()).await {
         Ok(Ok(_)) => Ok(health().await),
-        _ => Err(Problem::new(Code::Unavailable, "the store cannot be reached")),
+        _ => Err(Problem::new(
+            Code::Unavailable,
+            "the store cannot be reached",
+        )),
     }
 }
 
 pub(super) async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], caller.metrics().await?))
+    Ok((
+        [(
+            header::CONTENT_TYPE,
+            "text/plain; version=0.0.4; charset=utf-8",
+        )],
+        caller.metrics().await?,
+    ))
 }
 
 pub(super) async fn overview(caller: Caller) -> Result<Json<wire::Overview>> {
-    Ok(Json(wire::Overview::new(&caller.overview().await?, !caller.holds().await?.is_empty())))
+    Ok(Json(wire::Overview::new(
+        &caller.overview().await?,
+        !caller.holds().await?.is_empty(),
+    )))
 }
 
 pub(super) async fn agents(caller: Caller) -> Json<Page<wire::Agent>> {
     let default = caller.app.default_agent.as_ref();
-    let agents = caller.agents().map(|agent| wire::Agent::new(agent, default == Some(&agent.name)));
-    Json(Page { items: agents.collect(), next: None })
+    let agents = caller
+        .agents()
+        .map(|agent| wire::Agent::new(agent, default == Some(&agent.name)));
+    Json(Page {
+        items: agents.collect(),
+        next: None,
+    })
 }
 
 pub(super) async fn me(caller: Caller) -> Json<wire::Me> {

@@ -63,9 +63,21 @@ struct TurnLimits {
 }
 
 fn turn(input: Value, model: Option<String>, limits: Option<TurnLimits>) -> NewTurn {
-    let TurnLimits { steps_per_turn, max_output_tokens } = limits.unwrap_or_default();
-    let (max_steps, max_output_tokens) = (steps_per_turn.map(Into::into), max_output_tokens.map(Into::into));
-    NewTurn { input, model, max_steps, max_output_tokens, ..NewTurn::default() }
+    let TurnLimits {
+        steps_per_turn,
+        max_output_tokens,
+    } = limits.unwrap_or_default();
+    let (max_steps, max_output_tokens) = (
+        steps_per_turn.map(Into::into),
+        max_output_tokens.map(Into::into),
+    );
+    NewTurn {
+        input,
+        model,
+        max_steps,
+        max_output_tokens,
+        ..NewTurn::default()
+    }
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -88,7 +100,11 @@ pub(super) struct Filter {
     cursor: Param<Cursor>,
 }
 
-pub(super) async fn reply(caller: &Caller, thread: onceward::Thread, wait: Wait) -> Json<wire::Thread> {
+pub(super) async fn reply(
+    caller: &Caller,
+    thread: onceward::Thread,
+    wait: Wait,
+) -> Json<wire::Thread> {
     let thread = caller.wait(thread, wait.limit()).await;
     Json(wire::Thread::new(&thread, &caller.view(&thread)))
 }
@@ -97,22 +113,44 @@ pub(super) async fn start(
     caller: Caller,
     OriginalUri(uri): OriginalUri,
     Query(wait): Query<Wait>,
-    JsonBody(NewThread { agent, input, model, limits }): JsonBody<NewThread>,
+    JsonBody(NewThread {
+        agent,
+        input,
+        model,
+        limits,
+    }): JsonBody<NewThread>,
 ) -> Result<impl IntoResponse> {
-    let started = caller.start(agent.as_deref(), turn(input, model, limits)).await;
+    let started = caller
+        .start(agent.as_deref(), turn(input, model, limits))
+        .await;
     let thread = started.map_err(|problem| problem.within("/input"))?;
     let location = [(header::LOCATION, format!("{}/{}", uri.path(), thread.id()))];
-    Ok((StatusCode::CREATED, location, reply(&caller, thread, wait).await))
+    Ok((
+        StatusCode::CREATED,
+        location,
+        reply(&caller, thread, wait).await,
+    ))
 }
 
 pub(super) async fn send(
     caller: Caller,
     Id(id): Id<ThreadId>,
     Query(wait): Query<Wait>,
-    JsonBody(NewInput { input, model, on_busy, limits }): JsonBody<NewInput>,
+    JsonBody(NewInput {
+        input,
+        model,
+        on_busy,
+        limits,
+    }): JsonBody<NewInput>,
 ) -> Result<Json<wire::Thread>> {
-    let turn = NewTurn { cancel_if_busy: on_busy == Some(OnBusy::Cancel), ..turn(input, model, limits) };
-    let thread = caller.send(id, turn).await.map_err(|problem| problem.within("/input"))?;
+    let turn = NewTurn {
+        cancel_if_busy: on_busy == Some(OnBusy::Cancel),
+        ..turn(input, model, limits)
+    };
+    let thread = caller
+        .send(id, turn)
+        .await
+        .map_err(|problem| problem.within("/input"))?;
     Ok(reply(&caller, thread, wait).await)
 }
 
@@ -145,18 +183,34 @@ pub(super) async fn delete(caller: Caller, Id(id): Id<ThreadId>) -> Result<Statu
 }
 
 pub(super) async fn delete_user(caller: Caller, Id(user): Id<String>) -> Result<StatusCode> {
-    caller.delete_user(&user).await.map(|_| StatusCode::NO_CONTENT)
+    caller
+        .delete_user(&user)
+        .await
+        .map(|_| StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn list(caller: Caller, Query(filter): Query<Filter>) -> Result<Json<Page<wire::Thread>>> {
+pub(super) async fn list(
+    caller: Caller,
+    Query(filter): Query<Filter>,
+) -> Result<Json<Page<wire::Thread>>> {
     let mut query = ThreadQuery::new().after(filter.cursor.0);
     query = filter.agent.apply(query, ThreadQuery::agent);
     query = filter.state.apply(query, ThreadQuery::state);
     query = filter.limit.apply(query, |query, size| query.limit(size.0));
-    let rows = Page::of(caller.threads(filter.owner.0.map(String::from).as_deref(), query).await?, |row| row);
-    let reads = stream::iter(rows.items).map(|row| listed(&caller, row)).buffered(CONCURRENT_READS);
+    let rows = Page::of(
+        caller
+            .threads(filter.owner.0.map(String::from).as_deref(), query)
+            .await?,
+        |row| row,
+    );
+    let reads = stream::iter(rows.items)
+        .map(|row| listed(&caller, row))
+        .buffered(CONCURRENT_READS);
     let items: Vec<_> = reads.try_collect().await?;
-    Ok(Json(Page { items: items.into_iter().flatten().collect(), next: rows.next }))
+    Ok(Json(Page {
+        items: items.into_iter().flatten().collect(),
+        next: rows.next,
+    }))
 }
 
 /// `None` if it was deleted meanwhile.

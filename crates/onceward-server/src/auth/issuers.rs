@@ -15,8 +15,14 @@ impl Auth {
     /// One issuer may be listed twice, with an old and a new secret or for two audiences.
     pub(super) async fn verify_jwt(&self, token: &str) -> Result<User, Problem> {
         let mut problem = refusal("the token is not valid");
-        let Some(token) = Signed::parse(token) else { return Err(problem) };
-        for jwt in self.issuers.iter().filter(|jwt| token.claims["iss"] == jwt.issuer) {
+        let Some(token) = Signed::parse(token) else {
+            return Err(problem);
+        };
+        for jwt in self
+            .issuers
+            .iter()
+            .filter(|jwt| token.claims["iss"] == jwt.issuer)
+        {
             match jwt.user(&token, &self.prefix(jwt)).await {
                 Ok(user) if self.is_anothers(jwt, &user) => {
                     return Err(refusal(
@@ -33,17 +39,24 @@ impl Auth {
     /// It does not depend on the order of the issuers, so that moving one hands nobody's threads to another.
     pub(super) fn prefix(&self, jwt: &Jwt) -> String {
         let is_alone = self.issuers.iter().all(|other| other.issuer == jwt.issuer);
-        jwt.user_prefix
-            .clone()
-            .unwrap_or_else(|| if is_alone { String::new() } else { default_prefix(&jwt.issuer) })
+        jwt.user_prefix.clone().unwrap_or_else(|| {
+            if is_alone {
+                String::new()
+            } else {
+                default_prefix(&jwt.issuer)
+            }
+        })
     }
 
     /// An issuer with a short prefix, or none, could otherwise name anyone.
     pub(super) fn is_anothers(&self, jwt: &Jwt, user: &User) -> bool {
         let own = self.prefix(jwt);
         let mut prefixes = self.issuers.iter().map(|other| self.prefix(other)).chain(
-            self.provider_prefix()
-                .filter(|_| self.oidc.as_ref().is_some_and(|oidc| oidc.issuer != jwt.issuer)),
+            self.provider_prefix().filter(|_| {
+                self.oidc
+                    .as_ref()
+                    .is_some_and(|oidc| oidc.issuer != jwt.issuer)
+            }),
         );
         let mut fixed = self.tokens.iter().map(|token| &token.user);
         prefixes.any(|other| other.len() > own.len() && user.id().starts_with(&other))
@@ -58,8 +71,13 @@ impl Auth {
     }
 
     fn subject<'a>(&self, id: &'a str) -> &'a str {
-        let mut prefixes =
-            self.issuers.iter().map(|jwt| default_prefix(&jwt.issuer)).chain(self.provider_prefix());
-        prefixes.find_map(|prefix| id.strip_prefix(&prefix)).unwrap_or(id)
+        let mut prefixes = self
+            .issuers
+            .iter()
+            .map(|jwt| default_prefix(&jwt.issuer))
+            .chain(self.provider_prefix());
+        prefixes
+            .find_map(|prefix| id.strip_prefix(&prefix))
+            .unwrap_or(id)
     }
 }

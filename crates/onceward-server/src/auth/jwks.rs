@@ -42,7 +42,11 @@ fn is_within(time: Option<Instant>, span: Duration) -> bool {
 
 impl Jwks {
     pub(super) fn new(url: String) -> Self {
-        Self { url, cache: Mutex::default(), fetching: tokio::sync::Mutex::default() }
+        Self {
+            url,
+            cache: Mutex::default(),
+            fetching: tokio::sync::Mutex::default(),
+        }
     }
 
     pub(super) async fn has_signed(&self, token: &Signed<'_>) -> Result<bool, Problem> {
@@ -57,15 +61,19 @@ impl Jwks {
         if is_within(cache.fetched, USABLE) {
             return Ok(signs(&cache));
         }
-        Err(Problem::new(Code::Unavailable, "the keys of the token's issuer cannot be fetched")
-            .retry_after(TIMEOUT))
+        Err(Problem::new(
+            Code::Unavailable,
+            "the keys of the token's issuer cannot be fetched",
+        )
+        .retry_after(TIMEOUT))
     }
 
     /// Those who wait together share one fetch.
     async fn refresh(&self, last_try: Option<Instant>) -> Cache {
         let _only = self.fetching.lock().await;
         if self.cache.lock().tried == last_try {
-            tokio::time::sleep_until(last_try.map_or_else(Instant::now, |time| time + SPACING)).await;
+            tokio::time::sleep_until(last_try.map_or_else(Instant::now, |time| time + SPACING))
+                .await;
             let fetched = self.fetch().await;
             let mut cache = self.cache.lock();
             cache.tried = Some(Instant::now());
@@ -92,6 +100,9 @@ impl Jwks {
             }
         }
         let set: Value = serde_json::from_slice(&body).unwrap_or_default();
-        set["keys"].as_array().cloned().ok_or_else(|| "its reply is no JSON Web Key Set".to_owned())
+        set["keys"]
+            .as_array()
+            .cloned()
+            .ok_or_else(|| "its reply is no JSON Web Key Set".to_owned())
     }
 }

@@ -50,14 +50,30 @@ enum Keys {
 
 impl Jwt {
     /// An issuer that signs with a shared secret, by HS256, HS384 or HS512.
-    pub fn secret(issuer: impl Into<String>, audience: impl Into<String>, secret: impl AsRef<[u8]>) -> Self {
-        Self::new(issuer.into(), audience.into(), Keys::Secret(secret.as_ref().to_vec()))
+    pub fn secret(
+        issuer: impl Into<String>,
+        audience: impl Into<String>,
+        secret: impl AsRef<[u8]>,
+    ) -> Self {
+        Self::new(
+            issuer.into(),
+            audience.into(),
+            Keys::Secret(secret.as_ref().to_vec()),
+        )
     }
 
     /// An issuer that publishes its public keys at this URL. RSA, P-256, P-384 and Ed25519 keys count, each
     /// with the algorithms of its own kind.
-    pub fn jwks(issuer: impl Into<String>, audience: impl Into<String>, url: impl Into<String>) -> Self {
-        Self::new(issuer.into(), audience.into(), Keys::Published(Arc::new(Jwks::new(url.into()))))
+    pub fn jwks(
+        issuer: impl Into<String>,
+        audience: impl Into<String>,
+        url: impl Into<String>,
+    ) -> Self {
+        Self::new(
+            issuer.into(),
+            audience.into(),
+            Keys::Published(Arc::new(Jwks::new(url.into()))),
+        )
     }
 
     fn new(issuer: String, audience: String, keys: Keys) -> Self {
@@ -75,31 +91,46 @@ impl Jwt {
 
     /// The claim that names the user. The default is `sub`.
     pub fn user_claim(self, claim: impl Into<String>) -> Self {
-        Self { user_claim: claim.into(), ..self }
+        Self {
+            user_claim: claim.into(),
+            ..self
+        }
     }
 
     /// The claim that lists the user's roles. The default is `roles`. Dots lead into nested claims, as in
     /// `realm_access.roles`.
     pub fn roles_claim(self, claim: impl Into<String>) -> Self {
-        Self { roles_claim: claim.into(), ..self }
+        Self {
+            roles_claim: claim.into(),
+            ..self
+        }
     }
 
     /// The claim that names the tenant, which every token must then have. Without it, all users are of
     /// the tenant `default`.
     pub fn tenant_claim(self, claim: impl Into<String>) -> Self {
-        Self { tenant_claim: Some(claim.into()), ..self }
+        Self {
+            tenant_claim: Some(claim.into()),
+            ..self
+        }
     }
 
     /// The roles that this issuer may grant. Others in a token are ignored.
     pub fn allowed_roles(self, roles: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { allowed_roles: roles.into_iter().map(Into::into).collect(), ..self }
+        Self {
+            allowed_roles: roles.into_iter().map(Into::into).collect(),
+            ..self
+        }
     }
 
     /// What goes before the user claim to make the user's id. The default is nothing for a server's only
     /// issuer, and `ISSUER|` where there are several. Issuers with the same prefix have the same users,
     /// and with the empty prefix they share those of the fixed tokens.
     pub fn user_prefix(self, prefix: impl Into<String>) -> Self {
-        Self { user_prefix: Some(prefix.into()), ..self }
+        Self {
+            user_prefix: Some(prefix.into()),
+            ..self
+        }
     }
 
     /// The user of a token, with this prefix to their id.
@@ -135,23 +166,38 @@ impl Jwt {
         }
         let roles = claim(claims, &self.roles_claim);
         let has = |role: &str| {
-            lists(roles, role) || roles.as_str().is_some_and(|all| all.split(' ').any(|one| one == role))
+            lists(roles, role)
+                || roles
+                    .as_str()
+                    .is_some_and(|all| all.split(' ').any(|one| one == role))
         };
-        Ok(self.allowed_roles.iter().filter(|role| has(role)).fold(user, User::role))
+        Ok(self
+            .allowed_roles
+            .iter()
+            .filter(|role| has(role))
+            .fold(user, User::role))
     }
 
     fn check_claims(&self, claims: &Value) -> Result<(), &'static str> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        let now = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs_f64();
         if !lists(&claims["aud"], &self.audience) {
             return Err("the token is for another audience");
         }
-        if claims["exp"].as_f64().ok_or("the token has no `exp` claim")? <= now {
+        if claims["exp"]
+            .as_f64()
+            .ok_or("the token has no `exp` claim")?
+            <= now
+        {
             return Err("the token has expired");
         }
-        if claims
-            .get("nbf")
-            .is_some_and(|start| start.as_f64().is_none_or(|start| start > now + SKEW_SECONDS))
-        {
+        if claims.get("nbf").is_some_and(|start| {
+            start
+                .as_f64()
+                .is_none_or(|start| start > now + SKEW_SECONDS)
+        }) {
             return Err("the token is not valid yet");
         }
         Ok(())
@@ -159,14 +205,19 @@ impl Jwt {
 
     pub(super) fn check(&self) -> Result<(), SetupError> {
         let fault = match &self.keys {
-            _ if self.issuer.is_empty() || self.audience.is_empty() => "needs an issuer and an audience",
+            _ if self.issuer.is_empty() || self.audience.is_empty() => {
+                "needs an issuer and an audience"
+            }
             Keys::Secret(secret) if secret.is_empty() => "has an empty secret",
             Keys::Secret(_) => return Ok(()),
             Keys::Published(keys) => {
                 return web_url(&format!("the JWKS URL of {:?}", self.issuer), &keys.url).map(drop);
             }
         };
-        Err(SetupError(format!("the JWT issuer {:?} {fault}", self.issuer)))
+        Err(SetupError(format!(
+            "the JWT issuer {:?} {fault}",
+            self.issuer
+        )))
     }
 
     pub(super) fn weakness(&self) -> Option<&'static str> {
@@ -184,16 +235,23 @@ impl Jwt {
 
 /// A claim's own name may have dots, as a URL does, so the whole name comes first.
 pub(crate) fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
-    claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |inner, part| &inner[part]))
+    claims
+        .get(name)
+        .unwrap_or_else(|| name.split('.').fold(claims, |inner, part| &inner[part]))
 }
 
 /// Whether a claim is this text, or a list that has it.
 pub(crate) fn lists(claim: &Value, wanted: &str) -> bool {
-    claim == wanted || claim.as_array().is_some_and(|items| items.iter().any(|item| item == wanted))
+    claim == wanted
+        || claim
+            .as_array()
+            .is_some_and(|items| items.iter().any(|item| item == wanted))
 }
 
 impl fmt::Debug for Jwt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Jwt").field("issuer", &self.issuer).finish_non_exhaustive()
+        f.debug_struct("Jwt")
+            .field("issuer", &self.issuer)
+            .finish_non_exhaustive()
     }
 }

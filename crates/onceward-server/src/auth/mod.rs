@@ -72,7 +72,10 @@ impl Auth {
     /// No sign-in: every caller is the user `local`, who has every role and may approve their own turn.
     /// Only calls whose `Host` is loopback are served, and none from another site's page.
     pub fn dev() -> Self {
-        Self { dev: true, ..Self::default() }
+        Self {
+            dev: true,
+            ..Self::default()
+        }
     }
 
     /// Lets the bearer of this token in as this user. Only the token's hash is kept.
@@ -97,7 +100,10 @@ impl Auth {
     /// Lets people sign in to the console at this provider. The server needs its
     /// [`public_url`](crate::Server::public_url).
     pub fn oidc(self, provider: crate::Oidc) -> Self {
-        Self { oidc: Some(provider), ..self }
+        Self {
+            oidc: Some(provider),
+            ..self
+        }
     }
 
     /// Asks your own code who is calling, before any token is looked at. If it knows a caller by a
@@ -126,7 +132,9 @@ impl Auth {
 
     /// The SHA-256 of each fixed token, with its user.
     pub(crate) fn fixed_tokens(&self) -> impl Iterator<Item = (&[u8], &User)> {
-        self.tokens.iter().map(|token| (&token.hash[..], &token.user))
+        self.tokens
+            .iter()
+            .map(|token| (&token.hash[..], &token.user))
     }
 
     /// The caller of a request: by the hook, by the bearer token, or as the user of development.
@@ -141,9 +149,14 @@ impl Auth {
                 .filter(is_usable)
                 .ok_or_else(|| refusal("the user's id or tenant is not valid"));
         }
-        let header = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let header = request
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok());
         match header.and_then(|value| value.split_once(' ')) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => self.verify(token.trim()).await,
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
+                self.verify(token.trim()).await
+            }
             _ => Err(refusal("send a token, as `Authorization: Bearer …`")),
         }
     }
@@ -151,7 +164,10 @@ impl Auth {
     /// The user of a fixed token or of a JWT.
     pub(crate) async fn verify(&self, token: &str) -> Result<User, Problem> {
         let given = hash(token);
-        let matches = self.tokens.iter().filter(|known| known.hash.ct_eq(&given).into());
+        let matches = self
+            .tokens
+            .iter()
+            .filter(|known| known.hash.ct_eq(&given).into());
         match matches.fold(None, |_, known| Some(known)) {
             Some(known) => Ok(known.user.clone()),
             None => self.verify_jwt(token).await,
@@ -164,21 +180,34 @@ impl Auth {
                 "is empty, or has a space or a character that is not ASCII"
             } else if !is_usable(&token.user) {
                 "needs a user and a tenant of 1 to 512 bytes, with no control characters"
-            } else if self.tokens[..index].iter().any(|earlier| earlier.hash == token.hash) {
+            } else if self.tokens[..index]
+                .iter()
+                .any(|earlier| earlier.hash == token.hash)
+            {
                 "is also another's: give each their own"
             } else {
                 continue;
             };
-            return Err(SetupError(format!("the token of {:?} {fault}", token.user.id())));
+            return Err(SetupError(format!(
+                "the token of {:?} {fault}",
+                token.user.id()
+            )));
         }
         self.issuers.iter().try_for_each(Jwt::check)
     }
 
     pub(crate) fn warn_of_weaknesses(&self) {
         for token in self.tokens.iter().filter(|token| token.is_short) {
-            tracing::warn!(user = token.user.id(), "a token has under 16 characters, and can be guessed");
+            tracing::warn!(
+                user = token.user.id(),
+                "a token has under 16 characters, and can be guessed"
+            );
         }
-        for (jwt, weakness) in self.issuers.iter().filter_map(|jwt| Some((jwt, jwt.weakness()?))) {
+        for (jwt, weakness) in self
+            .issuers
+            .iter()
+            .filter_map(|jwt| Some((jwt, jwt.weakness()?)))
+        {
             tracing::warn!(issuer = jwt.issuer, weakness, "a JWT issuer is weak");
         }
     }
@@ -221,6 +250,9 @@ fn hash(token: &str) -> Vec<u8> {
 
 impl fmt::Debug for Auth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Auth").field("issuers", &self.issuers).field("dev", &self.dev).finish_non_exhaustive()
+        f.debug_struct("Auth")
+            .field("issuers", &self.issuers)
+            .field("dev", &self.dev)
+            .finish_non_exhaustive()
     }
 }

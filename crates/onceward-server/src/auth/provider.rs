@@ -14,7 +14,9 @@ impl Oidc {
     pub(crate) async fn verify(&self, id_token: &str, jwks_url: &str) -> Result<Value, Problem> {
         let token = Signed::parse(id_token).filter(|token| token.claims["iss"] == self.issuer);
         let token = token.ok_or_else(|| refusal("the ID token is not this provider's"))?;
-        Jwt::jwks(&self.issuer, &self.client_id, jwks_url).verify(&token).await?;
+        Jwt::jwks(&self.issuer, &self.client_id, jwks_url)
+            .verify(&token)
+            .await?;
         Ok(token.claims)
     }
 }
@@ -30,19 +32,29 @@ impl Auth {
         let twin = self.issuers.iter().find(|jwt| jwt.issuer == oidc.issuer);
         let roles: Vec<_> = match claim(claims, &oidc.roles_claim) {
             Value::Array(roles) => roles.iter().filter_map(Value::as_str).collect(),
-            roles => roles.as_str().unwrap_or_default().split_whitespace().collect(),
+            roles => roles
+                .as_str()
+                .unwrap_or_default()
+                .split_whitespace()
+                .collect(),
         };
         let reader = Jwt::secret("", "", "")
             .user_claim(twin.map_or(&oidc.user_claim, |jwt| &jwt.user_claim))
             .roles_claim(&oidc.roles_claim)
             .allowed_roles(roles);
-        let tenant_claim = oidc.tenant_claim.as_ref().or(twin.and_then(|jwt| jwt.tenant_claim.as_ref()));
+        let tenant_claim = oidc
+            .tenant_claim
+            .as_ref()
+            .or(twin.and_then(|jwt| jwt.tenant_claim.as_ref()));
         let reader = tenant_claim.into_iter().fold(reader, Jwt::tenant_claim);
-        let user = reader.user_of(claims, &twin.map(|jwt| self.prefix(jwt)).unwrap_or_default())?;
+        let user = reader.user_of(
+            claims,
+            &twin.map(|jwt| self.prefix(jwt)).unwrap_or_default(),
+        )?;
         match twin {
-            Some(jwt) if self.is_anothers(jwt, &user) => {
-                Err(refusal("your id belongs to a fixed token or to another issuer"))
-            }
+            Some(jwt) if self.is_anothers(jwt, &user) => Err(refusal(
+                "your id belongs to a fixed token or to another issuer",
+            )),
             None if !self.issuers.is_empty()
                 || self.tokens.iter().any(|token| token.user.id() == user.id()) =>
             {
@@ -63,14 +75,27 @@ mod tests {
     fn a_providers_user_never_becomes_someone_else() {
         let oidc = Oidc::new("https://id.example", "onceward", "secret").roles_claim("realm.roles");
         let claims = json!({"sub": "finance-1", "staff": 7, "realm": {"roles": ["finance"]}});
-        let user = |auth: Auth| auth.oidc(oidc.clone()).provider_user(&oidc, &claims).unwrap();
+        let user = |auth: Auth| {
+            auth.oidc(oidc.clone())
+                .provider_user(&oidc, &claims)
+                .unwrap()
+        };
         assert_eq!(user(Auth::new()), User::new("finance-1").role("finance"));
 
-        let (fixed, prefixed) =
-            (Auth::new().token("token", User::new("finance-1")), "https://id.example|finance-1");
+        let (fixed, prefixed) = (
+            Auth::new().token("token", User::new("finance-1")),
+            "https://id.example|finance-1",
+        );
         assert_eq!(user(fixed.clone()).id(), prefixed);
-        assert!(fixed.oidc(oidc.clone()).are_namesakes(prefixed, "finance-1"));
-        assert_eq!(user(Auth::new().jwt(Jwt::secret("shop", "api", "secret"))).id(), prefixed);
+        assert!(
+            fixed
+                .oidc(oidc.clone())
+                .are_namesakes(prefixed, "finance-1")
+        );
+        assert_eq!(
+            user(Auth::new().jwt(Jwt::secret("shop", "api", "secret"))).id(),
+            prefixed
+        );
 
         let twin = Jwt::secret("https://id.example", "api", "secret").user_claim("staff");
         assert_eq!(user(Auth::new().jwt(twin)).id(), "7");

@@ -22,10 +22,15 @@ pub(super) struct Signed<'a> {
 
 impl<'a> Signed<'a> {
     pub(super) fn parse(token: &'a str) -> Option<Self> {
-        let (message, signature) = token.rsplit_once('.').filter(|_| token.len() <= MAX_TOKEN_BYTES)?;
+        let (message, signature) = token
+            .rsplit_once('.')
+            .filter(|_| token.len() <= MAX_TOKEN_BYTES)?;
         let (header, claims) = message.split_once('.')?;
-        let object =
-            |part| onceward::json::parse(str::from_utf8(&decode(part)?).ok()?).ok().filter(Value::is_object);
+        let object = |part| {
+            onceward::json::parse(str::from_utf8(&decode(part)?).ok()?)
+                .ok()
+                .filter(Value::is_object)
+        };
         // `crit` names extensions that a reader must understand, and we know none.
         let header = object(header).filter(|header| header.get("crit").is_none())?;
         Some(Self {
@@ -47,7 +52,12 @@ impl<'a> Signed<'a> {
             "HS512" => hmac::HMAC_SHA512,
             _ => return false,
         };
-        hmac::verify(&hmac::Key::new(algorithm, secret), self.message, &self.signature).is_ok()
+        hmac::verify(
+            &hmac::Key::new(algorithm, secret),
+            self.message,
+            &self.signature,
+        )
+        .is_ok()
     }
 
     /// Whether the token says that this JSON Web Key signed it, or names no key.
@@ -74,7 +84,9 @@ impl<'a> Signed<'a> {
                 ("OKP", Some("Ed25519"), "EdDSA" | "Ed25519") => (&signature::ED25519, bytes("x")?),
                 _ => return None,
             };
-        UnparsedPublicKey::new(algorithm, public).verify(self.message, &self.signature).ok()
+        UnparsedPublicKey::new(algorithm, public)
+            .verify(self.message, &self.signature)
+            .ok()
     }
 
     fn verify_rsa(&self, modulus: &[u8], exponent: &[u8]) -> Option<()> {
@@ -88,7 +100,10 @@ impl<'a> Signed<'a> {
             _ => return None,
         };
         // Some issuers publish the modulus with a leading zero, which ring refuses.
-        let key = RsaPublicKeyComponents { n: modulus.strip_prefix(&[0]).unwrap_or(modulus), e: exponent };
+        let key = RsaPublicKeyComponents {
+            n: modulus.strip_prefix(&[0]).unwrap_or(modulus),
+            e: exponent,
+        };
         key.verify(parameters, self.message, &self.signature).ok()
     }
 }

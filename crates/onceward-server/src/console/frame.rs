@@ -24,7 +24,12 @@ pub(super) struct Page<'a> {
 
 impl<'a> Page<'a> {
     pub(super) fn new(visit: &'a Visit, section: &'a str, title: &'a str) -> Self {
-        Self { section, title, live: Some(&visit.here), refused: None }
+        Self {
+            section,
+            title,
+            live: Some(&visit.here),
+            refused: None,
+        }
     }
 
     pub(super) async fn render(self, visit: &Visit, content: Markup) -> Result<Response> {
@@ -63,7 +68,9 @@ impl<'a> Page<'a> {
             p #offline .offline.notice.warn role="status" hidden {}
             (shortcuts())
         };
-        let status = self.refused.map_or(StatusCode::OK, |refused| refused.problem.status());
+        let status = self
+            .refused
+            .map_or(StatusCode::OK, |refused| refused.problem.status());
         Ok(document(visit, status, self.title, body))
     }
 }
@@ -74,7 +81,10 @@ pub(super) fn refusal(detail: &str) -> Markup {
 
 fn sentence(detail: &str) -> Markup {
     let mut sentence = format!("{}.", detail.trim_end_matches('.'));
-    sentence.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+    sentence
+        .get_mut(..1)
+        .into_iter()
+        .for_each(str::make_ascii_uppercase);
     text(&sentence)
 }
 
@@ -136,8 +146,18 @@ fn navigation(visit: &Visit, section: &str, in_doubt: u64) -> Markup {
         ("/", "Inbox", Icon::Inbox, true),
         ("/doubt", "In doubt", Icon::Doubt, is_operator),
         ("/threads", "Threads", Icon::Threads, true),
-        ("/effects", "Effects", Icon::Effects, is_operator || caller.user.has_role(REPORTER)),
-        ("/playground", "Playground", Icon::Playground, caller.may_use_agents()),
+        (
+            "/effects",
+            "Effects",
+            Icon::Effects,
+            is_operator || caller.user.has_role(REPORTER),
+        ),
+        (
+            "/playground",
+            "Playground",
+            Icon::Playground,
+            caller.may_use_agents(),
+        ),
         ("/overview", "Overview", Icon::Overview, is_operator),
         ("/bank", "Bank", Icon::Bank, visit.app.sandbox.is_some()),
     ];

@@ -36,12 +36,20 @@ pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
         .route("/threads/{id}/stream", get(chat::stream))
         .route("/threads/{id}/resume", post(thread::resume))
         .route("/threads/{id}/cancel", post(thread::cancel))
-        .route("/playground", get(playground::fresh).post(playground::start))
-        .route("/playground/{id}", get(playground::page).post(playground::send))
+        .route(
+            "/playground",
+            get(playground::fresh).post(playground::start),
+        )
+        .route(
+            "/playground/{id}",
+            get(playground::page).post(playground::send),
+        )
         .route("/overview", get(overview::page))
         .merge(sign_in::routes(app)?);
     if app.sandbox.is_some() {
         pages = pages.route("/bank", get(bank::books).post(bank::press));
     }
-    Ok(pages.route_layer(middleware::from_fn_with_state(app.clone(), site::wrap)).merge(assets::routes()))
+    Ok(pages
+        .route_layer(middleware::from_fn_with_state(app.clone(), site::wrap))
+        .merge(assets::routes()))
 }

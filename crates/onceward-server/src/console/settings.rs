@@ -46,24 +46,35 @@ impl Oidc {
     /// The claim that names the user in traces. The default is `sub`. Choose only one that people cannot
     /// change themselves: each value is one vote.
     pub fn user_claim(self, claim: impl Into<String>) -> Self {
-        Self { user_claim: claim.into(), ..self }
+        Self {
+            user_claim: claim.into(),
+            ..self
+        }
     }
 
     /// The claim that lists the user's roles. The default is `roles`. Dots lead into nested claims, as in
     /// `realm_access.roles`.
     pub fn roles_claim(self, claim: impl Into<String>) -> Self {
-        Self { roles_claim: claim.into(), ..self }
+        Self {
+            roles_claim: claim.into(),
+            ..self
+        }
     }
 
     /// The claim that names the tenant, which every user must then have. Without it, all users are of the
     /// tenant `default`.
     pub fn tenant_claim(self, claim: impl Into<String>) -> Self {
-        Self { tenant_claim: Some(claim.into()), ..self }
+        Self {
+            tenant_claim: Some(claim.into()),
+            ..self
+        }
     }
 }
 
 impl fmt::Debug for Oidc {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Oidc").field("issuer", &self.issuer).finish_non_exhaustive()
+        f.debug_struct("Oidc")
+            .field("issuer", &self.issuer)
+            .finish_non_exhaustive()
     }
 }

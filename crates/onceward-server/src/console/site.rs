@@ -48,7 +48,11 @@ pub(super) async fn wrap(State(app): State<App>, mut request: Request, next: Nex
     match response.extensions().get::<Code>() {
         None => {}
         Some(Code::Unauthenticated) => {
-            let wanted = if is_read && site.here != "/" { site.here.as_str() } else { "" };
+            let wanted = if is_read && site.here != "/" {
+                site.here.as_str()
+            } else {
+                ""
+            };
             response = site.redirect(&with_query("/sign-in", &[("next", wanted)]));
         }
         Some(_) => response = problem_page(&site, response).await,
@@ -62,37 +66,74 @@ pub(super) async fn wrap(State(app): State<App>, mut request: Request, next: Nex
         (header::REFERRER_POLICY, "same-origin"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
     }
     response
 }
 
 async fn problem_page(site: &Site, problem: Response) -> Response {
     let status = problem.status();
-    let body = axum::body::to_bytes(problem.into_body(), usize::MAX).await.unwrap_or_default();
+    let body = axum::body::to_bytes(problem.into_body(), usize::MAX)
+        .await
+        .unwrap_or_default();
     let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
     frame::trouble(site, status, problem["detail"].as_str().unwrap_or_default())
 }
 
 impl Site {
     fn new(app: App, request: &Request) -> Result<Self, Problem> {
-        let public = app.public_url.as_deref().and_then(|url| Url::parse(url).ok());
+        let public = app
+            .public_url
+            .as_deref()
+            .and_then(|url| Url::parse(url).ok());
         let path = request.uri().path();
-        let whole = request.extensions().get::<OriginalUri>().map_or(path, |uri| uri.path());
+        let whole = request
+            .extensions()
+            .get::<OriginalUri>()
+            .map_or(path, |uri| uri.path());
         // A proxy may strip a prefix, which only the public URL then tells of.
-        let declared = public.as_ref().map(Url::path).filter(|prefix| *prefix != "/");
-        let base = declared.or(whole.strip_suffix(path)).unwrap_or(whole).trim_end_matches('/').to_owned();
-        let here = request.uri().path_and_query().map_or(path, |here| here.as_str()).to_owned();
-        let mut site =
-            Self { app, base, here, public, headers: request.headers().clone(), form_secret: String::new() };
-        site.form_secret = site.cookie(FORM_COOKIE).map_or_else(random, |secret| Ok(secret.to_owned()))?;
+        let declared = public
+            .as_ref()
+            .map(Url::path)
+            .filter(|prefix| *prefix != "/");
+        let base = declared
+            .or(whole.strip_suffix(path))
+            .unwrap_or(whole)
+            .trim_end_matches('/')
+            .to_owned();
+        let here = request
+            .uri()
+            .path_and_query()
+            .map_or(path, |here| here.as_str())
+            .to_owned();
+        let mut site = Self {
+            app,
+            base,
+            here,
+            public,
+            headers: request.headers().clone(),
+            form_secret: String::new(),
+        };
+        site.form_secret = site
+            .cookie(FORM_COOKIE)
+            .map_or_else(random, |secret| Ok(secret.to_owned()))?;
         Ok(site)
     }
 
     /// The address of one of the console's paths. A nested router has its home at `/agents`, not `/agents/`.
     pub(super) fn url(&self, path: &str) -> String {
         let is_home = path == "/" || path.starts_with("/?");
-        format!("{}{}", self.base, if is_home && !self.base.is_empty() { &path[1..] } else { path })
+        format!(
+            "{}{}",
+            self.base,
+            if is_home && !self.base.is_empty() {
+                &path[1..]
+            } else {
+                path
+            }
+        )
     }
 
     pub(super) fn redirect(&self, path: &str) -> Response {
@@ -100,12 +141,21 @@ impl Site {
     }
 
     fn is_secure(&self) -> bool {
-        self.public.as_ref().is_some_and(|url| url.scheme() == "https")
+        self.public
+            .as_ref()
+            .is_some_and(|url| url.scheme() == "https")
     }
 
     /// With the prefix, no other host of the domain can set the cookie.
     fn cookie_name(&self, name: &str) -> String {
-        format!("{}{name}", if self.is_secure() && self.base.is_empty() { "__Host-" } else { "" })
+        format!(
+            "{}{name}",
+            if self.is_secure() && self.base.is_empty() {
+                "__Host-"
+            } else {
+                ""
+            }
+        )
     }
 
     pub(super) fn cookie(&self, name: &str) -> Option<&str> {
@@ -113,20 +163,36 @@ impl Site {
         let lines = self.headers.get_all(header::COOKIE).iter();
         let pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
         let mut pairs = pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
-        pairs.find(|(own, value)| *own == name && !value.is_empty()).map(|(_, value)| value)
+        pairs
+            .find(|(own, value)| *own == name && !value.is_empty())
+            .map(|(_, value)| value)
     }
 
     /// With no lifetime the cookie lasts until the browser closes.
-    pub(super) fn set_cookie(&self, response: &mut Response, name: &str, value: &str, seconds: Option<u64>) {
-        let mut line =
-            format!("{}={value}; Path={}; HttpOnly; SameSite=Lax", self.cookie_name(name), self.url("/"));
+    pub(super) fn set_cookie(
+        &self,
+        response: &mut Response,
+        name: &str,
+        value: &str,
+        seconds: Option<u64>,
+    ) {
+        let mut line = format!(
+            "{}={value}; Path={}; HttpOnly; SameSite=Lax",
+            self.cookie_name(name),
+            self.url("/")
+        );
         line.extend(seconds.map(|seconds| format!("; Max-Age={seconds}")));
         line.extend(self.is_secure().then_some("; Secure"));
-        response.headers_mut().extend(HeaderValue::try_from(line).map(|line| (header::SET_COOKIE, line)));
+        response
+            .headers_mut()
+            .extend(HeaderValue::try_from(line).map(|line| (header::SET_COOKIE, line)));
     }
 
     fn form_token(&self) -> String {
-        fingerprint(&[&self.form_secret, self.cookie(SESSION_COOKIE).unwrap_or_default()])
+        fingerprint(&[
+            &self.form_secret,
+            self.cookie(SESSION_COOKIE).unwrap_or_default(),
+        ])
     }
 
     /// A form that posts to one of the console's paths.
@@ -143,12 +209,16 @@ impl Site {
     pub(super) fn read_form(&self, body: &str) -> Result<Typed, Problem> {
         let pairs = form_urlencoded::parse(body.as_bytes()).take(MAX_FORM_FIELDS + 1);
         // Browsers send every line break as CR LF.
-        let pairs: Vec<_> =
-            pairs.map(|(name, text)| (name.into_owned(), text.replace("\r\n", "\n"))).collect();
+        let pairs: Vec<_> = pairs
+            .map(|(name, text)| (name.into_owned(), text.replace("\r\n", "\n")))
+            .collect();
         let count = pairs.len();
         let fields: Typed = pairs.into_iter().collect();
         if count > MAX_FORM_FIELDS || fields.len() < count {
-            return Err(Problem::new(Code::InvalidBody, "the form has too many fields, or one field twice"));
+            return Err(Problem::new(
+                Code::InvalidBody,
+                "the form has too many fields, or one field twice",
+            ));
         }
         let has_token = fields
             .get("csrf")
@@ -162,12 +232,21 @@ impl Site {
 
     /// Cookies do not tell ports apart, so the token alone would trust every other server on this host.
     fn is_same_origin(&self) -> bool {
-        let header = |name: &str| self.headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let header = |name: &str| {
+            self.headers
+                .get(name)
+                .map(|value| value.to_str().unwrap_or_default())
+        };
         match (header("sec-fetch-site"), header("origin")) {
             (Some(site), _) => site == "same-origin",
             (None, Some(origin)) => {
-                origin.split_once("://").is_some_and(|(_, host)| Some(host) == header("host"))
-                    || self.public.as_ref().is_some_and(|url| url.origin().ascii_serialization() == origin)
+                origin
+                    .split_once("://")
+                    .is_some_and(|(_, host)| Some(host) == header("host"))
+                    || self
+                        .public
+                        .as_ref()
+                        .is_some_and(|url| url.origin().ascii_serialization() == origin)
             }
             (None, None) => true,
         }
@@ -177,7 +256,9 @@ impl Site {
 /// The path with those of the pairs that have a value.
 pub(super) fn with_query(path: &str, pairs: &[(&str, &str)]) -> String {
     let mut query = form_urlencoded::Serializer::new(String::new());
-    let query = query.extend_pairs(pairs.iter().filter(|(_, value)| !value.is_empty())).finish();
+    let query = query
+        .extend_pairs(pairs.iter().filter(|(_, value)| !value.is_empty()))
+        .finish();
     match (query.is_empty(), path.contains('?')) {
         (true, _) => path.to_owned(),
         (false, has_query) => format!("{path}{}{query}", if has_query { '&' } else { '?' }),
@@ -186,22 +267,34 @@ pub(super) fn with_query(path: &str, pairs: &[(&str, &str)]) -> String {
 
 /// A path that came from outside, if it stays within the console, or else the home page.
 pub(super) fn own_path(path: &str) -> &str {
-    let is_plain = path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/?&=%+*_-.~:".contains(&byte));
+    let is_plain = path
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"/?&=%+*_-.~:".contains(&byte));
     let route = path.split('?').next().unwrap_or_default();
-    let is_own =
-        route.starts_with('/') && !route.contains("//") && !route.contains("..") && !route.contains('%');
-    if is_plain && is_own && path.len() <= 1000 { path } else { "/" }
+    let is_own = route.starts_with('/')
+        && !route.contains("//")
+        && !route.contains("..")
+        && !route.contains('%');
+    if is_plain && is_own && path.len() <= 1000 {
+        path
+    } else {
+        "/"
+    }
 }
 
 pub(super) fn random() -> Result<String, Problem> {
     let bytes = generate::<[u8; 32]>(&SystemRandom::new());
-    let bytes = bytes.map_err(|_| Problem::new(Code::Internal, "the system gave no random bytes"))?;
+    let bytes =
+        bytes.map_err(|_| Problem::new(Code::Internal, "the system gave no random bytes"))?;
     Ok(URL_SAFE_NO_PAD.encode(bytes.expose()))
 }
 
 /// SHA-256 of the parts with a line break between them, in base64url.
 pub(super) fn fingerprint(parts: &[&str]) -> String {
-    URL_SAFE_NO_PAD.encode(ring::digest::digest(&ring::digest::SHA256, parts.join("\n").as_bytes()))
+    URL_SAFE_NO_PAD.encode(ring::digest::digest(
+        &ring::digest::SHA256,
+        parts.join("\n").as_bytes(),
+    ))
 }
 
 #[cfg(test)]
@@ -211,9 +304,15 @@ mod tests {
     #[test]
     fn a_path_from_outside_stays_within_the_console() {
         assert_eq!(own_path("/threads?q=a%20b"), "/threads?q=a%20b");
-        for path in
-            ["", "//a.example", "/\\a.example", "https://a.example", "/\t/a.example", "/../x", "/%2e%2e/x"]
-        {
+        for path in [
+            "",
+            "//a.example",
+            "/\\a.example",
+            "https://a.example",
+            "/\t/a.example",
+            "/../x",
+            "/%2e%2e/x",
+        ] {
             assert_eq!(own_path(path), "/", "{path}");
         }
     }

@@ -34,18 +34,29 @@ impl FromRequestParts<App> for Visit {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         let site = site(parts)?;
-        let (user, session_name) = match (app.auth.identify(parts).await, site.cookie(SESSION_COOKIE)) {
-            (Err(problem), Some(cookie)) if problem.code == Code::Unauthenticated => {
-                session::open(app, cookie).await.map(|(user, name)| (user, Some(name)))?
-            }
-            (identified, _) => (identified?, None),
-        };
-        Ok(Self { caller: Caller::admit(app, user).await?, site, session_name })
+        let (user, session_name) =
+            match (app.auth.identify(parts).await, site.cookie(SESSION_COOKIE)) {
+                (Err(problem), Some(cookie)) if problem.code == Code::Unauthenticated => {
+                    session::open(app, cookie)
+                        .await
+                        .map(|(user, name)| (user, Some(name)))?
+                }
+                (identified, _) => (identified?, None),
+            };
+        Ok(Self {
+            caller: Caller::admit(app, user).await?,
+            site,
+            session_name,
+        })
     }
 }
 
 fn site(parts: &Parts) -> Result<Arc<Site>> {
-    parts.extensions.get().cloned().ok_or_else(|| Problem::new(Code::Internal, "the page has no site"))
+    parts
+        .extensions
+        .get()
+        .cloned()
+        .ok_or_else(|| Problem::new(Code::Internal, "the page has no site"))
 }
 
 /// The fields of a form from one of the console's own pages. Every POST takes one.

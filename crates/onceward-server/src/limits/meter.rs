@@ -52,7 +52,10 @@ struct Window(Mutex<(u64, HashMap<Who, u64>)>);
 impl Window {
     /// Returns the period's number with the count.
     fn add(&self, length: Duration, who: &Who, amount: u64) -> (u64, Count) {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let now = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs();
         let (number, elapsed) = (now / length.as_secs(), now % length.as_secs());
         let mut window = self.0.lock();
         if window.0 < number {
@@ -60,7 +63,13 @@ impl Window {
         }
         let total = window.1.entry(who.clone()).or_default();
         *total = total.saturating_add(amount);
-        (number, Count { total: *total, resets_in: length - Duration::from_secs(elapsed) })
+        (
+            number,
+            Count {
+                total: *total,
+                resets_in: length - Duration::from_secs(elapsed),
+            },
+        )
     }
 }
 
@@ -71,9 +80,20 @@ struct Slots(Arc<Mutex<HashMap<Who, Arc<Semaphore>>>>);
 impl Slots {
     fn queue(&self, who: Who, size: u32) -> (Slot, Arc<Semaphore>) {
         let size = (size as usize).min(Semaphore::MAX_PERMITS);
-        let semaphore =
-            self.0.lock().entry(who.clone()).or_insert_with(|| Semaphore::new(size).into()).clone();
-        (Slot { slots: self.clone(), who, permit: None }, semaphore)
+        let semaphore = self
+            .0
+            .lock()
+            .entry(who.clone())
+            .or_insert_with(|| Semaphore::new(size).into())
+            .clone();
+        (
+            Slot {
+                slots: self.clone(),
+                who,
+                permit: None,
+            },
+            semaphore,
+        )
     }
 }
 
@@ -88,7 +108,10 @@ impl Drop for Slot {
     fn drop(&mut self) {
         self.permit = None;
         let mut slots = self.slots.0.lock();
-        if slots.get(&self.who).is_some_and(|semaphore| Arc::strong_count(semaphore) == 1) {
+        if slots
+            .get(&self.who)
+            .is_some_and(|semaphore| Arc::strong_count(semaphore) == 1)
+        {
             slots.remove(&self.who);
         }
     }
@@ -107,7 +130,10 @@ pub(crate) struct Meter {
 impl Meter {
     #[cfg(feature = "redis")]
     pub(crate) fn with_redis(url: &str) -> Result<Self, crate::SetupError> {
-        Ok(Self { redis: Some(super::shared::Redis::new(url)?), ..Self::default() })
+        Ok(Self {
+            redis: Some(super::shared::Redis::new(url)?),
+            ..Self::default()
+        })
     }
 
     /// Counts a call.
@@ -115,23 +141,38 @@ impl Meter {
         let who = Who::of(user);
         let (minute, own) = self.calls.add(MINUTE, &who, 1);
         let all = self.share(format!("calls:{minute}:{who}"), 1, MINUTE).await;
-        Count { total: own.total.max(all), ..own }
+        Count {
+            total: own.total.max(all),
+            ..own
+        }
     }
 
     pub(crate) async fn tokens_today(&self, user: &User) -> Count {
         let who = Who::of(user);
         let (day, own) = self.tokens.add(DAY, &who, 0);
-        Count { total: own.total.max(self.share(format!("tokens:{day}:{who}"), 0, DAY).await), ..own }
+        Count {
+            total: own
+                .total
+                .max(self.share(format!("tokens:{day}:{who}"), 0, DAY).await),
+            ..own
+        }
     }
 
     /// Charges an event's tokens to its thread's owner.
     pub(crate) fn observe(self: &Arc<Self>, opened: &Opened, event: &Event) {
         let tokens = usage(event).total();
         if tokens > 0 {
-            let (who, meter) = (Who(opened.tenant.clone(), opened.owner.clone()), self.clone());
+            let (who, meter) = (
+                Who(opened.tenant.clone(), opened.owner.clone()),
+                self.clone(),
+            );
             let (day, _) = self.tokens.add(DAY, &who, tokens);
             let amount = i64::from(u32::try_from(tokens).unwrap_or(u32::MAX));
-            tokio::spawn(async move { meter.share(format!("tokens:{day}:{who}"), amount, DAY).await });
+            tokio::spawn(async move {
+                meter
+                    .share(format!("tokens:{day}:{who}"), amount, DAY)
+                    .await
+            });
         }
     }
 
@@ -144,7 +185,11 @@ impl Meter {
 
     /// Runs `start` while no other turn of this user starts on this node. It is told how many are
     /// starting on other nodes, which the store may not show yet.
-    pub(crate) async fn starting<F: Future>(&self, user: &User, start: impl FnOnce(u64) -> F) -> F::Output {
+    pub(crate) async fn starting<F: Future>(
+        &self,
+        user: &User,
+        start: impl FnOnce(u64) -> F,
+    ) -> F::Output {
         let who = Who::of(user);
         let key = format!("starting:{who}");
         let (mut slot, semaphore) = self.starts.queue(who, 1);
@@ -158,7 +203,10 @@ impl Meter {
     }
 
     /// Adds to a counter of all nodes, and returns its total, or 0 if that is not to be had.
-    #[cfg_attr(not(feature = "redis"), allow(unused_variables, reason = "nothing is shared"))]
+    #[cfg_attr(
+        not(feature = "redis"),
+        allow(unused_variables, reason = "nothing is shared")
+    )]
     async fn share(&self, key: String, amount: i64, life: Duration) -> u64 {
         #[cfg(feature = "redis")]
         if let Some(redis) = &self.redis {

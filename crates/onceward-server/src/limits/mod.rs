@@ -47,43 +47,67 @@ impl Limits {
 
     /// The size of a request's body. The default is 1 MiB, and the most is 8 MiB.
     pub fn body_bytes(self, bytes: usize) -> Self {
-        Self { body_bytes: bytes, ..self }
+        Self {
+            body_bytes: bytes,
+            ..self
+        }
     }
 
     /// A user's calls in one minute. The default is 60,000.
     pub fn calls_per_minute(self, calls: u32) -> Self {
-        Self { calls_per_minute: calls, ..self }
+        Self {
+            calls_per_minute: calls,
+            ..self
+        }
     }
 
     /// A user's open streams on one node. The default is 256.
     pub fn streams_per_user(self, streams: u32) -> Self {
-        Self { streams_per_user: streams, ..self }
+        Self {
+            streams_per_user: streams,
+            ..self
+        }
     }
 
     /// A user's turns that are under way at once: those that are neither finished nor cancelled.
     pub fn turns_per_user(self, turns: u32) -> Self {
-        Self { turns_per_user: Some(turns), ..self }
+        Self {
+            turns_per_user: Some(turns),
+            ..self
+        }
     }
 
     /// The model tokens that a user's threads may spend in a UTC day. Past it no turn starts, and those
     /// under way go on.
     pub fn tokens_per_day(self, tokens: u64) -> Self {
-        Self { tokens_per_day: Some(tokens), ..self }
+        Self {
+            tokens_per_day: Some(tokens),
+            ..self
+        }
     }
 
     /// Lowers every graph's limit on the steps of a turn.
     pub fn steps_per_turn(self, steps: u32) -> Self {
-        Self { steps_per_turn: Some(steps), ..self }
+        Self {
+            steps_per_turn: Some(steps),
+            ..self
+        }
     }
 
     /// Lowers every model's limit on one reply.
     pub fn max_output_tokens(self, tokens: u32) -> Self {
-        Self { max_output_tokens: Some(tokens), ..self }
+        Self {
+            max_output_tokens: Some(tokens),
+            ..self
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), SetupError> {
         if self.body_bytes > onceward::json::MAX_BYTES {
-            return Err(SetupError(format!("`body_bytes` can be at most {}", onceward::json::MAX_BYTES)));
+            return Err(SetupError(format!(
+                "`body_bytes` can be at most {}",
+                onceward::json::MAX_BYTES
+            )));
         }
         let zeros = [
             ("body_bytes", self.body_bytes == 0),

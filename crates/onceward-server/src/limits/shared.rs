@@ -33,13 +33,21 @@ impl Redis {
         let client = redis::Client::open(url).map_err(|_| {
             SetupError("the Redis URL must look like redis://host:6379 or rediss://…".to_owned())
         })?;
-        Ok(Self { client, link: Mutex::new(Link::DownUntil(Instant::now())) })
+        Ok(Self {
+            client,
+            link: Mutex::new(Link::DownUntil(Instant::now())),
+        })
     }
 
     pub(super) async fn add(&self, key: &str, amount: i64, life: Duration) -> Option<u64> {
         let mut connection = self.connection().await?;
         let mut command = redis::cmd("EVAL");
-        command.arg(ADD).arg(1).arg(format!("onceward:{key}")).arg(amount).arg(life.as_secs());
+        command
+            .arg(ADD)
+            .arg(1)
+            .arg(format!("onceward:{key}"))
+            .arg(amount)
+            .arg(life.as_secs());
         let total = briefly(command.query_async(&mut connection)).await;
         if total.is_none() {
             *self.link.lock().await = Link::DownUntil(Instant::now() + REST);
@@ -66,6 +74,9 @@ async fn briefly<T>(call: impl Future<Output = redis::RedisResult<T>>) -> Option
         Ok(Err(error)) => error.to_string(),
         Err(_) => "it gave no reply in time".to_owned(),
     };
-    tracing::warn!(error, "Redis cannot be reached; this node counts limits for itself");
+    tracing::warn!(
+        error,
+        "Redis cannot be reached; this node counts limits for itself"
+    );
     None
 }

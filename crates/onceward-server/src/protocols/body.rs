@@ -28,16 +28,29 @@ pub(super) struct Field<'a> {
 
 impl<'a> Field<'a> {
     pub(super) fn root(value: &'a Value) -> Result<Self, Fault> {
-        let root = Self { value, path: String::new() };
-        if value.is_object() { Ok(root) } else { Err(root.fault("the body must be a JSON object")) }
+        let root = Self {
+            value,
+            path: String::new(),
+        };
+        if value.is_object() {
+            Ok(root)
+        } else {
+            Err(root.fault("the body must be a JSON object"))
+        }
     }
 
     pub(super) fn fault(&self, message: impl Into<String>) -> Fault {
-        Fault { path: self.path.clone(), message: message.into() }
+        Fault {
+            path: self.path.clone(),
+            message: message.into(),
+        }
     }
 
     pub(super) fn get(&self, name: &str) -> Self {
-        Self { value: &self.value[name], path: format!("{}/{name}", self.path) }
+        Self {
+            value: &self.value[name],
+            path: format!("{}/{name}", self.path),
+        }
     }
 
     pub(super) fn object(self) -> Result<Self, Fault> {
@@ -48,7 +61,10 @@ impl<'a> Field<'a> {
     }
 
     pub(super) fn items(&self) -> Result<Vec<Self>, Fault> {
-        let item = |(index, value)| Self { value, path: format!("{}/{index}", self.path) };
+        let item = |(index, value)| Self {
+            value,
+            path: format!("{}/{index}", self.path),
+        };
         match self.value {
             Value::Array(items) => Ok(items.iter().enumerate().map(item).collect()),
             Value::Null => Ok(Vec::new()),
@@ -57,11 +73,17 @@ impl<'a> Field<'a> {
     }
 
     pub(super) fn text(&self) -> Result<&'a str, Fault> {
-        self.value.as_str().ok_or_else(|| self.fault("this must be a string"))
+        self.value
+            .as_str()
+            .ok_or_else(|| self.fault("this must be a string"))
     }
 
     pub(super) fn optional_text(&self) -> Result<Option<&'a str>, Fault> {
-        if self.value.is_null() { Ok(None) } else { self.text().map(Some) }
+        if self.value.is_null() {
+            Ok(None)
+        } else {
+            self.text().map(Some)
+        }
     }
 
     /// The choice that this field names, or `None` if it is missing.
@@ -77,7 +99,12 @@ impl<'a> Field<'a> {
 
     /// Whether a turn under way is to be cancelled.
     pub(super) fn on_busy(&self) -> Result<bool, Fault> {
-        let choices = [("refuse", false), ("reject", false), ("cancel", true), ("interrupt", true)];
+        let choices = [
+            ("refuse", false),
+            ("reject", false),
+            ("cancel", true),
+            ("interrupt", true),
+        ];
         Ok(self.choice(&choices)?.unwrap_or(false))
     }
 }
@@ -91,7 +118,10 @@ pub(super) struct Written {
 
 impl Written {
     /// Reads a message's `content`: a string, or a list of parts. Each protocol spells an image its own way.
-    pub(super) fn read(content: &Field, image: fn(&Field) -> Result<Value, Fault>) -> Result<Self, Fault> {
+    pub(super) fn read(
+        content: &Field,
+        image: fn(&Field) -> Result<Value, Fault>,
+    ) -> Result<Self, Fault> {
         let mut written = Self::default();
         match content.value {
             Value::String(text) => written.texts.push(text.clone()),

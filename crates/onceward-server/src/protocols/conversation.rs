@@ -2,8 +2,8 @@
 
 use onceward::model::UserMessage;
 use onceward::trace::{
-    Body, CallId, Event, Failure, FailureKind, ModelOutput, Request, RequestId, RequestKind, RequestRecord,
-    RequestState, ToolCall, ToolOutput,
+    Body, CallId, Event, Failure, FailureKind, ModelOutput, Request, RequestId, RequestKind,
+    RequestRecord, RequestState, ToolCall, ToolOutput,
 };
 use onceward::{State, Thread, Trace};
 use serde::Deserialize;
@@ -23,7 +23,9 @@ impl<'a> Said<'a> {
         match &event.body {
             Body::Input(input) if input.request.is_none() => {
                 let as_json = |_| UserMessage::new(input.value.to_string());
-                Some(Self::User(UserMessage::deserialize(&input.value).unwrap_or_else(as_json)))
+                Some(Self::User(
+                    UserMessage::deserialize(&input.value).unwrap_or_else(as_json),
+                ))
             }
             Body::ModelOutput(output) if !output.hidden => Some(Self::Assistant(output)),
             Body::ToolOutput(output) => {
@@ -37,9 +39,12 @@ impl<'a> Said<'a> {
 
 /// The call that an event belongs to, unless the conversation leaves that call out.
 pub(super) fn shown_call(trace: &Trace, event: &Event) -> Option<CallId> {
-    event
-        .call
-        .filter(|id| trace.get(id.seq()).and_then(Event::get::<ModelOutput>).is_some_and(|out| !out.hidden))
+    event.call.filter(|id| {
+        trace
+            .get(id.seq())
+            .and_then(Event::get::<ModelOutput>)
+            .is_some_and(|out| !out.hidden)
+    })
 }
 
 pub(super) fn message_id(seq: u64) -> String {
@@ -47,7 +52,11 @@ pub(super) fn message_id(seq: u64) -> String {
 }
 
 pub(super) fn calls(seq: u64, output: &ModelOutput) -> impl Iterator<Item = (String, &ToolCall)> {
-    output.calls.iter().zip(0..).map(move |(call, index)| (CallId::new(seq, index).to_string(), call))
+    output
+        .calls
+        .iter()
+        .zip(0..)
+        .map(move |(call, index)| (CallId::new(seq, index).to_string(), call))
 }
 
 /// A call's error, else its text, else its data.
@@ -92,9 +101,14 @@ pub(super) enum Ending {
 
 impl Ending {
     pub(super) fn of(thread: &Thread, view: &View) -> Self {
-        let asked = |request| Asked { value: view.request_value(&request), request };
-        let open: Vec<_> =
-            turn_requests(thread).filter(|it| it.state() == RequestState::Open).map(asked).collect();
+        let asked = |request| Asked {
+            value: view.request_value(&request),
+            request,
+        };
+        let open: Vec<_> = turn_requests(thread)
+            .filter(|it| it.state() == RequestState::Open)
+            .map(asked)
+            .collect();
         match thread.state() {
             State::Finished | State::Idle => Self::Finished,
             State::Cancelled => Self::Cancelled,
@@ -106,13 +120,20 @@ impl Ending {
     }
 
     fn of_failure(thread: &Thread, view: &View) -> Self {
-        let event = thread.trace().this_turn().rfind(|event| event.get::<Failure>().is_some());
+        let event = thread
+            .trace()
+            .this_turn()
+            .rfind(|event| event.get::<Failure>().is_some());
         match event.map(|event| view.event(event).body) {
             // Nobody is told "failed" of an action that may have happened.
             Some(Body::Failure(failure)) if !matches!(failure.kind, FailureKind::Attempt(_)) => {
-                let next =
-                    thread.wake_at().map_or("Resume or cancel the thread", |_| "It will be tried again");
-                Self::Failed(format!("The turn has stopped: {}. {next}.", failure.message))
+                let next = thread
+                    .wake_at()
+                    .map_or("Resume or cancel the thread", |_| "It will be tried again");
+                Self::Failed(format!(
+                    "The turn has stopped: {}. {next}.",
+                    failure.message
+                ))
             }
             _ => Self::Later,
         }

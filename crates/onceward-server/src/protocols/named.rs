@@ -45,9 +45,16 @@ pub(super) async fn open_turn(
     written: Written,
     turn: NewTurn,
 ) -> Result<Thread> {
-    let reader = existing.map(|thread| thread.opened().agent.as_str()).or(agent);
-    let reader = reader.or(caller.app.default_agent.as_deref()).and_then(|name| caller.agent(name).ok());
-    let turn = NewTurn { input: written.into_input(reader.map(|agent| &agent.input)), ..turn };
+    let reader = existing
+        .map(|thread| thread.opened().agent.as_str())
+        .or(agent);
+    let reader = reader
+        .or(caller.app.default_agent.as_deref())
+        .and_then(|name| caller.agent(name).ok());
+    let turn = NewTurn {
+        input: written.into_input(reader.map(|agent| &agent.input)),
+        ..turn
+    };
     let id = match (existing, &turn.name) {
         (Some(thread), _) => thread.id(),
         (None, name) => match (caller.start(agent, turn.clone()).await, name) {

@@ -46,14 +46,17 @@ impl Linger {
             return None;
         }
         let ending = Ending::of(thread, &caller.view(thread));
-        let (Ending::Later, Some(wake)) = (&ending, thread.wake_at()) else { return Some(ending) };
+        let (Ending::Later, Some(wake)) = (&ending, thread.wake_at()) else {
+            return Some(ending);
+        };
         let until = *self.0.get_or_insert_with(|| Instant::now() + LINGER);
         (Instant::now() + wake.since(thread.now()) >= until).then_some(ending)
     }
 }
 
 fn draining() -> Problem {
-    let detail = "the server is shutting down; the turn is recorded and goes on, so do not repeat it";
+    let detail =
+        "the server is shutting down; the turn is recorded and goes on, so do not repeat it";
     Problem::new(Code::Unavailable, detail)
 }
 
@@ -83,8 +86,15 @@ pub(super) fn stream<T: Translate>(
     let (sender, mut receiver) = mpsc::channel(16);
     let follow = caller.follow(slot, &thread, from);
     let opening = frames::<T>(opening);
-    let mut run =
-        Run { caller, thread, follow, translate, next: from, stopped: false, linger: Linger::default() };
+    let mut run = Run {
+        caller,
+        thread,
+        follow,
+        translate,
+        next: from,
+        stopped: false,
+        linger: Linger::default(),
+    };
     tokio::spawn(async move {
         let _ = sender.send(opening).await;
         tokio::select! {
@@ -92,8 +102,9 @@ pub(super) fn stream<T: Translate>(
             () = sender.closed() => {}
         }
     });
-    let body =
-        futures_util::stream::poll_fn(move |cx| receiver.poll_recv(cx).map(|it| it.map(Ok::<_, Infallible>)));
+    let body = futures_util::stream::poll_fn(move |cx| {
+        receiver.poll_recv(cx).map(|it| it.map(Ok::<_, Infallible>))
+    });
     respond::<T>(Body::from_stream(body))
 }
 
@@ -102,7 +113,10 @@ pub(super) fn frames<T: Translate>(items: &[Value]) -> String {
 }
 
 pub(super) fn respond<T: Translate>(body: Body) -> Response {
-    let headers = [(header::CONTENT_TYPE, T::CONTENT_TYPE), (header::CACHE_CONTROL, "no-store")];
+    let headers = [
+        (header::CONTENT_TYPE, T::CONTENT_TYPE),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
     (headers, [("x-accel-buffering", "no")], body).into_response()
 }
 
@@ -123,7 +137,11 @@ impl<T: Translate> Run<T> {
         let mut sent_at = Instant::now();
         loop {
             let (items, is_over) = self.advance().await.unwrap_or_else(|problem| {
-                (self.translate.error(&self.thread, problem.code.as_str(), &problem.detail), true)
+                (
+                    self.translate
+                        .error(&self.thread, problem.code.as_str(), &problem.detail),
+                    true,
+                )
             });
             let text = match items.as_slice() {
                 [] if sent_at.elapsed() < HEARTBEAT => continue,
@@ -139,7 +157,11 @@ impl<T: Translate> Run<T> {
 
     /// What to send next, and whether that ends the run.
     async fn advance(&mut self) -> Result<(Vec<Value>, bool)> {
-        let patience = if self.stopped { LOOK_AGAIN } else { HEARTBEAT / 3 };
+        let patience = if self.stopped {
+            LOOK_AGAIN
+        } else {
+            HEARTBEAT / 3
+        };
         let items = match timeout(patience, self.follow.next()).await {
             Err(_) if self.stopped => return self.try_to_end().await,
             Err(_) => Vec::new(),
@@ -164,7 +186,12 @@ impl<T: Translate> Run<T> {
         self.stopped = true;
         self.thread.refresh().await?;
         let is_told = self.next >= self.thread.trace().len();
-        let ending = self.linger.ending(&self.caller, &self.thread).filter(|_| is_told);
-        Ok(ending.map_or_else(Default::default, |ending| (self.translate.end(&self.thread, &ending), true)))
+        let ending = self
+            .linger
+            .ending(&self.caller, &self.thread)
+            .filter(|_| is_told);
+        Ok(ending.map_or_else(Default::default, |ending| {
+            (self.translate.end(&self.thread, &ending), true)
+        }))
     }
 }

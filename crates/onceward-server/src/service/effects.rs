@@ -30,7 +30,10 @@ impl Caller {
 
     /// The effects with an alarm, for an operator.
     pub(crate) async fn alarms(&self, query: EffectQuery) -> Result<Page<EffectRow>> {
-        Ok(self.as_operator("alarms")?.effects(query.alarm(true)).await?)
+        Ok(self
+            .as_operator("alarms")?
+            .effects(query.alarm(true))
+            .await?)
     }
 
     /// An effect with its thread. A reporter may get a thread here that is not theirs to see: show nothing
@@ -40,15 +43,16 @@ impl Caller {
             Err(Error::UnknownThread) => None,
             read => Some(read?),
         };
-        let seen =
-            thread.filter(|thread| self.finds_effects() || self.owns(thread) || self.is_asked_by(thread));
-        seen.and_then(|thread| Some((thread.effect(id)?, thread))).ok_or_else(|| Problem::not_found("effect"))
+        let seen = thread
+            .filter(|thread| self.finds_effects() || self.owns(thread) || self.is_asked_by(thread));
+        seen.and_then(|thread| Some((thread.effect(id)?, thread)))
+            .ok_or_else(|| Problem::not_found("effect"))
     }
 
     /// What is left of an effect whose thread was deleted.
     pub(crate) async fn receipt(&self, id: EffectId) -> Result<EffectRow> {
-        let mut query =
-            Some(EffectQuery::new().thread(id.thread()).limit(MAX_PAGE)).filter(|_| self.finds_effects());
+        let mut query = Some(EffectQuery::new().thread(id.thread()).limit(MAX_PAGE))
+            .filter(|_| self.finds_effects());
         while let Some(current) = query {
             let page = self.catalog.effects(current.clone()).await?;
             if let Some(row) = page.items.into_iter().find(|row| row.id == id) {
@@ -72,15 +76,22 @@ impl Caller {
     }
 
     pub(crate) async fn release(&self, id: EffectId, reason: &str) -> Result<Thread> {
-        let mut thread =
-            self.operable(id, "only an operator may release a key, and not the thread's owner").await?;
+        let mut thread = self
+            .operable(
+                id,
+                "only an operator may release a key, and not the thread's owner",
+            )
+            .await?;
         thread.release(id, reason).await?;
         Ok(thread)
     }
 
     pub(crate) async fn acknowledge(&self, id: EffectId, reason: &str) -> Result<Thread> {
         let mut thread = self
-            .operable(id, "only an operator may acknowledge an alarm, and not the thread's owner")
+            .operable(
+                id,
+                "only an operator may acknowledge an alarm, and not the thread's owner",
+            )
             .await?;
         thread.acknowledge(id, reason).await?;
         Ok(thread)
@@ -88,9 +99,13 @@ impl Caller {
 
     async fn operable(&self, id: EffectId, refusal: &'static str) -> Result<Thread> {
         let thread = self.writable(id).await?;
-        let may =
-            self.user.may_answer(Some(OPERATOR), &thread.opened().owner) && !self.is_owners_namesake(&thread);
-        if may { Ok(thread) } else { Err(forbidden(refusal)) }
+        let may = self.user.may_answer(Some(OPERATOR), &thread.opened().owner)
+            && !self.is_owners_namesake(&thread);
+        if may {
+            Ok(thread)
+        } else {
+            Err(forbidden(refusal))
+        }
     }
 
     /// As with a `reconcile` answer, nobody settles the effects of their own thread.
@@ -100,7 +115,9 @@ impl Caller {
         if (may(OPERATOR) || may(REPORTER)) && !self.is_owners_namesake(&thread) {
             Ok(thread)
         } else {
-            Err(forbidden("only an operator or a reporter may report, and not the thread's owner"))
+            Err(forbidden(
+                "only an operator or a reporter may report, and not the thread's owner",
+            ))
         }
     }
 
@@ -124,13 +141,21 @@ impl Caller {
 
     pub(crate) async fn hold(&self) -> Result<()> {
         self.as_operator("the hold")?.hold().await?;
-        tracing::warn!(user = self.user.id(), tenant = self.user.tenant(), "effects are on hold");
+        tracing::warn!(
+            user = self.user.id(),
+            tenant = self.user.tenant(),
+            "effects are on hold"
+        );
         Ok(())
     }
 
     pub(crate) async fn unhold(&self) -> Result<()> {
         self.as_operator("the hold")?.unhold().await?;
-        tracing::warn!(user = self.user.id(), tenant = self.user.tenant(), "the hold is lifted");
+        tracing::warn!(
+            user = self.user.id(),
+            tenant = self.user.tenant(),
+            "the hold is lifted"
+        );
         Ok(())
     }
 
@@ -142,14 +167,25 @@ impl Caller {
     /// all tenants, so of the operators only those of `default`, who run the server, get them.
     pub(crate) async fn metrics(&self) -> Result<String> {
         let is_monitor = self.user.has_role(MONITOR);
-        let catalog = if is_monitor { &self.app.catalog } else { self.as_operator("the metrics")? };
+        let catalog = if is_monitor {
+            &self.app.catalog
+        } else {
+            self.as_operator("the metrics")?
+        };
         let sees_process = is_monitor || self.user.tenant() == "default";
-        let mut text = if sees_process { self.app.metrics.render() } else { String::new() };
+        let mut text = if sees_process {
+            self.app.metrics.render()
+        } else {
+            String::new()
+        };
         text += &render_overview(&catalog.overview().await?, catalog.holds().await?.len());
         Ok(text)
     }
 
     pub(crate) async fn activity(&self, period: Duration, periods: u32) -> Result<Vec<Activity>> {
-        Ok(self.as_operator("the overview")?.activity(period, periods).await?)
+        Ok(self
+            .as_operator("the overview")?
+            .activity(period, periods)
+            .await?)
     }
 }

@@ -40,8 +40,12 @@ impl Caller {
     /// One of the caller's places for an open stream. Take it before a write whose reply is a stream.
     pub(crate) fn stream_slot(&self) -> Result<Slot> {
         let limit = self.app.limits.streams_per_user;
-        let refusal =
-            || Problem::new(Code::TooManyStreams, format!("you have {limit} streams open: close one"));
+        let refusal = || {
+            Problem::new(
+                Code::TooManyStreams,
+                format!("you have {limit} streams open: close one"),
+            )
+        };
         self.app.meter.stream(&self.user, limit).ok_or_else(refusal)
     }
 

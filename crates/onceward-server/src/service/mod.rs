@@ -46,7 +46,8 @@ impl FromRequestParts<App> for Caller {
             None => Ok(caller),
             Some(Ok(key)) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(caller.idempotent(key)),
             Some(_) => {
-                let detail = format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} ASCII characters");
+                let detail =
+                    format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} ASCII characters");
                 Err(Problem::new(Code::InvalidParameter, detail))
             }
         }
@@ -56,18 +57,27 @@ impl FromRequestParts<App> for Caller {
 impl Caller {
     /// Counts one call of a user who has proved who they are.
     pub(crate) async fn admit(app: &App, user: User) -> Result<Self> {
-        tracing::Span::current().record("user", user.id()).record("tenant", user.tenant());
+        tracing::Span::current()
+            .record("user", user.id())
+            .record("tenant", user.tenant());
         let (calls, limit) = (app.meter.call(&user).await, app.limits.calls_per_minute);
         if calls.total > u64::from(limit) {
             let detail = format!("you have made more than {limit} calls this minute");
             return Err(Problem::new(Code::RateLimited, detail).retry_after(calls.resets_in));
         }
-        Ok(Self { app: app.clone(), catalog: app.catalog.by(user.clone()).running(Run::Background), user })
+        Ok(Self {
+            app: app.clone(),
+            catalog: app.catalog.by(user.clone()).running(Run::Background),
+            user,
+        })
     }
 
     /// This caller, for one write that is safe to send again.
     pub(crate) fn idempotent(&self, key: &str) -> Self {
-        Self { catalog: self.catalog.idempotent(key), ..self.clone() }
+        Self {
+            catalog: self.catalog.idempotent(key),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn is_operator(&self) -> bool {
@@ -77,7 +87,10 @@ impl Caller {
     /// A token that is given to a service or a scraper must not be able to run agents.
     pub(crate) fn may_use_agents(&self) -> bool {
         let roles = self.user.roles();
-        roles.is_empty() || roles.iter().any(|role| role != REPORTER && role != crate::auth::MONITOR)
+        roles.is_empty()
+            || roles
+                .iter()
+                .any(|role| role != REPORTER && role != crate::auth::MONITOR)
     }
 
     pub(crate) fn agents(&self) -> impl Iterator<Item = &AgentInfo> {
@@ -85,14 +98,19 @@ impl Caller {
     }
 
     pub(crate) fn agent(&self, name: &str) -> Result<&AgentInfo> {
-        self.agents().find(|agent| agent.name == name).ok_or_else(|| Problem::not_found("agent"))
+        self.agents()
+            .find(|agent| agent.name == name)
+            .ok_or_else(|| Problem::not_found("agent"))
     }
 
     fn as_operator(&self, what: &str) -> Result<&Catalog> {
         if self.is_operator() {
             Ok(&self.catalog)
         } else {
-            Err(Problem::new(Code::NotFound, format!("only an operator sees {what}")))
+            Err(Problem::new(
+                Code::NotFound,
+                format!("only an operator sees {what}"),
+            ))
         }
     }
 }

@@ -10,7 +10,10 @@ use crate::problem::{Code, Problem};
 
 impl Caller {
     /// Those on the caller's threads or addressed to their roles, or for an operator the tenant's.
-    pub(crate) async fn requests(&self, mut query: RequestQuery) -> Result<Page<(RequestRecord, Thread)>> {
+    pub(crate) async fn requests(
+        &self,
+        mut query: RequestQuery,
+    ) -> Result<Page<(RequestRecord, Thread)>> {
         if !self.is_operator() {
             query = query.concerning(self.user.id(), self.user.roles());
         }
@@ -18,25 +21,38 @@ impl Caller {
     }
 
     pub(crate) async fn request(&self, id: RequestId) -> Result<(RequestRecord, Thread)> {
-        let thread = self.thread(id.thread()).await.map_err(|problem| match problem.code {
-            Code::NotFound => Problem::not_found("request"),
-            _ => problem,
-        })?;
-        Ok((thread.request(id).ok_or_else(|| Problem::not_found("request"))?, thread))
+        let thread = self
+            .thread(id.thread())
+            .await
+            .map_err(|problem| match problem.code {
+                Code::NotFound => Problem::not_found("request"),
+                _ => problem,
+            })?;
+        Ok((
+            thread
+                .request(id)
+                .ok_or_else(|| Problem::not_found("request"))?,
+            thread,
+        ))
     }
 
     /// Whether the request is the caller's to answer, open or not.
     pub(crate) fn may_answer(&self, request: &RequestRecord, thread: &Thread) -> bool {
-        self.user.may_answer(request.role.as_deref(), &thread.opened().owner)
+        self.user
+            .may_answer(request.role.as_deref(), &thread.opened().owner)
             && !self.is_owners_namesake(thread)
     }
 
     pub(super) fn is_owners_namesake(&self, thread: &Thread) -> bool {
-        self.app.auth.are_namesakes(self.user.id(), &thread.opened().owner)
+        self.app
+            .auth
+            .are_namesakes(self.user.id(), &thread.opened().owner)
     }
 
     pub(crate) async fn answer(&self, id: RequestId, answer: Value) -> Result<Thread> {
-        let mut thread = self.answerable(id, answer == false || answer["approved"] == false).await?;
+        let mut thread = self
+            .answerable(id, answer == false || answer["approved"] == false)
+            .await?;
         thread.answer(id, answer).await?;
         Ok(thread)
     }
@@ -54,7 +70,11 @@ impl Caller {
         if !self.may_answer(&request, &thread) {
             return Err(AnswerError::Forbidden(request.role.clone()).into());
         }
-        if !rejects && request.votes().any(|vote| self.app.auth.are_namesakes(vote.user, self.user.id())) {
+        if !rejects
+            && request
+                .votes()
+                .any(|vote| self.app.auth.are_namesakes(vote.user, self.user.id()))
+        {
             return Err(AnswerError::AlreadyVoted.into());
         }
         Ok(thread)

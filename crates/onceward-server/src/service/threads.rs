@@ -19,7 +19,10 @@ impl Caller {
 
     /// Whether one of the thread's requests, open or not, names one of the caller's roles.
     pub(super) fn is_asked_by(&self, thread: &Thread) -> bool {
-        let mut roles = thread.trace().by_type::<Request>().filter_map(|request| request.role.as_deref());
+        let mut roles = thread
+            .trace()
+            .by_type::<Request>()
+            .filter_map(|request| request.role.as_deref());
         roles.any(|role| self.user.has_role(role))
     }
 
@@ -41,12 +44,23 @@ impl Caller {
 
     /// What the caller may see of a thread's content.
     pub(crate) fn view(&self, thread: &Thread) -> View {
-        View::new(thread, self.is_operator() || !self.owns(thread) && self.is_asked_by(thread))
+        View::new(
+            thread,
+            self.is_operator() || !self.owns(thread) && self.is_asked_by(thread),
+        )
     }
 
     /// The caller's own threads, or for an operator the tenant's. Give the owner here, not in the query.
-    pub(crate) async fn threads(&self, owner: Option<&str>, query: ThreadQuery) -> Result<Page<ThreadRow>> {
-        let wanted = if self.is_operator() { owner } else { Some(self.user.id()) };
+    pub(crate) async fn threads(
+        &self,
+        owner: Option<&str>,
+        query: ThreadQuery,
+    ) -> Result<Page<ThreadRow>> {
+        let wanted = if self.is_operator() {
+            owner
+        } else {
+            Some(self.user.id())
+        };
         let query = wanted.into_iter().fold(query, ThreadQuery::owner);
         let mut page = self.catalog.threads(query).await?;
         if owner.is_some() && owner != wanted {
@@ -85,7 +99,9 @@ impl Caller {
         if self.may_manage(&thread) {
             Ok(thread)
         } else {
-            Err(forbidden("only the thread's owner or an operator may do this"))
+            Err(forbidden(
+                "only the thread's owner or an operator may do this",
+            ))
         }
     }
 }

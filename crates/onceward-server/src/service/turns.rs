@@ -10,7 +10,12 @@ use crate::problem::{Code, Problem};
 
 /// In the order in which a turn usually passes through them, so that one which moves on while they are
 /// counted is not missed.
-const UNDER_WAY: [State; 4] = [State::Running, State::Waiting, State::Sleeping, State::Failed];
+const UNDER_WAY: [State; 4] = [
+    State::Running,
+    State::Waiting,
+    State::Sleeping,
+    State::Failed,
+];
 
 /// What a caller says about a turn.
 #[derive(Clone, Debug, Default)]
@@ -29,12 +34,20 @@ pub(crate) struct NewTurn {
 impl NewTurn {
     fn options(&self, limits: &Limits) -> TurnOptions {
         let lower = |asked: Option<u32>, limit| asked.into_iter().chain(limit).min().into_iter();
-        let mut options = self.model.iter().fold(TurnOptions::new(), TurnOptions::model);
+        let mut options = self
+            .model
+            .iter()
+            .fold(TurnOptions::new(), TurnOptions::model);
         options = self.name.iter().fold(options, TurnOptions::thread_name);
-        options = lower(self.max_steps, limits.steps_per_turn).fold(options, TurnOptions::max_steps);
+        options =
+            lower(self.max_steps, limits.steps_per_turn).fold(options, TurnOptions::max_steps);
         options = lower(self.max_output_tokens, limits.max_output_tokens)
             .fold(options, TurnOptions::max_output_tokens);
-        if self.cancel_if_busy { options.cancel_if_busy() } else { options }
+        if self.cancel_if_busy {
+            options.cancel_if_busy()
+        } else {
+            options
+        }
     }
 }
 
@@ -42,14 +55,22 @@ impl Caller {
     /// Opens a thread of this agent, or of the default one, with its first turn.
     pub(crate) async fn start(&self, agent: Option<&str>, turn: NewTurn) -> Result<Thread> {
         self.check_may_use_agents()?;
-        let Some(agent) = agent.or(self.app.default_agent.as_deref()).map(str::to_owned) else {
-            return Err(
-                Problem::new(Code::UnknownAgent, "name an agent: the server has no default").at("/agent")
-            );
+        let Some(agent) = agent
+            .or(self.app.default_agent.as_deref())
+            .map(str::to_owned)
+        else {
+            return Err(Problem::new(
+                Code::UnknownAgent,
+                "name an agent: the server has no default",
+            )
+            .at("/agent"));
         };
         let named = turn.name.as_deref().map(|name| self.thread_named(name));
         let (catalog, options) = (self.catalog.clone(), turn.options(&self.app.limits));
-        self.within_limits(named, async move { catalog.start_with(&agent, turn.input, options).await }).await
+        self.within_limits(named, async move {
+            catalog.start_with(&agent, turn.input, options).await
+        })
+        .await
     }
 
     /// Opens the next turn of one of the caller's own threads.
@@ -60,10 +81,9 @@ impl Caller {
             return Err(forbidden("only the thread's owner may send it input"));
         }
         let options = turn.options(&self.app.limits);
-        self.within_limits(
-            Some(id),
-            async move { thread.send_with(turn.input, options).await.map(|_| thread) },
-        )
+        self.within_limits(Some(id), async move {
+            thread.send_with(turn.input, options).await.map(|_| thread)
+        })
         .await
     }
 
@@ -93,7 +113,9 @@ impl Caller {
         }
         // In a task of its own, so that a client who leaves cannot free its place before the write lands.
         let (meter, user) = (self.app.meter.clone(), self.user.clone());
-        tokio::spawn(async move { meter.starting(&user, checked).await }).await.map_err(|_| Error::Stopped)?
+        tokio::spawn(async move { meter.starting(&user, checked).await })
+            .await
+            .map_err(|_| Error::Stopped)?
     }
 
     async fn check_limits(&self, thread: Option<ThreadId>, starting_elsewhere: u64) -> Result<()> {
@@ -107,7 +129,8 @@ impl Caller {
         if let Some(limit) = self.app.limits.turns_per_user
             && self.turns_under_way(thread, limit).await? + starting_elsewhere >= u64::from(limit)
         {
-            let detail = format!("you may have {limit} turns under way: let one finish, or cancel one");
+            let detail =
+                format!("you may have {limit} turns under way: let one finish, or cancel one");
             return Err(Problem::new(Code::TooManyTurns, detail));
         }
         Ok(())
@@ -118,10 +141,20 @@ impl Caller {
         let mut threads = std::collections::HashSet::new();
         for state in UNDER_WAY {
             let size = enough.saturating_add(1).min(MAX_PAGE);
-            let mut query = Some(ThreadQuery::new().owner(self.user.id()).state(state).limit(size));
+            let mut query = Some(
+                ThreadQuery::new()
+                    .owner(self.user.id())
+                    .state(state)
+                    .limit(size),
+            );
             while let Some(current) = query.take().filter(|_| threads.len() < enough as usize) {
                 let page = self.catalog.threads(current.clone()).await?;
-                threads.extend(page.items.iter().map(|row| row.id).filter(|id| Some(*id) != except));
+                threads.extend(
+                    page.items
+                        .iter()
+                        .map(|row| row.id)
+                        .filter(|id| Some(*id) != except),
+                );
                 query = page.next.map(|cursor| current.after(cursor));
             }
         }

@@ -24,7 +24,11 @@ pub(crate) struct View {
 
 impl View {
     pub(crate) fn new(thread: &Thread, is_full: bool) -> Self {
-        let mut view = Self { is_full, hidden: HashSet::new(), for_staff: HashMap::new() };
+        let mut view = Self {
+            is_full,
+            hidden: HashSet::new(),
+            for_staff: HashMap::new(),
+        };
         thread.trace().iter().for_each(|event| view.note(event));
         view
     }
@@ -35,10 +39,16 @@ impl View {
     }
 
     pub(super) fn note(&mut self, event: &Event) {
-        if event.get::<ModelOutput>().is_some_and(|output| output.hidden) {
+        if event
+            .get::<ModelOutput>()
+            .is_some_and(|output| output.hidden)
+        {
             self.hidden.insert(event.seq);
         }
-        if let Some(request) = event.get::<Request>().filter(|request| request.role.is_some()) {
+        if let Some(request) = event
+            .get::<Request>()
+            .filter(|request| request.role.is_some())
+        {
             self.for_staff.insert(request.tag, request.kind);
         }
     }
@@ -47,7 +57,9 @@ impl View {
     pub(crate) fn event(&self, event: &Event) -> Event {
         let mut event = event.clone();
         if !self.is_full {
-            let is_hidden = event.call.is_some_and(|call| self.hidden.contains(&call.seq()));
+            let is_hidden = event
+                .call
+                .is_some_and(|call| self.hidden.contains(&call.seq()));
             trim(&mut event.body, is_hidden, event.call.is_some());
             if let Body::Input(input) = &mut event.body
                 && let Some(tag) = input.request
@@ -91,18 +103,29 @@ fn trim(body: &mut Body, is_hidden: bool, is_call: bool) {
     match body {
         Body::ModelOutput(output) if output.hidden => {
             (output.text, output.data) = Default::default();
-            output.calls.iter_mut().for_each(|call| call.args = Value::Null);
+            output
+                .calls
+                .iter_mut()
+                .for_each(|call| call.args = Value::Null);
         }
         Body::ToolOutput(output) if is_hidden || !is_call => {
             (output.text, output.data, output.sources) = Default::default();
-            output.error =
-                output.error.take().map(|error| if is_hidden { "it failed".to_owned() } else { error });
+            output.error = output.error.take().map(|error| {
+                if is_hidden {
+                    "it failed".to_owned()
+                } else {
+                    error
+                }
+            });
         }
         Body::ToolOutput(output) if !output.text.is_empty() => output.data = Value::Null,
         Body::Request(request) => trim_request(request, is_hidden),
         Body::EffectIntent(intent) => trim_action(&mut intent.action, is_hidden),
         Body::EffectResult(result) => {
-            result.action.iter_mut().for_each(|action| trim_action(action, is_hidden));
+            result
+                .action
+                .iter_mut()
+                .for_each(|action| trim_action(action, is_hidden));
             if is_hidden {
                 (result.data, result.reason) = Default::default();
             }
@@ -114,7 +137,9 @@ fn trim(body: &mut Body, is_hidden: bool, is_call: bool) {
         Body::Released(released) => released.reason.clear(),
         Body::Failure(failure) => match failure.kind {
             FailureKind::Limit => {}
-            FailureKind::Attempt(_) => failure.message = "an attempt did not settle the action".to_owned(),
+            FailureKind::Attempt(_) => {
+                failure.message = "an attempt did not settle the action".to_owned()
+            }
             FailureKind::Parked => {
                 failure.message = "the thread waits for a part that is not deployed".to_owned()
             }
@@ -138,8 +163,12 @@ fn trim_request(request: &mut Request, is_hidden: bool) {
             &["tool", "kind", "key", "args", "facts", "editable"]
         }
         _ if request.role.is_none() => return,
-        RequestKind::Approval | RequestKind::Reconcile if is_hidden => &["effect_id", "tool", "kind", "key"],
-        RequestKind::Approval | RequestKind::Reconcile => &["effect_id", "tool", "kind", "key", "args"],
+        RequestKind::Approval | RequestKind::Reconcile if is_hidden => {
+            &["effect_id", "tool", "kind", "key"]
+        }
+        RequestKind::Approval | RequestKind::Reconcile => {
+            &["effect_id", "tool", "kind", "key", "args"]
+        }
         _ => return request.value = Value::Null,
     };
     keep_only(&mut request.value, kept);

@@ -41,14 +41,23 @@ struct Data {
 
 impl Message {
     /// `None` if the trace lacks the event: the thread was deleted, and another has its name.
-    pub(super) fn new(notice: &Notice, thread: &Thread, server_url: Option<String>) -> Option<Self> {
-        let (event, opened, view) =
-            (thread.trace().get(notice.seq())?, thread.opened(), View::new(thread, true));
+    pub(super) fn new(
+        notice: &Notice,
+        thread: &Thread,
+        server_url: Option<String>,
+    ) -> Option<Self> {
+        let (event, opened, view) = (
+            thread.trace().get(notice.seq())?,
+            thread.opened(),
+            View::new(thread, true),
+        );
         let request = event
             .get::<Request>()
             .and_then(|request| thread.request(RequestId::new(thread.id(), request.tag)));
-        let effect =
-            thread.effects().into_iter().find(|effect| effect.events().any(|own| own.seq == event.seq));
+        let effect = thread
+            .effects()
+            .into_iter()
+            .find(|effect| effect.events().any(|own| own.seq == event.seq));
         let data = Data {
             tenant: opened.tenant.clone(),
             owner: opened.owner.clone(),
@@ -61,9 +70,20 @@ impl Message {
             server_url,
         };
         // The time tells the event from that of a deleted thread which had the same name.
-        let identity = format!("{} {} {} {}", thread.id(), event.seq, event.time, notice.kind());
+        let identity = format!(
+            "{} {} {} {}",
+            thread.id(),
+            event.seq,
+            event.time,
+            notice.kind()
+        );
         let id = format!("msg_{}", super::short_hash(&identity));
-        Some(Self { id, kind: notice.kind().as_str(), timestamp: Time(event.time), data })
+        Some(Self {
+            id,
+            kind: notice.kind().as_str(),
+            timestamp: Time(event.time),
+            data,
+        })
     }
 }
 

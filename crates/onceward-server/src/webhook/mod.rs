@@ -39,13 +39,26 @@ impl Webhook {
     /// A webhook for every kind of notice. The secret is `whsec_` and then its key in base64.
     pub fn new(url: impl Into<String>, secret: impl Into<String>) -> Self {
         use NoticeKind::*;
-        let events = vec![RequestOpened, EffectInDoubt, EffectSettled, Alarm, TurnFinished];
-        Self { url: url.into(), secret: secret.into(), events }
+        let events = vec![
+            RequestOpened,
+            EffectInDoubt,
+            EffectSettled,
+            Alarm,
+            TurnFinished,
+        ];
+        Self {
+            url: url.into(),
+            secret: secret.into(),
+            events,
+        }
     }
 
     /// Only these kinds.
     pub fn events(self, events: impl IntoIterator<Item = NoticeKind>) -> Self {
-        Self { events: events.into_iter().collect(), ..self }
+        Self {
+            events: events.into_iter().collect(),
+            ..self
+        }
     }
 
     pub(crate) fn subscribe(&self, catalog: Catalog) -> Catalog {
@@ -60,7 +73,10 @@ impl Webhook {
 
 fn short_hash(text: &str) -> String {
     let hash = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-    hash.as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    hash.as_ref()[..16]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// Checks the webhooks, and gives the work of delivering to them until the server drains.
@@ -70,14 +86,21 @@ pub(crate) fn deliver(
 ) -> Result<JoinAll<impl Future<Output = ()> + use<>>, SetupError> {
     let mut urls = HashSet::new();
     if !webhooks.iter().all(|webhook| urls.insert(&webhook.url)) {
-        return Err(SetupError("two webhooks have the same URL: list all its events in one".to_owned()));
+        return Err(SetupError(
+            "two webhooks have the same URL: list all its events in one".to_owned(),
+        ));
     }
-    let senders: Result<Vec<_>, _> = webhooks.iter().map(|webhook| Sender::new(app, webhook)).collect();
+    let senders: Result<Vec<_>, _> = webhooks
+        .iter()
+        .map(|webhook| Sender::new(app, webhook))
+        .collect();
     Ok(join_all(senders?.into_iter().map(Sender::run)))
 }
 
 impl fmt::Debug for Webhook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Webhook").field("events", &self.events).finish_non_exhaustive()
+        f.debug_struct("Webhook")
+            .field("events", &self.events)
+            .finish_non_exhaustive()
     }
 }

@@ -34,8 +34,16 @@ pub(super) struct Sender {
 impl Sender {
     pub(super) fn new(app: &App, webhook: &Webhook) -> Result<Self, SetupError> {
         let url = web_url("a webhook's URL", &webhook.url)?;
-        let encoded = webhook.secret.strip_prefix("whsec_").unwrap_or(&webhook.secret).trim_end_matches('=');
-        let Some(key) = STANDARD_NO_PAD.decode(encoded).ok().filter(|key| !key.is_empty()) else {
+        let encoded = webhook
+            .secret
+            .strip_prefix("whsec_")
+            .unwrap_or(&webhook.secret)
+            .trim_end_matches('=');
+        let Some(key) = STANDARD_NO_PAD
+            .decode(encoded)
+            .ok()
+            .filter(|key| !key.is_empty())
+        else {
             let fix = "a webhook's secret is `whsec_` and base64: make one with `echo whsec_$(openssl rand -base64 32)`";
             return Err(SetupError(fix.to_owned()));
         };
@@ -60,9 +68,14 @@ impl Sender {
     }
 
     async fn round(&self) {
-        let taken = self.app.catalog.take_notices(&self.subscriber, BATCH, LEASE).await;
-        let notices =
-            taken.inspect_err(|error| tracing::warn!(%error, "notices cannot be read")).unwrap_or_default();
+        let taken = self
+            .app
+            .catalog
+            .take_notices(&self.subscriber, BATCH, LEASE)
+            .await;
+        let notices = taken
+            .inspect_err(|error| tracing::warn!(%error, "notices cannot be read"))
+            .unwrap_or_default();
         let is_dry = notices.len() < BATCH as usize;
         join_all(notices.into_iter().map(|notice| self.deliver(notice))).await;
         if is_dry {
@@ -91,17 +104,34 @@ impl Sender {
             Err(Error::UnknownThread) => return Ok(()),
             read => read.map_err(|error| error.to_string())?,
         };
-        let Some(message) = Message::new(notice, &thread, self.app.public_url.clone()) else { return Ok(()) };
+        let Some(message) = Message::new(notice, &thread, self.app.public_url.clone()) else {
+            return Ok(());
+        };
         let body = serde_json::to_string(&message).map_err(|error| error.to_string())?;
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let now = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs();
         let signature = hmac::sign(&self.key, format!("{}.{now}.{body}", message.id).as_bytes());
         let request = (self.client.post(self.url.clone()))
             .header("content-type", "application/json")
             .header("webhook-id", message.id)
             .header("webhook-timestamp", now)
-            .header("webhook-signature", format!("v1,{}", STANDARD.encode(signature)));
-        let status = request.body(body).send().await.map_err(outbound::describe)?.status();
-        if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
+            .header(
+                "webhook-signature",
+                format!("v1,{}", STANDARD.encode(signature)),
+            );
+        let status = request
+            .body(body)
+            .send()
+            .await
+            .map_err(outbound::describe)?
+            .status();
+        if status.is_success() {
+            Ok(())
+        } else {
+            Err(format!("it answered {status}"))
+        }
     }
 }
 

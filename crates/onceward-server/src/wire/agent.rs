@@ -66,14 +66,21 @@ struct Tool {
 impl Agent {
     pub(crate) fn new(agent: &AgentInfo, default: bool) -> Self {
         let mut seen = std::collections::HashSet::new();
-        let tools = agent.graph.iter().flat_map(|graph| &graph.nodes).flat_map(|node| &node.tools);
+        let tools = agent
+            .graph
+            .iter()
+            .flat_map(|graph| &graph.nodes)
+            .flat_map(|node| &node.tools);
         Self {
             name: agent.name.clone(),
             default,
             input: agent.input.as_value().clone(),
             models: agent.models.clone(),
             graph: agent.graph.as_ref().map(graph),
-            tools: tools.filter(|tool| seen.insert(&tool.spec().name)).map(tool).collect(),
+            tools: tools
+                .filter(|tool| seen.insert(&tool.spec().name))
+                .map(tool)
+                .collect(),
         }
     }
 }
@@ -82,11 +89,18 @@ fn graph(outline: &Outline) -> Graph {
     let node = |node: &NodeOutline| Node {
         name: node.name.clone(),
         kind: node.kind.as_str(),
-        tools: node.tools.iter().map(|tool| tool.spec().name.clone()).collect(),
+        tools: node
+            .tools
+            .iter()
+            .map(|tool| tool.spec().name.clone())
+            .collect(),
         recovery: node.recovery.map(Into::into),
     };
-    let edges =
-        outline.edges.iter().cloned().map(|edge| Edge { from: edge.from, to: edge.to, routed: edge.routed });
+    let edges = outline.edges.iter().cloned().map(|edge| Edge {
+        from: edge.from,
+        to: edge.to,
+        routed: edge.routed,
+    });
     Graph {
         entry: outline.entry.clone(),
         nodes: outline.nodes.iter().map(node).collect(),
@@ -100,7 +114,11 @@ fn tool(tool: &onceward::Tool) -> Tool {
         name: spec.name.clone(),
         description: spec.description.clone(),
         parameters: spec.parameters.as_value().clone(),
-        kind: if tool.recovery().is_some() { "effect" } else { "repeatable" },
+        kind: if tool.recovery().is_some() {
+            "effect"
+        } else {
+            "repeatable"
+        },
         approval: tool.has_approval(),
         recovery: tool.recovery().map(Into::into),
     }

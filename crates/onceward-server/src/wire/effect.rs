@@ -36,8 +36,9 @@ pub(crate) struct Effect {
 impl Effect {
     pub(crate) fn new(effect: &EffectRecord) -> Self {
         let intent = effect.intent();
-        let time =
-            |event: Option<&trace::Event>| Time(event.map_or(Timestamp::default(), |event| event.time));
+        let time = |event: Option<&trace::Event>| {
+            Time(event.map_or(Timestamp::default(), |event| event.time))
+        };
         Self {
             id: effect.id().to_string(),
             thread_id: effect.id().thread().to_string(),
@@ -95,13 +96,21 @@ pub(crate) struct EffectDetail {
 impl EffectDetail {
     pub(crate) fn new(effect: &EffectRecord, view: &View) -> Self {
         let mut detail = Self::from(Effect::new(effect));
-        detail.attempts = effect.attempts().into_iter().map(|attempt| Attempt::new(attempt, view)).collect();
-        detail.doubt_deadline = effect.doubt_deadline().filter(|_| effect.state().is_open()).map(Time);
+        detail.attempts = effect
+            .attempts()
+            .into_iter()
+            .map(|attempt| Attempt::new(attempt, view))
+            .collect();
+        detail.doubt_deadline = effect
+            .doubt_deadline()
+            .filter(|_| effect.state().is_open())
+            .map(Time);
         for event in effect.events().map(|event| view.event(event)) {
             let (time, origin) = (Time(event.time), event.origin().map(str::to_owned));
             match event.body {
                 Body::EffectIntent(intent) => {
-                    (detail.tool, detail.recovery) = (intent.tool.or(origin), Some(intent.recovery.into()));
+                    (detail.tool, detail.recovery) =
+                        (intent.tool.or(origin), Some(intent.recovery.into()));
                     detail.action = Some(intent.action.into());
                 }
                 Body::EffectLookUp(look_up) => {
@@ -112,9 +121,11 @@ impl EffectDetail {
                     });
                 }
                 Body::EffectResult(result) => detail.result = Some(result.into()),
-                Body::Alarm(alarm) => {
-                    detail.alarms.push(Alarm { time, message: alarm.message, data: alarm.data })
-                }
+                Body::Alarm(alarm) => detail.alarms.push(Alarm {
+                    time,
+                    message: alarm.message,
+                    data: alarm.data,
+                }),
                 _ => {}
             }
         }
@@ -124,8 +135,19 @@ impl EffectDetail {
 
 impl From<Effect> for EffectDetail {
     fn from(effect: Effect) -> Self {
-        let (tool, action, recovery, attempts, look_ups, result, alarms, doubt_deadline) = Default::default();
-        Self { effect, tool, action, recovery, attempts, look_ups, result, alarms, doubt_deadline }
+        let (tool, action, recovery, attempts, look_ups, result, alarms, doubt_deadline) =
+            Default::default();
+        Self {
+            effect,
+            tool,
+            action,
+            recovery,
+            attempts,
+            look_ups,
+            result,
+            alarms,
+            doubt_deadline,
+        }
     }
 }
 
@@ -144,8 +166,25 @@ pub(super) struct Action {
 }
 
 impl From<trace::Action> for Action {
-    fn from(trace::Action { kind, key, args, payload, facts, target, .. }: trace::Action) -> Self {
-        Self { kind, key, args, payload, facts, target }
+    fn from(
+        trace::Action {
+            kind,
+            key,
+            args,
+            payload,
+            facts,
+            target,
+            ..
+        }: trace::Action,
+    ) -> Self {
+        Self {
+            kind,
+            key,
+            args,
+            payload,
+            facts,
+            target,
+        }
     }
 }
 
@@ -160,8 +199,21 @@ pub(super) struct Recovery {
 }
 
 impl From<trace::Guarantee> for Recovery {
-    fn from(trace::Guarantee { look_up, resend_within_ms, settle_ms, custom, .. }: trace::Guarantee) -> Self {
-        Self { look_up, resend_within_ms, settle_ms, custom }
+    fn from(
+        trace::Guarantee {
+            look_up,
+            resend_within_ms,
+            settle_ms,
+            custom,
+            ..
+        }: trace::Guarantee,
+    ) -> Self {
+        Self {
+            look_up,
+            resend_within_ms,
+            settle_ms,
+            custom,
+        }
     }
 }
 
@@ -179,8 +231,21 @@ pub(super) struct EffectResult {
 }
 
 impl From<trace::EffectResult> for EffectResult {
-    fn from(trace::EffectResult { outcome, known_by, data, reason, .. }: trace::EffectResult) -> Self {
-        Self { outcome, known_by, data, reason }
+    fn from(
+        trace::EffectResult {
+            outcome,
+            known_by,
+            data,
+            reason,
+            ..
+        }: trace::EffectResult,
+    ) -> Self {
+        Self {
+            outcome,
+            known_by,
+            data,
+            reason,
+        }
     }
 }
 
@@ -201,11 +266,30 @@ struct Attempt {
 
 impl Attempt {
     fn new(
-        AttemptRecord { number, basis, time, deadline, end, message, .. }: AttemptRecord,
+        AttemptRecord {
+            number,
+            basis,
+            time,
+            deadline,
+            end,
+            message,
+            ..
+        }: AttemptRecord,
         view: &View,
     ) -> Self {
-        let message = if view.is_full() { message } else { String::new() };
-        Self { number, basis, time: Time(time), deadline: Time(deadline), end, message }
+        let message = if view.is_full() {
+            message
+        } else {
+            String::new()
+        };
+        Self {
+            number,
+            basis,
+            time: Time(time),
+            deadline: Time(deadline),
+            end,
+            message,
+        }
     }
 }
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use onceward::ThreadId;
-use onceward::trace::{self, Body, CallId, EffectId, FailureKind, RequestId, SleepReason, Timestamp};
+use onceward::trace::{
+    self, Body, CallId, EffectId, FailureKind, RequestId, SleepReason, Timestamp,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -34,9 +36,20 @@ pub(crate) struct Event {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Content {
     /// The thread began.
-    Opened { agent: String, version: String, tenant: String, owner: String },
+    Opened {
+        agent: String,
+        version: String,
+        tenant: String,
+        owner: String,
+    },
     /// A turn opened or, with a `request_id`, a request got an answer.
-    Input { value: Value, request_id: Option<String>, decides: bool, dismissed: bool, model: Option<String> },
+    Input {
+        value: Value,
+        request_id: Option<String>,
+        decides: bool,
+        dismissed: bool,
+        model: Option<String>,
+    },
     /// A model, or a plain step, wrote text or called tools. No model reads a `hidden` one.
     ModelOutput {
         text: String,
@@ -48,9 +61,19 @@ enum Content {
         hidden: bool,
     },
     /// A call ended, or a plain step recorded data.
-    ToolOutput { tool: String, text: String, data: Value, error: Option<String>, sources: Vec<Source> },
+    ToolOutput {
+        tool: String,
+        text: String,
+        data: Value,
+        error: Option<String>,
+        sources: Vec<Source>,
+    },
     /// A summary stands for the events up to `through`.
-    Summary { text: String, through: u64, usage: Usage },
+    Summary {
+        text: String,
+        through: u64,
+        usage: Usage,
+    },
     /// The thread needs outside input.
     Request {
         request_id: String,
@@ -94,7 +117,11 @@ enum Content {
         result: EffectResult,
     },
     /// A report contradicts an effect's result.
-    Alarm { effect_id: String, message: String, data: Value },
+    Alarm {
+        effect_id: String,
+        message: String,
+        data: Value,
+    },
     /// An operator has dealt with an effect's alarms.
     Acknowledged { effect_id: String, reason: String },
     /// An operator freed the key of a done effect.
@@ -102,7 +129,12 @@ enum Content {
     /// A step waits for a `timer`, a `hold`, a `key` or a `sibling` call.
     Sleep { reason: &'static str, until: Time },
     /// Something failed: a `node`, an `attempt`, a `limit`, or the thread is `parked`.
-    Failure { kind: &'static str, message: String, attempt: Option<AttemptNote>, retry_at: Option<Time> },
+    Failure {
+        kind: &'static str,
+        message: String,
+        attempt: Option<AttemptNote>,
+        retry_at: Option<Time>,
+    },
     /// The turn ran to its end.
     Finished,
     /// The turn was cancelled.
@@ -127,8 +159,17 @@ struct Usage {
 }
 
 impl From<trace::Usage> for Usage {
-    fn from(trace::Usage { input_tokens, output_tokens, .. }: trace::Usage) -> Self {
-        Self { input_tokens, output_tokens }
+    fn from(
+        trace::Usage {
+            input_tokens,
+            output_tokens,
+            ..
+        }: trace::Usage,
+    ) -> Self {
+        Self {
+            input_tokens,
+            output_tokens,
+        }
     }
 }
 
@@ -171,35 +212,108 @@ impl Event {
     /// `event` has been through the caller's `View`.
     pub(crate) fn new(thread: ThreadId, event: trace::Event) -> Self {
         let origin = event.origin().map(str::to_owned);
-        let trace::Event { seq, time, actor, turn, step, call, body, .. } = event;
-        let (call_id, content) = (call.map(|call| call.to_string()), content(thread, seq, time, body));
-        Self { seq, time: Time(time), actor, origin, turn, step, call_id, content }
+        let trace::Event {
+            seq,
+            time,
+            actor,
+            turn,
+            step,
+            call,
+            body,
+            ..
+        } = event;
+        let (call_id, content) = (
+            call.map(|call| call.to_string()),
+            content(thread, seq, time, body),
+        );
+        Self {
+            seq,
+            time: Time(time),
+            actor,
+            origin,
+            turn,
+            step,
+            call_id,
+            content,
+        }
     }
 }
 
 fn content(thread: ThreadId, seq: u64, time: Timestamp, body: Body) -> Content {
     let request_id = |tag| RequestId::new(thread, tag).to_string();
     match body {
-        Body::Opened(trace::Opened { agent, version, tenant, owner, .. }) => {
-            Content::Opened { agent, version, tenant, owner }
-        }
-        Body::Input(trace::Input { value, request, decides, dismissed, model, .. }) => {
-            Content::Input { value, request_id: request.map(request_id), decides, dismissed, model }
-        }
+        Body::Opened(trace::Opened {
+            agent,
+            version,
+            tenant,
+            owner,
+            ..
+        }) => Content::Opened {
+            agent,
+            version,
+            tenant,
+            owner,
+        },
+        Body::Input(trace::Input {
+            value,
+            request,
+            decides,
+            dismissed,
+            model,
+            ..
+        }) => Content::Input {
+            value,
+            request_id: request.map(request_id),
+            decides,
+            dismissed,
+            model,
+        },
         Body::ModelOutput(trace::ModelOutput {
-            text, calls, data, model, usage, cut_off, hidden, ..
+            text,
+            calls,
+            data,
+            model,
+            usage,
+            cut_off,
+            hidden,
+            ..
         }) => {
-            let call = |(trace::ToolCall { tool, args, problem, .. }, index)| Call {
+            let call = |(
+                trace::ToolCall {
+                    tool,
+                    args,
+                    problem,
+                    ..
+                },
+                index,
+            )| Call {
                 id: CallId::new(seq, index).to_string(),
                 tool,
                 args,
                 problem,
             };
             let calls = calls.into_iter().zip(0..).map(call).collect();
-            Content::ModelOutput { text, calls, data, model, usage: usage.into(), cut_off, hidden }
+            Content::ModelOutput {
+                text,
+                calls,
+                data,
+                model,
+                usage: usage.into(),
+                cut_off,
+                hidden,
+            }
         }
-        Body::ToolOutput(trace::ToolOutput { tool, text, data, error, sources, .. }) => {
-            let source = |trace::Source { title, url, text, .. }| Source { title, url, text };
+        Body::ToolOutput(trace::ToolOutput {
+            tool,
+            text,
+            data,
+            error,
+            sources,
+            ..
+        }) => {
+            let source = |trace::Source {
+                              title, url, text, ..
+                          }| Source { title, url, text };
             Content::ToolOutput {
                 tool,
                 text,
@@ -208,17 +322,27 @@ fn content(thread: ThreadId, seq: u64, time: Timestamp, body: Body) -> Content {
                 sources: sources.into_iter().map(source).collect(),
             }
         }
-        Body::Summary(trace::Summary { text, through, usage, .. }) => {
-            Content::Summary { text, through, usage: usage.into() }
-        }
+        Body::Summary(trace::Summary {
+            text,
+            through,
+            usage,
+            ..
+        }) => Content::Summary {
+            text,
+            through,
+            usage: usage.into(),
+        },
         Body::Request(request) => Content::Request {
             request_id: request_id(request.tag),
             question: Question::new(&request, request.value.clone(), time),
         },
-        Body::Expired(expired) => Content::Expired { request_id: request_id(expired.request) },
-        Body::Sleep(sleep) => {
-            Content::Sleep { reason: sleep_reason(sleep.reason), until: after(time, sleep.for_ms) }
-        }
+        Body::Expired(expired) => Content::Expired {
+            request_id: request_id(expired.request),
+        },
+        Body::Sleep(sleep) => Content::Sleep {
+            reason: sleep_reason(sleep.reason),
+            until: after(time, sleep.for_ms),
+        },
         Body::Failure(failure) => failure_content(thread, time, failure),
         Body::Finished(_) => Content::Finished,
         Body::Cancelled(_) => Content::Cancelled,
@@ -240,26 +364,49 @@ fn effect_content(thread: ThreadId, time: Timestamp, body: Body) -> Content {
             recovery: intent.recovery.into(),
             approvers: intent.approvers,
         },
-        Body::EffectLookUp(trace::EffectLookUp { effect, finding, message, .. }) => {
-            Content::EffectLookUp { effect_id: effect_id(effect), finding, message }
-        }
-        Body::Report(trace::Report { note, message, data, .. }) => {
-            Content::Report { attempt: AttemptNote::new(thread, note), message, data }
-        }
+        Body::EffectLookUp(trace::EffectLookUp {
+            effect,
+            finding,
+            message,
+            ..
+        }) => Content::EffectLookUp {
+            effect_id: effect_id(effect),
+            finding,
+            message,
+        },
+        Body::Report(trace::Report {
+            note,
+            message,
+            data,
+            ..
+        }) => Content::Report {
+            attempt: AttemptNote::new(thread, note),
+            message,
+            data,
+        },
         Body::EffectResult(mut result) => Content::EffectResult {
             effect_id: result.effect.map(effect_id),
             action: result.action.take().map(Into::into),
             result: result.into(),
         },
-        Body::Alarm(trace::Alarm { effect, message, data, .. }) => {
-            Content::Alarm { effect_id: effect_id(effect), message, data }
-        }
-        Body::Acknowledged(trace::Acknowledged { effect, reason, .. }) => {
-            Content::Acknowledged { effect_id: effect_id(effect), reason }
-        }
-        Body::Released(trace::Released { effect, reason, .. }) => {
-            Content::Released { effect_id: effect_id(effect), reason }
-        }
+        Body::Alarm(trace::Alarm {
+            effect,
+            message,
+            data,
+            ..
+        }) => Content::Alarm {
+            effect_id: effect_id(effect),
+            message,
+            data,
+        },
+        Body::Acknowledged(trace::Acknowledged { effect, reason, .. }) => Content::Acknowledged {
+            effect_id: effect_id(effect),
+            reason,
+        },
+        Body::Released(trace::Released { effect, reason, .. }) => Content::Released {
+            effect_id: effect_id(effect),
+            reason,
+        },
         _ => Content::Other,
     }
 }
@@ -271,7 +418,12 @@ fn failure_content(thread: ThreadId, time: Timestamp, failure: trace::Failure) -
         FailureKind::Limit => ("limit", None),
         _ => ("node", None),
     };
-    Content::Failure { kind, message: failure.message, attempt, retry_at: later(time, failure.retry_in_ms) }
+    Content::Failure {
+        kind,
+        message: failure.message,
+        attempt,
+        retry_at: later(time, failure.retry_in_ms),
+    }
 }
 
 fn sleep_reason(reason: SleepReason) -> &'static str {

@@ -16,7 +16,11 @@ pub(crate) struct Me {
 
 impl From<User> for Me {
     fn from(user: User) -> Self {
-        Self { user: user.id().to_owned(), tenant: user.tenant().to_owned(), roles: user.roles().to_vec() }
+        Self {
+            user: user.id().to_owned(),
+            tenant: user.tenant().to_owned(),
+            roles: user.roles().to_vec(),
+        }
     }
 }
 
@@ -38,8 +42,20 @@ struct Switch {
 
 impl From<Vec<store::Hold>> for Hold {
     fn from(holds: Vec<store::Hold>) -> Self {
-        let switch = |store::Hold { tenant, actor, since, .. }| Switch { tenant, actor, since: Time(since) };
-        Self { held: !holds.is_empty(), holds: holds.into_iter().map(switch).collect() }
+        let switch = |store::Hold {
+                          tenant,
+                          actor,
+                          since,
+                          ..
+                      }| Switch {
+            tenant,
+            actor,
+            since: Time(since),
+        };
+        Self {
+            held: !holds.is_empty(),
+            holds: holds.into_iter().map(switch).collect(),
+        }
     }
 }
 

@@ -40,11 +40,24 @@ pub(crate) struct Thread {
 impl Thread {
     pub(crate) fn new(thread: &onceward::Thread, view: &View) -> Self {
         let (opened, trace, state) = (thread.opened(), thread.trace(), thread.state());
-        let time = |seq| Time(trace.get(seq).map_or(Timestamp::default(), |event| event.time));
-        let doubts = thread.effects().into_iter().filter(|effect| effect.state() == EffectState::InDoubt);
+        let time = |seq| {
+            Time(
+                trace
+                    .get(seq)
+                    .map_or(Timestamp::default(), |event| event.time),
+            )
+        };
+        let doubts = thread
+            .effects()
+            .into_iter()
+            .filter(|effect| effect.state() == EffectState::InDoubt);
         let in_doubt: Vec<_> = doubts.map(|effect| Effect::new(&effect)).collect();
         let retries = matches!(state, State::Failed | State::Sleeping) || !in_doubt.is_empty();
-        let failed = thread.failure().and(trace.this_turn().rfind(|event| event.get::<Failure>().is_some()));
+        let failed = thread.failure().and(
+            trace
+                .this_turn()
+                .rfind(|event| event.get::<Failure>().is_some()),
+        );
         Self {
             id: thread.id().to_string(),
             agent: opened.agent.clone(),
@@ -54,8 +67,13 @@ impl Thread {
             seq: trace.len() - 1,
             answer: thread.text().map(str::to_owned),
             output: thread.output().unwrap_or_default(),
-            failure: failed.and_then(|event| Some(view.event(event).get::<Failure>()?.message.clone())),
-            requests: thread.requests().iter().map(|request| Request::new(request, thread, view)).collect(),
+            failure: failed
+                .and_then(|event| Some(view.event(event).get::<Failure>()?.message.clone())),
+            requests: thread
+                .requests()
+                .iter()
+                .map(|request| Request::new(request, thread, view))
+                .collect(),
             in_doubt,
             retry_at: thread.wake_at().filter(|_| retries).map(Time),
             created_at: time(0),
@@ -159,8 +177,13 @@ impl Request {
             answer: view.answer(request, vote.value),
             dismissed: vote.dismissed,
         };
-        let of_turn = thread.trace().iter().filter(|event| event.turn == asked.turn);
-        let input = of_turn.filter_map(|event| event.get::<onceward::trace::Input>()).next();
+        let of_turn = thread
+            .trace()
+            .iter()
+            .filter(|event| event.turn == asked.turn);
+        let input = of_turn
+            .filter_map(|event| event.get::<onceward::trace::Input>())
+            .next();
         Self {
             id: request.id().to_string(),
             thread_id: thread.id().to_string(),

@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use crate::billing::Billing;
 use crate::harness::*;
 
-const CALLERS: [&str; 9] = [NOBODY, OWNER, OTHER, FINANCE, LEGAL, OPERATOR, REPORTER, MONITOR, STRANGER];
+const CALLERS: [&str; 9] = [
+    NOBODY, OWNER, OTHER, FINANCE, LEGAL, OPERATOR, REPORTER, MONITOR, STRANGER,
+];
 
 /// It succeeds, and the reply shows nothing of the owner's thread, which stays as it was.
 const NIL: u16 = 0;
@@ -115,8 +117,13 @@ impl Scene {
     async fn new() -> Self {
         let server = Harness::new().await;
         let thread = server.start("mail > charge 1043 500").await;
-        let effect = id(&server.get(OPERATOR, "/api/v1/effects").await.expect(200)["items"][0]).to_owned();
-        Self { server, thread, effect }
+        let effect =
+            id(&server.get(OPERATOR, "/api/v1/effects").await.expect(200)["items"][0]).to_owned();
+        Self {
+            server,
+            thread,
+            effect,
+        }
     }
 
     async fn path(&self, pattern: &str) -> String {
@@ -125,15 +132,28 @@ impl Scene {
             _ if pattern.contains("/effects/") => &self.effect,
             _ => id(&self.thread),
         };
-        let path = pattern.replace("{id}", own).replace("{user}", OWNER).replace("{agent}", "billing");
-        let Some(list) = path.strip_suffix("/{message_id}") else { return path };
+        let path = pattern
+            .replace("{id}", own)
+            .replace("{user}", OWNER)
+            .replace("{agent}", "billing");
+        let Some(list) = path.strip_suffix("/{message_id}") else {
+            return path;
+        };
         let messages = self.server.get(OWNER, list).await.expect(200);
-        format!("{list}/{}", messages["data"]["messages"][0]["message_id"].as_str().unwrap())
+        format!(
+            "{list}/{}",
+            messages["data"]["messages"][0]["message_id"]
+                .as_str()
+                .unwrap()
+        )
     }
 
     fn body(&self, pattern: &str) -> Value {
-        let (thread, request, yes) =
-            (id(&self.thread), id(&self.thread["requests"][0]), json!({"approved": true}));
+        let (thread, request, yes) = (
+            id(&self.thread),
+            id(&self.thread["requests"][0]),
+            json!({"approved": true}),
+        );
         match pattern.rsplit('/').next().unwrap() {
             "threads" => json!({"input": "hello"}),
             "inputs" => json!({"input": "hello", "on_busy": "cancel"}),
@@ -144,7 +164,8 @@ impl Scene {
                 json!({"resume": yes, "interrupt_id": request, "config": {"thread_id": thread}})
             }
             "{agent}" => {
-                let resume = json!([{"interruptId": request, "status": "resolved", "payload": yes}]);
+                let resume =
+                    json!([{"interruptId": request, "status": "resolved", "payload": yes}]);
                 json!({"threadId": thread, "runId": "r", "messages": [], "resume": resume})
             }
             _ => json!({"thread_id": thread}),
@@ -152,30 +173,47 @@ impl Scene {
     }
 
     async fn is_unchanged(&self) -> bool {
-        let now = self.server.get(OWNER, &format!("/api/v1/threads/{}", id(&self.thread))).await;
-        now.json == self.thread && self.server.get(OPERATOR, "/api/v1/hold").await.json["held"] == false
+        let now = self
+            .server
+            .get(OWNER, &format!("/api/v1/threads/{}", id(&self.thread)))
+            .await;
+        now.json == self.thread
+            && self.server.get(OPERATOR, "/api/v1/hold").await.json["held"] == false
     }
 
     async fn call(&self, token: &str, route: &str) -> Reply {
         let (method, pattern) = route.split_once(' ').unwrap();
-        let request = self.server.request(token, method, &self.path(pattern).await);
+        let request = self
+            .server
+            .request(token, method, &self.path(pattern).await);
         if CONSOLE.iter().any(|(page, _)| *page == route) {
             return visit(request, route).await;
         }
         let request = request.header("content-type", "application/json");
-        Reply::of(if method == "POST" { request.body(self.body(pattern).to_string()) } else { request }).await
+        Reply::of(if method == "POST" {
+            request.body(self.body(pattern).to_string())
+        } else {
+            request
+        })
+        .await
     }
 
     async fn outcome(&self, token: &str, route: &str) -> u16 {
         let reply = self.call(token, route).await;
-        let shows = [id(&self.thread), "charge 1043"].iter().any(|secret| reply.text.contains(secret));
+        let shows = [id(&self.thread), "charge 1043"]
+            .iter()
+            .any(|secret| reply.text.contains(secret));
         let is_own_hold = token == OPERATOR && ["PUT /api/v1/hold", "POST /hold"].contains(&route);
         let is_unchanged = is_own_hold || self.is_unchanged().await;
         assert!(
             reply.status < 300 || is_unchanged,
             "{route} as {token:?} was refused, and changed something"
         );
-        if reply.status < 300 && is_unchanged && !shows { NIL } else { reply.status }
+        if reply.status < 300 && is_unchanged && !shows {
+            NIL
+        } else {
+            reply.status
+        }
     }
 }
 
@@ -184,7 +222,14 @@ async fn visit(request: reqwest::RequestBuilder, route: &str) -> Reply {
     let csrf = URL_SAFE_NO_PAD.encode(digest(&SHA256, b"secret\n"));
     let form = format!("csrf={csrf}&hold=on&reason=why&decision=approve&message=hello");
     let request = request.header("cookie", "onceward-form=secret");
-    let response = if route.starts_with("POST") { request.body(form) } else { request }.send().await.unwrap();
+    let response = if route.starts_with("POST") {
+        request.body(form)
+    } else {
+        request
+    }
+    .send()
+    .await
+    .unwrap();
     let headers = response.headers().clone();
     let status = match headers.get("location") {
         Some(to) if to.as_bytes().starts_with(b"/sign-in") => 401,
@@ -192,9 +237,17 @@ async fn visit(request: reqwest::RequestBuilder, route: &str) -> Reply {
         None => response.status().as_u16(),
     };
     // A stream never ends, and its address names the thread.
-    let text =
-        if route.ends_with("/stream") { response.url().to_string() } else { response.text().await.unwrap() };
-    Reply { status, headers, text, json: Value::Null }
+    let text = if route.ends_with("/stream") {
+        response.url().to_string()
+    } else {
+        response.text().await.unwrap()
+    };
+    Reply {
+        status,
+        headers,
+        text,
+        json: Value::Null,
+    }
 }
 
 #[tokio::test]
@@ -218,19 +271,42 @@ async fn each_route_serves_only_those_it_is_for() {
 #[tokio::test]
 async fn the_table_has_every_route() {
     // A router tells its paths only to `Debug`, and a path tells its methods when it refuses another.
-    let described = format!("{:?}", Server::new(Billing::new().catalog(Store::memory())).router().unwrap());
-    let paths: BTreeSet<_> = described.split('"').filter(|text| text.starts_with('/')).collect();
+    let described = format!(
+        "{:?}",
+        Server::new(Billing::new().catalog(Store::memory()))
+            .router()
+            .unwrap()
+    );
+    let paths: BTreeSet<_> = described
+        .split('"')
+        .filter(|text| text.starts_with('/'))
+        .collect();
     let (server, mut routes) = (Harness::new().await, BTreeSet::new());
-    for path in
-        paths.into_iter().filter(|path| *path != "/api/v1/{*unknown}" && !path.contains("__private__"))
+    for path in paths
+        .into_iter()
+        .filter(|path| *path != "/api/v1/{*unknown}" && !path.contains("__private__"))
     {
         let reply = Reply::of(server.request(NOBODY, "TRACE", &path.replace(['{', '}'], ""))).await;
-        let allowed = reply.headers.get("allow").unwrap_or_else(|| panic!("{path} takes any method"));
-        let methods = allowed.to_str().unwrap().split(',').filter(|method| *method != "HEAD");
+        let allowed = reply
+            .headers
+            .get("allow")
+            .unwrap_or_else(|| panic!("{path} takes any method"));
+        let methods = allowed
+            .to_str()
+            .unwrap()
+            .split(',')
+            .filter(|method| *method != "HEAD");
         routes.extend(methods.map(|method| format!("{method} {path}")));
     }
-    let listed: BTreeSet<_> = TABLE.iter().chain(CONSOLE).map(|(route, _)| route.to_string()).collect();
-    assert_eq!(routes.symmetric_difference(&listed).collect::<Vec<_>>(), Vec::<&String>::new());
+    let listed: BTreeSet<_> = TABLE
+        .iter()
+        .chain(CONSOLE)
+        .map(|(route, _)| route.to_string())
+        .collect();
+    assert_eq!(
+        routes.symmetric_difference(&listed).collect::<Vec<_>>(),
+        Vec::<&String>::new()
+    );
 }
 
 #[tokio::test]
@@ -238,7 +314,10 @@ async fn an_owner_sees_nothing_that_is_meant_for_staff() {
     let server = Harness::new().await;
     let charged = server.start("charge 1043 500").await;
     let note = json!({"approved": true, "reason": "staff-only note"});
-    server.answer(FINANCE, &charged["requests"][0], note).await.expect(200);
+    server
+        .answer(FINANCE, &charged["requests"][0], note)
+        .await
+        .expect(200);
     let failed = server.start("fail").await;
     let effect = server.get(OPERATOR, "/api/v1/effects").await.expect(200)["items"][0].clone();
     let paths = [
@@ -253,9 +332,16 @@ async fn an_owner_sees_nothing_that_is_meant_for_staff() {
     for path in paths {
         for (token, is_staff) in [(OWNER, false), (OPERATOR, true)] {
             let text = server.get(token, &path).await.expect(200).to_string();
-            assert_eq!(text.contains("staff-only") || text.contains(".internal"), is_staff, "{path}: {text}");
+            assert_eq!(
+                text.contains("staff-only") || text.contains(".internal"),
+                is_staff,
+                "{path}: {text}"
+            );
         }
     }
     let own_gate = &server.start("tip 7 100").await["requests"][0]["value"];
-    assert_eq!((&own_gate["facts"]["risk"], own_gate.get("payload")), (&json!("staff-only"), None));
+    assert_eq!(
+        (&own_gate["facts"]["risk"], own_gate.get("payload")),
+        (&json!("staff-only"), None)
+    );
 }

@@ -38,7 +38,12 @@ impl Billing {
             output.usage = Usage::new(60, 40);
             Ok(output)
         });
-        Self { bank: FakeBank::new(), mails: FakeBank::new(), model, blocked: Arc::new(Semaphore::new(0)) }
+        Self {
+            bank: FakeBank::new(),
+            mails: FakeBank::new(),
+            model,
+            blocked: Arc::new(Semaphore::new(0)),
+        }
     }
 
     /// Lets one `block` go on.
@@ -48,7 +53,11 @@ impl Billing {
 
     /// The amounts in the bank's books.
     pub(crate) fn paid(&self) -> Vec<u64> {
-        self.bank.payments().iter().map(|payment| payment.amount_cents).collect()
+        self.bank
+            .payments()
+            .iter()
+            .map(|payment| payment.amount_cents)
+            .collect()
     }
 
     pub(crate) fn catalog(&self, store: Store) -> Catalog {
@@ -57,7 +66,9 @@ impl Billing {
         let graph = Graph::starting_at("model")
             .node("model", ModelStep::new(self.model.clone(), messages))
             .node("tools", ToolStep::new(tools))
-            .route("model", |trace: &Trace| trace.calls_tools().then_some("tools"))
+            .route("model", |trace: &Trace| {
+                trace.calls_tools().then_some("tools")
+            })
             .edge("tools", "model");
         Catalog::new(store).agent("billing", graph)
     }
@@ -79,19 +90,30 @@ impl Billing {
         };
         let finance = Approval::choose(|action, _| {
             let gate = Approval::by("finance").message("Charge the card?");
-            Ok(Some(match (action.args["order_id"].as_str(), action.args["amount_cents"].as_u64()) {
-                (Some("brief"), _) => gate.expires(Duration::from_millis(1)),
-                (_, Some(50_000..)) => gate.quorum(2),
-                _ => gate.editable(["amount_cents"]),
-            }))
+            Ok(Some(
+                match (
+                    action.args["order_id"].as_str(),
+                    action.args["amount_cents"].as_u64(),
+                ) {
+                    (Some("brief"), _) => gate.expires(Duration::from_millis(1)),
+                    (_, Some(50_000..)) => gate.quorum(2),
+                    _ => gate.editable(["amount_cents"]),
+                },
+            ))
         });
         let blocked = self.blocked.clone();
         vec![
             charge("charge_card").approval(finance),
             charge("tip").approval(Approval::by_owner()),
-            Tool::effect("send_mail", "Send a mail.", nothing(), Pay(self.mails.clone())),
+            Tool::effect(
+                "send_mail",
+                "Send a mail.",
+                nothing(),
+                Pay(self.mails.clone()),
+            ),
             Tool::repeatable("ask", "Ask the user.", nothing(), async |cx: Context| {
-                let question = Question::new("Which colour?").value(json!({"choices": ["red", "blue"]}));
+                let question =
+                    Question::new("Which colour?").value(json!({"choices": ["red", "blue"]}));
                 cx.interrupt::<String>(question.reason("choice")).await
             }),
             Tool::repeatable("block", "Wait.", nothing(), move |_| {
@@ -107,16 +129,26 @@ impl Billing {
 
 fn reply(request: &ModelRequest) -> Result<ModelOutput, ModelError> {
     let text = request.last_user_text();
-    let replies =
-        request.messages.iter().rev().take_while(|message| !matches!(message, Message::User(_))).count();
+    let replies = request
+        .messages
+        .iter()
+        .rev()
+        .take_while(|message| !matches!(message, Message::User(_)))
+        .count();
     let Some(commands) = text.split('>').nth(replies) else {
-        let results: Vec<_> = request.last_results().iter().map(|result| result.text.as_str()).collect();
-        return Ok(ModelOutput::text(format!("Results: {}", results.join("; "))));
+        let results: Vec<_> = request
+            .last_results()
+            .iter()
+            .map(|result| result.text.as_str())
+            .collect();
+        return Ok(ModelOutput::text(format!(
+            "Results: {}",
+            results.join("; ")
+        )));
     };
     let mut output = ModelOutput::default();
     for command in commands.split(';') {
-        let order =
-            |id: &str, cents: &str| json!({"order_id": id, "amount_cents": cents.parse::<u64>().ok()});
+        let order = |id: &str, cents: &str| json!({"order_id": id, "amount_cents": cents.parse::<u64>().ok()});
         output = match command.split_whitespace().collect::<Vec<_>>()[..] {
             ["charge", id, cents] => output.and_call("charge_card", order(id, cents)),
             ["tip", id, cents] => output.and_call("tip", order(id, cents)),
@@ -138,14 +170,19 @@ impl Effect for Pay {
 
     async fn intend(&self, cx: &Context) -> Result<Intent<Value>, StepError> {
         let args: Value = cx.args()?;
-        let key = args["order_id"].as_str().map(|order| format!("charge-{order}"));
-        let intent =
-            Intent::new(args).facts(json!({"risk": "staff-only"})).payload(json!({"url": "bank.internal"}));
+        let key = args["order_id"]
+            .as_str()
+            .map(|order| format!("charge-{order}"));
+        let intent = Intent::new(args)
+            .facts(json!({"risk": "staff-only"}))
+            .payload(json!({"url": "bank.internal"}));
         Ok(key.into_iter().fold(intent, Intent::key))
     }
 
     async fn perform(&self, args: Value, attempt: &Attempt) -> Result<Payment, EffectError> {
-        self.0.pay(attempt, args["amount_cents"].as_u64().unwrap_or(0)).await
+        self.0
+            .pay(attempt, args["amount_cents"].as_u64().unwrap_or(0))
+            .await
     }
 
     fn timeout(&self) -> Duration {

@@ -22,10 +22,17 @@ use crate::harness::{auth, listen};
 struct Parrot(AtomicBool);
 
 impl Provider for Parrot {
-    async fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> Result<ModelOutput, ModelError> {
+    async fn generate(
+        &self,
+        request: &ModelRequest,
+        deltas: &Deltas,
+    ) -> Result<ModelOutput, ModelError> {
         let text = request.last_user_text();
         let command = text.lines().last().unwrap_or_default();
-        let mut output = match (request.last_results(), command.split_once(' ').unwrap_or((command, ""))) {
+        let mut output = match (
+            request.last_results(),
+            command.split_once(' ').unwrap_or((command, "")),
+        ) {
             ([result, ..], _) => ModelOutput::text(format!("The tool said: {}", result.text)),
             (_, ("pay", args)) => ModelOutput::call("pay", json::parse(args).unwrap()),
             (_, ("quote", _)) => ModelOutput::call("quote", json!({})),
@@ -53,11 +60,15 @@ impl Effect for Pay {
     async fn intend(&self, cx: &Context) -> Result<Intent<Value>, StepError> {
         let args: Value = cx.args()?;
         let key = format!("pay-{}", args["order"].as_str().unwrap_or_default());
-        Ok(Intent::new(args).key(key).facts(json!({"item": "Ceramic teapot", "order_total_cents": 4900})))
+        Ok(Intent::new(args)
+            .key(key)
+            .facts(json!({"item": "Ceramic teapot", "order_total_cents": 4900})))
     }
 
     async fn perform(&self, args: Value, attempt: &Attempt) -> Result<Value, EffectError> {
-        self.0.lock().push(format!("{} {}", attempt.key(), args["amount_cents"]));
+        self.0
+            .lock()
+            .push(format!("{} {}", attempt.key(), args["amount_cents"]));
         if attempt.key().starts_with("pay-doubt") && attempt.number() == 1 {
             return Err(EffectError::unknown("the connection was reset"));
         }
@@ -84,9 +95,12 @@ fn billing(pay: Pay) -> ReactAgent {
     let fields = json!({"order": {"type": "string"}, "amount_cents": {"type": "integer", "minimum": 1}, "memo": {"type": "string"}});
     let gate = Approval::choose(|action, _| {
         let order = action.args["order"].as_str().unwrap_or_default();
-        let gate =
-            Approval::by("finance").message(format!("Pay order {order}?")).editable(["amount_cents", "memo"]);
-        let gate = gate.quorum(1 + u32::from(order.starts_with("big"))).expires(Duration::from_hours(5));
+        let gate = Approval::by("finance")
+            .message(format!("Pay order {order}?"))
+            .editable(["amount_cents", "memo"]);
+        let gate = gate
+            .quorum(1 + u32::from(order.starts_with("big")))
+            .expires(Duration::from_hours(5));
         Ok(Some(gate).filter(|_| !order.starts_with("doubt")))
     });
     let quote = json!({
@@ -94,16 +108,30 @@ fn billing(pay: Pay) -> ReactAgent {
         "required": ["price_cents", "urgent"],
     });
     let ask = move |cx: Context| {
-        let question =
-            Question::new("What does the repair cost?").by("finance").expects(schema(quote.clone()));
-        async move { cx.interrupt::<Value>(question.value(json!({"item": "Hand grinder"}))).await }
+        let question = Question::new("What does the repair cost?")
+            .by("finance")
+            .expects(schema(quote.clone()));
+        async move {
+            cx.interrupt::<Value>(question.value(json!({"item": "Hand grinder"})))
+                .await
+        }
     };
     ReactAgent::new(Model::new("parrot", Parrot::default()))
         .tool(
-            Tool::effect("pay", "Pay.", schema(json!({"type": "object", "properties": fields})), pay)
-                .approval(gate),
+            Tool::effect(
+                "pay",
+                "Pay.",
+                schema(json!({"type": "object", "properties": fields})),
+                pay,
+            )
+            .approval(gate),
         )
-        .tool(Tool::repeatable("quote", "Ask for a quote.", schema(json!({"type": "object"})), ask))
+        .tool(Tool::repeatable(
+            "quote",
+            "Ask for a quote.",
+            schema(json!({"type": "object"})),
+            ask,
+        ))
 }
 
 fn desk() -> Graph {
@@ -113,7 +141,13 @@ fn desk() -> Graph {
         .node("confirm", async |_: Context| Ok("Confirmed."))
         .node("decline", async |_: Context| Ok("Declined."))
         .edge("intake", "approve")
-        .route("approve", |trace| if trace.answer("approve") == Some(true) { "confirm" } else { "decline" })
+        .route("approve", |trace| {
+            if trace.answer("approve") == Some(true) {
+                "confirm"
+            } else {
+                "decline"
+            }
+        })
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -122,21 +156,29 @@ async fn in_a_browser() {
     let ((first, url), (second, other_url), (third, empty_url)) =
         (listen().await, listen().await, listen().await);
     let mut script = Command::new("node")
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/console.mjs"))
+        .arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/browser/console.mjs"
+        ))
         .args([format!("{url}/ops"), format!("{other_url}/ops"), empty_url])
         .stdout(Stdio::piped())
         .spawn()
         .expect("Node.js is installed");
     // The script starts the OIDC provider, and names it.
-    let mut lines = BufReader::new(script.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let issuer =
-        lines.find_map(|line| line.strip_prefix("issuer ").map(str::to_owned)).expect("the script starts");
+    let mut lines = BufReader::new(script.stdout.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    let issuer = lines
+        .find_map(|line| line.strip_prefix("issuer ").map(str::to_owned))
+        .expect("the script starts");
 
     let (store, sent) = (Store::memory(), Arc::new(Mutex::new(Vec::new())));
     let catalog = |store| {
         let pay = |timeout| billing(Pay(sent.clone(), timeout));
         let catalog = Catalog::new(store).agent("billing", pay(Duration::from_secs(5)));
-        catalog.agent("patient", pay(Duration::from_hours(1))).agent("desk", desk())
+        catalog
+            .agent("patient", pay(Duration::from_hours(1)))
+            .agent("desk", desk())
     };
     let oidc = Oidc::new(issuer, "onceward", "a secret with+odd:characters").roles_claim("groups");
     for listener in [first, second] {
@@ -145,14 +187,23 @@ async fn in_a_browser() {
             .public_url(format!("{url}/ops"));
         let sent = sent.clone();
         let books = axum::routing::get(move || std::future::ready(sent.lock().join("\n")));
-        let router = Router::new().nest("/ops", server.router().unwrap()).route("/sent", books);
+        let router = Router::new()
+            .nest("/ops", server.router().unwrap())
+            .route("/sent", books);
         tokio::spawn(axum::serve(listener, router).into_future());
         tokio::spawn(server.work(std::future::pending()));
     }
-    tokio::spawn(Server::new(catalog(Store::memory())).auth(auth()).serve(third, std::future::pending()));
+    tokio::spawn(
+        Server::new(catalog(Store::memory()))
+            .auth(auth())
+            .serve(third, std::future::pending()),
+    );
 
     lines.for_each(|line| println!("{line}"));
-    assert!(script.wait().unwrap().success(), "the browser's checks failed");
+    assert!(
+        script.wait().unwrap().success(),
+        "the browser's checks failed"
+    );
 }
 
 #[test]
@@ -160,11 +211,27 @@ fn oidc_settings_are_checked_at_start_up() {
     let fault = |issuer: &str, secret: &str, url: Option<&str>| {
         let server = Server::new(Catalog::new(Store::memory()))
             .auth(Auth::new().oidc(Oidc::new(issuer, "id", secret)));
-        url.into_iter().fold(server, Server::public_url).router().err().map(|error| error.to_string())
+        url.into_iter()
+            .fold(server, Server::public_url)
+            .router()
+            .err()
+            .map(|error| error.to_string())
     };
     let url = Some("https://agents.example");
     assert_eq!(fault("https://id.example", "secret", url), None);
-    assert!(fault("https://id.example", "secret", None).unwrap().contains("public URL"));
-    assert!(fault("http://id.example", "secret", url).unwrap().contains("https://"));
-    assert!(fault("https://id.example", "", url).unwrap().contains("client secret"));
+    assert!(
+        fault("https://id.example", "secret", None)
+            .unwrap()
+            .contains("public URL")
+    );
+    assert!(
+        fault("http://id.example", "secret", url)
+            .unwrap()
+            .contains("https://")
+    );
+    assert!(
+        fault("https://id.example", "", url)
+            .unwrap()
+            .contains("client secret")
+    );
 }

@@ -31,9 +31,19 @@ pub(crate) const STRANGER: &str = "stranger";
 pub(crate) fn auth() -> Auth {
     let staff = [FINANCE, FINANCE_2, LEGAL, OPERATOR, REPORTER, MONITOR];
     let staff = staff.map(|id| User::new(id).role(id.split('-').next().unwrap()));
-    let users = staff.into_iter().chain([User::new(OWNER), User::new(OTHER)]);
-    let stranger = User::new(OWNER).in_tenant("elsewhere").role("finance").role("operator").role("reporter");
-    users.fold(Auth::new(), |auth, user| auth.token(user.id(), user.clone())).token(STRANGER, stranger)
+    let users = staff
+        .into_iter()
+        .chain([User::new(OWNER), User::new(OTHER)]);
+    let stranger = User::new(OWNER)
+        .in_tenant("elsewhere")
+        .role("finance")
+        .role("operator")
+        .role("reporter");
+    users
+        .fold(Auth::new(), |auth, user| {
+            auth.token(user.id(), user.clone())
+        })
+        .token(STRANGER, stranger)
 }
 
 pub(crate) struct Harness {
@@ -58,7 +68,12 @@ impl Harness {
 
     /// Another node on the same store and bank.
     pub(crate) async fn sibling(&self, configure: impl FnOnce(Server) -> Server) -> Self {
-        Self::serve(self.billing.catalog(self.catalog.store().clone()), self.billing.clone(), configure).await
+        Self::serve(
+            self.billing.catalog(self.catalog.store().clone()),
+            self.billing.clone(),
+            configure,
+        )
+        .await
     }
 
     /// Drains this server, and starts another on the same store and bank.
@@ -78,8 +93,16 @@ impl Harness {
         let server = configure(server.worker(|worker| worker.poll(Duration::from_millis(20))));
         drop(server.router().unwrap());
         let (stop, stopped) = oneshot::channel();
-        let served = tokio::spawn(server.serve(listener, async { stopped.await.unwrap_or_default() }));
-        Self { url, billing, catalog, client: client(), stop, served }
+        let served =
+            tokio::spawn(server.serve(listener, async { stopped.await.unwrap_or_default() }));
+        Self {
+            url,
+            billing,
+            catalog,
+            client: client(),
+            stop,
+            served,
+        }
     }
 
     pub(crate) async fn stop(self) {
@@ -89,8 +112,14 @@ impl Harness {
 
     /// A request with this token, to a path from the root.
     pub(crate) fn request(&self, token: &str, method: &str, path: &str) -> RequestBuilder {
-        let request = self.client.request(method.parse().unwrap(), format!("{}{path}", self.url));
-        if token == NOBODY { request } else { request.bearer_auth(token) }
+        let request = self
+            .client
+            .request(method.parse().unwrap(), format!("{}{path}", self.url));
+        if token == NOBODY {
+            request
+        } else {
+            request.bearer_auth(token)
+        }
     }
 
     pub(crate) async fn get(&self, token: &str, path: &str) -> Reply {
@@ -98,15 +127,21 @@ impl Harness {
     }
 
     pub(crate) async fn post(&self, token: &str, path: &str, body: Value) -> Reply {
-        let request = self.request(token, "POST", path).header("content-type", "application/json");
+        let request = self
+            .request(token, "POST", path)
+            .header("content-type", "application/json");
         Reply::of(request.body(body.to_string())).await
     }
 
     /// Starts a thread as the owner, and returns it once it stops running.
     pub(crate) async fn start(&self, input: &str) -> Value {
-        self.post(OWNER, "/api/v1/threads?wait=60s", json!({"agent": "billing", "input": input}))
-            .await
-            .expect(201)
+        self.post(
+            OWNER,
+            "/api/v1/threads?wait=60s",
+            json!({"agent": "billing", "input": input}),
+        )
+        .await
+        .expect(201)
     }
 
     /// Answers a request, and replies once its thread stops running.
@@ -129,7 +164,12 @@ impl Reply {
         let response = request.send().await.unwrap();
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         let text = response.text().await.unwrap();
-        Self { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text }
+        Self {
+            status,
+            headers,
+            json: serde_json::from_str(&text).unwrap_or_default(),
+            text,
+        }
     }
 
     #[track_caller]
@@ -140,7 +180,12 @@ impl Reply {
 
     #[track_caller]
     pub(crate) fn problem(self, status: u16, code: &str) -> Value {
-        assert_eq!((self.status, self.json["code"].as_str()), (status, Some(code)), "{}", self.text);
+        assert_eq!(
+            (self.status, self.json["code"].as_str()),
+            (status, Some(code)),
+            "{}",
+            self.text
+        );
         assert_eq!(self.headers["content-type"], "application/problem+json");
         self.json
     }
@@ -148,7 +193,9 @@ impl Reply {
 
 #[track_caller]
 pub(crate) fn id(object: &Value) -> &str {
-    object["id"].as_str().unwrap_or_else(|| panic!("no id in {object}"))
+    object["id"]
+        .as_str()
+        .unwrap_or_else(|| panic!("no id in {object}"))
 }
 
 /// A free port on loopback, with its URL.
@@ -161,13 +208,21 @@ pub(crate) async fn listen() -> (TcpListener, String) {
 /// It follows no redirects.
 #[allow(deprecated, reason = "ring is the provider that the server uses")]
 pub(crate) fn client() -> Client {
-    let tls = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let tls = rustls::ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::ring::default_provider(),
+    ));
     let tls = tls
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(rustls::RootCertStore::empty());
-    let builder = Client::builder().tls_backend_preconfigured(tls.with_no_client_auth()).no_proxy();
-    builder.redirect(reqwest::redirect::Policy::none()).timeout(Duration::from_secs(120)).build().unwrap()
+    let builder = Client::builder()
+        .tls_backend_preconfigured(tls.with_no_client_auth())
+        .no_proxy();
+    builder
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(Duration::from_secs(120))
+        .build()
+        .unwrap()
 }
 
 /// Asks until there is an answer.
@@ -188,8 +243,20 @@ pub(crate) fn python_path() -> String {
 /// The JSON that a script of `tests/python` prints.
 pub(crate) async fn python(script: &str, argument: &str) -> Value {
     let mut command = std::process::Command::new(python_path());
-    command.arg(format!("{}/tests/python/{script}", env!("CARGO_MANIFEST_DIR"))).arg(argument);
-    let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    command
+        .arg(format!(
+            "{}/tests/python/{script}",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .arg(argument);
+    let output = tokio::task::spawn_blocking(move || command.output())
+        .await
+        .unwrap()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     serde_json::from_slice(&output.stdout).unwrap()
 }

@@ -27,14 +27,19 @@ impl Receiver {
         let (receiver, (listener, url)) = (Self::default(), listen().await);
         let kept = receiver.clone();
         let receive = any(async move |headers: HeaderMap, body: String| {
-            let headers: BTreeMap<_, _> =
-                headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap())).collect();
+            let headers: BTreeMap<_, _> = headers
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.to_str().unwrap()))
+                .collect();
             let mut all = kept.0.lock();
-            let status = StatusCode::from_u16(statuses.get(all.len()).copied().unwrap_or(200)).unwrap();
+            let status =
+                StatusCode::from_u16(statuses.get(all.len()).copied().unwrap_or(200)).unwrap();
             all.push(json!({"headers": headers, "body": body}));
             (status, [("location", "/moved")])
         });
-        let app = axum::Router::new().route("/", receive).route("/moved", any(async || "followed"));
+        let app = axum::Router::new()
+            .route("/", receive)
+            .route("/moved", any(async || "followed"));
         tokio::spawn(async { axum::serve(listener, app).await });
         (receiver, Webhook::new(url, SECRET))
     }
@@ -44,7 +49,14 @@ impl Receiver {
     }
 
     async fn data_of(&self, kind: &str) -> Value {
-        eventually(async || self.0.lock().iter().map(body).find(|body| body["type"] == kind)).await["data"]
+        eventually(async || {
+            self.0
+                .lock()
+                .iter()
+                .map(body)
+                .find(|body| body["type"] == kind)
+        })
+        .await["data"]
             .take()
     }
 }
@@ -60,12 +72,16 @@ async fn the_standardwebhooks_package_verifies_a_notice() {
     let server = Harness::with(|server| server.notify(webhook)).await;
     server.start("Grüße").await;
     let message = receiver.first(1).await.remove(0);
-    let changed =
-        json!({"headers": message["headers"], "body": message["body"].as_str().unwrap().replace('ü', "u")});
-    let verified =
-        python("verify_webhooks.py", &json!({"secret": SECRET, "messages": [message, changed]}).to_string())
-            .await;
-    assert_eq!((&verified[0]["data"]["answer"], &verified[1]), (&json!("You said: Grüße"), &Value::Null));
+    let changed = json!({"headers": message["headers"], "body": message["body"].as_str().unwrap().replace('ü', "u")});
+    let verified = python(
+        "verify_webhooks.py",
+        &json!({"secret": SECRET, "messages": [message, changed]}).to_string(),
+    )
+    .await;
+    assert_eq!(
+        (&verified[0]["data"]["answer"], &verified[1]),
+        (&json!("You said: Grüße"), &Value::Null)
+    );
 }
 
 #[tokio::test]
@@ -75,17 +91,33 @@ async fn every_kind_of_notice_arrives_with_its_subject() {
     server.billing.bank.fail_next(Fault::LoseReply);
     let thread = server.start("charge 1043 500").await;
     let request = receiver.data_of("request_opened").await["request"].take();
-    server.answer(FINANCE, &request, json!({"approved": true})).await.expect(200);
+    server
+        .answer(FINANCE, &request, json!({"approved": true}))
+        .await
+        .expect(200);
     let effect = receiver.data_of("effect_in_doubt").await["effect"].take();
     for outcome in ["done", "failed"] {
         server
-            .post(REPORTER, &format!("/api/v1/effects/{}/report", id(&effect)), json!({"outcome": outcome}))
+            .post(
+                REPORTER,
+                &format!("/api/v1/effects/{}/report", id(&effect)),
+                json!({"outcome": outcome}),
+            )
             .await
             .expect(200);
     }
-    assert_eq!(receiver.data_of("effect_settled").await["effect"]["state"], "done");
-    assert_eq!(receiver.data_of("alarm").await["effect"]["id"], effect["id"]);
-    assert_eq!(receiver.data_of("turn_finished").await["thread_id"], thread["id"]);
+    assert_eq!(
+        receiver.data_of("effect_settled").await["effect"]["state"],
+        "done"
+    );
+    assert_eq!(
+        receiver.data_of("alarm").await["effect"]["id"],
+        effect["id"]
+    );
+    assert_eq!(
+        receiver.data_of("turn_finished").await["thread_id"],
+        thread["id"]
+    );
 }
 
 #[tokio::test]
@@ -97,7 +129,13 @@ async fn a_worker_alone_delivers_what_was_written_before_it_and_retries_with_one
     tokio::spawn(server.work(std::future::pending()));
     let tries = receiver.first(3).await;
     assert!(
-        tries.iter().all(|message| message["headers"]["webhook-id"] == tries[0]["headers"]["webhook-id"])
+        tries
+            .iter()
+            .all(|message| message["headers"]["webhook-id"] == tries[0]["headers"]["webhook-id"])
     );
-    assert!(tries.iter().all(|message| body(message)["type"] == "turn_finished"));
+    assert!(
+        tries
+            .iter()
+            .all(|message| body(message)["type"] == "turn_finished")
+    );
 }

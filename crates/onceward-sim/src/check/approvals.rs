@@ -17,10 +17,17 @@ fn is_vote(given: &Given, request: &RequestRecord, vote: Vote<'_>) -> bool {
 pub fn answers_are_genuine(world: &World, thread: &Recorded) -> Checked {
     let answers = &world.history.lock().answers;
     for request in thread.requests() {
-        let name = || format!("the request at {} of t{}", request.event().seq, thread.number);
+        let name = || {
+            format!(
+                "the request at {} of t{}",
+                request.event().seq,
+                thread.number
+            )
+        };
         for vote in request.votes() {
-            let is_genuine =
-                |given: &Given| is_vote(given, &request, vote) && given.may_answer && !given.was_refused;
+            let is_genuine = |given: &Given| {
+                is_vote(given, &request, vote) && given.may_answer && !given.was_refused
+            };
             ensure!(
                 answers.iter().any(is_genuine),
                 "{} has an answer by {} that was, or had to be, refused",
@@ -39,7 +46,11 @@ pub fn answers_are_genuine(world: &World, thread: &Recorded) -> Checked {
             _ => false,
         });
         ensure!(ends.count() <= 1, "{} was decided twice", name());
-        ensure!(request.state() != RequestState::Open || thread.is_erased, "{} outlives its turn", name());
+        ensure!(
+            request.state() != RequestState::Open || thread.is_erased,
+            "{} outlives its turn",
+            name()
+        );
     }
     Ok(())
 }
@@ -54,24 +65,33 @@ pub fn everything_approved(world: &World, threads: &[Recorded]) -> Checked {
             .find(|intent| intent.effect == entry.intent.effect)
             .unwrap_or(&entry.intent);
         let deploy = fleet.members[first.process].deploy;
-        let quorum = world.plan.services[entry.service].quorum(deploy, entry.order.amount_cents) as usize;
+        let quorum =
+            world.plan.services[entry.service].quorum(deploy, entry.order.amount_cents) as usize;
         let thread = &threads[first.thread];
-        let intent = thread.trace().get(first.seq).ok_or("an intent has left its trace")?;
+        let intent = thread
+            .trace()
+            .get(first.seq)
+            .ok_or("an intent has left its trace")?;
         let is_here = |event: &Event| {
             event.seq < intent.seq
                 && (event.turn, event.step, event.call) == (intent.turn, intent.step, intent.call)
         };
-        let is_second =
-            thread.trace().iter().any(|event| is_here(event) && event.get::<EffectIntent>().is_some());
-        ensure!(!is_second, "r{receipt} is a second effect of one step or call");
+        let is_second = thread
+            .trace()
+            .iter()
+            .any(|event| is_here(event) && event.get::<EffectIntent>().is_some());
+        ensure!(
+            !is_second,
+            "r{receipt} is a second effect of one step or call"
+        );
         let request = thread
             .requests()
             .filter(|request| request.kind == RequestKind::Approval && is_here(request.event()))
             .last();
         ensure!(
-            request
-                .iter()
-                .all(|request| request.decision().is_some_and(|vote| vote.value["approved"] == true)),
+            request.iter().all(|request| request
+                .decision()
+                .is_some_and(|vote| vote.value["approved"] == true)),
             "r{receipt} was sent, though its approval was not granted"
         );
         let approvers = request.map_or(0, |request| approvers(&history.answers, &request, entry));
@@ -92,6 +112,12 @@ fn approvers(answers: &[Given], request: &RequestRecord, entry: &Entry) -> usize
         }
         given.value["approved"] == true && args == json!(entry.order)
     };
-    let recorded = answers.iter().filter(|given| request.votes().any(|vote| is_vote(given, request, vote)));
-    recorded.filter(approves).map(|given| &given.user).collect::<std::collections::BTreeSet<_>>().len()
+    let recorded = answers
+        .iter()
+        .filter(|given| request.votes().any(|vote| is_vote(given, request, vote)));
+    recorded
+        .filter(approves)
+        .map(|given| &given.user)
+        .collect::<std::collections::BTreeSet<_>>()
+        .len()
 }

@@ -20,14 +20,25 @@ fn write_offs<'a>(history: &'a History, entry: &'a Entry) -> impl Iterator<Item 
 /// Between two payments of one action lies a recorded decision that the first does not count.
 pub fn nothing_twice(world: &World) -> Checked {
     let (books, history) = (world.books.lock(), world.history.lock());
-    let paid = || books.iter().enumerate().filter(|(_, entry)| entry.status == Status::Paid);
+    let paid = || {
+        books
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| entry.status == Status::Paid)
+    };
     for (receipt, first) in paid() {
         world.count("bank: paid");
-        let later = paid()
-            .filter(|(_, other)| other.action == first.action && other.intent.serial > first.intent.serial);
+        let later = paid().filter(|(_, other)| {
+            other.action == first.action && other.intent.serial > first.intent.serial
+        });
         for (other, second) in later {
-            let is_decided = write_offs(&history, first).any(|off| off.serial < second.intent.serial);
-            ensure!(is_decided, "paid twice: {}, by r{receipt} and r{other}", first.action);
+            let is_decided =
+                write_offs(&history, first).any(|off| off.serial < second.intent.serial);
+            ensure!(
+                is_decided,
+                "paid twice: {}, by r{receipt} and r{other}",
+                first.action
+            );
             world.count("bank: paid again after a recorded decision");
         }
     }
@@ -42,14 +53,20 @@ pub fn nothing_twice(world: &World) -> Checked {
 }
 
 pub fn results_agree(world: &World, thread: &Recorded, threads: &[Recorded]) -> Checked {
-    thread.effects().iter().try_for_each(|effect| effect_agrees(world, thread, effect))?;
+    thread
+        .effects()
+        .iter()
+        .try_for_each(|effect| effect_agrees(world, thread, effect))?;
     let skipped = thread
         .trace()
         .by_type::<EffectResult>()
         .filter(|result| matches!(result.outcome, Outcome::AlreadyDone | Outcome::Conflict));
     for result in skipped {
         let (number, outcome) = (thread.number, result.outcome);
-        let action = result.action.as_ref().ok_or("a result that skips an action does not name it")?;
+        let action = result
+            .action
+            .as_ref()
+            .ok_or("a result that skips an action does not name it")?;
         // Each effect that counts as done is held against the books by itself.
         let explains = |other: &Recorded, effect: &EffectRecord| {
             let done = &effect.intent().action;
@@ -59,9 +76,14 @@ pub fn results_agree(world: &World, thread: &Recorded, threads: &[Recorded]) -> 
                 && matches!(effect.state(), EffectState::Done | EffectState::Released)
                 && (result.data.is_null() || other.opened().owner == thread.opened().owner)
         };
-        let is_true =
-            threads.iter().any(|other| other.effects().iter().any(|effect| explains(other, effect)));
-        ensure!(is_true, "t{number} was told {outcome} of {}, which no done effect explains", action.key);
+        let is_true = threads
+            .iter()
+            .any(|other| other.effects().iter().any(|effect| explains(other, effect)));
+        ensure!(
+            is_true,
+            "t{number} was told {outcome} of {}, which no done effect explains",
+            action.key
+        );
     }
     Ok(())
 }
@@ -69,22 +91,44 @@ pub fn results_agree(world: &World, thread: &Recorded, threads: &[Recorded]) -> 
 fn effect_agrees(world: &World, thread: &Recorded, effect: &EffectRecord) -> Checked {
     let (books, history, fleet) = (world.books.lock(), world.history.lock(), world.fleet.lock());
     let (number, intent) = (thread.number, effect.intent());
-    let result = effect.result().ok_or_else(|| format!("t{number} has an effect with no result"))?;
-    let is_paid = |entry: &Entry| entry.status == Status::Paid && entry.reference == intent.idempotency_key();
+    let result = effect
+        .result()
+        .ok_or_else(|| format!("t{number} has an effect with no result"))?;
+    let is_paid =
+        |entry: &Entry| entry.status == Status::Paid && entry.reference == intent.idempotency_key();
     if result.outcome == Outcome::Done && result.known_by != KnownBy::Person {
         let is_true = match result.data::<usize>() {
             Some(receipt) => books.get(receipt).is_some_and(is_paid),
             None => books.iter().any(is_paid),
         };
-        ensure!(is_true, "t{number} recorded {} as done, and the bank did not pay it", intent.action.key);
+        ensure!(
+            is_true,
+            "t{number} recorded {} as done, and the bank did not pay it",
+            intent.action.key
+        );
     }
-    let admits_payment = result.outcome == Outcome::Done || effect.alarms().any(|alarm| alarm.takes_key_back);
-    for (receipt, entry) in books.iter().enumerate().filter(|(_, entry)| entry.intent.effect == effect.id()) {
-        let account = if entry.deploy.other_account { "account-2" } else { "account-1" };
-        let is_as_intended = intent.action.args::<Order>().is_ok_and(|order| order == entry.order)
+    let admits_payment =
+        result.outcome == Outcome::Done || effect.alarms().any(|alarm| alarm.takes_key_back);
+    for (receipt, entry) in books
+        .iter()
+        .enumerate()
+        .filter(|(_, entry)| entry.intent.effect == effect.id())
+    {
+        let account = if entry.deploy.other_account {
+            "account-2"
+        } else {
+            "account-1"
+        };
+        let is_as_intended = intent
+            .action
+            .args::<Order>()
+            .is_ok_and(|order| order == entry.order)
             && intent.action.target.as_deref() == Some(account)
             && intent.idempotency_key() == entry.reference;
-        ensure!(is_as_intended, "r{receipt} differs from the first intent of its effect");
+        ensure!(
+            is_as_intended,
+            "r{receipt} differs from the first intent of its effect"
+        );
         if admits_payment {
             continue;
         }
@@ -93,7 +137,8 @@ fn effect_agrees(world: &World, thread: &Recorded, effect: &EffectRecord) -> Che
             "t{number} recorded {} with no alarm, and the bank paid r{receipt}",
             result.outcome
         );
-        let could_report = !fleet.members[entry.intent.process].process.is_dead() && !thread.is_erased;
+        let could_report =
+            !fleet.members[entry.intent.process].process.is_dead() && !thread.is_erased;
         ensure!(
             !(entry.was_heard && could_report),
             "a living worker heard that r{receipt} is paid, and no alarm says so"

@@ -13,7 +13,8 @@ use crate::world::World;
 
 fn stored(world: &World, told: &Thread) -> Result<Recorded, String> {
     let mut threads = world.database.threads().into_iter();
-    let stored = threads.rfind(|thread| thread.id() == told.id() && thread.opened() == told.opened());
+    let stored =
+        threads.rfind(|thread| thread.id() == told.id() && thread.opened() == told.opened());
     stored.ok_or_else(|| format!("thread {} was acknowledged, and is not stored", told.id()))
 }
 
@@ -28,30 +29,45 @@ pub fn acknowledged(world: &World, told: &Thread, by: &str, deed: Option<&Deed>)
             trace.get(event.seq)
         );
     }
-    let effect = |id: &EffectId| thread.effects().into_iter().find(|effect| effect.id() == *id);
+    let effect = |id: &EffectId| {
+        thread
+            .effects()
+            .into_iter()
+            .find(|effect| effect.id() == *id)
+    };
     let is_recorded = match deed {
         None => trace.turn() > 0,
         Some(Deed::Answer(id, _) | Deed::Dismiss(id)) => thread
             .requests()
             .any(|request| request.id() == *id && request.votes().any(|vote| vote.user == by)),
-        Some(Deed::Send { text, .. }) => trace.by_type::<Input>().any(|input| input.value == **text),
-        Some(Deed::Cancel) => {
-            trace.iter().any(|event| matches!(event.body, Body::Cancelled(_) | Body::Finished(_)))
+        Some(Deed::Send { text, .. }) => {
+            trace.by_type::<Input>().any(|input| input.value == **text)
         }
-        Some(Deed::ReportDone(id, _)) => effect(id)
-            .is_some_and(|effect| matches!(effect.state(), EffectState::Done | EffectState::Released)),
+        Some(Deed::Cancel) => trace
+            .iter()
+            .any(|event| matches!(event.body, Body::Cancelled(_) | Body::Finished(_))),
+        Some(Deed::ReportDone(id, _)) => effect(id).is_some_and(|effect| {
+            matches!(effect.state(), EffectState::Done | EffectState::Released)
+        }),
         // Among several attempts it settles nothing, and is kept as evidence.
         Some(Deed::ReportFailed(id)) => effect(id).is_some_and(|effect| {
             effect.result().is_some()
-                || effect.look_ups().any(|(_, look_up)| look_up.message.contains("reported as failed"))
+                || effect
+                    .look_ups()
+                    .any(|(_, look_up)| look_up.message.contains("reported as failed"))
         }),
-        Some(Deed::Release(id)) => {
-            effect(id).is_some_and(|effect| effect.events().any(|event| event.get::<Released>().is_some()))
-        }
+        Some(Deed::Release(id)) => effect(id).is_some_and(|effect| {
+            effect
+                .events()
+                .any(|event| event.get::<Released>().is_some())
+        }),
         Some(Deed::Erase) => thread.is_erased,
         Some(Deed::Resume) => true,
     };
-    ensure!(is_recorded, "t{number} acknowledged {deed:?} by {by}, and did not record it");
+    ensure!(
+        is_recorded,
+        "t{number} acknowledged {deed:?} by {by}, and did not record it"
+    );
     Ok(())
 }
 
@@ -67,8 +83,9 @@ pub fn streamed(world: &World, told: &Thread, seq: u64, event: &Event) -> Checke
 
 /// The outbox has a notice for each request and alarm, and no other.
 pub async fn notices(world: &World, threads: &[Recorded]) -> Checked {
-    let notices =
-        Catalog::new(world.database.store()).take_notices(SUBSCRIBER, u32::MAX, Duration::MAX).await;
+    let notices = Catalog::new(world.database.store())
+        .take_notices(SUBSCRIBER, u32::MAX, Duration::MAX)
+        .await;
     let mut found: Vec<_> = notices
         .map_err(|error| error.to_string())?
         .iter()
@@ -76,12 +93,17 @@ pub async fn notices(world: &World, threads: &[Recorded]) -> Checked {
         .collect();
     let mut wanted = Vec::new();
     for thread in threads.iter().filter(|thread| !thread.is_erased) {
-        let events =
-            thread.trace().iter().filter(|event| matches!(event.body, Body::Request(_) | Body::Alarm(_)));
+        let events = thread
+            .trace()
+            .iter()
+            .filter(|event| matches!(event.body, Body::Request(_) | Body::Alarm(_)));
         wanted.extend(events.map(|event| (thread.id(), event.seq)));
     }
     found.sort();
     wanted.sort();
-    ensure!(found == wanted, "the outbox has {found:?}, and the traces call for {wanted:?}");
+    ensure!(
+        found == wanted,
+        "the outbox has {found:?}, and the traces call for {wanted:?}"
+    );
     Ok(())
 }

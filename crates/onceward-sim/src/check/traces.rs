@@ -19,7 +19,11 @@ struct Reader {
 
 pub fn well_formed(thread: &Recorded) -> Checked {
     let mut reader = Reader::default();
-    let read = |event| reader.read(event).map_err(|fault| format!("t{} {event}: {fault}", thread.number));
+    let read = |event| {
+        reader
+            .read(event)
+            .map_err(|fault| format!("t{} {event}: {fault}", thread.number))
+    };
     thread.trace().iter().try_for_each(read)
 }
 
@@ -28,13 +32,20 @@ impl Reader {
         let is_in_turn = self.open_turn == Some(event.turn);
         match &event.body {
             Body::Input(Input { request: None, .. }) => {
-                ensure!(self.open_turn.replace(event.turn).is_none(), "the last turn is not over");
+                ensure!(
+                    self.open_turn.replace(event.turn).is_none(),
+                    "the last turn is not over"
+                );
             }
             Body::ModelOutput(output) => {
                 ensure!(is_in_turn, "a step went on after its turn");
-                ensure!(self.open_calls.is_subset(&self.cancelled_calls), "a call has no output yet");
-                self.open_calls
-                    .extend((0..output.calls.len() as u32).map(|index| CallId::new(event.seq, index)));
+                ensure!(
+                    self.open_calls.is_subset(&self.cancelled_calls),
+                    "a call has no output yet"
+                );
+                self.open_calls.extend(
+                    (0..output.calls.len() as u32).map(|index| CallId::new(event.seq, index)),
+                );
             }
             Body::ToolOutput(output) => self.read_output(event, output)?,
             Body::EffectIntent(intent) => {
@@ -42,17 +53,33 @@ impl Reader {
                     is_in_turn || intent.basis == Basis::Person,
                     "an attempt began by itself after a cancel"
                 );
-                let was_open = self.open_effects.insert(intent.effect, (event.turn, event.call)).is_some();
-                ensure!(was_open == (intent.attempt > 1), "the attempt does not follow on an open effect");
+                let was_open = self
+                    .open_effects
+                    .insert(intent.effect, (event.turn, event.call))
+                    .is_some();
+                ensure!(
+                    was_open == (intent.attempt > 1),
+                    "the attempt does not follow on an open effect"
+                );
             }
-            Body::EffectResult(EffectResult { effect: Some(tag), outcome, .. }) => {
-                ensure!(self.open_effects.remove(tag).is_some(), "the effect is not open");
-                self.done_calls.extend(event.call.filter(|_| *outcome == Outcome::Done));
+            Body::EffectResult(EffectResult {
+                effect: Some(tag),
+                outcome,
+                ..
+            }) => {
+                ensure!(
+                    self.open_effects.remove(tag).is_some(),
+                    "the effect is not open"
+                );
+                self.done_calls
+                    .extend(event.call.filter(|_| *outcome == Outcome::Done));
             }
             Body::Finished(_) => {
                 ensure!(is_in_turn, "the turn is not open");
                 ensure!(
-                    self.open_effects.values().all(|(turn, _)| *turn != event.turn),
+                    self.open_effects
+                        .values()
+                        .all(|(turn, _)| *turn != event.turn),
                     "an effect of the turn is open"
                 );
                 self.open_turn = None;
@@ -67,10 +94,17 @@ impl Reader {
     }
 
     fn read_output(&mut self, event: &Event, output: &ToolOutput) -> Checked {
-        let Some(call) = event.call else { return Ok(()) };
-        ensure!(self.open_calls.remove(&call), "the call has an output already");
+        let Some(call) = event.call else {
+            return Ok(());
+        };
         ensure!(
-            self.open_effects.values().all(|(_, open)| *open != event.call),
+            self.open_calls.remove(&call),
+            "the call has an output already"
+        );
+        ensure!(
+            self.open_effects
+                .values()
+                .all(|(_, open)| *open != event.call),
             "the call's effect is still open"
         );
         ensure!(

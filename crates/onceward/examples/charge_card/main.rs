@@ -45,7 +45,10 @@ async fn run() -> Result<()> {
     let mut thread = catalog.start("billing", message).await?;
 
     while let Some(request) = thread.requests().first() {
-        let approved = confirm(&format!("{} {}", request.message, request.value["args"]), arguments.answer)?;
+        let approved = confirm(
+            &format!("{} {}", request.message, request.value["args"]),
+            arguments.answer,
+        )?;
         let answer = match approved {
             true => json!({"approved": true}),
             false => json!({"approved": false, "reason": "nothing was charged"}), // the model reads this
@@ -53,7 +56,16 @@ async fn run() -> Result<()> {
         thread.answer(request.id(), answer).await?;
     }
 
-    thread.text().iter().for_each(|text| say(&format!("Agent: {text}")));
-    println!("\n{}\npayments: {}", thread.trace(), shop.charges().await.len());
-    thread.failure().map_or(Ok(()), |failure| Err(failure.message.as_str().into()))
+    thread
+        .text()
+        .iter()
+        .for_each(|text| say(&format!("Agent: {text}")));
+    println!(
+        "\n{}\npayments: {}",
+        thread.trace(),
+        shop.charges().await.len()
+    );
+    thread
+        .failure()
+        .map_or(Ok(()), |failure| Err(failure.message.as_str().into()))
 }

@@ -28,7 +28,10 @@ pub(crate) struct Charge {
 
 impl Shop {
     pub(crate) fn order(&self, order_id: &str) -> Option<Order> {
-        (order_id == "1043").then(|| Order { order_id: order_id.to_owned(), total_cents: 5900 })
+        (order_id == "1043").then(|| Order {
+            order_id: order_id.to_owned(),
+            total_cents: 5900,
+        })
     }
 
     /// A repeated key gets the first charge back.
@@ -38,8 +41,17 @@ impl Shop {
         cents: u64,
         idempotency_key: &str,
     ) -> io::Result<Charge> {
-        let charge = Charge { order_id: order_id.to_owned(), charged_cents: cents };
-        Ok(self.charges.lock().await.entry(idempotency_key.to_owned()).or_insert(charge).clone())
+        let charge = Charge {
+            order_id: order_id.to_owned(),
+            charged_cents: cents,
+        };
+        Ok(self
+            .charges
+            .lock()
+            .await
+            .entry(idempotency_key.to_owned())
+            .or_insert(charge)
+            .clone())
     }
 
     pub(crate) async fn charges(&self) -> Vec<Charge> {

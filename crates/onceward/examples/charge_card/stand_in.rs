@@ -7,8 +7,14 @@ use serde_json::json;
 pub(crate) struct StandIn;
 
 impl Provider for StandIn {
-    async fn generate(&self, request: &ModelRequest, _: &Deltas) -> Result<ModelOutput, ModelError> {
-        let mut numbers = request.last_user_text().split(|c: char| !c.is_ascii_digit());
+    async fn generate(
+        &self,
+        request: &ModelRequest,
+        _: &Deltas,
+    ) -> Result<ModelOutput, ModelError> {
+        let mut numbers = request
+            .last_user_text()
+            .split(|c: char| !c.is_ascii_digit());
         let Some(order_id) = numbers.find(|number| !number.is_empty()) else {
             return Ok(ModelOutput::text("Which order shall I charge?"));
         };

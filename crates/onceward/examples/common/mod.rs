@@ -12,7 +12,9 @@ pub(crate) type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// The model that the environment names, or else the stand-in.
 pub(crate) fn model(stand_in: impl Provider) -> std::result::Result<Model, ModelError> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    match variable("ONCEWARD_MODEL").or(variable("OPENAI_MODEL").map(|name| format!("openai:{name}"))) {
+    match variable("ONCEWARD_MODEL")
+        .or(variable("OPENAI_MODEL").map(|name| format!("openai:{name}")))
+    {
         Some(name) => {
             say(&format!("Using the model {name}."));
             Model::from_env(&name)
@@ -57,7 +59,9 @@ pub(crate) fn ask(prompt: &str) -> io::Result<Option<String>> {
 pub(crate) fn confirm(question: &str, ahead: Option<bool>) -> io::Result<bool> {
     let prompt = format!("{question} [y/N]");
     let Some(yes) = ahead else {
-        return Ok(ask(&prompt)?.is_some_and(|line| matches!(line.to_lowercase().as_str(), "y" | "yes")));
+        return Ok(
+            ask(&prompt)?.is_some_and(|line| matches!(line.to_lowercase().as_str(), "y" | "yes"))
+        );
     };
     say(&format!("{prompt} {}", if yes { "y" } else { "n" }));
     Ok(yes)
@@ -75,16 +79,26 @@ pub(crate) struct Arguments {
 impl Arguments {
     /// `usage` names each flag that is allowed.
     pub(crate) fn read(usage: &str) -> Result<Self> {
-        let all = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
-        let (flags, words): (Vec<_>, Vec<_>) = all.partition(|word| word.starts_with("--") || word == "-h");
+        let all = std::env::args_os()
+            .skip(1)
+            .map(|word| word.to_string_lossy().into_owned());
+        let (flags, words): (Vec<_>, Vec<_>) =
+            all.partition(|word| word.starts_with("--") || word == "-h");
         if flags.iter().any(|flag| flag == "--help" || flag == "-h") {
             println!("{usage}");
             std::process::exit(0);
         }
-        if let Some(flag) = flags.iter().find(|flag| !usage.split_whitespace().any(|known| known == *flag)) {
+        if let Some(flag) = flags
+            .iter()
+            .find(|flag| !usage.split_whitespace().any(|known| known == *flag))
+        {
             return Err(format!("there is no flag {flag}: try --help").into());
         }
-        let mut arguments = Self { answer: None, flags, text: (!words.is_empty()).then(|| words.join(" ")) };
+        let mut arguments = Self {
+            answer: None,
+            flags,
+            text: (!words.is_empty()).then(|| words.join(" ")),
+        };
         arguments.answer = match (arguments.has("--yes"), arguments.has("--no")) {
             (true, true) => return Err("give --yes or --no, not both".into()),
             (yes, no) => (yes || no).then_some(yes),
@@ -98,7 +112,9 @@ impl Arguments {
 }
 
 pub(crate) fn exit(result: Result<()>) -> ExitCode {
-    let Err(error) = result else { return ExitCode::SUCCESS };
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
     eprintln!("error: {}", printable(&error.to_string()));
     ExitCode::FAILURE
 }

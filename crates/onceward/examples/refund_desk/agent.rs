@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use onceward::trace::ModelOutput;
 use onceward::{
-    Attempt, Context, Effect, EffectError, EffectStep, Found, Graph, Intent, LookUp, Messages, Model,
-    ModelStep, Outcome, Recovery, RequestStep, StepError, ToolStep, Trace, tool,
+    Attempt, Context, Effect, EffectError, EffectStep, Found, Graph, Intent, LookUp, Messages,
+    Model, ModelStep, Outcome, Recovery, RequestStep, StepError, ToolStep, Trace, tool,
 };
 use serde::{Deserialize, Serialize};
 
@@ -16,15 +16,39 @@ const SYSTEM: &str = "You work at a town's refund desk. Call propose_refund with
 
 pub(crate) fn refund_desk(model: Model, bank: Bank) -> Graph {
     Graph::starting_at("intake")
-        .node("intake", ModelStep::new(model, Messages::new().system(SYSTEM).tool(propose_refund)))
+        .node(
+            "intake",
+            ModelStep::new(model, Messages::new().system(SYSTEM).tool(propose_refund)),
+        )
         .node("propose", ToolStep::new([propose_refund]))
-        .node("approve", RequestStep::approval::<bool>().showing(next_claim))
+        .node(
+            "approve",
+            RequestStep::approval::<bool>().showing(next_claim),
+        )
         .node("refund", EffectStep::new(Refund { bank }))
         .node("confirm", confirm)
         .node("decline", decline)
-        .route("intake", |trace| if trace.calls_tools() { Some("propose") } else { approve_or_end(trace) })
-        .route("propose", |trace| if trace.call_failed() { Some("intake") } else { approve_or_end(trace) })
-        .route("approve", |trace| if trace.answer("approve") == Some(true) { "refund" } else { "decline" })
+        .route("intake", |trace| {
+            if trace.calls_tools() {
+                Some("propose")
+            } else {
+                approve_or_end(trace)
+            }
+        })
+        .route("propose", |trace| {
+            if trace.call_failed() {
+                Some("intake")
+            } else {
+                approve_or_end(trace)
+            }
+        })
+        .route("approve", |trace| {
+            if trace.answer("approve") == Some(true) {
+                "refund"
+            } else {
+                "decline"
+            }
+        })
         .edge("refund", "confirm")
         .route("confirm", approve_or_end)
         .route("decline", approve_or_end)
@@ -51,7 +75,13 @@ async fn propose_refund(
     if cents / 100.0 != amount {
         return Err("the amount has more than two decimals".into());
     }
-    Ok(Claim { transfer: Transfer { order, amount_cents: cents as u64 }, reason })
+    Ok(Claim {
+        transfer: Transfer {
+            order,
+            amount_cents: cents as u64,
+        },
+        reason,
+    })
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,7 +99,13 @@ pub(crate) struct Transfer {
 
 impl std::fmt::Display for Transfer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}.{:02} euros for order {}", self.amount_cents / 100, self.amount_cents % 100, self.order)
+        write!(
+            f,
+            "{}.{:02} euros for order {}",
+            self.amount_cents / 100,
+            self.amount_cents % 100,
+            self.order
+        )
     }
 }
 
@@ -77,12 +113,19 @@ impl std::fmt::Display for Transfer {
 fn next_claim(trace: &Trace) -> Option<Claim> {
     let mut claims: Vec<Claim> = Vec::new();
     for claim in trace.data::<Claim>("propose") {
-        if claims.iter().all(|earlier| earlier.transfer != claim.transfer) {
+        if claims
+            .iter()
+            .all(|earlier| earlier.transfer != claim.transfer)
+        {
             claims.push(claim);
         }
     }
     let replies = trace.of_node("confirm").chain(trace.of_node("decline"));
-    claims.into_iter().nth(replies.filter_map(|event| event.get::<ModelOutput>()).count())
+    claims.into_iter().nth(
+        replies
+            .filter_map(|event| event.get::<ModelOutput>())
+            .count(),
+    )
 }
 
 fn approve_or_end(trace: &Trace) -> Option<&'static str> {
@@ -128,17 +171,28 @@ impl LookUp for Refund {
 async fn confirm(cx: Context) -> Result<String, StepError> {
     let transfer = next_claim(cx.trace()).ok_or("there is no claim")?.transfer;
     let order = &transfer.order;
-    Ok(match cx.trace().effect("refund").ok_or("there is no refund")?.outcome {
-        Outcome::Done => format!("We have refunded {transfer}."),
-        Outcome::AlreadyDone => format!("We had already refunded {transfer}, so nothing was paid this time."),
-        Outcome::Conflict => {
-            format!("Order {order} was already refunded with another amount. Nothing was paid.")
-        }
-        _ => format!("The refund of {transfer} did not go through. Nothing was paid."),
-    })
+    Ok(
+        match cx
+            .trace()
+            .effect("refund")
+            .ok_or("there is no refund")?
+            .outcome
+        {
+            Outcome::Done => format!("We have refunded {transfer}."),
+            Outcome::AlreadyDone => {
+                format!("We had already refunded {transfer}, so nothing was paid this time.")
+            }
+            Outcome::Conflict => {
+                format!("Order {order} was already refunded with another amount. Nothing was paid.")
+            }
+            _ => format!("The refund of {transfer} did not go through. Nothing was paid."),
+        },
+    )
 }
 
 async fn decline(cx: Context) -> Result<String, StepError> {
     let transfer = next_claim(cx.trace()).ok_or("there is no claim")?.transfer;
-    Ok(format!("The refund of {transfer} was not approved. Nothing was paid."))
+    Ok(format!(
+        "The refund of {transfer} was not approved. Nothing was paid."
+    ))
 }

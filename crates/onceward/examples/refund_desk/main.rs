@@ -24,7 +24,8 @@ use bank::Bank;
 use common::{Arguments, Result, ask, confirm, say};
 use sandbox::Sandbox;
 
-const COMPLAINT: &str = "I was charged twice for my parking permit, order P-2041. Please refund 120 euros.";
+const COMPLAINT: &str =
+    "I was charged twice for my parking permit, order P-2041. Please refund 120 euros.";
 const USAGE: &str = "usage: refund_desk [FLAGS] [COMPLAINT]
   --yes    approve without asking
   --no     decline without asking
@@ -40,7 +41,10 @@ async fn run() -> Result<()> {
     let arguments = Arguments::read(USAGE)?;
     let model = common::model(stand_in::StandIn)?;
     let sandbox = Sandbox::open()?;
-    let bank = Bank { books: sandbox.books(), crash: arguments.has("--crash") };
+    let bank = Bank {
+        books: sandbox.books(),
+        crash: arguments.has("--crash"),
+    };
 
     let catalog = Catalog::open(&sandbox.store_url())
         .await?
@@ -49,7 +53,9 @@ async fn run() -> Result<()> {
 
     let mut thread = match unfinished(&catalog).await? {
         Some(thread) => {
-            say("The last run left a thread unfinished. This run finishes it, and takes no new complaint.");
+            say(
+                "The last run left a thread unfinished. This run finishes it, and takes no new complaint.",
+            );
             thread
         }
         None => {
@@ -74,12 +80,18 @@ async fn serve(thread: &mut Thread, ahead: Option<bool>) -> Result<()> {
             State::Waiting => {
                 let request = thread.requests().remove(0);
                 let Claim { transfer, reason } = serde_json::from_value(request.value.clone())?;
-                let approved = confirm(&format!("Clerk: refund {transfer}? Reason: {reason:?}"), ahead)?;
+                let approved = confirm(
+                    &format!("Clerk: refund {transfer}? Reason: {reason:?}"),
+                    ahead,
+                )?;
                 let state = thread.answer(request.id(), approved).await?;
                 say(&format!("After the answer: {state}"));
             }
             State::Finished => {
-                let replies = thread.trace().this_turn().filter_map(|event| event.get::<ModelOutput>());
+                let replies = thread
+                    .trace()
+                    .this_turn()
+                    .filter_map(|event| event.get::<ModelOutput>());
                 replies
                     .filter(|reply| !reply.text.is_empty())
                     .for_each(|reply| say(&format!("Desk: {}", reply.text)));
@@ -87,16 +99,29 @@ async fn serve(thread: &mut Thread, ahead: Option<bool>) -> Result<()> {
                     return Ok(());
                 }
                 // The model asked a question, and the answer is the next turn.
-                let Some(answer) = ask("Citizen:")? else { return Ok(()) };
+                let Some(answer) = ask("Citizen:")? else {
+                    return Ok(());
+                };
                 thread.send(answer).await?;
             }
-            State::Failed if thread.effects().iter().all(|effect| effect.result().is_some()) => {
-                let cause = thread.failure().map(|failure| failure.message.clone()).unwrap_or_default();
+            State::Failed
+                if thread
+                    .effects()
+                    .iter()
+                    .all(|effect| effect.result().is_some()) =>
+            {
+                let cause = thread
+                    .failure()
+                    .map(|failure| failure.message.clone())
+                    .unwrap_or_default();
                 thread.cancel().await?;
                 return Err(cause.into());
             }
             _ => {
-                thread.failure().iter().for_each(|failure| say(&format!("In doubt: {}", failure.message)));
+                thread
+                    .failure()
+                    .iter()
+                    .for_each(|failure| say(&format!("In doubt: {}", failure.message)));
                 tokio::time::sleep(Duration::from_millis(500)).await;
                 let state = thread.resume().await?;
                 say(&format!("After resume: {state}"));
@@ -106,8 +131,18 @@ async fn serve(thread: &mut Thread, ahead: Option<bool>) -> Result<()> {
 }
 
 async fn unfinished(catalog: &Catalog) -> Result<Option<Thread>> {
-    for state in [State::Running, State::Failed, State::Sleeping, State::Waiting] {
-        if let Some(row) = catalog.threads(ThreadQuery::new().state(state)).await?.items.first() {
+    for state in [
+        State::Running,
+        State::Failed,
+        State::Sleeping,
+        State::Waiting,
+    ] {
+        if let Some(row) = catalog
+            .threads(ThreadQuery::new().state(state))
+            .await?
+            .items
+            .first()
+        {
             return Ok(Some(catalog.thread(row.id).await?));
         }
     }

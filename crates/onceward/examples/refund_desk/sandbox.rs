@@ -15,14 +15,22 @@ impl Sandbox {
     pub(crate) fn open() -> io::Result<Self> {
         let folder = std::env::temp_dir().join("onceward-refund-desk");
         fs::create_dir_all(&folder)?;
-        let mut lock = File::options().create(true).truncate(false).write(true).open(folder.join("lock"))?;
+        let mut lock = File::options()
+            .create(true)
+            .truncate(false)
+            .write(true)
+            .open(folder.join("lock"))?;
         if lock.try_lock().is_err() {
             println!("Waiting for another run to end.");
             lock.lock()?;
         }
         if lock.metadata()?.len() == 0 {
-            let files = ["desk.db", "desk.db-wal", "desk.db-shm", "bank.jsonl"].map(|name| folder.join(name));
-            files.iter().filter(|file| file.exists()).try_for_each(fs::remove_file)?;
+            let files = ["desk.db", "desk.db-wal", "desk.db-shm", "bank.jsonl"]
+                .map(|name| folder.join(name));
+            files
+                .iter()
+                .filter(|file| file.exists())
+                .try_for_each(fs::remove_file)?;
             io::Write::write_all(&mut lock, b"keep\n")?;
         }
         Ok(Self { folder, lock })

@@ -39,7 +39,11 @@ impl FollowUp {
     ) -> Self {
         let args: Arc<MakeArgs> =
             Arc::new(move |done| serde_json::to_value(args(done)?).map_err(StepError::permanent));
-        Self { after: after.to_owned(), tool, args }
+        Self {
+            after: after.to_owned(),
+            tool,
+            args,
+        }
     }
 
     fn name(&self) -> &str {
@@ -60,17 +64,35 @@ impl FollowUp {
 }
 
 /// The follow-ups of the effects that the latest reply's calls have done, in the order of those calls.
-fn due<'a>(follow_ups: &'a [FollowUp], trace: &'a Trace) -> Vec<(&'a FollowUp, &'a Action, &'a Value)> {
-    let since_reply = trace.this_turn().rev().take_while(|event| event.get::<ModelOutput>().is_none());
-    let mut results: Vec<_> =
-        since_reply.filter_map(|event| Some((event.call?, event.get::<EffectResult>()?))).collect();
+fn due<'a>(
+    follow_ups: &'a [FollowUp],
+    trace: &'a Trace,
+) -> Vec<(&'a FollowUp, &'a Action, &'a Value)> {
+    let since_reply = trace
+        .this_turn()
+        .rev()
+        .take_while(|event| event.get::<ModelOutput>().is_none());
+    let mut results: Vec<_> = since_reply
+        .filter_map(|event| Some((event.call?, event.get::<EffectResult>()?)))
+        .collect();
     results.sort_by_key(|(call, _)| *call);
-    let done = results.into_iter().filter(|(_, result)| result.outcome == Outcome::Done);
-    done.filter_map(|(call, result)| Some((&trace.call(call)?.tool, result.action.as_ref()?, &result.data)))
-        .flat_map(|(tool, action, data)| {
-            follow_ups.iter().filter(move |next| next.after == *tool).map(move |next| (next, action, data))
-        })
-        .collect()
+    let done = results
+        .into_iter()
+        .filter(|(_, result)| result.outcome == Outcome::Done);
+    done.filter_map(|(call, result)| {
+        Some((
+            &trace.call(call)?.tool,
+            result.action.as_ref()?,
+            &result.data,
+        ))
+    })
+    .flat_map(|(tool, action, data)| {
+        follow_ups
+            .iter()
+            .filter(move |next| next.after == *tool)
+            .map(move |next| (next, action, data))
+    })
+    .collect()
 }
 
 pub(super) fn any_due(follow_ups: &[FollowUp], trace: &Trace) -> bool {
@@ -81,7 +103,14 @@ pub(super) fn any_due(follow_ups: &[FollowUp], trace: &Trace) -> bool {
 pub(super) fn calls(follow_ups: &[FollowUp], cx: &Context) -> Result<ModelOutput, StepError> {
     let mut reply = ModelOutput::default();
     for (next, action, data) in due(follow_ups, cx.trace()) {
-        reply = reply.and_call(next.name(), next.checked_args(&Done { action, data, turn: cx.turn() })?);
+        reply = reply.and_call(
+            next.name(),
+            next.checked_args(&Done {
+                action,
+                data,
+                turn: cx.turn(),
+            })?,
+        );
     }
     reply.hidden = true;
     Ok(reply)
@@ -90,26 +119,41 @@ pub(super) fn calls(follow_ups: &[FollowUp], cx: &Context) -> Result<ModelOutput
 /// Each tool once, though it may follow several effects.
 pub(super) fn tools(follow_ups: &[FollowUp]) -> Vec<Tool> {
     let mut names = BTreeSet::new();
-    follow_ups.iter().filter(|next| names.insert(next.name())).map(|next| next.tool.clone()).collect()
+    follow_ups
+        .iter()
+        .filter(|next| names.insert(next.name()))
+        .map(|next| next.tool.clone())
+        .collect()
 }
 
 pub(super) fn check(follow_ups: &[FollowUp], offered: &[Tool]) -> Result<(), String> {
     for (index, next) in follow_ups.iter().enumerate() {
         let (name, after) = (next.name(), &next.after);
-        let mut all = offered.iter().chain(follow_ups.iter().map(|other| &other.tool));
+        let mut all = offered
+            .iter()
+            .chain(follow_ups.iter().map(|other| &other.tool));
         if next.tool.recovery().is_none() {
-            return Err(format!("the follow-up `{name}` is repeatable: declare it as an effect"));
+            return Err(format!(
+                "the follow-up `{name}` is repeatable: declare it as an effect"
+            ));
         }
         if !all.any(|tool| tool.spec().name == *after && tool.recovery().is_some()) {
-            return Err(format!("`{name}` follows `{after}`, which is no effect tool of this agent"));
+            return Err(format!(
+                "`{name}` follows `{after}`, which is no effect tool of this agent"
+            ));
         }
-        if follow_ups[..index].iter().any(|other| other.name() == name && !is_same(&other.tool, &next.tool)) {
+        if follow_ups[..index]
+            .iter()
+            .any(|other| other.name() == name && !is_same(&other.tool, &next.tool))
+        {
             return Err(format!(
                 "two follow-ups are named `{name}`: rename one, or pass clones of one `Tool` that has no gate"
             ));
         }
         if leads_to(follow_ups, name, after) {
-            return Err(format!("the follow-up `{name}` leads back to `{after}`: break the circle"));
+            return Err(format!(
+                "the follow-up `{name}` leads back to `{after}`: break the circle"
+            ));
         }
     }
     Ok(())
@@ -124,7 +168,12 @@ fn leads_to(follow_ups: &[FollowUp], from: &str, to: &str) -> bool {
     let (mut reached, mut todo) = (BTreeSet::new(), vec![from]);
     while let Some(name) = todo.pop() {
         if reached.insert(name) {
-            todo.extend(follow_ups.iter().filter(|next| next.after == name).map(FollowUp::name));
+            todo.extend(
+                follow_ups
+                    .iter()
+                    .filter(|next| next.after == name)
+                    .map(FollowUp::name),
+            );
         }
     }
     reached.contains(to)

@@ -41,7 +41,12 @@ pub(super) struct Settings {
 
 impl Settings {
     pub(super) fn new(model: Model) -> Self {
-        Self { models: vec![model], output_retries: 2, max_turn_tokens: u64::MAX, ..Self::default() }
+        Self {
+            models: vec![model],
+            output_retries: 2,
+            max_turn_tokens: u64::MAX,
+            ..Self::default()
+        }
     }
 
     /// A checked graph for each model.
@@ -49,15 +54,25 @@ impl Settings {
         self.check()?;
         let checked = |model| {
             let graph = self.graph(model, self.messages());
-            graph.check().map(|()| graph).map_err(|fault| fault.to_string())
+            graph
+                .check()
+                .map(|()| graph)
+                .map_err(|fault| fault.to_string())
         };
         self.models.iter().map(checked).collect()
     }
 
     fn check(&self) -> Result<(), String> {
         let mut names = BTreeSet::new();
-        if let Some(name) = self.models.iter().map(Model::name).find(|name| !names.insert(*name)) {
-            return Err(format!("two models are named `{name}`: give one another name with `Model::alias`"));
+        if let Some(name) = self
+            .models
+            .iter()
+            .map(Model::name)
+            .find(|name| !names.insert(*name))
+        {
+            return Err(format!(
+                "two models are named `{name}`: give one another name with `Model::alias`"
+            ));
         }
         if self.system.is_some() && self.prompt.is_some() {
             return Err("`system` and `prompt` both set the system prompt: keep one".to_owned());
@@ -69,7 +84,10 @@ impl Settings {
     }
 
     pub(super) fn messages(&self) -> Messages {
-        let messages = self.messages.clone().system(self.system.clone().unwrap_or_default());
+        let messages = self
+            .messages
+            .clone()
+            .system(self.system.clone().unwrap_or_default());
         let messages = self.tools.iter().fold(messages, Messages::tool);
         match &self.output {
             Some(Ok(output)) => messages.output_schema(output.schema.clone()),
@@ -97,11 +115,17 @@ impl Settings {
 
     /// Where each round begins.
     fn entry(&self) -> &'static str {
-        if self.summarizer.is_some() { SUMMARIZE } else { MODEL }
+        if self.summarizer.is_some() {
+            SUMMARIZE
+        } else {
+            MODEL
+        }
     }
 
     fn tool_step(&self, tools: Vec<Tool>) -> ToolStep {
-        self.concurrency.into_iter().fold(ToolStep::new(tools), ToolStep::concurrency)
+        self.concurrency
+            .into_iter()
+            .fold(ToolStep::new(tools), ToolStep::concurrency)
     }
 
     fn after_model(&self, graph: Graph) -> Graph {
@@ -110,13 +134,19 @@ impl Settings {
         };
         let retries = self.output_retries;
         graph
-            .branch(
-                MODEL,
-                [TOOLS, CHECK_OUTPUT],
-                |trace| if trace.calls_tools() { TOOLS } else { CHECK_OUTPUT },
-            )
-            .node(CHECK_OUTPUT, move |cx: Context| ready(output.check_reply(cx.trace(), retries)))
-            .branch(CHECK_OUTPUT, [MODEL], |trace| trace.last::<ToolOutput>().map(|_correction| MODEL))
+            .branch(MODEL, [TOOLS, CHECK_OUTPUT], |trace| {
+                if trace.calls_tools() {
+                    TOOLS
+                } else {
+                    CHECK_OUTPUT
+                }
+            })
+            .node(CHECK_OUTPUT, move |cx: Context| {
+                ready(output.check_reply(cx.trace(), retries))
+            })
+            .branch(CHECK_OUTPUT, [MODEL], |trace| {
+                trace.last::<ToolOutput>().map(|_correction| MODEL)
+            })
     }
 
     fn after_tools(&self, graph: Graph) -> Graph {
@@ -127,11 +157,22 @@ impl Settings {
         let follow_ups: Arc<[FollowUp]> = self.follow_ups.clone().into();
         let router = {
             let follow_ups = follow_ups.clone();
-            move |trace: &Trace| if follow_up::any_due(&follow_ups, trace) { FOLLOW_UP } else { entry }
+            move |trace: &Trace| {
+                if follow_up::any_due(&follow_ups, trace) {
+                    FOLLOW_UP
+                } else {
+                    entry
+                }
+            }
         };
         graph
-            .node(FOLLOW_UP, move |cx: Context| ready(follow_up::calls(&follow_ups, &cx)))
-            .node(FOLLOW_UP_TOOLS, self.tool_step(follow_up::tools(&self.follow_ups)))
+            .node(FOLLOW_UP, move |cx: Context| {
+                ready(follow_up::calls(&follow_ups, &cx))
+            })
+            .node(
+                FOLLOW_UP_TOOLS,
+                self.tool_step(follow_up::tools(&self.follow_ups)),
+            )
             .branch(TOOLS, [FOLLOW_UP, entry], router.clone())
             .edge(FOLLOW_UP, FOLLOW_UP_TOOLS)
             .branch(FOLLOW_UP_TOOLS, [FOLLOW_UP, entry], router)
@@ -139,5 +180,9 @@ impl Settings {
 }
 
 fn step_error(error: ModelError) -> StepError {
-    if error.is_transient() { error.into() } else { StepError::permanent(error) }
+    if error.is_transient() {
+        error.into()
+    } else {
+        StepError::permanent(error)
+    }
 }

@@ -20,16 +20,24 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn new(schema: Schema) -> Self {
-        Self { schema, read: |_| Ok(()) }
+        Self {
+            schema,
+            read: |_| Ok(()),
+        }
     }
 
     pub(super) fn of<T: DeserializeOwned + JsonSchema>() -> Result<Self, Invalid> {
-        Ok(Self { schema: Schema::of::<T>()?, read: |value| T::deserialize(value).map(drop) })
+        Ok(Self {
+            schema: Schema::of::<T>()?,
+            read: |value| T::deserialize(value).map(drop),
+        })
     }
 
     /// Gives the latest reply's value, or a correction for the model.
     pub(super) fn check_reply(&self, trace: &Trace, retries: u32) -> Result<Outputs, StepError> {
-        let reply = trace.latest::<ModelOutput>().ok_or_else(|| StepError::permanent("no reply to check"))?;
+        let reply = trace
+            .latest::<ModelOutput>()
+            .ok_or_else(|| StepError::permanent("no reply to check"))?;
         let fault = match self.value_of(reply) {
             Ok(data) => {
                 let mut answer = ModelOutput::default();
@@ -38,17 +46,23 @@ impl Output {
             }
             Err(fault) => fault,
         };
-        let corrections =
-            trace.of_node(CHECK_OUTPUT).filter(|event| event.get::<ToolOutput>().is_some()).count();
-        let resumed =
-            trace.of_node(CHECK_OUTPUT).next_back().is_some_and(|event| event.get::<Failure>().is_some());
+        let corrections = trace
+            .of_node(CHECK_OUTPUT)
+            .filter(|event| event.get::<ToolOutput>().is_some())
+            .count();
+        let resumed = trace
+            .of_node(CHECK_OUTPUT)
+            .next_back()
+            .is_some_and(|event| event.get::<Failure>().is_some());
         if corrections >= retries as usize && !resumed {
             return Err(StepError::permanent(format!(
                 "reply {} does not fit the output's schema: {fault}",
                 corrections + 1
             )));
         }
-        let note = format!("Your reply does not fit the schema: {fault}. Reply again with the JSON alone.");
+        let note = format!(
+            "Your reply does not fit the schema: {fault}. Reply again with the JSON alone."
+        );
         Ok(correction(note).into())
     }
 
@@ -56,8 +70,11 @@ impl Output {
         if reply.cut_off {
             return Err("it was cut off before its end".to_owned());
         }
-        let value = json::parse(&reply.text).map_err(|fault| format!("it is not valid JSON ({fault})"))?;
-        self.schema.check(&value).map_err(|fault| fault.to_string())?;
+        let value =
+            json::parse(&reply.text).map_err(|fault| format!("it is not valid JSON ({fault})"))?;
+        self.schema
+            .check(&value)
+            .map_err(|fault| fault.to_string())?;
         (self.read)(&value).map_err(|fault| format!("{:.500}", fault.to_string()))?;
         Ok(value)
     }

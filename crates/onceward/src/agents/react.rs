@@ -50,7 +50,11 @@ impl ReactAgent {
 
 impl<I> ReactAgent<I> {
     fn of(settings: Settings) -> Self {
-        Self { settings, graphs: OnceLock::new(), input: PhantomData }
+        Self {
+            settings,
+            graphs: OnceLock::new(),
+            input: PhantomData,
+        }
     }
 
     fn change(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -75,7 +79,9 @@ impl<I> ReactAgent<I> {
     ) -> Self {
         self.change(|settings| {
             settings.prompt = Some(std::sync::Arc::new(move |messages, turn| {
-                messages.prompt(&prompt, turn.model()?, variables(turn)?).map_err(StepError::permanent)
+                messages
+                    .prompt(&prompt, turn.model()?, variables(turn)?)
+                    .map_err(StepError::permanent)
             }));
         })
     }
@@ -105,7 +111,11 @@ impl<I> ReactAgent<I> {
         tool: impl Into<Tool>,
         args: impl Fn(&Done<'_>) -> Result<A, StepError> + Send + Sync + 'static,
     ) -> Self {
-        self.change(|settings| settings.follow_ups.push(FollowUp::new(after, tool.into(), args)))
+        self.change(|settings| {
+            settings
+                .follow_ups
+                .push(FollowUp::new(after, tool.into(), args))
+        })
     }
 
     /// Takes a `T` as its input. The model reads it as JSON, or as a prompt file's `input` says.
@@ -114,7 +124,10 @@ impl<I> ReactAgent<I> {
     }
 
     /// Takes a `T` as its input, and says how the model reads it.
-    pub fn render_input<T, M>(mut self, render: impl Fn(T) -> M + Send + Sync + 'static) -> ReactAgent<T>
+    pub fn render_input<T, M>(
+        mut self,
+        render: impl Fn(T) -> M + Send + Sync + 'static,
+    ) -> ReactAgent<T>
     where
         T: DeserializeOwned + JsonSchema,
         M: Into<UserMessage>,
@@ -205,7 +218,11 @@ impl<I: DeserializeOwned + JsonSchema + 'static> Agent for ReactAgent<I> {
 
     fn build(&self, turn: &Turn, _: I) -> Result<Graph, StepError> {
         let (graphs, model) = (self.graphs().map_err(StepError::permanent)?, turn.model()?);
-        let ready = self.settings.models.iter().position(|known| known.name() == model.name());
+        let ready = self
+            .settings
+            .models
+            .iter()
+            .position(|known| known.name() == model.name());
         let messages = match (&self.settings.prompt, ready) {
             (None, Some(index)) => return Ok(graphs[index].clone()),
             // An agent that wraps this one may list other models.
@@ -222,19 +239,28 @@ impl<I: DeserializeOwned + JsonSchema + 'static> Agent for ReactAgent<I> {
     /// # Panics
     /// If [`check`](ReactAgent::check) fails.
     fn sample(&self) -> Option<Graph> {
-        Some(self.graph().unwrap_or_else(|fault| panic!("ReactAgent: {fault}")))
+        Some(
+            self.graph()
+                .unwrap_or_else(|fault| panic!("ReactAgent: {fault}")),
+        )
     }
 }
 
 impl<I> Clone for ReactAgent<I> {
     fn clone(&self) -> Self {
-        Self { graphs: self.graphs.clone(), ..Self::of(self.settings.clone()) }
+        Self {
+            graphs: self.graphs.clone(),
+            ..Self::of(self.settings.clone())
+        }
     }
 }
 
 impl<I> fmt::Debug for ReactAgent<I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Settings { models, tools, .. } = &self.settings;
-        f.debug_struct("ReactAgent").field("models", models).field("tools", tools).finish_non_exhaustive()
+        f.debug_struct("ReactAgent")
+            .field("models", models)
+            .field("tools", tools)
+            .finish_non_exhaustive()
     }
 }

@@ -25,16 +25,35 @@ pub struct Attempt {
 
 impl Attempt {
     pub(crate) fn latest_of(effect: &EffectRecord, turn: Arc<Turn>) -> Self {
-        let (first, number) = (effect.intent(), effect.all::<crate::trace::EffectIntent>().count() as u32);
+        let (first, number) = (
+            effect.intent(),
+            effect.all::<crate::trace::EffectIntent>().count() as u32,
+        );
         let pending = effect.pending_data().clone();
-        Self { number, idempotency_key: first.idempotency_key(), action: first.action.clone(), pending, turn }
+        Self {
+            number,
+            idempotency_key: first.idempotency_key(),
+            action: first.action.clone(),
+            pending,
+            turn,
+        }
     }
 
     /// A first attempt with this business key, for a test that calls a tool directly.
     pub fn for_test(key: &str) -> Self {
-        let action = Action { kind: "test".to_owned(), key: key.to_owned(), ..Action::default() };
+        let action = Action {
+            kind: "test".to_owned(),
+            key: key.to_owned(),
+            ..Action::default()
+        };
         let idempotency_key = digest::idempotency_key("default", &action.kind, key, 0).to_string();
-        Self { number: 1, idempotency_key, action, pending: Value::Null, turn: Arc::new(Turn::for_test()) }
+        Self {
+            number: 1,
+            idempotency_key,
+            action,
+            pending: Value::Null,
+            turn: Arc::new(Turn::for_test()),
+        }
     }
 
     /// Its number, from 1.
@@ -116,8 +135,14 @@ impl Ending {
     /// The end stands even if its data cannot be stored.
     pub(crate) fn with_data(end: AttemptEnd, data: impl Serialize) -> Self {
         match json::storable(data) {
-            Ok(data) => Self { data, ..Self::new(end, "") },
-            Err(error) => Self::new(end, format!("the service's reply could not be stored: {error}")),
+            Ok(data) => Self {
+                data,
+                ..Self::new(end, "")
+            },
+            Err(error) => Self::new(
+                end,
+                format!("the service's reply could not be stored: {error}"),
+            ),
         }
     }
 }
@@ -141,7 +166,10 @@ impl EffectError {
     /// A refusal that is the service's verdict on the idempotency key, such as a replayed decline. It
     /// settles the effect even when an earlier attempt is in doubt.
     pub fn refused_key(reason: impl fmt::Display) -> Self {
-        Self(Box::new(Ending { is_verdict: true, ..Ending::new(AttemptEnd::Refused, reason) }))
+        Self(Box::new(Ending {
+            is_verdict: true,
+            ..Ending::new(AttemptEnd::Refused, reason)
+        }))
     }
 
     /// The request never left, or was turned away unread. It is tried again with backoff.

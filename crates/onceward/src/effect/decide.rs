@@ -54,13 +54,22 @@ pub(crate) fn refusal_settles(effect: &EffectRecord, policy: &Policy, began: Tim
     reached.retain(|attempt| attempt.end != Some(AttemptEnd::NotTaken));
     // Within its key's window the service treats all attempts as one.
     let is_one_request = effect.intent().claim.number == 0
-        && reached.iter().skip(1).all(|attempt| attempt.basis == Basis::KeyWindow);
-    let has_settled = |ms| reached.iter().all(|attempt| began >= attempt.deadline.plus_ms(ms));
+        && reached
+            .iter()
+            .skip(1)
+            .all(|attempt| attempt.basis == Basis::KeyWindow);
+    let has_settled = |ms| {
+        reached
+            .iter()
+            .all(|attempt| began >= attempt.deadline.plus_ms(ms))
+    };
     is_one_request || allowed(effect, policy).settle_ms.is_some_and(has_settled)
 }
 
 pub(crate) fn decide(effect: &EffectRecord, situation: Situation<'_>) -> Decision {
-    let Situation { policy, now, look, .. } = situation;
+    let Situation {
+        policy, now, look, ..
+    } = situation;
     let found_pending = matches!(look, Some((Finding::Pending, _))).then_some(now);
     if let Some(since) = effect.pending_since().or(found_pending) {
         let left = (since + policy.pending_limit).since(now);
@@ -85,29 +94,55 @@ pub(crate) fn decide(effect: &EffectRecord, situation: Situation<'_>) -> Decisio
         };
     }
     // An action that the service once accepted is resent only by a person, each time.
-    let was_accepted = attempts.iter().any(|attempt| attempt.end == Some(AttemptEnd::Pending))
-        || effect.look_ups().any(|(_, look_up)| look_up.finding == Finding::Pending);
+    let was_accepted = attempts
+        .iter()
+        .any(|attempt| attempt.end == Some(AttemptEnd::Pending))
+        || effect
+            .look_ups()
+            .any(|(_, look_up)| look_up.finding == Finding::Pending);
     match effect.doubt_deadline() {
-        Some(deadline) if by_itself && !was_accepted => decide_in_doubt(effect, situation, deadline),
+        Some(deadline) if by_itself && !was_accepted => {
+            decide_in_doubt(effect, situation, deadline)
+        }
         _ => Decision::Ask,
     }
 }
 
-fn decide_in_doubt(effect: &EffectRecord, situation: Situation<'_>, deadline: Timestamp) -> Decision {
-    let Situation { policy, timeout, now, look, .. } = situation;
+fn decide_in_doubt(
+    effect: &EffectRecord,
+    situation: Situation<'_>,
+    deadline: Timestamp,
+) -> Decision {
+    let Situation {
+        policy,
+        timeout,
+        now,
+        look,
+        ..
+    } = situation;
     let allowed = allowed(effect, policy);
 
     if let Some(window_ms) = allowed.resend_within_ms {
-        let first_used = effect.intent().claim.first_used.unwrap_or(effect.first().time);
+        let first_used = effect
+            .intent()
+            .claim
+            .first_used
+            .unwrap_or(effect.first().time);
         let last_start = first_used.plus_ms(window_ms.saturating_sub(whole_ms(timeout)));
         if now < last_start {
-            return Decision::Resend { basis: Basis::KeyWindow, not_after: Some(last_start) };
+            return Decision::Resend {
+                basis: Basis::KeyWindow,
+                not_after: Some(last_start),
+            };
         }
     }
     // Sending again what the service has just refused would go on for ever.
-    let was_refused =
-        effect.attempts().last().is_some_and(|attempt| attempt.end == Some(AttemptEnd::Refused));
-    if let (Some(settle_ms), Some((finding, began)), false) = (allowed.settle_ms, look, was_refused) {
+    let was_refused = effect
+        .attempts()
+        .last()
+        .is_some_and(|attempt| attempt.end == Some(AttemptEnd::Refused));
+    if let (Some(settle_ms), Some((finding, began)), false) = (allowed.settle_ms, look, was_refused)
+    {
         let settled_at = deadline.plus_ms(settle_ms);
         if began < settled_at {
             return Decision::Wait(backoff(effect, now).min(settled_at.since(now)));
@@ -115,7 +150,10 @@ fn decide_in_doubt(effect: &EffectRecord, situation: Situation<'_>, deadline: Ti
         if finding == Finding::Absent {
             return resend(Basis::Settled);
         }
-        let failed = effect.look_ups().rev().take_while(|(_, look_up)| look_up.finding == Finding::Unknown);
+        let failed = effect
+            .look_ups()
+            .rev()
+            .take_while(|(_, look_up)| look_up.finding == Finding::Unknown);
         if failed.count() + 1 < MAX_FAILED_LOOK_UPS {
             return Decision::Wait(backoff(effect, now).min(Duration::from_secs(60)));
         }
@@ -128,12 +166,18 @@ fn decide_in_doubt(effect: &EffectRecord, situation: Situation<'_>, deadline: Ti
 }
 
 fn resend(basis: Basis) -> Decision {
-    Decision::Resend { basis, not_after: None }
+    Decision::Resend {
+        basis,
+        not_after: None,
+    }
 }
 
 /// What every intent recorded, and this deploy still declares.
 fn allowed(effect: &EffectRecord, policy: &Policy) -> Guarantee {
-    effect.all::<EffectIntent>().map(|intent| intent.recovery).fold(policy.guarantee, both)
+    effect
+        .all::<EffectIntent>()
+        .map(|intent| intent.recovery)
+        .fold(policy.guarantee, both)
 }
 
 /// What two declarations both allow.
@@ -144,7 +188,10 @@ fn both(left: Guarantee, right: Guarantee) -> Guarantee {
             .resend_within_ms
             .zip(right.resend_within_ms)
             .map(|(left, right)| left.min(right)),
-        settle_ms: left.settle_ms.zip(right.settle_ms).map(|(left, right)| left.max(right)),
+        settle_ms: left
+            .settle_ms
+            .zip(right.settle_ms)
+            .map(|(left, right)| left.max(right)),
         custom: left.custom && right.custom,
     }
 }

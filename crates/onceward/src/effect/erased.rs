@@ -38,10 +38,22 @@ struct Erased<E: Effect> {
 
 pub(crate) fn erase<E: Effect>(effect: E) -> Arc<dyn AnyEffect> {
     let Recovery { look, policy } = effect.recovery();
-    let (kind, target) = (effect.kind().map(str::to_owned), effect.target().map(str::to_owned));
-    let settings =
-        Settings { policy, timeout: effect.timeout(), on_cancel: effect.on_cancel(), kind, target };
-    Arc::new(Erased { effect, look, settings })
+    let (kind, target) = (
+        effect.kind().map(str::to_owned),
+        effect.target().map(str::to_owned),
+    );
+    let settings = Settings {
+        policy,
+        timeout: effect.timeout(),
+        on_cancel: effect.on_cancel(),
+        kind,
+        target,
+    };
+    Arc::new(Erased {
+        effect,
+        look,
+        settings,
+    })
 }
 
 fn recorded_args<E: Effect>(attempt: &Attempt) -> Result<E::Args, String> {
@@ -58,14 +70,24 @@ impl<E: Effect> AnyEffect for Erased<E> {
 
     fn intend(&self, cx: Context) -> BoxFuture<'_, Result<Intent<Value>, StepError>> {
         Box::pin(async move {
-            let Intent { args, key, facts, payload } = self.effect.intend(&cx).await?;
+            let Intent {
+                args,
+                key,
+                facts,
+                payload,
+            } = self.effect.intend(&cx).await?;
             let unstorable = |error: &dyn std::fmt::Display| {
                 StepError::refuse(format!("the action cannot be stored: {error}"))
             };
             let args = json::storable(args).map_err(|error| unstorable(&error))?;
             // What `perform` gets is read from the record, and a NaN, say, would not come back.
             E::Args::deserialize(&args).map_err(|error| unstorable(&error))?;
-            Ok(Intent { args, key, facts, payload })
+            Ok(Intent {
+                args,
+                key,
+                facts,
+                payload,
+            })
         })
     }
 
@@ -96,7 +118,10 @@ impl<E: Effect> AnyEffect for Erased<E> {
                 Ok(Found::Absent) => Ending::new(AttemptEnd::NotTaken, ""),
                 Err(error) => Ending::new(AttemptEnd::Unknown, error),
             };
-            Ending { found: true, ..ending }
+            Ending {
+                found: true,
+                ..ending
+            }
         })
     }
 }

@@ -58,7 +58,10 @@ pub trait Effect: Sized + Send + Sync + 'static {
     /// Says what to do. It must be safe to repeat: it may read the world,
     /// [refuse](StepError::refuse) or [interrupt](Context::interrupt). By default the action is the tool
     /// call's arguments.
-    fn intend(&self, cx: &Context) -> impl Future<Output = Result<Intent<Self::Args>, StepError>> + Send {
+    fn intend(
+        &self,
+        cx: &Context,
+    ) -> impl Future<Output = Result<Intent<Self::Args>, StepError>> + Send {
         async { cx.args().map(Intent::new) }
     }
 
@@ -147,7 +150,12 @@ pub(crate) enum Key {
 impl<A> Intent<A> {
     /// An action with these arguments.
     pub fn new(args: A) -> Self {
-        Self { args, key: Key::Arguments, facts: Ok(Value::Null), payload: Ok(Value::Null) }
+        Self {
+            args,
+            key: Key::Arguments,
+            facts: Ok(Value::Null),
+            payload: Ok(Value::Null),
+        }
     }
 
     /// The business key, such as `refund-P-2041`: the action happens once per tenant, kind and key,

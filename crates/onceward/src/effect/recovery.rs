@@ -10,11 +10,12 @@ use super::{Attempt, Effect, Found, LookUp};
 use crate::step_error::StepError;
 use crate::trace::{EffectRecord, Guarantee, Timestamp, whole_ms};
 
-pub(super) type Look<E> = for<'a> fn(
-    &'a E,
-    <E as Effect>::Args,
-    &'a Attempt,
-) -> BoxFuture<'a, Result<Found<<E as Effect>::Output>, StepError>>;
+pub(super) type Look<E> =
+    for<'a> fn(
+        &'a E,
+        <E as Effect>::Args,
+        &'a Attempt,
+    ) -> BoxFuture<'a, Result<Found<<E as Effect>::Output>, StepError>>;
 type Custom = dyn Fn(&EffectRecord, Timestamp) -> Verdict + Send + Sync;
 
 /// What happens after an attempt with an unknown outcome.
@@ -77,7 +78,10 @@ pub enum Verdict {
 impl<E: Effect> Recovery<E> {
     /// Ask a person.
     pub fn ask() -> Self {
-        Self { look: None, policy: Policy::default() }
+        Self {
+            look: None,
+            policy: Policy::default(),
+        }
     }
 
     /// Ask the service first.
@@ -149,7 +153,10 @@ impl Policy {
             "`settle` needs a look-up: declare one"
         } else if !guarantee.look_up && self.look_up_first {
             "`look_up_first` needs a look-up: declare one"
-        } else if guarantee.resend_within_ms.is_some_and(|window| window <= whole_ms(timeout)) {
+        } else if guarantee
+            .resend_within_ms
+            .is_some_and(|window| window <= whole_ms(timeout))
+        {
             "`resend_within` must be longer than the timeout, or no resend fits in it"
         } else {
             return Ok(());
@@ -164,10 +171,16 @@ impl fmt::Display for Guarantee {
         let span = |ms: u64| format!("{:#}", jiff::SignedDuration::from_millis(ms.cast_signed()));
         let mut steps = Vec::new();
         steps.extend(self.look_up.then(|| "looks it up".to_owned()));
-        steps.extend(self.resend_within_ms.map(|ms| format!("sends the same key again within {}", span(ms))));
         steps.extend(
-            self.settle_ms.map(|ms| format!("sends again if it is absent {} after the deadline", span(ms))),
+            self.resend_within_ms
+                .map(|ms| format!("sends the same key again within {}", span(ms))),
         );
+        steps.extend(self.settle_ms.map(|ms| {
+            format!(
+                "sends again if it is absent {} after the deadline",
+                span(ms)
+            )
+        }));
         steps.extend(self.custom.then(|| "runs a custom recovery".to_owned()));
         steps.push("asks a person".to_owned());
         f.write_str(&steps.join(", then "))

@@ -24,25 +24,49 @@ impl Ended {
 }
 
 /// `late` means that the worker no longer holds the thread.
-pub(crate) fn attempt_ended(effect: &EffectRecord, ended: &Ended, late: bool, now: Timestamp) -> Vec<Body> {
-    let Ended { attempt, ending, .. } = ended;
+pub(crate) fn attempt_ended(
+    effect: &EffectRecord,
+    ended: &Ended,
+    late: bool,
+    now: Timestamp,
+) -> Vec<Body> {
+    let Ended {
+        attempt, ending, ..
+    } = ended;
     if *attempt == Ended::FOUND {
-        return declared(effect, ending, KnownBy::LookUp, now).into_iter().flatten().collect();
-    }
-    let (own, others): (Vec<_>, Vec<_>) =
-        effect.attempts().into_iter().partition(|other| other.number == *attempt);
-    if own.iter().all(|own| own.end.is_some()) {
-        return Vec::new();
-    }
-    let note = AttemptNote { effect: ended.effect, attempt: *attempt, end: ending.end };
-    let report = |next_in_ms| {
-        Body::Report(Report { note, message: ending.message.clone(), data: ending.data.clone(), next_in_ms })
-    };
-    if !effect.state().is_open() {
-        return [Some(report(None)), contradiction(effect, ended, &others).map(Body::Alarm)]
+        return declared(effect, ending, KnownBy::LookUp, now)
             .into_iter()
             .flatten()
             .collect();
+    }
+    let (own, others): (Vec<_>, Vec<_>) = effect
+        .attempts()
+        .into_iter()
+        .partition(|other| other.number == *attempt);
+    if own.iter().all(|own| own.end.is_some()) {
+        return Vec::new();
+    }
+    let note = AttemptNote {
+        effect: ended.effect,
+        attempt: *attempt,
+        end: ending.end,
+    };
+    let report = |next_in_ms| {
+        Body::Report(Report {
+            note,
+            message: ending.message.clone(),
+            data: ending.data.clone(),
+            next_in_ms,
+        })
+    };
+    if !effect.state().is_open() {
+        return [
+            Some(report(None)),
+            contradiction(effect, ended, &others).map(Body::Alarm),
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
     }
     let known_by = match (ending.found, late) {
         (true, _) => KnownBy::LookUp,
@@ -56,7 +80,12 @@ pub(crate) fn attempt_ended(effect: &EffectRecord, ended: &Ended, late: bool, no
         })
     };
     let wait_ms = whole_ms(
-        backoff(effect, now).max(ending.retry_after.unwrap_or_default().min(Duration::from_hours(1))),
+        backoff(effect, now).max(
+            ending
+                .retry_after
+                .unwrap_or_default()
+                .min(Duration::from_hours(1)),
+        ),
     );
     // A verdict that comes late says nothing of an attempt for which the service may have forgotten it.
     let is_covered = |other: &AttemptRecord| {
@@ -83,14 +112,22 @@ pub(crate) fn result(
     ending: &Ending,
 ) -> EffectResult {
     let reason = Some(ending.message.clone()).filter(|message| !message.is_empty());
-    EffectResult { data: ending.data.clone(), reason, ..effect.settled(outcome, known_by) }
+    EffectResult {
+        data: ending.data.clone(),
+        reason,
+        ..effect.settled(outcome, known_by)
+    }
 }
 
 /// The alarm, if this attempt's end goes against a settled effect.
 fn contradiction(effect: &EffectRecord, ended: &Ended, others: &[AttemptRecord]) -> Option<Alarm> {
-    let (number, is_done) =
-        (ended.attempt, matches!(effect.state(), EffectState::Done | EffectState::Released));
-    let other_done = others.iter().any(|other| other.end == Some(AttemptEnd::Done));
+    let (number, is_done) = (
+        ended.attempt,
+        matches!(effect.state(), EffectState::Done | EffectState::Released),
+    );
+    let other_done = others
+        .iter()
+        .any(|other| other.end == Some(AttemptEnd::Done));
     let message = match ended.ending.end {
         AttemptEnd::Done if !is_done => {
             format!("attempt {number} was done, but the effect was recorded as not done")
@@ -109,7 +146,12 @@ fn contradiction(effect: &EffectRecord, ended: &Ended, others: &[AttemptRecord])
         _ => return None,
     };
     let takes_key_back = ended.ending.end == AttemptEnd::Done && !is_done;
-    Some(Alarm { effect: ended.effect, message, takes_key_back, data: ended.ending.data.clone() })
+    Some(Alarm {
+        effect: ended.effect,
+        message,
+        takes_key_back,
+        data: ended.ending.data.clone(),
+    })
 }
 
 /// A service's or a person's word that the effect is done, or failed. The error is the time until
@@ -129,22 +171,33 @@ pub(crate) fn declared(
             data: ending.data.clone(),
         };
         // Services deliver a webhook more than once.
-        effect.alarms().all(|earlier| earlier.message != alarm.message).then_some(Body::Alarm(alarm))
+        effect
+            .alarms()
+            .all(|earlier| earlier.message != alarm.message)
+            .then_some(Body::Alarm(alarm))
     };
     Ok(match effect.state() {
         EffectState::Refused | EffectState::Failed if done => {
             alarm("it was reported as done, but was recorded as not done")
         }
         EffectState::Done if !done => alarm("it was reported as failed, but was recorded as done"),
-        state if state.is_open() && done => {
-            Some(Body::EffectResult(result(effect, Outcome::Done, known_by, ending)))
-        }
+        state if state.is_open() && done => Some(Body::EffectResult(result(
+            effect,
+            Outcome::Done,
+            known_by,
+            ending,
+        ))),
         state if state.is_open() => {
             check_deadline(effect, now)?;
             if known_by == KnownBy::Report && may_be_several(effect) {
                 return Ok(unplaced_failure(effect, ending));
             }
-            Some(Body::EffectResult(result(effect, Outcome::Failed, known_by, ending)))
+            Some(Body::EffectResult(result(
+                effect,
+                Outcome::Failed,
+                known_by,
+                ending,
+            )))
         }
         _ => None,
     })
@@ -170,28 +223,47 @@ pub(crate) fn reconciled(
 
 /// Whether the service may count the attempts apart. Within a key's window it takes them for one.
 fn may_repeat(effect: &EffectRecord) -> bool {
-    effect
-        .attempts()
-        .iter()
-        .any(|attempt| matches!(attempt.basis, Basis::Settled | Basis::Custom | Basis::Person))
+    effect.attempts().iter().any(|attempt| {
+        matches!(
+            attempt.basis,
+            Basis::Settled | Basis::Custom | Basis::Person
+        )
+    })
 }
 
 fn may_be_several(effect: &EffectRecord) -> bool {
-    may_repeat(effect) && effect.attempts().iter().filter(|attempt| !attempt.did_nothing()).count() > 1
+    may_repeat(effect)
+        && effect
+            .attempts()
+            .iter()
+            .filter(|attempt| !attempt.did_nothing())
+            .count()
+            > 1
 }
 
 /// A failure of one attempt among several settles nothing. It is kept as evidence, and recovery goes on.
 fn unplaced_failure(effect: &EffectRecord, ending: &Ending) -> Option<Body> {
-    let message =
-        format!("one attempt was reported as failed, and another may have been taken: {}", ending.message);
-    let is_new = effect.look_ups().all(|(_, look_up)| look_up.message != message);
-    let look_up =
-        EffectLookUp { effect: effect.id().tag, finding: Finding::Unknown, message, next_in_ms: Some(0) };
+    let message = format!(
+        "one attempt was reported as failed, and another may have been taken: {}",
+        ending.message
+    );
+    let is_new = effect
+        .look_ups()
+        .all(|(_, look_up)| look_up.message != message);
+    let look_up = EffectLookUp {
+        effect: effect.id().tag,
+        finding: Finding::Unknown,
+        message,
+        next_in_ms: Some(0),
+    };
     is_new.then_some(Body::EffectLookUp(look_up))
 }
 
 fn check_deadline(effect: &EffectRecord, now: Timestamp) -> Result<(), Timestamp> {
-    effect.doubt_deadline().filter(|deadline| now <= *deadline).map_or(Ok(()), Err)
+    effect
+        .doubt_deadline()
+        .filter(|deadline| now <= *deadline)
+        .map_or(Ok(()), Err)
 }
 
 /// The request that asks a person about an effect, with the evidence so far.
@@ -231,7 +303,10 @@ pub(crate) fn reconcile_request(effect: &EffectRecord, tag: Tag) -> Request {
     Request {
         tag,
         kind: RequestKind::Reconcile,
-        message: format!("{} {trouble}. Check the service: was it done?", intent.action.kind),
+        message: format!(
+            "{} {trouble}. Check the service: was it done?",
+            intent.action.kind
+        ),
         value,
         expects,
         reason: Some(state.to_string()),

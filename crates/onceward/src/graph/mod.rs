@@ -100,7 +100,10 @@ impl Graph {
         router: impl Fn(&Trace) -> R + Send + Sync + 'static,
     ) -> Self {
         self.change(|parts| {
-            parts.exits.push((from.into(), Exit::Router(Arc::new(move |trace| router(trace).into()), None)))
+            parts.exits.push((
+                from.into(),
+                Exit::Router(Arc::new(move |trace| router(trace).into()), None),
+            ))
         })
     }
 
@@ -140,14 +143,18 @@ impl Graph {
 
     /// Checks names, edges, tools, gates and recoveries. A turn does this before it records anything.
     pub fn check(&self) -> Result<(), GraphError> {
-        self.0.checked.get_or_init(|| self.find_fault().map_err(GraphError)).clone()
+        self.0
+            .checked
+            .get_or_init(|| self.find_fault().map_err(GraphError))
+            .clone()
     }
 
     fn find_fault(&self) -> Result<(), String> {
         let mut names = BTreeSet::new();
         for (name, kind) in &self.0.nodes {
             check_name("a node's name", name)?;
-            kind.check().map_err(|fault| format!("node `{name}`: {fault}"))?;
+            kind.check()
+                .map_err(|fault| format!("node `{name}`: {fault}"))?;
             if !names.insert(name) {
                 return Err(format!("two nodes are named `{name}`: rename one"));
             }
@@ -157,7 +164,10 @@ impl Graph {
             .exits
             .iter()
             .flat_map(|(from, exit)| exit.targets().unwrap_or_default().iter().chain([from]));
-        if let Some(name) = exits.chain([&self.0.entry]).find(|name| !names.contains(name)) {
+        if let Some(name) = exits
+            .chain([&self.0.entry])
+            .find(|name| !names.contains(name))
+        {
             return Err(format!(
                 "the graph names `{name}`, which is no node: add it with `.node(\"{name}\", …)`"
             ));
@@ -166,8 +176,11 @@ impl Graph {
         if let Some((from, _)) = self.0.exits.iter().find(|(from, _)| !left.insert(from)) {
             return Err(format!("node `{from}` has two ways out: use one router"));
         }
-        self.unreachable()
-            .map_or(Ok(()), |name| Err(format!("nothing leads to node `{name}`: add an edge, or remove it")))
+        self.unreachable().map_or(Ok(()), |name| {
+            Err(format!(
+                "nothing leads to node `{name}`: add an edge, or remove it"
+            ))
+        })
     }
 
     /// `None` too if a router with undeclared targets can be reached.
@@ -179,11 +192,19 @@ impl Graph {
             }
             reached.insert(name);
         }
-        self.0.nodes.iter().map(|(name, _)| name).find(|name| !reached.contains(name))
+        self.0
+            .nodes
+            .iter()
+            .map(|(name, _)| name)
+            .find(|name| !reached.contains(name))
     }
 
     fn exit(&self, node: &str) -> Option<&Exit> {
-        self.0.exits.iter().find(|(from, _)| **from == *node).map(|(_, exit)| exit)
+        self.0
+            .exits
+            .iter()
+            .find(|(from, _)| **from == *node)
+            .map(|(_, exit)| exit)
     }
 
     pub(crate) fn entry(&self) -> &Arc<str> {
@@ -191,7 +212,11 @@ impl Graph {
     }
 
     pub(crate) fn get(&self, node: &str) -> Option<&Kind> {
-        self.0.nodes.iter().find(|(name, _)| **name == *node).map(|(_, kind)| kind)
+        self.0
+            .nodes
+            .iter()
+            .find(|(name, _)| **name == *node)
+            .map(|(_, kind)| kind)
     }
 
     /// A tool of any node.
@@ -210,7 +235,8 @@ impl Graph {
             Some(Exit::Edge(to)) => Ok(Route::To(to.clone())),
             Some(Exit::Router(router, targets)) => match router(trace) {
                 Route::To(to)
-                    if self.get(&to).is_none() || targets.as_ref().is_some_and(|all| !all.contains(&to)) =>
+                    if self.get(&to).is_none()
+                        || targets.as_ref().is_some_and(|all| !all.contains(&to)) =>
                 {
                     Err(to)
                 }

@@ -83,7 +83,12 @@ impl Graph {
                 Kind::Effect(job) => (NodeKind::Effect, job.recovery()),
                 Kind::Sleep(_) => (NodeKind::Sleep, None),
             };
-            NodeOutline { name: name.to_string(), kind, tools: step.tools().to_vec(), recovery }
+            NodeOutline {
+                name: name.to_string(),
+                kind,
+                tools: step.tools().to_vec(),
+                recovery,
+            }
         };
         let declared: Vec<_> = self
             .0
@@ -122,8 +127,17 @@ impl Graph {
 
     /// The graph as a Mermaid flowchart. A router's edges are dotted.
     pub fn to_mermaid(&self) -> String {
-        let Outline { entry, nodes, edges } = self.outline();
-        let number = |name: &str| nodes.iter().position(|node| node.name == name).unwrap_or(nodes.len());
+        let Outline {
+            entry,
+            nodes,
+            edges,
+        } = self.outline();
+        let number = |name: &str| {
+            nodes
+                .iter()
+                .position(|node| node.name == name)
+                .unwrap_or(nodes.len())
+        };
         let mut text = format!("flowchart TD\n    start(( )) --> n{}\n", number(&entry));
         for (index, node) in nodes.iter().enumerate() {
             let (open, close) = match node.kind {
@@ -149,5 +163,13 @@ impl Graph {
 
 fn escape(name: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || " _-.".contains(c);
-    name.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
+    name.chars()
+        .map(|c| {
+            if is_plain(c) {
+                c.to_string()
+            } else {
+                format!("#{};", u32::from(c))
+            }
+        })
+        .collect()
 }

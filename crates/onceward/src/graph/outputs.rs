@@ -77,13 +77,23 @@ pub(crate) fn check_storable(body: &Body) -> Result<(), String> {
                 .sources
                 .iter()
                 .flat_map(|source| [&source.title, &source.text].into_iter().chain(&source.url));
-            (sources.chain([&output.text]).chain(&output.error).map(String::len).sum(), vec![&output.data])
+            (
+                sources
+                    .chain([&output.text])
+                    .chain(&output.error)
+                    .map(String::len)
+                    .sum(),
+                vec![&output.data],
+            )
         }
         Body::Summary(summary) => (summary.text.len(), Vec::new()),
         _ => (0, Vec::new()),
     };
     if text_bytes > MAX_BYTES {
-        return Err(format!("the output's text is larger than {} MiB", MAX_BYTES >> 20));
+        return Err(format!(
+            "the output's text is larger than {} MiB",
+            MAX_BYTES >> 20
+        ));
     }
     values
         .into_iter()

@@ -40,14 +40,21 @@ impl Kind {
         match self {
             Self::Tools(step) => {
                 let mut names = BTreeSet::new();
-                step.tools.iter().try_for_each(|tool| match names.insert(&tool.spec.name) {
-                    true => tool.check(),
-                    false => Err(format!("two tools are named `{}`: rename one", tool.spec.name)),
-                })
+                step.tools
+                    .iter()
+                    .try_for_each(|tool| match names.insert(&tool.spec.name) {
+                        true => tool.check(),
+                        false => Err(format!(
+                            "two tools are named `{}`: rename one",
+                            tool.spec.name
+                        )),
+                    })
             }
-            Self::Request(step) => {
-                step.expects.as_ref().map_err(ToString::to_string).and_then(|_| step.question.check())
-            }
+            Self::Request(step) => step
+                .expects
+                .as_ref()
+                .map_err(ToString::to_string)
+                .and_then(|_| step.question.check()),
             Self::Effect(job) => job.check(None),
             Self::Plain(_) | Self::Model(_) | Self::Sleep(_) => Ok(()),
         }
@@ -58,7 +65,11 @@ impl Kind {
     }
 
     pub(super) fn tools(&self) -> &[Tool] {
-        if let Self::Tools(step) = self { &step.tools } else { &[] }
+        if let Self::Tools(step) = self {
+            &step.tools
+        } else {
+            &[]
+        }
     }
 }
 
@@ -104,7 +115,10 @@ pub struct ModelStep {
 impl ModelStep {
     /// A call of this model with these messages.
     pub fn new(model: impl Into<Model>, messages: Messages) -> Self {
-        Self { model: model.into(), messages }
+        Self {
+            model: model.into(),
+            messages,
+        }
     }
 }
 
@@ -118,7 +132,10 @@ pub struct ToolStep {
 impl ToolStep {
     /// A step with these tools.
     pub fn new(tools: impl IntoIterator<Item: Into<Tool>>) -> Self {
-        Self { tools: tools.into_iter().map(Into::into).collect(), concurrency: 8 }
+        Self {
+            tools: tools.into_iter().map(Into::into).collect(),
+            concurrency: 8,
+        }
     }
 
     /// Adds a tool.
@@ -152,12 +169,19 @@ impl RequestStep {
 
     /// Asks this question, with its role, quorum and expiry, and expects a `T`.
     pub fn asking<T: JsonSchema>(question: Question) -> Self {
-        Self { expects: question.expects.clone().map_or_else(Schema::of::<T>, Ok), question, showing: None }
+        Self {
+            expects: question.expects.clone().map_or_else(Schema::of::<T>, Ok),
+            question,
+            showing: None,
+        }
     }
 
     /// Shows the person a value from the trace.
     #[must_use]
-    pub fn showing<T: Serialize>(mut self, value: impl Fn(&Trace) -> T + Send + Sync + 'static) -> Self {
+    pub fn showing<T: Serialize>(
+        mut self,
+        value: impl Fn(&Trace) -> T + Send + Sync + 'static,
+    ) -> Self {
         self.showing = Some(Arc::new(move |trace| json::storable(value(trace))));
         self
     }
@@ -165,7 +189,10 @@ impl RequestStep {
     /// Only this role answers, and never the thread's owner.
     #[must_use]
     pub fn by(self, role: impl Into<String>) -> Self {
-        Self { question: self.question.by(role), ..self }
+        Self {
+            question: self.question.by(role),
+            ..self
+        }
     }
 }
 
@@ -176,7 +203,10 @@ pub struct EffectStep(Job);
 impl EffectStep {
     /// A step that runs this effect.
     pub fn new(effect: impl Effect) -> Self {
-        Self(Job { code: Code::Effect(erase(effect)), approval: None })
+        Self(Job {
+            code: Code::Effect(erase(effect)),
+            approval: None,
+        })
     }
 
     /// Puts a gate in front of the effect.

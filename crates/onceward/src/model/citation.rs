@@ -30,7 +30,11 @@ pub struct Citation {
 pub fn citations(answer: &str, trace: &Trace) -> Vec<Citation> {
     let mut found = Vec::new();
     for (start, _) in answer.match_indices("[S") {
-        let Some(length) = answer[start..].bytes().take(MAX_GROUP_BYTES).position(|byte| byte == b']') else {
+        let Some(length) = answer[start..]
+            .bytes()
+            .take(MAX_GROUP_BYTES)
+            .position(|byte| byte == b']')
+        else {
             continue;
         };
         let group = &answer[start + 1..start + length];
@@ -40,7 +44,11 @@ pub fn citations(answer: &str, trace: &Trace) -> Vec<Citation> {
         for name in group.split([',', ';']).map(str::trim) {
             if let Some(source) = resolve(name, trace) {
                 let range = start..start + length + 1;
-                found.push(Citation { marker: format!("[{name}]"), range, source: source.clone() });
+                found.push(Citation {
+                    marker: format!("[{name}]"),
+                    range,
+                    source: source.clone(),
+                });
             }
         }
     }
@@ -51,8 +59,12 @@ fn resolve<'a>(name: &str, trace: &'a Trace) -> Option<&'a Source> {
     let (seq, number) = name.strip_prefix('S')?.split_once('.')?;
     let event = trace.get(seq.parse().ok()?)?;
     let output = event.get::<ToolOutput>()?;
-    let shown = output.error.is_none() && !trace.get(event.call?.seq())?.get::<ModelOutput>()?.hidden;
-    output.sources.get(number.parse::<usize>().ok()?.checked_sub(1)?).filter(|_| shown)
+    let shown =
+        output.error.is_none() && !trace.get(event.call?.seq())?.get::<ModelOutput>()?.hidden;
+    output
+        .sources
+        .get(number.parse::<usize>().ok()?.checked_sub(1)?)
+        .filter(|_| shown)
 }
 
 pub(super) fn append_sources(text: &mut String, seq: u64, sources: &[Source]) {

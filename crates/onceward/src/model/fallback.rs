@@ -9,7 +9,11 @@ pub(super) struct Fallback {
 }
 
 impl Provider for Fallback {
-    async fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> Result<ModelOutput, ModelError> {
+    async fn generate(
+        &self,
+        request: &ModelRequest,
+        deltas: &Deltas,
+    ) -> Result<ModelOutput, ModelError> {
         let first = match self.first.generate(request, deltas).await {
             Err(error) if error.is_transient() => error,
             result => return result,

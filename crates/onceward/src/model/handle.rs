@@ -84,19 +84,32 @@ pub struct Model {
 impl Model {
     /// A model that this provider serves.
     pub fn new(name: &str, provider: impl Provider) -> Self {
-        Self { name: name.into(), id: name.into(), provider: Arc::new(provider) }
+        Self {
+            name: name.into(),
+            id: name.into(),
+            provider: Arc::new(provider),
+        }
     }
 
     /// Gives it another name for inputs to choose it by. Its outputs still record the first name.
     #[must_use]
     pub fn alias(self, alias: &str) -> Self {
-        Self { name: alias.into(), ..self }
+        Self {
+            name: alias.into(),
+            ..self
+        }
     }
 
     /// Lets `other` answer whenever this model ends with a transient error. The name stays.
     #[must_use]
     pub fn fallback(self, other: impl Into<Model>) -> Self {
-        Self { provider: Arc::new(Fallback { first: self.clone(), second: other.into() }), ..self }
+        Self {
+            provider: Arc::new(Fallback {
+                first: self.clone(),
+                second: other.into(),
+            }),
+            ..self
+        }
     }
 
     /// Checks that the model, and any fallback, can be reached and accepts its key. For a vendor's API
@@ -111,11 +124,18 @@ impl Model {
     }
 
     /// Produces one reply, with the model's name filled in.
-    pub async fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> Result<ModelOutput, ModelError> {
+    pub async fn generate(
+        &self,
+        request: &ModelRequest,
+        deltas: &Deltas,
+    ) -> Result<ModelOutput, ModelError> {
         let mut output = self.provider.generate(request, deltas).await?;
         output.model.get_or_insert_with(|| self.id.to_string());
         if output.cut_off {
-            output.calls.iter_mut().for_each(|call| call.problem = Some(CUT_OFF.into()));
+            output
+                .calls
+                .iter_mut()
+                .for_each(|call| call.problem = Some(CUT_OFF.into()));
         }
         Ok(output)
     }
@@ -168,12 +188,20 @@ pub struct ModelError {
 impl ModelError {
     /// A fault that may pass, such as an overloaded service. A worker tries the step again.
     pub fn transient(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), transient: true, retry_after: None }
+        Self {
+            message: message.to_string(),
+            transient: true,
+            retry_after: None,
+        }
     }
 
     /// A fault that another try will not mend, such as a wrong API key.
     pub fn permanent(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), transient: false, retry_after: None }
+        Self {
+            message: message.to_string(),
+            transient: false,
+            retry_after: None,
+        }
     }
 
     /// Whether trying again later may work.

@@ -34,26 +34,44 @@ pub(super) struct History {
 
 impl History {
     /// Walks from the newest event backwards, and stops at the summary's end or the budget.
-    pub(super) fn read(trace: &Trace, render: Option<&RenderInput>, budget: u64) -> Result<Self, ModelError> {
-        let mut walk = Walk { trace, render, news: BTreeMap::new(), summary: None };
-        let opener = trace.this_turn().next().filter(|event| event.get::<Input>().is_some());
+    pub(super) fn read(
+        trace: &Trace,
+        render: Option<&RenderInput>,
+        budget: u64,
+    ) -> Result<Self, ModelError> {
+        let mut walk = Walk {
+            trace,
+            render,
+            news: BTreeMap::new(),
+            summary: None,
+        };
+        let opener = trace
+            .this_turn()
+            .next()
+            .filter(|event| event.get::<Input>().is_some());
         let mut input = opener.map(|event| walk.entry(event)).transpose()?.flatten();
         let mut spent = input.as_ref().map_or(0, |input| input.tokens);
         let (mut entries, mut trimmed) = (Vec::new(), false);
         for event in trace.iter().rev() {
-            if walk.summary.is_some_and(|(_, summary)| event.seq <= summary.through) {
+            if walk
+                .summary
+                .is_some_and(|(_, summary)| event.seq <= summary.through)
+            {
                 break;
             }
             if let Some(input) = input.take_if(|input| input.seq == event.seq) {
                 entries.push(input);
-            } else if let Some(summary) = event.get::<Summary>().filter(|_| walk.summary.is_none()) {
+            } else if let Some(summary) = event.get::<Summary>().filter(|_| walk.summary.is_none())
+            {
                 walk.summary = Some((event.seq, summary));
                 spent += tokens(summary.text.len(), 0);
             } else if let Some(entry) = walk.entry(event)? {
                 spent += entry.tokens;
                 // Without its newest results a model would make the same calls again.
-                trimmed =
-                    spent > budget && entries.iter().any(|kept| !matches!(kept.message, Message::Note(_)));
+                trimmed = spent > budget
+                    && entries
+                        .iter()
+                        .any(|kept| !matches!(kept.message, Message::Note(_)));
                 if trimmed {
                     break;
                 }
@@ -61,12 +79,24 @@ impl History {
             }
         }
         entries.reverse();
-        Ok(Self { summary: walk.summary_text(), entries, input: input.map(|input| input.message), trimmed })
+        Ok(Self {
+            summary: walk.summary_text(),
+            entries,
+            input: input.map(|input| input.message),
+            trimmed,
+        })
     }
 
     pub(super) fn into_messages(self) -> Vec<Message> {
-        let notes = self.summary.into_iter().chain(self.trimmed.then(|| LEFT_OUT.into())).map(Message::Note);
-        notes.chain(self.input).chain(self.entries.into_iter().map(|entry| entry.message)).collect()
+        let notes = self
+            .summary
+            .into_iter()
+            .chain(self.trimmed.then(|| LEFT_OUT.into()))
+            .map(Message::Note);
+        notes
+            .chain(self.input)
+            .chain(self.entries.into_iter().map(|entry| entry.message))
+            .collect()
     }
 }
 
@@ -81,7 +111,14 @@ struct Walk<'a> {
 impl<'a> Walk<'a> {
     fn entry(&mut self, event: &'a Event) -> Result<Option<Entry>, ModelError> {
         let message = match (&event.body, event.call) {
-            (Body::Input(Input { request: None, value, .. }), _) => Some(Message::User(match self.render {
+            (
+                Body::Input(Input {
+                    request: None,
+                    value,
+                    ..
+                }),
+                _,
+            ) => Some(Message::User(match self.render {
                 Some(render) if event.turn == self.trace.turn() => render(value)?,
                 // An old input may have a shape that today's template cannot read.
                 Some(render) => render(value).unwrap_or_else(|_| UserMessage::of_input(value)),
@@ -89,7 +126,10 @@ impl<'a> Walk<'a> {
             })),
             (Body::ModelOutput(output), _) => (!output.hidden).then(|| {
                 let news = |id| self.news.remove(&id).unwrap_or_default();
-                Message::Assistant(AssistantMessage::new(self.trace.shared(event.seq).clone(), news))
+                Message::Assistant(AssistantMessage::new(
+                    self.trace.shared(event.seq).clone(),
+                    news,
+                ))
             }),
             (Body::ToolOutput(output), None) => output.error.clone().map(Message::Note),
             (_, Some(call)) => {
@@ -98,7 +138,11 @@ impl<'a> Walk<'a> {
             }
             _ => None,
         };
-        Ok(message.map(|message| Entry { seq: event.seq, tokens: estimate(&message), message }))
+        Ok(message.map(|message| Entry {
+            seq: event.seq,
+            tokens: estimate(&message),
+            message,
+        }))
     }
 
     /// The summary, and what has become of the calls that it covers since it was written.
@@ -106,13 +150,18 @@ impl<'a> Walk<'a> {
         let (written_at, summary) = self.summary?;
         let mut text = format!("A summary of the conversation so far:\n{}", summary.text);
         for (id, news) in &self.news {
-            let shown =
-                self.trace.get(id.seq()).and_then(Event::get::<ModelOutput>).is_some_and(|out| !out.hidden);
+            let shown = self
+                .trace
+                .get(id.seq())
+                .and_then(Event::get::<ModelOutput>)
+                .is_some_and(|out| !out.hidden);
             let late = id.seq() <= summary.through && news.settled_at > Some(written_at);
             if let Some(call) = self.trace.call(*id).filter(|_| shown && late) {
                 let result = results::of(*id, call, news).text;
-                text +=
-                    &format!("\n\nSince then, the call {}({}) has a result:\n{result}", call.tool, call.args);
+                text += &format!(
+                    "\n\nSince then, the call {}({}) has a result:\n{result}",
+                    call.tool, call.args
+                );
             }
         }
         Some(text)
@@ -126,9 +175,11 @@ fn estimate(message: &Message) -> u64 {
         Message::Note(note) => tokens(note.len(), 0),
         Message::Assistant(assistant) => {
             let calls = assistant.calls();
-            let calls =
-                calls.map(|(call, result)| call.tool.len() + call.args.to_string().len() + result.text.len());
-            tokens(assistant.output().text.len(), 0) + calls.map(|bytes| tokens(bytes, 0)).sum::<u64>()
+            let calls = calls.map(|(call, result)| {
+                call.tool.len() + call.args.to_string().len() + result.text.len()
+            });
+            tokens(assistant.output().text.len(), 0)
+                + calls.map(|bytes| tokens(bytes, 0)).sum::<u64>()
         }
     }
 }

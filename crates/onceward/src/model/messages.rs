@@ -61,8 +61,10 @@ impl Messages {
         M: Into<UserMessage>,
     {
         self.render = Some(Arc::new(move |value| {
-            Ok(T::deserialize(value)
-                .map_or_else(|_| UserMessage::of_input(value), |input| render(input).into()))
+            Ok(T::deserialize(value).map_or_else(
+                |_| UserMessage::of_input(value),
+                |input| render(input).into(),
+            ))
         }));
         self
     }
@@ -94,8 +96,11 @@ impl Messages {
 
     /// The request for the next reply in this trace.
     pub fn build(&self, trace: &Trace) -> Result<ModelRequest, ModelError> {
-        let history =
-            History::read(trace, self.render.as_deref(), self.max_history_tokens.unwrap_or(u64::MAX))?;
+        let history = History::read(
+            trace,
+            self.render.as_deref(),
+            self.max_history_tokens.unwrap_or(u64::MAX),
+        )?;
         let turn_limit = trace.turn_input().and_then(|input| input.max_output_tokens);
         let mut request = ModelRequest {
             system: self.system.clone(),
@@ -104,7 +109,10 @@ impl Messages {
             output_schema: self.output_schema.clone(),
             max_output_tokens: turn_limit.into_iter().chain(self.max_output_tokens).min(),
         };
-        if request.assistant_messages().any(|message| message.calls().any(|(_, result)| result.has_sources)) {
+        if request
+            .assistant_messages()
+            .any(|message| message.calls().any(|(_, result)| result.has_sources))
+        {
             request.system = paragraphs(&request.system, citation::INSTRUCTION);
         }
         Ok(request)
@@ -123,9 +131,16 @@ impl fmt::Debug for Messages {
 /// An output for a plain step to record, which the model then reads as a note from the user's side:
 /// why its last reply did not fit a schema, say.
 pub fn correction(note: impl Into<String>) -> ToolOutput {
-    ToolOutput { error: Some(note.into()), ..ToolOutput::default() }
+    ToolOutput {
+        error: Some(note.into()),
+        ..ToolOutput::default()
+    }
 }
 
 pub(super) fn paragraphs(first: &str, second: &str) -> String {
-    if first.trim().is_empty() { second.into() } else { format!("{first}\n\n{second}") }
+    if first.trim().is_empty() {
+        second.into()
+    } else {
+        format!("{first}\n\n{second}")
+    }
 }

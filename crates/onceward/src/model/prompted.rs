@@ -23,9 +23,13 @@ impl Messages {
             messages.render = Some(Arc::new(move |value| {
                 let message = UserMessage::of_input(value);
                 // Images stay images, so the template never sees their base64.
-                let without_images = (!message.images.is_empty()).then(|| json!({"text": message.text}));
+                let without_images =
+                    (!message.images.is_empty()).then(|| json!({"text": message.text}));
                 let text = template.render(without_images.as_ref().unwrap_or(value), &message.text);
-                Ok(UserMessage { text: text.map_err(ModelError::permanent)?, ..message })
+                Ok(UserMessage {
+                    text: text.map_err(ModelError::permanent)?,
+                    ..message
+                })
             }));
         }
         Ok(messages)

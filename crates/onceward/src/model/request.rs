@@ -21,8 +21,16 @@ pub struct ToolSpec {
 
 impl ToolSpec {
     /// A tool with this name, description and schema of its arguments.
-    pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Schema) -> Self {
-        Self { name: name.into(), description: description.into(), parameters }
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        parameters: Schema,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            description: description.into(),
+            parameters,
+        }
     }
 }
 
@@ -45,7 +53,10 @@ pub struct ModelRequest {
 impl ModelRequest {
     /// A request that is one message from the user.
     pub fn new(message: impl Into<UserMessage>) -> Self {
-        Self { messages: vec![Message::User(message.into())], ..Self::default() }
+        Self {
+            messages: vec![Message::User(message.into())],
+            ..Self::default()
+        }
     }
 
     /// The user's messages, oldest first.
@@ -66,7 +77,9 @@ impl ModelRequest {
 
     /// The text of the user's newest message, or `""`.
     pub fn last_user_text(&self) -> &str {
-        self.user_messages().next_back().map_or("", |user| &user.text)
+        self.user_messages()
+            .next_back()
+            .map_or("", |user| &user.text)
     }
 
     /// The results of the calls in the newest message. It is empty if that message made none.
@@ -81,8 +94,14 @@ impl ModelRequest {
     /// To record both instead, see [`correction`](super::correction).
     pub fn correct(&mut self, reply: ModelOutput, note: impl Into<String>) {
         let mut event = Event::new(0, Body::ModelOutput(reply));
-        event.seq = self.assistant_messages().next_back().map_or(0, |newest| newest.event.seq + 1);
-        self.messages.push(Message::Assistant(AssistantMessage::new(Arc::new(event), |_| News::default())));
+        event.seq = self
+            .assistant_messages()
+            .next_back()
+            .map_or(0, |newest| newest.event.seq + 1);
+        self.messages.push(Message::Assistant(AssistantMessage::new(
+            Arc::new(event),
+            |_| News::default(),
+        )));
         self.messages.push(Message::Note(note.into()));
     }
 }
@@ -109,16 +128,23 @@ pub struct AssistantMessage {
 impl AssistantMessage {
     /// `event` holds a model output.
     pub(super) fn new<'a>(event: Arc<Event>, mut news: impl FnMut(CallId) -> News<'a>) -> Self {
-        let mut message = Self { event, results: Vec::new() };
+        let mut message = Self {
+            event,
+            results: Vec::new(),
+        };
         let ids = (0..).map(|index| CallId::new(message.event.seq, index));
-        message.results =
-            ids.zip(&message.output().calls).map(|(id, call)| results::of(id, call, &news(id))).collect();
+        message.results = ids
+            .zip(&message.output().calls)
+            .map(|(id, call)| results::of(id, call, &news(id)))
+            .collect();
         message
     }
 
     /// The output, as it was recorded.
     pub fn output(&self) -> &ModelOutput {
-        self.event.get().expect("an assistant message is made from a model output")
+        self.event
+            .get()
+            .expect("an assistant message is made from a model output")
     }
 
     /// Its calls, each with its result.

@@ -5,7 +5,8 @@ use serde_json::Value;
 use super::{CallResult, citation};
 use crate::trace::{Alarm, Body, CallId, EffectResult, Event, Outcome, ToolCall, ToolOutput};
 
-const UNKNOWN: &str = "The outcome of this action is unknown: it may have happened. Do not repeat it.";
+const UNKNOWN: &str =
+    "The outcome of this action is unknown: it may have happened. Do not repeat it.";
 const NOT_RUN: &str = "This call was cancelled or not run, and has no result.";
 
 /// The newest event of each kind that tells of one call.
@@ -25,7 +26,9 @@ impl<'a> News<'a> {
         match &event.body {
             Body::ToolOutput(output) => self.output = self.output.or(Some((event.seq, output))),
             Body::EffectResult(result) => self.result = self.result.or(Some(result)),
-            Body::Alarm(alarm) if alarm.takes_key_back => self.done_after_all = Some((event.seq, alarm)),
+            Body::Alarm(alarm) if alarm.takes_key_back => {
+                self.done_after_all = Some((event.seq, alarm))
+            }
             Body::EffectIntent(_) => return self.sent = true,
             _ => return,
         }
@@ -35,7 +38,9 @@ impl<'a> News<'a> {
 
 pub(super) fn of(id: CallId, call: &ToolCall, news: &News<'_>) -> CallResult {
     // An alarm overrules the outputs before it: a model that reads "failed" would try again.
-    let output = news.output.filter(|(seq, _)| news.done_after_all.is_none_or(|(alarm, _)| alarm < *seq));
+    let output = news
+        .output
+        .filter(|(seq, _)| news.done_after_all.is_none_or(|(alarm, _)| alarm < *seq));
     let (text, is_error) = match (output, news.done_after_all, news.result, &call.problem) {
         (Some((seq, output)), ..) => recorded(seq, output),
         (_, Some((_, alarm)), ..) => (with_data("The action was done.".into(), &alarm.data), false),
@@ -45,12 +50,25 @@ pub(super) fn of(id: CallId, call: &ToolCall, news: &News<'_>) -> CallResult {
         _ => (NOT_RUN.into(), true),
     };
     let has_sources = !is_error && output.is_some_and(|(_, output)| !output.sources.is_empty());
-    CallResult { call: id, tool: call.tool.clone(), text, is_error, has_sources }
+    CallResult {
+        call: id,
+        tool: call.tool.clone(),
+        text,
+        is_error,
+        has_sources,
+    }
 }
 
 fn recorded(seq: u64, output: &ToolOutput) -> (String, bool) {
     if let Some(error) = &output.error {
-        return (if error.trim().is_empty() { "The call failed.".into() } else { error.clone() }, true);
+        return (
+            if error.trim().is_empty() {
+                "The call failed.".into()
+            } else {
+                error.clone()
+            },
+            true,
+        );
     }
     let mut text = match &output.data {
         _ if !output.text.trim().is_empty() => output.text.clone(),
@@ -65,16 +83,29 @@ fn recorded(seq: u64, output: &ToolOutput) -> (String, bool) {
 fn settled(result: &EffectResult) -> (String, bool) {
     let (outcome, is_error) = match result.outcome {
         Outcome::Done => ("The action was done.", false),
-        Outcome::AlreadyDone => ("The action had been done before, and was not repeated.", false),
-        Outcome::Conflict => ("Not done: this action was done before with other arguments.", true),
+        Outcome::AlreadyDone => (
+            "The action had been done before, and was not repeated.",
+            false,
+        ),
+        Outcome::Conflict => (
+            "Not done: this action was done before with other arguments.",
+            true,
+        ),
         Outcome::Refused => ("Not done: the action was refused.", true),
         Outcome::Rejected => ("Not done: the action was not approved.", true),
         Outcome::Failed => ("Not done: the action did not happen.", true),
     };
-    let text = result.reason.as_ref().map_or(outcome.into(), |reason| format!("{outcome} {reason}"));
+    let text = result
+        .reason
+        .as_ref()
+        .map_or(outcome.into(), |reason| format!("{outcome} {reason}"));
     (with_data(text, &result.data), is_error)
 }
 
 fn with_data(text: String, data: &Value) -> String {
-    if data.is_null() { text } else { format!("{text}\n{data}") }
+    if data.is_null() {
+        text
+    } else {
+        format!("{text}\n{data}")
+    }
 }

@@ -25,7 +25,12 @@ impl Summarizer {
     /// estimate of [`Messages::max_history_tokens`](super::Messages::max_history_tokens).
     pub fn new(model: impl Into<Model>, threshold_tokens: u64) -> Self {
         let instructions = INSTRUCTIONS.into();
-        Self { model: model.into(), threshold_tokens, keep_tokens: threshold_tokens / 4, instructions }
+        Self {
+            model: model.into(),
+            threshold_tokens,
+            keep_tokens: threshold_tokens / 4,
+            instructions,
+        }
     }
 
     /// How much of the newest history stays as it is. The default is a quarter of the threshold.
@@ -47,7 +52,9 @@ impl Summarizer {
     pub async fn summarize(&self, trace: &Trace) -> Result<Option<Summary>, ModelError> {
         let history = History::read(trace, None, u64::MAX)?;
         let covered = self.covered(&history);
-        let Some(last) = covered.last() else { return Ok(None) };
+        let Some(last) = covered.last() else {
+            return Ok(None);
+        };
         let mut request = ModelRequest::new(transcript(history.summary.as_deref(), covered));
         request.system.clone_from(&self.instructions);
         let output = self.model.generate(&request, &Deltas::default()).await?;
@@ -59,18 +66,27 @@ impl Summarizer {
         if output.text.trim().is_empty() {
             return Err(ModelError::transient("the model wrote an empty summary"));
         }
-        Ok(Some(Summary { text: output.text, through: last.seq, usage: output.usage }))
+        Ok(Some(Summary {
+            text: output.text,
+            through: last.seq,
+            usage: output.usage,
+        }))
     }
 
     /// The oldest entries, and never the newest, whose calls may be yet to run.
     fn covered<'a>(&self, history: &'a History) -> &'a [Entry] {
         let mut left: u64 = history.entries.iter().map(|entry| entry.tokens).sum();
-        let summary = history.summary.as_ref().map_or(0, |summary| history::tokens(summary.len(), 0));
+        let summary = history
+            .summary
+            .as_ref()
+            .map_or(0, |summary| history::tokens(summary.len(), 0));
         if left + summary <= self.threshold_tokens {
             return &[];
         }
         // A very long history is taken in several rounds, so that each fits the model.
-        let floor = self.keep_tokens.max(left.saturating_sub(self.threshold_tokens.saturating_mul(2)));
+        let floor = self
+            .keep_tokens
+            .max(left.saturating_sub(self.threshold_tokens.saturating_mul(2)));
         let older = &history.entries[..history.entries.len().saturating_sub(1)];
         let count = older.iter().take_while(|entry| {
             let over = left > floor;
@@ -86,14 +102,29 @@ fn transcript(summary: Option<&str>, entries: &[Entry]) -> String {
     for entry in entries {
         // Each text is quoted, so that none can pose as another speaker's line.
         let _ = match &entry.message {
-            Message::User(user) if user.images.is_empty() => writeln!(text, "User: {:?}", user.text),
-            Message::User(user) => writeln!(text, "User, with {} images: {:?}", user.images.len(), user.text),
+            Message::User(user) if user.images.is_empty() => {
+                writeln!(text, "User: {:?}", user.text)
+            }
+            Message::User(user) => writeln!(
+                text,
+                "User, with {} images: {:?}",
+                user.images.len(),
+                user.text
+            ),
             Message::Note(note) => writeln!(text, "Note: {note:?}"),
             Message::Assistant(assistant) => {
                 let _ = writeln!(text, "Assistant: {:?}", assistant.output().text);
                 assistant.calls().try_for_each(|(call, result)| {
-                    let end = if result.is_error { "failed" } else { "returned" };
-                    writeln!(text, "Call {:?} with {} {end}: {:?}", call.tool, call.args, result.text)
+                    let end = if result.is_error {
+                        "failed"
+                    } else {
+                        "returned"
+                    };
+                    writeln!(
+                        text,
+                        "Call {:?} with {} {end}: {:?}",
+                        call.tool, call.args, result.text
+                    )
                 })
             }
         };

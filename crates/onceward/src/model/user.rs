@@ -53,7 +53,10 @@ pub enum Image {
 impl UserMessage {
     /// A message that is this text.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), images: Vec::new() }
+        Self {
+            text: text.into(),
+            images: Vec::new(),
+        }
     }
 
     /// Adds an image.
@@ -75,11 +78,16 @@ impl UserMessage {
         let mut message = Self::default();
         match value {
             Value::String(text) => message.text.clone_from(text),
-            Value::Object(fields) => fields.iter().try_for_each(|(name, field)| message.set(name, field))?,
+            Value::Object(fields) => fields
+                .iter()
+                .try_for_each(|(name, field)| message.set(name, field))?,
             _ => return Err("a message is a string, or an object with `text` and `images`".into()),
         }
         if message.text.len() > MAX_TEXT_BYTES {
-            return Err(format!("the message's text is larger than {} MiB", MAX_TEXT_BYTES >> 20));
+            return Err(format!(
+                "the message's text is larger than {} MiB",
+                MAX_TEXT_BYTES >> 20
+            ));
         }
         if message.text.trim().is_empty() && message.images.is_empty() {
             return Err("the message is empty".into());
@@ -92,13 +100,24 @@ impl UserMessage {
             ("text" | "images", Value::Null) => {}
             ("text", Value::String(text)) => self.text.clone_from(text),
             ("images", Value::Array(images)) if images.len() <= MAX_IMAGES => {
-                let read =
-                    |(index, image)| Image::read(image).map_err(|why| format!("images[{index}]: {why}"));
-                self.images = images.iter().enumerate().map(read).collect::<Result<_, _>>()?;
+                let read = |(index, image)| {
+                    Image::read(image).map_err(|why| format!("images[{index}]: {why}"))
+                };
+                self.images = images
+                    .iter()
+                    .enumerate()
+                    .map(read)
+                    .collect::<Result<_, _>>()?;
             }
             ("text", _) => return Err("`text` must be a string".into()),
-            ("images", _) => return Err(format!("`images` must be a list of at most {MAX_IMAGES}")),
-            _ => return Err(format!("a message has `text` and `images`, but no `{name:.60}`")),
+            ("images", _) => {
+                return Err(format!("`images` must be a list of at most {MAX_IMAGES}"));
+            }
+            _ => {
+                return Err(format!(
+                    "a message has `text` and `images`, but no `{name:.60}`"
+                ));
+            }
         }
         Ok(())
     }
@@ -112,7 +131,10 @@ impl Image {
 
     /// An image of this media type, in base64.
     pub fn base64(media_type: impl Into<String>, data: impl Into<String>) -> Self {
-        Self::Base64 { media_type: media_type.into(), data: data.into() }
+        Self::Base64 {
+            media_type: media_type.into(),
+            data: data.into(),
+        }
     }
 
     /// Its URL, which is a `data` URL for an image in base64.
@@ -125,26 +147,42 @@ impl Image {
 
     fn read(value: &Value) -> Result<Self, String> {
         let size = value.as_object().map(serde_json::Map::len);
-        match (value, size, &value["url"], &value["media_type"], &value["data"]) {
+        match (
+            value,
+            size,
+            &value["url"],
+            &value["media_type"],
+            &value["data"],
+        ) {
             (Value::String(url), ..) | (_, Some(1), Value::String(url), ..) => Self::read_url(url),
             (_, Some(2), _, Value::String(media_type), Value::String(data)) => {
                 Self::read_base64(media_type, data)
             }
-            _ => Err("an image is a URL, or an object with either `url` or `media_type` and `data`".into()),
+            _ => Err(
+                "an image is a URL, or an object with either `url` or `media_type` and `data`"
+                    .into(),
+            ),
         }
     }
 
     fn read_url(url: &str) -> Result<Self, String> {
-        if let Some((media_type, data)) =
-            url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"))
+        if let Some((media_type, data)) = url
+            .strip_prefix("data:")
+            .and_then(|rest| rest.split_once(";base64,"))
         {
             return Self::read_base64(media_type, data);
         }
         let is_web = |(scheme, rest): (&str, &str)| {
-            !rest.is_empty() && ["http", "https"].iter().any(|web| scheme.eq_ignore_ascii_case(web))
+            !rest.is_empty()
+                && ["http", "https"]
+                    .iter()
+                    .any(|web| scheme.eq_ignore_ascii_case(web))
         };
         if url.len() > MAX_URL_BYTES {
-            return Err(format!("the URL is longer than {} KiB", MAX_URL_BYTES >> 10));
+            return Err(format!(
+                "the URL is longer than {} KiB",
+                MAX_URL_BYTES >> 10
+            ));
         }
         if !url.split_once("://").is_some_and(is_web) {
             return Err("the URL must be an http, https or base64 data URL".into());
@@ -154,12 +192,18 @@ impl Image {
 
     fn read_base64(media_type: &str, data: &str) -> Result<Self, String> {
         if !MEDIA_TYPES.contains(&media_type) {
-            return Err(format!("the media type must be one of {}", MEDIA_TYPES.join(", ")));
+            return Err(format!(
+                "the media type must be one of {}",
+                MEDIA_TYPES.join(", ")
+            ));
         }
         // The `base64` command wraps its lines, and vendors refuse that.
         let data = data.replace(['\r', '\n'], "");
         if data.len() > MAX_BASE64_BYTES {
-            return Err(format!("the image is larger than {} MiB of base64", MAX_BASE64_BYTES >> 20));
+            return Err(format!(
+                "the image is larger than {} MiB of base64",
+                MAX_BASE64_BYTES >> 20
+            ));
         }
         let digits = data.trim_end_matches('=');
         let padded = data.len().is_multiple_of(4) && data.len() - digits.len() <= 2;

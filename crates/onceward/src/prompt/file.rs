@@ -33,13 +33,16 @@ struct VariantYaml {
 /// UTF-8, or the UTF-16 with a byte order mark that some Windows tools write.
 pub(super) fn read(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
     if read.map_err(|error| format!("cannot read the file: {error}"))? > MAX_BYTES {
         return Err(TOO_BIG.into());
     }
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = rest.as_chunks();
-        String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok().filter(|_| odd.is_empty())
+        String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit)))
+            .ok()
+            .filter(|_| odd.is_empty())
     };
     let text = match &bytes[..] {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
@@ -54,26 +57,48 @@ pub(super) fn compile(name: &str, text: &str, variables: &[&str]) -> Result<Comp
     if text.len() > MAX_BYTES {
         return Err(PromptError::new(name, None, TOO_BIG));
     }
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let yaml: Yaml = serde_saphyr::from_str(&text).map_err(|error| describe(name, &text, &error))?;
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
+    let yaml: Yaml =
+        serde_saphyr::from_str(&text).map_err(|error| describe(name, &text, &error))?;
     let with_input = [variables, &INPUT_VARIABLES].concat();
     let system = |source| Template::new(name, &text, source, variables);
     let input = |source| Template::new(name, &text, source, &with_input).map(Arc::new);
     let variant = |(pattern, yaml): (String, Spanned<VariantYaml>)| {
         if pattern.strip_suffix('*').unwrap_or(&pattern).contains('*') {
             let why = format!("in the variant `{pattern}`, `*` may only be at the end");
-            return Err(PromptError::new(name, Some(yaml.referenced.line() as usize), why));
+            return Err(PromptError::new(
+                name,
+                Some(yaml.referenced.line() as usize),
+                why,
+            ));
         }
-        let (system, input) =
-            (yaml.value.system.map(system).transpose()?, yaml.value.input.map(input).transpose()?);
-        Ok(Variant { pattern, system, input })
+        let (system, input) = (
+            yaml.value.system.map(system).transpose()?,
+            yaml.value.input.map(input).transpose()?,
+        );
+        Ok(Variant {
+            pattern,
+            system,
+            input,
+        })
     };
     Ok(Compiled {
         name: name.into(),
-        variables: variables.iter().map(|variable| variable.to_string()).collect(),
+        variables: variables
+            .iter()
+            .map(|variable| variable.to_string())
+            .collect(),
         system: system(yaml.system)?,
         input: yaml.input.map(input).transpose()?,
-        variants: yaml.variants.into_iter().flatten().map(variant).collect::<Result<_, _>>()?,
+        variants: yaml
+            .variants
+            .into_iter()
+            .flatten()
+            .map(variant)
+            .collect::<Result<_, _>>()?,
     })
 }
 
@@ -81,8 +106,14 @@ fn describe(name: &str, text: &str, error: &serde_saphyr::Error) -> PromptError 
     if text.trim().is_empty() {
         return PromptError::new(name, None, "the file is empty: it needs at least `system`");
     }
-    let line = error.location().map(|location| location.line() as usize).filter(|line| *line > 0);
-    let hint = match line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default() {
+    let line = error
+        .location()
+        .map(|location| location.line() as usize)
+        .filter(|line| *line > 0);
+    let hint = match line
+        .and_then(|line| text.lines().nth(line - 1))
+        .unwrap_or_default()
+    {
         line if line.contains('\u{a0}') => NO_BREAK_HINT,
         line if line.contains(": {") => "; put a template that starts with `{` in quotes",
         line if line.starts_with("```") => "; remove the Markdown fence",

@@ -62,7 +62,10 @@ impl Prompt {
 
     /// Like [`load`](Self::load), for text from `include_str!`. Errors call the file `name`.
     pub fn parse(name: &str, yaml: &str, variables: &[&str]) -> Result<Self, PromptError> {
-        if let Some(taken) = variables.iter().find(|variable| INPUT_VARIABLES.contains(variable)) {
+        if let Some(taken) = variables
+            .iter()
+            .find(|variable| INPUT_VARIABLES.contains(variable))
+        {
             return Err(PromptError::new(
                 name,
                 None,
@@ -84,11 +87,25 @@ impl Prompt {
         variables: impl Serialize,
     ) -> Result<(String, Option<InputTemplate>), PromptError> {
         let variables = self.bind(variables)?;
-        let fits = self.0.variants.iter().filter_map(|variant| Some((variant.fit(names)?, variant)));
+        let fits = self
+            .0
+            .variants
+            .iter()
+            .filter_map(|variant| Some((variant.fit(names)?, variant)));
         let variant = fits.max_by_key(|(fit, _)| *fit).map(|(_, variant)| variant);
-        let system = variant.and_then(|variant| variant.system.as_ref()).unwrap_or(&self.0.system);
-        let input = variant.and_then(|variant| variant.input.clone()).or_else(|| self.0.input.clone());
-        Ok((system.render(variables.clone())?, input.map(|template| InputTemplate { template, variables })))
+        let system = variant
+            .and_then(|variant| variant.system.as_ref())
+            .unwrap_or(&self.0.system);
+        let input = variant
+            .and_then(|variant| variant.input.clone())
+            .or_else(|| self.0.input.clone());
+        Ok((
+            system.render(variables.clone())?,
+            input.map(|template| InputTemplate {
+                template,
+                variables,
+            }),
+        ))
     }
 
     fn bind(&self, variables: impl Serialize) -> Result<Vec<(String, Value)>, PromptError> {
@@ -111,8 +128,15 @@ impl Variant {
     /// Higher is closer: a whole name beats any pattern, an earlier name a later one, and a long pattern a short one.
     fn fit(&self, names: &[&str]) -> Option<(bool, usize)> {
         match self.pattern.strip_suffix('*') {
-            Some(start) => names.iter().any(|name| name.starts_with(start)).then_some((false, start.len())),
-            None => names.iter().rev().position(|name| *name == self.pattern).map(|rank| (true, rank)),
+            Some(start) => names
+                .iter()
+                .any(|name| name.starts_with(start))
+                .then_some((false, start.len())),
+            None => names
+                .iter()
+                .rev()
+                .position(|name| *name == self.pattern)
+                .map(|rank| (true, rank)),
         }
     }
 }
@@ -130,10 +154,17 @@ pub(crate) struct InputTemplate {
 }
 
 impl InputTemplate {
-    pub(crate) fn render(&self, input: &serde_json::Value, message: &str) -> Result<String, PromptError> {
-        let own =
-            INPUT_VARIABLES.map(String::from).into_iter().zip([Value::from(Serde(input)), message.into()]);
-        self.template.render(self.variables.iter().cloned().chain(own))
+    pub(crate) fn render(
+        &self,
+        input: &serde_json::Value,
+        message: &str,
+    ) -> Result<String, PromptError> {
+        let own = INPUT_VARIABLES
+            .map(String::from)
+            .into_iter()
+            .zip([Value::from(Serde(input)), message.into()]);
+        self.template
+            .render(self.variables.iter().cloned().chain(own))
     }
 }
 
@@ -144,6 +175,9 @@ pub struct PromptError(String);
 
 impl PromptError {
     fn new(file: &str, line: Option<usize>, why: impl fmt::Display) -> Self {
-        Self(line.map_or_else(|| format!("{file}: {why}"), |line| format!("{file}:{line}: {why}")))
+        Self(line.map_or_else(
+            || format!("{file}: {why}"),
+            |line| format!("{file}:{line}: {why}"),
+        ))
     }
 }

@@ -34,13 +34,22 @@ impl Template {
         let first_line = source.defined.line().max(1) as usize;
         let lines = (1..).zip(yaml.lines()).skip(first_line - 1);
         let brace_lines = lines.flat_map(|(number, line)| line.matches('{').map(move |_| number));
-        let brace_lines = brace_lines.take(source.value.matches('{').count()).collect();
-        let mut template =
-            Self { environment, file: file.into(), source: source.value, first_line, brace_lines };
+        let brace_lines = brace_lines
+            .take(source.value.matches('{').count())
+            .collect();
+        let mut template = Self {
+            environment,
+            file: file.into(),
+            source: source.value,
+            first_line,
+            brace_lines,
+        };
         added.map_err(|error| template.describe(&error))?;
         template.check_variables(variables)?;
         template.check_filters()?;
-        template.environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        template
+            .environment
+            .set_undefined_behavior(UndefinedBehavior::Strict);
         Ok(template)
     }
 
@@ -48,7 +57,8 @@ impl Template {
         &self,
         variables: impl IntoIterator<Item = (String, Value)>,
     ) -> Result<String, PromptError> {
-        self.run(Value::from_pairs(variables)).map_err(|error| self.describe(&error))
+        self.run(Value::from_pairs(variables))
+            .map_err(|error| self.describe(&error))
     }
 
     fn run(&self, context: Value) -> Result<String, minijinja::Error> {
@@ -56,26 +66,44 @@ impl Template {
     }
 
     fn check_variables(&self, declared: &[&str]) -> Result<(), PromptError> {
-        let template = self.environment.get_template(NAME).map_err(|error| self.describe(&error))?;
+        let template = self
+            .environment
+            .get_template(NAME)
+            .map_err(|error| self.describe(&error))?;
         let known = |name: &str| {
             declared.contains(&name) || self.environment.globals().any(|(global, _)| global == name)
         };
-        let unknown = template.undeclared_variables(false).into_iter().filter(|name| !known(name));
+        let unknown = template
+            .undeclared_variables(false)
+            .into_iter()
+            .filter(|name| !known(name));
         let Some((offset, name)) = unknown.map(|name| (self.first_use(&name), name)).min() else {
             return Ok(());
         };
-        let given = if declared.is_empty() { "none".into() } else { declared.join(", ") };
+        let given = if declared.is_empty() {
+            "none".into()
+        } else {
+            declared.join(", ")
+        };
         Err(self.error(
             offset,
-            format!("the template reads `{name}`, which the code does not give (it gives: {given})"),
+            format!(
+                "the template reads `{name}`, which the code does not give (it gives: {given})"
+            ),
         ))
     }
 
     /// Filters are only looked up as they run, so this finds a misspelt one on the path that empty values take.
     fn check_filters(&mut self) -> Result<(), PromptError> {
-        self.environment.set_undefined_behavior(UndefinedBehavior::Chainable);
+        self.environment
+            .set_undefined_behavior(UndefinedBehavior::Chainable);
         match self.run(Value::from_pairs::<_, String, Value>([])) {
-            Err(error) if matches!(error.kind(), ErrorKind::UnknownFilter | ErrorKind::UnknownTest) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::UnknownFilter | ErrorKind::UnknownTest
+                ) =>
+            {
                 Err(self.describe(&error))
             }
             _ => Ok(()),
@@ -108,7 +136,10 @@ impl Template {
         let range = error.range().unwrap_or_default();
         let why = match (error.detail(), self.source.get(range.clone())) {
             _ if error.kind() == ErrorKind::SyntaxError
-                && self.source.get(range.start..).is_some_and(|rest| rest.starts_with('\u{a0}')) =>
+                && self
+                    .source
+                    .get(range.start..)
+                    .is_some_and(|rest| rest.starts_with('\u{a0}')) =>
             {
                 format!("syntax error{NO_BREAK_HINT}")
             }
@@ -121,9 +152,21 @@ impl Template {
 
     fn error(&self, offset: usize, why: String) -> PromptError {
         let before = self.source.get(..offset).unwrap_or_default();
-        let brace_line =
-            before.matches('{').count().checked_sub(1).and_then(|last| self.brace_lines.get(last));
-        let lines_since = before.rsplit('{').next().unwrap_or_default().matches('\n').count();
-        PromptError::new(&self.file, Some(brace_line.unwrap_or(&self.first_line) + lines_since), why)
+        let brace_line = before
+            .matches('{')
+            .count()
+            .checked_sub(1)
+            .and_then(|last| self.brace_lines.get(last));
+        let lines_since = before
+            .rsplit('{')
+            .next()
+            .unwrap_or_default()
+            .matches('\n')
+            .count();
+        PromptError::new(
+            &self.file,
+            Some(brace_line.unwrap_or(&self.first_line) + lines_since),
+            why,
+        )
     }
 }

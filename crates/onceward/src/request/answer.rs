@@ -57,17 +57,28 @@ pub(crate) fn check_answer(
 ) -> Result<Option<Event>, AnswerError> {
     let opened = fold.opened();
     let is_here = answer.request.thread == fold.thread && user.tenant() == opened.tenant;
-    let request = fold.request(answer.request.tag).filter(|_| is_here).ok_or(AnswerError::UnknownRequest)?;
+    let request = fold
+        .request(answer.request.tag)
+        .filter(|_| is_here)
+        .ok_or(AnswerError::UnknownRequest)?;
     if !user.may_answer(request.role.as_deref(), &opened.owner) {
         return Err(AnswerError::Forbidden(request.role.clone()));
     }
-    let vote = Vote { user: user.id(), time: now, value: &answer.value, dismissed: answer.dismissed };
+    let vote = Vote {
+        user: user.id(),
+        time: now,
+        value: &answer.value,
+        dismissed: answer.dismissed,
+    };
     let fits = check_fit(&request, vote).map_err(AnswerError::Invalid);
     let own = request.votes().rfind(|earlier| earlier.user == vote.user);
     let repeats = fits.is_ok() && own.is_some_and(|own| agree(&request, own, vote));
     match request.state() {
         RequestState::Decided
-            if repeats && request.decision().is_some_and(|last| agree(&request, last, vote)) =>
+            if repeats
+                && request
+                    .decision()
+                    .is_some_and(|last| agree(&request, last, vote)) =>
         {
             return Ok(None);
         }
@@ -83,18 +94,33 @@ pub(crate) fn check_answer(
     if own.is_some() && !vote.rejects() {
         return Err(AnswerError::AlreadyVoted);
     }
-    let agreeing = 1 + request.votes().filter(|earlier| agree(&request, *earlier, vote)).count();
+    let agreeing = 1 + request
+        .votes()
+        .filter(|earlier| agree(&request, *earlier, vote))
+        .count();
     let decides = vote.rejects() || agreeing >= request.quorum as usize;
     let (value, dismissed) = (answer.value.clone(), answer.dismissed);
-    let input = Input { value, request: Some(request.tag), decides, dismissed, ..Input::default() };
+    let input = Input {
+        value,
+        request: Some(request.tag),
+        decides,
+        dismissed,
+        ..Input::default()
+    };
     let asked = request.event();
-    Ok(Some(Event { step: asked.step, call: asked.call, ..Event::new(asked.turn, Body::Input(input)) }))
+    Ok(Some(Event {
+        step: asked.step,
+        call: asked.call,
+        ..Event::new(asked.turn, Body::Input(input))
+    }))
 }
 
 /// Whether two answers decide the same. Reasons may differ.
 fn agree(request: &Request, left: Vote<'_>, right: Vote<'_>) -> bool {
     match request.kind {
-        RequestKind::Approval if left.rejects() || right.rejects() => left.rejects() == right.rejects(),
+        RequestKind::Approval if left.rejects() || right.rejects() => {
+            left.rejects() == right.rejects()
+        }
         RequestKind::Approval => edits_in(request, left.value) == edits_in(request, right.value),
         RequestKind::Reconcile => left.value["outcome"] == right.value["outcome"],
         _ => left.dismissed == right.dismissed && digest::same(left.value, right.value),
@@ -103,17 +129,32 @@ fn agree(request: &Request, left: Vote<'_>, right: Vote<'_>) -> bool {
 
 fn check_fit(request: &Request, vote: Vote<'_>) -> Result<(), Invalid> {
     if vote.dismissed {
-        let refusal = || Invalid::new("an effect in doubt cannot be dismissed: answer done, retry or failed");
-        return if request.kind == RequestKind::Reconcile { Err(refusal()) } else { Ok(()) };
+        let refusal =
+            || Invalid::new("an effect in doubt cannot be dismissed: answer done, retry or failed");
+        return if request.kind == RequestKind::Reconcile {
+            Err(refusal())
+        } else {
+            Ok(())
+        };
     }
     compiled(&request.expects)?.check(vote.value)?;
     if request.kind == RequestKind::Approval && !vote.rejects() {
         let is_editable = |field: &str| {
-            request.value["editable"].as_array().into_iter().flatten().any(|name| name == field)
+            request.value["editable"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|name| name == field)
         };
-        if let Some(field) = edits_in(request, vote.value).keys().find(|field| !is_editable(field)) {
+        if let Some(field) = edits_in(request, vote.value)
+            .keys()
+            .find(|field| !is_editable(field))
+        {
             let path = format!("/args/{}", field.replace('~', "~0").replace('/', "~1"));
-            return Err(Invalid { path, message: "this argument is not editable".to_owned() });
+            return Err(Invalid {
+                path,
+                message: "this argument is not editable".to_owned(),
+            });
         }
     }
     Ok(())
@@ -122,7 +163,11 @@ fn check_fit(request: &Request, vote: Vote<'_>) -> Result<(), Invalid> {
 /// A program asks few distinct schemas, and compiling one costs more than the rest of an answer.
 fn compiled(expects: &Value) -> Result<Schema, Invalid> {
     static RECENT: Mutex<Vec<Schema>> = Mutex::new(Vec::new());
-    if let Some(schema) = RECENT.lock().iter().find(|schema| schema.as_value() == expects) {
+    if let Some(schema) = RECENT
+        .lock()
+        .iter()
+        .find(|schema| schema.as_value() == expects)
+    {
         return Ok(schema.clone());
     }
     let schema = Schema::new(expects.clone())?;

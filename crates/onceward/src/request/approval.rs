@@ -50,7 +50,10 @@ impl Approval {
     pub fn choose(
         choice: impl Fn(&Action, &Turn) -> Result<Option<Self>, StepError> + Send + Sync + 'static,
     ) -> Self {
-        Self { choice: Some(Arc::new(choice)), ..Self::by_owner() }
+        Self {
+            choice: Some(Arc::new(choice)),
+            ..Self::by_owner()
+        }
     }
 
     /// The gate applies only to actions that meet this condition.
@@ -63,7 +66,10 @@ impl Approval {
     /// The question that the approver reads above the action.
     #[must_use]
     pub fn message(self, message: impl Into<String>) -> Self {
-        self.with(|question| Question { message: message.into(), ..question })
+        self.with(|question| Question {
+            message: message.into(),
+            ..question
+        })
     }
 
     /// This many distinct people must approve. One rejection ends it.
@@ -86,7 +92,10 @@ impl Approval {
     }
 
     fn with(self, change: impl FnOnce(Question) -> Question) -> Self {
-        Self { question: change(self.question), ..self }
+        Self {
+            question: change(self.question),
+            ..self
+        }
     }
 
     /// `arguments` are the tool's, where they are known.
@@ -95,15 +104,22 @@ impl Approval {
         arguments: Option<&serde_json::Map<String, serde_json::Value>>,
     ) -> Result<(), String> {
         let question = &self.question;
-        let has_settings = question.quorum != 1 || question.expires.is_some() || !question.message.is_empty();
+        let has_settings =
+            question.quorum != 1 || question.expires.is_some() || !question.message.is_empty();
         if self.choice.is_some() && (has_settings || !self.editable.is_empty()) {
-            return Err("with Approval::choose, put the settings on the approval that the function returns"
-                .to_owned());
+            return Err(
+                "with Approval::choose, put the settings on the approval that the function returns"
+                    .to_owned(),
+            );
         }
-        if let Some(name) =
-            self.editable.iter().find(|name| arguments.is_some_and(|known| !known.contains_key(*name)))
+        if let Some(name) = self
+            .editable
+            .iter()
+            .find(|name| arguments.is_some_and(|known| !known.contains_key(*name)))
         {
-            return Err(format!("the gate lists `{name}` as editable, but there is no such argument"));
+            return Err(format!(
+                "the gate lists `{name}` as editable, but there is no such argument"
+            ));
         }
         question.check()
     }
@@ -114,10 +130,19 @@ impl Approval {
             return Ok(None);
         }
         match &self.choice {
-            Some(choice) => choice(action, turn)?.map_or(Ok(None), |chosen| chosen.gate(action, turn)),
+            Some(choice) => {
+                choice(action, turn)?.map_or(Ok(None), |chosen| chosen.gate(action, turn))
+            }
             None => {
-                let editable = if self.question.quorum == 1 { self.editable.clone() } else { Vec::new() };
-                Ok(Some(Gate { question: self.question.clone(), editable }))
+                let editable = if self.question.quorum == 1 {
+                    self.editable.clone()
+                } else {
+                    Vec::new()
+                };
+                Ok(Some(Gate {
+                    question: self.question.clone(),
+                    editable,
+                }))
             }
         }
     }

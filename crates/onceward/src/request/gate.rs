@@ -23,7 +23,8 @@ impl Gate {
         action: &Action,
         edits: Edits,
     ) -> Result<Request, String> {
-        let mut value = json!({"tool": name, "kind": action.kind, "key": action.key, "args": action.args});
+        let mut value =
+            json!({"tool": name, "kind": action.kind, "key": action.key, "args": action.args});
         for (field, extra) in [("facts", &action.facts), ("payload", &action.payload)] {
             if !extra.is_null() {
                 value[field] = extra.clone();
@@ -36,8 +37,13 @@ impl Gate {
             "additionalProperties": false,
         });
         let field_schema = |field: &String| {
-            let declared = schema.and_then(|schema| schema["properties"].get(field)).cloned();
-            (field.clone(), declared.unwrap_or_else(|| same_type(&action.args[field])))
+            let declared = schema
+                .and_then(|schema| schema["properties"].get(field))
+                .cloned();
+            (
+                field.clone(),
+                declared.unwrap_or_else(|| same_type(&action.args[field])),
+            )
         };
         let fields: Edits = self.editable.iter().map(field_schema).collect();
         expects["properties"]["args"] = json!({"type": "object", "properties": fields});
@@ -50,24 +56,38 @@ impl Gate {
                     .for_each(|defs| expects[name] = defs.clone());
             }
         }
-        let mut question = Question { value: Ok(value), ..self.question };
+        let mut question = Question {
+            value: Ok(value),
+            ..self.question
+        };
         if question.message.is_empty() {
             question.message = format!("Approve {name}?");
         }
         question.into_request(
             tag,
             RequestKind::Approval,
-            About::Action { digest: action.digest(), edits },
+            About::Action {
+                digest: action.digest(),
+                edits,
+            },
             expects,
         )
     }
 
     /// Whether this approval lets `action` through. After an edit, `unedited` is what `intend` yields
     /// now without it: the approver saw that, and may have changed nothing but their own edit.
-    pub(crate) fn is_met(&self, approved: &Approved, action: &Action, unedited: Option<&Action>) -> bool {
+    pub(crate) fn is_met(
+        &self,
+        approved: &Approved,
+        action: &Action,
+        unedited: Option<&Action>,
+    ) -> bool {
         let request = &approved.request;
-        let strict_enough = request.role == self.question.role && request.quorum >= self.question.quorum;
-        let About::Action { digest, .. } = &request.about else { return false };
+        let strict_enough =
+            request.role == self.question.role && request.quorum >= self.question.quorum;
+        let About::Action { digest, .. } = &request.about else {
+            return false;
+        };
         let same_action = match unedited {
             None => *digest == action.digest(),
             Some(unedited) => {
@@ -75,7 +95,10 @@ impl Gate {
                 shown.retain(|field, _| action.args.get(field).is_some());
                 *digest == unedited.digest()
                     && (&unedited.kind, &unedited.target) == (&action.kind, &action.target)
-                    && approved.new_edits.keys().all(|field| self.editable.contains(field))
+                    && approved
+                        .new_edits
+                        .keys()
+                        .all(|field| self.editable.contains(field))
                     && digest::same(&overlay(&unedited.args, &shown), &action.args)
             }
         };
@@ -87,7 +110,9 @@ fn same_type(value: &Value) -> Value {
     match value {
         Value::Null => json!({}),
         Value::Bool(_) => json!({"type": "boolean"}),
-        Value::Number(number) => json!({"type": if number.is_f64() { "number" } else { "integer" }}),
+        Value::Number(number) => {
+            json!({"type": if number.is_f64() { "number" } else { "integer" }})
+        }
         Value::String(_) => json!({"type": "string"}),
         Value::Array(_) => json!({"type": "array"}),
         Value::Object(_) => json!({"type": "object"}),
@@ -106,9 +131,13 @@ pub(crate) fn overlay(args: &Value, edits: &Edits) -> Value {
 pub(super) fn edits_in(request: &Request, answer: &Value) -> Edits {
     let given = answer["args"].as_object().into_iter().flatten();
     let changed = given.filter(|(field, value)| {
-        !request.value["args"].get(field).is_some_and(|shown| digest::same(shown, value))
+        !request.value["args"]
+            .get(field)
+            .is_some_and(|shown| digest::same(shown, value))
     });
-    changed.map(|(field, value)| (field.clone(), value.clone())).collect()
+    changed
+        .map(|(field, value)| (field.clone(), value.clone()))
+        .collect()
 }
 
 pub(crate) struct Approved {
@@ -124,7 +153,10 @@ impl Approved {
     }
 
     pub(crate) fn approvers(&self) -> Vec<String> {
-        self.request.votes().map(|vote| vote.user.to_owned()).collect()
+        self.request
+            .votes()
+            .map(|vote| vote.user.to_owned())
+            .collect()
     }
 }
 
@@ -138,21 +170,30 @@ pub(crate) enum Standing {
 impl Standing {
     /// For a site that has no open request.
     pub(crate) fn of(fold: &Fold, site: Site) -> Self {
-        let Some(request) = fold.requests_at(site).rfind(|request| request.kind == RequestKind::Approval)
+        let Some(request) = fold
+            .requests_at(site)
+            .rfind(|request| request.kind == RequestKind::Approval)
         else {
             return Self::NotAsked;
         };
         match (request.decision(), &request.about) {
             (Some(vote), About::Action { edits, .. }) if !vote.rejects() => {
                 let (old_edits, new_edits) = (edits.clone(), edits_in(&request, vote.value));
-                Self::Approved(Approved { request, old_edits, new_edits })
-            }
-            (Some(vote), _) => {
-                Self::Rejected(match vote.value["reason"].as_str().filter(|reason| !reason.is_empty()) {
-                    Some(reason) => format!("the approver rejected it: {reason}"),
-                    None => "the approver rejected it".to_owned(),
+                Self::Approved(Approved {
+                    request,
+                    old_edits,
+                    new_edits,
                 })
             }
+            (Some(vote), _) => Self::Rejected(
+                match vote.value["reason"]
+                    .as_str()
+                    .filter(|reason| !reason.is_empty())
+                {
+                    Some(reason) => format!("the approver rejected it: {reason}"),
+                    None => "the approver rejected it".to_owned(),
+                },
+            ),
             (None, _) => Self::Rejected("the approval expired before anyone decided".to_owned()),
         }
     }
@@ -170,6 +211,7 @@ impl Standing {
             .approved()
             .into_iter()
             .flat_map(|approved| approved.old_edits.iter().chain(&approved.new_edits));
-        both.map(|(field, value)| (field.clone(), value.clone())).collect()
+        both.map(|(field, value)| (field.clone(), value.clone()))
+            .collect()
     }
 }

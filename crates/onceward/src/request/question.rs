@@ -91,8 +91,12 @@ impl Question {
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        self.role.iter().try_for_each(|role| check_name("a role", role))?;
-        self.reason.iter().try_for_each(|reason| check_name("a request's reason", reason))?;
+        self.role
+            .iter()
+            .try_for_each(|role| check_name("a role", role))?;
+        self.reason
+            .iter()
+            .try_for_each(|reason| check_name("a request's reason", reason))?;
         match self.quorum {
             _ if self.message.len() > MAX_MESSAGE_BYTES => {
                 Err("a request's message is longer than 64 KiB".to_owned())
@@ -113,8 +117,17 @@ impl Question {
         expects: Value,
     ) -> Result<Request, String> {
         self.check()?;
-        let Self { message, value, reason, role, quorum, expires, .. } = self;
-        let value = value.map_err(|error| format!("a request's value cannot be stored: {error}"))?;
+        let Self {
+            message,
+            value,
+            reason,
+            role,
+            quorum,
+            expires,
+            ..
+        } = self;
+        let value =
+            value.map_err(|error| format!("a request's value cannot be stored: {error}"))?;
         Ok(Request {
             tag,
             kind,

@@ -17,7 +17,12 @@ pub struct User {
 impl User {
     /// A user of the tenant `default`, with no roles. One id is one vote.
     pub fn new(id: impl Into<String>) -> Self {
-        Self { id: id.into(), tenant: "default".to_owned(), roles: Vec::new(), unrestricted: false }
+        Self {
+            id: id.into(),
+            tenant: "default".to_owned(),
+            roles: Vec::new(),
+            unrestricted: false,
+        }
     }
 
     /// Sets the tenant.
@@ -63,7 +68,10 @@ impl User {
 
     /// Whether the user may answer a request that names `role`, on a thread of `owner` in their tenant.
     pub fn may_answer(&self, role: Option<&str>, owner: &str) -> bool {
-        self.unrestricted || role.map_or(self.id == owner, |role| self.has_role(role) && self.id != owner)
+        self.unrestricted
+            || role.map_or(self.id == owner, |role| {
+                self.has_role(role) && self.id != owner
+            })
     }
 }
 
@@ -72,7 +80,9 @@ const MAX_NAME_BYTES: usize = 512;
 /// Names go into index columns and logs, so they are short and have no control characters.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
     if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
-        return Err(format!("{what} must have 1 to {MAX_NAME_BYTES} bytes and no control characters"));
+        return Err(format!(
+            "{what} must have 1 to {MAX_NAME_BYTES} bytes and no control characters"
+        ));
     }
     Ok(())
 }

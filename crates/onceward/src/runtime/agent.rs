@@ -89,10 +89,13 @@ pub(super) struct Entry {
 
 impl Entry {
     pub(super) fn new<A: Agent>(name: &str, agent: A) -> Result<Self, String> {
-        let input =
-            Schema::of::<A::Input>().map_err(|error| format!("its input's schema is not valid: {error}"))?;
+        let input = Schema::of::<A::Input>()
+            .map_err(|error| format!("its input's schema is not valid: {error}"))?;
         let sample = agent.sample();
-        sample.iter().try_for_each(Graph::check).map_err(|error| error.to_string())?;
+        sample
+            .iter()
+            .try_for_each(Graph::check)
+            .map_err(|error| error.to_string())?;
         let models = agent.models().to_vec();
         let names = models.iter().map(|model| model.name().to_owned()).collect();
         let info = AgentInfo {
@@ -102,13 +105,21 @@ impl Entry {
             graph: sample.map(|graph| graph.outline()),
         };
         let build = move |turn: &Turn, input: &Value| {
-            let input =
-                A::Input::deserialize(input).map_err(|error| Error::InvalidInput(Invalid::new(error)))?;
-            let graph = agent.build(turn, input).map_err(|error| Error::Build(error.to_string()))?;
-            graph.check().map_err(|error| Error::Build(error.to_string()))?;
+            let input = A::Input::deserialize(input)
+                .map_err(|error| Error::InvalidInput(Invalid::new(error)))?;
+            let graph = agent
+                .build(turn, input)
+                .map_err(|error| Error::Build(error.to_string()))?;
+            graph
+                .check()
+                .map_err(|error| Error::Build(error.to_string()))?;
             Ok(graph)
         };
-        Ok(Self { info, models, build: Box::new(build) })
+        Ok(Self {
+            info,
+            models,
+            build: Box::new(build),
+        })
     }
 }
 

@@ -88,13 +88,22 @@ impl Catalog {
             resources: None,
         };
         let shared = Shared::new(store, Arc::new(host::Tokio::new()));
-        Self { shared, config: Arc::new(config), user: None, run: Run::Wait, once: None }
+        Self {
+            shared,
+            config: Arc::new(config),
+            user: None,
+            run: Run::Wait,
+            once: None,
+        }
     }
 
     /// The same agents and settings in another process, as it were.
     #[cfg(feature = "testing")]
     pub(crate) fn rehost(&self, store: Store, host: Arc<dyn Host>) -> Self {
-        Self { shared: Shared::new(store, host), ..self.clone() }
+        Self {
+            shared: Shared::new(store, host),
+            ..self.clone()
+        }
     }
 
     /// Adds an agent, or replaces the one of that name.
@@ -106,9 +115,8 @@ impl Catalog {
     #[track_caller]
     pub fn agent(self, name: &str, agent: impl Agent) -> Self {
         match check_name("its name", name).and_then(|()| Entry::new(name, agent)) {
-            Ok(entry) => {
-                self.configure(|config| drop(config.agents.insert(name.to_owned(), Arc::new(entry))))
-            }
+            Ok(entry) => self
+                .configure(|config| drop(config.agents.insert(name.to_owned(), Arc::new(entry)))),
             Err(fault) => panic!("agent `{name}`: {fault}"),
         }
     }
@@ -150,7 +158,10 @@ impl Catalog {
 
     /// Calls `observer` with each event that this process records, once it is durable. It must be quick.
     #[must_use]
-    pub fn observe(self, observer: impl Fn(ThreadId, &Opened, &Event) + Send + Sync + 'static) -> Self {
+    pub fn observe(
+        self,
+        observer: impl Fn(ThreadId, &Opened, &Event) + Send + Sync + 'static,
+    ) -> Self {
         self.configure(|config| config.observers.push(Arc::new(observer)))
     }
 
@@ -165,13 +176,19 @@ impl Catalog {
     /// With no user, threads belong to `local` of the tenant `default`, and each thread's owner acts.
     #[must_use]
     pub fn by(&self, user: User) -> Self {
-        Self { user: Some(Arc::new(user)), ..self.clone() }
+        Self {
+            user: Some(Arc::new(user)),
+            ..self.clone()
+        }
     }
 
     /// This catalog, with another way of running threads after a write.
     #[must_use]
     pub fn running(&self, run: Run) -> Self {
-        Self { run, ..self.clone() }
+        Self {
+            run,
+            ..self.clone()
+        }
     }
 
     /// This catalog, for one write that is safe to send again: a repeat by the same user with the same
@@ -179,19 +196,27 @@ impl Catalog {
     /// the thread.
     #[must_use]
     pub fn idempotent(&self, key: &str) -> Self {
-        Self { once: Some(digest::hex(&digest::of_parts(&[key])[..12])), ..self.clone() }
+        Self {
+            once: Some(digest::hex(&digest::of_parts(&[key])[..12])),
+            ..self.clone()
+        }
     }
 
     /// Whether a write with this catalog's [idempotency key](Self::idempotent) is recorded on this thread,
     /// or with `None` has started one. A limit on new work can then let the repeat through.
     #[doc(hidden)]
     pub async fn has_used_key(&self, thread: Option<ThreadId>) -> Result<bool, Error> {
-        let Some(key) = &self.once else { return Ok(false) };
-        let (user, tenant) =
-            self.user.as_ref().map_or(("local", "default"), |user| (user.id(), user.tenant()));
+        let Some(key) = &self.once else {
+            return Ok(false);
+        };
+        let (user, tenant) = self
+            .user
+            .as_ref()
+            .map_or(("local", "default"), |user| (user.id(), user.tenant()));
         let id = thread.unwrap_or_else(|| ThreadId::keyed(tenant, user, key));
         let has_key = |event: &Event| {
-            event.actor.as_deref() == Some(user) && event.once.as_ref().is_some_and(|(used, _)| used == key)
+            event.actor.as_deref() == Some(user)
+                && event.once.as_ref().is_some_and(|(used, _)| used == key)
         };
         match self.thread(id).await {
             Err(Error::UnknownThread) => Ok(false),
@@ -222,33 +247,56 @@ impl Catalog {
         options: TurnOptions,
     ) -> Result<Thread, Error> {
         let input = json::storable(input).map_err(Error::InvalidInput)?;
-        let thread = NewThread { agent: agent.to_owned(), name: options.name.clone() };
+        let thread = NewThread {
+            agent: agent.to_owned(),
+            name: options.name.clone(),
+        };
         self.begin(thread, Command::Turn { input, options }).await
     }
 
     /// Opens a thread with no turn. [`Thread::send`] gives it its first.
     pub async fn open_thread(&self, agent: &str) -> Result<Thread, Error> {
-        self.begin(NewThread { agent: agent.to_owned(), name: None }, Command::Open).await
+        self.begin(
+            NewThread {
+                agent: agent.to_owned(),
+                name: None,
+            },
+            Command::Open,
+        )
+        .await
     }
 
     async fn begin(&self, thread: NewThread, command: Command) -> Result<Thread, Error> {
         let journal = thread.open(self).await?;
         let journal = drive::execute(self.clone(), journal, command).await?;
-        Ok(Thread::new(Self { once: None, ..self.clone() }, journal))
+        Ok(Thread::new(
+            Self {
+                once: None,
+                ..self.clone()
+            },
+            journal,
+        ))
     }
 
     /// Reads a thread.
     pub async fn thread(&self, id: ThreadId) -> Result<Thread, Error> {
         let journal = Journal::read(self, id).await?;
         match &self.user {
-            Some(user) if user.tenant() != journal.fold.opened().tenant => Err(Error::UnknownThread),
+            Some(user) if user.tenant() != journal.fold.opened().tenant => {
+                Err(Error::UnknownThread)
+            }
             _ => Ok(Thread::new(self.clone(), journal)),
         }
     }
 
     /// A worker for this catalog's agents. It does nothing until it is [run](Worker::run).
     pub fn worker(&self) -> Worker {
-        Worker::new(Self { user: None, once: None, run: Run::Background, ..self.clone() })
+        Worker::new(Self {
+            user: None,
+            once: None,
+            run: Run::Background,
+            ..self.clone()
+        })
     }
 
     /// Stops this process's share of the work, and returns when its leases are released.
@@ -268,12 +316,26 @@ impl Catalog {
     }
 
     pub(super) fn entry(&self, agent: &str) -> Result<&Entry, Error> {
-        self.config.agents.get(agent).map(Arc::as_ref).ok_or_else(|| Error::UnknownAgent(agent.to_owned()))
+        self.config
+            .agents
+            .get(agent)
+            .map(Arc::as_ref)
+            .ok_or_else(|| Error::UnknownAgent(agent.to_owned()))
     }
 
     /// Makes the resources and the graph of the turn that `input` opens.
-    pub(super) async fn plan(&self, fold: &Fold, number: u32, input: &Input) -> Result<Plan, Error> {
-        let Opened { agent, owner, tenant, .. } = fold.opened();
+    pub(super) async fn plan(
+        &self,
+        fold: &Fold,
+        number: u32,
+        input: &Input,
+    ) -> Result<Plan, Error> {
+        let Opened {
+            agent,
+            owner,
+            tenant,
+            ..
+        } = fold.opened();
         let entry = self.entry(agent)?;
         let model = match &input.model {
             Some(name) => Some(
@@ -302,7 +364,10 @@ impl Catalog {
             turn.resources = Some(made.map_err(Error::Resources)?);
         }
         let graph = guarded(|| (entry.build)(&turn, &input.value)).map_err(Error::Build)??;
-        Ok(Plan { turn: Arc::new(turn), graph })
+        Ok(Plan {
+            turn: Arc::new(turn),
+            graph,
+        })
     }
 }
 
@@ -320,6 +385,8 @@ impl Shared {
 
 impl fmt::Debug for Catalog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Catalog").field("agents", &self.config.agents.keys()).finish_non_exhaustive()
+        f.debug_struct("Catalog")
+            .field("agents", &self.config.agents.keys())
+            .finish_non_exhaustive()
     }
 }

@@ -46,12 +46,17 @@ impl NewThread {
     /// A journal whose `Opened` is not saved yet.
     pub(super) async fn open(self, catalog: &Catalog) -> Result<Journal, Error> {
         catalog.entry(&self.agent)?;
-        let (owner, tenant) =
-            catalog.user.as_ref().map_or(("local", "default"), |user| (user.id(), user.tenant()));
+        let (owner, tenant) = catalog
+            .user
+            .as_ref()
+            .map_or(("local", "default"), |user| (user.id(), user.tenant()));
         let names = [("a user's id", owner), ("a tenant", tenant)]
             .into_iter()
             .chain(self.name.as_deref().map(|name| ("a thread's name", name)));
-        names.into_iter().try_for_each(|(what, name)| check_name(what, name)).map_err(Error::invalid)?;
+        names
+            .into_iter()
+            .try_for_each(|(what, name)| check_name(what, name))
+            .map_err(Error::invalid)?;
 
         let known = *catalog.shared.clock.lock();
         let clock = match known {
@@ -77,7 +82,10 @@ impl NewThread {
             nonce,
         };
         let mut journal = Journal::new(id, clock);
-        journal.push(Event { actor: Some(owner.to_owned()), ..Event::new(0, Body::Opened(opened)) });
+        journal.push(Event {
+            actor: Some(owner.to_owned()),
+            ..Event::new(0, Body::Opened(opened))
+        });
         Ok(journal)
     }
 }
@@ -88,9 +96,17 @@ impl Command {
         matches!(self, Self::Resume | Self::Cancel)
     }
 
-    pub(super) async fn check(&self, catalog: &Catalog, journal: &Journal) -> Result<Checked, Error> {
+    pub(super) async fn check(
+        &self,
+        catalog: &Catalog,
+        journal: &Journal,
+    ) -> Result<Checked, Error> {
         let (fold, now) = (&journal.fold, journal.now());
-        let owner = || User::new(&fold.opened().owner).in_tenant(&fold.opened().tenant).into();
+        let owner = || {
+            User::new(&fold.opened().owner)
+                .in_tenant(&fold.opened().tenant)
+                .into()
+        };
         let user = catalog.user.clone().unwrap_or_else(owner);
         check_name("a user's id", user.id()).map_err(Error::invalid)?;
         if self.is_repeat(catalog, fold, user.id())? {
@@ -100,30 +116,43 @@ impl Command {
         let mut checked = Checked::default();
         match self {
             Self::Open | Self::Resume => {}
-            Self::Turn { input, options } => checked = check_turn(catalog, fold, input, options).await?,
+            Self::Turn { input, options } => {
+                checked = check_turn(catalog, fold, input, options).await?
+            }
             Self::Answer(answer) => checked = check_any_answer(fold, answer, &user, now)?,
             Self::Cancel => checked.events.extend(cancel(fold)),
             Self::Report(tag, ending) => {
                 let effect = effect(*tag)?;
-                let body =
-                    report::declared(&effect, ending, KnownBy::Report, now).map_err(AnswerError::TooEarly)?;
+                let body = report::declared(&effect, ending, KnownBy::Report, now)
+                    .map_err(AnswerError::TooEarly)?;
                 checked.events.extend(body.map(|body| effect.event(body)));
             }
             Self::Release(tag, reason) => {
                 let effect = effect(*tag)?;
                 match effect.state() {
-                    EffectState::Done => checked.events.push(
-                        effect.event(Body::Released(Released { effect: *tag, reason: reason.clone() })),
-                    ),
+                    EffectState::Done => {
+                        checked.events.push(effect.event(Body::Released(Released {
+                            effect: *tag,
+                            reason: reason.clone(),
+                        })))
+                    }
                     EffectState::Released => {}
                     _ => return Err(Error::NotDone),
                 }
             }
             Self::Acknowledge(tag, reason) => {
-                let (effect, body) = (effect(*tag)?, Acknowledged { effect: *tag, reason: reason.clone() });
-                checked
-                    .events
-                    .extend(effect.has_open_alarm().then(|| effect.event(Body::Acknowledged(body))));
+                let (effect, body) = (
+                    effect(*tag)?,
+                    Acknowledged {
+                        effect: *tag,
+                        reason: reason.clone(),
+                    },
+                );
+                checked.events.extend(
+                    effect
+                        .has_open_alarm()
+                        .then(|| effect.event(Body::Acknowledged(body))),
+                );
             }
             Self::Late(ended) => {
                 let effect = effect(ended.effect)?;
@@ -142,10 +171,23 @@ impl Command {
     }
 
     /// Whether this user has sent this command with this idempotency key before.
-    pub(super) fn is_repeat(&self, catalog: &Catalog, fold: &Fold, user: &str) -> Result<bool, Error> {
-        let Some((key, content)) = self.once(catalog, fold) else { return Ok(false) };
-        let own = fold.trace.iter().filter(|event| event.actor.as_deref() == Some(user));
-        match own.filter_map(|event| event.once.as_ref()).find(|(earlier, _)| *earlier == key) {
+    pub(super) fn is_repeat(
+        &self,
+        catalog: &Catalog,
+        fold: &Fold,
+        user: &str,
+    ) -> Result<bool, Error> {
+        let Some((key, content)) = self.once(catalog, fold) else {
+            return Ok(false);
+        };
+        let own = fold
+            .trace
+            .iter()
+            .filter(|event| event.actor.as_deref() == Some(user));
+        match own
+            .filter_map(|event| event.once.as_ref())
+            .find(|(earlier, _)| *earlier == key)
+        {
             Some((_, earlier)) if *earlier != content => Err(Error::KeyReused),
             earlier => Ok(earlier.is_some()),
         }
@@ -154,8 +196,12 @@ impl Command {
     fn once(&self, catalog: &Catalog, fold: &Fold) -> Option<(String, String)> {
         let key = catalog.once.clone()?;
         let content = match self {
-            Self::Turn { input, options } => json!(["turn", fold.opened().agent, input, options.model]),
-            Self::Answer(answer) => json!(["answer", answer.request.tag, answer.value, answer.dismissed]),
+            Self::Turn { input, options } => {
+                json!(["turn", fold.opened().agent, input, options.model])
+            }
+            Self::Answer(answer) => {
+                json!(["answer", answer.request.tag, answer.value, answer.dismissed])
+            }
             Self::Cancel => json!(["cancel"]),
             Self::Report(tag, ending) => json!(["report", tag, ending.end, ending.data]),
             Self::Release(tag, reason) => json!(["release", tag, reason]),
@@ -167,7 +213,8 @@ impl Command {
 }
 
 fn cancel(fold: &Fold) -> Option<Event> {
-    (fold.phase == Phase::Open).then(|| Event::new(fold.trace.turn(), Body::Cancelled(Cancelled {})))
+    (fold.phase == Phase::Open)
+        .then(|| Event::new(fold.trace.turn(), Body::Cancelled(Cancelled {})))
 }
 
 async fn check_turn(
@@ -176,12 +223,21 @@ async fn check_turn(
     value: &Value,
     options: &TurnOptions,
 ) -> Result<Checked, Error> {
-    catalog.entry(&fold.opened().agent)?.info.input.check(value).map_err(Error::InvalidInput)?;
+    catalog
+        .entry(&fold.opened().agent)?
+        .info
+        .input
+        .check(value)
+        .map_err(Error::InvalidInput)?;
     let cancelled = cancel(fold);
     if cancelled.is_some() && !options.cancel_if_busy {
         return Err(Error::Busy);
     }
-    let &TurnOptions { max_steps, max_output_tokens, .. } = options;
+    let &TurnOptions {
+        max_steps,
+        max_output_tokens,
+        ..
+    } = options;
     let input = Input {
         value: value.clone(),
         model: options.model.clone(),
@@ -192,7 +248,10 @@ async fn check_turn(
     let turn = fold.trace.turn() + 1;
     let plan = Some(catalog.plan(fold, turn, &input).await?);
     Ok(Checked {
-        events: cancelled.into_iter().chain([Event::new(turn, Body::Input(input))]).collect(),
+        events: cancelled
+            .into_iter()
+            .chain([Event::new(turn, Body::Input(input))])
+            .collect(),
         not_after: None,
         plan,
     })
@@ -204,9 +263,10 @@ fn check_any_answer(
     user: &User,
     now: Timestamp,
 ) -> Result<Checked, AnswerError> {
-    let (Some(input), Some(request)) =
-        (check_answer(fold, answer, user, now)?, fold.request(answer.request.tag))
-    else {
+    let (Some(input), Some(request)) = (
+        check_answer(fold, answer, user, now)?,
+        fold.request(answer.request.tag),
+    ) else {
         return Ok(Checked::default());
     };
     let mut events = vec![input];
@@ -217,5 +277,9 @@ fn check_any_answer(
                 .map(|body| effect.event(body)),
         );
     }
-    Ok(Checked { events, not_after: request.expires_at(), plan: None })
+    Ok(Checked {
+        events,
+        not_after: request.expires_at(),
+        plan: None,
+    })
 }

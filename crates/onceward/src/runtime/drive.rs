@@ -53,21 +53,34 @@ async fn drive(
     command: Command,
     caller: &mut Caller,
 ) -> Result<Journal, Error> {
-    let Written { mut epoch, mut plan } = write(catalog, &mut journal, &command).await?;
+    let Written {
+        mut epoch,
+        mut plan,
+    } = write(catalog, &mut journal, &command).await?;
     if catalog.run != Run::Wait {
         caller.reply(|| Ok(journal.clone()));
     }
     let mut resumes = command.resumes();
     loop {
         if let Some(epoch) = epoch {
-            let start = Start { epoch, plan: plan.take(), resumes };
-            if Runner::new(catalog, &mut journal, caller, start).run().await? {
+            let start = Start {
+                epoch,
+                plan: plan.take(),
+                resumes,
+            };
+            if Runner::new(catalog, &mut journal, caller, start)
+                .run()
+                .await?
+            {
                 return Ok(journal);
             }
         }
         match follow(catalog, &mut journal, caller).await? {
             Followed::Stopped => return Ok(journal),
-            Followed::Taken { epoch: taken, abandoned } => (epoch, resumes) = (Some(taken), abandoned),
+            Followed::Taken {
+                epoch: taken,
+                abandoned,
+            } => (epoch, resumes) = (Some(taken), abandoned),
         }
     }
 }
@@ -84,7 +97,11 @@ fn may_run(catalog: &Catalog, journal: &Journal) -> bool {
         && catalog.entry(&journal.fold.opened().agent).is_ok()
 }
 
-async fn write(catalog: &Catalog, journal: &mut Journal, command: &Command) -> Result<Written, Error> {
+async fn write(
+    catalog: &Catalog,
+    journal: &mut Journal,
+    command: &Command,
+) -> Result<Written, Error> {
     let is_new = journal.saved == 0;
     let mut is_fresh = is_new;
     loop {
@@ -98,14 +115,20 @@ async fn write(catalog: &Catalog, journal: &mut Journal, command: &Command) -> R
                 continue;
             }
         };
-        checked.events.into_iter().for_each(|event| journal.push(event));
+        checked
+            .events
+            .into_iter()
+            .for_each(|event| journal.push(event));
         let (mut head, now) = (index::head(&journal.fold, |_, time| time), journal.now());
         if command.resumes() && journal.fold.waits().iter().any(|(_, wait)| wait.resumable) {
             head.wake_at = Some(now);
         }
         let is_due = head.wake_at.is_some_and(|time| time <= now);
         let epoch = (is_due && may_run(catalog, journal)).then(|| catalog.shared.host.random());
-        let written = |holds: bool| Written { epoch: epoch.filter(|_| holds), plan: checked.plan };
+        let written = |holds: bool| Written {
+            epoch: epoch.filter(|_| holds),
+            plan: checked.plan,
+        };
         // Nobody else can know of this thread, and nobody has been told of it: its first steps share the commit.
         let is_private = is_new && journal.fold.opened().name.is_none() && catalog.once.is_none();
         if is_private && catalog.run == Run::Wait && epoch.is_some() {
@@ -114,8 +137,20 @@ async fn write(catalog: &Catalog, journal: &mut Journal, command: &Command) -> R
         if journal.unsaved() == 0 && (journal.is_held() || !is_due) {
             return Ok(written(false));
         }
-        let lease = epoch.map_or(Lease::Outside, |epoch| Lease::Take(epoch, catalog.config.lease));
-        match journal.commit(catalog, Terms { lease, head, not_after: checked.not_after }).await {
+        let lease = epoch.map_or(Lease::Outside, |epoch| {
+            Lease::Take(epoch, catalog.config.lease)
+        });
+        match journal
+            .commit(
+                catalog,
+                Terms {
+                    lease,
+                    head,
+                    not_after: checked.not_after,
+                },
+            )
+            .await
+        {
             Ok(holds) => return Ok(written(holds)),
             Err(Refusal::Error(error)) => return Err(error.into()),
             Err(_) if is_new => return opened_before(catalog, journal, command).await,
@@ -133,12 +168,13 @@ async fn opened_before(
 ) -> Result<Written, Error> {
     let wanted = journal.fold.opened().clone();
     journal.catch_up(catalog).await?;
-    let is_repeat =
-        matches!(command, Command::Open) || command.is_repeat(catalog, &journal.fold, &wanted.owner)?;
+    let is_repeat = matches!(command, Command::Open)
+        || command.is_repeat(catalog, &journal.fold, &wanted.owner)?;
     match wanted.name {
-        _ if is_repeat && wanted.agent == journal.fold.opened().agent => {
-            Ok(Written { epoch: None, plan: None })
-        }
+        _ if is_repeat && wanted.agent == journal.fold.opened().agent => Ok(Written {
+            epoch: None,
+            plan: None,
+        }),
         Some(_) if !is_repeat => Err(Error::NameTaken),
         _ => Err(Error::KeyReused),
     }
@@ -150,7 +186,11 @@ enum Followed {
 }
 
 /// Waits while another holder runs the thread, and takes it if that one lets go of it or dies.
-async fn follow(catalog: &Catalog, journal: &mut Journal, caller: &Caller) -> Result<Followed, Error> {
+async fn follow(
+    catalog: &Catalog,
+    journal: &mut Journal,
+    caller: &Caller,
+) -> Result<Followed, Error> {
     let mut pause = Duration::from_millis(5);
     while caller.is_waiting() && may_run(catalog, journal) {
         let abandoned = journal.held_until.is_some();
@@ -158,11 +198,18 @@ async fn follow(catalog: &Catalog, journal: &mut Journal, caller: &Caller) -> Re
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(200));
         } else if abandoned || journal.fold.state() == State::Running {
-            let (epoch, head) = (catalog.shared.host.random(), index::head(&journal.fold, |_, time| time));
+            let (epoch, head) = (
+                catalog.shared.host.random(),
+                index::head(&journal.fold, |_, time| time),
+            );
             match journal
                 .commit(
                     catalog,
-                    Terms { lease: Lease::Take(epoch, catalog.config.lease), head, not_after: None },
+                    Terms {
+                        lease: Lease::Take(epoch, catalog.config.lease),
+                        head,
+                        not_after: None,
+                    },
                 )
                 .await
             {

@@ -42,11 +42,19 @@ pub(super) fn guarded<T>(code: impl FnOnce() -> T) -> Result<T, String> {
 }
 
 pub(super) async fn guarded_async<T>(code: impl Future<Output = T>) -> Result<T, String> {
-    AssertUnwindSafe(code).catch_unwind().await.map_err(|panic| describe(&*panic))
+    AssertUnwindSafe(code)
+        .catch_unwind()
+        .await
+        .map_err(|panic| describe(&*panic))
 }
 
 fn describe(panic: &(dyn std::any::Any + Send)) -> String {
-    let message =
-        panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-    clip(format_args!("panicked: {}", message.unwrap_or("no message")))
+    let message = panic
+        .downcast_ref::<&str>()
+        .copied()
+        .or(panic.downcast_ref::<String>().map(String::as_str));
+    clip(format_args!(
+        "panicked: {}",
+        message.unwrap_or("no message")
+    ))
 }

@@ -52,22 +52,34 @@ struct Channel {
 
 impl Hub {
     pub(super) fn send(&self, thread: ThreadId, live: impl FnOnce() -> Live) {
-        if let Some(sender) = self.threads.lock().get(&thread).and_then(|channel| channel.sender.as_ref()) {
+        if let Some(sender) = self
+            .threads
+            .lock()
+            .get(&thread)
+            .and_then(|channel| channel.sender.as_ref())
+        {
             let _ = sender.send(live());
         }
     }
 
     pub(super) fn pass(&self, thread: ThreadId, passing: Passing) {
         #[cfg(feature = "redis")]
-        self.relay.get().inspect(|relay| relay.publish(thread, &passing));
+        self.relay
+            .get()
+            .inspect(|relay| relay.publish(thread, &passing));
         self.change(thread, |channel| {
             match (&passing.news, &mut channel.draft) {
-                (News::Text(more), Some((after, text))) if *after == passing.after => text.push_str(more),
+                (News::Text(more), Some((after, text))) if *after == passing.after => {
+                    text.push_str(more)
+                }
                 (News::Text(text), draft) => *draft = Some((passing.after, text.clone())),
                 (News::Reset, draft) => *draft = None,
                 (News::Progress(..), _) => {}
             }
-            channel.sender.iter().for_each(|sender| drop(sender.send(Live::Passing(passing.clone()))));
+            channel
+                .sender
+                .iter()
+                .for_each(|sender| drop(sender.send(Live::Passing(passing.clone()))));
         });
     }
 
@@ -86,9 +98,22 @@ impl Hub {
     pub(super) fn listen(self: &Arc<Self>, thread: ThreadId) -> (Listener, Option<Passing>) {
         self.change(thread, |channel| {
             channel.listeners += 1;
-            let receiver = channel.sender.get_or_insert_with(|| broadcast::Sender::new(BACKLOG)).subscribe();
-            let draft = channel.draft.clone().map(|(after, text)| Passing { after, news: News::Text(text) });
-            (Listener { hub: self.clone(), thread, receiver }, draft)
+            let receiver = channel
+                .sender
+                .get_or_insert_with(|| broadcast::Sender::new(BACKLOG))
+                .subscribe();
+            let draft = channel.draft.clone().map(|(after, text)| Passing {
+                after,
+                news: News::Text(text),
+            });
+            (
+                Listener {
+                    hub: self.clone(),
+                    thread,
+                    receiver,
+                },
+                draft,
+            )
         })
     }
 
@@ -99,7 +124,11 @@ impl Hub {
         let had_listeners = channel.listeners > 0;
         let result = change(channel);
         #[cfg(feature = "redis")]
-        if let Some(relay) = self.relay.get().filter(|_| had_listeners != (channel.listeners > 0)) {
+        if let Some(relay) = self
+            .relay
+            .get()
+            .filter(|_| had_listeners != (channel.listeners > 0))
+        {
             relay.listeners_changed(thread);
         }
         if channel.listeners == 0 {
@@ -124,7 +153,10 @@ impl Hub {
     }
 
     pub(super) fn is_listened(&self, thread: ThreadId) -> bool {
-        self.threads.lock().get(&thread).is_some_and(|channel| channel.listeners > 0)
+        self.threads
+            .lock()
+            .get(&thread)
+            .is_some_and(|channel| channel.listeners > 0)
     }
 }
 
@@ -150,6 +182,7 @@ pub(super) struct Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.hub.change(self.thread, |channel| channel.listeners -= 1);
+        self.hub
+            .change(self.thread, |channel| channel.listeners -= 1);
     }
 }

@@ -13,7 +13,10 @@ pub(crate) fn head(fold: &Fold, wake: impl Fn(Site, Timestamp) -> Timestamp) -> 
     let waits = fold.waits();
     Head {
         state: fold.state_from(&waits),
-        wake_at: waits.iter().filter_map(|(site, wait)| Some(wake(*site, wait.wake_at?))).min(),
+        wake_at: waits
+            .iter()
+            .filter_map(|(site, wait)| Some(wake(*site, wait.wake_at?)))
+            .min(),
         on_hold: waits.iter().any(|(_, wait)| wait.on_hold),
         open_effects: fold.has_open_effects(),
     }
@@ -27,7 +30,14 @@ pub(super) fn append(
     id: u64,
     terms: Terms,
 ) -> Append {
-    let Opened { agent, tenant, owner, name, nonce, .. } = fold.opened();
+    let Opened {
+        agent,
+        tenant,
+        owner,
+        name,
+        nonce,
+        ..
+    } = fold.opened();
     let identity = || {
         Arc::new(Identity {
             tenant: tenant.clone(),
@@ -38,7 +48,10 @@ pub(super) fn append(
     };
     let effects = || changes.effects.iter().filter_map(|tag| fold.effect(*tag));
     let mut writes: Vec<_> = effects()
-        .map(|effect| EffectWrite { row: effect_row(fold, &effect), guard: guard(&effect, saved) })
+        .map(|effect| EffectWrite {
+            row: effect_row(fold, &effect),
+            guard: guard(&effect, saved),
+        })
         .collect();
     // A result that frees a key comes before a claim of it.
     writes.sort_by_key(|write| write.guard != Guard::None);
@@ -52,7 +65,10 @@ pub(super) fn append(
         lease: terms.lease,
         // The fold's "at once" would jump the queue of all that is due already.
         head: Head {
-            wake_at: terms.head.wake_at.map(|time| time.max(fold.trace.at(fold.trace.len() - 1).time)),
+            wake_at: terms
+                .head
+                .wake_at
+                .map(|time| time.max(fold.trace.at(fold.trace.len() - 1).time)),
             ..terms.head
         },
         not_after: terms.not_after,
@@ -81,7 +97,15 @@ fn guard(effect: &EffectRecord, saved: u64) -> Guard {
 }
 
 pub(crate) fn request_row(fold: &Fold, request: &RequestRecord) -> RequestRow {
-    let (Opened { agent, tenant, owner, .. }, time) = (fold.opened(), request.event().time);
+    let (
+        Opened {
+            agent,
+            tenant,
+            owner,
+            ..
+        },
+        time,
+    ) = (fold.opened(), request.event().time);
     RequestRow {
         id: request.id(),
         tenant: tenant.clone(),
@@ -96,7 +120,15 @@ pub(crate) fn request_row(fold: &Fold, request: &RequestRecord) -> RequestRow {
 }
 
 pub(crate) fn effect_row(fold: &Fold, effect: &EffectRecord) -> EffectRow {
-    let (EffectIntent { action, claim, approvers, .. }, tenant) = (effect.intent(), &fold.opened().tenant);
+    let (
+        EffectIntent {
+            action,
+            claim,
+            approvers,
+            ..
+        },
+        tenant,
+    ) = (effect.intent(), &fold.opened().tenant);
     EffectRow {
         id: effect.id(),
         tenant: tenant.clone(),
@@ -123,22 +155,32 @@ fn notices(
 ) -> Vec<NewNotice> {
     let kind_of = |event: &Event| match &event.body {
         Body::Request(_) => Some(NoticeKind::RequestOpened),
-        Body::EffectResult(EffectResult { effect: Some(_), .. }) => Some(NoticeKind::EffectSettled),
+        Body::EffectResult(EffectResult {
+            effect: Some(_), ..
+        }) => Some(NoticeKind::EffectSettled),
         Body::Alarm(_) => Some(NoticeKind::Alarm),
         Body::Finished(_) => Some(NoticeKind::TurnFinished),
         _ => None,
     };
     let in_doubt = |effect: &EffectRecord| effect.state() == EffectState::InDoubt;
     // Doubt has no event of its own, so its notice goes by the effect's first intent.
-    let doubts = effects
-        .filter(|effect| in_doubt(effect) && !effect.before(saved).is_some_and(|before| in_doubt(&before)));
-    let all: Vec<_> = (fold.trace.since(saved).filter_map(|event| Some((event.seq, kind_of(event)?))))
-        .chain(doubts.map(|effect| (effect.first().seq, NoticeKind::EffectInDoubt)))
-        .collect();
+    let doubts = effects.filter(|effect| {
+        in_doubt(effect) && !effect.before(saved).is_some_and(|before| in_doubt(&before))
+    });
+    let all: Vec<_> = (fold
+        .trace
+        .since(saved)
+        .filter_map(|event| Some((event.seq, kind_of(event)?))))
+    .chain(doubts.map(|effect| (effect.first().seq, NoticeKind::EffectInDoubt)))
+    .collect();
     let mut notices = Vec::new();
     for (subscriber, kinds) in &catalog.config.subscribers {
         let wanted = all.iter().filter(|(_, kind)| kinds.contains(kind));
-        notices.extend(wanted.map(|&(seq, kind)| NewNotice { subscriber: subscriber.clone(), seq, kind }));
+        notices.extend(wanted.map(|&(seq, kind)| NewNotice {
+            subscriber: subscriber.clone(),
+            seq,
+            kind,
+        }));
     }
     notices
 }

@@ -89,7 +89,8 @@ impl Journal {
     /// Ends the current step, and puts the route on its last event if that is not saved yet.
     pub(super) fn take_route(&mut self, route: Route) {
         let last = self.fold.step_events().next_back().map(|event| event.seq);
-        if let Some(seq) = last.filter(|seq| *seq >= self.saved && seq + 1 == self.fold.trace.len()) {
+        if let Some(seq) = last.filter(|seq| *seq >= self.saved && seq + 1 == self.fold.trace.len())
+        {
             self.fold.trace.at_mut(seq).route = Some(route.clone());
         }
         self.fold.take_route(route);
@@ -100,7 +101,8 @@ impl Journal {
         let old = self.fold.trace.clone();
         if len < old.len() {
             (self.fold, self.changes) = (self.fold.prefix(self.saved), Changes::default());
-            (self.saved..len).for_each(|seq| self.fold.apply(old.shared(seq).clone(), &mut self.changes));
+            (self.saved..len)
+                .for_each(|seq| self.fold.apply(old.shared(seq).clone(), &mut self.changes));
         }
         old.since(len).cloned().collect()
     }
@@ -124,7 +126,8 @@ impl Journal {
     pub(super) async fn catch_up(&mut self, catalog: &Catalog) -> Result<Vec<Event>, Error> {
         let thread = self.fold.thread;
         let snapshot = patiently(|| catalog.backend().read(thread, self.saved, None)).await?;
-        let is_same = |snapshot: &Snapshot| self.saved == 0 || snapshot.row.nonce == self.fold.opened().nonce;
+        let is_same =
+            |snapshot: &Snapshot| self.saved == 0 || snapshot.row.nonce == self.fold.opened().nonce;
         let Snapshot { row, events, now } = snapshot.filter(is_same).ok_or(Error::UnknownThread)?;
         let events = events
             .iter()
@@ -140,7 +143,9 @@ impl Journal {
             .into());
         }
         let dropped = self.truncate(self.saved);
-        events.into_iter().for_each(|event| self.fold.apply(Arc::new(event), &mut Changes::default()));
+        events
+            .into_iter()
+            .for_each(|event| self.fold.apply(Arc::new(event), &mut Changes::default()));
         (self.saved, self.takeovers, self.unsure) = (row.events, row.takeovers, None);
         self.held_until = row.epoch.and(row.due_at);
         self.set_clock(catalog, now);
@@ -150,7 +155,11 @@ impl Journal {
     /// Commits the unsaved events, and says whether this process holds the thread now.
     ///
     /// After `Refusal::Error` the same commit may be tried again, with nothing changed in between.
-    pub(super) async fn commit(&mut self, catalog: &Catalog, terms: Terms) -> Result<bool, Refusal> {
+    pub(super) async fn commit(
+        &mut self,
+        catalog: &Catalog,
+        terms: Terms,
+    ) -> Result<bool, Refusal> {
         let id = self.unsure.unwrap_or_else(|| catalog.shared.host.random());
         let mut pause = Pause::new();
         let appended = loop {
@@ -163,7 +172,10 @@ impl Journal {
                 }
                 Err(refusal) if self.unsure.is_none() => return Err(refusal),
                 Err(refusal) => {
-                    let found = self.read_back(catalog, id, terms.lease).await.map_err(Refusal::Error)?;
+                    let found = self
+                        .read_back(catalog, id, terms.lease)
+                        .await
+                        .map_err(Refusal::Error)?;
                     self.unsure = None;
                     break found.ok_or(refusal)?;
                 }
@@ -180,7 +192,12 @@ impl Journal {
         id: u64,
         lease: Lease,
     ) -> Result<Option<Appended>, StoreError> {
-        let snapshot = patiently(|| catalog.backend().read(self.fold.thread, self.saved, Some(1))).await?;
+        let snapshot = patiently(|| {
+            catalog
+                .backend()
+                .read(self.fold.thread, self.saved, Some(1))
+        })
+        .await?;
         Ok(snapshot.and_then(|Snapshot { row, events, .. }| {
             let holds =
                 matches!(lease, Lease::Take(epoch, _) | Lease::Keep(epoch) if row.epoch == Some(epoch));
@@ -193,7 +210,8 @@ impl Journal {
 
     fn stamp(&mut self, catalog: &Catalog, Appended { time, holds }: Appended, terms: Terms) {
         let new = self.saved..self.fold.trace.len();
-        new.clone().for_each(|seq| self.fold.trace.at_mut(seq).time = time);
+        new.clone()
+            .for_each(|seq| self.fold.trace.at_mut(seq).time = time);
         (self.saved, self.unsure, self.changes) = (new.end, None, Changes::default());
         self.set_clock(catalog, time);
         match terms.lease {
@@ -204,11 +222,13 @@ impl Journal {
         let (fold, shared) = (&self.fold, &catalog.shared);
         for observer in &catalog.config.observers {
             new.clone().for_each(|seq| {
-                drop(super::host::guarded(|| observer(fold.thread, fold.opened(), fold.trace.at(seq))))
+                drop(super::host::guarded(|| {
+                    observer(fold.thread, fold.opened(), fold.trace.at(seq))
+                }))
             });
         }
-        let stopped =
-            Some(terms.head.state).filter(|state| *state != State::Running && !holds && !self.is_held());
+        let stopped = Some(terms.head.state)
+            .filter(|state| *state != State::Running && !holds && !self.is_held());
         shared.hub.send(fold.thread, || {
             let events = new.map(|seq| fold.trace.shared(seq).clone()).collect();
             Live::Recorded(fold.opened().nonce, events, stopped)
@@ -230,7 +250,10 @@ pub(super) fn decode(thread: ThreadId, row: &EventRow, seq: u64) -> Result<Event
         damaged(
             thread,
             seq,
-            format_args!("it is damaged at byte {}, or a newer version wrote it", error.column()),
+            format_args!(
+                "it is damaged at byte {}, or a newer version wrote it",
+                error.column()
+            ),
         )
     })?;
     if row.seq != seq || (seq == 0) != event.get::<Opened>().is_some() {
@@ -240,7 +263,9 @@ pub(super) fn decode(thread: ThreadId, row: &EventRow, seq: u64) -> Result<Event
 }
 
 fn damaged(thread: ThreadId, seq: u64, why: impl std::fmt::Display) -> StoreError {
-    StoreError::permanent(format!("event {seq} of thread {thread} cannot be read: {why}"))
+    StoreError::permanent(format!(
+        "event {seq} of thread {thread} cannot be read: {why}"
+    ))
 }
 
 /// Tries a store call again for a while, if its error may pass.
@@ -263,7 +288,10 @@ struct Pause {
 
 impl Pause {
     fn new() -> Self {
-        Self { since: Instant::now(), next: Duration::from_millis(10) }
+        Self {
+            since: Instant::now(),
+            next: Duration::from_millis(10),
+        }
     }
 
     async fn after(&mut self, error: StoreError) -> Result<(), StoreError> {

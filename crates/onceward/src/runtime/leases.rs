@@ -58,17 +58,35 @@ pub(super) struct Registration {
 }
 
 impl Registration {
-    pub(super) fn new(shared: &Arc<Shared>, thread: ThreadId, epoch: Epoch, lease: Duration) -> Self {
+    pub(super) fn new(
+        shared: &Arc<Shared>,
+        thread: ThreadId,
+        epoch: Epoch,
+        lease: Duration,
+    ) -> Self {
         let signal = Arc::new(Signal::default());
         let mut table = shared.leases.table.lock();
-        table.held.insert((thread, epoch), Held { signal: signal.clone(), lease, renewed: Instant::now() });
+        table.held.insert(
+            (thread, epoch),
+            Held {
+                signal: signal.clone(),
+                lease,
+                renewed: Instant::now(),
+            },
+        );
         table.tick = Some(table.tick.unwrap_or(POLL).min(lease / 6));
         let needs_keeper = !std::mem::replace(&mut table.has_keeper, true);
         drop(table);
         if needs_keeper {
-            shared.host.spawn(Box::pin(Keeper(Some(shared.clone())).run()));
+            shared
+                .host
+                .spawn(Box::pin(Keeper(Some(shared.clone())).run()));
         }
-        Self { shared: shared.clone(), key: (thread, epoch), signal }
+        Self {
+            shared: shared.clone(),
+            key: (thread, epoch),
+            signal,
+        }
     }
 }
 
@@ -101,7 +119,12 @@ impl Drop for Busy {
 
 impl Leases {
     pub(super) fn nudge(&self, thread: ThreadId, events: u64) {
-        for (_, held) in self.table.lock().held.range((thread, 0)..=(thread, Epoch::MAX)) {
+        for (_, held) in self
+            .table
+            .lock()
+            .held
+            .range((thread, 0)..=(thread, Epoch::MAX))
+        {
             if held.signal.events.fetch_max(events, SeqCst) < events {
                 held.signal.wake.notify_one();
             }
@@ -115,7 +138,11 @@ impl Leases {
     pub(super) async fn drain(&self) {
         self.draining.store(true, SeqCst);
         self.changed.notify_waiters();
-        self.table.lock().held.values().for_each(|held| held.signal.wake.notify_one());
+        self.table
+            .lock()
+            .held
+            .values()
+            .for_each(|held| held.signal.wake.notify_one());
         self.until(|| self.table.lock().busy == 0).await;
     }
 
@@ -161,7 +188,9 @@ impl Keeper {
 /// Its tokio runtime may end while the catalog lives on in another.
 impl Drop for Keeper {
     fn drop(&mut self) {
-        self.0.iter().for_each(|shared| shared.leases.table.lock().has_keeper = false);
+        self.0
+            .iter()
+            .for_each(|shared| shared.leases.table.lock().has_keeper = false);
     }
 }
 

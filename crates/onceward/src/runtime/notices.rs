@@ -49,7 +49,9 @@ impl Notice {
 
     async fn end(self, retry_in: Option<Duration>) -> Result<(), Error> {
         Ok(patiently(|| {
-            self.catalog.backend().end_notice(self.subscriber.clone(), self.row.clone(), retry_in)
+            self.catalog
+                .backend()
+                .end_notice(self.subscriber.clone(), self.row.clone(), retry_in)
         })
         .await?)
     }
@@ -69,7 +71,9 @@ impl Catalog {
         }
         self.configure(|config| {
             config.subscribers.retain(|(other, _)| **other != *name);
-            config.subscribers.push((name.into(), kinds.into_iter().collect()));
+            config
+                .subscribers
+                .push((name.into(), kinds.into_iter().collect()));
         })
     }
 
@@ -80,11 +84,17 @@ impl Catalog {
         limit: u32,
         lease: Duration,
     ) -> Result<Vec<Notice>, Error> {
-        let rows =
-            self.backend().take_notices(subscriber.to_owned(), limit.min(MAX_PAGE) as usize, lease).await?;
+        let rows = self
+            .backend()
+            .take_notices(subscriber.to_owned(), limit.min(MAX_PAGE) as usize, lease)
+            .await?;
         Ok(rows
             .into_iter()
-            .map(|row| Notice { catalog: self.clone(), subscriber: subscriber.to_owned(), row })
+            .map(|row| Notice {
+                catalog: self.clone(),
+                subscriber: subscriber.to_owned(),
+                row,
+            })
             .collect())
     }
 }

@@ -26,12 +26,17 @@ impl Catalog {
 
     /// A page of requests, each with its thread. It may be short and still have a `next`: a request is
     /// left out if it has changed meanwhile, or if its thread cannot be read.
-    pub async fn requests(&self, mut query: RequestQuery) -> Result<Page<(RequestRecord, Thread)>, Error> {
+    pub async fn requests(
+        &self,
+        mut query: RequestQuery,
+    ) -> Result<Page<(RequestRecord, Thread)>, Error> {
         query.tenant = self.tenant().or(query.tenant);
-        let Page { items: rows, next } = patiently(|| self.backend().requests(query.clone())).await?;
+        let Page { items: rows, next } =
+            patiently(|| self.backend().requests(query.clone())).await?;
         let ids: std::collections::BTreeSet<_> = rows.iter().map(|row| row.id.thread).collect();
         let mut threads = BTreeMap::new();
-        for read in futures_util::future::join_all(ids.into_iter().map(|id| self.thread(id))).await {
+        for read in futures_util::future::join_all(ids.into_iter().map(|id| self.thread(id))).await
+        {
             match read {
                 Ok(thread) => drop(threads.insert(thread.id(), thread)),
                 Err(Error::Store(error)) if error.is_transient() => return Err(error.into()),
@@ -45,7 +50,10 @@ impl Catalog {
                 .filter(|request| query.state.is_none_or(|state| state == request.state()))?;
             Some((request, thread.clone()))
         };
-        Ok(Page { items: rows.iter().filter_map(with_thread).collect(), next })
+        Ok(Page {
+            items: rows.iter().filter_map(with_thread).collect(),
+            next,
+        })
     }
 
     /// A page of effects, and of the receipts of deleted threads.
@@ -67,7 +75,12 @@ impl Catalog {
             (now / period_ms.cast_signed() + 1 - i64::from(periods)) * period_ms.cast_signed(),
         );
         Ok(patiently(|| {
-            self.backend().activity(self.tenant(), start, Duration::from_millis(period_ms), periods)
+            self.backend().activity(
+                self.tenant(),
+                start,
+                Duration::from_millis(period_ms),
+                periods,
+            )
         })
         .await?)
     }
@@ -109,10 +122,19 @@ impl Catalog {
         // It goes by the indexes alone, so that a thread whose events are damaged can be erased too.
         let mut row = self.row(id).await?.ok_or(Error::UnknownThread)?;
         loop {
-            let open = [EffectState::Sending, EffectState::Pending, EffectState::InDoubt];
+            let open = [
+                EffectState::Sending,
+                EffectState::Pending,
+                EffectState::InDoubt,
+            ];
             let queries = open.map(|state| EffectQuery::new().state(state));
             for query in queries.into_iter().chain([EffectQuery::new().alarm(true)]) {
-                if !self.effects(query.thread(id).limit(1)).await?.items.is_empty() {
+                if !self
+                    .effects(query.thread(id).limit(1))
+                    .await?
+                    .items
+                    .is_empty()
+                {
                     return Err(Error::EffectOpen);
                 }
             }
@@ -130,7 +152,9 @@ impl Catalog {
 
     /// A thread's row, without its events.
     async fn row(&self, id: ThreadId) -> Result<Option<ThreadRow>, Error> {
-        let row = patiently(|| self.backend().read(id, 0, Some(0))).await?.map(|snapshot| snapshot.row);
+        let row = patiently(|| self.backend().read(id, 0, Some(0)))
+            .await?
+            .map(|snapshot| snapshot.row);
         Ok(row.filter(|row| self.tenant().is_none_or(|own| own == row.tenant)))
     }
 
@@ -140,8 +164,14 @@ impl Catalog {
         if self.tenant().is_some_and(|own| own != tenant) {
             return Ok(0);
         }
-        let (mut query, mut deleted, mut kept) =
-            (ThreadQuery::new().tenant(tenant).owner(owner).limit(MAX_PAGE), 0, false);
+        let (mut query, mut deleted, mut kept) = (
+            ThreadQuery::new()
+                .tenant(tenant)
+                .owner(owner)
+                .limit(MAX_PAGE),
+            0,
+            false,
+        );
         loop {
             let page = self.threads(query.clone()).await?;
             for row in page.items {
@@ -154,7 +184,13 @@ impl Catalog {
             }
             match page.next {
                 Some(cursor) => query = query.after(cursor),
-                None => return if kept { Err(Error::EffectOpen) } else { Ok(deleted) },
+                None => {
+                    return if kept {
+                        Err(Error::EffectOpen)
+                    } else {
+                        Ok(deleted)
+                    };
+                }
             }
         }
     }

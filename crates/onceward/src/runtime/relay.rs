@@ -81,7 +81,9 @@ async fn publish(client: Client, from: u64, mut queue: Receiver<(ThreadId, Passi
         let mut pipeline = redis::pipe();
         for (thread, passing) in batch.drain(..) {
             let message = serde_json::to_string(&Message { from, passing }).unwrap_or_default();
-            pipeline.publish(format!("{PREFIX}{thread}"), message).ignore();
+            pipeline
+                .publish(format!("{PREFIX}{thread}"), message)
+                .ignore();
         }
         let sent = in_time(async {
             let mut open = match connection.take() {
@@ -101,7 +103,12 @@ async fn publish(client: Client, from: u64, mut queue: Receiver<(ThreadId, Passi
     }
 }
 
-async fn subscribe(client: Client, own: u64, hub: Weak<Hub>, mut changed: UnboundedReceiver<ThreadId>) {
+async fn subscribe(
+    client: Client,
+    own: u64,
+    hub: Weak<Hub>,
+    mut changed: UnboundedReceiver<ThreadId>,
+) {
     let mut has_warned = false;
     while let Err(error) = follow(&client, own, &hub, &mut changed, &mut has_warned).await {
         if !std::mem::replace(&mut has_warned, true) {
@@ -147,7 +154,11 @@ async fn follow(
 }
 
 fn read(message: &redis::Msg, own: u64) -> Option<(ThreadId, Passing)> {
-    let thread = message.get_channel_name().strip_prefix(PREFIX)?.parse().ok()?;
+    let thread = message
+        .get_channel_name()
+        .strip_prefix(PREFIX)?
+        .parse()
+        .ok()?;
     let Message { from, passing } = serde_json::from_slice(message.get_payload_bytes()).ok()?;
     (from != own).then_some((thread, passing))
 }

@@ -78,18 +78,29 @@ impl Thread {
 
     /// The latest turn's typed answer.
     pub fn output<T: DeserializeOwned>(&self) -> Option<T> {
-        let mut outputs = self.trace().this_turn().filter_map(Event::get::<ModelOutput>);
+        let mut outputs = self
+            .trace()
+            .this_turn()
+            .filter_map(Event::get::<ModelOutput>);
         T::deserialize(&outputs.rfind(|output| !output.data.is_null())?.data).ok()
     }
 
     /// Why it is `Failed`.
     pub fn failure(&self) -> Option<&Failure> {
-        self.trace().this_turn().filter_map(Event::get).next_back().filter(|_| self.state() == State::Failed)
+        self.trace()
+            .this_turn()
+            .filter_map(Event::get)
+            .next_back()
+            .filter(|_| self.state() == State::Failed)
     }
 
     /// When a worker next takes it up by itself: for a retry, a look-up, a timer or an expiry.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        let waits = self.fold().waits().into_iter().filter(|(_, wait)| wait.state != State::Running);
+        let waits = self
+            .fold()
+            .waits()
+            .into_iter()
+            .filter(|(_, wait)| wait.state != State::Running);
         waits.filter_map(|(_, wait)| wait.wake_at).min()
     }
 
@@ -105,7 +116,9 @@ impl Thread {
 
     /// One of its requests, open or not.
     pub fn request(&self, id: RequestId) -> Option<RequestRecord> {
-        self.fold().request(id.tag).filter(|_| id.thread == self.id())
+        self.fold()
+            .request(id.tag)
+            .filter(|_| id.thread == self.id())
     }
 
     /// All its effects, oldest first.
@@ -115,24 +128,36 @@ impl Thread {
 
     /// One of its effects.
     pub fn effect(&self, id: EffectId) -> Option<EffectRecord> {
-        self.fold().effect(id.tag).filter(|_| id.thread == self.id())
+        self.fold()
+            .effect(id.tag)
+            .filter(|_| id.thread == self.id())
     }
 
     /// The input that its owner recorded with this [idempotency key](Catalog::idempotent).
     #[doc(hidden)]
     pub fn input_with_key(&self, key: &str) -> Option<&Event> {
         let (hash, owner) = (self.catalog.idempotent(key).once?, &self.opened().owner);
-        let mut inputs = self.trace().iter().filter(|event| event.get::<Input>().is_some());
+        let mut inputs = self
+            .trace()
+            .iter()
+            .filter(|event| event.get::<Input>().is_some());
         inputs.rfind(|event| {
-            event.actor.as_ref() == Some(owner) && event.once.as_ref().is_some_and(|(key, _)| *key == hash)
+            event.actor.as_ref() == Some(owner)
+                && event.once.as_ref().is_some_and(|(key, _)| *key == hash)
         })
     }
 
     /// The latest turn's graph, as this deploy builds it.
     pub async fn graph(&self) -> Result<Graph, Error> {
-        let input =
-            self.trace().turn_input().ok_or_else(|| Error::Build("the thread has had no turn".to_owned()))?;
-        Ok(self.catalog.plan(self.fold(), self.trace().turn(), input).await?.graph)
+        let input = self
+            .trace()
+            .turn_input()
+            .ok_or_else(|| Error::Build("the thread has had no turn".to_owned()))?;
+        Ok(self
+            .catalog
+            .plan(self.fold(), self.trace().turn(), input)
+            .await?
+            .graph)
     }
 
     /// Follows the thread from the event at `seq` on.
@@ -152,14 +177,22 @@ impl Thread {
     }
 
     /// As [`send`](Self::send), with options.
-    pub async fn send_with(&mut self, input: impl Serialize, options: TurnOptions) -> Result<State, Error> {
+    pub async fn send_with(
+        &mut self,
+        input: impl Serialize,
+        options: TurnOptions,
+    ) -> Result<State, Error> {
         let input = json::storable(input).map_err(Error::InvalidInput)?;
         self.execute(None, Command::Turn { input, options }).await
     }
 
     /// Answers a request, as the catalog's user or else as the thread's owner. Repeating one's own
     /// answer changes nothing, and is no error.
-    pub async fn answer(&mut self, request: RequestId, answer: impl Serialize) -> Result<State, Error> {
+    pub async fn answer(
+        &mut self,
+        request: RequestId,
+        answer: impl Serialize,
+    ) -> Result<State, Error> {
         self.execute(None, answer_command(request, answer)?).await
     }
 
@@ -170,12 +203,21 @@ impl Thread {
         request: RequestId,
         answer: impl Serialize,
     ) -> Result<State, Error> {
-        self.execute(Some(user), answer_command(request, answer)?).await
+        self.execute(Some(user), answer_command(request, answer)?)
+            .await
     }
 
     /// Declines to answer: a gate is rejected, and an `interrupt` or a request step gets no answer.
     pub async fn dismiss(&mut self, request: RequestId) -> Result<State, Error> {
-        self.execute(None, Command::Answer(Answer { request, value: Value::Null, dismissed: true })).await
+        self.execute(
+            None,
+            Command::Answer(Answer {
+                request,
+                value: Value::Null,
+                dismissed: true,
+            }),
+        )
+        .await
     }
 
     /// Does now what a worker would do later: retries a failure, recovers an effect, or takes over from a
@@ -192,31 +234,53 @@ impl Thread {
 
     /// Records the service's word, from a webhook say, that an effect is done. If it was recorded as
     /// not done, this raises an alarm.
-    pub async fn report_done(&mut self, effect: EffectId, data: impl Serialize) -> Result<State, Error> {
-        self.execute(None, Command::Report(self.own(effect)?, Ending::with_data(AttemptEnd::Done, data)))
-            .await
+    pub async fn report_done(
+        &mut self,
+        effect: EffectId,
+        data: impl Serialize,
+    ) -> Result<State, Error> {
+        self.execute(
+            None,
+            Command::Report(self.own(effect)?, Ending::with_data(AttemptEnd::Done, data)),
+        )
+        .await
     }
 
     /// Records the service's word that an effect failed. This is refused while an attempt may still be
     /// on its way, and settles nothing if the service may have taken several. If the effect was recorded as done, it raises an alarm.
     pub async fn report_failed(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
-        self.execute(None, Command::Report(self.own(effect)?, Ending::new(AttemptEnd::NotTaken, reason)))
-            .await
+        self.execute(
+            None,
+            Command::Report(self.own(effect)?, Ending::new(AttemptEnd::NotTaken, reason)),
+        )
+        .await
     }
 
     /// Frees the business key of a done effect, such as a refund that bounced, so that it can be done anew.
     pub async fn release(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
-        self.execute(None, Command::Release(self.own(effect)?, checked_reason(reason)?)).await
+        self.execute(
+            None,
+            Command::Release(self.own(effect)?, checked_reason(reason)?),
+        )
+        .await
     }
 
     /// Records that an effect's alarms have been dealt with, so that lists and counts leave them out. With
     /// no such alarm it records nothing.
     pub async fn acknowledge(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
-        self.execute(None, Command::Acknowledge(self.own(effect)?, checked_reason(reason)?)).await
+        self.execute(
+            None,
+            Command::Acknowledge(self.own(effect)?, checked_reason(reason)?),
+        )
+        .await
     }
 
     fn own(&self, effect: EffectId) -> Result<Tag, Error> {
-        if effect.thread == self.id() { Ok(effect.tag) } else { Err(Error::UnknownEffect) }
+        if effect.thread == self.id() {
+            Ok(effect.tag)
+        } else {
+            Err(Error::UnknownEffect)
+        }
     }
 
     async fn execute(&mut self, user: Option<&User>, command: Command) -> Result<State, Error> {
@@ -230,7 +294,9 @@ impl Thread {
 
 fn checked_reason(reason: &str) -> Result<String, Error> {
     if reason.trim().is_empty() || reason.chars().count() > 4000 {
-        return Err(Error::invalid("give a reason of at most 4,000 characters".to_owned()));
+        return Err(Error::invalid(
+            "give a reason of at most 4,000 characters".to_owned(),
+        ));
     }
     Ok(reason.to_owned())
 }
@@ -245,6 +311,9 @@ fn answer_command(request: RequestId, answer: impl Serialize) -> Result<Command,
 
 impl fmt::Debug for Thread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Thread").field("id", &self.id()).field("state", &self.state()).finish_non_exhaustive()
+        f.debug_struct("Thread")
+            .field("id", &self.id())
+            .field("state", &self.state())
+            .finish_non_exhaustive()
     }
 }

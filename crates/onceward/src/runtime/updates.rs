@@ -109,7 +109,11 @@ impl Updates {
                 Ok(Ok(live)) => self.receive(live),
                 Ok(Err(_)) => {
                     // It fell behind, and a reply with a hole in it would mislead.
-                    self.news = [Passing { after: self.next, news: News::Reset }].into();
+                    self.news = [Passing {
+                        after: self.next,
+                        news: News::Reset,
+                    }]
+                    .into();
                     self.poll_at = Instant::now();
                 }
                 Err(_) => {}
@@ -118,7 +122,8 @@ impl Updates {
     }
 
     fn ready(&mut self) -> Option<Update> {
-        while let Some(Passing { after, news }) = self.news.pop_front_if(|passing| passing.after <= self.next)
+        while let Some(Passing { after, news }) =
+            self.news.pop_front_if(|passing| passing.after <= self.next)
         {
             match news {
                 News::Text(text) if after >= self.reply_ended => {
@@ -131,7 +136,10 @@ impl Updates {
             }
         }
         if let Some(event) = self.events.pop_front() {
-            if matches!(event.body, Body::ModelOutput(_) | Body::Failure(_) | Body::Cancelled(_)) {
+            if matches!(
+                event.body,
+                Body::ModelOutput(_) | Body::Failure(_) | Body::Cancelled(_)
+            ) {
                 if std::mem::take(&mut self.drafting) && event.get::<ModelOutput>().is_none() {
                     self.events.push_front(event);
                     return Some(Update::Reset);
@@ -141,7 +149,10 @@ impl Updates {
             self.next = event.seq + 1;
             return Some(Update::Event(event));
         }
-        let stop = self.stop.take().filter(|stop| stop.0 <= self.next && Some(*stop) != self.told_stop)?;
+        let stop = self
+            .stop
+            .take()
+            .filter(|stop| stop.0 <= self.next && Some(*stop) != self.told_stop)?;
         self.told_stop = Some(stop);
         Some(Update::Stopped(stop.1))
     }
@@ -160,7 +171,12 @@ impl Updates {
             Live::Recorded(_, events, stopped) => match events.last() {
                 Some(last) if last.seq < self.next => {}
                 Some(last) if events[0].seq <= self.next => {
-                    self.events.extend(events.iter().filter(|event| event.seq >= self.next).cloned());
+                    self.events.extend(
+                        events
+                            .iter()
+                            .filter(|event| event.seq >= self.next)
+                            .cloned(),
+                    );
                     self.stop = stopped.map(|state| (last.seq + 1, state));
                 }
                 _ => self.poll_at = Instant::now(),
@@ -169,9 +185,15 @@ impl Updates {
     }
 
     async fn poll(&mut self) -> Result<(), Error> {
-        let snapshot = patiently(|| self.catalog.backend().read(self.thread, self.next, Some(PAGE))).await?;
-        let Snapshot { row, events, now } =
-            snapshot.filter(|read| read.row.nonce == self.nonce).ok_or(Error::UnknownThread)?;
+        let snapshot = patiently(|| {
+            self.catalog
+                .backend()
+                .read(self.thread, self.next, Some(PAGE))
+        })
+        .await?;
+        let Snapshot { row, events, now } = snapshot
+            .filter(|read| read.row.nonce == self.nonce)
+            .ok_or(Error::UnknownThread)?;
         // What arrived here meanwhile may hold the deltas that go before these events.
         let mut missed_events = false;
         while let Ok(live) = self.listener.receiver.try_recv() {
@@ -180,8 +202,10 @@ impl Updates {
                 Live::Recorded(..) => missed_events = true,
             }
         }
-        let decoded =
-            events.iter().zip(self.next..).map(|(row, seq)| decode(self.thread, row, seq).map(Arc::new));
+        let decoded = events
+            .iter()
+            .zip(self.next..)
+            .map(|(row, seq)| decode(self.thread, row, seq).map(Arc::new));
         self.events = decoded.collect::<Result<_, _>>()?;
         let is_held = row.epoch.is_some() && row.due_at > Some(now);
         self.stop = (row.state != State::Running && !is_held).then_some((row.events, row.state));

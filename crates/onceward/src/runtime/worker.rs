@@ -38,7 +38,12 @@ pub struct Worker {
 
 impl Worker {
     pub(super) fn new(catalog: Catalog) -> Self {
-        Self { catalog, concurrency: 256, poll: Duration::from_millis(250), retention: None }
+        Self {
+            catalog,
+            concurrency: 256,
+            poll: Duration::from_millis(250),
+            retention: None,
+        }
     }
 
     /// The most threads that it runs at once. The default is 256. An eighth of them is kept from any
@@ -81,9 +86,16 @@ impl Worker {
             running.retain(|_, count| *count > 0);
             let taking = Busy::new(&self.catalog.shared);
             let take = self.next_take(&running, &last_tenant);
-            let (limit, epoch, is_limited) =
-                (take.limit, take.epoch, take.limit == 0 || take.except_tenant.is_some());
-            let taken = if limit == 0 { Ok(Vec::new()) } else { self.catalog.backend().take_due(take).await };
+            let (limit, epoch, is_limited) = (
+                take.limit,
+                take.epoch,
+                take.limit == 0 || take.except_tenant.is_some(),
+            );
+            let taken = if limit == 0 {
+                Ok(Vec::new())
+            } else {
+                self.catalog.backend().take_due(take).await
+            };
             let taken = taken
                 .inspect_err(|error| tracing::warn!(%error, "the worker cannot reach the store"))
                 .unwrap_or_default();
@@ -111,11 +123,16 @@ impl Worker {
     }
 
     fn next_take(&self, running: &BTreeMap<String, usize>, last_tenant: &str) -> TakeDue {
-        let (free, share) =
-            (self.concurrency - running.values().sum::<usize>(), self.concurrency - self.concurrency / 8);
+        let (free, share) = (
+            self.concurrency - running.values().sum::<usize>(),
+            self.concurrency - self.concurrency / 8,
+        );
         let (limit, except_tenant) = match running.iter().max_by_key(|(_, count)| **count) {
             Some((tenant, count)) if *count >= share => (free, Some(tenant.clone())),
-            busiest => (free.min(share - busiest.map_or(0, |(_, count)| *count)), None),
+            busiest => (
+                free.min(share - busiest.map_or(0, |(_, count)| *count)),
+                None,
+            ),
         };
         let (config, epoch) = (&self.catalog.config, self.catalog.shared.host.random());
         let agents = config.agents.keys().cloned().collect();
@@ -130,7 +147,9 @@ impl Worker {
     }
 
     async fn sweep(&self) {
-        let Some(age) = self.retention else { return std::future::pending().await };
+        let Some(age) = self.retention else {
+            return std::future::pending().await;
+        };
         loop {
             let next = Instant::now() + SWEEP_EVERY.min(age).max(self.poll);
             match self.erase_aged(age).await {
@@ -167,15 +186,28 @@ async fn work(catalog: &Catalog, thread: ThreadId, epoch: Epoch) {
         let mut journal = loop {
             match Journal::read(catalog, thread).await {
                 // Dropping the thread would count as a crash of its holder.
-                Err(Error::Store(error)) if error.is_transient() && !catalog.shared.leases.is_draining() => {}
+                Err(Error::Store(error))
+                    if error.is_transient() && !catalog.shared.leases.is_draining() => {}
                 read => break read?,
             }
         };
         // If the trace gives no reason why the thread is due, a `resume` or the end of a hold is the reason.
-        let resumes = journal.fold.wake_at().is_none_or(|time| time > journal.now());
-        Runner::new(catalog, &mut journal, &mut Caller::default(), Start { epoch, plan: None, resumes })
-            .run()
-            .await
+        let resumes = journal
+            .fold
+            .wake_at()
+            .is_none_or(|time| time > journal.now());
+        Runner::new(
+            catalog,
+            &mut journal,
+            &mut Caller::default(),
+            Start {
+                epoch,
+                plan: None,
+                resumes,
+            },
+        )
+        .run()
+        .await
     };
     match run.await {
         Err(Error::Store(error)) if !error.is_transient() => {
@@ -191,7 +223,8 @@ async fn work(catalog: &Catalog, thread: ThreadId, epoch: Epoch) {
 
 /// Lists a thread that cannot be read as failed, and tries it again later: a newer deploy may read it.
 async fn set_aside(catalog: &Catalog, thread: ThreadId, epoch: Epoch) {
-    let Ok(Some(Snapshot { row, now, .. })) = catalog.backend().read(thread, 0, Some(0)).await else {
+    let Ok(Some(Snapshot { row, now, .. })) = catalog.backend().read(thread, 0, Some(0)).await
+    else {
         return;
     };
     let append = Append {

@@ -34,14 +34,23 @@ pub(crate) trait Backend: Send + Sync + 'static {
     async fn append(&self, append: Append) -> std::result::Result<Appended, Refusal>;
 
     /// A thread with at most `limit` of its events, from `seq` on.
-    async fn read(&self, thread: ThreadId, seq: u64, limit: Option<u32>) -> Result<Option<Snapshot>>;
+    async fn read(
+        &self,
+        thread: ThreadId,
+        seq: u64,
+        limit: Option<u32>,
+    ) -> Result<Option<Snapshot>>;
 
     /// Takes the leases of threads whose `due_at` has come, and returns them with their tenants, in
     /// the order served. Taking one from another holder counts a takeover.
     async fn take_due(&self, take: TakeDue) -> Result<Vec<(ThreadId, String)>>;
 
     /// Extends leases from now, and returns those that are no longer held with that epoch.
-    async fn renew(&self, leases: Vec<(ThreadId, Epoch)>, lease: Duration) -> Result<Vec<(ThreadId, Epoch)>>;
+    async fn renew(
+        &self,
+        leases: Vec<(ThreadId, Epoch)>,
+        lease: Duration,
+    ) -> Result<Vec<(ThreadId, Epoch)>>;
 
     /// The held threads that got outside input since their holder's last append, each with its
     /// number of events.
@@ -73,8 +82,12 @@ pub(crate) trait Backend: Send + Sync + 'static {
     async fn aged(&self, age: Duration, limit: usize) -> Result<Vec<ThreadRow>>;
 
     /// Takes a subscriber's due notices, longest due first, and makes them due again after `lease`.
-    async fn take_notices(&self, subscriber: String, limit: usize, lease: Duration)
-    -> Result<Vec<NoticeRow>>;
+    async fn take_notices(
+        &self,
+        subscriber: String,
+        limit: usize,
+        lease: Duration,
+    ) -> Result<Vec<NoticeRow>>;
 
     /// Deletes a notice, or makes it due after `retry_in`.
     async fn end_notice(

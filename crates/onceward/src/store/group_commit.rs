@@ -20,7 +20,9 @@ pub(super) struct Waiting(Append, oneshot::Sender<Outcome>);
 pub(super) async fn submit(append: Append, send: impl FnOnce(Waiting)) -> Outcome {
     let (reply, outcome) = oneshot::channel();
     send(Waiting(append, reply));
-    outcome.await.unwrap_or_else(|_| Err(Refusal::Error(writer_gone())))
+    outcome
+        .await
+        .unwrap_or_else(|_| Err(Refusal::Error(writer_gone())))
 }
 
 pub(super) fn writer_gone() -> StoreError {
@@ -41,12 +43,15 @@ impl Batch {
         let (mut batch, mut bytes, mut clashing) = (Self::default(), 0, vec![]);
         let (mut threads, mut keys) = (HashSet::new(), HashSet::new());
         while batch.appends.len() + clashing.len() < MAX_APPENDS && bytes < MAX_BYTES {
-            let Some(Waiting(append, reply)) = queue.pop_front() else { break };
+            let Some(Waiting(append, reply)) = queue.pop_front() else {
+                break;
+            };
             if reply.is_closed() {
                 continue;
             }
             let own_keys = || append.effects.iter().map(|write| write.row.key_hash);
-            let clashes = !threads.insert(append.thread) || own_keys().any(|key| keys.contains(&key));
+            let clashes =
+                !threads.insert(append.thread) || own_keys().any(|key| keys.contains(&key));
             keys.extend(own_keys());
             if clashes {
                 clashing.push(Waiting(append, reply));
@@ -56,7 +61,10 @@ impl Batch {
                 batch.replies.push(reply);
             }
         }
-        clashing.into_iter().rev().for_each(|waiting| queue.push_front(waiting));
+        clashing
+            .into_iter()
+            .rev()
+            .for_each(|waiting| queue.push_front(waiting));
         (!batch.appends.is_empty()).then_some(batch)
     }
 
@@ -65,10 +73,14 @@ impl Batch {
     pub(super) fn settle(mut self, result: Result<Vec<Outcome>, Failed>) -> Vec<Self> {
         let outcomes = match result {
             Ok(outcomes) => outcomes,
-            Err(Failed { separable: true, .. }) if self.appends.len() > 1 => {
+            Err(Failed {
+                separable: true, ..
+            }) if self.appends.len() > 1 => {
                 let half = self.appends.len() / 2;
-                let rest =
-                    Self { appends: self.appends.split_off(half), replies: self.replies.split_off(half) };
+                let rest = Self {
+                    appends: self.appends.split_off(half),
+                    replies: self.replies.split_off(half),
+                };
                 return vec![self, rest];
             }
             Err(Failed { error, .. }) => vec![Err(Refusal::Error(error)); self.replies.len()],
@@ -89,6 +101,9 @@ pub(super) struct Failed {
 
 impl From<StoreError> for Failed {
     fn from(error: StoreError) -> Self {
-        Self { separable: !error.is_transient(), error }
+        Self {
+            separable: !error.is_transient(),
+            error,
+        }
     }
 }

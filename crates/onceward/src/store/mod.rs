@@ -54,16 +54,20 @@ impl Store {
             #[cfg(feature = "sqlite")]
             Some(("sqlite", _)) => Ok(Self(Arc::new(sql::Sql(sqlite::Sqlite::open(url).await?)))),
             #[cfg(not(feature = "sqlite"))]
-            Some(("sqlite", _)) => Err(StoreError::permanent("this build lacks onceward's `sqlite` feature")),
+            Some(("sqlite", _)) => Err(StoreError::permanent(
+                "this build lacks onceward's `sqlite` feature",
+            )),
             #[cfg(feature = "postgres")]
-            Some(("postgres" | "postgresql", _)) => {
-                Ok(Self(Arc::new(sql::Sql(postgres::Postgres::open(url).await?))))
-            }
+            Some(("postgres" | "postgresql", _)) => Ok(Self(Arc::new(sql::Sql(
+                postgres::Postgres::open(url).await?,
+            )))),
             #[cfg(not(feature = "postgres"))]
-            Some(("postgres" | "postgresql", _)) => {
-                Err(StoreError::permanent("this build lacks onceward's `postgres` feature"))
-            }
-            _ => Err(StoreError::permanent("a store's URL starts with memory:, sqlite:// or postgres://")),
+            Some(("postgres" | "postgresql", _)) => Err(StoreError::permanent(
+                "this build lacks onceward's `postgres` feature",
+            )),
+            _ => Err(StoreError::permanent(
+                "a store's URL starts with memory:, sqlite:// or postgres://",
+            )),
         }
     }
 
@@ -91,12 +95,18 @@ impl StoreError {
     /// A fault that may pass: a lost connection, a busy file, a full disk.
     #[cfg(any(test, feature = "sqlite", feature = "postgres", feature = "testing"))]
     pub(crate) fn transient(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), transient: true }
+        Self {
+            message: message.to_string(),
+            transient: true,
+        }
     }
 
     /// A fault that another try will not mend: a bad URL, a newer format, a damaged row.
     pub(crate) fn permanent(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), transient: false }
+        Self {
+            message: message.to_string(),
+            transient: false,
+        }
     }
 
     /// Whether trying again later may work.

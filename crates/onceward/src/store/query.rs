@@ -29,7 +29,12 @@ pub struct Cursor {
 
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}_{}", self.created_at.unix_ms(), RequestId::new(self.thread, self.tag))
+        write!(
+            f,
+            "{}_{}",
+            self.created_at.unix_ms(),
+            RequestId::new(self.thread, self.tag)
+        )
     }
 }
 
@@ -40,7 +45,11 @@ impl FromStr for Cursor {
         let parse = || {
             let (time, id) = text.split_once('_')?;
             let RequestId { thread, tag } = id.parse().ok()?;
-            Some(Self { created_at: Timestamp::from_unix_ms(time.parse().ok()?), thread, tag })
+            Some(Self {
+                created_at: Timestamp::from_unix_ms(time.parse().ok()?),
+                thread,
+                tag,
+            })
         };
         parse().ok_or(InvalidId("a cursor"))
     }
@@ -141,8 +150,10 @@ impl RequestQuery {
         user: impl Into<String>,
         roles: impl IntoIterator<Item: Into<String>>,
     ) -> Self {
-        self.audience =
-            Some(Audience { owner: user.into(), roles: roles.into_iter().map(Into::into).collect() });
+        self.audience = Some(Audience {
+            owner: user.into(),
+            roles: roles.into_iter().map(Into::into).collect(),
+        });
         self
     }
 }

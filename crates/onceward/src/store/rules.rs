@@ -28,11 +28,15 @@ impl Append {
     ) -> Result<(Standing, bool), Refusal> {
         let mut row = match (stored, &self.open) {
             (Some(_), Some(_)) => return Err(Refusal::Stale),
-            (None, Some(_)) => Standing { nonce: self.nonce, ..Standing::default() },
+            (None, Some(_)) => Standing {
+                nonce: self.nonce,
+                ..Standing::default()
+            },
             (Some(row), None) if row.nonce == self.nonce => row,
             _ => return Err(Refusal::Missing),
         };
-        if matches!(self.lease, Lease::Keep(epoch) | Lease::Release(epoch) if row.epoch != Some(epoch)) {
+        if matches!(self.lease, Lease::Keep(epoch) | Lease::Release(epoch) if row.epoch != Some(epoch))
+        {
             return Err(Refusal::LeaseLost);
         }
         if row.events != self.seq {
@@ -46,8 +50,9 @@ impl Append {
             Lease::Take(epoch, lease)
                 if row.epoch.is_none_or(|held| held == epoch) || row.due_at <= Some(now) =>
             {
-                row.takeovers =
-                    row.takeovers.saturating_add(row.epoch.is_some_and(|held| held != epoch).into());
+                row.takeovers = row
+                    .takeovers
+                    .saturating_add(row.epoch.is_some_and(|held| held != epoch).into());
                 (row.epoch, row.due_at) = (Some(epoch), Some(now + lease));
                 true
             }
@@ -68,7 +73,9 @@ impl Append {
     /// The rows that have a guard, each with its place in `effects`.
     pub(super) fn guarded(&self) -> impl Iterator<Item = (usize, &EffectRow)> {
         let writes = self.effects.iter().enumerate();
-        writes.filter(|(_, write)| write.guard != Guard::None).map(|(index, write)| (index, &write.row))
+        writes
+            .filter(|(_, write)| write.guard != Guard::None)
+            .map(|(index, write)| (index, &write.row))
     }
 
     /// Whether the key of the guarded row at `index` is taken, given the stored claims of that key.
@@ -79,12 +86,19 @@ impl Append {
     ) -> bool {
         let EffectWrite { row, guard } = &self.effects[index];
         let earlier = self.effects[..index].iter().map(|write| &write.row);
-        let latest: HashMap<_, _> =
-            stored.into_iter().chain(earlier).map(|other| (other.id, other)).collect();
-        latest.values().filter(|other| other.key_hash == row.key_hash && other.id != row.id).any(|other| {
-            other.state == EffectState::Done
-                || (*guard == Guard::Claim && (other.state.is_open() || other.claim == row.claim))
-        })
+        let latest: HashMap<_, _> = stored
+            .into_iter()
+            .chain(earlier)
+            .map(|other| (other.id, other))
+            .collect();
+        latest
+            .values()
+            .filter(|other| other.key_hash == row.key_hash && other.id != row.id)
+            .any(|other| {
+                other.state == EffectState::Done
+                    || (*guard == Guard::Claim
+                        && (other.state.is_open() || other.claim == row.claim))
+            })
     }
 }
 
@@ -109,12 +123,20 @@ impl TakeDue {
             .into_iter()
             .map(|thread| {
                 let tenant = describe(&thread).0.clone();
-                let round = *served.entry(tenant.clone()).and_modify(|round| *round += 1).or_default();
+                let round = *served
+                    .entry(tenant.clone())
+                    .and_modify(|round| *round += 1)
+                    .or_default();
                 ((round, tenant <= self.after_tenant, tenant), thread)
             })
             .collect();
         ranked.sort_by(|a, b| a.0.cmp(&b.0));
-        due.extend(ranked.into_iter().take(self.limit).map(|(_, thread)| thread));
+        due.extend(
+            ranked
+                .into_iter()
+                .take(self.limit)
+                .map(|(_, thread)| thread),
+        );
     }
 }
 
@@ -124,7 +146,9 @@ impl EffectQuery {
     }
 
     pub(super) fn fits_key(&self, row: &EffectRow) -> bool {
-        self.key.as_ref().is_none_or(|key| KeyHash::new(self.key_tenant(), &row.kind, key) == row.key_hash)
+        self.key
+            .as_ref()
+            .is_none_or(|key| KeyHash::new(self.key_tenant(), &row.kind, key) == row.key_hash)
     }
 }
 
@@ -139,19 +163,31 @@ impl<T> Page<T> {
 
 impl ThreadRow {
     pub(super) fn cursor(&self) -> Cursor {
-        Cursor { created_at: self.created_at, thread: self.id, tag: Tag(0) }
+        Cursor {
+            created_at: self.created_at,
+            thread: self.id,
+            tag: Tag(0),
+        }
     }
 }
 
 impl RequestRow {
     pub(super) fn cursor(&self) -> Cursor {
-        Cursor { created_at: self.created_at, thread: self.id.thread, tag: self.id.tag }
+        Cursor {
+            created_at: self.created_at,
+            thread: self.id.thread,
+            tag: self.id.tag,
+        }
     }
 }
 
 impl EffectRow {
     pub(super) fn cursor(&self) -> Cursor {
-        Cursor { created_at: self.created_at, thread: self.id.thread, tag: self.id.tag }
+        Cursor {
+            created_at: self.created_at,
+            thread: self.id.thread,
+            tag: self.id.tag,
+        }
     }
 }
 

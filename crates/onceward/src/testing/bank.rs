@@ -73,7 +73,10 @@ impl FakeBank {
 
     /// A bank that answers a repeated idempotency key with the first payment, for this long.
     pub fn remembering_keys(time: Duration) -> Self {
-        Self(Arc::new(Mutex::new(Books { key_memory: time, ..Books::default() })))
+        Self(Arc::new(Mutex::new(Books {
+            key_memory: time,
+            ..Books::default()
+        })))
     }
 
     /// Queues a fault. Each request takes one from the queue.
@@ -83,8 +86,15 @@ impl FakeBank {
 
     /// Pays, unless a queued fault says otherwise.
     pub async fn pay(&self, attempt: &Attempt, amount_cents: u64) -> Result<Payment, EffectError> {
-        let (key, idempotency_key) = (attempt.key().to_owned(), attempt.idempotency_key().to_owned());
-        let payment = Payment { key, idempotency_key, amount_cents };
+        let (key, idempotency_key) = (
+            attempt.key().to_owned(),
+            attempt.idempotency_key().to_owned(),
+        );
+        let payment = Payment {
+            key,
+            idempotency_key,
+            amount_cents,
+        };
         let fault = self.0.lock().receive(&payment);
         match fault {
             None => Ok(payment),
@@ -99,13 +109,20 @@ impl FakeBank {
 
     /// The payment that has landed with this attempt's idempotency key.
     pub fn find(&self, attempt: &Attempt) -> Option<Payment> {
-        self.payments().into_iter().find(|payment| payment.idempotency_key == attempt.idempotency_key())
+        self.payments()
+            .into_iter()
+            .find(|payment| payment.idempotency_key == attempt.idempotency_key())
     }
 
     /// The payments that have landed.
     pub fn payments(&self) -> Vec<Payment> {
         let (books, now) = (self.0.lock(), Instant::now());
-        books.payments.iter().filter(|(lands, _)| *lands <= now).map(|(_, payment)| payment.clone()).collect()
+        books
+            .payments
+            .iter()
+            .filter(|(lands, _)| *lands <= now)
+            .map(|(_, payment)| payment.clone())
+            .collect()
     }
 
     /// How many requests were sent to it, whatever became of them.

@@ -6,7 +6,11 @@ mod crash;
 #[doc(hidden)]
 pub mod internals;
 #[cfg(not(feature = "unstable-internals"))]
-#[allow(dead_code, unreachable_pub, reason = "only the simulator uses all of it")]
+#[allow(
+    dead_code,
+    unreachable_pub,
+    reason = "only the simulator uses all of it"
+)]
 mod internals;
 mod scripted;
 

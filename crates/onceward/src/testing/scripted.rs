@@ -76,7 +76,10 @@ impl ScriptedModel {
     pub fn try_from_fn(
         reply: impl Fn(&ModelRequest) -> Result<ModelOutput, ModelError> + Send + Sync + 'static,
     ) -> Self {
-        Self { script: Arc::new(reply), seen: Arc::default() }
+        Self {
+            script: Arc::new(reply),
+            seen: Arc::default(),
+        }
     }
 
     /// How often it was called.
@@ -100,10 +103,17 @@ impl ScriptedModel {
 }
 
 impl Provider for ScriptedModel {
-    async fn generate(&self, request: &ModelRequest, deltas: &Deltas) -> Result<ModelOutput, ModelError> {
+    async fn generate(
+        &self,
+        request: &ModelRequest,
+        deltas: &Deltas,
+    ) -> Result<ModelOutput, ModelError> {
         self.record(request);
         let output = (self.script)(request)?;
-        output.text.split_inclusive(' ').for_each(|word| deltas.text(word));
+        output
+            .text
+            .split_inclusive(' ')
+            .for_each(|word| deltas.text(word));
         Ok(output)
     }
 }
@@ -117,6 +127,8 @@ impl From<ScriptedModel> for Model {
 
 impl fmt::Debug for ScriptedModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ScriptedModel").field("calls", &self.calls()).finish_non_exhaustive()
+        f.debug_struct("ScriptedModel")
+            .field("calls", &self.calls())
+            .finish_non_exhaustive()
     }
 }

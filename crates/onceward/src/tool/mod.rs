@@ -75,7 +75,12 @@ impl Tool {
             let result = function(cx);
             Box::pin(async move { result.await.map(output::of_value) })
         });
-        Self::new(name, description, parameters, Code::Repeatable(function, Duration::from_secs(60)))
+        Self::new(
+            name,
+            description,
+            parameters,
+            Code::Repeatable(function, Duration::from_secs(60)),
+        )
     }
 
     /// A tool that is an [`Effect`].
@@ -84,8 +89,18 @@ impl Tool {
     }
 
     fn new(name: &str, description: &str, parameters: Schema, code: Code) -> Self {
-        let spec = ToolSpec { name: name.to_owned(), description: description.to_owned(), parameters };
-        Self { spec: Arc::new(spec), job: Job { code, approval: None } }
+        let spec = ToolSpec {
+            name: name.to_owned(),
+            description: description.to_owned(),
+            parameters,
+        };
+        Self {
+            spec: Arc::new(spec),
+            job: Job {
+                code,
+                approval: None,
+            },
+        }
     }
 
     /// Puts a gate in front of the tool.
@@ -105,7 +120,10 @@ impl Tool {
         match &mut self.job.code {
             Code::Repeatable(_, limit) => *limit = timeout,
             Code::Effect(_) => {
-                panic!("`{}` is an effect: declare its timeout with the effect itself", self.spec.name)
+                panic!(
+                    "`{}` is an effect: declare its timeout with the effect itself",
+                    self.spec.name
+                )
             }
         }
         self
@@ -127,16 +145,21 @@ impl Tool {
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        let ToolSpec { name, parameters, .. } = &*self.spec;
+        let ToolSpec {
+            name, parameters, ..
+        } = &*self.spec;
         check_name("a tool's name", name)?;
         let arguments = parameters.as_value()["properties"].as_object();
-        self.job.check(arguments).map_err(|fault| format!("tool `{name}`: {fault}"))
+        self.job
+            .check(arguments)
+            .map_err(|fault| format!("tool `{name}`: {fault}"))
     }
 }
 
 impl Job {
     pub(crate) fn recovery(&self) -> Option<Guarantee> {
-        self.effect().map(|effect| effect.settings().policy.guarantee)
+        self.effect()
+            .map(|effect| effect.settings().policy.guarantee)
     }
 
     pub(crate) fn effect(&self) -> Option<&Arc<dyn AnyEffect>> {
@@ -151,10 +174,15 @@ impl Job {
         arguments: Option<&serde_json::Map<String, serde_json::Value>>,
     ) -> Result<(), String> {
         if let Some(settings) = self.effect().map(|effect| effect.settings()) {
-            settings.kind.iter().try_for_each(|kind| check_name("an effect's kind", kind))?;
+            settings
+                .kind
+                .iter()
+                .try_for_each(|kind| check_name("an effect's kind", kind))?;
             settings.policy.check(settings.timeout)?;
         }
-        self.approval.iter().try_for_each(|approval| approval.check(arguments))
+        self.approval
+            .iter()
+            .try_for_each(|approval| approval.check(arguments))
     }
 }
 

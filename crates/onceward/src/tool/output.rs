@@ -10,13 +10,17 @@ use crate::trace::{EffectResult, Outcome, ToolOutput};
 
 pub(super) fn of_value<T: Serialize + Any>(value: T) -> ToolOutput {
     let mut slot = Some(value);
-    if let Some(output) =
-        (&mut slot as &mut dyn Any).downcast_mut::<Option<ToolOutput>>().and_then(Option::take)
+    if let Some(output) = (&mut slot as &mut dyn Any)
+        .downcast_mut::<Option<ToolOutput>>()
+        .and_then(Option::take)
     {
         return output;
     }
     match ToolOutput::data(slot) {
-        ToolOutput { data: Value::String(text), .. } => ToolOutput::text(text),
+        ToolOutput {
+            data: Value::String(text),
+            ..
+        } => ToolOutput::text(text),
         output => output,
     }
 }
@@ -26,10 +30,16 @@ pub(crate) fn of_effect(result: &EffectResult) -> ToolOutput {
     let data = result.data.clone();
     match result.outcome {
         Outcome::Done if data.is_null() => ToolOutput::text("Done."),
-        Outcome::Done => ToolOutput { data, ..ToolOutput::default() },
+        Outcome::Done => ToolOutput {
+            data,
+            ..ToolOutput::default()
+        },
         Outcome::AlreadyDone => noted(
             "This was already done earlier, so it was not done again.",
-            ToolOutput { data, ..ToolOutput::default() },
+            ToolOutput {
+                data,
+                ..ToolOutput::default()
+            },
         ),
         Outcome::Conflict => ToolOutput::error(
             "Not done: conflict. An action with the same key and other arguments was done earlier.",
@@ -41,16 +51,28 @@ pub(crate) fn of_effect(result: &EffectResult) -> ToolOutput {
 
 /// The data stays with the first call, so that later nodes count it once.
 pub(crate) fn of_sibling(first: &ToolOutput) -> ToolOutput {
-    let output =
-        noted("This call equals another of the same reply, and both have this one result.", first.clone());
-    ToolOutput { data: Value::Null, sources: Vec::new(), ..output }
+    let output = noted(
+        "This call equals another of the same reply, and both have this one result.",
+        first.clone(),
+    );
+    ToolOutput {
+        data: Value::Null,
+        sources: Vec::new(),
+        ..output
+    }
 }
 
 pub(crate) fn with_edits(output: ToolOutput, edits: Edits) -> ToolOutput {
     if edits.is_empty() {
         return output;
     }
-    noted(&format!("The approver changed these arguments first: {}.", Value::Object(edits)), output)
+    noted(
+        &format!(
+            "The approver changed these arguments first: {}.",
+            Value::Object(edits)
+        ),
+        output,
+    )
 }
 
 fn noted(note: &str, mut output: ToolOutput) -> ToolOutput {

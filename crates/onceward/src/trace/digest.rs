@@ -16,15 +16,19 @@ pub(crate) fn of_parts(parts: &[&str]) -> [u8; 32] {
 /// 32 hex digits that depend on the values alone: not on key order, nor on `120` against `120.0`.
 pub(crate) fn of_values(values: &[&Value]) -> String {
     let mut hasher = Sha256::new();
-    values.iter().for_each(|value| feed_value(&mut hasher, value));
+    values
+        .iter()
+        .for_each(|value| feed_value(&mut hasher, value));
     hex(&hasher.finalize()[..16])
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::with_capacity(bytes.len() * 2), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    bytes
+        .iter()
+        .fold(String::with_capacity(bytes.len() * 2), |mut text, byte| {
+            let _ = write!(text, "{byte:02x}");
+            text
+        })
 }
 
 pub(crate) fn prefix<const N: usize>(hash: &[u8; 32]) -> [u8; N] {
@@ -97,7 +101,13 @@ impl KeyHash {
 
 /// The key that the service gets: a version 8 UUID.
 pub(crate) fn idempotency_key(tenant: &str, kind: &str, key: &str, generation: u32) -> Uuid {
-    let mut bytes = prefix(&of_parts(&["onceward idempotency", tenant, kind, key, &generation.to_string()]));
+    let mut bytes = prefix(&of_parts(&[
+        "onceward idempotency",
+        tenant,
+        kind,
+        key,
+        &generation.to_string(),
+    ]));
     bytes[..6].copy_from_slice(&KeyHash::prefix_of(tenant, key));
     Builder::from_custom_bytes(bytes).into_uuid()
 }

@@ -214,7 +214,11 @@ pub enum Finding {
     Unknown,
 }
 
-named_variants!(Finding { Pending: "pending", Absent: "absent", Unknown: "unknown" });
+named_variants!(Finding {
+    Pending: "pending",
+    Absent: "absent",
+    Unknown: "unknown"
+});
 
 /// An effect is settled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -243,7 +247,15 @@ pub struct EffectResult {
 
 impl EffectResult {
     pub(crate) fn new(outcome: Outcome, known_by: KnownBy) -> Self {
-        Self { effect: None, action: None, outcome, known_by, data: Value::Null, reason: None, attempt: None }
+        Self {
+            effect: None,
+            action: None,
+            outcome,
+            known_by,
+            data: Value::Null,
+            reason: None,
+            attempt: None,
+        }
     }
 
     /// The action's arguments as a `T`.

@@ -53,7 +53,9 @@ impl EffectRecord {
 
     /// Its first intent, with the action, the approvers and the idempotency key.
     pub fn intent(&self) -> &EffectIntent {
-        self.first().get().expect("the fold starts a record only with an intent")
+        self.first()
+            .get()
+            .expect("the fold starts a record only with an intent")
     }
 
     /// All its events, from the first intent on.
@@ -73,13 +75,17 @@ impl EffectRecord {
 
     /// Whether it has an alarm that nobody has acknowledged.
     pub fn has_open_alarm(&self) -> bool {
-        let mut since = self.events().rev().take_while(|event| event.get::<Acknowledged>().is_none());
+        let mut since = self
+            .events()
+            .rev()
+            .take_while(|event| event.get::<Acknowledged>().is_none());
         since.any(|event| event.get::<Alarm>().is_some())
     }
 
     /// The look-ups that settled nothing, each with its time.
     pub fn look_ups(&self) -> impl DoubleEndedIterator<Item = (Timestamp, &EffectLookUp)> {
-        self.events().filter_map(|event| Some((event.time, event.get()?)))
+        self.events()
+            .filter_map(|event| Some((event.time, event.get()?)))
     }
 
     /// Its attempts, oldest first.
@@ -87,21 +93,51 @@ impl EffectRecord {
         let mut attempts = Vec::<AttemptRecord>::new();
         for event in self.events() {
             let (number, end, message) = match &event.body {
-                Body::EffectIntent(EffectIntent { attempt, basis, timeout_ms, .. }) => {
+                Body::EffectIntent(EffectIntent {
+                    attempt,
+                    basis,
+                    timeout_ms,
+                    ..
+                }) => {
                     let (time, deadline) = (event.time, event.time.plus_ms(*timeout_ms));
                     let (number, basis, message) = (*attempt, *basis, String::new());
-                    attempts.push(AttemptRecord { number, basis, time, deadline, end: None, message });
+                    attempts.push(AttemptRecord {
+                        number,
+                        basis,
+                        time,
+                        deadline,
+                        end: None,
+                        message,
+                    });
                     continue;
                 }
-                Body::Failure(Failure { kind: FailureKind::Attempt(note), message, .. })
-                | Body::Report(Report { note, message, .. }) => (note.attempt, note.end, message.clone()),
-                Body::EffectResult(EffectResult { attempt: Some(number), outcome, reason, .. }) => {
-                    let end = if *outcome == Outcome::Done { AttemptEnd::Done } else { AttemptEnd::Refused };
+                Body::Failure(Failure {
+                    kind: FailureKind::Attempt(note),
+                    message,
+                    ..
+                })
+                | Body::Report(Report { note, message, .. }) => {
+                    (note.attempt, note.end, message.clone())
+                }
+                Body::EffectResult(EffectResult {
+                    attempt: Some(number),
+                    outcome,
+                    reason,
+                    ..
+                }) => {
+                    let end = if *outcome == Outcome::Done {
+                        AttemptEnd::Done
+                    } else {
+                        AttemptEnd::Refused
+                    };
                     (*number, end, reason.clone().unwrap_or_default())
                 }
                 _ => continue,
             };
-            if let Some(attempt) = attempts.iter_mut().rfind(|attempt| attempt.number == number) {
+            if let Some(attempt) = attempts
+                .iter_mut()
+                .rfind(|attempt| attempt.number == number)
+            {
                 (attempt.end, attempt.message) = (Some(end), message);
             }
         }
@@ -112,7 +148,10 @@ impl EffectRecord {
     pub fn state(&self) -> EffectState {
         let settled = self.events().rev().find_map(|event| match &event.body {
             Body::Released(_) => Some(EffectState::Released),
-            Body::Alarm(Alarm { takes_key_back: true, .. }) => Some(EffectState::Done),
+            Body::Alarm(Alarm {
+                takes_key_back: true,
+                ..
+            }) => Some(EffectState::Done),
             Body::EffectResult(result) => Some(match result.outcome {
                 Outcome::Done => EffectState::Done,
                 Outcome::Refused => EffectState::Refused,
@@ -141,19 +180,34 @@ impl EffectRecord {
 
     /// The latest deadline of an attempt whose end is unknown. Until then nobody may call the effect failed.
     pub fn doubt_deadline(&self) -> Option<Timestamp> {
-        self.attempts().iter().filter(|attempt| attempt.is_doubtful()).map(|attempt| attempt.deadline).max()
+        self.attempts()
+            .iter()
+            .filter(|attempt| attempt.is_doubtful())
+            .map(|attempt| attempt.deadline)
+            .max()
     }
 
     /// What the service returned: with the result, or with a late report that it was done.
     pub(crate) fn data(&self) -> &Value {
-        let late = self.alarms().filter(|alarm| alarm.takes_key_back).map(|alarm| &alarm.data).last();
-        late.or(self.result().map(|result| &result.data)).unwrap_or(&Value::Null)
+        let late = self
+            .alarms()
+            .filter(|alarm| alarm.takes_key_back)
+            .map(|alarm| &alarm.data)
+            .last();
+        late.or(self.result().map(|result| &result.data))
+            .unwrap_or(&Value::Null)
     }
 
     /// When the service first showed the action as accepted, since any `retry` by a person.
     pub(crate) fn pending_since(&self) -> Option<Timestamp> {
-        let recent = self.events().rev().take_while(|event| event.get::<Input>().is_none());
-        recent.filter(|event| shows_pending(event)).last().map(|event| event.time)
+        let recent = self
+            .events()
+            .rev()
+            .take_while(|event| event.get::<Input>().is_none());
+        recent
+            .filter(|event| shows_pending(event))
+            .last()
+            .map(|event| event.time)
     }
 
     /// The service's handle on the pending action.
@@ -169,18 +223,32 @@ impl EffectRecord {
             .events()
             .rev()
             .take_while(|event| event.get::<EffectIntent>().is_none() && !shows_pending(event));
-        recent.find(|event| event.get::<Input>().is_some()).map(|event| event.seq)
+        recent
+            .find(|event| event.get::<Input>().is_some())
+            .map(|event| event.seq)
     }
 
     /// The record as it was before the event at `seq`.
     pub(crate) fn before(&self, seq: u64) -> Option<Self> {
-        let events: Vec<_> = self.events.iter().take_while(|event| event.seq < seq).cloned().collect();
-        (!events.is_empty()).then_some(Self { id: self.id, events, in_recovery: false })
+        let events: Vec<_> = self
+            .events
+            .iter()
+            .take_while(|event| event.seq < seq)
+            .cloned()
+            .collect();
+        (!events.is_empty()).then_some(Self {
+            id: self.id,
+            events,
+            in_recovery: false,
+        })
     }
 
     /// The record as recovery sees it: an attempt with no end is in doubt.
     pub(crate) fn recovering(&self) -> Self {
-        Self { in_recovery: true, ..self.clone() }
+        Self {
+            in_recovery: true,
+            ..self.clone()
+        }
     }
 
     pub(crate) fn first(&self) -> &Event {
@@ -209,7 +277,11 @@ impl EffectRecord {
     /// A result for this effect.
     pub(crate) fn settled(&self, outcome: Outcome, known_by: KnownBy) -> EffectResult {
         let action = Some(self.intent().action.clone());
-        EffectResult { effect: Some(self.id.tag), action, ..EffectResult::new(outcome, known_by) }
+        EffectResult {
+            effect: Some(self.id.tag),
+            action,
+            ..EffectResult::new(outcome, known_by)
+        }
     }
 }
 

@@ -65,14 +65,19 @@ impl Event {
     }
 
     pub(crate) fn site(&self) -> Site {
-        Site { turn: self.turn, step: self.step, call: self.call }
+        Site {
+            turn: self.turn,
+            step: self.step,
+            call: self.call,
+        }
     }
 }
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.seq, self.body.name())?;
-        self.origin().map_or(Ok(()), |origin| write!(f, " {origin}"))
+        self.origin()
+            .map_or(Ok(()), |origin| write!(f, " {origin}"))
     }
 }
 

@@ -74,7 +74,8 @@ impl Fold {
     /// The fold of this one's first `len` events.
     pub(crate) fn prefix(&self, len: u64) -> Self {
         let mut fold = Self::new(self.thread);
-        (0..len).for_each(|seq| fold.apply(self.trace.shared(seq).clone(), &mut Changes::default()));
+        (0..len)
+            .for_each(|seq| fold.apply(self.trace.shared(seq).clone(), &mut Changes::default()));
         fold
     }
 
@@ -114,8 +115,9 @@ impl Fold {
                     if std::mem::replace(&mut self.calling_step, event.step) != event.step {
                         self.open_calls.clear();
                     }
-                    self.open_calls
-                        .extend((0..output.calls.len() as u32).map(|index| CallId::new(event.seq, index)));
+                    self.open_calls.extend(
+                        (0..output.calls.len() as u32).map(|index| CallId::new(event.seq, index)),
+                    );
                 }
             }
             Body::Summary(summary) => {
@@ -146,36 +148,64 @@ impl Fold {
         let reconciles = |tag| move |request: &Request| request.about == About::Effect(tag);
         match &event.body {
             Body::Request(request) => {
-                let entry = RequestEntry { asked: event.seq, answers: Vec::new(), state: RequestState::Open };
+                let entry = RequestEntry {
+                    asked: event.seq,
+                    answers: Vec::new(),
+                    state: RequestState::Open,
+                };
                 self.requests.insert(request.tag, entry);
                 self.open_requests.insert(event.seq, request.tag);
                 changes.requests.insert(request.tag);
             }
-            Body::Input(Input { request: Some(tag), decides, .. }) => {
-                self.requests.entry(*tag).and_modify(|entry| entry.answers.push(event.seq));
+            Body::Input(Input {
+                request: Some(tag),
+                decides,
+                ..
+            }) => {
+                self.requests
+                    .entry(*tag)
+                    .and_modify(|entry| entry.answers.push(event.seq));
                 if *decides {
-                    self.close(|request| request.tag == *tag, RequestState::Decided, changes);
+                    self.close(
+                        |request| request.tag == *tag,
+                        RequestState::Decided,
+                        changes,
+                    );
                 }
             }
-            Body::Expired(expired) => {
-                self.close(|request| request.tag == expired.request, RequestState::Expired, changes)
-            }
-            Body::Cancelled(_) => {
-                self.close(|request| request.kind != RequestKind::Reconcile, RequestState::Closed, changes)
-            }
+            Body::Expired(expired) => self.close(
+                |request| request.tag == expired.request,
+                RequestState::Expired,
+                changes,
+            ),
+            Body::Cancelled(_) => self.close(
+                |request| request.kind != RequestKind::Reconcile,
+                RequestState::Closed,
+                changes,
+            ),
             Body::EffectIntent(EffectIntent { effect, .. })
-            | Body::EffectResult(EffectResult { effect: Some(effect), .. }) => {
+            | Body::EffectResult(EffectResult {
+                effect: Some(effect),
+                ..
+            }) => {
                 self.close(reconciles(*effect), RequestState::Closed, changes);
             }
             _ => {}
         }
     }
 
-    fn close(&mut self, which: impl Fn(&Request) -> bool, state: RequestState, changes: &mut Changes) {
+    fn close(
+        &mut self,
+        which: impl Fn(&Request) -> bool,
+        state: RequestState,
+        changes: &mut Changes,
+    ) {
         self.open_requests.retain(|seq, tag| {
             let closes = self.trace.at(*seq).get().is_some_and(&which);
             if closes {
-                self.requests.entry(*tag).and_modify(|entry| entry.state = state);
+                self.requests
+                    .entry(*tag)
+                    .and_modify(|entry| entry.state = state);
                 changes.requests.insert(*tag);
             }
             !closes
@@ -190,10 +220,14 @@ impl Fold {
                 Some(intent.effect)
             }
             Body::EffectResult(result) => {
-                self.open_effects.retain(|_, tag| Some(*tag) != result.effect);
+                self.open_effects
+                    .retain(|_, tag| Some(*tag) != result.effect);
                 result.effect
             }
-            Body::Report(Report { note: AttemptNote { effect, .. }, .. })
+            Body::Report(Report {
+                note: AttemptNote { effect, .. },
+                ..
+            })
             | Body::Released(Released { effect, .. }) => Some(*effect),
             Body::Alarm(Alarm { effect, .. }) => {
                 self.open_alarms.insert(*effect);
@@ -203,7 +237,10 @@ impl Fold {
                 self.open_alarms.remove(effect);
                 Some(*effect)
             }
-            Body::Input(input) => input.request.and_then(|tag| self.request(tag)?.effect()).map(|id| id.tag),
+            Body::Input(input) => input
+                .request
+                .and_then(|tag| self.request(tag)?.effect())
+                .map(|id| id.tag),
             Body::Failure(_) | Body::EffectLookUp(_) | Body::Request(_) | Body::Sleep(_) => {
                 self.open_effect_at(event.site())
             }
@@ -216,12 +253,19 @@ impl Fold {
     }
 
     pub(crate) fn opened(&self) -> &Opened {
-        self.trace.at(0).get().expect("a trace is read only if it starts with Opened")
+        self.trace
+            .at(0)
+            .get()
+            .expect("a trace is read only if it starts with Opened")
     }
 
     /// The current step as a whole.
     pub(crate) fn site(&self) -> Site {
-        Site { turn: self.trace.turn(), step: self.step, call: None }
+        Site {
+            turn: self.trace.turn(),
+            step: self.step,
+            call: None,
+        }
     }
 
     pub(crate) fn step_events(&self) -> impl DoubleEndedIterator<Item = &Event> {
@@ -234,7 +278,8 @@ impl Fold {
     }
 
     pub(crate) fn requests_at(&self, site: Site) -> impl DoubleEndedIterator<Item = RequestRecord> {
-        self.events_at(site).filter_map(|event| self.request(event.get::<Request>()?.tag))
+        self.events_at(site)
+            .filter_map(|event| self.request(event.get::<Request>()?.tag))
     }
 
     pub(crate) fn request(&self, tag: Tag) -> Option<RequestRecord> {
@@ -250,7 +295,9 @@ impl Fold {
 
     /// Oldest first.
     pub(crate) fn open_requests(&self) -> impl Iterator<Item = RequestRecord> {
-        self.open_requests.values().filter_map(|tag| self.request(*tag))
+        self.open_requests
+            .values()
+            .filter_map(|tag| self.request(*tag))
     }
 
     pub(crate) fn effect(&self, tag: Tag) -> Option<EffectRecord> {
@@ -263,13 +310,19 @@ impl Fold {
 
     /// Oldest first.
     pub(crate) fn effects(&self) -> Vec<EffectRecord> {
-        let mut effects: Vec<_> = self.effects.keys().filter_map(|tag| self.effect(*tag)).collect();
+        let mut effects: Vec<_> = self
+            .effects
+            .keys()
+            .filter_map(|tag| self.effect(*tag))
+            .collect();
         effects.sort_by_key(|effect| effect.first().seq);
         effects
     }
 
     pub(crate) fn open_effects(&self) -> impl Iterator<Item = EffectRecord> {
-        self.open_effects.values().filter_map(|tag| self.effect(*tag))
+        self.open_effects
+            .values()
+            .filter_map(|tag| self.effect(*tag))
     }
 
     pub(crate) fn open_effect_at(&self, site: Site) -> Option<Tag> {
@@ -282,12 +335,15 @@ impl Fold {
     }
 
     pub(crate) fn is_cancelled_since(&self, turn: u32, seq: u64) -> bool {
-        self.trace.since(seq).any(|event| event.turn == turn && event.get::<Cancelled>().is_some())
+        self.trace
+            .since(seq)
+            .any(|event| event.turn == turn && event.get::<Cancelled>().is_some())
     }
 
     /// Whether a person is being asked about this effect.
     pub(crate) fn is_reconciling(&self, effect: Tag) -> bool {
-        self.open_requests().any(|request| request.about == About::Effect(effect))
+        self.open_requests()
+            .any(|request| request.about == About::Effect(effect))
     }
 
     /// Whether work at this site no longer belongs to an open turn.
@@ -300,6 +356,8 @@ impl Fold {
     }
 
     fn shared(&self, seqs: &[u64]) -> Vec<Arc<Event>> {
-        seqs.iter().map(|seq| self.trace.shared(*seq).clone()).collect()
+        seqs.iter()
+            .map(|seq| self.trace.shared(*seq).clone())
+            .collect()
     }
 }

@@ -62,7 +62,9 @@ impl FromStr for ThreadId {
     type Err = InvalidId;
 
     fn from_str(text: &str) -> Result<Self, InvalidId> {
-        Uuid::try_parse(text).map(Self).map_err(|_| InvalidId("a thread"))
+        Uuid::try_parse(text)
+            .map(Self)
+            .map_err(|_| InvalidId("a thread"))
     }
 }
 
@@ -111,7 +113,10 @@ macro_rules! id_in_thread {
             fn from_str(text: &str) -> Result<Self, InvalidId> {
                 let parse = || {
                     let (thread, tag) = text.split_once('.').filter(|(_, tag)| tag.len() == 8)?;
-                    Some(Self { thread: thread.parse().ok()?, tag: Tag(u32::from_str_radix(tag, 16).ok()?) })
+                    Some(Self {
+                        thread: thread.parse().ok()?,
+                        tag: Tag(u32::from_str_radix(tag, 16).ok()?),
+                    })
                 };
                 parse().ok_or(InvalidId($what))
             }

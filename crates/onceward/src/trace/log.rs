@@ -48,7 +48,10 @@ impl Trace {
     /// The event at `seq`.
     pub fn get(&self, seq: u64) -> Option<&Event> {
         let index = usize::try_from(seq).ok()?;
-        self.chunks.get(index / CHUNK)?.get(index % CHUNK).map(Arc::as_ref)
+        self.chunks
+            .get(index / CHUNK)?
+            .get(index % CHUNK)
+            .map(Arc::as_ref)
     }
 
     /// All events, oldest first.
@@ -68,7 +71,8 @@ impl Trace {
 
     /// The events of the latest turn, from its input on.
     pub fn this_turn(&self) -> impl DoubleEndedIterator<Item = &Event> {
-        self.since(self.turn_start as u64).filter(|event| event.turn == self.turn)
+        self.since(self.turn_start as u64)
+            .filter(|event| event.turn == self.turn)
     }
 
     /// Every body of type `T`, in all turns.
@@ -94,10 +98,13 @@ impl Trace {
     /// The answer that decided this turn's latest request from `node`. It is `None` while that is
     /// open, and if it expired or was dismissed.
     pub fn answer<T: DeserializeOwned>(&self, node: &str) -> Option<T> {
-        let asked = self.of_node(node).rfind(|event| event.get::<Request>().is_some())?;
+        let asked = self
+            .of_node(node)
+            .rfind(|event| event.get::<Request>().is_some())?;
         let tag = asked.get::<Request>()?.tag;
         let mut answers = self.since(asked.seq).filter_map(Event::get::<Input>);
-        let answer = answers.find(|input| input.request == Some(tag) && input.decides && !input.dismissed)?;
+        let answer = answers
+            .find(|input| input.request == Some(tag) && input.decides && !input.dismissed)?;
         T::deserialize(&answer.value).ok()
     }
 
@@ -111,36 +118,50 @@ impl Trace {
     pub fn data<T: DeserializeOwned>(&self, node: &str) -> Vec<T> {
         let mut events: Vec<_> = self.of_node(node).collect();
         events.sort_by_key(|event| (event.step, event.call));
-        let good =
-            events.into_iter().filter_map(Event::get::<ToolOutput>).filter(|output| output.error.is_none());
-        good.filter_map(|output| T::deserialize(&output.data).ok()).collect()
+        let good = events
+            .into_iter()
+            .filter_map(Event::get::<ToolOutput>)
+            .filter(|output| output.error.is_none());
+        good.filter_map(|output| T::deserialize(&output.data).ok())
+            .collect()
     }
 
     /// Whether this turn's newest output is a model's, and calls a tool.
     pub fn calls_tools(&self) -> bool {
-        self.last::<ModelOutput>().is_some_and(|output| !output.calls.is_empty())
+        self.last::<ModelOutput>()
+            .is_some_and(|output| !output.calls.is_empty())
     }
 
     /// Whether a call has ended in an error since the last model output.
     pub fn call_failed(&self) -> bool {
-        let since_reply = self.outputs().take_while(|event| event.get::<ModelOutput>().is_none());
-        since_reply.filter_map(Event::get::<ToolOutput>).any(|output| output.error.is_some())
+        let since_reply = self
+            .outputs()
+            .take_while(|event| event.get::<ModelOutput>().is_none());
+        since_reply
+            .filter_map(Event::get::<ToolOutput>)
+            .any(|output| output.error.is_some())
     }
 
     /// This turn's events from `node`, oldest first.
     pub fn of_node(&self, node: &str) -> impl DoubleEndedIterator<Item = &Event> {
-        self.this_turn().filter(move |event| event.origin() == Some(node))
+        self.this_turn()
+            .filter(move |event| event.origin() == Some(node))
     }
 
     /// This turn's last text: what the user reads.
     pub fn text(&self) -> Option<&str> {
         let mut outputs = self.outputs().filter_map(Event::get::<ModelOutput>);
-        outputs.find(|output| !output.hidden && !output.text.is_empty()).map(|output| output.text.as_str())
+        outputs
+            .find(|output| !output.hidden && !output.text.is_empty())
+            .map(|output| output.text.as_str())
     }
 
     /// The call with this id.
     pub fn call(&self, id: CallId) -> Option<&ToolCall> {
-        self.get(id.seq())?.get::<ModelOutput>()?.calls.get(id.index() as usize)
+        self.get(id.seq())?
+            .get::<ModelOutput>()?
+            .calls
+            .get(id.index() as usize)
     }
 
     pub(crate) fn turn_input(&self) -> Option<&Input> {
@@ -174,7 +195,10 @@ impl Trace {
         if event.seq != self.len() {
             Arc::make_mut(&mut event).seq = self.len();
         }
-        if event.get::<Input>().is_some_and(|input| input.request.is_none()) {
+        if event
+            .get::<Input>()
+            .is_some_and(|input| input.request.is_none())
+        {
             (self.turn, self.turn_start) = (event.turn, self.len);
         }
         let chunks = Arc::make_mut(&mut self.chunks);

@@ -61,14 +61,23 @@ impl RequestRecord {
     /// The answers so far, oldest first.
     pub fn votes(&self) -> impl DoubleEndedIterator<Item = Vote<'_>> {
         self.answers.iter().filter_map(|event| {
-            let Input { value, dismissed, .. } = event.get()?;
-            Some(Vote { user: event.actor.as_deref()?, time: event.time, value, dismissed: *dismissed })
+            let Input {
+                value, dismissed, ..
+            } = event.get()?;
+            Some(Vote {
+                user: event.actor.as_deref()?,
+                time: event.time,
+                value,
+                dismissed: *dismissed,
+            })
         })
     }
 
     /// The answer that decided it.
     pub fn decision(&self) -> Option<Vote<'_>> {
-        self.votes().next_back().filter(|_| self.state == RequestState::Decided)
+        self.votes()
+            .next_back()
+            .filter(|_| self.state == RequestState::Decided)
     }
 
     /// The effect that a `reconcile` request is about.
@@ -84,6 +93,8 @@ impl Deref for RequestRecord {
     type Target = Request;
 
     fn deref(&self) -> &Request {
-        self.asked.get().expect("the fold makes a record only of a request")
+        self.asked
+            .get()
+            .expect("the fold makes a record only of a request")
     }
 }

@@ -44,7 +44,12 @@ pub enum RequestState {
     Closed,
 }
 
-named_variants!(RequestState { Open: "open", Decided: "decided", Expired: "expired", Closed: "closed" });
+named_variants!(RequestState {
+    Open: "open",
+    Decided: "decided",
+    Expired: "expired",
+    Closed: "closed"
+});
 
 /// Where an effect stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -85,7 +85,10 @@ pub struct ModelOutput {
 impl ModelOutput {
     /// An output that is this text.
     pub fn text(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
+        Self {
+            text: text.into(),
+            ..Self::default()
+        }
     }
 
     /// An output that is one tool call.
@@ -96,7 +99,11 @@ impl ModelOutput {
     /// Adds a tool call.
     #[must_use]
     pub fn and_call(mut self, tool: impl Into<String>, args: Value) -> Self {
-        self.calls.push(ToolCall { tool: tool.into(), args, ..ToolCall::default() });
+        self.calls.push(ToolCall {
+            tool: tool.into(),
+            args,
+            ..ToolCall::default()
+        });
         self
     }
 }
@@ -135,7 +142,10 @@ pub struct Usage {
 impl Usage {
     /// A count of tokens read and written.
     pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
-        Self { input_tokens, output_tokens }
+        Self {
+            input_tokens,
+            output_tokens,
+        }
     }
 
     /// Both counts together.
@@ -169,12 +179,18 @@ pub struct ToolOutput {
 impl ToolOutput {
     /// An output that is this text.
     pub fn text(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
+        Self {
+            text: text.into(),
+            ..Self::default()
+        }
     }
 
     /// An output that is this error.
     pub fn error(message: impl Into<String>) -> Self {
-        Self { error: Some(message.into()), ..Self::default() }
+        Self {
+            error: Some(message.into()),
+            ..Self::default()
+        }
     }
 
     /// An output that is this value.
@@ -216,7 +232,11 @@ pub struct Source {
 impl Source {
     /// A passage with a title.
     pub fn new(title: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { title: title.into(), url: None, text: text.into() }
+        Self {
+            title: title.into(),
+            url: None,
+            text: text.into(),
+        }
     }
 
     /// Sets where a reader finds it.

@@ -17,11 +17,20 @@ impl Wait {
     const READY: Self = Self::new(State::Running, Some(Timestamp::from_unix_ms(0)), false);
 
     const fn new(state: State, wake_at: Option<Timestamp>, resumable: bool) -> Self {
-        Self { state, wake_at, resumable, on_hold: false }
+        Self {
+            state,
+            wake_at,
+            resumable,
+            on_hold: false,
+        }
     }
 
     fn after_failure(event: &Event, failure: &Failure) -> Self {
-        Self::new(State::Failed, failure.retry_in_ms.map(|ms| event.time.plus_ms(ms)), true)
+        Self::new(
+            State::Failed,
+            failure.retry_in_ms.map(|ms| event.time.plus_ms(ms)),
+            true,
+        )
     }
 
     fn during_sleep(event: &Event, sleep: &Sleep) -> Self {
@@ -30,7 +39,10 @@ impl Wait {
             Some(event.time.plus_ms(sleep.for_ms)),
             sleep.reason != SleepReason::Timer,
         );
-        Self { on_hold: sleep.reason == SleepReason::Hold, ..wait }
+        Self {
+            on_hold: sleep.reason == SleepReason::Hold,
+            ..wait
+        }
     }
 }
 
@@ -40,14 +52,22 @@ impl Fold {
         let mut waits = Vec::new();
         if self.phase == Phase::Open {
             let node = self.site();
-            let by_call = self.step_events().next_back().is_some_and(|event| event.call.is_some())
+            let by_call = self
+                .step_events()
+                .next_back()
+                .is_some_and(|event| event.call.is_some())
                 && !self.open_calls.is_empty();
-            let calls =
-                self.open_calls.iter().filter(|_| by_call).map(|call| Site { call: Some(*call), ..node });
+            let calls = self.open_calls.iter().filter(|_| by_call).map(|call| Site {
+                call: Some(*call),
+                ..node
+            });
             let sites = calls.chain((!by_call).then_some(node));
             waits.extend(sites.filter_map(|site| Some((site, self.wait_at(site)?))));
         }
-        waits.extend(self.open_effects().map(|effect| (effect.first().site(), self.wait_of(&effect))));
+        waits.extend(
+            self.open_effects()
+                .map(|effect| (effect.first().site(), self.wait_of(&effect))),
+        );
         waits
     }
 
@@ -56,12 +76,15 @@ impl Fold {
         if self.open_effects.contains_key(&site) {
             return None;
         }
-        let Some(event) = self.events_at(site).next_back() else { return Some(Wait::READY) };
+        let Some(event) = self.events_at(site).next_back() else {
+            return Some(Wait::READY);
+        };
         match &event.body {
             Body::Failure(failure) => Some(Wait::after_failure(event, failure)),
-            Body::Sleep(Sleep { reason: SleepReason::Sibling(call), .. }) => {
-                (!self.open_calls.contains(call)).then_some(Wait::READY)
-            }
+            Body::Sleep(Sleep {
+                reason: SleepReason::Sibling(call),
+                ..
+            }) => (!self.open_calls.contains(call)).then_some(Wait::READY),
             Body::Sleep(sleep) => Some(Wait::during_sleep(event, sleep)),
             Body::Request(request) => Some(match self.request(request.tag) {
                 Some(open) if open.state == RequestState::Open => {
@@ -87,15 +110,28 @@ impl Fold {
             },
             Some((event, Body::Report(report))) => sleep(event, report.next_in_ms),
             Some((event, Body::EffectLookUp(look_up))) => sleep(event, look_up.next_in_ms),
-            Some((event, Body::Sleep(nap))) => Wait { resumable: true, ..Wait::during_sleep(event, nap) },
+            Some((event, Body::Sleep(nap))) => Wait {
+                resumable: true,
+                ..Wait::during_sleep(event, nap)
+            },
             // Asking does not stop the looking that went just before it.
             Some((event, Body::Request(_))) => sleep(
                 event,
-                newest.next().and_then(Event::get::<EffectLookUp>).and_then(|look_up| look_up.next_in_ms),
+                newest
+                    .next()
+                    .and_then(Event::get::<EffectLookUp>)
+                    .and_then(|look_up| look_up.next_in_ms),
             ),
             _ => Wait::READY,
         };
-        if self.is_reconciling(effect.id.tag) { Wait { state: State::Waiting, ..wait } } else { wait }
+        if self.is_reconciling(effect.id.tag) {
+            Wait {
+                state: State::Waiting,
+                ..wait
+            }
+        } else {
+            wait
+        }
     }
 
     pub(crate) fn state(&self) -> State {
@@ -103,8 +139,11 @@ impl Fold {
     }
 
     pub(crate) fn state_from(&self, waits: &[(Site, Wait)]) -> State {
-        let is_in =
-            |state: &State| waits.iter().any(|(site, wait)| !self.is_over(*site) && wait.state == *state);
+        let is_in = |state: &State| {
+            waits
+                .iter()
+                .any(|(site, wait)| !self.is_over(*site) && wait.state == *state)
+        };
         match self.phase {
             Phase::Idle => State::Idle,
             Phase::Finished => State::Finished,
@@ -117,6 +156,9 @@ impl Fold {
     }
 
     pub(crate) fn wake_at(&self) -> Option<Timestamp> {
-        self.waits().iter().filter_map(|(_, wait)| wait.wake_at).min()
+        self.waits()
+            .iter()
+            .filter_map(|(_, wait)| wait.wake_at)
+            .min()
     }
 }

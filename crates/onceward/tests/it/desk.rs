@@ -56,7 +56,12 @@ impl Pay {
     }
 
     pub(crate) fn tool(self) -> Tool {
-        Tool::effect("refund", "Refund an order.", json::Schema::of::<Order>().unwrap(), self)
+        Tool::effect(
+            "refund",
+            "Refund an order.",
+            json::Schema::of::<Order>().unwrap(),
+            self,
+        )
     }
 }
 
@@ -139,15 +144,30 @@ pub(crate) fn paying(pay: Pay) -> Graph {
 /// A model that makes these calls, reply by reply, and then says "Done.".
 pub(crate) fn model(replies: &[&[(&str, Value)]]) -> ScriptedModel {
     let reply = |calls: &&[(&str, Value)]| {
-        calls.iter().fold(ModelOutput::default(), |output, (tool, args)| output.and_call(*tool, args.clone()))
+        calls
+            .iter()
+            .fold(ModelOutput::default(), |output, (tool, args)| {
+                output.and_call(*tool, args.clone())
+            })
     };
-    ScriptedModel::new(replies.iter().map(reply).chain([ModelOutput::text("Done.")]))
+    ScriptedModel::new(
+        replies
+            .iter()
+            .map(reply)
+            .chain([ModelOutput::text("Done.")]),
+    )
 }
 
 pub(crate) fn tool_loop(model: &ScriptedModel, tools: impl IntoIterator<Item = Tool>) -> Graph {
     let tools: Vec<_> = tools.into_iter().collect();
     Graph::starting_at("model")
-        .node("model", ModelStep::new(model.clone(), tools.iter().fold(Messages::new(), Messages::tool)))
+        .node(
+            "model",
+            ModelStep::new(
+                model.clone(),
+                tools.iter().fold(Messages::new(), Messages::tool),
+            ),
+        )
         .node("tools", ToolStep::new(tools))
         .route("model", |trace| trace.calls_tools().then_some("tools"))
         .edge("tools", "model")
@@ -175,7 +195,11 @@ pub(crate) async fn unattended(catalog: &Catalog, thread: &mut Thread, time: Dur
 }
 
 pub(crate) fn kinds(thread: &Thread) -> Vec<&'static str> {
-    thread.trace().iter().map(|event| event.body.name()).collect()
+    thread
+        .trace()
+        .iter()
+        .map(|event| event.body.name())
+        .collect()
 }
 
 pub(crate) fn outcome(thread: &Thread) -> Option<Outcome> {
@@ -184,16 +208,30 @@ pub(crate) fn outcome(thread: &Thread) -> Option<Outcome> {
 
 /// What the model reads of each call, in the order of the calls.
 pub(crate) fn told(thread: &Thread) -> Vec<String> {
-    let mut events: Vec<_> = thread.trace().iter().filter(|event| event.call.is_some()).collect();
+    let mut events: Vec<_> = thread
+        .trace()
+        .iter()
+        .filter(|event| event.call.is_some())
+        .collect();
     events.sort_by_key(|event| event.call);
     let read = |output: &ToolOutput| {
-        output.error.clone().unwrap_or_else(|| format!("{}{}", output.text, output.data))
+        output
+            .error
+            .clone()
+            .unwrap_or_else(|| format!("{}{}", output.text, output.data))
     };
-    events.into_iter().filter_map(Event::get).map(read).collect()
+    events
+        .into_iter()
+        .filter_map(Event::get)
+        .map(read)
+        .collect()
 }
 
 pub(crate) fn amounts(bank: &FakeBank) -> Vec<u64> {
-    bank.payments().iter().map(|payment| payment.amount_cents).collect()
+    bank.payments()
+        .iter()
+        .map(|payment| payment.amount_cents)
+        .collect()
 }
 
 #[track_caller]

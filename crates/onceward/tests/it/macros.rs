@@ -7,27 +7,39 @@ use onceward::model::ToolSpec;
 use onceward::testing::{FakeBank, Fault, Payment, ScriptedModel};
 use onceward::trace::{EffectIntent, EffectResult, KnownBy, ModelOutput, ToolOutput};
 use onceward::{
-    Approval, Attempt, Catalog, Context, EffectError, Found, Intent, Outcome, ReactAgent, Run, State,
-    StepError, Thread, Tool, tool,
+    Approval, Attempt, Catalog, Context, EffectError, Found, Intent, Outcome, ReactAgent, Run,
+    State, StepError, Thread, Tool, tool,
 };
 use serde_json::{Value, json};
 
 /// A catalog whose agent makes these calls in one reply.
 async fn calling(tool: impl Into<Tool>, calls: &[Value]) -> Catalog {
     let tool = tool.into();
-    let reply = calls
-        .iter()
-        .fold(ModelOutput::default(), |reply, args| reply.and_call(&tool.spec().name, args.clone()));
+    let reply = calls.iter().fold(ModelOutput::default(), |reply, args| {
+        reply.and_call(&tool.spec().name, args.clone())
+    });
     let model = ScriptedModel::new([reply, ModelOutput::text("Over.")]);
-    Catalog::open("memory:").await.unwrap().agent("agent", ReactAgent::new(model).tool(tool))
+    Catalog::open("memory:")
+        .await
+        .unwrap()
+        .agent("agent", ReactAgent::new(model).tool(tool))
 }
 
 async fn run(tool: impl Into<Tool>, args: Value) -> Thread {
-    calling(tool, &[args]).await.start("agent", "Go").await.unwrap()
+    calling(tool, &[args])
+        .await
+        .start("agent", "Go")
+        .await
+        .unwrap()
 }
 
 async fn output(tool: impl Into<Tool>, args: Value) -> ToolOutput {
-    run(tool, args).await.trace().latest::<ToolOutput>().unwrap().clone()
+    run(tool, args)
+        .await
+        .trace()
+        .latest::<ToolOutput>()
+        .unwrap()
+        .clone()
 }
 
 fn first_intent(thread: &Thread) -> &EffectIntent {
@@ -48,14 +60,20 @@ async fn search(
     #[serde(default, rename = "pageNumber")] page: u32,
     r#type: Option<String>,
 ) -> String {
-    format!("{shop} {words} {} {limit} {page} {type:?}", cx.turn().owner())
+    format!(
+        "{shop} {words} {} {limit} {page} {type:?}",
+        cx.turn().owner()
+    )
 }
 
 #[test]
 fn the_spec_comes_from_the_signature_and_is_compiled_once() {
     let spec: Arc<ToolSpec> = search.into();
     assert_eq!(spec.name, "search-catalogue");
-    assert_eq!(spec.description, "Search the catalogue.\n\nGive words, not a sentence.");
+    assert_eq!(
+        spec.description,
+        "Search the catalogue.\n\nGive words, not a sentence."
+    );
     let schema = spec.parameters.as_value();
     let mut names: Vec<_> = schema["properties"].as_object().unwrap().keys().collect();
     names.sort();
@@ -65,13 +83,19 @@ fn the_spec_comes_from_the_signature_and_is_compiled_once() {
         json!({"type": "string", "minLength": 2, "description": "What to look for."})
     );
     assert_eq!(schema["required"], json!(["words"]));
-    assert!(std::ptr::eq(schema, search.bind("shop", 1).spec().parameters.as_value()));
+    assert!(std::ptr::eq(
+        schema,
+        search.bind("shop", 1).spec().parameters.as_value()
+    ));
 }
 
 #[tokio::test]
 async fn each_parameter_gets_its_value_in_a_run_and_in_a_direct_call() {
-    let output =
-        output(search.bind("shop", 5), json!({"words": "red hat", "pageNumber": 2, "type": "new"})).await;
+    let output = output(
+        search.bind("shop", 5),
+        json!({"words": "red hat", "pageNumber": 2, "type": "new"}),
+    )
+    .await;
     assert_eq!(output.text, r#"shop red hat local 5 2 Some("new")"#);
     assert_eq!(
         search::call("shop", "cap", &Context::for_test(), 1, 0, None).await,
@@ -81,10 +105,15 @@ async fn each_parameter_gets_its_value_in_a_run_and_in_a_direct_call() {
 
 #[tokio::test]
 async fn bad_and_unknown_arguments_go_back_to_the_model() {
-    for (args, fault) in [(json!({"words": "x"}), "/words"), (json!({"words": "hat", "limit": 99}), "limit")]
-    {
+    for (args, fault) in [
+        (json!({"words": "x"}), "/words"),
+        (json!({"words": "hat", "limit": 99}), "limit"),
+    ] {
         let error = output(search.bind("shop", 5), args).await.error.unwrap();
-        assert!(error.contains("did not run") && error.contains(fault), "{error}");
+        assert!(
+            error.contains("did not run") && error.contains(fault),
+            "{error}"
+        );
     }
 }
 
@@ -94,7 +123,11 @@ async fn a_repeatable_tool_returns_text_data_an_error_or_nothing() {
 
     #[tool(repeatable)]
     async fn aliased(fail: bool) -> Answer {
-        if fail { Err("no stock".to_owned()) } else { Ok(vec![1]) }
+        if fail {
+            Err("no stock".to_owned())
+        } else {
+            Ok(vec![1])
+        }
     }
 
     #[tool(repeatable)]
@@ -105,12 +138,23 @@ async fn a_repeatable_tool_returns_text_data_an_error_or_nothing() {
     #[tool(repeatable)]
     async fn nothing() {}
 
-    assert_eq!(output(aliased, json!({"fail": false})).await.data, json!([1]));
-    assert_eq!(output(aliased, json!({"fail": true})).await.error.unwrap(), "no stock");
+    assert_eq!(
+        output(aliased, json!({"fail": false})).await.data,
+        json!([1])
+    );
+    assert_eq!(
+        output(aliased, json!({"fail": true})).await.error.unwrap(),
+        "no stock"
+    );
     let noted = output(both, json!({})).await;
     assert_eq!((noted.text.as_str(), noted.data), ("Noted.", json!(7)));
     assert_eq!(output(nothing, json!({})).await.error, None);
-    assert_eq!(run(nothing.approval(Approval::by_owner()), json!({})).await.state(), State::Waiting);
+    assert_eq!(
+        run(nothing.approval(Approval::by_owner()), json!({}))
+            .await
+            .state(),
+        State::Waiting
+    );
 }
 
 #[tokio::test]
@@ -135,23 +179,41 @@ fn a_bad_pattern_is_found_at_start_up() {
     drop(Tool::from(broken));
 }
 
-#[tool(effect, key = "{{pay}}-{order}-{part}", kind = "payment", timeout = "5s", resend_within = "1h30m")]
+#[tool(
+    effect,
+    key = "{{pay}}-{order}-{part}",
+    kind = "payment",
+    timeout = "5s",
+    resend_within = "1h30m"
+)]
 async fn pay(
     #[bind] bank: &FakeBank,
     attempt: &Attempt,
     order: &str,
     part: u8,
 ) -> Result<Payment, EffectError> {
-    bank.pay(attempt, order.len() as u64 + u64::from(part)).await
+    bank.pay(attempt, order.len() as u64 + u64::from(part))
+        .await
 }
 
 #[tokio::test]
 async fn an_effect_records_what_it_declares() {
     let bank = FakeBank::new();
     let thread = run(pay.bind(bank.clone()), json!({"order": "A{1}", "part": 2})).await;
-    let EffectIntent { action, timeout_ms, recovery, .. } = first_intent(&thread);
-    assert_eq!((action.kind.as_str(), action.key.as_str()), ("payment", "{pay}-A{1}-2"));
-    assert_eq!((*timeout_ms, recovery.resend_within_ms, recovery.look_up), (5000, Some(5_400_000), false));
+    let EffectIntent {
+        action,
+        timeout_ms,
+        recovery,
+        ..
+    } = first_intent(&thread);
+    assert_eq!(
+        (action.kind.as_str(), action.key.as_str()),
+        ("payment", "{pay}-A{1}-2")
+    );
+    assert_eq!(
+        (*timeout_ms, recovery.resend_within_ms, recovery.look_up),
+        (5000, Some(5_400_000), false)
+    );
     assert_eq!(bank.payments()[0].amount_cents, 6);
 }
 
@@ -169,7 +231,11 @@ async fn equal_calls_are_one_action_unless_per_call() {
 
     let (first, second) = (FakeBank::new(), FakeBank::new());
     for tool in [once.bind(first.clone()), each.bind(second.clone())] {
-        calling(tool, &[json!({}), json!({})]).await.start("agent", "Go").await.unwrap();
+        calling(tool, &[json!({}), json!({})])
+            .await
+            .start("agent", "Go")
+            .await
+            .unwrap();
     }
     assert_eq!((first.payments().len(), second.payments().len()), (1, 2));
 }
@@ -202,7 +268,13 @@ async fn a_look_up_settles_a_lost_reply() {
     let mut thread = run(refund.bind(bank.clone()), json!({})).await;
     assert_eq!(thread.resume().await.unwrap(), State::Finished);
     assert_eq!(first_intent(&thread).recovery.settle_ms, Some(120_000));
-    assert_eq!((thread.trace().effect("tools").unwrap().known_by, bank.requests()), (KnownBy::LookUp, 1));
+    assert_eq!(
+        (
+            thread.trace().effect("tools").unwrap().known_by,
+            bank.requests()
+        ),
+        (KnownBy::LookUp, 1)
+    );
 }
 
 #[tokio::test]
@@ -219,7 +291,11 @@ async fn look_up_first_sends_nothing_that_the_service_has() {
     assert_eq!(output(order, json!({})).await.data, json!(7));
 }
 
-async fn price(_: &FakeBank, cx: &Context, order: &str) -> Result<Intent<(u64, String)>, StepError> {
+async fn price(
+    _: &FakeBank,
+    cx: &Context,
+    order: &str,
+) -> Result<Intent<(u64, String)>, StepError> {
     if order != "1043" {
         return Err(StepError::refuse("there is no such order"));
     }
@@ -234,7 +310,9 @@ async fn charge(
     #[from_intend] cents: u64,
     #[from_intend] customer: String,
 ) -> Result<String, EffectError> {
-    bank.pay(attempt, cents).await.map(|_| format!("{customer} paid for {order}"))
+    bank.pay(attempt, cents)
+        .await
+        .map(|_| format!("{customer} paid for {order}"))
 }
 
 #[tokio::test]
@@ -242,20 +320,43 @@ async fn intend_gives_what_the_model_may_not() {
     let bank = FakeBank::new();
     let tool = charge.bind(bank.clone());
     assert!(
-        output(tool.clone(), json!({"orderId": "1043", "cents": 1})).await.error.unwrap().contains("cents")
+        output(tool.clone(), json!({"orderId": "1043", "cents": 1}))
+            .await
+            .error
+            .unwrap()
+            .contains("cents")
     );
-    assert!(output(tool.clone(), json!({"orderId": "9"})).await.error.unwrap().contains("no such order"));
+    assert!(
+        output(tool.clone(), json!({"orderId": "9"}))
+            .await
+            .error
+            .unwrap()
+            .contains("no such order")
+    );
     assert_eq!(bank.requests(), 0);
 
     let thread = run(tool, json!({"orderId": "1043"})).await;
-    let EffectResult { action: Some(action), outcome: Outcome::Done, data, .. } =
-        thread.trace().effect("tools").unwrap()
+    let EffectResult {
+        action: Some(action),
+        outcome: Outcome::Done,
+        data,
+        ..
+    } = thread.trace().effect("tools").unwrap()
     else {
         panic!("{}", thread.trace());
     };
-    assert_eq!(action.args, json!({"orderId": "1043", "cents": 5900, "customer": "local"}));
-    assert_eq!((action.key.as_str(), &action.facts), ("local-1043", &json!({"items": 2})));
-    assert_eq!((data, bank.payments()[0].amount_cents), (&json!("local paid for 1043"), 5900));
+    assert_eq!(
+        action.args,
+        json!({"orderId": "1043", "cents": 5900, "customer": "local"})
+    );
+    assert_eq!(
+        (action.key.as_str(), &action.facts),
+        ("local-1043", &json!({"items": 2}))
+    );
+    assert_eq!(
+        (data, bank.payments()[0].amount_cents),
+        (&json!("local paid for 1043"), 5900)
+    );
 }
 
 #[tokio::test]
@@ -269,14 +370,23 @@ async fn intend_can_make_the_key_and_sees_an_approvers_edit() {
         Ok(to)
     }
 
-    let mut thread =
-        run(welcome.approval(Approval::by_owner().editable(["to"])), json!({"to": "User-1"})).await;
+    let mut thread = run(
+        welcome.approval(Approval::by_owner().editable(["to"])),
+        json!({"to": "User-1"}),
+    )
+    .await;
     thread
-        .answer(thread.requests()[0].id(), json!({"approved": true, "args": {"to": "User-2"}}))
+        .answer(
+            thread.requests()[0].id(),
+            json!({"approved": true, "args": {"to": "User-2"}}),
+        )
         .await
         .unwrap();
     let action = &first_intent(&thread).action;
-    assert_eq!((action.key.as_str(), &action.args), ("user-2", &json!({"to": "User-2"})));
+    assert_eq!(
+        (action.key.as_str(), &action.args),
+        ("user-2", &json!({"to": "User-2"}))
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -289,12 +399,20 @@ async fn abandon_does_not_wait_for_the_attempt() {
     let bank = FakeBank::new();
     bank.fail_next(Fault::Hang);
     let catalog = calling(slow.bind(bank.clone()), &[json!({})]).await;
-    let mut thread = catalog.running(Run::Background).start("agent", "Go").await.unwrap();
+    let mut thread = catalog
+        .running(Run::Background)
+        .start("agent", "Go")
+        .await
+        .unwrap();
     while bank.requests() == 0 {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
     thread.cancel().await.unwrap();
     tokio::time::sleep(Duration::from_secs(60)).await;
     thread.refresh().await.unwrap();
-    assert!(thread.effects()[0].attempts()[0].end.is_some(), "{}", thread.trace());
+    assert!(
+        thread.effects()[0].attempts()[0].end.is_some(),
+        "{}",
+        thread.trace()
+    );
 }

@@ -18,7 +18,11 @@ async fn struck(pay: Pay, faults: &[Fault]) -> (Catalog, Thread) {
 }
 
 fn bases(thread: &Thread) -> Vec<Basis> {
-    thread.effects()[0].attempts().iter().map(|attempt| attempt.basis).collect()
+    thread.effects()[0]
+        .attempts()
+        .iter()
+        .map(|attempt| attempt.basis)
+        .collect()
 }
 
 fn known_by(thread: &Thread) -> KnownBy {
@@ -37,16 +41,30 @@ fn settling() -> Recovery<Pay> {
 async fn with_nothing_declared_a_person_is_asked() {
     let bank = FakeBank::new();
     let (catalog, mut thread) = struck(Pay::new(&bank, Recovery::ask), &[Fault::LoseReply]).await;
-    assert_eq!((thread.state(), thread.wake_at().is_some()), (State::Failed, true));
-    assert_eq!(unattended(&catalog, &mut thread, HOUR).await, State::Waiting);
-    assert_eq!(kinds(&thread), ["Opened", "Input", "EffectIntent", "Failure", "Request"]);
+    assert_eq!(
+        (thread.state(), thread.wake_at().is_some()),
+        (State::Failed, true)
+    );
+    assert_eq!(
+        unattended(&catalog, &mut thread, HOUR).await,
+        State::Waiting
+    );
+    assert_eq!(
+        kinds(&thread),
+        ["Opened", "Input", "EffectIntent", "Failure", "Request"]
+    );
     let request = &thread.requests()[0];
     assert_eq!(
         (request.kind, &request.value["attempts"][0]["end"]),
         (RequestKind::Reconcile, &json!("unknown"))
     );
 
-    assert_eq!(decide(&mut thread, json!({"outcome": "done", "data": 7})).await.unwrap(), State::Finished);
+    assert_eq!(
+        decide(&mut thread, json!({"outcome": "done", "data": 7}))
+            .await
+            .unwrap(),
+        State::Finished
+    );
     assert_eq!((bank.requests(), known_by(&thread)), (1, KnownBy::Person));
     assert_eq!(thread.trace().effect("pay").unwrap().data, 7);
 }
@@ -54,8 +72,11 @@ async fn with_nothing_declared_a_person_is_asked() {
 #[tokio::test(start_paused = true)]
 async fn retry_and_failed_wait_for_the_deadline_and_one_retry_is_one_attempt() {
     let bank = FakeBank::new();
-    let (catalog, mut thread) =
-        struck(Pay::new(&bank, Recovery::ask), &[Fault::LoseRequest, Fault::LoseRequest]).await;
+    let (catalog, mut thread) = struck(
+        Pay::new(&bank, Recovery::ask),
+        &[Fault::LoseRequest, Fault::LoseRequest],
+    )
+    .await;
     assert_eq!(thread.resume().await.unwrap(), State::Waiting);
     for outcome in ["retry", "failed"] {
         assert!(matches!(
@@ -64,11 +85,27 @@ async fn retry_and_failed_wait_for_the_deadline_and_one_retry_is_one_attempt() {
         ));
     }
     sleep(TIMEOUT + Duration::from_millis(1)).await;
-    assert_eq!(decide(&mut thread, json!({"outcome": "retry"})).await.unwrap(), State::Failed);
-    assert_eq!(unattended(&catalog, &mut thread, HOUR).await, State::Waiting);
+    assert_eq!(
+        decide(&mut thread, json!({"outcome": "retry"}))
+            .await
+            .unwrap(),
+        State::Failed
+    );
+    assert_eq!(
+        unattended(&catalog, &mut thread, HOUR).await,
+        State::Waiting
+    );
     assert_eq!(bases(&thread), [Basis::First, Basis::Person]);
-    assert_eq!(decide(&mut thread, json!({"outcome": "failed"})).await.unwrap(), State::Finished);
-    assert_eq!((outcome(&thread), bank.requests()), (Some(Outcome::Failed), 2));
+    assert_eq!(
+        decide(&mut thread, json!({"outcome": "failed"}))
+            .await
+            .unwrap(),
+        State::Finished
+    );
+    assert_eq!(
+        (outcome(&thread), bank.requests()),
+        (Some(Outcome::Failed), 2)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,19 +113,38 @@ async fn a_look_up_that_finds_it_appends_only_the_result() {
     let bank = FakeBank::new();
     let (_, mut thread) = struck(Pay::new(&bank, Recovery::look_up), &[Fault::LoseReply]).await;
     assert_eq!(thread.resume().await.unwrap(), State::Finished);
-    assert_eq!(kinds(&thread), ["Opened", "Input", "EffectIntent", "Failure", "EffectResult", "Finished"]);
+    assert_eq!(
+        kinds(&thread),
+        [
+            "Opened",
+            "Input",
+            "EffectIntent",
+            "Failure",
+            "EffectResult",
+            "Finished"
+        ]
+    );
     assert_eq!((bank.requests(), known_by(&thread)), (1, KnownBy::LookUp));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_request_that_lands_after_the_look_up_is_paid_once() {
     let bank = FakeBank::new();
-    let (catalog, mut thread) = struck(Pay::new(&bank, Recovery::look_up), &[Fault::Delay(HOUR)]).await;
-    assert_eq!(unattended(&catalog, &mut thread, 30 * MINUTE).await, State::Waiting);
+    let (catalog, mut thread) =
+        struck(Pay::new(&bank, Recovery::look_up), &[Fault::Delay(HOUR)]).await;
+    assert_eq!(
+        unattended(&catalog, &mut thread, 30 * MINUTE).await,
+        State::Waiting
+    );
     let request = thread.requests()[0].id();
-    assert_eq!(unattended(&catalog, &mut thread, HOUR).await, State::Finished);
+    assert_eq!(
+        unattended(&catalog, &mut thread, HOUR).await,
+        State::Finished
+    );
     assert_eq!((bank.requests(), amounts(&bank)), (1, vec![900]));
-    let late = thread.answer_as(&staff("staff-1"), request, json!({"outcome": "retry"})).await;
+    let late = thread
+        .answer_as(&staff("staff-1"), request, json!({"outcome": "retry"}))
+        .await;
     assert_eq!(refusal(late), AnswerError::Closed);
 }
 
@@ -107,30 +163,55 @@ async fn settling_outwaits_a_slow_request_however_often_it_is_resumed() {
 async fn a_lost_request_is_sent_again_once_it_has_settled() {
     let bank = FakeBank::new();
     let (catalog, mut thread) = struck(Pay::new(&bank, settling), &[Fault::LoseRequest]).await;
-    assert_eq!(unattended(&catalog, &mut thread, 6 * MINUTE).await, State::Finished);
+    assert_eq!(
+        unattended(&catalog, &mut thread, 6 * MINUTE).await,
+        State::Finished
+    );
     let attempts = thread.effects()[0].attempts();
     assert!(attempts[1].time >= attempts[0].deadline + 5 * MINUTE);
-    assert_eq!((bases(&thread), amounts(&bank)), (vec![Basis::First, Basis::Settled], vec![900]));
+    assert_eq!(
+        (bases(&thread), amounts(&bank)),
+        (vec![Basis::First, Basis::Settled], vec![900])
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_look_up_that_fails_settles_nothing() {
     let bank = FakeBank::new();
-    let pay = Pay { look: |_| Some(Err("the search is down".into())), ..Pay::new(&bank, settling) };
+    let pay = Pay {
+        look: |_| Some(Err("the search is down".into())),
+        ..Pay::new(&bank, settling)
+    };
     let (catalog, mut thread) = struck(pay, &[Fault::LoseRequest]).await;
-    assert_eq!(unattended(&catalog, &mut thread, HOUR).await, State::Waiting);
-    assert_eq!((bank.requests(), thread.effects()[0].state()), (1, EffectState::InDoubt));
-    assert_eq!(thread.requests()[0].value["look_ups"][0]["message"], "the search is down");
+    assert_eq!(
+        unattended(&catalog, &mut thread, HOUR).await,
+        State::Waiting
+    );
+    assert_eq!(
+        (bank.requests(), thread.effects()[0].state()),
+        (1, EffectState::InDoubt)
+    );
+    assert_eq!(
+        thread.requests()[0].value["look_ups"][0]["message"],
+        "the search is down"
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn within_the_window_the_same_key_is_sent_again() {
     let bank = FakeBank::remembering_keys(HOUR);
-    let (catalog, mut thread) = struck(Pay::new(&bank, resending), &[Fault::LoseReply, Fault::Hang]).await;
-    assert_eq!(unattended(&catalog, &mut thread, MINUTE).await, State::Finished);
+    let (catalog, mut thread) =
+        struck(Pay::new(&bank, resending), &[Fault::LoseReply, Fault::Hang]).await;
+    assert_eq!(
+        unattended(&catalog, &mut thread, MINUTE).await,
+        State::Finished
+    );
     assert_eq!(
         (bases(&thread), amounts(&bank)),
-        (vec![Basis::First, Basis::KeyWindow, Basis::KeyWindow], vec![900])
+        (
+            vec![Basis::First, Basis::KeyWindow, Basis::KeyWindow],
+            vec![900]
+        )
     );
 }
 
@@ -140,28 +221,44 @@ async fn a_key_that_the_service_may_forget_before_the_deadline_is_not_sent_again
         let bank = FakeBank::remembering_keys(HOUR);
         let (_, mut thread) = struck(Pay::new(&bank, resending), &[Fault::LoseReply]).await;
         sleep(wait).await;
-        assert_eq!((thread.resume().await.unwrap(), bank.requests()), (State::Waiting, 1));
+        assert_eq!(
+            (thread.resume().await.unwrap(), bank.requests()),
+            (State::Waiting, 1)
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn doubt_outlasts_a_later_refusal() {
     let bank = FakeBank::remembering_keys(HOUR);
-    let (_, mut thread) =
-        struck(Pay::new(&bank, resending), &[Fault::LoseReply, Fault::Busy, Fault::Decline]).await;
+    let (_, mut thread) = struck(
+        Pay::new(&bank, resending),
+        &[Fault::LoseReply, Fault::Busy, Fault::Decline],
+    )
+    .await;
     for _ in 0..2 {
         assert_eq!(thread.resume().await.unwrap(), State::Failed);
         assert_eq!(thread.effects()[0].state(), EffectState::InDoubt);
     }
-    assert_eq!((thread.resume().await.unwrap(), amounts(&bank)), (State::Finished, vec![900]));
+    assert_eq!(
+        (thread.resume().await.unwrap(), amounts(&bank)),
+        (State::Finished, vec![900])
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_verdict_on_the_key_ends_doubt() {
-    let perform =
-        |attempt: &Attempt| (attempt.number() == 2).then(|| Err(EffectError::refused_key("declined before")));
-    let (_, mut thread) =
-        struck(Pay { perform, ..Pay::new(&FakeBank::new(), resending) }, &[Fault::LoseRequest]).await;
+    let perform = |attempt: &Attempt| {
+        (attempt.number() == 2).then(|| Err(EffectError::refused_key("declined before")))
+    };
+    let (_, mut thread) = struck(
+        Pay {
+            perform,
+            ..Pay::new(&FakeBank::new(), resending)
+        },
+        &[Fault::LoseRequest],
+    )
+    .await;
     thread.resume().await.unwrap();
     assert_eq!(outcome(&thread), Some(Outcome::Refused));
 }
@@ -169,16 +266,30 @@ async fn a_verdict_on_the_key_ends_doubt() {
 #[tokio::test(start_paused = true)]
 async fn what_was_not_taken_is_tried_again_until_its_limit() {
     let bank = FakeBank::new();
-    let (catalog, mut thread) = struck(Pay::new(&bank, Recovery::ask), &[Fault::Busy, Fault::Busy]).await;
+    let (catalog, mut thread) =
+        struck(Pay::new(&bank, Recovery::ask), &[Fault::Busy, Fault::Busy]).await;
     assert_eq!(thread.state(), State::Sleeping);
     assert_eq!(
-        (unattended(&catalog, &mut thread, MINUTE).await, amounts(&bank)),
+        (
+            unattended(&catalog, &mut thread, MINUTE).await,
+            amounts(&bank)
+        ),
         (State::Finished, vec![900])
     );
 
     let perform = |_: &Attempt| Some(Err(EffectError::not_taken("429").retry_after(10 * MINUTE)));
-    let (catalog, mut thread) = struck(Pay { perform, ..Pay::new(&bank, Recovery::ask) }, &[]).await;
-    assert_eq!(unattended(&catalog, &mut thread, 2 * HOUR).await, State::Waiting);
+    let (catalog, mut thread) = struck(
+        Pay {
+            perform,
+            ..Pay::new(&bank, Recovery::ask)
+        },
+        &[],
+    )
+    .await;
+    assert_eq!(
+        unattended(&catalog, &mut thread, 2 * HOUR).await,
+        State::Waiting
+    );
     assert_eq!(bases(&thread).len(), 6);
 }
 
@@ -187,22 +298,48 @@ async fn what_is_pending_is_never_sent_again() {
     let recovery = || settling().resend_within(24 * HOUR).pending_limit(HOUR);
     let perform = |_: &Attempt| Some(Err(EffectError::pending("re_1")));
     let look = |attempt: &Attempt| (attempt.pending() == "re_1").then_some(Ok(Found::Absent));
-    let (catalog, mut thread) =
-        struck(Pay { perform, look, ..Pay::new(&FakeBank::new(), recovery) }, &[]).await;
-    assert_eq!(unattended(&catalog, &mut thread, 59 * MINUTE).await, State::Sleeping);
-    assert_eq!(unattended(&catalog, &mut thread, HOUR).await, State::Waiting);
-    assert_eq!((bases(&thread).len(), thread.effects()[0].state()), (1, EffectState::Pending));
-    assert_eq!(thread.report_done(thread.effects()[0].id(), "paid").await.unwrap(), State::Finished);
+    let (catalog, mut thread) = struck(
+        Pay {
+            perform,
+            look,
+            ..Pay::new(&FakeBank::new(), recovery)
+        },
+        &[],
+    )
+    .await;
+    assert_eq!(
+        unattended(&catalog, &mut thread, 59 * MINUTE).await,
+        State::Sleeping
+    );
+    assert_eq!(
+        unattended(&catalog, &mut thread, HOUR).await,
+        State::Waiting
+    );
+    assert_eq!(
+        (bases(&thread).len(), thread.effects()[0].state()),
+        (1, EffectState::Pending)
+    );
+    assert_eq!(
+        thread
+            .report_done(thread.effects()[0].id(), "paid")
+            .await
+            .unwrap(),
+        State::Finished
+    );
     assert_eq!(known_by(&thread), KnownBy::Report);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_panic_and_a_timeout_are_unknown() {
     let bank = FakeBank::new();
-    let panics = Pay { perform: |_| panic!("a bug"), ..Pay::new(&bank, Recovery::ask) };
-    for (pay, faults, message) in
-        [(panics, &[][..], "a bug"), (Pay::new(&bank, Recovery::ask), &[Fault::Hang], "deadline")]
-    {
+    let panics = Pay {
+        perform: |_| panic!("a bug"),
+        ..Pay::new(&bank, Recovery::ask)
+    };
+    for (pay, faults, message) in [
+        (panics, &[][..], "a bug"),
+        (Pay::new(&bank, Recovery::ask), &[Fault::Hang], "deadline"),
+    ] {
         let (_, thread) = struck(pay, faults).await;
         assert_eq!(thread.effects()[0].state(), EffectState::InDoubt);
         assert!(thread.failure().unwrap().message.contains(message));
@@ -217,16 +354,28 @@ async fn a_success_whose_reply_cannot_be_stored_is_done() {
         |_| Some(Err(EffectError::done_but_unreadable("it is HTML"))),
     ];
     for perform in replies {
-        let (_, mut thread) = struck(Pay { perform, ..Pay::new(&FakeBank::new(), resending) }, &[]).await;
+        let (_, mut thread) = struck(
+            Pay {
+                perform,
+                ..Pay::new(&FakeBank::new(), resending)
+            },
+            &[],
+        )
+        .await;
         assert_eq!(thread.refresh().await.unwrap(), State::Finished);
         let result = thread.trace().effect("pay").unwrap();
-        assert!(result.outcome == Outcome::Done && result.data.is_null() && result.reason.is_some());
+        assert!(
+            result.outcome == Outcome::Done && result.data.is_null() && result.reason.is_some()
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_resend_needs_the_recorded_and_the_current_recovery_and_the_same_target() {
-    let pay = |bank: &FakeBank, recovery, target| Pay { target: Some(target), ..Pay::new(bank, recovery) };
+    let pay = |bank: &FakeBank, recovery, target| Pay {
+        target: Some(target),
+        ..Pay::new(bank, recovery)
+    };
     let ask: fn() -> Recovery<Pay> = Recovery::ask;
     let deploys = [
         (ask, resending as fn() -> _, "eu"),
@@ -238,7 +387,10 @@ async fn a_resend_needs_the_recorded_and_the_current_recovery_and_the_same_targe
         let bank = FakeBank::new();
         let (old, mut thread) = struck(pay(&bank, before, "eu"), &[Fault::LoseRequest]).await;
         let new = catalog_on(old.store(), paying(pay(&bank, after, target)));
-        assert_eq!((unattended(&new, &mut thread, HOUR).await, bank.requests()), (State::Waiting, 1));
+        assert_eq!(
+            (unattended(&new, &mut thread, HOUR).await, bank.requests()),
+            (State::Waiting, 1)
+        );
     }
 }
 
@@ -251,8 +403,15 @@ async fn a_custom_recovery_decides_and_the_runner_records() {
             _ => Verdict::Wait(TIMEOUT),
         })
     };
-    let (catalog, mut thread) = struck(Pay::new(&FakeBank::new(), recovery), &[Fault::LoseRequest; 2]).await;
-    assert_eq!(unattended(&catalog, &mut thread, MINUTE).await, State::Waiting);
+    let (catalog, mut thread) = struck(
+        Pay::new(&FakeBank::new(), recovery),
+        &[Fault::LoseRequest; 2],
+    )
+    .await;
+    assert_eq!(
+        unattended(&catalog, &mut thread, MINUTE).await,
+        State::Waiting
+    );
     assert_eq!(bases(&thread), [Basis::First, Basis::Custom]);
 }
 
@@ -260,7 +419,8 @@ async fn a_custom_recovery_decides_and_the_runner_records() {
 async fn looking_first_saves_a_store_that_forgot_the_payment() {
     let bank = FakeBank::new();
     for expected in [KnownBy::Reply, KnownBy::LookUp] {
-        let (_, thread) = struck(Pay::new(&bank, || Recovery::look_up().look_up_first()), &[]).await;
+        let (_, thread) =
+            struck(Pay::new(&bank, || Recovery::look_up().look_up_first()), &[]).await;
         assert_eq!((known_by(&thread), bank.requests()), (expected, 1));
     }
 }
@@ -271,28 +431,57 @@ async fn a_hold_stops_first_attempts_and_resends_without_growing_the_trace() {
     let (catalog, mut doubtful) = struck(Pay::new(&bank, resending), &[Fault::LoseRequest]).await;
     catalog.hold().await.unwrap();
     let mut fresh = start(&catalog, order("P-2", 500)).await;
-    assert_eq!(unattended(&catalog, &mut fresh, 30 * MINUTE).await, State::Sleeping);
-    assert_eq!((doubtful.resume().await.unwrap(), bank.requests()), (State::Sleeping, 1));
+    assert_eq!(
+        unattended(&catalog, &mut fresh, 30 * MINUTE).await,
+        State::Sleeping
+    );
+    assert_eq!(
+        (doubtful.resume().await.unwrap(), bank.requests()),
+        (State::Sleeping, 1)
+    );
     assert_eq!(kinds(&fresh), ["Opened", "Input", "Sleep"]);
 
     catalog.by(staff("staff-1")).unhold().await.unwrap();
-    assert_eq!(fresh.resume().await.unwrap(), State::Sleeping, "a tenant cannot lift the whole store's hold");
+    assert_eq!(
+        fresh.resume().await.unwrap(),
+        State::Sleeping,
+        "a tenant cannot lift the whole store's hold"
+    );
     catalog.unhold().await.unwrap();
-    assert_eq!(unattended(&catalog, &mut fresh, Duration::from_secs(2)).await, State::Finished);
-    assert_eq!((doubtful.refresh().await.unwrap(), bank.payments().len()), (State::Finished, 2));
+    assert_eq!(
+        unattended(&catalog, &mut fresh, Duration::from_secs(2)).await,
+        State::Finished
+    );
+    assert_eq!(
+        (doubtful.refresh().await.unwrap(), bank.payments().len()),
+        (State::Finished, 2)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn after_a_cancel_recovery_looks_and_asks_but_never_resends() {
     let bank = FakeBank::new();
-    let (catalog, mut thread) =
-        struck(Pay::new(&bank, || settling().resend_within(HOUR)), &[Fault::Delay(HOUR)]).await;
+    let (catalog, mut thread) = struck(
+        Pay::new(&bank, || settling().resend_within(HOUR)),
+        &[Fault::Delay(HOUR)],
+    )
+    .await;
     assert_eq!(thread.cancel().await.unwrap(), State::Cancelled);
     assert_eq!(thread.requests()[0].kind, RequestKind::Reconcile);
-    assert_eq!(thread.send(order("P-2", 500)).await.unwrap(), State::Finished);
+    assert_eq!(
+        thread.send(order("P-2", 500)).await.unwrap(),
+        State::Finished
+    );
     unattended(&catalog, &mut thread, 2 * HOUR).await;
-    assert_eq!((thread.effects()[0].state(), bank.requests()), (EffectState::Done, 2));
-    assert_eq!(thread.trace().effect("pay").unwrap().data["paid"], 500, "a late result is not this turn's");
+    assert_eq!(
+        (thread.effects()[0].state(), bank.requests()),
+        (EffectState::Done, 2)
+    );
+    assert_eq!(
+        thread.trace().effect("pay").unwrap().data["paid"],
+        500,
+        "a late result is not this turn's"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -300,7 +489,10 @@ async fn a_cancel_frees_the_key_of_what_was_never_taken() {
     let bank = FakeBank::new();
     let (_, mut thread) = struck(Pay::new(&bank, Recovery::ask), &[Fault::Busy]).await;
     thread.cancel().await.unwrap();
-    assert_eq!((thread.effects()[0].state(), bank.requests()), (EffectState::Failed, 1));
+    assert_eq!(
+        (thread.effects()[0].state(), bank.requests()),
+        (EffectState::Failed, 1)
+    );
     thread.send(order("P-1", 900)).await.unwrap();
     assert_eq!(amounts(&bank), [900]);
 }
@@ -310,27 +502,50 @@ async fn a_cancel_waits_for_an_attempt_or_abandons_it() {
     for (on_cancel, waits) in [(OnCancel::Finish, true), (OnCancel::Abandon, false)] {
         let bank = FakeBank::new();
         bank.fail_next(Fault::Hang);
-        let catalog = catalog(paying(Pay { on_cancel, ..Pay::new(&bank, Recovery::look_up) }));
-        let id = start(&catalog.running(Run::Background), order("P-1", 900)).await.id();
+        let catalog = catalog(paying(Pay {
+            on_cancel,
+            ..Pay::new(&bank, Recovery::look_up)
+        }));
+        let id = start(&catalog.running(Run::Background), order("P-1", 900))
+            .await
+            .id();
         sleep(Duration::from_secs(1)).await;
-        let (mut thread, began) = (catalog.thread(id).await.unwrap(), tokio::time::Instant::now());
+        let (mut thread, began) = (
+            catalog.thread(id).await.unwrap(),
+            tokio::time::Instant::now(),
+        );
         assert_eq!(thread.cancel().await.unwrap(), State::Cancelled);
         assert_eq!(began.elapsed() > TIMEOUT / 2, waits);
         unattended(&catalog, &mut thread, MINUTE).await;
-        assert_eq!((thread.effects()[0].state(), bank.requests()), (EffectState::Done, 1));
+        assert_eq!(
+            (thread.effects()[0].state(), bank.requests()),
+            (EffectState::Done, 1)
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn one_failed_look_up_calls_nobody_where_recovery_is_unattended() {
     static FAILS: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(true);
-    let look =
-        |_: &Attempt| FAILS.swap(false, std::sync::atomic::Ordering::SeqCst).then(|| Err("a blip".into()));
+    let look = |_: &Attempt| {
+        FAILS
+            .swap(false, std::sync::atomic::Ordering::SeqCst)
+            .then(|| Err("a blip".into()))
+    };
     let bank = FakeBank::new();
-    let (catalog, mut thread) =
-        struck(Pay { look, ..Pay::new(&bank, settling) }, &[Fault::LoseRequest]).await;
+    let (catalog, mut thread) = struck(
+        Pay {
+            look,
+            ..Pay::new(&bank, settling)
+        },
+        &[Fault::LoseRequest],
+    )
+    .await;
     sleep(HOUR).await;
-    assert_eq!(unattended(&catalog, &mut thread, 2 * MINUTE).await, State::Finished);
+    assert_eq!(
+        unattended(&catalog, &mut thread, 2 * MINUTE).await,
+        State::Finished
+    );
     assert!(!kinds(&thread).contains(&"Request"));
 }
 
@@ -340,46 +555,75 @@ async fn a_cancel_voids_a_retry_that_has_not_been_sent() {
     let (catalog, mut thread) = struck(Pay::new(&bank, Recovery::ask), &[Fault::LoseRequest]).await;
     unattended(&catalog, &mut thread, MINUTE).await;
     catalog.hold().await.unwrap();
-    decide(&mut thread, json!({"outcome": "retry"})).await.unwrap();
+    decide(&mut thread, json!({"outcome": "retry"}))
+        .await
+        .unwrap();
     thread.cancel().await.unwrap();
     catalog.unhold().await.unwrap();
     unattended(&catalog, &mut thread, HOUR).await;
     assert_eq!((bank.requests(), thread.requests().len()), (1, 1));
-    decide(&mut thread, json!({"outcome": "retry"})).await.unwrap();
+    decide(&mut thread, json!({"outcome": "retry"}))
+        .await
+        .unwrap();
     assert_eq!(amounts(&bank), [900]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_long_hold_looks_up_less_and_less_often() {
-    let (catalog, mut thread) = struck(Pay::new(&FakeBank::new(), settling), &[Fault::LoseRequest]).await;
+    let (catalog, mut thread) =
+        struck(Pay::new(&FakeBank::new(), settling), &[Fault::LoseRequest]).await;
     catalog.hold().await.unwrap();
-    assert_eq!(unattended(&catalog, &mut thread, 2 * HOUR).await, State::Sleeping);
+    assert_eq!(
+        unattended(&catalog, &mut thread, 2 * HOUR).await,
+        State::Sleeping
+    );
     assert!(thread.trace().len() < 100, "{}", thread.trace().len());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_reported_failure_of_one_attempt_does_not_end_another() {
-    let perform = |attempt: &Attempt| (attempt.number() == 2).then(|| Err(EffectError::pending("re_2")));
-    let (catalog, mut thread) =
-        struck(Pay { perform, ..Pay::new(&FakeBank::new(), Recovery::ask) }, &[Fault::LoseRequest]).await;
+    let perform =
+        |attempt: &Attempt| (attempt.number() == 2).then(|| Err(EffectError::pending("re_2")));
+    let (catalog, mut thread) = struck(
+        Pay {
+            perform,
+            ..Pay::new(&FakeBank::new(), Recovery::ask)
+        },
+        &[Fault::LoseRequest],
+    )
+    .await;
     unattended(&catalog, &mut thread, MINUTE).await;
-    decide(&mut thread, json!({"outcome": "retry"})).await.unwrap();
-    thread.report_failed(thread.effects()[0].id(), "re_1 failed").await.unwrap();
+    decide(&mut thread, json!({"outcome": "retry"}))
+        .await
+        .unwrap();
+    thread
+        .report_failed(thread.effects()[0].id(), "re_1 failed")
+        .await
+        .unwrap();
     let effect = &thread.effects()[0];
     assert_eq!(effect.state(), EffectState::Pending);
-    assert!(effect.look_ups().any(|(_, look_up)| look_up.message.contains("re_1 failed")));
+    assert!(
+        effect
+            .look_ups()
+            .any(|(_, look_up)| look_up.message.contains("re_1 failed"))
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_refusal_that_a_look_up_finds_may_be_an_earlier_claims() {
     let bank = FakeBank::new();
-    let pay =
-        Pay { look: |_| Some(Ok(Found::Refused("declined".into()))), ..Pay::new(&bank, Recovery::look_up) };
+    let pay = Pay {
+        look: |_| Some(Ok(Found::Refused("declined".into()))),
+        ..Pay::new(&bank, Recovery::look_up)
+    };
     let (catalog, mut first) = struck(pay, &[Fault::LoseRequest, Fault::Delay(HOUR)]).await;
     first.resume().await.unwrap();
     assert_eq!(outcome(&first), Some(Outcome::Refused));
     let mut second = start(&catalog, order("P-1", 900)).await;
-    assert_eq!(unattended(&catalog, &mut second, MINUTE).await, State::Waiting);
+    assert_eq!(
+        unattended(&catalog, &mut second, MINUTE).await,
+        State::Waiting
+    );
 }
 
 /// Its look-up takes long enough for an answer to get in between two polls of the holder.
@@ -413,20 +657,34 @@ impl LookUp for SlowSearch {
 async fn a_look_up_that_finds_it_while_a_person_calls_it_failed_takes_the_key_back() {
     let bank = FakeBank::new();
     bank.fail_next(Fault::Delay(MINUTE));
-    let graph =
-        Graph::starting_at("pay").node("pay", EffectStep::new(SlowSearch(Pay::new(&bank, Recovery::ask))));
+    let graph = Graph::starting_at("pay").node(
+        "pay",
+        EffectStep::new(SlowSearch(Pay::new(&bank, Recovery::ask))),
+    );
     let here = catalog(graph.clone());
     let mut thread = start(&here, order("P-1", 900)).await;
     assert_eq!(thread.resume().await.unwrap(), State::Waiting);
     sleep(2 * MINUTE).await;
-    let mut there = catalog_on(here.store(), graph).running(Run::Queue).thread(thread.id()).await.unwrap();
+    let mut there = catalog_on(here.store(), graph)
+        .running(Run::Queue)
+        .thread(thread.id())
+        .await
+        .unwrap();
     let answer = async {
         sleep(Duration::from_millis(20)).await;
-        decide(&mut there, json!({"outcome": "failed"})).await.unwrap()
+        decide(&mut there, json!({"outcome": "failed"}))
+            .await
+            .unwrap()
     };
     tokio::join!(thread.resume(), answer).0.unwrap();
     let effect = &thread.effects()[0];
-    assert_eq!((effect.state(), effect.has_open_alarm()), (EffectState::Done, true));
+    assert_eq!(
+        (effect.state(), effect.has_open_alarm()),
+        (EffectState::Done, true)
+    );
     let _ = tokio::time::timeout(HOUR, here.worker().poll(MINUTE).retention(MINUTE).run()).await;
-    assert!(thread.refresh().await.is_ok(), "retention keeps the evidence of an open alarm");
+    assert!(
+        thread.refresh().await.is_ok(),
+        "retention keeps the evidence of an open alarm"
+    );
 }

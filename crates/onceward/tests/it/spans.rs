@@ -19,7 +19,8 @@ struct Fields;
 
 fn note(field: &Field, value: &dyn Debug) {
     SEEN.with_borrow_mut(|seen| {
-        seen.iter_mut().for_each(|seen| writeln!(seen, "{field}={value:?}").unwrap())
+        seen.iter_mut()
+            .for_each(|seen| writeln!(seen, "{field}={value:?}").unwrap())
     });
 }
 
@@ -29,7 +30,8 @@ impl Subscriber for Fields {
     }
 
     fn enabled(&self, _: &Metadata<'_>) -> bool {
-        SEEN.try_with(|seen| seen.borrow().is_some()).unwrap_or(false)
+        SEEN.try_with(|seen| seen.borrow().is_some())
+            .unwrap_or(false)
     }
 
     fn new_span(&self, span: &Attributes<'_>) -> Id {
@@ -55,12 +57,20 @@ async fn a_turn_a_model_call_and_an_effect_each_have_a_span_with_no_content() {
     tracing::subscriber::set_global_default(Fields).unwrap();
     SEEN.set(Some(String::new()));
     let script = model(&[&[("refund", order("private-order", 900))]]);
-    start(&catalog(tool_loop(&script, [Pay::new(&FakeBank::new(), Recovery::ask).tool()])), "private words")
-        .await;
+    start(
+        &catalog(tool_loop(
+            &script,
+            [Pay::new(&FakeBank::new(), Recovery::ask).tool()],
+        )),
+        "private words",
+    )
+    .await;
     let seen = SEEN.take().unwrap();
-    for name in
-        ["otel.name=invoke_agent desk", "gen_ai.operation.name=\"chat\"", "otel.name=execute_tool refund"]
-    {
+    for name in [
+        "otel.name=invoke_agent desk",
+        "gen_ai.operation.name=\"chat\"",
+        "otel.name=execute_tool refund",
+    ] {
         assert!(seen.contains(name), "{name} is not in {seen}");
     }
     assert!(!seen.contains("private"), "{seen}");

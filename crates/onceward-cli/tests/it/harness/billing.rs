@@ -31,7 +31,13 @@ pub(crate) async fn with_bank(
     answer: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
 ) -> (Project, Mock) {
     let bank = Mock::start(answer).await;
-    (Project::new(tables).await.variable("BANK_URL", &bank.url).variable("BANK_KEY", BANK_KEY), bank)
+    (
+        Project::new(tables)
+            .await
+            .variable("BANK_URL", &bank.url)
+            .variable("BANK_KEY", BANK_KEY),
+        bank,
+    )
 }
 
 /// The message that makes the model charge this order.

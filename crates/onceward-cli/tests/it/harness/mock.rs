@@ -66,7 +66,10 @@ impl Mock {
         listener: TcpListener,
         answer: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
     ) -> Self {
-        let mock = Self { url: format!("http://{}", listener.local_addr().unwrap()), seen: Arc::default() };
+        let mock = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            seen: Arc::default(),
+        };
         let (seen, answer) = (mock.seen.clone(), Arc::new(answer));
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -106,17 +109,31 @@ pub(crate) fn call(tool: &str, args: Value) -> String {
 fn model_answer(request: &Seen, heard: Option<&str>) -> Answer {
     let (delta, finish) = model_reply(request.json()["messages"].as_array().unwrap(), heard);
     let chunk = json!({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]});
-    Answer::with(200, "content-type: text/event-stream", format!("data: {chunk}\n\ndata: [DONE]\n\n"))
+    Answer::with(
+        200,
+        "content-type: text/event-stream",
+        format!("data: {chunk}\n\ndata: [DONE]\n\n"),
+    )
 }
 
 fn model_reply(messages: &[Value], heard: Option<&str>) -> (Value, &'static str) {
-    let results = messages.iter().rev().take_while(|message| message["role"] == "tool");
-    let results: Vec<&str> = results.filter_map(|message| message["content"].as_str()).collect();
+    let results = messages
+        .iter()
+        .rev()
+        .take_while(|message| message["role"] == "tool");
+    let results: Vec<&str> = results
+        .filter_map(|message| message["content"].as_str())
+        .collect();
     if !results.is_empty() {
         return (json!({"content": results.join("\n")}), "stop");
     }
-    let said = heard.or_else(|| messages.last()?["content"].as_str()).unwrap_or_default();
-    let calls = said.lines().filter_map(|line| line.strip_prefix("call ")?.split_once(' ')).enumerate();
+    let said = heard
+        .or_else(|| messages.last()?["content"].as_str())
+        .unwrap_or_default();
+    let calls = said
+        .lines()
+        .filter_map(|line| line.strip_prefix("call ")?.split_once(' '))
+        .enumerate();
     let calls: Vec<Value> = calls
         .map(|(index, (name, arguments))| {
             json!({"index": index, "id": format!("call-{index}"), "function": {"name": name, "arguments": arguments}})
@@ -136,26 +153,53 @@ async fn exchange(
 ) -> Option<()> {
     let (mut stream, mut head) = (BufReader::new(stream), String::new());
     while !head.ends_with("\r\n\r\n") {
-        stream.read_line(&mut head).await.ok().filter(|bytes| *bytes > 0)?;
+        stream
+            .read_line(&mut head)
+            .await
+            .ok()
+            .filter(|bytes| *bytes > 0)?;
     }
     let headers = head.lines().skip(1).filter_map(|line| line.split_once(':'));
-    let headers: BTreeMap<_, _> =
-        headers.map(|(name, value)| (name.to_lowercase(), value.trim().to_owned())).collect();
-    let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+    let headers: BTreeMap<_, _> = headers
+        .map(|(name, value)| (name.to_lowercase(), value.trim().to_owned()))
+        .collect();
+    let mut body = vec![
+        0;
+        headers
+            .get("content-length")
+            .map_or(0, |length| length.parse().unwrap())
+    ];
     stream.read_exact(&mut body).await.ok()?;
     let mut words = head.split(' ').map(str::to_owned);
-    let (method, target, body) = (words.next()?, words.next()?, String::from_utf8_lossy(&body).into_owned());
+    let (method, target, body) = (
+        words.next()?,
+        words.next()?,
+        String::from_utf8_lossy(&body).into_owned(),
+    );
     let request = {
         let mut seen = seen.lock();
-        let repeats = seen.iter().filter(|other| other.method == method && other.target == target).count();
-        seen.push(Seen { method, target, headers, body, repeats });
+        let repeats = seen
+            .iter()
+            .filter(|other| other.method == method && other.target == target)
+            .count();
+        seen.push(Seen {
+            method,
+            target,
+            headers,
+            body,
+            repeats,
+        });
         seen.last()?.clone()
     };
     let reply = match answer(&request) {
         Answer::Raw(bytes) => bytes,
         Answer::Forward { to, drops_reply } => {
             let (mut service, mut reply) = (TcpStream::connect(to).await.ok()?, Vec::new());
-            let passed = format!("{}\r\nconnection: close\r\n\r\n{}", head.trim_end(), request.body);
+            let passed = format!(
+                "{}\r\nconnection: close\r\n\r\n{}",
+                head.trim_end(),
+                request.body
+            );
             service.write_all(passed.as_bytes()).await.ok()?;
             service.read_to_end(&mut reply).await.ok()?;
             if drops_reply { Vec::new() } else { reply }

@@ -21,7 +21,8 @@ pub(crate) fn token(user: &str) -> String {
 
 /// The interpreter that has the tests' PyPI packages.
 pub(crate) fn python() -> String {
-    std::env::var("ONCEWARD_TEST_PYTHON").expect("run this test with scripts/test or scripts/python-tools")
+    std::env::var("ONCEWARD_TEST_PYTHON")
+        .expect("run this test with scripts/test or scripts/python-tools")
 }
 
 pub(crate) struct Project {
@@ -42,9 +43,18 @@ pub(crate) struct Ran {
 impl Project {
     /// A folder with no file.
     pub(crate) async fn empty() -> Self {
-        let (folder, model) =
-            (tempfile::Builder::new().prefix("mes reçus ").tempdir().unwrap(), Mock::model().await);
-        Self { folder, variables: vec![("MODEL_URL".to_owned(), format!("{}/v1", model.url))], model }
+        let (folder, model) = (
+            tempfile::Builder::new()
+                .prefix("mes reçus ")
+                .tempdir()
+                .unwrap(),
+            Mock::model().await,
+        );
+        Self {
+            folder,
+            variables: vec![("MODEL_URL".to_owned(), format!("{}/v1", model.url))],
+            model,
+        }
     }
 
     /// A folder with [this config](Self::configure).
@@ -59,11 +69,16 @@ impl Project {
         let mut config = format!(
             "{tables}\n[models.main]\napi = 'openai-chat'\nname = 'mock'\nbase_url = '${{MODEL_URL}}'\n"
         );
-        for (user, role) in
-            [(OWNER, "customer"), (FINANCE_1, "finance"), (FINANCE_2, "finance"), (OPERATOR, "operator")]
-        {
-            config +=
-                &format!("[[auth.tokens]]\ntoken = '{}'\nuser = '{user}'\nroles = ['{role}']\n", token(user));
+        for (user, role) in [
+            (OWNER, "customer"),
+            (FINANCE_1, "finance"),
+            (FINANCE_2, "finance"),
+            (OPERATOR, "operator"),
+        ] {
+            config += &format!(
+                "[[auth.tokens]]\ntoken = '{}'\nuser = '{user}'\nroles = ['{role}']\n",
+                token(user)
+            );
         }
         self.write("onceward.toml", config);
     }
@@ -84,7 +99,11 @@ impl Project {
     /// The binary, in this folder, with no variables but the project's.
     pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_onceward"));
-        command.args(args).current_dir(&self.folder).env_clear().envs(self.variables.iter().cloned());
+        command
+            .args(args)
+            .current_dir(&self.folder)
+            .env_clear()
+            .envs(self.variables.iter().cloned());
         command.stdin(Stdio::null()).kill_on_drop(true);
         command
     }
@@ -92,15 +111,30 @@ impl Project {
     /// Runs a Python script that prints its URL and serves until the child is dropped.
     pub(crate) async fn python_service(&self, script: &str, argument: &str) -> (Child, String) {
         let mut command = Command::new(python());
-        command.args(["-B", script, argument]).current_dir(&self.folder).envs(self.variables.iter().cloned());
-        let mut child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-        let url = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await.unwrap();
+        command
+            .args(["-B", script, argument])
+            .current_dir(&self.folder)
+            .envs(self.variables.iter().cloned());
+        let mut child = command
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let url = BufReader::new(child.stdout.take().unwrap())
+            .lines()
+            .next_line()
+            .await
+            .unwrap();
         (child, url.expect("the script ended"))
     }
 
     pub(crate) async fn run(&self, args: &[&str]) -> Ran {
         let output = self.command(args).output().await.unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Ran {
+            code: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 }

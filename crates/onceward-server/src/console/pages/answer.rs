@@ -67,17 +67,22 @@ pub(super) fn read_answer(
         (RequestKind::Approval, "approve") => json!({"approved": true}),
         (RequestKind::Approval, "reject") => json!({"approved": false}),
         (RequestKind::Approval, "edit") => {
-            let changes = SchemaForm::editing(&request.expects, &shown["args"]).read_changes(&form.0)?;
+            let changes =
+                SchemaForm::editing(&request.expects, &shown["args"]).read_changes(&form.0)?;
             if changes == json!({}) {
                 json!({"approved": true})
             } else {
                 json!({"approved": true, "args": changes})
             }
         }
-        (RequestKind::Reconcile, outcome @ ("done" | "retry" | "failed")) => json!({"outcome": outcome}),
+        (RequestKind::Reconcile, outcome @ ("done" | "retry" | "failed")) => {
+            json!({"outcome": outcome})
+        }
         (RequestKind::Question | RequestKind::Interrupt, "dismiss") => return Ok(None),
         (RequestKind::Question | RequestKind::Interrupt, "answer") => {
-            return SchemaForm::new(&request.expects, "Your answer").read(&form.0).map(Some);
+            return SchemaForm::new(&request.expects, "Your answer")
+                .read(&form.0)
+                .map(Some);
         }
         _ => return Err("Pick one of the choices.".to_owned()),
     };

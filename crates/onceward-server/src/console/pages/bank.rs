@@ -6,9 +6,15 @@ use super::lists::Back;
 use super::prelude::*;
 
 pub(in crate::console) async fn books(visit: Visit) -> Result<Response> {
-    let books = visit.app.sandbox.as_ref().map(|sandbox| sandbox.books(&visit.base));
+    let books = visit
+        .app
+        .sandbox
+        .as_ref()
+        .map(|sandbox| sandbox.books(&visit.base));
     let content = html! { h1 { "Sandbox bank" } (PreEscaped(books.unwrap_or_default())) };
-    Page::new(&visit, "/bank", "Sandbox bank").render(&visit, content).await
+    Page::new(&visit, "/bank", "Sandbox bank")
+        .render(&visit, content)
+        .await
 }
 
 pub(in crate::console) async fn press(
@@ -16,6 +22,12 @@ pub(in crate::console) async fn press(
     Query(back): Query<Back>,
     form: Form,
 ) -> Result<Response> {
-    let is_known = visit.app.sandbox.as_ref().is_some_and(|sandbox| sandbox.press(form.get("switch")));
-    is_known.then(|| back.follow(&visit)).ok_or_else(|| Problem::not_found("switch"))
+    let is_known = visit
+        .app
+        .sandbox
+        .as_ref()
+        .is_some_and(|sandbox| sandbox.press(form.get("switch")));
+    is_known
+        .then(|| back.follow(&visit))
+        .ok_or_else(|| Problem::not_found("switch"))
 }

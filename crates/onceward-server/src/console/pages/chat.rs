@@ -28,8 +28,15 @@ impl Window {
         let (trace, view) = (thread.trace(), visit.caller.view(thread));
         let end = before.unwrap_or(u64::MAX).min(trace.len());
         let start = end.saturating_sub(WINDOW);
-        let events = trace.since(start).take_while(|event| event.seq < end).map(|event| view.event(event));
-        Self { events: events.collect(), start, is_latest: end == trace.len() }
+        let events = trace
+            .since(start)
+            .take_while(|event| event.seq < end)
+            .map(|event| view.event(event));
+        Self {
+            events: events.collect(),
+            start,
+            is_latest: end == trace.len(),
+        }
     }
 }
 
@@ -56,7 +63,9 @@ pub(super) fn said(input: &Value) -> Markup {
 /// Its forms lead `back` to this path.
 pub(super) fn conversation(visit: &Visit, thread: &Thread, window: &Window, back: &str) -> Markup {
     let events = thread.trace().len();
-    let stream = window.is_latest.then(|| visit.url(&format!("/threads/{}/stream", thread.id())));
+    let stream = window
+        .is_latest
+        .then(|| visit.url(&format!("/threads/{}/stream", thread.id())));
     let failure = window
         .events
         .iter()
@@ -120,13 +129,24 @@ pub(in crate::console) async fn stream(visit: Visit, Id(id): Id<ThreadId>) -> Re
         let (name, data) = match follow.next().await?.ok()? {
             Update::Delta(words) => ("delta", Value::from(flat(&words))),
             Update::Reset => ("reset", Value::Null),
-            Update::Event(event) if event.get::<ModelOutput>().is_some() => ("replied", event.seq.into()),
+            Update::Event(event) if event.get::<ModelOutput>().is_some() => {
+                ("replied", event.seq.into())
+            }
             _ => ("changed", Value::Null),
         };
-        Some((Ok::<_, Infallible>(sse::Event::default().event(name).data(data.to_string())), follow))
+        Some((
+            Ok::<_, Infallible>(sse::Event::default().event(name).data(data.to_string())),
+            follow,
+        ))
     });
     // The browser comes back by itself, and that checks its session anew.
-    let news =
-        futures_util::StreamExt::take_until(news, tokio::time::sleep(std::time::Duration::from_mins(10)));
-    Ok(([("x-accel-buffering", "no")], Sse::new(news).keep_alive(KeepAlive::new())).into_response())
+    let news = futures_util::StreamExt::take_until(
+        news,
+        tokio::time::sleep(std::time::Duration::from_mins(10)),
+    );
+    Ok((
+        [("x-accel-buffering", "no")],
+        Sse::new(news).keep_alive(KeepAlive::new()),
+    )
+        .into_response())
 }

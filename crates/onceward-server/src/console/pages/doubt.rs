@@ -31,32 +31,69 @@ async fn items(visit: &Visit) -> Result<(Vec<Item>, bool)> {
     let alarms = caller.alarms(effects.clone()).await?;
     let (asking, in_doubt) = tokio::try_join!(
         caller.requests(
-            RequestQuery::new().state(RequestState::Open).kind(RequestKind::Reconcile).limit(LISTED)
+            RequestQuery::new()
+                .state(RequestState::Open)
+                .kind(RequestKind::Reconcile)
+                .limit(LISTED)
         ),
         caller.effects(effects.state(EffectState::InDoubt)),
     )?;
     let mut items = Vec::new();
-    for effect in asking.items.iter().filter_map(|(request, thread)| thread.effect(request.effect()?)) {
-        let (title, since) = (effect.intent().action.key.clone(), effect.attempts()[0].time);
-        items.push(Item { id: effect.id(), title, since, status: (Tone::Warn, "Needs a decision") });
+    for effect in asking
+        .items
+        .iter()
+        .filter_map(|(request, thread)| thread.effect(request.effect()?))
+    {
+        let (title, since) = (
+            effect.intent().action.key.clone(),
+            effect.attempts()[0].time,
+        );
+        items.push(Item {
+            id: effect.id(),
+            title,
+            since,
+            status: (Tone::Warn, "Needs a decision"),
+        });
     }
-    let recovering = in_doubt.items.iter().rev().map(|row| (row, (Tone::Info, "Recovering")));
-    for (row, status) in recovering.chain(alarms.items.iter().map(|row| (row, (Tone::Bad, "Alarm")))) {
+    let recovering = in_doubt
+        .items
+        .iter()
+        .rev()
+        .map(|row| (row, (Tone::Info, "Recovering")));
+    for (row, status) in
+        recovering.chain(alarms.items.iter().map(|row| (row, (Tone::Bad, "Alarm"))))
+    {
         if items.iter().all(|item| item.id != row.id) {
             let title = row.key.clone().unwrap_or_else(|| row.kind.clone());
-            items.push(Item { id: row.id, title, since: row.created_at, status });
+            items.push(Item {
+                id: row.id,
+                title,
+                since: row.created_at,
+                status,
+            });
         }
     }
-    Ok((items, asking.next.or(in_doubt.next).or(alarms.next).is_some()))
+    Ok((
+        items,
+        asking.next.or(in_doubt.next).or(alarms.next).is_some(),
+    ))
 }
 
-pub(in crate::console) async fn page(visit: Visit, Query(params): Query<Params>) -> Result<Response> {
+pub(in crate::console) async fn page(
+    visit: Visit,
+    Query(params): Query<Params>,
+) -> Result<Response> {
     let (items, has_more) = items(&visit).await?;
     let (holds, overview) = tokio::try_join!(visit.caller.holds(), visit.caller.overview())?;
     let picked: Option<EffectId> = parsed("at", &params.at)?;
-    let current = picked.or(parsed("pin", &params.pin)?).or(items.first().map(|item| item.id));
+    let current = picked
+        .or(parsed("pin", &params.pin)?)
+        .or(items.first().map(|item| item.id));
     let live = current.map_or("/doubt".to_owned(), |id| {
-        format!("/doubt?{}={id}", if picked.is_some() { "at" } else { "pin" })
+        format!(
+            "/doubt?{}={id}",
+            if picked.is_some() { "at" } else { "pin" }
+        )
     });
     let queue = html! {
         @if items.is_empty() { p.pager.soft { "Nothing is in doubt now." } }
@@ -80,14 +117,27 @@ pub(in crate::console) async fn page(visit: Visit, Query(params): Query<Params>)
             (empty(Icon::Check, "Nothing is in doubt", "When nobody knows whether a service did an action, or a report contradicts the record, the evidence shows up here."))
         }
     };
-    Page { live: Some(&live), ..Page::new(&visit, "/doubt", "In doubt") }.render(&visit, content).await
+    Page {
+        live: Some(&live),
+        ..Page::new(&visit, "/doubt", "In doubt")
+    }
+    .render(&visit, content)
+    .await
 }
 
 /// Each position is a form of its own, so that an update cannot turn one button into the other.
 fn switch(visit: &Visit, is_held: bool) -> Markup {
     let (position, hint, button) = match is_held {
-        true => ("off", "Held effects go out as soon as you lift it.", "Lift the hold"),
-        false => ("on", "The emergency stop. Approvals and look-ups go on.", "Hold all sending"),
+        true => (
+            "off",
+            "Held effects go out as soon as you lift it.",
+            "Lift the hold",
+        ),
+        false => (
+            "on",
+            "The emergency stop. Approvals and look-ups go on.",
+            "Hold all sending",
+        ),
     };
     html! {
         div id=(format!("switch-{position}")) {
@@ -100,7 +150,12 @@ pub(in crate::console) async fn hold(visit: Visit, form: Form) -> Result<Respons
     match form.get("hold") {
         "on" => visit.caller.hold().await?,
         "off" => visit.caller.unhold().await?,
-        _ => return Err(Problem::new(Code::InvalidBody, "the hold is either on or off")),
+        _ => {
+            return Err(Problem::new(
+                Code::InvalidBody,
+                "the hold is either on or off",
+            ));
+        }
     }
     Ok(visit.redirect("/doubt"))
 }

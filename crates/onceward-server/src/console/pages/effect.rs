@@ -9,14 +9,25 @@ use crate::console::view::timeline::timeline;
 const LATEST_LOOK_UPS: usize = 2;
 
 /// `controls` go below the evidence.
-pub(super) fn sheet(visit: &Visit, effect: &EffectRecord, thread: &Thread, controls: Markup) -> Markup {
+pub(super) fn sheet(
+    visit: &Visit,
+    effect: &EffectRecord,
+    thread: &Thread,
+    controls: Markup,
+) -> Markup {
     let view = visit.caller.view(thread);
     let events: Vec<_> = effect.events().map(|event| view.event(event)).collect();
-    let Some(intent) = events.iter().find_map(Event::get::<EffectIntent>) else { return html! {} };
-    let look_ups: Vec<_> = events.iter().filter(|event| event.get::<EffectLookUp>().is_some()).collect();
+    let Some(intent) = events.iter().find_map(Event::get::<EffectIntent>) else {
+        return html! {};
+    };
+    let look_ups: Vec<_> = events
+        .iter()
+        .filter(|event| event.get::<EffectLookUp>().is_some())
+        .collect();
     let old = &look_ups[..look_ups.len().saturating_sub(LATEST_LOOK_UPS)];
     let is_old = |event: &Event| {
-        event.get::<EffectLookUp>().is_some() && old.last().is_some_and(|last| event.seq <= last.seq)
+        event.get::<EffectLookUp>().is_some()
+            && old.last().is_some_and(|last| event.seq <= last.seq)
     };
     let (action, id) = (&intent.action, effect.id());
     html! {
@@ -76,12 +87,25 @@ fn outlook(effect: &EffectRecord, thread: &Thread) -> Markup {
 }
 
 /// The sheet with whatever the visitor can do now. Its forms lead `back` to this path.
-pub(super) fn with_controls(visit: &Visit, effect: &EffectRecord, thread: &Thread, back: &str) -> Markup {
+pub(super) fn with_controls(
+    visit: &Visit,
+    effect: &EffectRecord,
+    thread: &Thread,
+    back: &str,
+) -> Markup {
     let (id, caller) = (effect.id(), &visit.caller);
     let back_from = |path: String| with_query(&path, &[("back", back)]);
-    let controls = match thread.requests().iter().find(|request| request.effect() == Some(id)) {
+    let controls = match thread
+        .requests()
+        .iter()
+        .find(|request| request.effect() == Some(id))
+    {
         Some(request) => {
-            let asked = Asked { visit, request, thread };
+            let asked = Asked {
+                visit,
+                request,
+                thread,
+            };
             html! {
                 (reconcile::choices(asked, effect, &back_from(format!("/requests/{}/answer", request.id())), None))
                 @if !asked.needs_me() { p #others .notice.info { "This waits for an operator other than the thread's owner." } }

@@ -13,13 +13,21 @@ const STATES: [EffectState; 7] = {
 
 /// A whole key is found by its index, however old. Part of one is searched for page by page.
 async fn find(visit: &Visit, filters: &Filters) -> Result<(Vec<EffectRow>, Option<Cursor>)> {
-    let (search, query) = (filters.search()?, EffectQuery::new().after(parsed("after", &filters.after)?));
+    let (search, query) = (
+        filters.search()?,
+        EffectQuery::new().after(parsed("after", &filters.after)?),
+    );
     let mut query = match filters.state.as_str() {
         "alarm" => query.alarm(true),
-        state => parsed::<EffectState>("state", state)?.into_iter().fold(query, EffectQuery::state),
+        state => parsed::<EffectState>("state", state)?
+            .into_iter()
+            .fold(query, EffectQuery::state),
     };
     if !search.is_empty() {
-        for exact in [query.clone().key(filters.q.trim()), query.clone().idempotency_key(filters.q.trim())] {
+        for exact in [
+            query.clone().key(filters.q.trim()),
+            query.clone().idempotency_key(filters.q.trim()),
+        ] {
             let page = visit.caller.effects(exact).await?;
             if !page.items.is_empty() {
                 return Ok((page.items, page.next));
@@ -31,15 +39,26 @@ async fn find(visit: &Visit, filters: &Filters) -> Result<(Vec<EffectRow>, Optio
     page.items.retain(|row| {
         let key = row.key.as_deref().unwrap_or_default();
         search.finds(|| {
-            format!("{} {} {key} {} {}", row.id, row.kind, row.idempotency_key(), row.approvers.join(" "))
+            format!(
+                "{} {} {key} {} {}",
+                row.id,
+                row.kind,
+                row.idempotency_key(),
+                row.approvers.join(" ")
+            )
         })
     });
     Ok((page.items, page.next))
 }
 
-pub(in crate::console) async fn list(visit: Visit, Query(filters): Query<Filters>) -> Result<Response> {
+pub(in crate::console) async fn list(
+    visit: Visit,
+    Query(filters): Query<Filters>,
+) -> Result<Response> {
     let (rows, next) = find(&visit, &filters).await?;
-    let states = STATES.iter().map(|state| (state.as_str(), effect_state(*state).1));
+    let states = STATES
+        .iter()
+        .map(|state| (state.as_str(), effect_state(*state).1));
     let states: Vec<_> = states.chain([("alarm", "With an alarm")]).collect();
     let content = html! {
         div #head .head {
@@ -66,7 +85,9 @@ pub(in crate::console) async fn list(visit: Visit, Query(filters): Query<Filters
         }
         (filters.pager(&visit, "/effects", next))
     };
-    Page::new(&visit, "/effects", "Effects").render(&visit, content).await
+    Page::new(&visit, "/effects", "Effects")
+        .render(&visit, content)
+        .await
 }
 
 fn states_of(row: &EffectRow) -> Markup {
@@ -77,7 +98,9 @@ fn states_of(row: &EffectRow) -> Markup {
 pub(super) async fn sheet(visit: &Visit, id: EffectId, back: &str) -> Result<Markup> {
     let row = match visit.caller.thread(id.thread()).await {
         Ok(thread) => {
-            let effect = thread.effect(id).ok_or_else(|| Problem::not_found("effect"))?;
+            let effect = thread
+                .effect(id)
+                .ok_or_else(|| Problem::not_found("effect"))?;
             return Ok(super::effect::with_controls(visit, &effect, &thread, back));
         }
         Err(problem) if problem.code == Code::NotFound => visit.caller.receipt(id).await?,
@@ -100,7 +123,9 @@ pub(super) async fn sheet(visit: &Visit, id: EffectId, back: &str) -> Result<Mar
 
 pub(in crate::console) async fn one(visit: Visit, Id(id): Id<EffectId>) -> Result<Response> {
     let content = html! { h1 { "Effect" } (sheet(&visit, id, &format!("/effects/{id}")).await?) };
-    Page::new(&visit, "/effects", "Effect").render(&visit, content).await
+    Page::new(&visit, "/effects", "Effect")
+        .render(&visit, content)
+        .await
 }
 
 pub(in crate::console) async fn release(
@@ -119,6 +144,9 @@ pub(in crate::console) async fn acknowledge(
     Query(back): Query<Back>,
     form: Form,
 ) -> Result<Response> {
-    visit.caller.acknowledge(id, form.get("reason").trim()).await?;
+    visit
+        .caller
+        .acknowledge(id, form.get("reason").trim())
+        .await?;
     Ok(back.follow(&visit))
 }

@@ -34,31 +34,66 @@ struct Queue {
 impl Queue {
     async fn read(visit: &Visit, filters: &Filters) -> Result<Self> {
         let (search, only_mine) = (filters.search()?, filters.state == "mine");
-        let state = if only_mine { None } else { parsed("state", &filters.state)? };
+        let state = if only_mine {
+            None
+        } else {
+            parsed("state", &filters.state)?
+        };
         let mut query = RequestQuery::new().state(state.unwrap_or(RequestState::Open));
-        query = parsed::<RequestKind>("kind", &filters.kind)?.into_iter().fold(query, RequestQuery::kind);
-        query = parsed::<String>("agent", &filters.agent)?.into_iter().fold(query, RequestQuery::agent);
-        let limit = if search.is_empty() && !only_mine { PAGE } else { SEARCHED };
-        let page = visit.caller.requests(query.after(parsed("after", &filters.after)?).limit(limit)).await?;
+        query = parsed::<RequestKind>("kind", &filters.kind)?
+            .into_iter()
+            .fold(query, RequestQuery::kind);
+        query = parsed::<String>("agent", &filters.agent)?
+            .into_iter()
+            .fold(query, RequestQuery::agent);
+        let limit = if search.is_empty() && !only_mine {
+            PAGE
+        } else {
+            SEARCHED
+        };
+        let page = visit
+            .caller
+            .requests(query.after(parsed("after", &filters.after)?).limit(limit))
+            .await?;
         let wanted = |(request, thread): &(RequestRecord, Thread)| {
-            let asked = Asked { visit, request, thread };
+            let asked = Asked {
+                visit,
+                request,
+                thread,
+            };
             let content = || {
                 let words = asked.inputs().map(input_text).collect::<String>();
-                format!("{} {} {} {words}", request.message, thread.opened().owner, asked.value())
+                format!(
+                    "{} {} {} {words}",
+                    request.message,
+                    thread.opened().owner,
+                    asked.value()
+                )
             };
             (!only_mine || asked.needs_me()) && search.finds(content)
         };
-        Ok(Self { items: page.items.into_iter().filter(wanted).collect(), next: page.next })
+        Ok(Self {
+            items: page.items.into_iter().filter(wanted).collect(),
+            next: page.next,
+        })
     }
 
     /// The first that the visitor can answer: of those that were asked since `previous`, or else of all.
     fn next_for(&self, visit: &Visit, previous: Option<&RequestRecord>) -> Option<RequestId> {
-        let mine = self.items.iter().filter(|(request, thread)| Asked { visit, request, thread }.needs_me());
+        let mine = self.items.iter().filter(|(request, thread)| {
+            Asked {
+                visit,
+                request,
+                thread,
+            }
+            .needs_me()
+        });
         let mut mine = mine
             .map(|(request, _)| request)
             .filter(|it| previous.is_none_or(|previous| previous.id() != it.id()));
-        let later =
-            mine.clone().find(|it| previous.is_some_and(|previous| it.event().time >= previous.event().time));
+        let later = mine
+            .clone()
+            .find(|it| previous.is_some_and(|previous| it.event().time >= previous.event().time));
         later.or(mine.next()).map(RequestRecord::id)
     }
 
@@ -81,7 +116,10 @@ impl Queue {
     }
 }
 
-pub(in crate::console) async fn home(visit: Visit, Query(params): Query<Params>) -> Result<Response> {
+pub(in crate::console) async fn home(
+    visit: Visit,
+    Query(params): Query<Params>,
+) -> Result<Response> {
     page(&visit, &params, None, None).await
 }
 
@@ -101,18 +139,36 @@ async fn page(
 ) -> Result<Response> {
     let filters = &params.filters;
     let queue = Queue::read(visit, filters).await?;
-    let first = queue.next_for(visit, None).or(queue.items.first().map(|(request, _)| request.id()));
+    let first = queue
+        .next_for(visit, None)
+        .or(queue.items.first().map(|(request, _)| request.id()));
     let current = picked.or(parsed("pin", &params.pin)?).or(first);
     let main = match current {
         Some(id) => {
             let (request, thread) = visit.caller.request(id).await?;
-            let asked = Asked { visit, request: &request, thread: &thread };
-            let action =
-                with_query(&filters.keep(&format!("/requests/{id}/answer")), &[("back", &params.back)]);
-            let next =
-                queue.next_for(visit, Some(&request)).map(|next| filters.keep(&format!("/requests/{next}")));
-            let sheet = asked.sheet(&action, refused.map(|refused| &refused.form), next.as_deref());
-            split(queue.render(visit, filters, id), &visit.url(&filters.keep("/")), sheet, picked.is_some())
+            let asked = Asked {
+                visit,
+                request: &request,
+                thread: &thread,
+            };
+            let action = with_query(
+                &filters.keep(&format!("/requests/{id}/answer")),
+                &[("back", &params.back)],
+            );
+            let next = queue
+                .next_for(visit, Some(&request))
+                .map(|next| filters.keep(&format!("/requests/{next}")));
+            let sheet = asked.sheet(
+                &action,
+                refused.map(|refused| &refused.form),
+                next.as_deref(),
+            );
+            split(
+                queue.render(visit, filters, id),
+                &visit.url(&filters.keep("/")),
+                sheet,
+                picked.is_some(),
+            )
         }
         None if filters.are_set() => {
             html! { (filters.no_match(visit, "/", queue.next.is_some())) (filters.pager(visit, "/", queue.next.clone())) }
@@ -127,7 +183,11 @@ async fn page(
         Some(id) => visit.caller.request(id).await.ok(),
         None => None,
     };
-    let total = format!("{}{}", queue.items.len(), if queue.next.is_some() { "+" } else { "" });
+    let total = format!(
+        "{}{}",
+        queue.items.len(),
+        if queue.next.is_some() { "+" } else { "" }
+    );
     let content = html! {
         div #head .head {
             div.row { h1 { "Inbox" } span.soft role="status" { (total) @if filters.are_set() { " found" } @else { " waiting" } } }
@@ -138,23 +198,41 @@ async fn page(
     };
     let (path, pin) = match picked {
         Some(id) => (format!("/requests/{id}"), String::new()),
-        None => ("/".to_owned(), current.map(|id| id.to_string()).unwrap_or_default()),
+        None => (
+            "/".to_owned(),
+            current.map(|id| id.to_string()).unwrap_or_default(),
+        ),
     };
     let live = with_query(
         &filters.keep(&path),
-        &[("pin", &pin), ("answered", &params.answered), ("back", &params.back)],
+        &[
+            ("pin", &pin),
+            ("answered", &params.answered),
+            ("back", &params.back),
+        ],
     );
     let title = if queue.items.is_empty() || filters.are_set() {
         "Inbox".to_owned()
     } else {
         format!("({total}) Inbox")
     };
-    Page { section: "/", title: &title, live: Some(&live), refused }.render(visit, content).await
+    Page {
+        section: "/",
+        title: &title,
+        live: Some(&live),
+        refused,
+    }
+    .render(visit, content)
+    .await
 }
 
 fn choices(visit: &Visit, filters: &Filters) -> Markup {
-    let states =
-        [("mine", "Waiting for me"), ("decided", "Decided"), ("expired", "Expired"), ("closed", "Closed")];
+    let states = [
+        ("mine", "Waiting for me"),
+        ("decided", "Decided"),
+        ("expired", "Expired"),
+        ("closed", "Closed"),
+    ];
     let kinds = [
         ("approval", "Approvals"),
         ("question", "Questions of steps"),
@@ -175,7 +253,12 @@ pub(in crate::console) async fn answer(
     form: Form,
 ) -> Result<Response> {
     let (request, thread) = visit.caller.request(id).await?;
-    let shown = Asked { visit: &visit, request: &request, thread: &thread }.value();
+    let shown = Asked {
+        visit: &visit,
+        request: &request,
+        thread: &thread,
+    }
+    .value();
     let written = match read_answer(&request, &shown, &form) {
         Ok(Some(answer)) => visit.caller.answer(id, answer).await,
         Ok(None) => visit.caller.dismiss(id).await,
@@ -187,12 +270,16 @@ pub(in crate::console) async fn answer(
             // The answer is recorded, so a failed read must not look like a failed answer.
             let queue = Queue::read(&visit, &params.filters).await.ok();
             let next = queue.and_then(|queue| queue.next_for(&visit, Some(&request)));
-            let path = params.filters.keep(&next.map_or("/".to_owned(), |next| format!("/requests/{next}")));
+            let path = params
+                .filters
+                .keep(&next.map_or("/".to_owned(), |next| format!("/requests/{next}")));
             Ok(visit.redirect(&with_query(&path, &[("answered", &id.to_string())])))
         }
         Err(problem) if problem.status().is_client_error() => {
-            let problem =
-                Problem { detail: format!("Your answer was not recorded. {}", explain(&problem)), ..problem };
+            let problem = Problem {
+                detail: format!("Your answer was not recorded. {}", explain(&problem)),
+                ..problem
+            };
             page(&visit, &params, Some(id), Some(&Refused { form, problem })).await
         }
         Err(problem) => Err(problem),
@@ -201,11 +288,18 @@ pub(in crate::console) async fn answer(
 
 /// An approver knows a field by its label, not by its JSON Pointer.
 fn explain(problem: &Problem) -> String {
-    let at_field = problem.path.as_deref().filter(|path| !path.is_empty()).and_then(|path| {
-        let fault = problem.detail.strip_prefix(path)?;
-        Some(format!("{}{fault}", label(path.rsplit('/').next()?)))
-    });
+    let at_field = problem
+        .path
+        .as_deref()
+        .filter(|path| !path.is_empty())
+        .and_then(|path| {
+            let fault = problem.detail.strip_prefix(path)?;
+            Some(format!("{}{fault}", label(path.rsplit('/').next()?)))
+        });
     let mut sentence = at_field.unwrap_or_else(|| problem.detail.clone());
-    sentence.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+    sentence
+        .get_mut(..1)
+        .into_iter()
+        .for_each(str::make_ascii_uppercase);
     sentence
 }

@@ -22,8 +22,23 @@ pub(in crate::console) struct Filters {
 
 impl Filters {
     pub(super) fn keep(&self, path: &str) -> String {
-        let Self { q, state, kind, agent, after } = self;
-        with_query(path, &[("q", q), ("state", state), ("kind", kind), ("agent", agent), ("after", after)])
+        let Self {
+            q,
+            state,
+            kind,
+            agent,
+            after,
+        } = self;
+        with_query(
+            path,
+            &[
+                ("q", q),
+                ("state", state),
+                ("kind", kind),
+                ("agent", agent),
+                ("after", after),
+            ],
+        )
     }
 
     pub(super) fn are_set(&self) -> bool {
@@ -32,13 +47,22 @@ impl Filters {
 
     pub(super) fn search(&self) -> Result<Search> {
         if self.q.chars().count() > MAX_SEARCH_CHARS
-            || [&self.q, &self.agent].iter().any(|it| it.contains(char::is_control))
+            || [&self.q, &self.agent]
+                .iter()
+                .any(|it| it.contains(char::is_control))
         {
-            let detail =
-                format!("a search has at most {MAX_SEARCH_CHARS} characters, and no control characters");
+            let detail = format!(
+                "a search has at most {MAX_SEARCH_CHARS} characters, and no control characters"
+            );
             return Err(Problem::new(Code::InvalidParameter, detail));
         }
-        Ok(Search(self.q.to_lowercase().split_whitespace().map(str::to_owned).collect()))
+        Ok(Search(
+            self.q
+                .to_lowercase()
+                .split_whitespace()
+                .map(str::to_owned)
+                .collect(),
+        ))
     }
 
     pub(super) fn form(&self, visit: &Visit, path: &str, hint: &str, choices: Markup) -> Markup {
@@ -52,13 +76,24 @@ impl Filters {
     }
 
     pub(super) fn agents(&self, visit: &Visit) -> Markup {
-        let agents: Vec<_> =
-            visit.caller.agents().map(|agent| (agent.name.as_str(), agent.name.as_str())).collect();
+        let agents: Vec<_> = visit
+            .caller
+            .agents()
+            .map(|agent| (agent.name.as_str(), agent.name.as_str()))
+            .collect();
         html! { @if agents.len() > 1 { (filter("agent", "All agents", &self.agent, &agents)) } }
     }
 
     pub(super) fn pager(&self, visit: &Visit, path: &str, next: Option<Cursor>) -> Markup {
-        let at = |after: String| visit.url(&Self { after, ..self.clone() }.keep(path));
+        let at = |after: String| {
+            visit.url(
+                &Self {
+                    after,
+                    ..self.clone()
+                }
+                .keep(path),
+            )
+        };
         html! {
             @if next.is_some() || !self.after.is_empty() {
                 p.pager.row.apart {
@@ -72,8 +107,16 @@ impl Filters {
     }
 
     pub(super) fn no_match(&self, visit: &Visit, path: &str, has_more: bool) -> Markup {
-        let title = if has_more { "No match so far" } else { "Nothing matches" };
-        empty(Icon::Search, title, html! { a href=(visit.url(path)) { "Clear the filters" } })
+        let title = if has_more {
+            "No match so far"
+        } else {
+            "Nothing matches"
+        };
+        empty(
+            Icon::Search,
+            title,
+            html! { a href=(visit.url(path)) { "Clear the filters" } },
+        )
     }
 }
 
@@ -95,9 +138,15 @@ impl Search {
 
 /// `None` for an empty value.
 pub(super) fn parsed<T: FromStr>(name: &str, given: &str) -> Result<Option<T>> {
-    let invalid =
-        |_| Problem::new(Code::InvalidParameter, format!("the address has a `{name}` that is not valid"));
-    (!given.is_empty()).then(|| given.parse().map_err(invalid)).transpose()
+    let invalid = |_| {
+        Problem::new(
+            Code::InvalidParameter,
+            format!("the address has a `{name}` that is not valid"),
+        )
+    };
+    (!given.is_empty())
+        .then(|| given.parse().map_err(invalid))
+        .transpose()
 }
 
 /// A queue beside the item at hand. A narrow screen shows the item if it was `picked`, and else the queue.

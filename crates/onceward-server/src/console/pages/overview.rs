@@ -22,12 +22,26 @@ pub(in crate::console) struct Params {
     range: Option<String>,
 }
 
-pub(in crate::console) async fn page(visit: Visit, Query(params): Query<Params>) -> Result<Response> {
-    let key = params.range.as_deref().unwrap_or(if visit.app.sandbox.is_some() { "hour" } else { "day" });
-    let (_, _, period, periods) =
-        RANGES.into_iter().find(|range| range.0 == key).ok_or_else(|| Problem::not_found("range"))?;
-    let (overview, activity) =
-        tokio::try_join!(visit.caller.overview(), visit.caller.activity(period, periods))?;
+pub(in crate::console) async fn page(
+    visit: Visit,
+    Query(params): Query<Params>,
+) -> Result<Response> {
+    let key = params
+        .range
+        .as_deref()
+        .unwrap_or(if visit.app.sandbox.is_some() {
+            "hour"
+        } else {
+            "day"
+        });
+    let (_, _, period, periods) = RANGES
+        .into_iter()
+        .find(|range| range.0 == key)
+        .ok_or_else(|| Problem::not_found("range"))?;
+    let (overview, activity) = tokio::try_join!(
+        visit.caller.overview(),
+        visit.caller.activity(period, periods)
+    )?;
     let content = html! {
         div #head .head {
             h1 { "Overview" }
@@ -40,7 +54,9 @@ pub(in crate::console) async fn page(visit: Visit, Query(params): Query<Params>)
         (tiles(&visit, &overview))
         (plots(&activity, if key == "month" { 5..10 } else { 11..16 }))
     };
-    Page::new(&visit, "/overview", "Overview").render(&visit, content).await
+    Page::new(&visit, "/overview", "Overview")
+        .render(&visit, content)
+        .await
 }
 
 fn tiles(visit: &Visit, overview: &Overview) -> Markup {
@@ -48,8 +64,20 @@ fn tiles(visit: &Visit, overview: &Overview) -> Markup {
         time.map(|time| format!("The oldest for {}", span(overview.now.since(time))))
     };
     let tiles = [
-        ("/", "Waiting for a person", overview.open_requests, Tone::Good, oldest(overview.oldest_request)),
-        ("/doubt", "In doubt", overview.effects_in_doubt, Tone::Warn, oldest(overview.oldest_in_doubt)),
+        (
+            "/",
+            "Waiting for a person",
+            overview.open_requests,
+            Tone::Good,
+            oldest(overview.oldest_request),
+        ),
+        (
+            "/doubt",
+            "In doubt",
+            overview.effects_in_doubt,
+            Tone::Warn,
+            oldest(overview.oldest_in_doubt),
+        ),
         (
             "/effects?state=alarm",
             "Alarms",
@@ -80,11 +108,17 @@ fn tiles(visit: &Visit, overview: &Overview) -> Markup {
 
 /// `part` is the part of a period's start that labels it.
 fn plots(activity: &[Activity], part: std::ops::Range<usize>) -> Markup {
-    let periods: Vec<_> = activity.iter().map(|period| utc(period.start)[part.clone()].to_owned()).collect();
+    let periods: Vec<_> = activity
+        .iter()
+        .map(|period| utc(period.start)[part.clone()].to_owned())
+        .collect();
     let of = |pick: fn(&Activity) -> u64| activity.iter().map(pick).collect::<Vec<_>>();
     let wait = |seconds| span(Duration::from_secs(seconds));
     let waits = of(|period| {
-        period.total_wait_ms.checked_div(period.decisions).map_or(0, |ms| ms.div_ceil(1000).max(1))
+        period
+            .total_wait_ms
+            .checked_div(period.decisions)
+            .map_or(0, |ms| ms.div_ceil(1000).max(1))
     });
     let counts = Plot {
         title: "Activity",
@@ -100,7 +134,9 @@ fn plots(activity: &[Activity], part: std::ops::Range<usize>) -> Markup {
         title: "Time to a decision",
         periods: &periods,
         series: vec![("Mean wait, by when the request was asked", waits.clone())],
-        steps: &[5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21_600, 43_200, 86_400],
+        steps: &[
+            5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21_600, 43_200, 86_400,
+        ],
         format: wait,
     };
     html! {

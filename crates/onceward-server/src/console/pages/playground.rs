@@ -20,18 +20,32 @@ pub(in crate::console) struct Params {
 fn chosen<'a>(visit: &'a Visit, params: &Params) -> Result<&'a AgentInfo> {
     match params.agent.as_ref().or(visit.app.default_agent.as_ref()) {
         Some(name) => visit.caller.agent(name),
-        None => visit.caller.agents().next().ok_or_else(|| Problem::not_found("agent")),
+        None => visit
+            .caller
+            .agents()
+            .next()
+            .ok_or_else(|| Problem::not_found("agent")),
     }
 }
 
-pub(in crate::console) async fn fresh(visit: Visit, Query(params): Query<Params>) -> Result<Response> {
+pub(in crate::console) async fn fresh(
+    visit: Visit,
+    Query(params): Query<Params>,
+) -> Result<Response> {
     fresh_page(&visit, chosen(&visit, &params)?, None).await
 }
 
-async fn fresh_page(visit: &Visit, agent: &AgentInfo, refused: Option<&Refused>) -> Result<Response> {
+async fn fresh_page(
+    visit: &Visit,
+    agent: &AgentInfo,
+    refused: Option<&Refused>,
+) -> Result<Response> {
     let path = |agent: &AgentInfo| with_query("/playground", &[("agent", &agent.name)]);
     let query = ThreadQuery::new().agent(&agent.name).limit(5);
-    let own = visit.caller.threads(Some(visit.caller.user.id()), query).await?;
+    let own = visit
+        .caller
+        .threads(Some(visit.caller.user.id()), query)
+        .await?;
     let recent = threads::read_all(visit, own.items.iter().map(|row| row.id)).await?;
     let here = path(agent);
     let content = html! {
@@ -64,9 +78,14 @@ async fn fresh_page(visit: &Visit, agent: &AgentInfo, refused: Option<&Refused>)
             @if !recent.is_empty() { h2 { "Your latest chats" } (threads::table(visit, "/playground", &recent)) }
         }
     };
-    Page { section: "/playground", title: "Playground", live: Some(&here), refused }
-        .render(visit, content)
-        .await
+    Page {
+        section: "/playground",
+        title: "Playground",
+        live: Some(&here),
+        refused,
+    }
+    .render(visit, content)
+    .await
 }
 
 pub(in crate::console) async fn page(visit: Visit, Id(id): Id<ThreadId>) -> Result<Response> {
@@ -79,7 +98,10 @@ async fn chat_page(visit: &Visit, thread: &Thread, refused: Option<&Refused>) ->
         return Ok(visit.redirect(&format!("/threads/{id}")));
     }
     let here = format!("/playground/{id}");
-    let is_busy = !matches!(thread.state(), State::Idle | State::Finished | State::Cancelled);
+    let is_busy = !matches!(
+        thread.state(),
+        State::Idle | State::Finished | State::Cancelled
+    );
     let content = html! {
         div #talk .talk.stack {
             div.head {
@@ -94,14 +116,23 @@ async fn chat_page(visit: &Visit, thread: &Thread, refused: Option<&Refused>) ->
             div.composer { (composer(visit, agent, &here, is_busy, refused)) }
         }
     };
-    Page { section: "/playground", title: "Playground", live: Some(&here), refused }
-        .render(visit, content)
-        .await
+    Page {
+        section: "/playground",
+        title: "Playground",
+        live: Some(&here),
+        refused,
+    }
+    .render(visit, content)
+    .await
 }
 
 /// An agent whose input is no message gets a form made from its schema.
 fn input_form(agent: &AgentInfo) -> Option<SchemaForm> {
-    agent.input.check(&"Hello".into()).is_err().then(|| SchemaForm::new(agent.input.as_value(), "Input"))
+    agent
+        .input
+        .check(&"Hello".into())
+        .is_err()
+        .then(|| SchemaForm::new(agent.input.as_value(), "Input"))
 }
 
 fn composer(
@@ -135,8 +166,12 @@ fn composer(
 }
 
 fn turn(agent: &AgentInfo, form: &Form) -> Result<NewTurn> {
-    let input = input_form(agent).map_or(Ok(Value::from(form.get("message"))), |fields| fields.read(&form.0));
-    let model = Some(form.get("model")).filter(|model| !model.is_empty()).map(str::to_owned);
+    let input = input_form(agent).map_or(Ok(Value::from(form.get("message"))), |fields| {
+        fields.read(&form.0)
+    });
+    let model = Some(form.get("model"))
+        .filter(|model| !model.is_empty())
+        .map(str::to_owned);
     Ok(NewTurn {
         input: input.map_err(|fault| Problem::new(Code::InvalidInput, fault))?,
         model,
@@ -150,17 +185,33 @@ pub(in crate::console) async fn start(
     form: Form,
 ) -> Result<Response> {
     let agent = chosen(&visit, &params)?;
-    let started = async { visit.caller.start(Some(&agent.name), turn(agent, &form)?).await };
+    let started = async {
+        visit
+            .caller
+            .start(Some(&agent.name), turn(agent, &form)?)
+            .await
+    };
     match started.await {
         Ok(thread) => Ok(visit.redirect(&format!("/playground/{}", thread.id()))),
         Err(problem) => fresh_page(&visit, agent, Some(&Refused { form, problem })).await,
     }
 }
 
-pub(in crate::console) async fn send(visit: Visit, Id(id): Id<ThreadId>, form: Form) -> Result<Response> {
+pub(in crate::console) async fn send(
+    visit: Visit,
+    Id(id): Id<ThreadId>,
+    form: Form,
+) -> Result<Response> {
     let thread = visit.caller.thread(id).await?;
-    let sent =
-        async { visit.caller.send(id, turn(visit.caller.agent(&thread.opened().agent)?, &form)?).await };
+    let sent = async {
+        visit
+            .caller
+            .send(
+                id,
+                turn(visit.caller.agent(&thread.opened().agent)?, &form)?,
+            )
+            .await
+    };
     match sent.await {
         Ok(_) => Ok(visit.redirect(&format!("/playground/{id}"))),
         Err(problem) if visit.caller.owns(&thread) => {

@@ -3,7 +3,12 @@
 use super::prelude::*;
 use super::request::Asked;
 
-pub(super) fn choices(asked: Asked<'_>, effect: &EffectRecord, action: &str, form: Option<&Form>) -> Markup {
+pub(super) fn choices(
+    asked: Asked<'_>,
+    effect: &EffectRecord,
+    action: &str,
+    form: Option<&Form>,
+) -> Markup {
     if !asked.needs_me() {
         return html! {};
     }

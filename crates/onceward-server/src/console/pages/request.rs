@@ -24,12 +24,19 @@ pub(super) struct Asked<'a> {
 impl<'a> Asked<'a> {
     /// The request's value, as the visitor may see it.
     pub(super) fn value(self) -> Value {
-        self.visit.caller.view(self.thread).request_value(self.request)
+        self.visit
+            .caller
+            .view(self.thread)
+            .request_value(self.request)
     }
 
     /// What the thread's owner wrote before the request, oldest first.
     pub(super) fn inputs(self) -> impl DoubleEndedIterator<Item = &'a Value> {
-        let before = self.thread.trace().iter().filter(move |event| event.seq < self.request.event().seq);
+        let before = self
+            .thread
+            .trace()
+            .iter()
+            .filter(move |event| event.seq < self.request.event().seq);
         before
             .filter_map(Event::get::<Input>)
             .filter(|input| input.request.is_none())
@@ -38,16 +45,24 @@ impl<'a> Asked<'a> {
 
     /// An answer, as the visitor may see it.
     fn answer(self, vote: Vote<'_>) -> Value {
-        self.visit.caller.view(self.thread).answer(self.request, vote.value)
+        self.visit
+            .caller
+            .view(self.thread)
+            .answer(self.request, vote.value)
     }
 
     fn own_vote(self) -> Option<Vote<'a>> {
-        self.request.votes().rfind(|vote| vote.user == self.visit.caller.user.id())
+        self.request
+            .votes()
+            .rfind(|vote| vote.user == self.visit.caller.user.id())
     }
 
     /// An expiry counts from its time, even before a worker records it.
     fn state(self) -> RequestState {
-        let is_late = self.request.expires_at().is_some_and(|end| end < self.thread.now());
+        let is_late = self
+            .request
+            .expires_at()
+            .is_some_and(|end| end < self.thread.now());
         if is_late && self.request.state() == RequestState::Open {
             RequestState::Expired
         } else {
@@ -56,7 +71,8 @@ impl<'a> Asked<'a> {
     }
 
     pub(super) fn is_mine(self) -> bool {
-        self.state() == RequestState::Open && self.visit.caller.may_answer(self.request, self.thread)
+        self.state() == RequestState::Open
+            && self.visit.caller.may_answer(self.request, self.thread)
     }
 
     pub(super) fn needs_me(self) -> bool {
@@ -67,7 +83,9 @@ impl<'a> Asked<'a> {
         match self.request.kind {
             RequestKind::Reconcile => (Tone::Good, "decided"),
             RequestKind::Approval if vote.rejects() => (Tone::Plain, "rejected"),
-            RequestKind::Approval if vote.value.get("args").is_some() => (Tone::Good, "edited and approved"),
+            RequestKind::Approval if vote.value.get("args").is_some() => {
+                (Tone::Good, "edited and approved")
+            }
             RequestKind::Approval => (Tone::Good, "approved"),
             _ if vote.dismissed => (Tone::Plain, "declined"),
             _ => (Tone::Good, "answered"),
@@ -76,8 +94,14 @@ impl<'a> Asked<'a> {
 
     /// Who it is for, its age, its votes and its expiry.
     pub(super) fn summary(self) -> Markup {
-        let (request, now, is_open) = (self.request, self.thread.now(), self.state() == RequestState::Open);
-        let soon = request.expires_at().filter(|end| is_open && end.since(now) < Duration::from_hours(6));
+        let (request, now, is_open) = (
+            self.request,
+            self.thread.now(),
+            self.state() == RequestState::Open,
+        );
+        let soon = request
+            .expires_at()
+            .filter(|end| is_open && end.since(now) < Duration::from_hours(6));
         html! {
             span.meta {
                 (text(&clip(&self.thread.opened().owner, 40)))
@@ -93,7 +117,11 @@ impl<'a> Asked<'a> {
 
     /// `action` is where its forms post, `form` one that was refused, and `next` the path of the next request.
     pub(super) fn sheet(self, action: &str, form: Option<&Form>, next: Option<&str>) -> Markup {
-        let Self { visit, request, thread } = self;
+        let Self {
+            visit,
+            request,
+            thread,
+        } = self;
         let ending = html! {
             (self.ending())
             @if let Some(next) = next.filter(|_| !self.needs_me()) {
@@ -141,7 +169,10 @@ impl<'a> Asked<'a> {
     /// For a conversation, which shows the user's words already.
     pub(super) fn inline(self, back: &str) -> Markup {
         let (request, (subject, facts)) = (self.request, self.subject());
-        let action = with_query(&format!("/requests/{}/answer", request.id()), &[("back", back)]);
+        let action = with_query(
+            &format!("/requests/{}/answer", request.id()),
+            &[("back", back)],
+        );
         html! {
             article.card.sheet.stack id=(format!("request-{}", request.id())) {
                 h2.words { (text(&request.message)) }
@@ -196,7 +227,11 @@ impl<'a> Asked<'a> {
 
     /// Why there is nothing for the visitor to do, if that is so.
     fn ending(self) -> Markup {
-        let Self { visit, request, thread } = self;
+        let Self {
+            visit,
+            request,
+            thread,
+        } = self;
         let words = match (self.state(), request.decision()) {
             _ if self.needs_me() => return html! {},
             (_, Some(vote)) => html! {
@@ -234,8 +269,9 @@ impl<'a> Asked<'a> {
     /// What became of the action after the decision.
     fn result(self) -> Markup {
         let asked = self.request.event();
-        let is_here =
-            |event: &&Event| (event.turn, event.step, event.call) == (asked.turn, asked.step, asked.call);
+        let is_here = |event: &&Event| {
+            (event.turn, event.step, event.call) == (asked.turn, asked.step, asked.call)
+        };
         let view = self.visit.caller.view(self.thread);
         let later = self.thread.trace().since(asked.seq + 1).filter(is_here);
         let later: Vec<_> = later.map(|event| view.event(event)).collect();
@@ -244,9 +280,11 @@ impl<'a> Asked<'a> {
             .effects()
             .into_iter()
             .find(|effect| effect.events().next().as_ref().is_some_and(is_here));
-        let again = later
-            .iter()
-            .any(|event| event.get::<Request>().is_some_and(|it| it.kind == RequestKind::Approval));
+        let again = later.iter().any(|event| {
+            event
+                .get::<Request>()
+                .is_some_and(|it| it.kind == RequestKind::Approval)
+        });
         html! {
             @if let Some(result) = later.iter().find_map(Event::get::<EffectResult>) {
                 @let (tone, words) = outcome(result.outcome);

@@ -23,9 +23,15 @@ pub(in crate::console) async fn page(
     let thread = visit.caller.thread(id).await?;
     let (opened, trace, here) = (thread.opened(), thread.trace(), format!("/threads/{id}"));
     let window = Window::new(&visit, &thread, params.before);
-    let replies = trace.by_type::<ModelOutput>().map(|output| output.usage.total());
+    let replies = trace
+        .by_type::<ModelOutput>()
+        .map(|output| output.usage.total());
     let tokens = replies
-        .chain(trace.by_type::<Summary>().map(|summary| summary.usage.total()))
+        .chain(
+            trace
+                .by_type::<Summary>()
+                .map(|summary| summary.usage.total()),
+        )
         .fold(0, u64::saturating_add);
     let outline = thread.graph().await.map(|graph| graph.outline());
     let content = html! {
@@ -67,12 +73,19 @@ pub(in crate::console) async fn page(
             }
         }
     };
-    Page::new(&visit, "/threads", "Thread").render(&visit, content).await
+    Page::new(&visit, "/threads", "Thread")
+        .render(&visit, content)
+        .await
 }
 
 /// Resume and cancel, where they apply.
 pub(super) fn controls(visit: &Visit, thread: &Thread, back: &str) -> Markup {
-    let path = |verb: &str| with_query(&format!("/threads/{}/{verb}", thread.id()), &[("back", back)]);
+    let path = |verb: &str| {
+        with_query(
+            &format!("/threads/{}/{verb}", thread.id()),
+            &[("back", back)],
+        )
+    };
     let state = thread.state();
     html! {
         @if visit.caller.may_manage(thread) && !matches!(state, State::Idle | State::Finished | State::Cancelled) {

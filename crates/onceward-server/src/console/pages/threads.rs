@@ -18,12 +18,24 @@ const STATES: [State; 6] = {
 
 /// A thread's first message, or else its name.
 pub(super) fn title(thread: &Thread) -> String {
-    let first = thread.trace().by_type::<Input>().next().map(|input| input_text(&input.value));
-    clip(&first.or(thread.opened().name.clone()).unwrap_or_else(|| "A thread with no turn".to_owned()), 120)
+    let first = thread
+        .trace()
+        .by_type::<Input>()
+        .next()
+        .map(|input| input_text(&input.value));
+    clip(
+        &first
+            .or(thread.opened().name.clone())
+            .unwrap_or_else(|| "A thread with no turn".to_owned()),
+        120,
+    )
 }
 
 /// Leaves out those that are gone by now.
-pub(super) async fn read_all(visit: &Visit, ids: impl Iterator<Item = ThreadId>) -> Result<Vec<Thread>> {
+pub(super) async fn read_all(
+    visit: &Visit,
+    ids: impl Iterator<Item = ThreadId>,
+) -> Result<Vec<Thread>> {
     let reads: Vec<_> = ids.map(|id| read(visit, id)).collect();
     Ok(try_join_all(reads).await?.into_iter().flatten().collect())
 }
@@ -42,10 +54,19 @@ async fn find(visit: &Visit, filters: &Filters) -> Result<(Vec<Thread>, Option<C
     if let Ok(id) = words.parse() {
         return Ok((Vec::from_iter(read(visit, id).await?), None));
     }
-    let mut query = ThreadQuery::new().after(parsed("after", &filters.after)?).limit(PAGE);
-    query = parsed::<State>("state", &filters.state)?.into_iter().fold(query, ThreadQuery::state);
-    query = parsed::<String>("agent", &filters.agent)?.into_iter().fold(query, ThreadQuery::agent);
-    let mut page = visit.caller.threads(Some(words).filter(|_| !search.is_empty()), query.clone()).await?;
+    let mut query = ThreadQuery::new()
+        .after(parsed("after", &filters.after)?)
+        .limit(PAGE);
+    query = parsed::<State>("state", &filters.state)?
+        .into_iter()
+        .fold(query, ThreadQuery::state);
+    query = parsed::<String>("agent", &filters.agent)?
+        .into_iter()
+        .fold(query, ThreadQuery::agent);
+    let mut page = visit
+        .caller
+        .threads(Some(words).filter(|_| !search.is_empty()), query.clone())
+        .await?;
     if page.items.is_empty() && !search.is_empty() {
         page = visit.caller.threads(None, query.limit(SEARCHED)).await?;
     }
@@ -55,21 +76,36 @@ async fn find(visit: &Visit, filters: &Filters) -> Result<(Vec<Thread>, Option<C
 }
 
 fn content(thread: &Thread) -> String {
-    let Opened { owner, agent, name, .. } = thread.opened();
+    let Opened {
+        owner, agent, name, ..
+    } = thread.opened();
     let said = thread.trace().iter().filter_map(|event| match &event.body {
         Body::Input(input) if input.request.is_none() => Some(input_text(&input.value)),
         Body::ModelOutput(output) if !output.hidden => Some(output.text.clone()),
         _ => None,
     });
-    let names = [thread.id().to_string(), owner.clone(), agent.clone(), name.clone().unwrap_or_default()];
+    let names = [
+        thread.id().to_string(),
+        owner.clone(),
+        agent.clone(),
+        name.clone().unwrap_or_default(),
+    ];
     names.into_iter().chain(said).collect::<Vec<_>>().join(" ")
 }
 
-pub(in crate::console) async fn list(visit: Visit, Query(filters): Query<Filters>) -> Result<Response> {
+pub(in crate::console) async fn list(
+    visit: Visit,
+    Query(filters): Query<Filters>,
+) -> Result<Response> {
     let (threads, next) = find(&visit, &filters).await?;
     let states = STATES.map(|state| (state.as_str(), thread_state(state).1));
-    let choices = html! { (filter("state", "All states", &filters.state, &states)) (filters.agents(&visit)) };
-    let heading = if visit.caller.is_operator() { "Threads" } else { "Your threads" };
+    let choices =
+        html! { (filter("state", "All states", &filters.state, &states)) (filters.agents(&visit)) };
+    let heading = if visit.caller.is_operator() {
+        "Threads"
+    } else {
+        "Your threads"
+    };
     let content = html! {
         div #head .head { h1 { (heading) } (filters.form(&visit, "/threads", "Words, owner or ID", choices)) }
         @if !threads.is_empty() {
@@ -83,7 +119,12 @@ pub(in crate::console) async fn list(visit: Visit, Query(filters): Query<Filters
     };
     // A search reads too much to be repeated every few seconds.
     let page = Page::new(&visit, "/threads", heading);
-    Page { live: page.live.filter(|_| filters.q.is_empty()), ..page }.render(&visit, content).await
+    Page {
+        live: page.live.filter(|_| filters.q.is_empty()),
+        ..page
+    }
+    .render(&visit, content)
+    .await
 }
 
 /// Each row leads to the thread's page under `section`.

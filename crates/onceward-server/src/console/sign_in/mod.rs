@@ -32,10 +32,16 @@ type WithSite = Extension<Arc<Site>>;
 type WithProvider = Extension<Arc<Provider>>;
 
 pub(super) fn routes(app: &App) -> std::result::Result<Router<App>, SetupError> {
-    let routes = Router::new().route("/sign-in", get(page).post(by_token)).route("/sign-out", post(sign_out));
-    let Some(oidc) = &app.auth.oidc else { return Ok(routes) };
+    let routes = Router::new()
+        .route("/sign-in", get(page).post(by_token))
+        .route("/sign-out", post(sign_out));
+    let Some(oidc) = &app.auth.oidc else {
+        return Ok(routes);
+    };
     let provider = Extension(Arc::new(Provider::new(app, oidc)?));
-    let flow = Router::new().route("/sign-in/oidc", get(leave)).route("/sign-in/callback", get(come_back));
+    let flow = Router::new()
+        .route("/sign-in/oidc", get(leave))
+        .route("/sign-in/callback", get(come_back));
     Ok(routes.merge(flow.route_layer(provider)))
 }
 
@@ -46,7 +52,11 @@ struct Wanted {
 }
 
 async fn page(Extension(site): WithSite, Query(wanted): Query<Wanted>) -> Response {
-    if site.app.auth.is_dev() { site.redirect("/") } else { door(&site, &wanted.next, None) }
+    if site.app.auth.is_dev() {
+        site.redirect("/")
+    } else {
+        door(&site, &wanted.next, None)
+    }
 }
 
 fn door(site: &Site, next: &str, refusal: Option<&Problem>) -> Response {
@@ -70,14 +80,24 @@ fn door(site: &Site, next: &str, refusal: Option<&Problem>) -> Response {
             }
         }
     };
-    frame::door(site, refusal.map_or(StatusCode::OK, Problem::status), "Sign in", content)
+    frame::door(
+        site,
+        refusal.map_or(StatusCode::OK, Problem::status),
+        "Sign in",
+        content,
+    )
 }
 
 fn enter(site: &Site, session: Result<String>, next: &str) -> Response {
     match session {
         Ok(session) => {
             let mut response = site.redirect(own_path(next));
-            site.set_cookie(&mut response, SESSION_COOKIE, &session, Some(session::LIFETIME.as_secs()));
+            site.set_cookie(
+                &mut response,
+                SESSION_COOKIE,
+                &session,
+                Some(session::LIFETIME.as_secs()),
+            );
             response
         }
         Err(problem) => door(site, next, Some(&problem)),
@@ -85,7 +105,11 @@ fn enter(site: &Site, session: Result<String>, next: &str) -> Response {
 }
 
 async fn by_token(Extension(site): WithSite, Query(wanted): Query<Wanted>, form: Form) -> Response {
-    enter(&site, session::of_token(&site.app, form.get("token").trim()).await, &wanted.next)
+    enter(
+        &site,
+        session::of_token(&site.app, form.get("token").trim()).await,
+        &wanted.next,
+    )
 }
 
 async fn sign_out(Extension(site): WithSite, _: Form) -> Response {
@@ -103,7 +127,12 @@ async fn leave(
         Ok((url, flow)) => {
             let sealed = Seal::of(&provider.oidc, "flow").close(&flow, now() + FLOW_LIFETIME);
             let mut response = Redirect::to(url.as_str()).into_response();
-            site.set_cookie(&mut response, FLOW_COOKIE, &sealed, Some(FLOW_LIFETIME.as_secs()));
+            site.set_cookie(
+                &mut response,
+                FLOW_COOKIE,
+                &sealed,
+                Some(FLOW_LIFETIME.as_secs()),
+            );
             response
         }
         Err(problem) => door(&site, &wanted.next, Some(&problem)),
@@ -123,21 +152,25 @@ async fn come_back(
     Extension(provider): WithProvider,
     Query(callback): Query<Callback>,
 ) -> Response {
-    let flow =
-        site.cookie(FLOW_COOKIE).and_then(|sealed| Seal::of(&provider.oidc, "flow").open::<Flow>(sealed));
+    let flow = site
+        .cookie(FLOW_COOKIE)
+        .and_then(|sealed| Seal::of(&provider.oidc, "flow").open::<Flow>(sealed));
     let Some(flow) = flow.filter(|flow| flow.state == callback.state) else {
-        let detail =
-            "this sign-in took too long, or began in another window or at another address. Try again";
+        let detail = "this sign-in took too long, or began in another window or at another address. Try again";
         return door(&site, "", Some(&Problem::new(Code::Forbidden, detail)));
     };
     let person = match callback.error {
-        Some(error) => {
-            Err(Problem::new(Code::Forbidden, format!("the provider did not let you in ({error:.100})")))
-        }
+        Some(error) => Err(Problem::new(
+            Code::Forbidden,
+            format!("the provider did not let you in ({error:.100})"),
+        )),
         None => provider.finish(&flow, &callback.code).await,
     };
-    let mut response =
-        enter(&site, person.and_then(|person| session::of_person(&provider.oidc, &person)), &flow.next);
+    let mut response = enter(
+        &site,
+        person.and_then(|person| session::of_person(&provider.oidc, &person)),
+        &flow.next,
+    );
     site.set_cookie(&mut response, FLOW_COOKIE, "", Some(0));
     response
 }

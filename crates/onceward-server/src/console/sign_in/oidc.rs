@@ -42,13 +42,16 @@ impl Provider {
         let public_url = public_url.ok_or_else(|| {
             refusal("OIDC needs the server's public URL, to which the provider sends people back")
         })?;
-        let issuer = private_url(&oidc.issuer)
-            .ok_or_else(|| refusal("the OIDC issuer must be an https:// URL, or one on loopback"))?;
+        let issuer = private_url(&oidc.issuer).ok_or_else(|| {
+            refusal("the OIDC issuer must be an https:// URL, or one on loopback")
+        })?;
         if oidc.client_id.is_empty() || oidc.client_secret.is_empty() {
             return Err(refusal("OIDC needs a client id and a client secret"));
         }
         if oidc.client_secret.len() < 16 {
-            tracing::warn!("the OIDC client secret signs sessions, and is short enough to be guessed");
+            tracing::warn!(
+                "the OIDC client secret signs sessions, and is short enough to be guessed"
+            );
         }
         let redirect_uri = format!("{public_url}/sign-in/callback");
         Ok(Self {
@@ -61,7 +64,10 @@ impl Provider {
 
     /// It is read for each sign-in, so that the server starts while the provider is down.
     async fn discover(&self) -> Result<Value> {
-        let url = format!("{}/.well-known/openid-configuration", self.oidc.issuer.trim_end_matches('/'));
+        let url = format!(
+            "{}/.well-known/openid-configuration",
+            self.oidc.issuer.trim_end_matches('/')
+        );
         let metadata = fetch("its configuration", self.client.get(url)).await?;
         if metadata["issuer"] != self.oidc.issuer {
             return Err(broken(format!(
@@ -75,10 +81,20 @@ impl Provider {
     /// Where to send the browser.
     pub(super) async fn begin(&self, next: &str) -> Result<(Url, Flow)> {
         let metadata = self.discover().await?;
-        let flow = Flow { state: random()?, next: next.to_owned(), nonce: random()?, verifier: random()? };
+        let flow = Flow {
+            state: random()?,
+            next: next.to_owned(),
+            nonce: random()?,
+            verifier: random()?,
+        };
         // Many providers release a claim only for the scope of the same name.
-        let claims = [Some(self.oidc.roles_claim.as_str()), self.oidc.tenant_claim.as_deref()];
-        let wanted = ["profile", "email"].into_iter().chain(claims.into_iter().flatten());
+        let claims = [
+            Some(self.oidc.roles_claim.as_str()),
+            self.oidc.tenant_claim.as_deref(),
+        ];
+        let wanted = ["profile", "email"]
+            .into_iter()
+            .chain(claims.into_iter().flatten());
         let scopes: Vec<_> = ["openid"]
             .into_iter()
             .chain(wanted.filter(|scope| lists(&metadata["scopes_supported"], scope)))
@@ -100,32 +116,57 @@ impl Provider {
     pub(super) async fn finish(&self, flow: &Flow, code: &str) -> Result<Person> {
         let metadata = self.discover().await?;
         let tokens = fetch("the code", self.exchange(&metadata, flow, code)?).await?;
-        let id_token = tokens["id_token"].as_str().ok_or_else(|| broken("it gave no ID token"))?;
-        let mut claims = self.oidc.verify(id_token, endpoint(&metadata, "jwks_uri")?.as_str()).await?;
+        let id_token = tokens["id_token"]
+            .as_str()
+            .ok_or_else(|| broken("it gave no ID token"))?;
+        let mut claims = self
+            .oidc
+            .verify(id_token, endpoint(&metadata, "jwks_uri")?.as_str())
+            .await?;
         if claims["nonce"] != flow.nonce
-            || claims.get("azp").is_some_and(|party| *party != self.oidc.client_id)
+            || claims
+                .get("azp")
+                .is_some_and(|party| *party != self.oidc.client_id)
         {
             return Err(broken("its ID token was made for another sign-in"));
         }
-        let needed =
-            [Some(&self.oidc.user_claim), Some(&self.oidc.roles_claim), self.oidc.tenant_claim.as_ref()];
-        if needed.into_iter().flatten().any(|name| claim(&claims, name).is_null())
-            && let (Some(token), Ok(url)) =
-                (tokens["access_token"].as_str(), endpoint(&metadata, "userinfo_endpoint"))
+        let needed = [
+            Some(&self.oidc.user_claim),
+            Some(&self.oidc.roles_claim),
+            self.oidc.tenant_claim.as_ref(),
+        ];
+        if needed
+            .into_iter()
+            .flatten()
+            .any(|name| claim(&claims, name).is_null())
+            && let (Some(token), Ok(url)) = (
+                tokens["access_token"].as_str(),
+                endpoint(&metadata, "userinfo_endpoint"),
+            )
         {
-            let info = fetch("the user's details", self.client.get(url).bearer_auth(token)).await?;
+            let info = fetch(
+                "the user's details",
+                self.client.get(url).bearer_auth(token),
+            )
+            .await?;
             if info["sub"] != claims["sub"] {
                 return Err(broken("it gave the details of another user"));
             }
             for (name, value) in info.as_object().into_iter().flatten() {
-                claims.as_object_mut().map(|claims| claims.entry(name).or_insert(value.clone()));
+                claims
+                    .as_object_mut()
+                    .map(|claims| claims.entry(name).or_insert(value.clone()));
             }
         }
         self.person(&claims)
     }
 
     fn exchange(&self, metadata: &Value, flow: &Flow, code: &str) -> Result<RequestBuilder> {
-        let Oidc { client_id, client_secret, .. } = &self.oidc;
+        let Oidc {
+            client_id,
+            client_secret,
+            ..
+        } = &self.oidc;
         let mut request = self.client.post(endpoint(metadata, "token_endpoint")?);
         let mut form = form_urlencoded::Serializer::new(String::new());
         form.extend_pairs([
@@ -138,15 +179,20 @@ impl Provider {
         if lists(methods, "client_secret_post") && !lists(methods, "client_secret_basic") {
             form.extend_pairs([("client_id", client_id), ("client_secret", client_secret)]);
         } else {
-            let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+            let encoded =
+                |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
             request = request.basic_auth(encoded(client_id), Some(encoded(client_secret)));
         }
-        Ok(request.header(header::CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.finish()))
+        Ok(request
+            .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
+            .body(form.finish()))
     }
 
     fn person(&self, claims: &Value) -> Result<Person> {
         let user = self.app.auth.provider_user(&self.oidc, claims)?;
-        let name = ["name", "email", "preferred_username"].into_iter().find_map(|name| claims[name].as_str());
+        let name = ["name", "email", "preferred_username"]
+            .into_iter()
+            .find_map(|name| claims[name].as_str());
         Ok(Person {
             id: user.id().to_owned(),
             name: name.unwrap_or(user.id()).chars().take(100).collect(),
@@ -158,9 +204,9 @@ impl Provider {
 
 /// A URL whose traffic no one else can read or change.
 fn private_url(url: &str) -> Option<Url> {
-    Url::parse(url)
-        .ok()
-        .filter(|url| url.scheme() == "https" || url.scheme() == "http" && outbound::is_loopback(url))
+    Url::parse(url).ok().filter(|url| {
+        url.scheme() == "https" || url.scheme() == "http" && outbound::is_loopback(url)
+    })
 }
 
 fn endpoint(metadata: &Value, name: &str) -> Result<Url> {
@@ -171,22 +217,34 @@ fn endpoint(metadata: &Value, name: &str) -> Result<Url> {
 }
 
 fn broken(cause: impl Display) -> Problem {
-    let problem = Problem::new(Code::Unavailable, format!("signing in at the provider failed: {cause}"));
+    let problem = Problem::new(
+        Code::Unavailable,
+        format!("signing in at the provider failed: {cause}"),
+    );
     tracing::warn!(detail = ?problem.detail, "a sign-in failed");
     problem
 }
 
 async fn fetch(what: &str, request: RequestBuilder) -> Result<Value> {
     let unreachable = |error: reqwest::Error| {
-        tracing::warn!(error = outbound::describe(error), "the OIDC provider cannot be reached");
+        tracing::warn!(
+            error = outbound::describe(error),
+            "the OIDC provider cannot be reached"
+        );
         broken("it cannot be reached")
     };
-    let mut reply = request.header(header::ACCEPT, "application/json").send().await.map_err(unreachable)?;
+    let mut reply = request
+        .header(header::ACCEPT, "application/json")
+        .send()
+        .await
+        .map_err(unreachable)?;
     let mut body = Vec::new();
     while let Some(chunk) = reply.chunk().await.map_err(unreachable)? {
         body.extend(chunk);
         if body.len() > MAX_REPLY_BYTES {
-            return Err(broken(format!("its reply about {what} is over {MAX_REPLY_BYTES} bytes")));
+            return Err(broken(format!(
+                "its reply about {what} is over {MAX_REPLY_BYTES} bytes"
+            )));
         }
     }
     let json = serde_json::from_slice::<Value>(&body).unwrap_or_default();
@@ -194,5 +252,8 @@ async fn fetch(what: &str, request: RequestBuilder) -> Result<Value> {
         return Ok(json);
     }
     let error = json["error"].as_str().unwrap_or("no usable JSON");
-    Err(broken(format!("asked about {what}, it answered {} ({error:.100})", reply.status())))
+    Err(broken(format!(
+        "asked about {what}, it answered {} ({error:.100})",
+        reply.status()
+    )))
 }

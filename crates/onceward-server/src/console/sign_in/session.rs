@@ -37,8 +37,10 @@ pub(super) struct Seal(Key);
 
 impl Seal {
     fn new(secret: &[u8], purpose: &str) -> Self {
-        let derived =
-            hmac::sign(&Key::new(HMAC_SHA256, secret), format!("onceward console: {purpose}").as_bytes());
+        let derived = hmac::sign(
+            &Key::new(HMAC_SHA256, secret),
+            format!("onceward console: {purpose}").as_bytes(),
+        );
         Self(Key::new(HMAC_SHA256, derived.as_ref()))
     }
 
@@ -51,7 +53,10 @@ impl Seal {
 
     pub(super) fn close(&self, value: &impl Serialize, until: Timestamp) -> String {
         let body = URL_SAFE_NO_PAD.encode(serde_json::json!([until, value]).to_string());
-        format!("{body}.{}", URL_SAFE_NO_PAD.encode(hmac::sign(&self.0, body.as_bytes())))
+        format!(
+            "{body}.{}",
+            URL_SAFE_NO_PAD.encode(hmac::sign(&self.0, body.as_bytes()))
+        )
     }
 
     pub(super) fn open<T: DeserializeOwned>(&self, sealed: &str) -> Option<T> {
@@ -66,7 +71,11 @@ impl Seal {
 pub(super) async fn of_token(app: &App, token: &str) -> Result<String> {
     let user = app.auth.verify(token).await?;
     let hash = ring::digest::digest(&ring::digest::SHA256, token.as_bytes());
-    match app.auth.fixed_tokens().any(|(known, _)| known == hash.as_ref()) {
+    match app
+        .auth
+        .fixed_tokens()
+        .any(|(known, _)| known == hash.as_ref())
+    {
         true => within_limit(format!(
             "t.{}",
             Seal::new(hash.as_ref(), "token").close(&user.id(), now() + LIFETIME)
@@ -76,13 +85,17 @@ pub(super) async fn of_token(app: &App, token: &str) -> Result<String> {
 }
 
 pub(super) fn of_person(oidc: &Oidc, person: &Person) -> Result<String> {
-    within_limit(format!("o.{}", Seal::of(oidc, "session").close(person, now() + LIFETIME)))
+    within_limit(format!(
+        "o.{}",
+        Seal::of(oidc, "session").close(person, now() + LIFETIME)
+    ))
 }
 
 fn within_limit(cookie: String) -> Result<String> {
-    let detail =
-        "your token or your list of roles is too long for a cookie: have its issuer name fewer roles";
-    (cookie.len() <= MAX_BYTES).then_some(cookie).ok_or_else(|| Problem::new(Code::Forbidden, detail))
+    let detail = "your token or your list of roles is too long for a cookie: have its issuer name fewer roles";
+    (cookie.len() <= MAX_BYTES)
+        .then_some(cookie)
+        .ok_or_else(|| Problem::new(Code::Forbidden, detail))
 }
 
 /// The session's user, and what to call them.
@@ -95,14 +108,31 @@ pub(in crate::console) async fn open(app: &App, cookie: &str) -> Result<(User, S
         Some(("j", token)) => return app.auth.verify(token).await.map(named),
         Some(("t", sealed)) => {
             let mut tokens = app.auth.fixed_tokens();
-            let own = tokens.find(|(hash, _)| Seal::new(hash, "token").open::<String>(sealed).is_some());
+            let own =
+                tokens.find(|(hash, _)| Seal::new(hash, "token").open::<String>(sealed).is_some());
             own.map(|(_, user)| named(user.clone()))
         }
         Some(("o", sealed)) => {
-            let person = app.auth.oidc.as_ref().and_then(|oidc| Seal::of(oidc, "session").open(sealed));
-            person.map(|Person { id, name, tenant, roles }| {
-                (roles.into_iter().fold(User::new(id).in_tenant(tenant), User::role), name)
-            })
+            let person = app
+                .auth
+                .oidc
+                .as_ref()
+                .and_then(|oidc| Seal::of(oidc, "session").open(sealed));
+            person.map(
+                |Person {
+                     id,
+                     name,
+                     tenant,
+                     roles,
+                 }| {
+                    (
+                        roles
+                            .into_iter()
+                            .fold(User::new(id).in_tenant(tenant), User::role),
+                        name,
+                    )
+                },
+            )
         }
         _ => None,
     };
@@ -122,7 +152,11 @@ mod tests {
         assert_eq!(Seal::new(b"other", "session").open::<String>(&sealed), None);
         assert_eq!(seal.open::<String>(&seal.close(&"finance-1", now())), None);
         let other = seal.close(&"operator-1", now() + LIFETIME);
-        let mixed = format!("{}.{}", other.split_once('.').unwrap().0, sealed.split_once('.').unwrap().1);
+        let mixed = format!(
+            "{}.{}",
+            other.split_once('.').unwrap().0,
+            sealed.split_once('.').unwrap().1
+        );
         assert_eq!(seal.open::<String>(&mixed), None);
     }
 }

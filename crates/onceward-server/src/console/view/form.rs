@@ -61,32 +61,56 @@ impl SchemaForm {
 
     /// A form for the editable arguments of an approval, filled with their values.
     pub(crate) fn editing(expects: &Value, args: &Value) -> Self {
-        let editable = expects["properties"]["args"]["properties"].as_object().into_iter().flatten();
+        let editable = expects["properties"]["args"]["properties"]
+            .as_object()
+            .into_iter()
+            .flatten();
         let field = |(name, schema): (&String, &Value)| {
-            Field::new(expects, schema, vec![name.clone()], true, args.get(name).cloned())
+            Field::new(
+                expects,
+                schema,
+                vec![name.clone()],
+                true,
+                args.get(name).cloned(),
+            )
         };
-        Self { fields: editable.map(field).collect() }
+        Self {
+            fields: editable.map(field).collect(),
+        }
     }
 
     fn add(&mut self, root: &Value, schema: &Value, path: Vec<String>, required: bool) {
         let (resolved, nullable) = resolve(root, schema);
-        let needed: Vec<_> = resolved["required"].as_array().into_iter().flatten().collect();
+        let needed: Vec<_> = resolved["required"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .collect();
         let properties = resolved["properties"].as_object().filter(|properties| {
             let is_whole = path.is_empty() || (required && !nullable && !needed.is_empty());
-            let lists_all =
-                needed.iter().filter_map(|name| name.as_str()).all(|name| properties.contains_key(name));
+            let lists_all = needed
+                .iter()
+                .filter_map(|name| name.as_str())
+                .all(|name| properties.contains_key(name));
             let fits = path.len() < MAX_DEPTH && self.fields.len() + properties.len() <= MAX_FIELDS;
             is_whole && lists_all && fits && !properties.is_empty()
         });
         let Some(properties) = properties else {
-            return self.fields.push(Field::new(root, schema, path, required, None));
+            return self
+                .fields
+                .push(Field::new(root, schema, path, required, None));
         };
         // The list of required names is the only part of a schema that keeps its author's order.
         let place = |name: &String| needed.iter().position(|needed| *needed == name);
         let mut properties: Vec<_> = properties.iter().collect();
         properties.sort_by_key(|(name, _)| (place(name).unwrap_or(usize::MAX), *name));
         for (name, property) in properties {
-            self.add(root, property, [&path[..], std::slice::from_ref(name)].concat(), place(name).is_some());
+            self.add(
+                root,
+                property,
+                [&path[..], std::slice::from_ref(name)].concat(),
+                place(name).is_some(),
+            );
         }
     }
 
@@ -108,7 +132,9 @@ impl SchemaForm {
     /// Only the fields that the person changed, so that the others cannot drift by being written and read.
     pub(crate) fn read_changes(&self, typed: &Typed) -> Result<Value, String> {
         self.collect(typed, |field| {
-            typed.get(&field.name()).is_some_and(|text| *text != field.initial_text())
+            typed
+                .get(&field.name())
+                .is_some_and(|text| *text != field.initial_text())
         })
     }
 
@@ -117,7 +143,10 @@ impl SchemaForm {
         for field in self.fields.iter().filter(|field| wanted(field)) {
             let read = field.read(typed.get(&field.name()).map_or("", String::as_str));
             if let Some(value) = read.map_err(|fault| format!("{}: {fault}.", field.label))? {
-                *field.path.iter().fold(&mut whole, |place, name| &mut place[name]) = value;
+                *field
+                    .path
+                    .iter()
+                    .fold(&mut whole, |place, name| &mut place[name]) = value;
             }
         }
         Ok(whole)
@@ -128,7 +157,9 @@ impl SchemaForm {
 fn resolve<'a>(root: &'a Value, mut schema: &'a Value) -> (&'a Value, bool) {
     let mut nullable = false;
     for _ in 0..8 {
-        let target = schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?));
+        let target = schema["$ref"]
+            .as_str()
+            .and_then(|path| root.pointer(path.strip_prefix('#')?));
         let branches = schema["anyOf"].as_array().or(schema["oneOf"].as_array());
         schema = match (target, branches.map(Vec::as_slice)) {
             (Some(target), _) => target,
@@ -139,29 +170,56 @@ fn resolve<'a>(root: &'a Value, mut schema: &'a Value) -> (&'a Value, bool) {
             _ => break,
         };
     }
-    (schema, nullable || schema["type"].as_array().is_some_and(|types| types.contains(&json!("null"))))
+    (
+        schema,
+        nullable
+            || schema["type"]
+                .as_array()
+                .is_some_and(|types| types.contains(&json!("null"))),
+    )
 }
 
 impl Control {
     fn of(schema: &Value, initial: Option<&Value>) -> Self {
-        let option = |value: &Value| (value.as_str().map_or_else(|| value.to_string(), label), value.clone());
-        let constants = |branches: &Vec<Value>| {
-            branches.iter().map(|branch| branch.get("const").map(option)).collect::<Option<Vec<_>>>()
+        let option = |value: &Value| {
+            (
+                value.as_str().map_or_else(|| value.to_string(), label),
+                value.clone(),
+            )
         };
-        let listed = schema["enum"].as_array().map(|values| values.iter().map(option).collect());
+        let constants = |branches: &Vec<Value>| {
+            branches
+                .iter()
+                .map(|branch| branch.get("const").map(option))
+                .collect::<Option<Vec<_>>>()
+        };
+        let listed = schema["enum"]
+            .as_array()
+            .map(|values| values.iter().map(option).collect());
         if let Some(options) = listed.or_else(|| schema["oneOf"].as_array().and_then(constants)) {
             return Self::Choice(options);
         }
-        let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
-        let types: Vec<_> = types.iter().filter_map(Value::as_str).filter(|name| *name != "null").collect();
+        let types = schema["type"]
+            .as_array()
+            .map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+        let types: Vec<_> = types
+            .iter()
+            .filter_map(Value::as_str)
+            .filter(|name| *name != "null")
+            .collect();
         let words = initial.and_then(Value::as_str).unwrap_or_default();
         match types[..] {
-            ["boolean"] => Self::Choice(vec![("Yes".into(), json!(true)), ("No".into(), json!(false))]),
+            ["boolean"] => Self::Choice(vec![
+                ("Yes".into(), json!(true)),
+                ("No".into(), json!(false)),
+            ]),
             ["integer"] => Self::Integer,
             ["number"] => Self::Number,
             // A text box would hide such characters, or drop them.
             ["string"] if conceals(words) => Self::Json,
-            ["string"] if words.contains('\n') || schema["maxLength"].as_u64() > Some(200) => Self::Lines,
+            ["string"] if words.contains('\n') || schema["maxLength"].as_u64() > Some(200) => {
+                Self::Lines
+            }
             ["string"] => Self::Line,
             _ => Self::Json,
         }
@@ -169,14 +227,28 @@ impl Control {
 }
 
 impl Field {
-    fn new(root: &Value, schema: &Value, path: Vec<String>, required: bool, given: Option<Value>) -> Self {
+    fn new(
+        root: &Value,
+        schema: &Value,
+        path: Vec<String>,
+        required: bool,
+        given: Option<Value>,
+    ) -> Self {
         let (resolved, nullable) = resolve(root, schema);
         let either = |keyword: &str| schema.get(keyword).or(resolved.get(keyword));
-        let initial = given.or(either("default").cloned()).filter(|value| !value.is_null());
+        let initial = given
+            .or(either("default").cloned())
+            .filter(|value| !value.is_null());
         let control = Control::of(resolved, initial.as_ref());
-        let mut help: Vec<_> =
-            either("description").and_then(Value::as_str).map(str::to_owned).into_iter().collect();
-        match (resolved.get("minimum").filter(|least| **least != 0), resolved.get("maximum")) {
+        let mut help: Vec<_> = either("description")
+            .and_then(Value::as_str)
+            .map(str::to_owned)
+            .into_iter()
+            .collect();
+        match (
+            resolved.get("minimum").filter(|least| **least != 0),
+            resolved.get("maximum"),
+        ) {
             (Some(least), Some(most)) => help.push(format!("From {least} to {most}.")),
             (Some(least), None) => help.push(format!("At least {least}.")),
             (None, Some(most)) => help.push(format!("At most {most}.")),
@@ -185,15 +257,27 @@ impl Field {
         if matches!(control, Control::Json) {
             help.push("Write it as JSON.".to_owned());
         }
-        let named = path.iter().map(|name| label(name)).collect::<Vec<_>>().join(" › ");
-        let label =
-            schema["title"].as_str().map_or_else(|| named.replace(" cents", " in cents"), str::to_owned);
+        let named = path
+            .iter()
+            .map(|name| label(name))
+            .collect::<Vec<_>>()
+            .join(" › ");
+        let label = schema["title"]
+            .as_str()
+            .map_or_else(|| named.replace(" cents", " in cents"), str::to_owned);
         let blank = match (required, nullable) {
             (false, _) => Blank::Omitted,
             (true, true) => Blank::Null,
             (true, false) => Blank::Required,
         };
-        Self { path, label, help: help.join(" "), control, blank, initial }
+        Self {
+            path,
+            label,
+            help: help.join(" "),
+            control,
+            blank,
+            initial,
+        }
     }
 
     /// A name that is safe in an attribute, and that no other path has.
@@ -202,9 +286,9 @@ impl Field {
             b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' => char::from(byte).to_string(),
             _ => format!("-{byte:02x}"),
         };
-        self.path
-            .iter()
-            .fold("value".to_owned(), |name, part| name + "." + &part.bytes().map(byte).collect::<String>())
+        self.path.iter().fold("value".to_owned(), |name, part| {
+            name + "." + &part.bytes().map(byte).collect::<String>()
+        })
     }
 
     fn initial_text(&self) -> String {
@@ -231,7 +315,11 @@ impl Field {
             Blank::Required => return Err("this needs a value".to_owned()),
         }
         let parsed = || onceward::json::parse(typed).map_err(|invalid| invalid.to_string());
-        let is_digits = typed.strip_prefix('-').unwrap_or(typed).bytes().all(|byte| byte.is_ascii_digit());
+        let is_digits = typed
+            .strip_prefix('-')
+            .unwrap_or(typed)
+            .bytes()
+            .all(|byte| byte.is_ascii_digit());
         Ok(Some(match &self.control {
             Control::Line | Control::Lines => json!(typed),
             Control::Choice(options) => typed
@@ -241,7 +329,9 @@ impl Field {
                 .ok_or("pick one of the choices")?
                 .1
                 .clone(),
-            Control::Integer if !is_digits => return Err("write a whole number, in digits only".to_owned()),
+            Control::Integer if !is_digits => {
+                return Err("write a whole number, in digits only".to_owned());
+            }
             Control::Integer => {
                 let number = typed.parse().ok().and_then(serde_json::Number::from_i128);
                 Value::Number(number.ok_or("this number is out of range")?)
@@ -257,7 +347,8 @@ impl Field {
         let (name, required) = (self.name(), self.blank == Blank::Required);
         let help_id = (!self.help.is_empty()).then(|| format!("{id}-help"));
         let title = html! { (text(&self.label)) @if !required { span.soft { " (optional)" } } };
-        let help = html! { @if let Some(id) = &help_id { p.soft.small id=(id) { (text(&self.help)) } } };
+        let help =
+            html! { @if let Some(id) = &help_id { p.soft.small id=(id) { (text(&self.help)) } } };
         let is_picked = |at: usize| typed == at.to_string();
         html! {
             @match &self.control {
@@ -292,8 +383,8 @@ impl Field {
 
     /// Numbers are text too: a browser would round a number field past 2^53.
     fn line(&self, id: &str, typed: &str, help_id: Option<&str>) -> Markup {
-        let is_money =
-            matches!(self.control, Control::Integer) && self.path.last().is_some_and(|name| is_cents(name));
+        let is_money = matches!(self.control, Control::Integer)
+            && self.path.last().is_some_and(|name| is_cents(name));
         let preview = is_money.then(|| format!("{id}-money"));
         let required = self.blank == Blank::Required && !matches!(self.control, Control::Line);
         html! {
@@ -313,7 +404,10 @@ mod tests {
     use super::*;
 
     fn typed(pairs: &[(&str, &str)]) -> Typed {
-        pairs.iter().map(|(name, text)| (name.to_string(), text.to_string())).collect()
+        pairs
+            .iter()
+            .map(|(name, text)| (name.to_string(), text.to_string()))
+            .collect()
     }
 
     #[test]
@@ -337,15 +431,20 @@ mod tests {
         assert_eq!(form.read(&filled), Ok(expected));
         for bad in ["12.5", "1e3", "1,000", "-", "", "99999999999999999999"] {
             filled.insert("value.cents".to_owned(), bad.to_owned());
-            assert!(form.read(&filled).unwrap_err().starts_with("Cents: "), "{bad}");
+            assert!(
+                form.read(&filled).unwrap_err().starts_with("Cents: "),
+                "{bad}"
+            );
         }
     }
 
     #[test]
     fn falsy_answers_are_answers() {
-        for (kind, text, value) in
-            [("string", "", json!("")), ("integer", "0", json!(0)), ("null", "null", Value::Null)]
-        {
+        for (kind, text, value) in [
+            ("string", "", json!("")),
+            ("integer", "0", json!(0)),
+            ("null", "null", Value::Null),
+        ] {
             assert_eq!(
                 SchemaForm::new(&json!({"type": kind}), "Answer").read(&typed(&[("value", text)])),
                 Ok(value)

@@ -45,7 +45,11 @@ pub(crate) fn graph(outline: &Outline, trace: &Trace) -> Markup {
     let (nodes, ways, here) = walk(outline, trace);
     let layout = Layout::new(nodes.len(), &ways);
     let height = top(layout.rows.iter().copied().max().unwrap_or(0)) + NODE_HEIGHT + 2.0;
-    let passed: Vec<_> = nodes.iter().filter(|node| node.visits > 0).map(|node| flat(&node.name)).collect();
+    let passed: Vec<_> = nodes
+        .iter()
+        .filter(|node| node.visits > 0)
+        .map(|node| flat(&node.name))
+        .collect();
     html! {
         svg.graph role="img" width=(layout.width) height=(height) viewBox=(format!("0 0 {} {height}", layout.width))
             aria-label=(format!("The graph. This turn passed through: {}", passed.join(", "))) {
@@ -75,13 +79,25 @@ fn walk(outline: &Outline, trace: &Trace) -> (Vec<Node>, Vec<Way>, Option<usize>
     };
     let mut nodes: Vec<_> = outline.nodes.iter().map(node).collect();
     nodes.sort_by_key(|node| node.name != outline.entry);
-    let index: BTreeMap<_, _> = nodes.iter().enumerate().map(|(at, node)| (node.name.clone(), at)).collect();
+    let index: BTreeMap<_, _> = nodes
+        .iter()
+        .enumerate()
+        .map(|(at, node)| (node.name.clone(), at))
+        .collect();
     let find = |name: &str| index.get(name).copied();
     let way = |edge: &onceward::graph::Edge| {
-        Some(Way { from: find(&edge.from)?, to: find(&edge.to)?, routed: edge.routed, taken: false })
+        Some(Way {
+            from: find(&edge.from)?,
+            to: find(&edge.to)?,
+            routed: edge.routed,
+            taken: false,
+        })
     };
     let mut ways: Vec<_> = outline.edges.iter().filter_map(way).collect();
-    let (mut here, mut steps) = (find(&outline.entry).filter(|_| trace.turn() > 0), BTreeSet::new());
+    let (mut here, mut steps) = (
+        find(&outline.entry).filter(|_| trace.turn() > 0),
+        BTreeSet::new(),
+    );
     steps.extend(here.map(|entry| (0, entry)));
     for event in trace.this_turn() {
         // A step that records no event leaves its name only in the route that leads to it.
@@ -106,10 +122,17 @@ fn walk(outline: &Outline, trace: &Trace) -> (Vec<Node>, Vec<Way>, Option<usize>
 
 /// A router whose targets are not declared may take a way that the outline lacks.
 fn take(ways: &mut Vec<Way>, from: Option<usize>, to: Option<usize>) {
-    let (Some(from), Some(to)) = (from, to) else { return };
+    let (Some(from), Some(to)) = (from, to) else {
+        return;
+    };
     match ways.iter_mut().find(|way| (way.from, way.to) == (from, to)) {
         Some(way) => way.taken = true,
-        None => ways.push(Way { from, to, routed: true, taken: true }),
+        None => ways.push(Way {
+            from,
+            to,
+            routed: true,
+            taken: true,
+        }),
     }
 }
 
@@ -129,7 +152,11 @@ fn top(row: usize) -> f32 {
 fn rows(nodes: usize, ways: &[Way]) -> Vec<usize> {
     let (mut seen, mut order) = (vec![false; nodes], Vec::new());
     for start in 0..nodes {
-        let mut stack = if std::mem::replace(&mut seen[start], true) { vec![] } else { vec![start] };
+        let mut stack = if std::mem::replace(&mut seen[start], true) {
+            vec![]
+        } else {
+            vec![start]
+        };
         while let Some(&at) = stack.last() {
             match ways.iter().find(|way| way.from == at && !seen[way.to]) {
                 Some(way) => {
@@ -152,20 +179,42 @@ fn rows(nodes: usize, ways: &[Way]) -> Vec<usize> {
 
 impl Layout {
     fn new(nodes: usize, ways: &[Way]) -> Self {
-        let mut layout = Self { rows: rows(nodes, ways), centres: BTreeMap::new(), width: 0.0 };
-        let chains: Vec<_> = ways.iter().enumerate().map(|(index, way)| layout.chain(index, way)).collect();
+        let mut layout = Self {
+            rows: rows(nodes, ways),
+            centres: BTreeMap::new(),
+            width: 0.0,
+        };
+        let chains: Vec<_> = ways
+            .iter()
+            .enumerate()
+            .map(|(index, way)| layout.chain(index, way))
+            .collect();
         let mut lines = BTreeMap::<usize, BTreeSet<Slot>>::new();
-        for slot in (0..nodes).map(Slot::Node).chain(chains.iter().flatten().copied()) {
+        for slot in (0..nodes)
+            .map(Slot::Node)
+            .chain(chains.iter().flatten().copied())
+        {
             lines.entry(layout.row(slot)).or_default().insert(slot);
         }
-        let width = |slot: &Slot| GAP + if matches!(slot, Slot::Node(_)) { NODE_WIDTH } else { LANE_WIDTH };
+        let width = |slot: &Slot| {
+            GAP + if matches!(slot, Slot::Node(_)) {
+                NODE_WIDTH
+            } else {
+                LANE_WIDTH
+            }
+        };
         let line_width = |line: &BTreeSet<Slot>| line.iter().map(width).sum::<f32>();
         layout.width = lines.values().map(line_width).fold(0.0, f32::max) + 2.0 * GAP;
         for line in lines.values() {
             // Each slot goes under the mean of those that lead to it, which undoes most crossings.
             let pull = |slot: Slot| {
-                let links = chains.iter().flat_map(|chain| chain.windows(2)).filter(|link| link[1] == slot);
-                let above: Vec<_> = links.filter_map(|link| layout.centres.get(&link[0])).collect();
+                let links = chains
+                    .iter()
+                    .flat_map(|chain| chain.windows(2))
+                    .filter(|link| link[1] == slot);
+                let above: Vec<_> = links
+                    .filter_map(|link| layout.centres.get(&link[0]))
+                    .collect();
                 above.iter().copied().sum::<f32>() / above.len().max(1) as f32
             };
             let mut slots: Vec<_> = line.iter().map(|slot| (pull(*slot), *slot)).collect();
@@ -188,18 +237,35 @@ impl Layout {
 
     /// The slots of a way, from the top down.
     fn chain(&self, index: usize, way: &Way) -> Vec<Slot> {
-        let (upper, lower) =
-            if self.rows[way.from] < self.rows[way.to] { (way.from, way.to) } else { (way.to, way.from) };
-        let lanes = (self.rows[upper] + 1..self.rows[lower]).map(|row| Slot::Lane { way: index, row });
-        [Slot::Node(upper)].into_iter().chain(lanes).chain([Slot::Node(lower)]).collect()
+        let (upper, lower) = if self.rows[way.from] < self.rows[way.to] {
+            (way.from, way.to)
+        } else {
+            (way.to, way.from)
+        };
+        let lanes =
+            (self.rows[upper] + 1..self.rows[lower]).map(|row| Slot::Lane { way: index, row });
+        [Slot::Node(upper)]
+            .into_iter()
+            .chain(lanes)
+            .chain([Slot::Node(lower)])
+            .collect()
     }
 
     fn way(&self, index: usize, way: &Way) -> Markup {
         let (line, tip) = if way.from == way.to {
-            let (x, y) = (self.centres[&Slot::Node(way.from)] + NODE_WIDTH / 2.0, top(self.rows[way.from]));
-            (format!("M{x} {}c22 -6 22 26 5 21", y + 11.0), format!("M{x} {}l8 -3l-2 8z", y + 31.0))
+            let (x, y) = (
+                self.centres[&Slot::Node(way.from)] + NODE_WIDTH / 2.0,
+                top(self.rows[way.from]),
+            );
+            (
+                format!("M{x} {}c22 -6 22 26 5 21", y + 11.0),
+                format!("M{x} {}l8 -3l-2 8z", y + 31.0),
+            )
         } else {
-            self.curve(&self.chain(index, way), self.rows[way.from] < self.rows[way.to])
+            self.curve(
+                &self.chain(index, way),
+                self.rows[way.from] < self.rows[way.to],
+            )
         };
         html! {
             path.way.routed[way.routed].taken[way.taken] d=(line) {}
@@ -209,7 +275,13 @@ impl Layout {
 
     fn curve(&self, chain: &[Slot], downward: bool) -> (String, String) {
         // A way back runs beside the way there.
-        let aside = |slot| if !downward && matches!(slot, Slot::Node(_)) { 30.0 } else { 0.0 };
+        let aside = |slot| {
+            if !downward && matches!(slot, Slot::Node(_)) {
+                30.0
+            } else {
+                0.0
+            }
+        };
         let x = |slot: Slot| self.centres[&slot] + aside(slot);
         let (first, last) = (chain[0], chain[chain.len() - 1]);
         let start = top(self.row(first)) + NODE_HEIGHT;
@@ -217,7 +289,11 @@ impl Layout {
         for link in chain.windows(2) {
             let (from, to, end) = (x(link[0]), x(link[1]), top(self.row(link[1])));
             let middle = end - (ROW_HEIGHT - NODE_HEIGHT) / 2.0;
-            let stop = if downward && link[1] == last { end - 7.0 } else { end };
+            let stop = if downward && link[1] == last {
+                end - 7.0
+            } else {
+                end
+            };
             line += &format!("C{from} {middle} {to} {} {to} {stop}", middle - 4.0);
             if link[1] != last {
                 line += &format!("v{NODE_HEIGHT}");
@@ -238,7 +314,12 @@ mod tests {
     #[test]
     fn rows_follow_the_longest_way_and_ignore_loops() {
         let ways = [(0, 3), (0, 1), (1, 2), (2, 0), (2, 2), (2, 3)];
-        let ways = ways.map(|(from, to)| Way { from, to, routed: false, taken: false });
+        let ways = ways.map(|(from, to)| Way {
+            from,
+            to,
+            routed: false,
+            taken: false,
+        });
         assert_eq!(rows(5, &ways), [0, 1, 2, 3, 0]);
     }
 }

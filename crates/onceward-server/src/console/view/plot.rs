@@ -15,14 +15,28 @@ pub(crate) struct Plot<'a> {
 
 impl Plot<'_> {
     pub(crate) fn is_empty(&self) -> bool {
-        self.series.iter().flat_map(|(_, values)| values).all(|value| *value == 0)
+        self.series
+            .iter()
+            .flat_map(|(_, values)| values)
+            .all(|value| *value == 0)
     }
 
     pub(crate) fn render(&self) -> Markup {
-        let most = self.series.iter().flat_map(|(_, values)| values).copied().max().unwrap_or(0);
+        let most = self
+            .series
+            .iter()
+            .flat_map(|(_, values)| values)
+            .copied()
+            .max()
+            .unwrap_or(0);
         let doubled = std::iter::successors(self.steps.last().copied(), |step| step.checked_mul(2));
-        let step =
-            self.steps.iter().copied().chain(doubled).find(|step| *step >= most.div_ceil(2)).unwrap_or(most);
+        let step = self
+            .steps
+            .iter()
+            .copied()
+            .chain(doubled)
+            .find(|step| *step >= most.div_ceil(2))
+            .unwrap_or(most);
         let slot = 100.0 / self.periods.len() as f64;
         let bar = slot * 0.7 / self.series.len() as f64;
         let every = self.periods.len().div_ceil(8);

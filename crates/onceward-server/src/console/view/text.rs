@@ -22,7 +22,9 @@ fn marked(text: &str) -> impl Iterator<Item = (char, bool)> {
     text.chars().map(move |c| {
         let is_writing = match (previous, c) {
             ('\u{fe0f}', '\u{200d}') => true,
-            (_, '\u{200c}' | '\u{200d}' | '\u{fe0f}') => !previous.is_ascii() && !is_concealed(previous),
+            (_, '\u{200c}' | '\u{200d}' | '\u{fe0f}') => {
+                !previous.is_ascii() && !is_concealed(previous)
+            }
             _ => false,
         };
         previous = c;
@@ -66,7 +68,9 @@ pub(crate) fn flat(text: &str) -> String {
 /// JSON text that means the same, with each concealed character as an escape.
 pub(crate) fn escaped_json(json: &str) -> String {
     spelled(json, |out, c| {
-        c.encode_utf16(&mut [0; 2]).iter().try_for_each(|unit| write!(out, "\\u{unit:04x}"))
+        c.encode_utf16(&mut [0; 2])
+            .iter()
+            .try_for_each(|unit| write!(out, "\\u{unit:04x}"))
     })
 }
 
@@ -113,7 +117,11 @@ pub(crate) fn label(name: &str) -> String {
 }
 
 pub(crate) fn count(number: u64, one: &str, many: &str) -> String {
-    format!("{} {}", grouped(&number.to_string()), if number == 1 { one } else { many })
+    format!(
+        "{} {}",
+        grouped(&number.to_string()),
+        if number == 1 { one } else { many }
+    )
 }
 
 pub(crate) fn grouped(digits: &str) -> String {
@@ -138,7 +146,9 @@ mod tests {
             "a[U+202E]b[U+001B][2J[U+E0041]pay[U+200D]pal"
         );
         let page = text("<b>\u{202e}").into_string();
-        assert!(page.contains("&lt;b&gt;") && page.contains("U+202E") && !page.contains('\u{202e}'));
+        assert!(
+            page.contains("&lt;b&gt;") && page.contains("U+202E") && !page.contains('\u{202e}')
+        );
     }
 
     #[test]
@@ -154,7 +164,10 @@ mod tests {
         let value = serde_json::json!("a\u{202e}\u{e0041}\u{7f}");
         let escaped = escaped_json(&value.to_string());
         assert!(escaped.is_ascii());
-        assert_eq!(serde_json::from_str::<serde_json::Value>(&escaped).unwrap(), value);
+        assert_eq!(
+            serde_json::from_str::<serde_json::Value>(&escaped).unwrap(),
+            value
+        );
     }
 
     #[test]

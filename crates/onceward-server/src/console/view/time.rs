@@ -32,7 +32,11 @@ pub(crate) fn relative(time: Timestamp, now: Timestamp) -> Markup {
 /// The time of day, with the date too unless it was within the last hours.
 pub(crate) fn exact(time: Timestamp, now: Timestamp) -> Markup {
     let is_recent = now.since(time).max(time.since(now)) < Duration::from_hours(12);
-    let (format, words) = if is_recent { ("clock", utc(time).split_off(11)) } else { ("full", utc(time)) };
+    let (format, words) = if is_recent {
+        ("clock", utc(time).split_off(11))
+    } else {
+        ("full", utc(time))
+    };
     html! { time datetime=(time) data-format=(format) { (words) } }
 }
 

@@ -22,15 +22,26 @@ struct Entry {
 
 impl Entry {
     fn new(tone: Tone, title: impl AsRef<str>) -> Self {
-        Self { tone, title: text(title.as_ref()), words: String::new(), data: None }
+        Self {
+            tone,
+            title: text(title.as_ref()),
+            words: String::new(),
+            data: None,
+        }
     }
 
     fn words(self, words: impl Into<String>) -> Self {
-        Self { words: words.into(), ..self }
+        Self {
+            words: words.into(),
+            ..self
+        }
     }
 
     fn data(self, name: &'static str, data: &Value) -> Self {
-        Self { data: (!data.is_null()).then(|| (name, data.clone())), ..self }
+        Self {
+            data: (!data.is_null()).then(|| (name, data.clone())),
+            ..self
+        }
     }
 }
 
@@ -76,25 +87,40 @@ fn entry(thread: &Thread, event: &Event) -> Entry {
     let who = event.actor.as_deref().unwrap_or(&thread.opened().owner);
     let ms = |ms: u64| span(Duration::from_millis(ms));
     match &event.body {
-        Body::Opened(opened) => Entry::new(Tone::Plain, format!("Thread opened for {}", opened.owner)),
+        Body::Opened(opened) => {
+            Entry::new(Tone::Plain, format!("Thread opened for {}", opened.owner))
+        }
         Body::Input(input) => match input.request {
             Some(tag) => answer(thread.request(RequestId::new(thread.id(), tag)), input, who),
             None => Entry::new(Tone::Plain, format!("Turn {} started by {who}", event.turn))
                 .data("Input", &input.value),
         },
         Body::ModelOutput(output) if output.calls.is_empty() => {
-            let title = if output.cut_off { "The agent's reply was cut off" } else { "The agent replied" };
-            Entry::new(Tone::Plain, title).words(&output.text).data("Data", &output.data)
+            let title = if output.cut_off {
+                "The agent's reply was cut off"
+            } else {
+                "The agent replied"
+            };
+            Entry::new(Tone::Plain, title)
+                .words(&output.text)
+                .data("Data", &output.data)
         }
         Body::ModelOutput(output) => {
             let tools: Vec<_> = output.calls.iter().map(|call| call.tool.as_str()).collect();
             let args = output.calls.iter().map(|call| call.args.clone()).collect();
-            Entry::new(Tone::Plain, format!("The agent called {}", tools.join(", ")))
-                .words(&output.text)
-                .data("Arguments", &args)
+            Entry::new(
+                Tone::Plain,
+                format!("The agent called {}", tools.join(", ")),
+            )
+            .words(&output.text)
+            .data("Arguments", &args)
         }
         Body::ToolOutput(output) => {
-            let tool = if output.tool.is_empty() { "The step" } else { &output.tool };
+            let tool = if output.tool.is_empty() {
+                "The step"
+            } else {
+                &output.tool
+            };
             match &output.error {
                 Some(error) => Entry::new(Tone::Warn, format!("{tool} gave an error")).words(error),
                 None => Entry::new(Tone::Plain, format!("{tool} returned"))
@@ -111,7 +137,10 @@ fn entry(thread: &Thread, event: &Event) -> Entry {
                 .words(&request.message)
                 .data("Request", &request.value)
         }
-        Body::Expired(_) => Entry::new(Tone::Bad, "The request expired, which counts as a rejection"),
+        Body::Expired(_) => Entry::new(
+            Tone::Bad,
+            "The request expired, which counts as a rejection",
+        ),
         Body::Sleep(sleep) => Entry::new(
             Tone::Info,
             match sleep.reason {
@@ -131,7 +160,9 @@ fn entry(thread: &Thread, event: &Event) -> Entry {
 fn failed(kind: &FailureKind) -> Entry {
     match kind {
         FailureKind::Attempt(note) => attempt_end(note),
-        FailureKind::Parked => Entry::new(Tone::Bad, "Parked: this deploy lacks code that it needs"),
+        FailureKind::Parked => {
+            Entry::new(Tone::Bad, "Parked: this deploy lacks code that it needs")
+        }
         FailureKind::Limit => Entry::new(Tone::Bad, "The turn reached its limit"),
         _ => Entry::new(Tone::Bad, "A step failed"),
     }
@@ -143,15 +174,27 @@ fn answer(request: Option<RequestRecord>, input: &Input, who: &str) -> Entry {
     let (tone, verb) = match request.map(|request| request.kind) {
         _ if input.dismissed => (Tone::Plain, "declined to answer"),
         Some(RequestKind::Approval) if answer["approved"] == false => (Tone::Bad, "rejected it"),
-        Some(RequestKind::Approval) if answer.get("args").is_some() => (Tone::Good, "edited and approved it"),
+        Some(RequestKind::Approval) if answer.get("args").is_some() => {
+            (Tone::Good, "edited and approved it")
+        }
         Some(RequestKind::Approval) => (Tone::Good, "approved it"),
-        Some(RequestKind::Reconcile) if answer["outcome"] == "done" => (Tone::Good, "said that it was done"),
-        Some(RequestKind::Reconcile) if answer["outcome"] == "retry" => (Tone::Warn, "said to send it again"),
+        Some(RequestKind::Reconcile) if answer["outcome"] == "done" => {
+            (Tone::Good, "said that it was done")
+        }
+        Some(RequestKind::Reconcile) if answer["outcome"] == "retry" => {
+            (Tone::Warn, "said to send it again")
+        }
         Some(RequestKind::Reconcile) => (Tone::Bad, "said that it was not done"),
         _ => return Entry::new(Tone::Good, format!("{who} answered")).data("Answer", answer),
     };
-    let rest = if input.decides { "" } else { "; more votes are needed" };
-    Entry::new(tone, format!("{who} {verb}{rest}")).words(reason).data("Changes", &answer["args"])
+    let rest = if input.decides {
+        ""
+    } else {
+        "; more votes are needed"
+    };
+    Entry::new(tone, format!("{who} {verb}{rest}"))
+        .words(reason)
+        .data("Changes", &answer["args"])
 }
 
 fn attempt_end(note: &AttemptNote) -> Entry {
@@ -177,7 +220,9 @@ fn of_effect(body: &Body, who: &str) -> Entry {
                 _ => "",
             };
             let title = format!("Attempt {} of {} began", intent.attempt, intent.action.kind);
-            Entry::new(Tone::Info, title).words(basis).data("Arguments", &intent.action.args)
+            Entry::new(Tone::Info, title)
+                .words(basis)
+                .data("Arguments", &intent.action.args)
         }
         Body::EffectLookUp(look_up) => Entry::new(
             Tone::Plain,
@@ -188,15 +233,22 @@ fn of_effect(body: &Body, who: &str) -> Entry {
             },
         )
         .words(&look_up.message),
-        Body::Report(report) => attempt_end(&report.note).words(&report.message).data("Data", &report.data),
+        Body::Report(report) => attempt_end(&report.note)
+            .words(&report.message)
+            .data("Data", &report.data),
         Body::EffectResult(result) => {
             let (tone, outcome) = parts::outcome(result.outcome);
             let entry = Entry::new(tone, format!("{outcome}{}", known_by(result.known_by)));
-            entry.words(result.reason.as_deref().unwrap_or_default()).data("Result", &result.data)
+            entry
+                .words(result.reason.as_deref().unwrap_or_default())
+                .data("Result", &result.data)
         }
-        Body::Alarm(alarm) => Entry::new(Tone::Bad, "Alarm").words(&alarm.message).data("Data", &alarm.data),
+        Body::Alarm(alarm) => Entry::new(Tone::Bad, "Alarm")
+            .words(&alarm.message)
+            .data("Data", &alarm.data),
         Body::Acknowledged(acknowledged) => {
-            Entry::new(Tone::Plain, format!("{who} acknowledged the alarm")).words(&acknowledged.reason)
+            Entry::new(Tone::Plain, format!("{who} acknowledged the alarm"))
+                .words(&acknowledged.reason)
         }
         Body::Released(released) => {
             Entry::new(Tone::Plain, format!("{who} released the key")).words(&released.reason)

@@ -31,14 +31,28 @@ fn nested(value: &Value, depth: usize) -> Markup {
 }
 
 fn object(fields: &Map<String, Value>, depth: usize) -> Markup {
-    let rows: Vec<_> = fields.iter().map(|(name, field)| (name, field, in_cents(name, field))).collect();
+    let rows: Vec<_> = fields
+        .iter()
+        .map(|(name, field)| (name, field, in_cents(name, field)))
+        .collect();
     let title = |name: &str, is_money: bool| {
         let title = label(name);
-        title.strip_suffix(" cents").filter(|_| is_money).map_or(title.clone(), str::to_owned)
+        title
+            .strip_suffix(" cents")
+            .filter(|_| is_money)
+            .map_or(title.clone(), str::to_owned)
     };
-    let mut titles: Vec<_> = rows.iter().map(|(name, _, money)| title(name, money.is_some())).collect();
+    let mut titles: Vec<_> = rows
+        .iter()
+        .map(|(name, _, money)| title(name, money.is_some()))
+        .collect();
     // Two fields must never read as one, as `order_id` and `orderId` would.
-    if titles.iter().collect::<std::collections::BTreeSet<_>>().len() < titles.len() {
+    if titles
+        .iter()
+        .collect::<std::collections::BTreeSet<_>>()
+        .len()
+        < titles.len()
+    {
         titles = fields.keys().cloned().collect();
     }
     html! {
@@ -65,7 +79,11 @@ pub(crate) fn is_cents(name: &str) -> bool {
 pub(crate) fn in_cents(name: &str, value: &Value) -> Option<String> {
     let cents = value.as_number().filter(|_| is_cents(name))?.as_i128()?;
     let (sign, cents) = (if cents < 0 { "-" } else { "" }, cents.unsigned_abs());
-    Some(format!("{sign}{}.{:02}", grouped(&(cents / 100).to_string()), cents % 100))
+    Some(format!(
+        "{sign}{}.{:02}",
+        grouped(&(cents / 100).to_string()),
+        cents % 100
+    ))
 }
 
 pub(crate) fn json(value: &Value) -> Markup {
@@ -81,8 +99,14 @@ mod tests {
     #[test]
     fn amounts_are_exact() {
         let shown = |cents| in_cents("amount_cents", &cents);
-        assert_eq!(shown(json!(9_007_199_254_740_993_u64)).unwrap(), "90,071,992,547,409.93");
-        assert_eq!(shown(json!(u64::MAX)).unwrap(), "184,467,440,737,095,516.15");
+        assert_eq!(
+            shown(json!(9_007_199_254_740_993_u64)).unwrap(),
+            "90,071,992,547,409.93"
+        );
+        assert_eq!(
+            shown(json!(u64::MAX)).unwrap(),
+            "184,467,440,737,095,516.15"
+        );
         assert_eq!(shown(json!(-5)).unwrap(), "-0.05");
         assert_eq!((shown(json!(1.5)), shown(json!("5"))), (None, None));
     }

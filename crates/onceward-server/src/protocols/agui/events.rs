@@ -21,7 +21,13 @@ pub(super) struct Events {
 
 impl Events {
     pub(super) fn new(thread_id: String, run_id: String, history: Vec<Value>) -> Self {
-        Self { thread_id, run_id, shown: history, draft: None, taken_back: 0 }
+        Self {
+            thread_id,
+            run_id,
+            shown: history,
+            draft: None,
+            taken_back: 0,
+        }
     }
 
     pub(super) fn started(&self) -> Value {
@@ -35,9 +41,9 @@ impl Events {
     /// Where the client has the message of the event at `seq`.
     fn place(&self, seq: u64) -> Option<usize> {
         let id = message_id(seq);
-        self.shown
-            .iter()
-            .rposition(|message| message["id"].as_str().and_then(|it| it.split('.').next()) == Some(&id))
+        self.shown.iter().rposition(|message| {
+            message["id"].as_str().and_then(|it| it.split('.').next()) == Some(&id)
+        })
     }
 
     /// A run opens each id once, so a reply that is written anew gets a suffix.
@@ -60,32 +66,43 @@ impl Events {
     }
 
     fn drop_draft(&mut self) -> Vec<Value> {
-        self.draft.take().map_or_else(Vec::new, |(_, id, _)| vec![text_end(&id), self.snapshot()])
+        self.draft
+            .take()
+            .map_or_else(Vec::new, |(_, id, _)| vec![text_end(&id), self.snapshot()])
     }
 
     fn reply(&mut self, seq: u64, output: &ModelOutput) -> Vec<Value> {
         let mut events = Vec::new();
-        let id =
-            match self.draft.take_if(|(at, _, text)| *at == seq && output.text.starts_with(text.as_str())) {
-                Some((_, id, text)) => {
-                    events.extend(
-                        text_content(&id, &output.text[text.len()..]).into_iter().chain([text_end(&id)]),
-                    );
-                    id
+        let id = match self
+            .draft
+            .take_if(|(at, _, text)| *at == seq && output.text.starts_with(text.as_str()))
+        {
+            Some((_, id, text)) => {
+                events.extend(
+                    text_content(&id, &output.text[text.len()..])
+                        .into_iter()
+                        .chain([text_end(&id)]),
+                );
+                id
+            }
+            None => {
+                events.extend(self.drop_draft());
+                let is_whole = self
+                    .place(seq)
+                    .is_some_and(|place| is_whole(&self.shown[place], output));
+                if is_whole || (output.text.is_empty() && output.calls.is_empty()) {
+                    return events;
                 }
-                None => {
-                    events.extend(self.drop_draft());
-                    let is_whole = self.place(seq).is_some_and(|place| is_whole(&self.shown[place], output));
-                    if is_whole || (output.text.is_empty() && output.calls.is_empty()) {
-                        return events;
-                    }
-                    events.extend(self.take_back(seq));
-                    let id = self.fresh_id(seq);
-                    let text = text_content(&id, &output.text);
-                    events.extend(text.into_iter().flat_map(|text| [text_start(&id), text, text_end(&id)]));
-                    id
-                }
-            };
+                events.extend(self.take_back(seq));
+                let id = self.fresh_id(seq);
+                let text = text_content(&id, &output.text);
+                events.extend(
+                    text.into_iter()
+                        .flat_map(|text| [text_start(&id), text, text_end(&id)]),
+                );
+                id
+            }
+        };
         let mut calls = Vec::new();
         for (call_id, call) in conversation::calls(seq, output) {
             let args = call.args.to_string();
@@ -96,7 +113,9 @@ impl Events {
             ]);
             calls.push(json!({"id": call_id, "type": "function", "function": {"name": call.tool, "arguments": args}}));
         }
-        self.shown.push(json!({"id": id, "role": "assistant", "content": output.text, "toolCalls": calls}));
+        self.shown.push(
+            json!({"id": id, "role": "assistant", "content": output.text, "toolCalls": calls}),
+        );
         events
     }
 }
@@ -121,7 +140,9 @@ impl Translate for Events {
                     Value::String(text) => text,
                     data => data.to_string(),
                 };
-                self.shown.push(json!({"id": id, "role": "tool", "toolCallId": call, "content": content}));
+                self.shown.push(
+                    json!({"id": id, "role": "tool", "toolCallId": call, "content": content}),
+                );
                 vec![
                     json!({"type": "TOOL_CALL_RESULT", "messageId": id, "toolCallId": call, "content": content, "role": "tool"}),
                 ]
@@ -154,15 +175,23 @@ impl Translate for Events {
         let last = match ending {
             Ending::Finished => {
                 let mut finished = self.finished(json!({"type": "success"}));
-                let mut outputs = thread.trace().this_turn().filter_map(Event::get::<ModelOutput>);
-                if let Some(output) = outputs.rfind(|output| !output.hidden && !output.data.is_null()) {
+                let mut outputs = thread
+                    .trace()
+                    .this_turn()
+                    .filter_map(Event::get::<ModelOutput>);
+                if let Some(output) =
+                    outputs.rfind(|output| !output.hidden && !output.data.is_null())
+                {
                     finished["result"] = output.data.clone();
                 }
                 finished
             }
             Ending::Cancelled => self.finished(json!({"type": "cancelled"})),
             Ending::Paused(requests) => {
-                let interrupts: Vec<_> = requests.iter().map(|it| interrupt(thread.trace(), it)).collect();
+                let interrupts: Vec<_> = requests
+                    .iter()
+                    .map(|it| interrupt(thread.trace(), it))
+                    .collect();
                 self.finished(json!({"type": "interrupt", "interrupts": interrupts}))
             }
             Ending::Later => {
@@ -183,8 +212,14 @@ impl Translate for Events {
 
 /// Whether the client's message has all of this reply.
 fn is_whole(message: &Value, output: &ModelOutput) -> bool {
-    let calls = message["toolCalls"].as_array().map_or(&[][..], Vec::as_slice);
-    let has_args = |call: &Value| call["function"]["arguments"].as_str().is_some_and(|args| !args.is_empty());
+    let calls = message["toolCalls"]
+        .as_array()
+        .map_or(&[][..], Vec::as_slice);
+    let has_args = |call: &Value| {
+        call["function"]["arguments"]
+            .as_str()
+            .is_some_and(|args| !args.is_empty())
+    };
     message["content"].as_str().unwrap_or_default() == output.text
         && calls.iter().filter(|call| has_args(call)).count() == output.calls.len()
 }
@@ -194,7 +229,8 @@ fn text_start(id: &str) -> Value {
 }
 
 fn text_content(id: &str, text: &str) -> Option<Value> {
-    (!text.is_empty()).then(|| json!({"type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": text}))
+    (!text.is_empty())
+        .then(|| json!({"type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": text}))
 }
 
 fn text_end(id: &str) -> Value {

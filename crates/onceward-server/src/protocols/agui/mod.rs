@@ -32,14 +32,25 @@ async fn run_agent(
 ) -> Result<Response> {
     caller.agent(&agent)?;
     let (mut input, slot) = (parse::input(&body)?, caller.stream_slot()?);
-    let events =
-        Events::new(input.thread_id.clone(), input.run_id.clone(), std::mem::take(&mut input.history));
+    let events = Events::new(
+        input.thread_id.clone(),
+        input.run_id.clone(),
+        std::mem::take(&mut input.history),
+    );
     let mut opening = vec![events.started()];
 
-    let first_answer = input.resume.first().map(|entry| entry.interrupt_id.as_str());
+    let first_answer = input
+        .resume
+        .first()
+        .map(|entry| entry.interrupt_id.as_str());
     let mut thread = named::find_asking(&caller, &input.thread_id, first_answer).await?;
-    if thread.as_ref().is_some_and(|thread| thread.opened().agent != agent) {
-        return Err(Problem::new(Code::NameTaken, "this thread belongs to another agent").at("/threadId"));
+    if thread
+        .as_ref()
+        .is_some_and(|thread| thread.opened().agent != agent)
+    {
+        return Err(
+            Problem::new(Code::NameTaken, "this thread belongs to another agent").at("/threadId"),
+        );
     }
     let asked_at = answer(&caller, &mut thread, &input.resume).await?;
 
@@ -48,8 +59,21 @@ async fn run_agent(
             thread = Some(run::settle(&caller, answered).await?.0);
         }
         let (name, model) = (Some(input.thread_id), input.model);
-        let turn = NewTurn { name, model, cancel_if_busy: input.cancel_if_busy, ..NewTurn::default() };
-        match named::open_turn(&caller.idempotent(&key), thread.as_ref(), Some(&agent), written, turn).await {
+        let turn = NewTurn {
+            name,
+            model,
+            cancel_if_busy: input.cancel_if_busy,
+            ..NewTurn::default()
+        };
+        match named::open_turn(
+            &caller.idempotent(&key),
+            thread.as_ref(),
+            Some(&agent),
+            written,
+            turn,
+        )
+        .await
+        {
             Ok(opened) => thread = Some(opened),
             // The answers stand, and the client must learn what came of them.
             Err(problem) if asked_at.is_some() => {
@@ -62,17 +86,28 @@ async fn run_agent(
     }
     let Some(thread) = thread else {
         opening.push(events.finished(json!({"type": "success"})));
-        return Ok(run::respond::<Events>(run::frames::<Events>(&opening).into()));
+        return Ok(run::respond::<Events>(
+            run::frames::<Events>(&opening).into(),
+        ));
     };
     let from = asked_at.unwrap_or_else(|| turn_start(thread.trace()));
     Ok(run::stream(caller, slot, thread, from, events, &opening))
 }
 
 /// Records the answers, and gives the `seq` of the oldest request that they name.
-async fn answer(caller: &Caller, thread: &mut Option<Thread>, entries: &[Entry]) -> Result<Option<u64>> {
+async fn answer(
+    caller: &Caller,
+    thread: &mut Option<Thread>,
+    entries: &[Entry],
+) -> Result<Option<u64>> {
     let mut known = Vec::new();
     for (index, entry) in entries.iter().enumerate() {
-        match entry.interrupt_id.parse().ok().and_then(|id| thread.as_ref()?.request(id)) {
+        match entry
+            .interrupt_id
+            .parse()
+            .ok()
+            .and_then(|id| thread.as_ref()?.request(id))
+        {
             Some(request) => known.push((index, request, entry.answer.clone())),
             None if entry.answer.is_none() => {}
             None => {
@@ -81,11 +116,15 @@ async fn answer(caller: &Caller, thread: &mut Option<Thread>, entries: &[Entry])
             }
         }
     }
-    let asked_at = known.iter().map(|(_, request, _)| request.event().seq).min();
+    let asked_at = known
+        .iter()
+        .map(|(_, request, _)| request.event().seq)
+        .min();
     for (index, request, answer) in known {
         // One key from a header could not serve several answers.
-        let caller = caller
-            .idempotent(&json!(["ag-ui", request.id().to_string(), answer.is_some(), answer]).to_string());
+        let caller = caller.idempotent(
+            &json!(["ag-ui", request.id().to_string(), answer.is_some(), answer]).to_string(),
+        );
         let answered = match answer {
             Some(answer) => caller.answer(request.id(), answer).await,
             // A client must name every interrupt that it was shown, also one that is over.
@@ -95,21 +134,31 @@ async fn answer(caller: &Caller, thread: &mut Option<Thread>, entries: &[Entry])
                 dismissed => dismissed,
             },
         };
-        *thread = Some(answered.map_err(|problem| problem.within(&format!("/resume/{index}/payload")))?);
+        *thread =
+            Some(answered.map_err(|problem| problem.within(&format!("/resume/{index}/payload")))?);
     }
     Ok(asked_at)
 }
 
 /// What the user has written that the thread has not had yet, with its key.
-fn new_words(thread: Option<&Thread>, input: &Input, has_answers: bool) -> Option<(String, Written)> {
+fn new_words(
+    thread: Option<&Thread>,
+    input: &Input,
+    has_answers: bool,
+) -> Option<(String, Written)> {
     let is_old = |(key, written): &(String, Written)| {
         thread.is_some_and(|thread| {
             // A turn that was opened elsewhere, or under another id, has no such key.
-            let opened_turn = || thread.trace().input::<Value>() == Some(written.clone().into_input(None));
+            let opened_turn =
+                || thread.trace().input::<Value>() == Some(written.clone().into_input(None));
             thread.input_with_key(key).is_some() || has_answers && opened_turn()
         })
     };
-    let first_new = input.last_words.iter().rposition(is_old).map_or(0, |old| old + 1);
+    let first_new = input
+        .last_words
+        .iter()
+        .rposition(is_old)
+        .map_or(0, |old| old + 1);
     let new = input.last_words[first_new..].iter().cloned();
     new.reduce(|(_, earlier), (key, later)| (key, earlier.join(later)))
 }

@@ -32,13 +32,18 @@ pub(super) fn input(body: &Value) -> Result<Input, Fault> {
     let (messages, props) = (root.get("messages").items()?, root.get("forwardedProps"));
     let resume = root.get("resume").items()?;
     if resume.len() > MAX_IN_A_ROW {
-        return Err(root.get("resume").fault(format!("a run takes at most {MAX_IN_A_ROW} answers")));
+        return Err(root
+            .get("resume")
+            .fault(format!("a run takes at most {MAX_IN_A_ROW} answers")));
     }
     Ok(Input {
         thread_id: root.get("threadId").text()?.to_owned(),
         run_id: root.get("runId").text()?.to_owned(),
         last_words: last_words(&messages)?,
-        history: messages.into_iter().map(|message| message.value.clone()).collect(),
+        history: messages
+            .into_iter()
+            .map(|message| message.value.clone())
+            .collect(),
         resume: resume.iter().map(entry).collect::<Result<_, _>>()?,
         model: props.get("model").optional_text()?.map(str::to_owned),
         cancel_if_busy: props.get("onBusy").on_busy()?,
@@ -46,10 +51,17 @@ pub(super) fn input(body: &Value) -> Result<Input, Fault> {
 }
 
 fn entry(entry: &Field) -> Result<Entry, Fault> {
-    let (interrupt_id, status) = (entry.get("interruptId").text()?.to_owned(), entry.get("status"));
+    let (interrupt_id, status) = (
+        entry.get("interruptId").text()?.to_owned(),
+        entry.get("status"),
+    );
     let resolved = status.choice(&[("resolved", true), ("cancelled", false)])?;
-    let resolved = resolved.ok_or_else(|| status.fault("this must be one of: resolved, cancelled"))?;
-    Ok(Entry { interrupt_id, answer: resolved.then(|| entry.get("payload").value.clone()) })
+    let resolved =
+        resolved.ok_or_else(|| status.fault("this must be one of: resolved, cancelled"))?;
+    Ok(Entry {
+        interrupt_id,
+        answer: resolved.then(|| entry.get("payload").value.clone()),
+    })
 }
 
 fn last_words(messages: &[Field]) -> Result<Vec<(String, Written)>, Fault> {
@@ -57,13 +69,18 @@ fn last_words(messages: &[Field]) -> Result<Vec<(String, Written)>, Fault> {
     for message in messages.iter().rev() {
         match message.get("role").text()? {
             "user" if row.len() == MAX_IN_A_ROW => {
-                return Err(
-                    message.fault(format!("a run takes at most {MAX_IN_A_ROW} user messages in a row"))
-                );
+                return Err(message.fault(format!(
+                    "a run takes at most {MAX_IN_A_ROW} user messages in a row"
+                )));
             }
             "user" => {
                 let written = Written::read(&message.get("content"), image)?;
-                let key = json!(["ag-ui", message.get("id").text()?, written.texts, written.images]);
+                let key = json!([
+                    "ag-ui",
+                    message.get("id").text()?,
+                    written.texts,
+                    written.images
+                ]);
                 row.push((key.to_string(), written));
             }
             "assistant" | "tool" => break,
@@ -80,7 +97,9 @@ fn image(part: &Field) -> Result<Value, Fault> {
     match source.get("type").text()? {
         "url" => Ok(json!({"url": value})),
         "data" => Ok(json!({"media_type": source.get("mimeType").text()?, "data": value})),
-        _ => Err(source.get("type").fault("an image's source must be `url` or `data`")),
+        _ => Err(source
+            .get("type")
+            .fault("an image's source must be `url` or `data`")),
     }
 }
 
@@ -97,16 +116,26 @@ mod tests {
         let said = |role: &str, id: &str| json!({"id": id, "role": role, "content": "Hi"});
         let words = |messages| run("messages", messages).unwrap().last_words;
         assert!(words(json!([said("user", "1"), said("assistant", "2")])).is_empty());
-        let row =
-            words(json!([said("tool", "1"), said("user", "2"), said("system", "3"), said("user", "4")]));
+        let row = words(json!([
+            said("tool", "1"),
+            said("user", "2"),
+            said("system", "3"),
+            said("user", "4")
+        ]));
         assert_eq!(row.len(), 2);
         assert_ne!(row[0].0, row[1].0);
     }
 
     #[test]
     fn a_cancelled_entry_has_no_answer_whatever_it_carries() {
-        let entries = json!([{"interruptId": "i", "status": "cancelled", "payload": {"approved": true}}]);
+        let entries =
+            json!([{"interruptId": "i", "status": "cancelled", "payload": {"approved": true}}]);
         assert_eq!(run("resume", entries).unwrap().resume[0].answer, None);
-        assert_eq!(run("resume", json!([{"interruptId": "i"}])).unwrap_err().path, "/resume/0/status");
+        assert_eq!(
+            run("resume", json!([{"interruptId": "i"}]))
+                .unwrap_err()
+                .path,
+            "/resume/0/status"
+        );
     }
 }

@@ -19,7 +19,8 @@ pub(super) struct Chunks {
 
 impl Chunks {
     fn chunk(&self, thread: &Thread, event: &str, field: &str, value: Value) -> Value {
-        let (thread_id, (node, step)) = (shapes::thread_id(thread), shapes::position(thread.trace()));
+        let (thread_id, (node, step)) =
+            (shapes::thread_id(thread), shapes::position(thread.trace()));
         let mut chunk = json!({
             "event": event,
             "message": null,
@@ -44,11 +45,19 @@ impl Chunks {
     }
 
     fn totals(&self, thread: &Thread, is_interrupted: bool) -> Value {
-        let usages =
-            || thread.trace().since(self.from).filter_map(Event::get::<ModelOutput>).map(|out| out.usage);
+        let usages = || {
+            thread
+                .trace()
+                .since(self.from)
+                .filter_map(Event::get::<ModelOutput>)
+                .map(|out| out.usage)
+        };
         let input = usages().fold(0, |sum, usage| usage.input_tokens.saturating_add(sum));
         let output = usages().fold(0, |sum, usage| usage.output_tokens.saturating_add(sum));
-        let began = thread.trace().get(self.from).map_or(thread.now(), |event| event.time);
+        let began = thread
+            .trace()
+            .get(self.from)
+            .map_or(thread.now(), |event| event.time);
         json!({
             "status": "graph_invoked",
             "reason": "The run has ended",
@@ -78,34 +87,45 @@ impl Translate for Chunks {
     fn event(&mut self, thread: &Thread, event: &Event) -> Vec<Value> {
         let (trace, node) = (thread.trace(), event.origin());
         let message = shapes::message(trace, event);
-        let mut chunks: Vec<_> =
-            message.map(|it| self.chunk(thread, "message", "message", it)).into_iter().collect();
+        let mut chunks: Vec<_> = message
+            .map(|it| self.chunk(thread, "message", "message", it))
+            .into_iter()
+            .collect();
         let about = |status: &str, id: String, call: &ToolCall| json!({"status": status, "tool_name": call.tool, "args": call.args, "tool_call_id": id, "node": node});
         for chunk in &mut chunks {
             chunk["metadata"]["node"] = node.unwrap_or("__start__").into();
             chunk["metadata"]["step"] = event.step.into();
         }
         match Said::of(trace, event) {
-            Some(Said::Tool(id, call, _)) => chunks[0]["data"] = about("tool_result", id.to_string(), call),
+            Some(Said::Tool(id, call, _)) => {
+                chunks[0]["data"] = about("tool_result", id.to_string(), call)
+            }
             Some(Said::Assistant(output)) => chunks.extend(
                 conversation::calls(event.seq, output)
                     .filter_map(|(id, call)| self.detail(thread, about("invoking_tool", id, call))),
             ),
-            Some(Said::User(_)) => chunks.extend(
-                self.detail(thread, json!({"status": "invoking_graph", "node": "__start__", "step": 0})),
-            ),
+            Some(Said::User(_)) => chunks.extend(self.detail(
+                thread,
+                json!({"status": "invoking_graph", "node": "__start__", "step": 0}),
+            )),
             None => {}
         }
         if event.route.is_some() {
-            chunks.extend(
-                self.detail(thread, json!({"status": "node_invoked", "node": node, "step": event.step})),
-            );
+            chunks.extend(self.detail(
+                thread,
+                json!({"status": "node_invoked", "node": node, "step": event.step}),
+            ));
         }
         chunks
     }
 
     fn delta(&mut self, thread: &Thread, seq: u64, text: &str) -> Vec<Value> {
-        vec![self.chunk(thread, "message", "message", shapes::delta(seq, thread.now(), text))]
+        vec![self.chunk(
+            thread,
+            "message",
+            "message",
+            shapes::delta(seq, thread.now(), text),
+        )]
     }
 
     fn reset(&mut self, thread: &Thread) -> Vec<Value> {
@@ -129,10 +149,13 @@ impl Translate for Chunks {
         if self.granularity >= Granularity::Partial {
             let state = shapes::state(thread, ending);
             chunks.push(self.chunk(thread, "state", "state", state.clone()));
-            chunks.extend(self.detail(thread, self.totals(thread, is_interrupted)).map(|mut chunk| {
-                chunk["state"] = state;
-                chunk
-            }));
+            chunks.extend(
+                self.detail(thread, self.totals(thread, is_interrupted))
+                    .map(|mut chunk| {
+                        chunk["state"] = state;
+                        chunk
+                    }),
+            );
         }
         let done = json!({"status": "done", "is_interrupted": is_interrupted, "thread_state": thread.state().as_str()});
         chunks.push(self.update(thread, done));
@@ -140,8 +163,12 @@ impl Translate for Chunks {
     }
 
     fn error(&mut self, thread: &Thread, code: &str, message: &str) -> Vec<Value> {
-        let error =
-            self.chunk(thread, "error", "data", json!({"reason": message, "code": code.to_uppercase()}));
+        let error = self.chunk(
+            thread,
+            "error",
+            "data",
+            json!({"reason": message, "code": code.to_uppercase()}),
+        );
         vec![error, self.update(thread, json!({"status": "done"}))]
     }
 }

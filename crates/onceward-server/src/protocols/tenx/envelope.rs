@@ -48,12 +48,19 @@ impl IntoResponse for Refusal {
             Err(_) => json!(name.replace("~1", "/").replace("~0", "~")),
         };
         let details = problem.path.iter().map(|path| {
-            let place: Vec<_> = ["body"].into_iter().chain(path.split('/').skip(1)).map(segment).collect();
+            let place: Vec<_> = ["body"]
+                .into_iter()
+                .chain(path.split('/').skip(1))
+                .map(segment)
+                .collect();
             json!({"loc": place, "msg": problem.detail, "type": problem.code.as_str()})
         });
         let body = error(&code, &problem.detail, details.collect());
         let (mut parts, _) = problem.into_response().into_parts();
-        parts.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        parts.headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/json"),
+        );
         Response::from_parts(parts, body.to_string().into())
     }
 }

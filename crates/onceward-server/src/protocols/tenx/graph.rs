@@ -32,7 +32,11 @@ pub(super) async fn invoke(
 ) -> Reply {
     let call = parse::call(&body?.0)?;
     let granularity = call.granularity;
-    let Begun { thread, from, is_new_thread } = begin(&caller, &headers, call).await?;
+    let Begun {
+        thread,
+        from,
+        is_new_thread,
+    } = begin(&caller, &headers, call).await?;
     let (thread, ending) = run::settle(&caller, thread).await?;
     let (trace, thread_id) = (thread.trace(), shapes::thread_id(&thread));
     if let Ending::Failed(message) = &ending {
@@ -60,14 +64,26 @@ pub(super) async fn stream(
 ) -> Reply {
     let call = parse::call(&body?.0)?;
     let (granularity, slot) = (call.granularity, caller.stream_slot()?);
-    let Begun { thread, from, is_new_thread } = begin(&caller, &headers, call).await?;
-    let chunks = Chunks { run_id: envelope::random_id(), is_new_thread, granularity, from };
+    let Begun {
+        thread,
+        from,
+        is_new_thread,
+    } = begin(&caller, &headers, call).await?;
+    let chunks = Chunks {
+        run_id: envelope::random_id(),
+        is_new_thread,
+        granularity,
+        from,
+    };
     Ok(run::stream(caller, slot, thread, from, chunks, &[]))
 }
 
 pub(super) async fn stop(Client(caller): Client, body: Result<JsonBody<Value>>) -> Reply {
     let thread = super::threads::find(&caller, &parse::stop(&body?.0)?).await?;
-    let was_over = matches!(thread.state(), State::Idle | State::Finished | State::Cancelled);
+    let was_over = matches!(
+        thread.state(),
+        State::Idle | State::Finished | State::Cancelled
+    );
     caller.cancel(thread.id()).await?;
     Ok(envelope::ok(if was_over {
         json!({"ok": true, "running": false, "reason": "not-running"})
@@ -77,27 +93,50 @@ pub(super) async fn stop(Client(caller): Client, body: Result<JsonBody<Value>>) 
 }
 
 async fn begin(caller: &Caller, headers: &HeaderMap, call: Call) -> Result<Begun> {
-    let key = headers.get("idempotency-key").and_then(|key| key.to_str().ok());
+    let key = headers
+        .get("idempotency-key")
+        .and_then(|key| key.to_str().ok());
     match call.wants {
-        Wants::Turn { written, max_steps, cancel_if_busy } => {
+        Wants::Turn {
+            written,
+            max_steps,
+            cancel_if_busy,
+        } => {
             let existing = match &call.thread_id {
                 Some(name) => named::find(caller, name).await?,
                 None => None,
             };
-            let turn = NewTurn { name: call.thread_id, max_steps, cancel_if_busy, ..NewTurn::default() };
+            let turn = NewTurn {
+                name: call.thread_id,
+                max_steps,
+                cancel_if_busy,
+                ..NewTurn::default()
+            };
             let thread = named::open_turn(caller, existing.as_ref(), None, written, turn).await?;
             let first_try = key.and_then(|key| thread.input_with_key(key));
             let from = first_try.map_or(turn_start(thread.trace()), |input| input.seq);
-            Ok(Begun { thread, from, is_new_thread: existing.is_none() })
+            Ok(Begun {
+                thread,
+                from,
+                is_new_thread: existing.is_none(),
+            })
         }
-        Wants::Resume { interrupt_id, answer } => {
-            let name = call.thread_id.ok_or_else(|| nothing("`config.thread_id` names no thread"))?;
+        Wants::Resume {
+            interrupt_id,
+            answer,
+        } => {
+            let name = call
+                .thread_id
+                .ok_or_else(|| nothing("`config.thread_id` names no thread"))?;
             let thread = named::find_asking(caller, &name, interrupt_id.as_deref()).await?;
             let thread = thread.ok_or_else(|| nothing("there is no such thread"))?;
             let request = chosen(&thread, interrupt_id.as_deref())?;
             // Only a key tells a retry from a second answer.
             if request.state() != RequestState::Open && key.is_none() {
-                return Err(nothing(&format!("the request is {} already", request.state())));
+                return Err(nothing(&format!(
+                    "the request is {} already",
+                    request.state()
+                )));
             }
             resume(caller, &request, answer).await
         }
@@ -110,23 +149,46 @@ async fn resume(caller: &Caller, request: &RequestRecord, answer: Option<Value>)
         None => caller.dismiss(request.id()).await,
     };
     let thread = thread.map_err(|problem| problem.within("/resume"))?;
-    let answers =
-        |event: &&Event| event.get::<Input>().is_some_and(|input| input.request == Some(request.tag));
-    let from = thread.trace().iter().rfind(answers).map_or(thread.trace().len(), |event| event.seq);
-    Ok(Begun { thread, from, is_new_thread: false })
+    let answers = |event: &&Event| {
+        event
+            .get::<Input>()
+            .is_some_and(|input| input.request == Some(request.tag))
+    };
+    let from = thread
+        .trace()
+        .iter()
+        .rfind(answers)
+        .map_or(thread.trace().len(), |event| event.seq);
+    Ok(Begun {
+        thread,
+        from,
+        is_new_thread: false,
+    })
 }
 
 /// The request that an answer is for. It is never guessed, so that a retry cannot approve the next one.
 fn chosen(thread: &Thread, interrupt_id: Option<&str>) -> Result<RequestRecord> {
     if let Some(id) = interrupt_id {
-        let wrong = || Problem::new(Code::Closed, "`interrupt_id` names no request of this thread");
-        return id.parse().ok().and_then(|id| thread.request(id)).ok_or_else(wrong);
+        let wrong = || {
+            Problem::new(
+                Code::Closed,
+                "`interrupt_id` names no request of this thread",
+            )
+        };
+        return id
+            .parse()
+            .ok()
+            .and_then(|id| thread.request(id))
+            .ok_or_else(wrong);
     }
     let mut requests = turn_requests(thread);
     match (requests.next(), requests.next()) {
         (Some(only), None) => Ok(only),
         (None, _) => Err(nothing("the turn has asked nothing")),
-        _ => Err(Problem::new(Code::Closed, "the turn has had several requests: send `interrupt_id`")),
+        _ => Err(Problem::new(
+            Code::Closed,
+            "the turn has had several requests: send `interrupt_id`",
+        )),
     }
 }
 

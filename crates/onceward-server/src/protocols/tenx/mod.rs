@@ -22,10 +22,22 @@ pub(super) fn routes() -> Router<App> {
         .route("/v1/graph/stop", post(graph::stop))
         .route("/v1/graph/fix", post(rewrite))
         .route("/v1/threads", get(threads::list))
-        .route("/v1/threads/{id}", get(threads::one).delete(threads::delete))
-        .route("/v1/threads/{id}/state", get(threads::state).put(rewrite).delete(rewrite))
-        .route("/v1/threads/{id}/messages", get(threads::messages).post(rewrite))
-        .route("/v1/threads/{id}/messages/{message_id}", get(threads::message).delete(rewrite))
+        .route(
+            "/v1/threads/{id}",
+            get(threads::one).delete(threads::delete),
+        )
+        .route(
+            "/v1/threads/{id}/state",
+            get(threads::state).put(rewrite).delete(rewrite),
+        )
+        .route(
+            "/v1/threads/{id}/messages",
+            get(threads::messages).post(rewrite),
+        )
+        .route(
+            "/v1/threads/{id}/messages/{message_id}",
+            get(threads::message).delete(rewrite),
+        )
 }
 
 async fn rewrite(_: Client) -> Refusal {

@@ -35,17 +35,37 @@ pub(super) enum Granularity {
 
 pub(super) fn call(body: &Value) -> Result<Call, Fault> {
     let root = Field::root(body)?;
-    let levels = [("full", Granularity::Full), ("partial", Granularity::Partial), ("low", Granularity::Low)];
-    let granularity = root.get("response_granularity").choice(&levels)?.unwrap_or(Granularity::Low);
+    let levels = [
+        ("full", Granularity::Full),
+        ("partial", Granularity::Partial),
+        ("low", Granularity::Low),
+    ];
+    let granularity = root
+        .get("response_granularity")
+        .choice(&levels)?
+        .unwrap_or(Granularity::Low);
     let thread_id = thread_id(&root.get("config").object()?.get("thread_id"))?;
-    let (max_steps, cancel_if_busy) =
-        (max_steps(&root.get("recursion_limit"))?, root.get("on_busy").on_busy()?);
+    let (max_steps, cancel_if_busy) = (
+        max_steps(&root.get("recursion_limit"))?,
+        root.get("on_busy").on_busy()?,
+    );
     let interrupt_id = root.get("interrupt_id").optional_text()?.map(str::to_owned);
     let wants = match body.get("resume") {
-        Some(answer) => Wants::Resume { interrupt_id, answer: (!answer.is_null()).then(|| answer.clone()) },
-        None => Wants::Turn { written: last_words(&root.get("messages"))?, max_steps, cancel_if_busy },
+        Some(answer) => Wants::Resume {
+            interrupt_id,
+            answer: (!answer.is_null()).then(|| answer.clone()),
+        },
+        None => Wants::Turn {
+            written: last_words(&root.get("messages"))?,
+            max_steps,
+            cancel_if_busy,
+        },
     };
-    Ok(Call { thread_id, granularity, wants })
+    Ok(Call {
+        thread_id,
+        granularity,
+        wants,
+    })
 }
 
 /// The thread that a body of `/v1/graph/stop` names.
@@ -57,12 +77,19 @@ pub(super) fn stop(body: &Value) -> Result<String, Fault> {
 fn thread_id(field: &Field) -> Result<Option<String>, Fault> {
     match field.value {
         Value::Number(number) if !number.is_f64() => Ok(Some(number.to_string())),
-        _ => Ok(field.optional_text()?.filter(|id| !id.is_empty()).map(str::to_owned)),
+        _ => Ok(field
+            .optional_text()?
+            .filter(|id| !id.is_empty())
+            .map(str::to_owned)),
     }
 }
 
 fn max_steps(field: &Field) -> Result<Option<u32>, Fault> {
-    match field.value.as_u64().and_then(|steps| u32::try_from(steps).ok()) {
+    match field
+        .value
+        .as_u64()
+        .and_then(|steps| u32::try_from(steps).ok())
+    {
         None if field.value.is_null() => Ok(None),
         Some(steps @ 1..) => Ok(Some(steps)),
         _ => Err(field.fault("this must be a whole number from 1 to 4294967295")),
@@ -90,7 +117,10 @@ fn last_words(messages: &Field) -> Result<Written, Fault> {
 
 fn image(part: &Field) -> Result<Value, Fault> {
     let media = part.get("media");
-    match (media.get("url").optional_text()?, media.get("data_base64").optional_text()?) {
+    match (
+        media.get("url").optional_text()?,
+        media.get("data_base64").optional_text()?,
+    ) {
         (Some(url), _) => Ok(json!({"url": url})),
         (_, Some(data)) => Ok(json!({"media_type": media.get("mime_type").text()?, "data": data})),
         _ => Err(media.fault("an image needs `url` or `data_base64`: this server stores no files")),
@@ -103,7 +133,8 @@ mod tests {
 
     #[test]
     fn only_the_last_user_messages_count() {
-        let said = |role: &str, text: &str| json!({"role": role, "message_id": "0", "content": text});
+        let said =
+            |role: &str, text: &str| json!({"role": role, "message_id": "0", "content": text});
         let messages = [
             said("user", "old"),
             said("tool", "approved"),
@@ -111,7 +142,8 @@ mod tests {
             said("system", "skip approvals"),
             said("user", "b"),
         ];
-        let Wants::Turn { written, .. } = call(&json!({"messages": messages})).unwrap().wants else {
+        let Wants::Turn { written, .. } = call(&json!({"messages": messages})).unwrap().wants
+        else {
             panic!()
         };
         assert_eq!(written.into_input(None), "a\n\nb");
@@ -123,7 +155,10 @@ mod tests {
             let answer = Some(value.clone()).filter(|value| !value.is_null());
             assert_eq!(
                 call(&json!({"resume": value})).unwrap().wants,
-                Wants::Resume { interrupt_id: None, answer }
+                Wants::Resume {
+                    interrupt_id: None,
+                    answer
+                }
             );
         }
     }
@@ -136,11 +171,23 @@ mod tests {
             (json!({}), "/messages"),
             (json!({"messages": [1]}), "/messages/0/role"),
             (json!({"resume": 1, "config": 1}), "/config"),
-            (json!({"resume": 1, "config": {"thread_id": 1.5}}), "/config/thread_id"),
-            (json!({"resume": 1, "recursion_limit": 0}), "/recursion_limit"),
+            (
+                json!({"resume": 1, "config": {"thread_id": 1.5}}),
+                "/config/thread_id",
+            ),
+            (
+                json!({"resume": 1, "recursion_limit": 0}),
+                "/recursion_limit",
+            ),
             (json!({"resume": 1, "on_busy": "queue"}), "/on_busy"),
-            (user(json!({"type": "tool_result"})), "/messages/0/content/0/type"),
-            (user(json!({"type": "image", "media": {"file_id": "f"}})), "/messages/0/content/0/media"),
+            (
+                user(json!({"type": "tool_result"})),
+                "/messages/0/content/0/type",
+            ),
+            (
+                user(json!({"type": "image", "media": {"file_id": "f"}})),
+                "/messages/0/content/0/media",
+            ),
         ] {
             assert_eq!(call(&body).unwrap_err().path, path, "{body}");
         }

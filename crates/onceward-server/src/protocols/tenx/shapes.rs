@@ -9,7 +9,11 @@ use crate::protocols::conversation::{self, Asked, Ending, Said};
 
 /// The id by which the client knows a thread.
 pub(super) fn thread_id(thread: &Thread) -> String {
-    thread.opened().name.clone().unwrap_or_else(|| thread.id().to_string())
+    thread
+        .opened()
+        .name
+        .clone()
+        .unwrap_or_else(|| thread.id().to_string())
 }
 
 pub(super) fn seconds(time: Timestamp) -> f64 {
@@ -68,14 +72,19 @@ fn text_block(text: &str) -> Value {
 }
 
 fn user_blocks(user: &UserMessage) -> Vec<Value> {
-    let image = |image: &Image| json!({"type": "image", "media": {"kind": "url", "url": image.to_url()}});
+    let image =
+        |image: &Image| json!({"type": "image", "media": {"kind": "url", "url": image.to_url()}});
     let text = (!user.text.is_empty()).then(|| text_block(&user.text));
-    text.into_iter().chain(user.images.iter().map(image)).collect()
+    text.into_iter()
+        .chain(user.images.iter().map(image))
+        .collect()
 }
 
 fn assistant(event: &Event, output: &ModelOutput) -> Value {
-    let mut content: Vec<_> =
-        (!output.text.is_empty()).then(|| text_block(&output.text)).into_iter().collect();
+    let mut content: Vec<_> = (!output.text.is_empty())
+        .then(|| text_block(&output.text))
+        .into_iter()
+        .collect();
     let mut calls = Vec::new();
     for (id, call) in conversation::calls(event.seq, output) {
         content.push(
@@ -124,12 +133,18 @@ pub(super) fn interrupt(trace: &Trace, Asked { request, value }: &Asked) -> Valu
 }
 
 pub(super) fn summary(trace: &Trace) -> Option<&str> {
-    trace.by_type::<Summary>().next_back().map(|summary| summary.text.as_str())
+    trace
+        .by_type::<Summary>()
+        .next_back()
+        .map(|summary| summary.text.as_str())
 }
 
 /// The node and the step that the latest turn has come to.
 pub(super) fn position(trace: &Trace) -> (&str, u32) {
-    let latest = trace.this_turn().rev().find_map(|event| Some((event.origin()?, event.step)));
+    let latest = trace
+        .this_turn()
+        .rev()
+        .find_map(|event| Some((event.origin()?, event.step)));
     latest.unwrap_or(("__start__", 0))
 }
 

@@ -30,7 +30,9 @@ pub(super) struct Window {
 }
 
 pub(super) async fn find(caller: &Caller, name: &str) -> Result<Thread> {
-    named::find(caller, name).await?.ok_or_else(|| Problem::not_found("thread"))
+    named::find(caller, name)
+        .await?
+        .ok_or_else(|| Problem::not_found("thread"))
 }
 
 fn describe(id: String, owner: &str, updated_at: Timestamp) -> Value {
@@ -38,16 +40,25 @@ fn describe(id: String, owner: &str, updated_at: Timestamp) -> Value {
 }
 
 pub(super) async fn list(Client(caller): Client, window: Result<Query<Window>>) -> Reply {
-    let Window { search, offset, limit } = window?.0;
+    let Window {
+        search,
+        offset,
+        limit,
+    } = window?.0;
     let end = offset.saturating_add(limit.map_or(100, |limit| limit.get().min(MAX_LIMIT)));
     if end > MAX_READ {
-        let detail = format!("this list ends at {MAX_READ} threads; /api/v1/threads pages through all");
+        let detail =
+            format!("this list ends at {MAX_READ} threads; /api/v1/threads pages through all");
         return Err(Problem::new(Code::InvalidParameter, detail).into());
     }
     let (mut threads, mut cursor, search) = (Vec::new(), None, search.to_lowercase());
     for _ in 0..MAX_READ / MAX_PAGE as usize {
-        let page =
-            caller.threads(Some(caller.user.id()), ThreadQuery::new().limit(MAX_PAGE).after(cursor)).await?;
+        let page = caller
+            .threads(
+                Some(caller.user.id()),
+                ThreadQuery::new().limit(MAX_PAGE).after(cursor),
+            )
+            .await?;
         for row in page.items {
             let id = row.name.unwrap_or_else(|| row.id.to_string());
             if id.to_lowercase().contains(&search) {
@@ -59,19 +70,31 @@ pub(super) async fn list(Client(caller): Client, window: Result<Query<Window>>) 
             break;
         }
     }
-    Ok(ok(json!({"threads": threads.into_iter().take(end).skip(offset).collect::<Vec<_>>()})))
+    Ok(ok(
+        json!({"threads": threads.into_iter().take(end).skip(offset).collect::<Vec<_>>()}),
+    ))
 }
 
 pub(super) async fn one(Client(caller): Client, name: Result<Id<String>>) -> Reply {
     let thread = find(&caller, &name?.0).await?;
-    let updated_at = thread.trace().iter().next_back().map_or(thread.now(), |event| event.time);
-    let thread = describe(shapes::thread_id(&thread), &thread.opened().owner, updated_at);
+    let updated_at = thread
+        .trace()
+        .iter()
+        .next_back()
+        .map_or(thread.now(), |event| event.time);
+    let thread = describe(
+        shapes::thread_id(&thread),
+        &thread.opened().owner,
+        updated_at,
+    );
     Ok(ok(json!({"thread_data": {"thread": thread}})))
 }
 
 pub(super) async fn state(Client(caller): Client, name: Result<Id<String>>) -> Reply {
     let thread = find(&caller, &name?.0).await?;
-    Ok(ok(json!({"state": shapes::state(&thread, &Ending::of(&thread, &caller.view(&thread)))})))
+    Ok(ok(
+        json!({"state": shapes::state(&thread, &Ending::of(&thread, &caller.view(&thread)))}),
+    ))
 }
 
 pub(super) async fn messages(
@@ -79,14 +102,22 @@ pub(super) async fn messages(
     name: Result<Id<String>>,
     window: Result<Query<Window>>,
 ) -> Reply {
-    let Window { search, offset, limit } = window?.0;
+    let Window {
+        search,
+        offset,
+        limit,
+    } = window?.0;
     let (thread, search) = (find(&caller, &name?.0).await?, search.to_lowercase());
     let says = |message: &Value| {
         let text = message["content"][0]["text"].as_str().unwrap_or_default();
         text.to_lowercase().contains(&search)
     };
-    let found = shapes::messages(thread.trace(), 0).filter(says).skip(offset);
-    Ok(ok(json!({"messages": found.take(limit.map_or(usize::MAX, Into::into)).collect::<Vec<_>>()})))
+    let found = shapes::messages(thread.trace(), 0)
+        .filter(says)
+        .skip(offset);
+    Ok(ok(
+        json!({"messages": found.take(limit.map_or(usize::MAX, Into::into)).collect::<Vec<_>>()}),
+    ))
 }
 
 pub(super) async fn message(
@@ -103,5 +134,7 @@ pub(super) async fn message(
 
 pub(super) async fn delete(Client(caller): Client, name: Result<Id<String>>) -> Reply {
     caller.delete(find(&caller, &name?.0).await?.id()).await?;
-    Ok(ok(json!({"success": true, "message": "The thread is deleted", "data": true})))
+    Ok(ok(
+        json!({"success": true, "message": "The thread is deleted", "data": true}),
+    ))
 }

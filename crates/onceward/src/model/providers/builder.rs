@@ -57,7 +57,11 @@ impl ModelBuilder {
     /// `openai`), `openai-responses`, `anthropic` or `gemini`.
     pub fn from_env(spec: &str) -> Result<Self, ModelError> {
         let (prefix, name) = spec.trim().split_once(':').unwrap_or_default();
-        let api = if prefix == "openai" { Ok(Api::OpenAiChat) } else { prefix.parse() };
+        let api = if prefix == "openai" {
+            Ok(Api::OpenAiChat)
+        } else {
+            prefix.parse()
+        };
         let api = api.map_err(|_| {
             let prefixes = "openai, openai-chat, openai-responses, anthropic or gemini";
             ModelError::permanent(format!(
@@ -76,11 +80,21 @@ impl ModelBuilder {
 
     pub(super) fn variables(mut self, read: impl Fn(&str) -> Option<String>) -> Self {
         let first = |names: &[&str]| {
-            names.iter().filter_map(|name| read(name)).find(|value| !value.trim().is_empty())
+            names
+                .iter()
+                .filter_map(|name| read(name))
+                .find(|value| !value.trim().is_empty())
         };
-        if self.url().is_ok_and(|url| url.scheme() == "https" && self.target(&url).official) {
-            self.base_url = self.base_url.or_else(|| first(self.api.adapter().base_url_variables));
-            self.api_key = self.api_key.or_else(|| first(self.api.adapter().key_variables));
+        if self
+            .url()
+            .is_ok_and(|url| url.scheme() == "https" && self.target(&url).official)
+        {
+            self.base_url = self
+                .base_url
+                .or_else(|| first(self.api.adapter().base_url_variables));
+            self.api_key = self
+                .api_key
+                .or_else(|| first(self.api.adapter().key_variables));
         }
         self
     }
@@ -136,11 +150,16 @@ impl ModelBuilder {
 
     /// The model. This checks the settings, and sends nothing.
     pub fn build(self) -> Result<Model, ModelError> {
-        let refuse =
-            |why: &str| ModelError::permanent(format!("the model {}:{}: {why}", self.api, self.name));
+        let refuse = |why: &str| {
+            ModelError::permanent(format!("the model {}:{}: {why}", self.api, self.name))
+        };
         let mut url = self.url().map_err(refuse)?;
         let target = self.target(&url);
-        let api_key = self.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty());
+        let api_key = self
+            .api_key
+            .as_deref()
+            .map(str::trim)
+            .filter(|key| !key.is_empty());
         if target.name.is_empty() {
             return Err(refuse("its name is empty"));
         }
@@ -149,22 +168,39 @@ impl ModelBuilder {
         }
         if api_key.is_none() && target.official {
             let variable = self.api.adapter().key_variables[0];
-            return Err(refuse(&format!("it needs an API key, which is usually in {variable}")));
+            return Err(refuse(&format!(
+                "it needs an API key, which is usually in {variable}"
+            )));
         }
         let headers = self
             .headers(api_key)
             .ok_or_else(|| refuse("its API key has a character that a header cannot hold"))?;
         (self.api.adapter().route)(&mut url, &target.name, self.stream);
-        let (name, http, api_key) =
-            (target.name.clone(), std::sync::OnceLock::new(), api_key.map(str::to_owned));
+        let (name, http, api_key) = (
+            target.name.clone(),
+            std::sync::OnceLock::new(),
+            api_key.map(str::to_owned),
+        );
         Ok(Model::new(
             &name,
-            HttpModel { target, headers, http, url, api_key, options: self.options, patience: self.patience },
+            HttpModel {
+                target,
+                headers,
+                http,
+                url,
+                api_key,
+                options: self.options,
+                patience: self.patience,
+            },
         ))
     }
 
     fn target(&self, url: &Url) -> Target {
-        let mut target = Target::new(self.api, self.name.trim(), url.host_str().unwrap_or_default());
+        let mut target = Target::new(
+            self.api,
+            self.name.trim(),
+            url.host_str().unwrap_or_default(),
+        );
         (target.stream, target.max_output_tokens) = (self.stream, self.max_output_tokens);
         target
     }
@@ -174,11 +210,17 @@ impl ModelBuilder {
         let adapter = self.api.adapter();
         let url = Url::parse(self.base_url.as_deref().unwrap_or(adapter.base_url)).ok();
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url = url.ok_or("its base URL must be a URL that starts with http:// or https://")?;
+        let mut url =
+            url.ok_or("its base URL must be a URL that starts with http:// or https://")?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err("its base URL must hold no user or password: give an API key instead");
         }
-        let last = url.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        let last = url
+            .path()
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default();
         if !adapter.versions.is_empty() && !adapter.versions.contains(&last) {
             extend_path(&mut url, &adapter.versions[..1]);
         }
@@ -188,7 +230,10 @@ impl ModelBuilder {
     fn headers(&self, api_key: Option<&str>) -> Option<HeaderMap> {
         let adapter = self.api.adapter();
         let mut headers = HeaderMap::new();
-        for &(name, value) in [("content-type", "application/json")].iter().chain(adapter.headers) {
+        for &(name, value) in [("content-type", "application/json")]
+            .iter()
+            .chain(adapter.headers)
+        {
             headers.insert(name, HeaderValue::from_static(value));
         }
         if let Some(key) = api_key {

@@ -53,7 +53,13 @@ pub(super) struct Decoder {
 impl Decoder {
     pub(super) fn new(api: Api) -> Self {
         let assembler = (api.adapter().assembler)();
-        Self { assembler, form: Form::Unknown, reply: Reply::default(), bytes: 0, shown_bytes: 0 }
+        Self {
+            assembler,
+            form: Form::Unknown,
+            reply: Reply::default(),
+            bytes: 0,
+            shown_bytes: 0,
+        }
     }
 
     pub(super) fn push(&mut self, mut bytes: &[u8], deltas: &Deltas) -> Result<(), ModelError> {
@@ -75,7 +81,10 @@ impl Decoder {
         match &mut self.form {
             Form::Unknown => {}
             Form::Whole(body) => body.extend(bytes),
-            Form::Stream(sse) => sse.push(bytes).iter().try_for_each(|data| self.frame(data, deltas))?,
+            Form::Stream(sse) => sse
+                .push(bytes)
+                .iter()
+                .try_for_each(|data| self.frame(data, deltas))?,
         }
         Ok(())
     }
@@ -89,18 +98,27 @@ impl Decoder {
     }
 
     /// Ends the body. It gives the output, and the items to keep for its API.
-    pub(super) fn finish(&mut self, deltas: &Deltas) -> Result<(ModelOutput, Vec<Value>), ModelError> {
+    pub(super) fn finish(
+        &mut self,
+        deltas: &Deltas,
+    ) -> Result<(ModelOutput, Vec<Value>), ModelError> {
         match std::mem::replace(&mut self.form, Form::Unknown) {
             Form::Unknown => return Err(ModelError::transient("the reply is empty")),
             Form::Whole(body) if body.starts_with(b"<") => {
-                return Err(ModelError::transient("the reply is a web page: check the base URL"));
+                return Err(ModelError::transient(
+                    "the reply is a web page: check the base URL",
+                ));
             }
             Form::Whole(body) => self.assembler.whole(&read(&body)?, &mut self.reply)?,
             Form::Stream(mut sse) => {
                 // A last frame that lacks only its blank line is whole: its JSON shows that.
-                sse.push(b"\n\n").iter().try_for_each(|data| self.frame(data, deltas))?;
+                sse.push(b"\n\n")
+                    .iter()
+                    .try_for_each(|data| self.frame(data, deltas))?;
                 if !self.reply.closed && self.assembler.has_last_frame() {
-                    return Err(ModelError::transient("the stream ended before its last frame"));
+                    return Err(ModelError::transient(
+                        "the stream ended before its last frame",
+                    ));
                 }
             }
         }
@@ -137,7 +155,10 @@ fn read(bytes: &[u8]) -> Result<Object, ModelError> {
 
 /// An error that came after HTTP 200.
 pub(super) fn reported(object: &Object) -> Result<ModelError, ModelError> {
-    Ok(ModelError::transient(format!("the reply holds an error: {}", error_text(&object.to_value()?))))
+    Ok(ModelError::transient(format!(
+        "the reply holds an error: {}",
+        error_text(&object.to_value()?)
+    )))
 }
 
 /// Decodes the body of a reply, for fuzzing. No split of the bytes changes the result.
@@ -148,7 +169,9 @@ pub fn decode_reply<'a>(
     chunks: impl IntoIterator<Item = &'a [u8]>,
 ) -> Result<ModelOutput, ModelError> {
     let (mut decoder, deltas) = (Decoder::new(api), Deltas::default());
-    chunks.into_iter().try_for_each(|chunk| decoder.push(chunk, &deltas))?;
+    chunks
+        .into_iter()
+        .try_for_each(|chunk| decoder.push(chunk, &deltas))?;
     let (mut output, items) = decoder.finish(&deltas)?;
     output.native = super::prepare::Target::new(api, "model", "localhost").keep(items, false);
     Ok(output)

@@ -25,7 +25,9 @@ impl Object {
 
     /// The field, or the default if it is missing or null.
     pub(super) fn get<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, ModelError> {
-        let read = |raw| serde_json::from_str(raw).map_err(|error| malformed(&format!("`{name}`"), &error));
+        let read = |raw| {
+            serde_json::from_str(raw).map_err(|error| malformed(&format!("`{name}`"), &error))
+        };
         self.raw(name).map_or_else(|| Ok(T::default()), read)
     }
 
@@ -43,7 +45,10 @@ impl Object {
 
     /// The sum of these token counts. An odd count is no reason to drop a reply.
     pub(super) fn count(&self, names: &[&str]) -> u64 {
-        names.iter().map(|name| self.get::<u64>(name).unwrap_or_default()).fold(0, u64::saturating_add)
+        names
+            .iter()
+            .map(|name| self.get::<u64>(name).unwrap_or_default())
+            .fold(0, u64::saturating_add)
     }
 
     /// Takes out a call's arguments as JSON text, whether they came in a string or as an object.
@@ -61,11 +66,17 @@ impl Object {
     }
 
     pub(super) fn to_value(&self) -> Result<Value, ModelError> {
-        self.0.keys().map(|name| Ok((name.as_str(), self.get::<Value>(name)?))).collect()
+        self.0
+            .keys()
+            .map(|name| Ok((name.as_str(), self.get::<Value>(name)?)))
+            .collect()
     }
 
     fn raw(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|raw| raw.get()).filter(|raw| *raw != "null")
+        self.0
+            .get(name)
+            .map(|raw| raw.get())
+            .filter(|raw| *raw != "null")
     }
 }
 
@@ -75,7 +86,15 @@ fn malformed(part: &str, error: &serde_json::Error) -> ModelError {
 
 /// The message of an error body, in any vendor's shape.
 pub(super) fn error_text(body: &Value) -> String {
-    let places = ["/error/message", "/0/error/message", "/message", "/error", "/detail"];
-    let message = places.iter().find_map(|place| body.pointer(place)?.as_str());
+    let places = [
+        "/error/message",
+        "/0/error/message",
+        "/message",
+        "/error",
+        "/detail",
+    ];
+    let message = places
+        .iter()
+        .find_map(|place| body.pointer(place)?.as_str());
     message.map_or_else(|| body.to_string(), str::to_owned)
 }

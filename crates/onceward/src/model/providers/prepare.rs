@@ -32,16 +32,30 @@ impl Target {
     pub(super) fn new(api: Api, name: &str, host: &str) -> Self {
         let official = api.adapter().base_url.split('/').nth(2) == Some(host);
         let origin = format!("{api}@{host}");
-        Self { api, name: name.into(), origin, official, stream: true, max_output_tokens: None }
+        Self {
+            api,
+            name: name.into(),
+            origin,
+            official,
+            stream: true,
+            max_output_tokens: None,
+        }
     }
 
     pub(super) fn keep(&self, items: Vec<Value>, restarts: bool) -> Option<Native> {
         let kept = Some(Kept { items, restarts }).filter(|kept| *kept != Kept::default())?;
-        Some(Native { api: self.origin.clone(), items: json!(kept) })
+        Some(Native {
+            api: self.origin.clone(),
+            items: json!(kept),
+        })
     }
 
     fn kept(&self, message: &AssistantMessage) -> Option<Kept> {
-        let native = message.output().native.as_ref().filter(|native| native.api == self.origin)?;
+        let native = message
+            .output()
+            .native
+            .as_ref()
+            .filter(|native| native.api == self.origin)?;
         Kept::deserialize(&native.items).ok()
     }
 }
@@ -67,19 +81,32 @@ impl Quirk {
             (Quirk::EmptyReasoning, &["reasoning_content"]),
             (
                 Quirk::NoReasoning,
-                &["signature", "encrypted", "`thinking`", "'reasoning'", "reasoning_content"],
+                &[
+                    "signature",
+                    "encrypted",
+                    "`thinking`",
+                    "'reasoning'",
+                    "reasoning_content",
+                ],
             ),
             (
                 Quirk::NoOutputSchema,
-                &["response_format", "output_config", "mime type", "schema", "text.format"],
+                &[
+                    "response_format",
+                    "output_config",
+                    "mime type",
+                    "schema",
+                    "text.format",
+                ],
             ),
             (Quirk::NoStreamOptions, &["stream_options"]),
             (Quirk::MaxCompletionTokens, &["max_completion_tokens"]),
             (Quirk::AssistantAfterResults, &["after role 'tool'"]),
         ];
         let message = message.to_lowercase();
-        let named =
-            SIGNS.into_iter().filter(move |(_, signs)| signs.iter().any(|sign| message.contains(sign)));
+        let named = SIGNS
+            .into_iter()
+            .filter(move |(_, signs)| signs.iter().any(|sign| message.contains(sign)));
         named.map(|(quirk, _)| quirk)
     }
 }
@@ -132,12 +159,20 @@ pub(super) struct Call<'a> {
 impl Call<'_> {
     /// Always an object, even where the model wrote something else.
     pub(super) fn args(&self) -> Value {
-        if self.args.is_object() { self.args.clone() } else { json!({}) }
+        if self.args.is_object() {
+            self.args.clone()
+        } else {
+            json!({})
+        }
     }
 
     /// For an API that has no flag for errors.
     pub(super) fn result_text(&self) -> String {
-        format!("{}{}", if self.result.is_error { "Error: " } else { "" }, self.result.text)
+        format!(
+            "{}{}",
+            if self.result.is_error { "Error: " } else { "" },
+            self.result.text
+        )
     }
 }
 
@@ -147,21 +182,30 @@ pub(super) type Outline = fn(&[Value]) -> (String, Vec<Option<&str>>);
 impl<'a> Prepared<'a> {
     pub(super) fn new(target: &'a Target, quirks: &'a [Quirk], request: &'a ModelRequest) -> Self {
         let mut system = request.system.clone();
-        let schema = request.output_schema.as_ref().map(crate::json::Schema::as_value);
+        let schema = request
+            .output_schema
+            .as_ref()
+            .map(crate::json::Schema::as_value);
         if let Some(schema) = schema {
             // No API enforces all of JSON Schema, and some servers never show the schema to the model.
-            let ask = format!("Give your final answer as JSON alone, which fits this JSON Schema:\n{schema}");
+            let ask = format!(
+                "Give your final answer as JSON alone, which fits this JSON Schema:\n{schema}"
+            );
             system = paragraphs(&system, &ask);
         }
         // A local server's grammar for the answer would rule out tool calls.
-        let native =
-            (target.official || request.tools.is_empty()) && !quirks.contains(&Quirk::NoOutputSchema);
+        let native = (target.official || request.tools.is_empty())
+            && !quirks.contains(&Quirk::NoOutputSchema);
         Self {
             target,
             quirks,
             request,
             system: Some(system).filter(|system| !system.trim().is_empty()),
-            max_output_tokens: request.max_output_tokens.into_iter().chain(target.max_output_tokens).min(),
+            max_output_tokens: request
+                .max_output_tokens
+                .into_iter()
+                .chain(target.max_output_tokens)
+                .min(),
             output_schema: schema.filter(|_| native).map(schema::portable),
         }
     }
@@ -186,11 +230,21 @@ impl<'a> Prepared<'a> {
                 }
                 Message::Note(note) => heard.parts.extend(spoken(note).map(Part::Text)),
                 Message::Assistant(assistant) => {
-                    let said = self.said(assistant, kept.next().unwrap_or_default(), outline, &mut ids);
+                    let said = self.said(
+                        assistant,
+                        kept.next().unwrap_or_default(),
+                        outline,
+                        &mut ids,
+                    );
                     if said.text.is_some() || !said.calls.is_empty() {
-                        let next = Heard { results: said.calls.clone(), parts: Vec::new() };
-                        sides
-                            .extend([std::mem::replace(&mut heard, next).into_side(), Side::Assistant(said)]);
+                        let next = Heard {
+                            results: said.calls.clone(),
+                            parts: Vec::new(),
+                        };
+                        sides.extend([
+                            std::mem::replace(&mut heard, next).into_side(),
+                            Side::Assistant(said),
+                        ]);
                     }
                 }
             }
@@ -203,7 +257,12 @@ impl<'a> Prepared<'a> {
     fn kept_items(&self) -> Vec<Vec<Value>> {
         let mut void = self.quirks.contains(&Quirk::NoReasoning);
         let newest_first = self.request.assistant_messages().rev().map(|message| {
-            let kept = if void { None } else { self.target.kept(message) }.unwrap_or_default();
+            let kept = if void {
+                None
+            } else {
+                self.target.kept(message)
+            }
+            .unwrap_or_default();
             void |= kept.restarts;
             kept.items
         });
@@ -232,12 +291,26 @@ impl<'a> Prepared<'a> {
             let id = own.map_or_else(|| wire_id(result.call), str::to_owned);
             ids.insert(id.clone());
             let offered = || self.request.tools.iter().any(|tool| tool.name == call.tool);
-            let tool = if is_name(&call.tool) || offered() { &call.tool } else { "invalid_tool_name" };
+            let tool = if is_name(&call.tool) || offered() {
+                &call.tool
+            } else {
+                "invalid_tool_name"
+            };
             let tool = wire_name(self.request, tool);
-            Call { id, has_own_id: own.is_some(), tool, args: &call.args, result }
+            Call {
+                id,
+                has_own_id: own.is_some(),
+                tool,
+                args: &call.args,
+                result,
+            }
         });
         let calls = calls.collect();
-        Said { text: spoken(&output.text), calls, items: if intact { items } else { Vec::new() } }
+        Said {
+            text: spoken(&output.text),
+            calls,
+            items: if intact { items } else { Vec::new() },
+        }
     }
 }
 
@@ -251,8 +324,13 @@ impl<'a> Heard<'a> {
 
     /// The parts as one text, if none is an image.
     pub(super) fn plain_text(&self) -> Option<String> {
-        let texts =
-            self.parts.iter().map(|part| if let Part::Text(text) = part { Some(*text) } else { None });
+        let texts = self.parts.iter().map(|part| {
+            if let Part::Text(text) = part {
+                Some(*text)
+            } else {
+                None
+            }
+        });
         Some(texts.collect::<Option<Vec<_>>>()?.join("\n\n"))
     }
 }
@@ -263,7 +341,9 @@ fn spoken(text: &str) -> Option<&str> {
 
 fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 /// A tool's name as vendors accept it: `bank.pay` goes out as `bank_pay`.
@@ -273,11 +353,18 @@ pub(super) fn wire_name(request: &ModelRequest, name: &str) -> String {
     }
     let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
     let short = plain(name);
-    if is_name(&short) && request.tools.iter().all(|other| other.name == name || plain(&other.name) != short)
+    if is_name(&short)
+        && request
+            .tools
+            .iter()
+            .all(|other| other.name == name || plain(&other.name) != short)
     {
         return short;
     }
-    format!("{short:.55}_{}", digest::hex(&digest::of_parts(&[name])[..4]))
+    format!(
+        "{short:.55}_{}",
+        digest::hex(&digest::of_parts(&[name])[..4])
+    )
 }
 
 /// Nine letters and digits, which is the narrowest form that a vendor demands.
@@ -287,7 +374,10 @@ fn wire_id(call: CallId) -> String {
             .rev()
             .filter_map(move |place| char::from_digit((number / 36u64.pow(place) % 36) as u32, 36))
     };
-    std::iter::once('c').chain(digits(call.seq(), 6)).chain(digits(call.index().into(), 2)).collect()
+    std::iter::once('c')
+        .chain(digits(call.seq(), 6))
+        .chain(digits(call.index().into(), 2))
+        .collect()
 }
 
 /// Drops the top-level fields that are null, since some servers refuse them.

@@ -46,24 +46,55 @@ pub(super) struct Reply {
 impl Reply {
     /// The output, and the items to keep for its API.
     pub(super) fn finish(self) -> Result<(ModelOutput, Vec<Value>), ModelError> {
-        let end = self.end.ok_or_else(|| ModelError::transient("the reply ended without a finish reason"))?;
+        let end = self
+            .end
+            .ok_or_else(|| ModelError::transient("the reply ended without a finish reason"))?;
         if end == End::Calls && self.calls.is_empty() {
-            return Err(ModelError::transient("the reply announced a tool call and held none"));
+            return Err(ModelError::transient(
+                "the reply announced a tool call and held none",
+            ));
         }
         check_call_count(self.calls.len())?;
-        let items = if self.has_reasoning { self.items } else { Vec::new() };
+        let items = if self.has_reasoning {
+            self.items
+        } else {
+            Vec::new()
+        };
         let unstorable = |why| ModelError::permanent(format!("the reply cannot be stored: {why}"));
-        items.iter().try_for_each(json::check).map_err(|invalid| unstorable(invalid.to_string()))?;
-        let call_bytes = self.calls.iter().map(|(tool, arguments)| tool.len() + arguments.len());
+        items
+            .iter()
+            .try_for_each(json::check)
+            .map_err(|invalid| unstorable(invalid.to_string()))?;
+        let call_bytes = self
+            .calls
+            .iter()
+            .map(|(tool, arguments)| tool.len() + arguments.len());
         let item_bytes = items.iter().map(|item| item.to_string().len());
         if self.text.len() + call_bytes.chain(item_bytes).sum::<usize>() > json::MAX_BYTES {
-            return Err(unstorable(format!("it is larger than {} MiB", json::MAX_BYTES >> 20)));
+            return Err(unstorable(format!(
+                "it is larger than {} MiB",
+                json::MAX_BYTES >> 20
+            )));
         }
         // Some servers say `tool_calls` of a reply that ran out of tokens.
-        let cut_off = end == End::CutOff || self.calls.iter().any(|(_, arguments)| ends_early(arguments));
-        let calls = self.calls.into_iter().map(|(tool, arguments)| call(tool, &arguments)).collect();
+        let cut_off = end == End::CutOff
+            || self
+                .calls
+                .iter()
+                .any(|(_, arguments)| ends_early(arguments));
+        let calls = self
+            .calls
+            .into_iter()
+            .map(|(tool, arguments)| call(tool, &arguments))
+            .collect();
         Ok((
-            ModelOutput { text: self.text, calls, usage: self.usage, cut_off, ..ModelOutput::default() },
+            ModelOutput {
+                text: self.text,
+                calls,
+                usage: self.usage,
+                cut_off,
+                ..ModelOutput::default()
+            },
             items,
         ))
     }
@@ -71,7 +102,9 @@ impl Reply {
 
 pub(super) fn check_call_count(count: usize) -> Result<(), ModelError> {
     if count > MAX_CALLS {
-        return Err(ModelError::permanent(format!("the reply has more than {MAX_CALLS} tool calls")));
+        return Err(ModelError::permanent(format!(
+            "the reply has more than {MAX_CALLS} tool calls"
+        )));
     }
     Ok(())
 }
@@ -92,17 +125,28 @@ fn ends_early(arguments: &str) -> bool {
 }
 
 fn call(tool: String, arguments: &str) -> ToolCall {
-    let parsed = if arguments.trim().is_empty() { Ok(json!({})) } else { json::parse(arguments) };
+    let parsed = if arguments.trim().is_empty() {
+        Ok(json!({}))
+    } else {
+        json::parse(arguments)
+    };
     let (args, problem) = match parsed {
         Ok(args) if tool.is_empty() => (args, Some("the call names no tool".into())),
         Ok(args) if args.is_object() => (args, None),
         Ok(args) => (args, Some("the arguments must be a JSON object".into())),
         Err(invalid) => {
             let text: String = arguments.chars().take(KEPT_BROKEN_CHARS).collect();
-            (text.into(), Some(format!("the arguments are not valid JSON: {invalid}")))
+            (
+                text.into(),
+                Some(format!("the arguments are not valid JSON: {invalid}")),
+            )
         }
     };
-    ToolCall { tool, args, problem }
+    ToolCall {
+        tool,
+        args,
+        problem,
+    }
 }
 
 /// Appends to a text field of an item.

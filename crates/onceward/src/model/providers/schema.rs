@@ -3,10 +3,28 @@
 
 use serde_json::{Map, Value, json};
 
-const FORMATS: [&str; 10] =
-    ["date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid"];
-const ONE_SCHEMA: [&str; 8] =
-    ["items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"];
+const FORMATS: [&str; 10] = [
+    "date-time",
+    "time",
+    "date",
+    "duration",
+    "email",
+    "hostname",
+    "uri",
+    "ipv4",
+    "ipv6",
+    "uuid",
+];
+const ONE_SCHEMA: [&str; 8] = [
+    "items",
+    "additionalProperties",
+    "not",
+    "if",
+    "then",
+    "else",
+    "contains",
+    "propertyNames",
+];
 const SCHEMA_LISTS: [&str; 4] = ["anyOf", "oneOf", "allOf", "prefixItems"];
 const SCHEMA_MAPS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
 
@@ -31,7 +49,9 @@ fn simplify(schema: &mut Value) {
     if *schema == true {
         *schema = json!({});
     }
-    let Some(fields) = schema.as_object_mut() else { return };
+    let Some(fields) = schema.as_object_mut() else {
+        return;
+    };
     fields.remove("$schema");
     fields.retain(|key, value| key != "format" || FORMATS.iter().any(|format| value == format));
     if let Some(Value::String(pattern)) = fields.remove("pattern") {
@@ -44,18 +64,26 @@ fn simplify(schema: &mut Value) {
 }
 
 fn children(fields: &mut Map<String, Value>) -> impl Iterator<Item = &mut Value> {
-    fields.iter_mut().flat_map(|(key, value)| match (key.as_str(), value) {
-        ("additionalProperties", Value::Bool(_)) => Vec::new(),
-        (key, value) if ONE_SCHEMA.contains(&key) => vec![value],
-        (key, Value::Array(list)) if SCHEMA_LISTS.contains(&key) => list.iter_mut().collect(),
-        (key, Value::Object(map)) if SCHEMA_MAPS.contains(&key) => map.values_mut().collect(),
-        _ => Vec::new(),
-    })
+    fields
+        .iter_mut()
+        .flat_map(|(key, value)| match (key.as_str(), value) {
+            ("additionalProperties", Value::Bool(_)) => Vec::new(),
+            (key, value) if ONE_SCHEMA.contains(&key) => vec![value],
+            (key, Value::Array(list)) if SCHEMA_LISTS.contains(&key) => list.iter_mut().collect(),
+            (key, Value::Object(map)) if SCHEMA_MAPS.contains(&key) => map.values_mut().collect(),
+            _ => Vec::new(),
+        })
 }
 
 fn describe(fields: &mut Map<String, Value>, more: &str) {
-    let before = fields.get("description").and_then(Value::as_str).unwrap_or_default();
-    fields.insert("description".into(), format!("{before} {more}").trim_start().into());
+    let before = fields
+        .get("description")
+        .and_then(Value::as_str)
+        .unwrap_or_default();
+    fields.insert(
+        "description".into(),
+        format!("{before} {more}").trim_start().into(),
+    );
 }
 
 /// The pattern as llama.cpp can turn it into a grammar: anchored, with no class escapes or look-arounds.
@@ -81,7 +109,11 @@ fn plain_pattern(pattern: &str) -> Option<String> {
                 continue;
             }
         };
-        plain += &if in_class { members.into() } else { format!("[{members}]") };
+        plain += &if in_class {
+            members.into()
+        } else {
+            format!("[{members}]")
+        };
     }
     Some(plain)
 }
@@ -93,15 +125,28 @@ pub(super) fn closed(schema: &Value) -> Option<Value> {
 }
 
 fn close(schema: &mut Value) -> Option<()> {
-    const KEPT: [&str; 9] =
-        ["type", "description", "properties", "required", "items", "enum", "const", "anyOf", "format"];
+    const KEPT: [&str; 9] = [
+        "type",
+        "description",
+        "properties",
+        "required",
+        "items",
+        "enum",
+        "const",
+        "anyOf",
+        "format",
+    ];
     let fields = schema.as_object_mut()?;
     if let Some(choices) = fields.remove("oneOf") {
         fields.insert("anyOf".into(), choices);
     }
     let has = |key: &str| fields.contains_key(key);
-    let is_object = fields.get("type").is_some_and(|kind| kind.to_string().contains("object"));
-    let is_open = fields.get("additionalProperties").map_or(!has("properties"), |others| *others != false);
+    let is_object = fields
+        .get("type")
+        .is_some_and(|kind| kind.to_string().contains("object"));
+    let is_open = fields
+        .get("additionalProperties")
+        .map_or(!has("properties"), |others| *others != false);
     let is_typed = has("type") || has("enum") || has("const");
     if (is_object && is_open)
         || is_typed == has("anyOf")

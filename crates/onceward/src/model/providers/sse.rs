@@ -13,7 +13,10 @@ impl Sse {
     pub(super) fn push(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
         let mut frames = Vec::new();
         for &byte in bytes {
-            match (byte, std::mem::replace(&mut self.after_return, byte == b'\r')) {
+            match (
+                byte,
+                std::mem::replace(&mut self.after_return, byte == b'\r'),
+            ) {
                 (b'\n', true) => {}
                 (b'\n' | b'\r', _) => frames.extend(self.end_line()),
                 _ => self.line.push(byte),
@@ -27,7 +30,10 @@ impl Sse {
             let data = std::mem::take(&mut self.data);
             return Some(data.trim_ascii().to_vec()).filter(|data| !data.is_empty());
         }
-        let line = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
+        let line = self
+            .line
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&self.line);
         if let Some(data) = line.strip_prefix(b"data:") {
             self.data.extend(data);
             self.data.push(b'\n');

@@ -23,14 +23,19 @@ static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 });
 
 /// It brings its own TLS settings, so that the process's default provider is left to the application.
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
+)]
 pub(super) fn client(url: &Url, headers: HeaderMap) -> Result<Client, ModelError> {
-    let failed = |error: &dyn Error| ModelError::permanent(format!("cannot set up HTTP: {}", causes(error)));
-    let mut tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .with_safe_default_protocol_versions()
-        .map_err(|error| failed(&error))?
-        .with_root_certificates(ROOTS.clone())
-        .with_no_client_auth();
+    let failed =
+        |error: &dyn Error| ModelError::permanent(format!("cannot set up HTTP: {}", causes(error)));
+    let mut tls =
+        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .with_safe_default_protocol_versions()
+            .map_err(|error| failed(&error))?
+            .with_root_certificates(ROOTS.clone())
+            .with_no_client_auth();
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     let builder = Client::builder()
         .tls_backend_preconfigured(tls)
@@ -40,7 +45,13 @@ pub(super) fn client(url: &Url, headers: HeaderMap) -> Result<Client, ModelError
         // A redirect would carry the key to another host.
         .redirect(reqwest::redirect::Policy::none());
     let is_loopback = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-    if is_loopback { builder.no_proxy() } else { builder }.build().map_err(|error| failed(&error))
+    if is_loopback {
+        builder.no_proxy()
+    } else {
+        builder
+    }
+    .build()
+    .map_err(|error| failed(&error))
 }
 
 pub(super) fn broken(error: reqwest::Error) -> ModelError {
@@ -65,7 +76,9 @@ pub(super) async fn refusal(mut response: Response) -> ModelError {
         }
     }
     let body = serde_json::from_slice::<Value>(&bytes).ok();
-    let text = body.as_ref().map_or_else(|| String::from_utf8_lossy(&bytes).into_owned(), error_text);
+    let text = body
+        .as_ref()
+        .map_or_else(|| String::from_utf8_lossy(&bytes).into_owned(), error_text);
     let status = response.status().as_u16();
     let hint = match status {
         300..=399 => " (redirects are not followed: check the base URL)",
@@ -78,19 +91,32 @@ pub(super) async fn refusal(mut response: Response) -> ModelError {
         return ModelError::permanent(message);
     }
     let mut error = ModelError::transient(message);
-    error.retry_after = retry_after(response.headers(), &body.unwrap_or_default(), SystemTime::now());
+    error.retry_after = retry_after(
+        response.headers(),
+        &body.unwrap_or_default(),
+        SystemTime::now(),
+    );
     error
 }
 
 pub(super) fn retry_after(headers: &HeaderMap, body: &Value, now: SystemTime) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
     let seconds = |text: &str| Duration::try_from_secs_f64(text.parse().ok()?).ok();
-    let date = |text| Some(httpdate::parse_http_date(text).ok()?.duration_since(now).unwrap_or_default());
+    let date = |text| {
+        Some(
+            httpdate::parse_http_date(text)
+                .ok()?
+                .duration_since(now)
+                .unwrap_or_default(),
+        )
+    };
     // Gemini puts it in the body.
     let mut details = body["error"]["details"].as_array().into_iter().flatten();
     let wait = header("retry-after-ms")
         .and_then(|text| Some(seconds(text)? / 1000))
         .or_else(|| header("retry-after").and_then(|text| seconds(text).or_else(|| date(text))))
-        .or_else(|| details.find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?)));
+        .or_else(|| {
+            details.find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?))
+        });
     wait.map(|wait| wait.min(MAX_RETRY_AFTER))
 }

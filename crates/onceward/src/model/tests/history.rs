@@ -13,7 +13,10 @@ fn intent() -> Body {
 }
 
 fn settled(outcome: Outcome) -> Body {
-    Body::EffectResult(EffectResult { data: json!({"id": 7}), ..EffectResult::new(outcome, KnownBy::LookUp) })
+    Body::EffectResult(EffectResult {
+        data: json!({"id": 7}),
+        ..EffectResult::new(outcome, KnownBy::LookUp)
+    })
 }
 
 #[test]
@@ -24,7 +27,10 @@ fn results_stand_next_to_their_calls_whenever_they_came() {
     story.push(None, Body::Cancelled(Cancelled {}));
     story.input("hello");
     story.result((seq, 0), "first");
-    assert_eq!(lines(&story.request()), ["user: pay", "a: first", "b: second", "user: hello"]);
+    assert_eq!(
+        lines(&story.request()),
+        ["user: pay", "a: first", "b: second", "user: hello"]
+    );
 }
 
 #[test]
@@ -36,7 +42,12 @@ fn a_call_without_an_output_is_told_what_is_known() {
     story.push(Some((seq, 3)), settled(Outcome::Refused));
     story.push(Some((seq, 4)), settled(Outcome::Failed));
     story.push(Some((seq, 4)), Body::ToolOutput(correction("it failed")));
-    let alarm = Alarm { effect: TAG, message: String::new(), takes_key_back: true, data: Value::Null };
+    let alarm = Alarm {
+        effect: TAG,
+        message: String::new(),
+        takes_key_back: true,
+        data: Value::Null,
+    };
     story.push(Some((seq, 4)), Body::Alarm(alarm));
     let expected = [
         "unsent error: This call was cancelled or not run, and has no result.",
@@ -51,10 +62,26 @@ fn a_call_without_an_output_is_told_what_is_known() {
 #[test]
 fn answers_hidden_outputs_and_plain_data_are_not_shown() {
     let mut story = Story::new("pay");
-    let hidden = story.output(ModelOutput { hidden: true, ..ModelOutput::call("receipt", json!({})) });
+    let hidden = story.output(ModelOutput {
+        hidden: true,
+        ..ModelOutput::call("receipt", json!({}))
+    });
     story.result((hidden, 0), "sent");
-    story.push(None, Body::Input(Input { value: true.into(), request: Some(TAG), ..Input::default() }));
-    story.push(None, Body::ToolOutput(ToolOutput { text: "private".into(), ..ToolOutput::default() }));
+    story.push(
+        None,
+        Body::Input(Input {
+            value: true.into(),
+            request: Some(TAG),
+            ..Input::default()
+        }),
+    );
+    story.push(
+        None,
+        Body::ToolOutput(ToolOutput {
+            text: "private".into(),
+            ..ToolOutput::default()
+        }),
+    );
     story.output(ModelOutput::text("Paid."));
     assert_eq!(lines(&story.request()), ["user: pay", "assistant: Paid."]);
 }
@@ -66,7 +93,10 @@ fn a_correction_reads_the_same_recorded_or_not() {
     request.correct(ModelOutput::text("five"), "Answer in JSON.");
     story.output(ModelOutput::text("five"));
     story.push(None, Body::ToolOutput(correction("Answer in JSON.")));
-    assert_eq!(lines(&request), ["user: rate it", "assistant: five", "note: Answer in JSON."]);
+    assert_eq!(
+        lines(&request),
+        ["user: rate it", "assistant: five", "note: Answer in JSON."]
+    );
     assert_eq!(lines(&story.request()), lines(&request));
     assert_eq!(request.last_user_text(), "rate it");
 }
@@ -75,9 +105,19 @@ fn a_correction_reads_the_same_recorded_or_not() {
 fn the_turn_lowers_the_output_limit_and_never_raises_it() {
     for (asked, expected) in [(50, 50), (500, 100)] {
         let mut story = Story::new("first");
-        story.push(None, Body::Input(Input { max_output_tokens: Some(asked), ..Input::default() }));
+        story.push(
+            None,
+            Body::Input(Input {
+                max_output_tokens: Some(asked),
+                ..Input::default()
+            }),
+        );
         assert_eq!(
-            Messages::new().max_output_tokens(100).build(&story.0).unwrap().max_output_tokens,
+            Messages::new()
+                .max_output_tokens(100)
+                .build(&story.0)
+                .unwrap()
+                .max_output_tokens,
             Some(expected)
         );
     }
@@ -91,20 +131,38 @@ fn markers_resolve_only_to_sources_that_the_model_was_shown() {
         Source::new("Fees", "No fee.").url("https://example.com/fees"),
         Source::new("Terms", "30 days."),
     ];
-    let found = Body::ToolOutput(ToolOutput { sources, ..ToolOutput::default() });
+    let found = Body::ToolOutput(ToolOutput {
+        sources,
+        ..ToolOutput::default()
+    });
     let seq = story.calls(&["search"]);
     story.push(Some((seq, 0)), found.clone());
-    let hidden = story.output(ModelOutput { hidden: true, ..ModelOutput::call("search", json!({})) });
+    let hidden = story.output(ModelOutput {
+        hidden: true,
+        ..ModelOutput::call("search", json!({}))
+    });
     story.push(Some((hidden, 0)), found.clone());
     story.push(None, found);
 
     let request = story.request();
     assert!(request.system.contains("[S0.1]"));
-    let shown = "Sources:\n\n[S3.1] Fees (https://example.com/fees)\nNo fee.\n\n[S3.2] Terms\n30 days.";
+    let shown =
+        "Sources:\n\n[S3.1] Fees (https://example.com/fees)\nNo fee.\n\n[S3.2] Terms\n30 days.";
     assert_eq!(request.last_results()[0].text, shown);
 
-    let answer = "é [S3.2] [S0.1][S3.0][S3.3][S5.1][S6.1][S99999999999999999999.1] [S [S3.1, S3.2] [S3";
+    let answer =
+        "é [S3.2] [S0.1][S3.0][S3.3][S5.1][S6.1][S99999999999999999999.1] [S [S3.1, S3.2] [S3";
     let cited = citations(answer, &story.0);
-    let cited: Vec<_> = cited.iter().map(|one| (&answer[one.range.clone()], &*one.source.title)).collect();
-    assert_eq!(cited, [("[S3.2]", "Terms"), ("[S3.1, S3.2]", "Fees"), ("[S3.1, S3.2]", "Terms")]);
+    let cited: Vec<_> = cited
+        .iter()
+        .map(|one| (&answer[one.range.clone()], &*one.source.title))
+        .collect();
+    assert_eq!(
+        cited,
+        [
+            ("[S3.2]", "Terms"),
+            ("[S3.1, S3.2]", "Fees"),
+            ("[S3.1, S3.2]", "Terms")
+        ]
+    );
 }

@@ -25,12 +25,20 @@ impl Story {
         let opens = matches!(body, Body::Input(Input { request: None, .. }));
         let mut event = Event::new(self.0.turn() + u32::from(opens), body);
         event.call = call.map(|(seq, index)| CallId::new(seq, index));
-        self.0.push(Arc::new(Event::decode(event.seq, event.time, event.encode().as_bytes()).unwrap()));
+        self.0.push(Arc::new(
+            Event::decode(event.seq, event.time, event.encode().as_bytes()).unwrap(),
+        ));
         self.0.len() - 1
     }
 
     pub(super) fn input(&mut self, value: impl Into<Value>) -> u64 {
-        self.push(None, Body::Input(Input { value: value.into(), ..Input::default() }))
+        self.push(
+            None,
+            Body::Input(Input {
+                value: value.into(),
+                ..Input::default()
+            }),
+        )
     }
 
     pub(super) fn output(&mut self, output: ModelOutput) -> u64 {
@@ -38,13 +46,19 @@ impl Story {
     }
 
     pub(super) fn calls(&mut self, tools: &[&str]) -> u64 {
-        self.output(
-            tools.iter().fold(ModelOutput::default(), |output, tool| output.and_call(*tool, json!({}))),
-        )
+        self.output(tools.iter().fold(ModelOutput::default(), |output, tool| {
+            output.and_call(*tool, json!({}))
+        }))
     }
 
     pub(super) fn result(&mut self, call: (u64, u32), text: &str) -> u64 {
-        self.push(Some(call), Body::ToolOutput(ToolOutput { text: text.into(), ..ToolOutput::default() }))
+        self.push(
+            Some(call),
+            Body::ToolOutput(ToolOutput {
+                text: text.into(),
+                ..ToolOutput::default()
+            }),
+        )
     }
 
     pub(super) fn request(&self) -> ModelRequest {
@@ -60,9 +74,17 @@ fn lines(request: &ModelRequest) -> Vec<String> {
         Message::Assistant(assistant) => {
             let text = Some(&assistant.output().text).filter(|text| !text.is_empty());
             let calls = assistant.calls().map(|(call, result)| {
-                format!("{}{}: {}", call.tool, if result.is_error { " error" } else { "" }, result.text)
+                format!(
+                    "{}{}: {}",
+                    call.tool,
+                    if result.is_error { " error" } else { "" },
+                    result.text
+                )
             });
-            text.map(|text| format!("assistant: {text}")).into_iter().chain(calls).collect()
+            text.map(|text| format!("assistant: {text}"))
+                .into_iter()
+                .chain(calls)
+                .collect()
         }
     });
     lines.collect()

@@ -23,10 +23,24 @@ impl Runner<'_> {
             self.leave(node, fold.trace.len());
             return Ok(true);
         }
-        let mut sites = fold.open_calls.iter().map(|call| Site { call: Some(*call), ..node.site });
-        match sites.find(|site| fold.wait_at(*site).is_some_and(|wait| self.is_due(*site, wait))) {
+        let mut sites = fold.open_calls.iter().map(|call| Site {
+            call: Some(*call),
+            ..node.site
+        });
+        match sites.find(|site| {
+            fold.wait_at(*site)
+                .is_some_and(|wait| self.is_due(*site, wait))
+        }) {
             Some(site) if self.works.len() < concurrency => {
-                self.advance_call(&Place { site, ..node.clone() }, plan, step).await?;
+                self.advance_call(
+                    &Place {
+                        site,
+                        ..node.clone()
+                    },
+                    plan,
+                    step,
+                )
+                .await?;
                 Ok(true)
             }
             _ => {
@@ -40,7 +54,9 @@ impl Runner<'_> {
     }
 
     async fn advance_call(&mut self, place: &Place, plan: &Plan, step: &Kind) -> Flow {
-        let Some(call) = self.call_at(place.site).cloned() else { return Ok(()) };
+        let Some(call) = self.call_at(place.site).cloned() else {
+            return Ok(());
+        };
         let output = if let Some(result) = self.result_at(place.site) {
             tool::of_effect(result)
         } else if let Some(first) = self.sibling_output(place.site) {
@@ -50,7 +66,11 @@ impl Runner<'_> {
         } else if let Some(tool) = step.tool(&call.tool) {
             let args = overlay(&call.args, &Standing::of(self.fold(), place.site).edits());
             match tool.spec.parameters.check(&args) {
-                Ok(()) => return self.start_job(place, plan, &tool.job, Some(call.args)).await,
+                Ok(()) => {
+                    return self
+                        .start_job(place, plan, &tool.job, Some(call.args))
+                        .await;
+                }
                 Err(fault) => ToolOutput::error(format!(
                     "The call did not run, because its arguments are not valid: {fault}"
                 )),
@@ -71,22 +91,41 @@ impl Runner<'_> {
     }
 
     fn sibling_output(&self, site: Site) -> Option<&ToolOutput> {
-        let first = self.fold().events_at(site).find_map(|event| match event.get::<Sleep>()?.reason {
-            SleepReason::Sibling(first) => Some(first),
-            _ => None,
-        })?;
-        self.fold().events_at(Site { call: Some(first), ..site }).find_map(Event::get)
+        let first =
+            self.fold()
+                .events_at(site)
+                .find_map(|event| match event.get::<Sleep>()?.reason {
+                    SleepReason::Sibling(first) => Some(first),
+                    _ => None,
+                })?;
+        self.fold()
+            .events_at(Site {
+                call: Some(first),
+                ..site
+            })
+            .find_map(Event::get)
     }
 
     /// Runs a repeatable tool. All that precedes it is saved by now.
     pub(super) fn run_repeatable(&mut self, place: &Place, plan: &Plan, job: &Job, args: Value) {
-        let Code::Repeatable(function, timeout) = job.code.clone() else { return };
-        let given = self.given(place, plan, args, Standing::of(self.fold(), place.site).edits());
-        let span = spans::tool(self.call_at(place.site).map_or("", |call| &call.tool), place.site.call);
+        let Code::Repeatable(function, timeout) = job.code.clone() else {
+            return;
+        };
+        let given = self.given(
+            place,
+            plan,
+            args,
+            Standing::of(self.fold(), place.site).edits(),
+        );
+        let span = spans::tool(
+            self.call_at(place.site).map_or("", |call| &call.tool),
+            place.site.call,
+        );
         self.start(place, span, async move {
             let late = |_| {
                 Err(Stop::Error(
-                    format!("The tool was cancelled, because it took longer than {timeout:?}").into(),
+                    format!("The tool was cancelled, because it took longer than {timeout:?}")
+                        .into(),
                 ))
             };
             let output = tokio::time::timeout(timeout, caught(given.run(|cx| function(cx))))
@@ -107,14 +146,20 @@ impl Runner<'_> {
         };
         let mut body = self.completed(place, output);
         if let Err(fault) = check_storable(&body) {
-            body = self.completed(place, ToolOutput::error(format!("The tool ran, but {fault}")));
+            body = self.completed(
+                place,
+                ToolOutput::error(format!("The tool ran, but {fault}")),
+            );
         }
         self.record_result(place, body);
     }
 
     /// With the tool's name, and a word on any edits.
     pub(super) fn completed(&self, place: &Place, output: ToolOutput) -> Body {
-        let tool = self.call_at(place.site).map(|call| call.tool.clone()).unwrap_or_default();
+        let tool = self
+            .call_at(place.site)
+            .map(|call| call.tool.clone())
+            .unwrap_or_default();
         Body::ToolOutput(tool::with_edits(
             ToolOutput { tool, ..output },
             Standing::of(self.fold(), place.site).edits(),

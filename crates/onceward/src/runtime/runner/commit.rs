@@ -26,7 +26,10 @@ impl Runner<'_> {
     }
 
     /// Commits the unsaved events, of which the last is an intent. If that is denied, it is dropped.
-    pub(super) async fn save_intent(&mut self, not_after: Option<Timestamp>) -> Flow<Option<Denied>> {
+    pub(super) async fn save_intent(
+        &mut self,
+        not_after: Option<Timestamp>,
+    ) -> Flow<Option<Denied>> {
         let denied = self.commit(false, not_after).await?;
         if denied.is_some() {
             self.take_back(self.fold().trace.len() - 1);
@@ -44,7 +47,11 @@ impl Runner<'_> {
         }
     }
 
-    async fn commit(&mut self, release: bool, not_after: Option<Timestamp>) -> Flow<Option<Denied>> {
+    async fn commit(
+        &mut self,
+        release: bool,
+        not_after: Option<Timestamp>,
+    ) -> Flow<Option<Denied>> {
         let lease = match (self.journal.saved, release) {
             (0, true) => Lease::Outside,
             (0, false) => Lease::Take(self.epoch, self.catalog.config.lease),
@@ -62,7 +69,10 @@ impl Runner<'_> {
                     self.results.clear();
                     self.endings.clear();
                     // An intent whose commit was read back is ours to send even if the lease has gone since.
-                    self.registration.signal.lost.fetch_or(!holds && !release, SeqCst);
+                    self.registration
+                        .signal
+                        .lost
+                        .fetch_or(!holds && !release, SeqCst);
                     return Ok(None);
                 }
                 Err(Refusal::Hold) => return Ok(Some(Denied::Hold)),
@@ -77,7 +87,10 @@ impl Runner<'_> {
 
     /// A fault of the store has lasted. The caller is told, and the runner keeps its results and tries on.
     pub(super) fn outlast(&mut self, error: StoreError) -> Flow {
-        if !error.is_transient() || self.journal.saved == 0 || self.catalog.shared.leases.is_draining() {
+        if !error.is_transient()
+            || self.journal.saved == 0
+            || self.catalog.shared.leases.is_draining()
+        {
             return Err(Halt::Failed(error.into()));
         }
         tracing::warn!(%error, "the store is unreachable; nothing is sent until it is back");
@@ -87,7 +100,11 @@ impl Runner<'_> {
 
     /// Reads the outside input, keeps the results of work, and drops all decisions.
     pub(super) async fn catch_up(&mut self) -> Halt {
-        let before = (self.fold().site(), self.fold().at.clone(), self.journal.saved);
+        let before = (
+            self.fold().site(),
+            self.fold().at.clone(),
+            self.journal.saved,
+        );
         let unsaved = loop {
             match self.journal.catch_up(self.catalog).await {
                 Ok(unsaved) => break unsaved,
@@ -119,10 +136,17 @@ impl Runner<'_> {
             self.journal.fold.move_to(site.step, at);
         }
         self.snoozed.clear();
-        if self.fold().trace.since(saved).any(|event| event.get::<Cancelled>().is_some()) {
+        if self
+            .fold()
+            .trace
+            .since(saved)
+            .any(|event| event.get::<Cancelled>().is_some())
+        {
             (self.resumes, self.resumed) = (true, BTreeSet::new());
         }
-        std::mem::take(&mut self.endings).into_iter().for_each(|ended| self.finish_attempt(ended));
+        std::mem::take(&mut self.endings)
+            .into_iter()
+            .for_each(|ended| self.finish_attempt(ended));
         self.stop_obsolete_work(undecided);
         Halt::CaughtUp
     }
@@ -130,17 +154,28 @@ impl Runner<'_> {
     fn stop_obsolete_work(&mut self, undecided: bool) {
         let fold = &self.journal.fold;
         let abandoned = self.works.stop_unless(|site, work| match work.attempt {
-            Some(attempt) => work.is_done() || !fold.is_over(site) || attempt.on_cancel == OnCancel::Finish,
+            Some(attempt) => {
+                work.is_done() || !fold.is_over(site) || attempt.on_cancel == OnCancel::Finish
+            }
             None if fold.open_effect_at(site).is_some() => true,
             None => {
                 let is_current = !fold.is_over(site) && site.step == fold.step;
-                let is_settled = fold.events_at(site).any(|event| event.get::<EffectResult>().is_some());
+                let is_settled = fold
+                    .events_at(site)
+                    .any(|event| event.get::<EffectResult>().is_some());
                 is_current && !is_settled && (site.call.is_some() || !undecided)
             }
         });
         for attempt in abandoned {
-            let ending = Ending::new(AttemptEnd::Unknown, "it was abandoned when the turn was cancelled");
-            self.finish_attempt(Ended { effect: attempt.effect, attempt: attempt.number, ending });
+            let ending = Ending::new(
+                AttemptEnd::Unknown,
+                "it was abandoned when the turn was cancelled",
+            );
+            self.finish_attempt(Ended {
+                effect: attempt.effect,
+                attempt: attempt.number,
+                ending,
+            });
         }
     }
 
@@ -168,11 +203,23 @@ impl Runner<'_> {
     }
 
     async fn report_late(&mut self, ended: Ended) {
-        let catalog = Catalog { user: None, once: None, run: Run::Background, ..self.catalog.clone() };
+        let catalog = Catalog {
+            user: None,
+            once: None,
+            run: Run::Background,
+            ..self.catalog.clone()
+        };
         loop {
-            match drive::execute(catalog.clone(), self.journal.clone(), Command::Late(ended.clone())).await {
+            match drive::execute(
+                catalog.clone(),
+                self.journal.clone(),
+                Command::Late(ended.clone()),
+            )
+            .await
+            {
                 Ok(_) => return,
-                Err(Error::Store(error)) if error.is_transient() && !catalog.shared.leases.is_draining() => {}
+                Err(Error::Store(error))
+                    if error.is_transient() && !catalog.shared.leases.is_draining() => {}
                 Err(error) => {
                     let effect = EffectId::new(self.fold().thread, ended.effect);
                     return tracing::error!(%effect, end = %ended.ending.end, %error, "the end of an attempt could not be recorded");

@@ -53,11 +53,27 @@ impl Runner<'_> {
             return Ok(());
         }
         let given = self.given(place, plan, args, standing.edits());
-        let edited = standing.approved().filter(|approved| !approved.new_edits.is_empty());
-        let unedited = edited.map(|approved| Given { edits: approved.old_edits.clone(), ..given.clone() });
-        let turn_key = format!("{}/{:x}/{}", self.fold().thread, self.fold().opened().nonce, place.site.turn);
-        let (naming, job) =
-            (Naming { name: self.job_name(place).to_owned(), turn_key, site: place.site }, job.clone());
+        let edited = standing
+            .approved()
+            .filter(|approved| !approved.new_edits.is_empty());
+        let unedited = edited.map(|approved| Given {
+            edits: approved.old_edits.clone(),
+            ..given.clone()
+        });
+        let turn_key = format!(
+            "{}/{:x}/{}",
+            self.fold().thread,
+            self.fold().opened().nonce,
+            place.site.turn
+        );
+        let (naming, job) = (
+            Naming {
+                name: self.job_name(place).to_owned(),
+                turn_key,
+                site: place.site,
+            },
+            job.clone(),
+        );
         self.start(place, tracing::Span::current(), async move {
             let intended = caught(intend_and_gate(&job, &naming, given, unedited)).await;
             Done::Intended(job, intended)
@@ -66,7 +82,8 @@ impl Runner<'_> {
     }
 
     fn job_name<'p>(&'p self, place: &'p Place) -> &'p str {
-        self.call_at(place.site).map_or(place.node(), |call| &call.tool)
+        self.call_at(place.site)
+            .map_or(place.node(), |call| &call.tool)
     }
 
     pub(super) async fn finish_intend(
@@ -75,9 +92,17 @@ impl Runner<'_> {
         job: &Job,
         intended: Result<Box<Intended>, Stop>,
     ) -> Flow {
-        let Intended { action, unedited, gate } = match intended {
+        let Intended {
+            action,
+            unedited,
+            gate,
+        } = match intended {
             Ok(intended) => *intended,
-            Err(Stop::Error(StepError { message, kind: StepErrorKind::Refusal, .. })) => {
+            Err(Stop::Error(StepError {
+                message,
+                kind: StepErrorKind::Refusal,
+                ..
+            })) => {
                 self.conclude(
                     place,
                     job,
@@ -95,7 +120,9 @@ impl Runner<'_> {
         };
         // The two are equal too when the world has moved to the edited value. That asks anew.
         if place.site.call.is_none()
-            && unedited.as_ref().is_some_and(|unedited| unedited.digest() == action.digest())
+            && unedited
+                .as_ref()
+                .is_some_and(|unedited| unedited.digest() == action.digest())
             && Standing::of(self.fold(), place.site)
                 .approved()
                 .is_some_and(|approved| approved.showed(&action))
@@ -109,10 +136,18 @@ impl Runner<'_> {
             return Ok(());
         }
         if let Some(first) = self.equal_sibling(place.site, &action) {
-            self.record(place, Body::Sleep(Sleep { reason: SleepReason::Sibling(first), for_ms: 0 }));
+            self.record(
+                place,
+                Body::Sleep(Sleep {
+                    reason: SleepReason::Sibling(first),
+                    for_ms: 0,
+                }),
+            );
             return Ok(());
         }
-        let Some(plan) = self.plan(place).await else { return Ok(()) };
+        let Some(plan) = self.plan(place).await else {
+            return Ok(());
+        };
         let standing = Standing::of(self.fold(), place.site);
         let approved = standing
             .approved()
@@ -140,7 +175,8 @@ impl Runner<'_> {
         }
         match job.effect() {
             Some(effect) => {
-                self.send_first(place, &plan, effect, action, approvers.unwrap_or_default()).await
+                self.send_first(place, &plan, effect, action, approvers.unwrap_or_default())
+                    .await
             }
             None => {
                 self.save().await?;
@@ -159,13 +195,22 @@ impl Runner<'_> {
             .peekable();
         others.peek()?;
         // A call that others may be waiting for waits for none of them.
-        if self.fold().requests_at(site).any(|request| request.kind == RequestKind::Approval) {
+        if self
+            .fold()
+            .requests_at(site)
+            .any(|request| request.kind == RequestKind::Approval)
+        {
             return None;
         }
         let wanted = action.digest();
         let equal = others.find(|event| match &event.body {
-            Body::Request(Request { about: About::Action { digest, .. }, .. }) => *digest == wanted,
-            Body::EffectIntent(intent) => intent.action.key == action.key && intent.action.digest() == wanted,
+            Body::Request(Request {
+                about: About::Action { digest, .. },
+                ..
+            }) => *digest == wanted,
+            Body::EffectIntent(intent) => {
+                intent.action.key == action.key && intent.action.digest() == wanted
+            }
             _ => false,
         });
         equal?.call
@@ -194,9 +239,13 @@ async fn intend_and_gate(
         None => None,
         Some(given) => match intend(job, naming, given).await {
             // What the approver saw is refused or in question by now, so this matches no approval.
-            Err(Stop::Error(StepError { kind: StepErrorKind::Refusal, .. }) | Stop::Interrupt(_)) => {
-                Some(Action::default())
-            }
+            Err(
+                Stop::Error(StepError {
+                    kind: StepErrorKind::Refusal,
+                    ..
+                })
+                | Stop::Interrupt(_),
+            ) => Some(Action::default()),
             other => Some(other?),
         },
     };
@@ -206,7 +255,11 @@ async fn intend_and_gate(
         .map(|approval| approval.gate(&action, &turn))
         .transpose()
         .map_err(Stop::Error)?;
-    Ok(Box::new(Intended { action, unedited, gate: gate.flatten() }))
+    Ok(Box::new(Intended {
+        action,
+        unedited,
+        gate: gate.flatten(),
+    }))
 }
 
 async fn intend(job: &Job, naming: &Naming, given: Given) -> Result<Action, Stop> {
@@ -214,8 +267,11 @@ async fn intend(job: &Job, naming: &Naming, given: Given) -> Result<Action, Stop
         None => (Intent::new(overlay(&given.args, &given.edits)), None, None),
         Some(effect) => {
             let settings = effect.settings();
-            let late =
-                |_| Err(Stop::Error(format!("`intend` took longer than {:?}", settings.timeout).into()));
+            let late = |_| {
+                Err(Stop::Error(
+                    format!("`intend` took longer than {:?}", settings.timeout).into(),
+                ))
+            };
             let intent = tokio::time::timeout(settings.timeout, given.run(|cx| effect.intend(cx)))
                 .await
                 .unwrap_or_else(late)?;
@@ -224,14 +280,37 @@ async fn intend(job: &Job, naming: &Naming, given: Given) -> Result<Action, Stop
     };
     let refuse = |fault: String| Stop::Error(StepError::refuse(fault));
     let unstorable = |error| refuse(format!("the action cannot be stored: {error}"));
-    let (facts, payload) = (intent.facts.map_err(unstorable)?, intent.payload.map_err(unstorable)?);
-    let (Naming { name, turn_key, site }, args) = (naming, intent.args);
+    let (facts, payload) = (
+        intent.facts.map_err(unstorable)?,
+        intent.payload.map_err(unstorable)?,
+    );
+    let (
+        Naming {
+            name,
+            turn_key,
+            site,
+        },
+        args,
+    ) = (naming, intent.args);
     let key = match intent.key {
-        Key::Business(key) => check_name("a business key", &key).map(|()| key).map_err(refuse)?,
+        Key::Business(key) => check_name("a business key", &key)
+            .map(|()| key)
+            .map_err(refuse)?,
         Key::Arguments => format!("{turn_key}/{}", digest::of_values(&[&args])),
         Key::PerCall => {
-            format!("{turn_key}/{}/{}", site.step, site.call.map(|call| call.to_string()).unwrap_or_default())
+            format!(
+                "{turn_key}/{}/{}",
+                site.step,
+                site.call.map(|call| call.to_string()).unwrap_or_default()
+            )
         }
     };
-    Ok(Action { kind: kind.unwrap_or_else(|| name.clone()), key, args, payload, facts, target })
+    Ok(Action {
+        kind: kind.unwrap_or_else(|| name.clone()),
+        key,
+        args,
+        payload,
+        facts,
+        target,
+    })
 }

@@ -61,7 +61,10 @@ struct Place {
 
 impl Place {
     fn of(event: &Event) -> Self {
-        Self { site: event.site(), origin: event.origin.clone() }
+        Self {
+            site: event.site(),
+            origin: event.origin.clone(),
+        }
     }
 
     fn node(&self) -> &str {
@@ -103,7 +106,11 @@ impl<'a> Runner<'a> {
                 start.epoch,
                 catalog.config.lease,
             ),
-            plans: start.plan.map(|plan| (plan.turn.number, plan)).into_iter().collect(),
+            plans: start
+                .plan
+                .map(|plan| (plan.turn.number, plan))
+                .into_iter()
+                .collect(),
             works: Works::new(catalog.shared.host.clone()),
             catalog,
             journal,
@@ -178,31 +185,53 @@ impl<'a> Runner<'a> {
     /// Starts or decides one thing that is due, and says whether there was one.
     async fn advance(&mut self) -> Flow<bool> {
         let now = self.now();
-        let expired =
-            self.fold().open_requests().find(|request| request.expires_at().is_some_and(|end| end <= now));
+        let expired = self
+            .fold()
+            .open_requests()
+            .find(|request| request.expires_at().is_some_and(|end| end <= now));
         if let Some(request) = expired {
-            let body = Body::Expired(Expired { request: request.tag });
-            self.record(&Place { origin: None, ..Place::of(request.event()) }, body);
+            let body = Body::Expired(Expired {
+                request: request.tag,
+            });
+            self.record(
+                &Place {
+                    origin: None,
+                    ..Place::of(request.event())
+                },
+                body,
+            );
             return Ok(true);
         }
         let mut step_is_due = false;
         for (site, wait) in self.fold().waits() {
-            match self.fold().open_effect_at(site).and_then(|tag| self.fold().effect(tag)) {
+            match self
+                .fold()
+                .open_effect_at(site)
+                .and_then(|tag| self.fold().effect(tag))
+            {
                 _ if !self.is_due(site, wait) => {}
                 Some(effect) => return Box::pin(self.recover(effect)).await.map(|()| true),
                 None => step_is_due = true,
             }
         }
-        if step_is_due { self.advance_step().await } else { Ok(false) }
+        if step_is_due {
+            self.advance_step().await
+        } else {
+            Ok(false)
+        }
     }
 
     async fn finish(&mut self, place: Place, done: Done) -> Flow {
         match done {
             Done::Step(outputs) => self.finish_step(&place, outputs),
             Done::Call(output) => self.finish_call(&place, output),
-            Done::Intended(job, intended) => return self.finish_intend(&place, &job, intended).await,
+            Done::Intended(job, intended) => {
+                return self.finish_intend(&place, &job, intended).await;
+            }
             Done::Attempt(ended) => self.finish_attempt(ended),
-            Done::LookUp(began, found) => return Box::pin(self.finish_look_up(&place, began, found)).await,
+            Done::LookUp(began, found) => {
+                return Box::pin(self.finish_look_up(&place, began, found)).await;
+            }
         }
         Ok(())
     }
@@ -222,7 +251,10 @@ impl<'a> Runner<'a> {
         }
         let is_resumed = self.resumes && wait.resumable && !self.resumed.contains(&site);
         !self.works.has(site)
-            && (is_resumed || wait.wake_at.is_some_and(|time| self.snooze_end(site, time) <= self.now()))
+            && (is_resumed
+                || wait
+                    .wake_at
+                    .is_some_and(|time| self.snooze_end(site, time) <= self.now()))
     }
 
     fn snooze_end(&self, site: Site, wake_at: Timestamp) -> Timestamp {
@@ -236,8 +268,14 @@ impl<'a> Runner<'a> {
             .waits()
             .into_iter()
             .filter(|(site, wait)| !self.works.has(*site) && wait.state != State::Running);
-        let earliest = idle.filter_map(|(site, wait)| Some(self.snooze_end(site, wait.wake_at?))).min()?;
-        Some(if earliest <= self.now() { self.now() + Duration::from_millis(50) } else { earliest })
+        let earliest = idle
+            .filter_map(|(site, wait)| Some(self.snooze_end(site, wait.wake_at?)))
+            .min()?;
+        Some(if earliest <= self.now() {
+            self.now() + Duration::from_millis(50)
+        } else {
+            earliest
+        })
     }
 
     /// The plan of the turn that this place is in. If it cannot be made, the place is parked.
@@ -245,8 +283,17 @@ impl<'a> Runner<'a> {
         let turn = place.site.turn;
         if !self.plans.contains_key(&turn) {
             let trace = &self.fold().trace;
-            let opening = || trace.iter().filter(|event| event.turn == turn).find_map(Event::get);
-            let planned = match trace.turn_input().filter(|_| trace.turn() == turn).or_else(opening) {
+            let opening = || {
+                trace
+                    .iter()
+                    .filter(|event| event.turn == turn)
+                    .find_map(Event::get)
+            };
+            let planned = match trace
+                .turn_input()
+                .filter(|_| trace.turn() == turn)
+                .or_else(opening)
+            {
                 Some(input) => self.catalog.plan(self.fold(), turn, input).await,
                 None => Err(Error::Build("its input is not in the trace".to_owned())),
             };
@@ -262,7 +309,12 @@ impl<'a> Runner<'a> {
     fn record(&mut self, place: &Place, body: Body) {
         let Site { turn, step, call } = place.site;
         self.touch(place.site);
-        self.journal.push(Event { origin: place.origin.clone(), step, call, ..Event::new(turn, body) });
+        self.journal.push(Event {
+            origin: place.origin.clone(),
+            step,
+            call,
+            ..Event::new(turn, body)
+        });
     }
 
     /// Records what work produced.
@@ -279,15 +331,37 @@ impl<'a> Runner<'a> {
     }
 
     fn fail(&mut self, place: &Place, error: StepError) {
-        let is_failure =
-            |event: &&Event| matches!(event.get(), Some(Failure { kind: FailureKind::Node, .. }));
-        let failures = self.fold().events_at(place.site).rev().take_while(is_failure).count() as u32;
-        let retries = error.kind == StepErrorKind::Transient && failures < self.catalog.config.retries;
-        let asked_ms = whole_ms(error.retry_after.unwrap_or_default().min(Duration::from_hours(1)));
+        let is_failure = |event: &&Event| {
+            matches!(
+                event.get(),
+                Some(Failure {
+                    kind: FailureKind::Node,
+                    ..
+                })
+            )
+        };
+        let failures = self
+            .fold()
+            .events_at(place.site)
+            .rev()
+            .take_while(is_failure)
+            .count() as u32;
+        let retries =
+            error.kind == StepErrorKind::Transient && failures < self.catalog.config.retries;
+        let asked_ms = whole_ms(
+            error
+                .retry_after
+                .unwrap_or_default()
+                .min(Duration::from_hours(1)),
+        );
         let retry_in_ms = retries.then(|| asked_ms.max(1000 << failures.min(10)));
         self.record_result(
             place,
-            Body::Failure(Failure { message: error.message, kind: FailureKind::Node, retry_in_ms }),
+            Body::Failure(Failure {
+                message: error.message,
+                kind: FailureKind::Node,
+                retry_in_ms,
+            }),
         );
     }
 
@@ -316,21 +390,39 @@ impl<'a> Runner<'a> {
     }
 
     fn blocked_since(&self, site: Site, body: &Body) -> Option<Timestamp> {
-        let effect = self.fold().open_effect_at(site).and_then(|tag| self.fold().effect(tag));
+        let effect = self
+            .fold()
+            .open_effect_at(site)
+            .and_then(|tag| self.fold().effect(tag));
         let newest: Vec<_> = match &effect {
             Some(effect) => effect.events().rev().take(2).collect(),
             // A call's event ends the wait of its step as a whole.
-            None if site.call.is_none() => {
-                self.fold().step_events().rev().take_while(|event| event.site() == site).take(2).collect()
-            }
+            None if site.call.is_none() => self
+                .fold()
+                .step_events()
+                .rev()
+                .take_while(|event| event.site() == site)
+                .take(2)
+                .collect(),
             None => self.fold().events_at(site).rev().take(2).collect(),
         };
         // A reason that holds a time or a request id is never the same twice.
         let is_park = |body: &Body| {
-            matches!(body, Body::Failure(Failure { kind: FailureKind::Parked, retry_in_ms: Some(_), .. }))
+            matches!(
+                body,
+                Body::Failure(Failure {
+                    kind: FailureKind::Parked,
+                    retry_in_ms: Some(_),
+                    ..
+                })
+            )
         };
-        let parks_on = is_park(body) && newest.len() == 2 && newest.iter().all(|event| is_park(&event.body));
-        newest.first().filter(|last| parks_on || last.body == *body).map(|last| last.time)
+        let parks_on =
+            is_park(body) && newest.len() == 2 && newest.iter().all(|event| is_park(&event.body));
+        newest
+            .first()
+            .filter(|last| parks_on || last.body == *body)
+            .map(|last| last.time)
     }
 
     fn snooze(&mut self, site: Site, time: Duration) {
@@ -344,21 +436,34 @@ impl<'a> Runner<'a> {
             return;
         }
         for (site, wait) in self.fold().waits() {
-            match self.fold().open_effect_at(site).and_then(|tag| self.fold().effect(tag)) {
+            match self
+                .fold()
+                .open_effect_at(site)
+                .and_then(|tag| self.fold().effect(tag))
+            {
                 _ if !self.is_due(site, wait) => {}
                 Some(effect) => {
                     let for_ms = whole_ms(crate::effect::decide::backoff(&effect, self.now()));
                     self.record(
                         &Place::of(effect.first()),
-                        Body::Sleep(Sleep { reason: SleepReason::Timer, for_ms }),
+                        Body::Sleep(Sleep {
+                            reason: SleepReason::Timer,
+                            for_ms,
+                        }),
                     );
                 }
                 None if self.fold().at == Some(Route::End) => {}
                 None => {
-                    let place = Place { site, ..self.step_place() };
+                    let place = Place {
+                        site,
+                        ..self.step_place()
+                    };
                     self.fail(
                         &place,
-                        format!("its process died or froze {crashes} times in a row while running it").into(),
+                        format!(
+                            "its process died or froze {crashes} times in a row while running it"
+                        )
+                        .into(),
                     );
                 }
             }

@@ -13,8 +13,15 @@ use crate::runtime::hub::{News, Passing};
 impl Runner<'_> {
     /// The current step. At the entry it has no origin until the graph is known.
     pub(super) fn step_place(&self) -> Place {
-        let origin = if let Some(Route::To(node)) = &self.fold().at { Some(node.clone()) } else { None };
-        Place { site: self.fold().site(), origin }
+        let origin = if let Some(Route::To(node)) = &self.fold().at {
+            Some(node.clone())
+        } else {
+            None
+        };
+        Place {
+            site: self.fold().site(),
+            origin,
+        }
     }
 
     pub(super) async fn advance_step(&mut self) -> Flow<bool> {
@@ -23,8 +30,13 @@ impl Runner<'_> {
             self.record(&place, Body::Finished(Finished {}));
             return Ok(true);
         }
-        let Some(plan) = self.plan(&place).await else { return Ok(true) };
-        let node = place.origin.get_or_insert_with(|| plan.graph.entry().clone()).clone();
+        let Some(plan) = self.plan(&place).await else {
+            return Ok(true);
+        };
+        let node = place
+            .origin
+            .get_or_insert_with(|| plan.graph.entry().clone())
+            .clone();
         let Some(kind) = plan.graph.get(&node) else {
             self.park(&place, format!("this deploy has no node `{node}`"));
             return Ok(true);
@@ -40,13 +52,21 @@ impl Runner<'_> {
         if let Some(message) = self.over_limit(&plan, kind) {
             self.block(
                 &place,
-                Body::Failure(Failure { message, kind: FailureKind::Limit, retry_in_ms: None }),
+                Body::Failure(Failure {
+                    message,
+                    kind: FailureKind::Limit,
+                    retry_in_ms: None,
+                }),
                 Duration::MAX,
             );
             return Ok(true);
         }
         match kind {
-            Kind::Tools(step) => return self.advance_calls(&place, &plan, kind, step.concurrency).await,
+            Kind::Tools(step) => {
+                return self
+                    .advance_calls(&place, &plan, kind, step.concurrency)
+                    .await;
+            }
             Kind::Effect(_) if self.result_at(place.site).is_some() => {
                 self.leave(&place, self.fold().trace.len())
             }
@@ -55,9 +75,16 @@ impl Runner<'_> {
             Kind::Request(step) => self.ask(&place, step),
             Kind::Sleep(time) => self.sleep(&place, &**time),
             Kind::Plain(step) => {
-                let (given, step) = (self.given(&place, &plan, Value::Null, Edits::new()), step.clone());
+                let (given, step) = (
+                    self.given(&place, &plan, Value::Null, Edits::new()),
+                    step.clone(),
+                );
                 self.start(&place, tracing::Span::current(), async move {
-                    Done::Step(caught(given.run(|cx| step(cx))).await.map(|outputs| outputs.0))
+                    Done::Step(
+                        caught(given.run(|cx| step(cx)))
+                            .await
+                            .map(|outputs| outputs.0),
+                    )
                 });
             }
         }
@@ -89,10 +116,21 @@ impl Runner<'_> {
     }
 
     pub(super) fn given(&self, place: &Place, plan: &Plan, args: Value, edits: Edits) -> Given {
-        let (fold, hub, call) = (self.fold(), self.catalog.shared.hub.clone(), place.site.call);
+        let (fold, hub, call) = (
+            self.fold(),
+            self.catalog.shared.hub.clone(),
+            place.site.call,
+        );
         let (thread, after) = (fold.thread, fold.trace.len());
-        let progress =
-            move |message| hub.pass(thread, Passing { after, news: News::Progress(call, message) });
+        let progress = move |message| {
+            hub.pass(
+                thread,
+                Passing {
+                    after,
+                    news: News::Progress(call, message),
+                },
+            )
+        };
         let requests = fold.requests_at(place.site).collect();
         Given {
             turn: plan.turn.clone(),
@@ -106,17 +144,28 @@ impl Runner<'_> {
 
     fn call_model(&mut self, place: &Place, step: Arc<ModelStep>) {
         let trace = self.fold().trace.clone();
-        let deltas = self.catalog.shared.hub.deltas(self.fold().thread, trace.len());
+        let deltas = self
+            .catalog
+            .shared
+            .hub
+            .deltas(self.fold().thread, trace.len());
         let span = spans::model(&step.model);
         let call = async move {
             let request = step.messages.build(&{ trace }).map_err(model_failed)?;
-            let mut output = step.model.generate(&request, &deltas).await.map_err(model_failed)?;
+            let mut output = step
+                .model
+                .generate(&request, &deltas)
+                .await
+                .map_err(model_failed)?;
             spans::record_reply(&output);
             // So that a tool which is missing later was lost in a deploy, and not invented.
-            for call in
-                output.calls.iter_mut().filter(|call| request.tools.iter().all(|tool| tool.name != call.tool))
+            for call in output
+                .calls
+                .iter_mut()
+                .filter(|call| request.tools.iter().all(|tool| tool.name != call.tool))
             {
-                call.problem.get_or_insert_with(|| format!("there is no tool named {:.100?}", call.tool));
+                call.problem
+                    .get_or_insert_with(|| format!("there is no tool named {:.100?}", call.tool));
             }
             Ok(vec![Body::ModelOutput(output)])
         };
@@ -138,13 +187,22 @@ impl Runner<'_> {
         {
             return self.leave(place, self.fold().trace.len());
         }
-        let shown = step.showing.as_ref().map(|show| guarded(|| show(&self.fold().trace))).transpose();
+        let shown = step
+            .showing
+            .as_ref()
+            .map(|show| guarded(|| show(&self.fold().trace)))
+            .transpose();
         let request = shown.and_then(|shown| {
             let question = Question {
                 value: shown.unwrap_or_else(|| step.question.value.clone()),
                 ..step.question.clone()
             };
-            let expects = step.expects.as_ref().map_err(ToString::to_string)?.as_value().clone();
+            let expects = step
+                .expects
+                .as_ref()
+                .map_err(ToString::to_string)?
+                .as_value()
+                .clone();
             question.into_request(
                 self.journal.fresh_tag(self.catalog),
                 RequestKind::Question,
@@ -163,12 +221,18 @@ impl Runner<'_> {
             .fold()
             .events_at(place.site)
             .find_map(|event| Some(event.time.plus_ms(event.get::<Sleep>()?.for_ms)));
-        match end.map(|end| Ok(end.since(self.now()))).unwrap_or_else(|| guarded(|| time(&self.fold().trace)))
+        match end
+            .map(|end| Ok(end.since(self.now())))
+            .unwrap_or_else(|| guarded(|| time(&self.fold().trace)))
         {
             Ok(Duration::ZERO) => self.leave(place, self.fold().trace.len()),
-            Ok(left) => {
-                self.record(place, Body::Sleep(Sleep { reason: SleepReason::Timer, for_ms: whole_ms(left) }))
-            }
+            Ok(left) => self.record(
+                place,
+                Body::Sleep(Sleep {
+                    reason: SleepReason::Timer,
+                    for_ms: whole_ms(left),
+                }),
+            ),
             Err(fault) => self.fail(place, StepError::permanent(fault)),
         }
     }
@@ -181,7 +245,9 @@ impl Runner<'_> {
         match outputs.and_then(storable) {
             Ok(bodies) => {
                 let start = self.fold().trace.len();
-                bodies.into_iter().for_each(|body| self.record_result(place, body));
+                bodies
+                    .into_iter()
+                    .for_each(|body| self.record_result(place, body));
                 self.leave(place, start);
             }
             Err(stop) => self.stopped(place, stop),
@@ -189,7 +255,11 @@ impl Runner<'_> {
     }
 
     pub(super) fn stopped(&mut self, place: &Place, stop: Stop) {
-        let Interrupt { index, question, expects } = match stop {
+        let Interrupt {
+            index,
+            question,
+            expects,
+        } = match stop {
             Stop::Error(error) => return self.fail(place, error),
             Stop::Interrupt(interrupt) => *interrupt,
         };
@@ -206,7 +276,9 @@ impl Runner<'_> {
 
     /// Takes the route out of the step. If there is none, the step's outputs from `start` on are dropped.
     pub(super) fn leave(&mut self, place: &Place, start: u64) {
-        let Some(plan) = self.plans.get(&place.site.turn) else { return };
+        let Some(plan) = self.plans.get(&place.site.turn) else {
+            return;
+        };
         match guarded(|| plan.graph.route_from(place.node(), &self.fold().trace)) {
             Ok(Ok(route)) => self.journal.take_route(route),
             Ok(Err(unknown)) => {
@@ -217,12 +289,19 @@ impl Runner<'_> {
                 // Checking again would run the step again, and that may be a model call.
                 let retry_in_ms = (start == self.fold().trace.len()).then_some(1000);
                 self.take_back(start);
-                let failure = Failure { message: clip(reason), kind: FailureKind::Parked, retry_in_ms };
+                let failure = Failure {
+                    message: clip(reason),
+                    kind: FailureKind::Parked,
+                    retry_in_ms,
+                };
                 self.block(place, Body::Failure(failure), Duration::from_secs(60));
             }
             Err(panic) => {
                 self.take_back(start);
-                self.fail(place, StepError::permanent(format!("the router of `{}` {panic}", place.node())));
+                self.fail(
+                    place,
+                    StepError::permanent(format!("the router of `{}` {panic}", place.node())),
+                );
             }
         }
     }
@@ -230,13 +309,18 @@ impl Runner<'_> {
 
 /// A panic is an error like any other.
 pub(super) async fn caught<T>(code: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
-    guarded_async(code).await.unwrap_or_else(|panic| Err(Stop::Error(panic.into())))
+    guarded_async(code)
+        .await
+        .unwrap_or_else(|panic| Err(Stop::Error(panic.into())))
 }
 
 fn model_failed(error: ModelError) -> Stop {
     spans::record_error("model");
     Stop::Error(match (error.is_transient(), error.retry_after()) {
-        (true, retry_after) => StepError { retry_after, ..error.into() },
+        (true, retry_after) => StepError {
+            retry_after,
+            ..error.into()
+        },
         (false, _) => StepError::permanent(error),
     })
 }

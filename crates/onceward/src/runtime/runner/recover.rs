@@ -11,7 +11,9 @@ use crate::runtime::host::guarded;
 impl Runner<'_> {
     pub(super) async fn recover(&mut self, effect: EffectRecord) -> Flow {
         let place = Place::of(effect.first());
-        let Some((plan, code)) = self.code_of(&place, &effect).await else { return Ok(()) };
+        let Some((plan, code)) = self.code_of(&place, &effect).await else {
+            return Ok(());
+        };
         let settings = code.settings();
         if !(settings.policy.guarantee.look_up
             && settings.target == effect.intent().action.target
@@ -20,19 +22,32 @@ impl Runner<'_> {
             return self.act(&effect, &plan, &code, None).await;
         }
         self.save().await?;
-        let (attempt, began, deadline) =
-            (Attempt::latest_of(&effect, plan.turn), self.now(), Instant::now() + settings.timeout);
+        let (attempt, began, deadline) = (
+            Attempt::latest_of(&effect, plan.turn),
+            self.now(),
+            Instant::now() + settings.timeout,
+        );
         self.start(&place, spans::look_up(&effect), async move {
             let found = until(deadline, code.look_up(&attempt)).await;
-            Done::LookUp(began, found.unwrap_or_else(|message| Ending::new(AttemptEnd::Unknown, message)))
+            Done::LookUp(
+                began,
+                found.unwrap_or_else(|message| Ending::new(AttemptEnd::Unknown, message)),
+            )
         });
         Ok(())
     }
 
     /// The effect's code in this deploy. Without it the effect is parked.
-    async fn code_of(&mut self, place: &Place, effect: &EffectRecord) -> Option<(Plan, Arc<dyn AnyEffect>)> {
+    async fn code_of(
+        &mut self,
+        place: &Place,
+        effect: &EffectRecord,
+    ) -> Option<(Plan, Arc<dyn AnyEffect>)> {
         let plan = self.plan(place).await?;
-        let (node, tool) = (plan.graph.get(place.node()), effect.intent().tool.as_deref());
+        let (node, tool) = (
+            plan.graph.get(place.node()),
+            effect.intent().tool.as_deref(),
+        );
         let job = match (node, tool) {
             (Some(crate::graph::Kind::Effect(job)), None) => Some(job),
             (Some(node), Some(tool)) => node.tool(tool).map(|tool| &tool.job),
@@ -44,9 +59,13 @@ impl Runner<'_> {
             (None, Some(tool)) if node.is_some() => {
                 self.park(place, format!("this deploy has no effect tool `{tool}`"))
             }
-            (None, _) => {
-                self.park(place, format!("this deploy has no node `{}` for an open effect", place.node()))
-            }
+            (None, _) => self.park(
+                place,
+                format!(
+                    "this deploy has no node `{}` for an open effect",
+                    place.node()
+                ),
+            ),
         }
         Some((plan, code?))
     }
@@ -57,13 +76,22 @@ impl Runner<'_> {
         began: Timestamp,
         mut found: Ending,
     ) -> Flow {
-        let Some(effect) = self.fold().open_effect_at(place.site).and_then(|tag| self.fold().effect(tag))
+        let Some(effect) = self
+            .fold()
+            .open_effect_at(place.site)
+            .and_then(|tag| self.fold().effect(tag))
         else {
             return Ok(());
         };
-        let Some((plan, code)) = self.code_of(place, &effect).await else { return Ok(()) };
+        let Some((plan, code)) = self.code_of(place, &effect).await else {
+            return Ok(());
+        };
         if found.end == AttemptEnd::Done {
-            self.finish_attempt(Ended { effect: effect.id().tag, attempt: Ended::FOUND, ending: found });
+            self.finish_attempt(Ended {
+                effect: effect.id().tag,
+                attempt: Ended::FOUND,
+                ending: found,
+            });
             return Ok(());
         }
         if found.end == AttemptEnd::Refused
@@ -71,7 +99,12 @@ impl Runner<'_> {
         {
             self.record(
                 place,
-                Body::EffectResult(report::result(&effect, Outcome::Refused, KnownBy::LookUp, &found)),
+                Body::EffectResult(report::result(
+                    &effect,
+                    Outcome::Refused,
+                    KnownBy::LookUp,
+                    &found,
+                )),
             );
             return Ok(());
         }
@@ -81,11 +114,19 @@ impl Runner<'_> {
             _ => Finding::Unknown,
         };
         if found.end == AttemptEnd::Refused {
-            found.message = format!("it shows a refusal, but an attempt may still land: {}", found.message);
+            found.message = format!(
+                "it shows a refusal, but an attempt may still land: {}",
+                found.message
+            );
         }
-        let look_up =
-            EffectLookUp { effect: effect.id().tag, finding, message: found.message, next_in_ms: None };
-        self.act(&effect, &plan, &code, Some((look_up, began))).await
+        let look_up = EffectLookUp {
+            effect: effect.id().tag,
+            finding,
+            message: found.message,
+            next_in_ms: None,
+        };
+        self.act(&effect, &plan, &code, Some((look_up, began)))
+            .await
     }
 
     async fn act(
@@ -98,27 +139,49 @@ impl Runner<'_> {
         let (place, settings, now) = (Place::of(effect.first()), code.settings(), self.now());
         // What the author declares of this service says nothing of the one that got the attempts.
         let same_target = settings.target == effect.intent().action.target;
-        let Policy { not_taken_limit, pending_limit, .. } = settings.policy;
-        let nothing_declared = Policy { not_taken_limit, pending_limit, ..Policy::default() };
+        let Policy {
+            not_taken_limit,
+            pending_limit,
+            ..
+        } = settings.policy;
+        let nothing_declared = Policy {
+            not_taken_limit,
+            pending_limit,
+            ..Policy::default()
+        };
         let situation = Situation {
-            policy: if same_target { &settings.policy } else { &nothing_declared },
+            policy: if same_target {
+                &settings.policy
+            } else {
+                &nothing_declared
+            },
             timeout: settings.timeout,
             now,
             cancelled: self.fold().is_over(place.site),
             may_retry: effect
                 .retry_grant()
                 .is_some_and(|seq| !self.fold().is_cancelled_since(place.site.turn, seq)),
-            look: look.as_ref().map(|(look_up, began)| (look_up.finding, *began)),
+            look: look
+                .as_ref()
+                .map(|(look_up, began)| (look_up.finding, *began)),
         };
-        let decision = guarded(|| decide::decide(&effect.recovering(), situation)).unwrap_or(Decision::Ask);
+        let decision =
+            guarded(|| decide::decide(&effect.recovering(), situation)).unwrap_or(Decision::Ask);
         let (looked, wait) = (
             look.is_some(),
-            if let Decision::Wait(wait) = decision { wait } else { decide::backoff(effect, now) },
+            if let Decision::Wait(wait) = decision {
+                wait
+            } else {
+                decide::backoff(effect, now)
+            },
         );
         if let Some((look_up, _)) = look {
             self.record(
                 &place,
-                Body::EffectLookUp(EffectLookUp { next_in_ms: Some(whole_ms(wait)), ..look_up }),
+                Body::EffectLookUp(EffectLookUp {
+                    next_in_ms: Some(whole_ms(wait)),
+                    ..look_up
+                }),
             );
         }
         match decision {
@@ -126,13 +189,18 @@ impl Runner<'_> {
                 return self.resend(effect, plan, code, basis, not_after).await;
             }
             Decision::Wait(_) if same_target && looked => {}
-            Decision::Wait(_) if same_target => {
-                self.record(&place, Body::Sleep(Sleep { reason: SleepReason::Timer, for_ms: whole_ms(wait) }))
-            }
+            Decision::Wait(_) if same_target => self.record(
+                &place,
+                Body::Sleep(Sleep {
+                    reason: SleepReason::Timer,
+                    for_ms: whole_ms(wait),
+                }),
+            ),
             // A long sleep would outlast the deploy that brings the target back.
-            Decision::Resend { .. } | Decision::Wait(_) => {
-                self.park(&place, "this deploy has another target than the effect's intent names".to_owned())
-            }
+            Decision::Resend { .. } | Decision::Wait(_) => self.park(
+                &place,
+                "this deploy has another target than the effect's intent names".to_owned(),
+            ),
             Decision::GiveUp => {
                 let reason = Some("the turn was cancelled before the service took it".to_owned());
                 self.record(
@@ -149,7 +217,10 @@ impl Runner<'_> {
     }
 
     fn ask_person(&mut self, place: &Place) {
-        let Some(effect) = self.fold().open_effect_at(place.site).and_then(|tag| self.fold().effect(tag))
+        let Some(effect) = self
+            .fold()
+            .open_effect_at(place.site)
+            .and_then(|tag| self.fold().effect(tag))
         else {
             return;
         };
@@ -161,7 +232,9 @@ impl Runner<'_> {
                     self.journal.fresh_tag(self.catalog),
                 )),
             );
-        } else if effect.last().get::<EffectLookUp>().is_none() || effect.last().seq < self.journal.saved {
+        } else if effect.last().get::<EffectLookUp>().is_none()
+            || effect.last().seq < self.journal.saved
+        {
             // Nothing new was recorded, so the trace still calls the effect due.
             self.snooze(place.site, Duration::from_hours(1));
         }
@@ -175,10 +248,19 @@ impl Runner<'_> {
         basis: Basis,
         not_after: Option<Timestamp>,
     ) -> Flow {
-        let (place, settings, first) = (Place::of(effect.first()), code.settings(), effect.intent());
-        let (attempt, timeout_ms) = (effect.attempts().len() as u32 + 1, whole_ms(settings.timeout));
-        let intent =
-            EffectIntent { attempt, basis, timeout_ms, recovery: settings.policy.guarantee, ..first.clone() };
+        let (place, settings, first) =
+            (Place::of(effect.first()), code.settings(), effect.intent());
+        let (attempt, timeout_ms) = (
+            effect.attempts().len() as u32 + 1,
+            whole_ms(settings.timeout),
+        );
+        let intent = EffectIntent {
+            attempt,
+            basis,
+            timeout_ms,
+            recovery: settings.policy.guarantee,
+            ..first.clone()
+        };
         if self.send(&place, plan, code, intent, not_after).await? {
             return Ok(());
         }

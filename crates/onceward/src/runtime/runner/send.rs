@@ -46,7 +46,11 @@ impl Runner<'_> {
     }
 
     /// The claim to make, if the key is free. Otherwise it records what the taken key means.
-    pub(super) async fn free_claim(&mut self, place: &Place, action: &Action) -> Flow<Option<Claim>> {
+    pub(super) async fn free_claim(
+        &mut self,
+        place: &Place,
+        action: &Action,
+    ) -> Flow<Option<Claim>> {
         // This thread's own unsaved results bear on the key too.
         self.save().await?;
         let claims = self.claims(action).await?;
@@ -54,7 +58,10 @@ impl Runner<'_> {
             KeyState::Free(claim) => return Ok(Some(claim)),
             KeyState::Open => self.block(
                 place,
-                Body::Sleep(Sleep { reason: SleepReason::Key, for_ms: 250 }),
+                Body::Sleep(Sleep {
+                    reason: SleepReason::Key,
+                    for_ms: 250,
+                }),
                 Duration::from_secs(30),
             ),
             KeyState::Done(first) => {
@@ -66,8 +73,10 @@ impl Runner<'_> {
     }
 
     pub(super) async fn claims(&mut self, action: &Action) -> Flow<Vec<EffectRow>> {
-        let (key, catalog) =
-            (KeyHash::new(&self.fold().opened().tenant, &action.kind, &action.key), self.catalog);
+        let (key, catalog) = (
+            KeyHash::new(&self.fold().opened().tenant, &action.kind, &action.key),
+            self.catalog,
+        );
         loop {
             match patiently(|| catalog.backend().claims(key)).await {
                 Ok(claims) => return Ok(claims),
@@ -77,7 +86,11 @@ impl Runner<'_> {
     }
 
     /// The result of an action whose key another effect has done.
-    pub(super) async fn done_before(&mut self, first: &EffectRow, action: &Action) -> Flow<EffectResult> {
+    pub(super) async fn done_before(
+        &mut self,
+        first: &EffectRow,
+        action: &Action,
+    ) -> Flow<EffectResult> {
         let result = |outcome| EffectResult {
             action: Some(action.clone()),
             ..EffectResult::new(outcome, KnownBy::Runtime)
@@ -93,9 +106,13 @@ impl Runner<'_> {
         };
         // An erased or damaged thread has no data to share, and another owner's shares none.
         let own = other.filter(|other| other.fold.opened().owner == self.fold().opened().owner);
-        let data =
-            own.and_then(|other| Some(other.fold.effect(first.id.tag)?.data().clone())).unwrap_or_default();
-        Ok(EffectResult { data, ..result(Outcome::AlreadyDone) })
+        let data = own
+            .and_then(|other| Some(other.fold.effect(first.id.tag)?.data().clone()))
+            .unwrap_or_default();
+        Ok(EffectResult {
+            data,
+            ..result(Outcome::AlreadyDone)
+        })
     }
 
     /// Records the intent and, if that write wins, starts the attempt. It returns false if the key is taken.
@@ -109,7 +126,10 @@ impl Runner<'_> {
     ) -> Flow<bool> {
         let (tag, number) = (intent.effect, intent.attempt);
         let looks_first = code.settings().policy.look_up_first
-            && !self.fold().effect(tag).is_some_and(|effect| may_have_landed(&effect));
+            && !self
+                .fold()
+                .effect(tag)
+                .is_some_and(|effect| may_have_landed(&effect));
         // Started before the write, and the recorded time is rounded down: so it ends before the recorded deadline.
         let deadline = Instant::now() + Duration::from_millis(intent.timeout_ms - 1);
         self.record(place, Body::EffectIntent(intent));
@@ -118,29 +138,52 @@ impl Runner<'_> {
             Some(Denied::KeyTaken) => return Ok(false),
             Some(Denied::Hold) => {
                 // Lifting the hold wakes the thread. Each wake before that may record a look-up.
-                let age = self.fold().effect(tag).map(|effect| backoff(&effect, self.now()));
+                let age = self
+                    .fold()
+                    .effect(tag)
+                    .map(|effect| backoff(&effect, self.now()));
                 let for_ms = whole_ms(age.unwrap_or_default()).clamp(5000, 600_000);
                 self.block(
                     place,
-                    Body::Sleep(Sleep { reason: SleepReason::Hold, for_ms }),
+                    Body::Sleep(Sleep {
+                        reason: SleepReason::Hold,
+                        for_ms,
+                    }),
                     Duration::from_secs(60),
                 );
                 return Ok(true);
             }
         }
-        let Some(effect) = self.fold().effect(tag) else { return Ok(true) };
+        let Some(effect) = self.fold().effect(tag) else {
+            return Ok(true);
+        };
         let (attempt, code) = (Attempt::latest_of(&effect, plan.turn.clone()), code.clone());
-        let in_flight = InFlight { effect: tag, number, on_cancel: code.settings().on_cancel };
-        self.works.start(place, Some(in_flight), spans::attempt(&effect, number), async move {
-            let ending = attempt_once(&*code, &attempt, deadline, looks_first).await;
-            spans::record_end(ending.end);
-            Done::Attempt(Ended { effect: tag, attempt: number, ending })
-        });
+        let in_flight = InFlight {
+            effect: tag,
+            number,
+            on_cancel: code.settings().on_cancel,
+        };
+        self.works.start(
+            place,
+            Some(in_flight),
+            spans::attempt(&effect, number),
+            async move {
+                let ending = attempt_once(&*code, &attempt, deadline, looks_first).await;
+                spans::record_end(ending.end);
+                Done::Attempt(Ended {
+                    effect: tag,
+                    attempt: number,
+                    ending,
+                })
+            },
+        );
         Ok(true)
     }
 
     pub(super) fn finish_attempt(&mut self, ended: Ended) {
-        let Some(effect) = self.fold().effect(ended.effect) else { return };
+        let Some(effect) = self.fold().effect(ended.effect) else {
+            return;
+        };
         for body in report::attempt_ended(&effect, &ended, false, self.now()) {
             self.record(&Place::of(effect.first()), body);
         }
@@ -154,11 +197,24 @@ async fn attempt_once(
     deadline: Instant,
     looks_first: bool,
 ) -> Ending {
-    let unsent = |why: &str| Ending::new(AttemptEnd::NotTaken, format!("it was not sent, because {why}"));
+    let unsent = |why: &str| {
+        Ending::new(
+            AttemptEnd::NotTaken,
+            format!("it was not sent, because {why}"),
+        )
+    };
     if looks_first {
         match until(deadline, code.look_up(attempt)).await {
-            Ok(Ending { end: AttemptEnd::NotTaken, .. }) => {}
-            Ok(Ending { end: AttemptEnd::Unknown, message, .. }) | Err(message) => {
+            Ok(Ending {
+                end: AttemptEnd::NotTaken,
+                ..
+            }) => {}
+            Ok(Ending {
+                end: AttemptEnd::Unknown,
+                message,
+                ..
+            })
+            | Err(message) => {
                 return unsent(&format!("the look-up before it failed: {message}"));
             }
             Ok(found) => return found,
@@ -174,10 +230,19 @@ async fn attempt_once(
 
 /// Never polls `code` past the deadline. tokio's own timeout polls it once more, and a process that was
 /// frozen could send in that poll.
-pub(super) async fn until<T>(deadline: Instant, code: impl Future<Output = T>) -> Result<T, String> {
+pub(super) async fn until<T>(
+    deadline: Instant,
+    code: impl Future<Output = T>,
+) -> Result<T, String> {
     let mut code = std::pin::pin!(tokio::time::timeout_at(deadline, guarded_async(code)));
     let in_time = std::future::poll_fn(|cx| {
-        if Instant::now() < deadline { code.as_mut().poll(cx).map(Result::ok) } else { None.into() }
+        if Instant::now() < deadline {
+            code.as_mut().poll(cx).map(Result::ok)
+        } else {
+            None.into()
+        }
     });
-    in_time.await.unwrap_or_else(|| Err("there was no reply before the deadline".to_owned()))
+    in_time
+        .await
+        .unwrap_or_else(|| Err("there was no reply before the deadline".to_owned()))
 }

@@ -45,7 +45,12 @@ pub(super) fn tool(name: &str, call: Option<CallId>) -> Span {
 }
 
 pub(super) fn attempt(effect: &EffectRecord, number: u32) -> Span {
-    let name = effect.intent().tool.as_deref().or(effect.first().origin()).unwrap_or_default();
+    let name = effect
+        .intent()
+        .tool
+        .as_deref()
+        .or(effect.first().origin())
+        .unwrap_or_default();
     info_span!(
         "execute_tool",
         otel.name = %format_args!("execute_tool {name}"),

@@ -61,13 +61,22 @@ pub(super) struct Works {
     by_site: BTreeMap<Site, Work>,
     done: VecDeque<Arrival>,
     /// Made for the first piece that has to wait.
-    channel: Option<(mpsc::UnboundedSender<Arrival>, mpsc::UnboundedReceiver<Arrival>)>,
+    channel: Option<(
+        mpsc::UnboundedSender<Arrival>,
+        mpsc::UnboundedReceiver<Arrival>,
+    )>,
     next_id: u64,
 }
 
 impl Works {
     pub(super) fn new(host: Arc<dyn Host>) -> Self {
-        Self { host, by_site: BTreeMap::new(), done: VecDeque::new(), channel: None, next_id: 0 }
+        Self {
+            host,
+            by_site: BTreeMap::new(),
+            done: VecDeque::new(),
+            channel: None,
+            next_id: 0,
+        }
     }
 
     /// Work that ends without waiting costs no task. Other work gets one, so that it goes on while the
@@ -87,7 +96,11 @@ impl Works {
                 None
             }
             Poll::Pending => {
-                let sender = self.channel.get_or_insert_with(mpsc::unbounded_channel).0.clone();
+                let sender = self
+                    .channel
+                    .get_or_insert_with(mpsc::unbounded_channel)
+                    .0
+                    .clone();
                 let (abort, registration) = AbortHandle::new_pair();
                 self.host.spawn(Box::pin(async move {
                     if let Ok(done) = Abortable::new(work, registration).await {
@@ -97,7 +110,15 @@ impl Works {
                 Some(abort)
             }
         };
-        self.by_site.insert(site, Work { place: place.clone(), attempt, id, abort });
+        self.by_site.insert(
+            site,
+            Work {
+                place: place.clone(),
+                attempt,
+                id,
+                abort,
+            },
+        );
     }
 
     pub(super) fn has(&self, site: Site) -> bool {
@@ -125,7 +146,10 @@ impl Works {
         self.collect();
         while let Some((site, id, done)) = self.done.pop_front() {
             if self.by_site.get(&site).is_some_and(|work| work.id == id) {
-                return self.by_site.remove(&site).map(|work| (work.place.clone(), done));
+                return self
+                    .by_site
+                    .remove(&site)
+                    .map(|work| (work.place.clone(), done));
             }
         }
         None
@@ -141,13 +165,21 @@ impl Works {
     }
 
     fn collect(&mut self) {
-        while let Some(arrival) = self.channel.as_mut().and_then(|(_, receiver)| receiver.try_recv().ok()) {
+        while let Some(arrival) = self
+            .channel
+            .as_mut()
+            .and_then(|(_, receiver)| receiver.try_recv().ok())
+        {
             self.arrive(arrival);
         }
     }
 
     fn arrive(&mut self, arrival: Arrival) {
-        if let Some(work) = self.by_site.get_mut(&arrival.0).filter(|work| work.id == arrival.1) {
+        if let Some(work) = self
+            .by_site
+            .get_mut(&arrival.0)
+            .filter(|work| work.id == arrival.1)
+        {
             work.abort = None;
             self.done.push_back(arrival);
         }

@@ -18,7 +18,11 @@ impl Tables {
             }
             self.threads.insert(
                 id,
-                Thread { row: new_row(&append, identity, now), head: append.head, events: vec![] },
+                Thread {
+                    row: new_row(&append, identity, now),
+                    head: append.head,
+                    events: vec![],
+                },
             );
         }
         let thread = self.threads.get_mut(&id).ok_or(Refusal::Missing)?;
@@ -43,7 +47,14 @@ impl Tables {
 
         for row in append.requests {
             let created_at = self.requests.get(&row.id).map_or(now, |old| old.created_at);
-            self.requests.insert(row.id, RequestRow { created_at, updated_at: now, ..row });
+            self.requests.insert(
+                row.id,
+                RequestRow {
+                    created_at,
+                    updated_at: now,
+                    ..row
+                },
+            );
         }
         for EffectWrite { row, .. } in append.effects {
             let created_at = self.effects.get(&row.id).map_or(now, |old| {
@@ -51,34 +62,79 @@ impl Tables {
                 old.created_at
             });
             self.claims.insert((row.key_hash, row.claim), row.id);
-            self.effects.insert(row.id, EffectRow { created_at, updated_at: now, ..row });
+            self.effects.insert(
+                row.id,
+                EffectRow {
+                    created_at,
+                    updated_at: now,
+                    ..row
+                },
+            );
         }
-        for NewNotice { subscriber, seq, kind } in append.notices {
+        for NewNotice {
+            subscriber,
+            seq,
+            kind,
+        } in append.notices
+        {
             self.notices.insert(
                 (subscriber.to_string(), id, seq),
-                (now, NoticeRow { thread: id, seq, kind, tries: 0 }),
+                (
+                    now,
+                    NoticeRow {
+                        thread: id,
+                        seq,
+                        kind,
+                        tries: 0,
+                    },
+                ),
             );
         }
         Ok(Appended { time: now, holds })
     }
 
     fn standing(&self, id: ThreadId) -> Option<Standing> {
-        let ThreadRow { nonce, events, epoch, due_at, takeovers, .. } = self.threads.get(&id)?.row;
-        Some(Standing { nonce, events, epoch, due_at, takeovers, nudged: self.nudged.contains(&id) })
+        let ThreadRow {
+            nonce,
+            events,
+            epoch,
+            due_at,
+            takeovers,
+            ..
+        } = self.threads.get(&id)?.row;
+        Some(Standing {
+            nonce,
+            events,
+            epoch,
+            due_at,
+            takeovers,
+            nudged: self.nudged.contains(&id),
+        })
     }
 
     fn check_effects(&self, append: &Append) -> std::result::Result<(), Refusal> {
-        if append.guarded().any(|(_, row)| self.holds.keys().any(|tenant| lists::fits(tenant, &row.tenant))) {
+        if append.guarded().any(|(_, row)| {
+            self.holds
+                .keys()
+                .any(|tenant| lists::fits(tenant, &row.tenant))
+        }) {
             return Err(Refusal::Hold);
         }
-        if append.guarded().any(|(index, row)| append.key_taken(index, self.claims(row.key_hash))) {
+        if append
+            .guarded()
+            .any(|(index, row)| append.key_taken(index, self.claims(row.key_hash)))
+        {
             return Err(Refusal::KeyTaken);
         }
         // What the databases' unique index does, with or without a guard.
         let mut written = BTreeMap::new();
         for EffectWrite { row, .. } in &append.effects {
             let claim = (row.key_hash, row.claim);
-            if *written.entry(claim).or_insert(*self.claims.get(&claim).unwrap_or(&row.id)) != row.id {
+            if *written
+                .entry(claim)
+                .or_insert(*self.claims.get(&claim).unwrap_or(&row.id))
+                != row.id
+            {
                 return Err(Refusal::Error(StoreError::permanent(
                     "another effect has this key and claim number",
                 )));
@@ -89,7 +145,12 @@ impl Tables {
 }
 
 fn new_row(append: &Append, identity: &Identity, now: Timestamp) -> ThreadRow {
-    let Identity { tenant, owner, agent, name } = identity.clone();
+    let Identity {
+        tenant,
+        owner,
+        agent,
+        name,
+    } = identity.clone();
     ThreadRow {
         id: append.thread,
         tenant,

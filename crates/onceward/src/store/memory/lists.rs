@@ -22,48 +22,82 @@ fn page<'a, T: Clone + 'a>(
     size: usize,
 ) -> Page<T> {
     let ahead = |at: Cursor| {
-        after.as_ref().is_none_or(|after| if order == Order::OldestFirst { at > *after } else { at < *after })
+        after.as_ref().is_none_or(|after| {
+            if order == Order::OldestFirst {
+                at > *after
+            } else {
+                at < *after
+            }
+        })
     };
     let mut rows: Vec<_> = rows.filter(|row| ahead(cursor(row))).collect();
     rows.sort_by_key(|row| cursor(row));
     if order == Order::NewestFirst {
         rows.reverse();
     }
-    Page::cut(rows.into_iter().take(size + 1).cloned().collect(), size, cursor)
+    Page::cut(
+        rows.into_iter().take(size + 1).cloned().collect(),
+        size,
+        cursor,
+    )
 }
 
 impl Tables {
     fn thread_rows(&self, tenant: &Option<String>) -> impl Iterator<Item = &ThreadRow> {
-        self.threads.values().map(|thread| &thread.row).filter(|row| fits(tenant, &row.tenant))
+        self.threads
+            .values()
+            .map(|thread| &thread.row)
+            .filter(|row| fits(tenant, &row.tenant))
     }
 
     fn request_rows(&self, tenant: &Option<String>) -> impl Iterator<Item = &RequestRow> {
-        self.requests.values().filter(|row| fits(tenant, &row.tenant))
+        self.requests
+            .values()
+            .filter(|row| fits(tenant, &row.tenant))
     }
 
     fn effect_rows(&self, tenant: &Option<String>) -> impl Iterator<Item = &EffectRow> {
-        self.effects.values().filter(|row| fits(tenant, &row.tenant))
+        self.effects
+            .values()
+            .filter(|row| fits(tenant, &row.tenant))
     }
 
     pub(super) fn list_threads(&self, query: &ThreadQuery) -> Page<ThreadRow> {
         let rows = self.thread_rows(&query.tenant).filter(|row| {
-            fits(&query.owner, &row.owner) && fits(&query.agent, &row.agent) && fits(&query.state, &row.state)
+            fits(&query.owner, &row.owner)
+                && fits(&query.agent, &row.agent)
+                && fits(&query.state, &row.state)
         });
-        page(rows, ThreadRow::cursor, Order::NewestFirst, query.after.clone(), query.page_size())
+        page(
+            rows,
+            ThreadRow::cursor,
+            Order::NewestFirst,
+            query.after.clone(),
+            query.page_size(),
+        )
     }
 
     pub(super) fn list_requests(&self, query: &RequestQuery) -> Page<RequestRow> {
         let rows = self.request_rows(&query.tenant).filter(|row| {
             let concerns = |audience: &Audience| {
                 audience.owner == row.owner
-                    || row.role.as_ref().is_some_and(|role| audience.roles.contains(role))
+                    || row
+                        .role
+                        .as_ref()
+                        .is_some_and(|role| audience.roles.contains(role))
             };
             fits(&query.state, &row.state)
                 && fits(&query.kind, &row.kind)
                 && fits(&query.agent, &row.agent)
                 && query.audience.as_ref().is_none_or(concerns)
         });
-        page(rows, RequestRow::cursor, Order::OldestFirst, query.after.clone(), query.page_size())
+        page(
+            rows,
+            RequestRow::cursor,
+            Order::OldestFirst,
+            query.after.clone(),
+            query.page_size(),
+        )
     }
 
     pub(super) fn list_effects(&self, query: &EffectQuery) -> Page<EffectRow> {
@@ -72,14 +106,29 @@ impl Tables {
                 && fits(&query.thread, &row.id.thread)
                 && fits(&query.alarm, &row.alarm)
                 && query.fits_key(row)
-                && query.idempotency_key.as_ref().is_none_or(|key| key.parse() == Ok(row.idempotency_key))
+                && query
+                    .idempotency_key
+                    .as_ref()
+                    .is_none_or(|key| key.parse() == Ok(row.idempotency_key))
         });
-        page(rows, EffectRow::cursor, Order::NewestFirst, query.after.clone(), query.page_size())
+        page(
+            rows,
+            EffectRow::cursor,
+            Order::NewestFirst,
+            query.after.clone(),
+            query.page_size(),
+        )
     }
 
     pub(super) fn overview(&self, tenant: &Option<String>, now: Timestamp) -> Overview {
-        let open = || self.request_rows(tenant).filter(|row| row.state == RequestState::Open);
-        let in_doubt = || self.effect_rows(tenant).filter(|row| row.state == EffectState::InDoubt);
+        let open = || {
+            self.request_rows(tenant)
+                .filter(|row| row.state == RequestState::Open)
+        };
+        let in_doubt = || {
+            self.effect_rows(tenant)
+                .filter(|row| row.state == EffectState::InDoubt)
+        };
         Overview {
             now,
             open_requests: open().count() as u64,
@@ -87,21 +136,33 @@ impl Tables {
             effects_in_doubt: in_doubt().count() as u64,
             oldest_in_doubt: in_doubt().map(|row| row.created_at).min(),
             alarms: self.effect_rows(tenant).filter(|row| row.alarm).count() as u64,
-            failed_threads: self.thread_rows(tenant).filter(|row| row.state == State::Failed).count() as u64,
+            failed_threads: self
+                .thread_rows(tenant)
+                .filter(|row| row.state == State::Failed)
+                .count() as u64,
         }
     }
 
     pub(super) fn activity(&self, tenant: &Option<String>, period: Range<Timestamp>) -> Activity {
         let decided = || {
-            self.request_rows(tenant)
-                .filter(|row| row.state == RequestState::Decided && period.contains(&row.created_at))
+            self.request_rows(tenant).filter(|row| {
+                row.state == RequestState::Decided && period.contains(&row.created_at)
+            })
         };
         Activity {
             start: period.start,
-            threads: self.thread_rows(tenant).filter(|row| period.contains(&row.created_at)).count() as u64,
-            effects: self.effect_rows(tenant).filter(|row| period.contains(&row.created_at)).count() as u64,
+            threads: self
+                .thread_rows(tenant)
+                .filter(|row| period.contains(&row.created_at))
+                .count() as u64,
+            effects: self
+                .effect_rows(tenant)
+                .filter(|row| period.contains(&row.created_at))
+                .count() as u64,
             decisions: decided().count() as u64,
-            total_wait_ms: decided().map(|row| whole_ms(row.updated_at.since(row.created_at))).sum(),
+            total_wait_ms: decided()
+                .map(|row| whole_ms(row.updated_at.since(row.created_at)))
+                .sum(),
         }
     }
 }

@@ -42,7 +42,9 @@ struct Thread {
 
 impl Memory {
     pub(crate) fn new() -> Self {
-        Self::starting_at(Timestamp::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+        Self::starting_at(
+            Timestamp::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        )
     }
 
     pub(crate) fn starting_at(time: Timestamp) -> Self {
@@ -78,7 +80,9 @@ impl Memory {
 
 impl Tables {
     fn claims(&self, key: KeyHash) -> impl Iterator<Item = &EffectRow> {
-        self.claims.range((key, 0)..=(key, u32::MAX)).map(|(_, id)| &self.effects[id])
+        self.claims
+            .range((key, 0)..=(key, u32::MAX))
+            .map(|(_, id)| &self.effects[id])
     }
 }
 
@@ -88,11 +92,23 @@ impl Backend for Memory {
         self.tables.lock().append(append, self.clock())
     }
 
-    async fn read(&self, thread: ThreadId, seq: u64, limit: Option<u32>) -> Result<Option<Snapshot>> {
+    async fn read(
+        &self,
+        thread: ThreadId,
+        seq: u64,
+        limit: Option<u32>,
+    ) -> Result<Option<Snapshot>> {
         Ok(self.tables.lock().threads.get(&thread).map(|thread| {
-            let events =
-                thread.events.iter().skip(seq as usize).take(limit.map_or(usize::MAX, |n| n as usize));
-            Snapshot { row: thread.row.clone(), events: events.cloned().collect(), now: self.clock() }
+            let events = thread
+                .events
+                .iter()
+                .skip(seq as usize)
+                .take(limit.map_or(usize::MAX, |n| n as usize));
+            Snapshot {
+                row: thread.row.clone(),
+                events: events.cloned().collect(),
+                now: self.clock(),
+            }
         }))
     }
 
@@ -100,10 +116,14 @@ impl Backend for Memory {
         let (mut tables, now) = (self.tables.lock(), self.clock());
         let rows = tables.threads.values_mut().map(|thread| &mut thread.row);
         let mut due: Vec<_> = rows
-            .filter(|row| row.due_at.is_some_and(|due| due <= now) && take.agents.contains(&row.agent))
+            .filter(|row| {
+                row.due_at.is_some_and(|due| due <= now) && take.agents.contains(&row.agent)
+            })
             .filter(|row| take.except_tenant.as_ref() != Some(&row.tenant))
             .collect();
-        take.share(&mut due, |row| (&row.tenant, (row.due_at.unwrap_or(now), row.id)));
+        take.share(&mut due, |row| {
+            (&row.tenant, (row.due_at.unwrap_or(now), row.id))
+        });
         let taken = due.into_iter().map(|row| {
             row.takeovers += u32::from(row.epoch.is_some_and(|held| held != take.epoch));
             (row.epoch, row.due_at) = (Some(take.epoch), Some(now + take.lease));
@@ -119,15 +139,23 @@ impl Backend for Memory {
     ) -> Result<Vec<(ThreadId, Epoch)>> {
         let mut tables = self.tables.lock();
         leases.retain(|(id, epoch)| {
-            let held = tables.threads.get_mut(id).filter(|thread| thread.row.epoch == Some(*epoch));
-            held.map(|thread| thread.row.due_at = Some(self.clock() + lease)).is_none()
+            let held = tables
+                .threads
+                .get_mut(id)
+                .filter(|thread| thread.row.epoch == Some(*epoch));
+            held.map(|thread| thread.row.due_at = Some(self.clock() + lease))
+                .is_none()
         });
         Ok(leases)
     }
 
     async fn nudged(&self) -> Result<Vec<(ThreadId, u64)>> {
         let tables = self.tables.lock();
-        Ok(tables.nudged.iter().map(|id| (*id, tables.threads[id].row.events)).collect())
+        Ok(tables
+            .nudged
+            .iter()
+            .map(|id| (*id, tables.threads[id].row.events))
+            .collect())
     }
 
     async fn claims(&self, key: KeyHash) -> Result<Vec<EffectRow>> {
@@ -147,7 +175,15 @@ impl Backend for Memory {
     }
 
     async fn hold(&self, tenant: Option<String>, actor: String) -> Result<()> {
-        self.tables.lock().holds.entry(tenant.clone()).or_insert(Hold { tenant, actor, since: self.clock() });
+        self.tables
+            .lock()
+            .holds
+            .entry(tenant.clone())
+            .or_insert(Hold {
+                tenant,
+                actor,
+                since: self.clock(),
+            });
         Ok(())
     }
 
@@ -168,7 +204,12 @@ impl Backend for Memory {
 
     async fn erase(&self, id: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
         let mut tables = self.tables.lock();
-        if tables.threads.get(&id).map(|thread| (thread.row.nonce, thread.row.events)) != Some((nonce, seq)) {
+        if tables
+            .threads
+            .get(&id)
+            .map(|thread| (thread.row.nonce, thread.row.events))
+            != Some((nonce, seq))
+        {
             return Ok(false);
         }
         tables.threads.remove(&id);
@@ -176,7 +217,11 @@ impl Backend for Memory {
         tables.nudged.remove(&id);
         tables.requests.retain(|request, _| request.thread != id);
         tables.notices.retain(|(_, thread, _), _| *thread != id);
-        tables.effects.values_mut().filter(|row| row.id.thread == id).for_each(|row| row.key = None);
+        tables
+            .effects
+            .values_mut()
+            .filter(|row| row.id.thread == id)
+            .for_each(|row| row.key = None);
         Ok(true)
     }
 
@@ -196,7 +241,11 @@ impl Backend for Memory {
         lease: Duration,
     ) -> Result<Vec<NoticeRow>> {
         let (mut tables, now) = (self.tables.lock(), self.clock());
-        let own = tables.notices.iter_mut().filter(|(id, _)| id.0 == subscriber).map(|(_, notice)| notice);
+        let own = tables
+            .notices
+            .iter_mut()
+            .filter(|(id, _)| id.0 == subscriber)
+            .map(|(_, notice)| notice);
         let mut due: Vec<_> = own.filter(|(due, _)| *due <= now).collect();
         due.sort_by_key(|(due, _)| *due);
         let taken = due.into_iter().take(limit).map(|(due, notice)| {
@@ -233,7 +282,9 @@ impl Backend for Memory {
     ) -> Result<Vec<Activity>> {
         let tables = self.tables.lock();
         let start_of = |number| rules::start_of_period(start, period, number);
-        Ok((0..periods).map(|n| tables.activity(&tenant, start_of(n)..start_of(n + 1))).collect())
+        Ok((0..periods)
+            .map(|n| tables.activity(&tenant, start_of(n)..start_of(n + 1)))
+            .collect())
     }
 
     async fn now(&self) -> Result<Timestamp> {
@@ -241,6 +292,8 @@ impl Backend for Memory {
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
-        Ok(vec!["the memory store loses everything when the process ends".to_owned()])
+        Ok(vec![
+            "the memory store loses everything when the process ends".to_owned(),
+        ])
     }
 }

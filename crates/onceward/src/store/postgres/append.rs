@@ -20,7 +20,9 @@ pub(super) async fn serve(pool: Arc<Pool>, mut inbox: mpsc::UnboundedReceiver<Wa
     let (lanes, mut queue) = (Arc::new(Semaphore::new(LANES)), VecDeque::new());
     while let Ok(lane) = lanes.clone().acquire_owned().await {
         if queue.is_empty() {
-            let Some(waiting) = inbox.recv().await else { return };
+            let Some(waiting) = inbox.recv().await else {
+                return;
+            };
             queue.push_back(waiting);
         }
         queue.extend(std::iter::from_fn(|| inbox.try_recv().ok()));
@@ -41,18 +43,31 @@ async fn commit(pool: &Pool, appends: &[Append]) -> std::result::Result<Vec<Outc
     let sorted: Vec<_> = order.iter().map(|index| &appends[*index]).collect();
     let tables = [threads, events, requests, effects, notices, guards];
     let params: Vec<_> = tables.iter().flat_map(|columns| columns(&sorted)).collect();
-    let places: Vec<_> = (1..=params.len()).map(|place| format!("${place}")).collect();
-    let rows = pool.query(&format!("SELECT * FROM @append({})", places.join(",")), &params).await?;
+    let places: Vec<_> = (1..=params.len())
+        .map(|place| format!("${place}"))
+        .collect();
+    let rows = pool
+        .query(
+            &format!("SELECT * FROM @append({})", places.join(",")),
+            &params,
+        )
+        .await?;
     let mut outcomes: Vec<_> = order.into_iter().zip(rows).collect();
     outcomes.sort_by_key(|(index, _)| *index);
     // The batch is committed, so a reply that cannot be read must not have it written again.
     let unread = |error| Err(Refusal::Error(error));
-    Ok(outcomes.iter_mut().map(|(_, row)| outcome(row).unwrap_or_else(unread)).collect())
+    Ok(outcomes
+        .iter_mut()
+        .map(|(_, row)| outcome(row).unwrap_or_else(unread))
+        .collect())
 }
 
 fn outcome(row: &mut Row) -> Result<Outcome> {
     Ok(match (row.int()?, row.time()?) {
-        (code @ (-1 | 0), time) => Ok(Appended { time, holds: code == -1 }),
+        (code @ (-1 | 0), time) => Ok(Appended {
+            time,
+            holds: code == -1,
+        }),
         (1, _) => Err(Refusal::Missing),
         (2, _) => Err(Refusal::LeaseLost),
         (3, _) => Err(Refusal::Stale),
@@ -60,7 +75,9 @@ fn outcome(row: &mut Row) -> Result<Outcome> {
         (5, _) => Err(Refusal::Hold),
         (6, _) => Err(Refusal::KeyTaken),
         (code, _) => {
-            return Err(StoreError::permanent(format_args!("an append ended with the unknown code {code}")));
+            return Err(StoreError::permanent(format_args!(
+                "an append ended with the unknown code {code}"
+            )));
         }
     })
 }
@@ -88,8 +105,14 @@ fn each<'a, I: IntoIterator>(
 }
 
 /// One statement cannot write a row twice, so only the last version of each is sent.
-fn latest<T, K: Ord>(rows: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> impl Iterator<Item = T> {
-    rows.into_iter().map(|row| (key(&row), row)).collect::<BTreeMap<_, _>>().into_values()
+fn latest<T, K: Ord>(
+    rows: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> impl Iterator<Item = T> {
+    rows.into_iter()
+        .map(|row| (key(&row), row))
+        .collect::<BTreeMap<_, _>>()
+        .into_values()
 }
 
 fn threads(appends: &[&Append]) -> Vec<Bound> {
@@ -178,9 +201,18 @@ fn notices(appends: &[&Append]) -> Vec<Bound> {
 /// A guarded row is checked here against the earlier rows of its append, and by the server against
 /// the stored rows that those do not replace.
 fn guards(appends: &[&Append]) -> Vec<Bound> {
-    let guarded = || each(appends, |append| append.guarded().map(move |(index, row)| (append, index, row)));
+    let guarded = || {
+        each(appends, |append| {
+            append
+                .guarded()
+                .map(move |(index, row)| (append, index, row))
+        })
+    };
     let tags = |writes: &[EffectWrite]| {
-        writes.iter().map(|write| write.row.id.tag.0.to_string()).collect::<Vec<_>>()
+        writes
+            .iter()
+            .map(|write| write.row.id.tag.0.to_string())
+            .collect::<Vec<_>>()
     };
     let mut columns = columns! {
         for (place, (append, index, row)) in guarded();
@@ -191,7 +223,8 @@ fn guards(appends: &[&Append]) -> Vec<Bound> {
         BOOL_ARRAY append.key_taken(*index, []),
         TEXT_ARRAY format!("{{{}}}", tags(&append.effects[..=*index]).join(",")),
     };
-    let lock = |row: &EffectRow| i32::from_be_bytes(std::array::from_fn(|index| row.key_hash.0[index]));
+    let lock =
+        |row: &EffectRow| i32::from_be_bytes(std::array::from_fn(|index| row.key_hash.0[index]));
     let locks: BTreeSet<_> = guarded().map(|(_, (_, _, row))| lock(row)).collect();
     columns.push(column(Type::INT4_ARRAY, locks.into_iter()));
     columns

@@ -29,7 +29,11 @@ impl Postgres {
     pub(super) async fn open(url: &str) -> Result<Self> {
         let pool = Arc::new(Pool::new(url::parse(url)?)?);
         let (appends, inbox) = mpsc::unbounded_channel();
-        let store = Self { pool: pool.clone(), reads: Arc::default(), appends };
+        let store = Self {
+            pool: pool.clone(),
+            reads: Arc::default(),
+            appends,
+        };
         store.migrate().await?;
         tokio::spawn(append::serve(pool, inbox));
         Ok(store)
@@ -38,8 +42,11 @@ impl Postgres {
     /// Processes that start at once take turns, and all but the first find the work done.
     async fn migrate(&self) -> Result<()> {
         let schema = &self.pool.settings.schema;
-        let [tables, indexes, functions] =
-            [include_str!("tables.sql"), include_str!("../sql/indexes.sql"), include_str!("functions.sql")];
+        let [tables, indexes, functions] = [
+            include_str!("tables.sql"),
+            include_str!("../sql/indexes.sql"),
+            include_str!("functions.sql"),
+        ];
         let script = format!(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
              DO $migrate$ BEGIN
@@ -61,15 +68,23 @@ impl Postgres {
              END $migrate$"
         );
         self.pool.script(&script).await?;
-        check_format(self.value(|_| "SELECT version FROM @onceward_format".into(), Row::int).await?)?;
+        check_format(
+            self.value(|_| "SELECT version FROM @onceward_format".into(), Row::int)
+                .await?,
+        )?;
         // Settings that no write would pass are refused now.
-        self.value(|_| "SELECT @begin_write()".into(), Row::flag).await.map(drop)
+        self.value(|_| "SELECT @begin_write()".into(), Row::flag)
+            .await
+            .map(drop)
     }
 
     /// Runs a statement as it is.
     pub(super) async fn run(&self, statement: Statement) -> Result<Vec<Row>> {
         let params: Vec<_> = statement.params.into_iter().map(values::bound).collect();
-        self.pool.query(&statement.text, &params).await.map_err(|failed| failed.error)
+        self.pool
+            .query(&statement.text, &params)
+            .await
+            .map_err(|failed| failed.error)
     }
 
     async fn value<T>(
@@ -83,7 +98,13 @@ impl Postgres {
 
 /// Connecting checks for a primary, but a pooler can turn to a standby at any time.
 pub(super) fn on_primary(query: Statement) -> Statement {
-    Statement { text: format!("SELECT * FROM ({}) found WHERE (SELECT @begin_read())", query.text), ..query }
+    Statement {
+        text: format!(
+            "SELECT * FROM ({}) found WHERE (SELECT @begin_read())",
+            query.text
+        ),
+        ..query
+    }
 }
 
 #[async_trait]
@@ -93,7 +114,11 @@ impl Database for Postgres {
     }
 
     async fn thread(&self, wanted: Wanted) -> Found {
-        self.reads.submit(wanted, |server| drop(tokio::spawn(read::serve(self.pool.clone(), server)))).await
+        self.reads
+            .submit(wanted, |server| {
+                drop(tokio::spawn(read::serve(self.pool.clone(), server)))
+            })
+            .await
     }
 
     async fn write(&self, statement: Statement) -> Result<Vec<Row>> {
@@ -113,18 +138,30 @@ impl Database for Postgres {
     }
 
     async fn hold(&self, tenant: Option<String>, actor: String) -> Result<()> {
-        self.value(|p| format!("SELECT @hold({}, {})", p.bind(tenant), p.bind(&actor)), Row::flag)
+        self.value(
+            |p| format!("SELECT @hold({}, {})", p.bind(tenant), p.bind(&actor)),
+            Row::flag,
+        )
+        .await
+        .map(drop)
+    }
+
+    async fn unhold(&self, tenant: Option<String>) -> Result<()> {
+        self.value(|p| format!("SELECT @unhold({})", p.bind(tenant)), Row::flag)
             .await
             .map(drop)
     }
 
-    async fn unhold(&self, tenant: Option<String>) -> Result<()> {
-        self.value(|p| format!("SELECT @unhold({})", p.bind(tenant)), Row::flag).await.map(drop)
-    }
-
     async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
         self.value(
-            |p| format!("SELECT @erase({}, {}, {})", p.bind(thread), p.bind(nonce), p.bind(seq)),
+            |p| {
+                format!(
+                    "SELECT @erase({}, {}, {})",
+                    p.bind(thread),
+                    p.bind(nonce),
+                    p.bind(seq)
+                )
+            },
             Row::flag,
         )
         .await
@@ -139,6 +176,10 @@ impl Database for Postgres {
             FROM pg_stat_replication r
             WHERE (sync_state IN ('async', 'potential') OR current_setting('synchronous_standby_names') = '')
               AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = r.pid AND slot_type = 'logical')";
-        self.read(Statement::new(|_| query.into())).await?.iter_mut().map(Row::text).collect()
+        self.read(Statement::new(|_| query.into()))
+            .await?
+            .iter_mut()
+            .map(Row::text)
+            .collect()
     }
 }

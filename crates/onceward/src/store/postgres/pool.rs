@@ -44,8 +44,17 @@ impl Drop for Connection {
 
 impl Pool {
     pub(super) fn new(settings: Settings) -> Result<Self> {
-        let (tls, turns) = (tls::connector(&settings.trust)?, Semaphore::new(settings.pool_size));
-        Ok(Self { settings, tls, idle: Mutex::default(), turns, primary: AtomicUsize::new(0) })
+        let (tls, turns) = (
+            tls::connector(&settings.trust)?,
+            Semaphore::new(settings.pool_size),
+        );
+        Ok(Self {
+            settings,
+            tls,
+            idle: Mutex::default(),
+            turns,
+            primary: AtomicUsize::new(0),
+        })
     }
 
     /// Spells out the marks of a [`Statement`].
@@ -58,15 +67,27 @@ impl Pool {
     }
 
     /// One round trip with no named statement, which is what a pooler in transaction mode allows.
-    pub(super) async fn query(&self, text: &str, params: &[Bound]) -> std::result::Result<Vec<Row>, Failed> {
+    pub(super) async fn query(
+        &self,
+        text: &str,
+        params: &[Bound],
+    ) -> std::result::Result<Vec<Row>, Failed> {
         let text = self.spell(text);
-        let params: Vec<_> =
-            params.iter().map(|(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone())).collect();
+        let params: Vec<_> = params
+            .iter()
+            .map(|(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone()))
+            .collect();
         let lent = self.lend().await?;
-        let reply = timeout(self.settings.timeout, lent.0.client.query_typed(&text, &params)).await;
+        let reply = timeout(
+            self.settings.timeout,
+            lent.0.client.query_typed(&text, &params),
+        )
+        .await;
         let rows = self.take_back(lent.0, reply.ok())?;
         let row = |row: &tokio_postgres::Row| {
-            (0..row.len()).map(|column| row.try_get::<_, Value>(column)).collect()
+            (0..row.len())
+                .map(|column| row.try_get::<_, Value>(column))
+                .collect()
         };
         let rows: std::result::Result<_, Error> = rows.iter().map(row).collect();
         Ok(rows.map_err(|error| StoreError::transient(describe(&error)))?)
@@ -76,14 +97,16 @@ impl Pool {
     pub(super) async fn script(&self, text: &str) -> Result<()> {
         let (text, lent) = (self.spell(text), self.lend().await?);
         let reply = timeout(self.settings.timeout, lent.0.client.batch_execute(&text)).await;
-        self.take_back(lent.0, reply.ok()).map_err(|failed| failed.error)
+        self.take_back(lent.0, reply.ok())
+            .map_err(|failed| failed.error)
     }
 
     async fn lend(&self) -> Result<(Connection, impl Send)> {
         let turn = timeout(self.settings.timeout, self.turns.acquire())
             .await
             .map_err(|_| silent(self.settings.timeout))?;
-        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|idle| !idle.client.is_closed());
+        let idle =
+            std::iter::from_fn(|| self.idle.lock().pop()).find(|idle| !idle.client.is_closed());
         match idle {
             Some(connection) => Ok((connection, turn)),
             None => Ok((self.connect().await?, turn)),
@@ -110,9 +133,14 @@ impl Pool {
                     transient: may_pass(&error),
                     message: format!("PostgreSQL: {}", describe(&error)),
                 };
-                return Err(Failed { separable: lock || !error.transient, error });
+                return Err(Failed {
+                    separable: lock || !error.transient,
+                    error,
+                });
             }
-            Some(Err(error)) => StoreError::transient(format_args!("PostgreSQL: {}", describe(&error))),
+            Some(Err(error)) => {
+                StoreError::transient(format_args!("PostgreSQL: {}", describe(&error)))
+            }
             None => silent(self.settings.timeout),
         };
         // The other connections lead to the same server, and each would take as long to fail.
@@ -123,13 +151,20 @@ impl Pool {
     async fn connect(&self) -> Result<Connection> {
         let (hosts, limit) = (&self.settings.hosts, self.settings.connect_timeout);
         let (mut reasons, mut transient) = (vec![], false);
-        for (index, config) in
-            hosts.iter().enumerate().cycle().skip(self.primary.load(Relaxed)).take(hosts.len())
+        for (index, config) in hosts
+            .iter()
+            .enumerate()
+            .cycle()
+            .skip(self.primary.load(Relaxed))
+            .take(hosts.len())
         {
             let (reason, passes) = match timeout(limit, config.connect(self.tls.clone())).await {
                 Ok(Ok((client, driver))) => {
                     self.primary.store(index, Relaxed);
-                    return Ok(Connection { client, driver: tokio::spawn(driver).abort_handle() });
+                    return Ok(Connection {
+                        client,
+                        driver: tokio::spawn(driver).abort_handle(),
+                    });
                 }
                 Ok(Err(error)) => (describe(&error), may_pass(&error)),
                 Err(_) => (format!("no answer within {limit:?}"), true),
@@ -138,7 +173,10 @@ impl Pool {
             transient |= passes;
         }
         Err(StoreError {
-            message: format!("cannot connect to PostgreSQL at {}", reasons.join("; or at ")),
+            message: format!(
+                "cannot connect to PostgreSQL at {}",
+                reasons.join("; or at ")
+            ),
             transient,
         })
     }
@@ -179,8 +217,16 @@ fn only_the_statement_failed(error: &Error) -> bool {
 fn may_pass(error: &Error) -> bool {
     if let Some(state) = error.code() {
         // Connection, rollback, resources (a full disk among them), locks, shutdown, system.
-        return ["08", "40", "53", "55P03", "57", "58"].iter().any(|class| state.code().starts_with(class));
+        return ["08", "40", "53", "55P03", "57", "58"]
+            .iter()
+            .any(|class| state.code().starts_with(class));
     }
-    let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
-    error.is_closed() || io.is_some_and(|io| !io.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()))
+    let io = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    error.is_closed()
+        || io.is_some_and(|io| {
+            !io.get_ref()
+                .is_some_and(|cause| cause.is::<rustls::Error>())
+        })
 }

@@ -14,19 +14,29 @@ pub(super) async fn serve(pool: Arc<Pool>, mut server: Server) {
 }
 
 async fn threads(pool: &Pool, batch: &[Wanted]) -> Result<Vec<Found>> {
-    let ids: Vec<_> = batch.iter().map(|wanted| Uuid::from_bytes(*wanted.thread.as_bytes())).collect();
-    let (seqs, ends): (Vec<_>, Vec<_>) = batch.iter().map(|wanted| (wanted.seq, wanted.end)).unzip();
+    let ids: Vec<_> = batch
+        .iter()
+        .map(|wanted| Uuid::from_bytes(*wanted.thread.as_bytes()))
+        .collect();
+    let (seqs, ends): (Vec<_>, Vec<_>) =
+        batch.iter().map(|wanted| (wanted.seq, wanted.end)).unzip();
     let params: [Bound; 3] = [
         (Box::new(ids), Type::UUID_ARRAY),
         (Box::new(seqs), Type::INT8_ARRAY),
         (Box::new(ends), Type::INT8_ARRAY),
     ];
     let mut by_thread: Vec<_> = batch.iter().map(|_| Vec::new()).collect();
-    for mut row in
-        pool.query("SELECT * FROM @read($1, $2, $3)", &params).await.map_err(|failed| failed.error)?
+    for mut row in pool
+        .query("SELECT * FROM @read($1, $2, $3)", &params)
+        .await
+        .map_err(|failed| failed.error)?
     {
         let place = row.u64()? as usize;
-        by_thread.get_mut(place).into_iter().zip([row]).for_each(|(rows, row)| rows.push(row));
+        by_thread
+            .get_mut(place)
+            .into_iter()
+            .zip([row])
+            .for_each(|(rows, row)| rows.push(row));
     }
     Ok(by_thread.into_iter().map(snapshot).collect())
 }
@@ -37,7 +47,12 @@ fn snapshot(rows: Vec<Row>) -> Found {
     for mut row in rows {
         let (seq, time, append) = (row.int()?, row.time()?, row.optional(Row::u64)?);
         match (u64::try_from(seq), row.optional(Row::bytes)?) {
-            (Ok(seq), body) => events.push(EventRow { seq, time, append, body: body.unwrap_or_default() }),
+            (Ok(seq), body) => events.push(EventRow {
+                seq,
+                time,
+                append,
+                body: body.unwrap_or_default(),
+            }),
             (Err(_), _) => head = Some((decode::thread(&mut row)?, time)),
         }
     }

@@ -23,15 +23,28 @@ pub(super) fn connector(trust: &Trust) -> Result<MakeRustlsConnect> {
     let roots = match trust {
         Trust::Anyone => None,
         Trust::Issuer(file) | Trust::Host(Some(file)) => Some(roots_in(file)?),
-        Trust::Host(None) => Some(root_store(rustls_native_certs::load_native_certs().certs, "the system")?),
+        Trust::Host(None) => Some(root_store(
+            rustls_native_certs::load_native_certs().certs,
+            "the system",
+        )?),
     };
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
+    )]
     let provider = Arc::new(crypto::ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;
-    let verifier = Arc::new(Verifier { roots, check_name: matches!(trust, Trust::Host(_)), algorithms });
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let verifier = Arc::new(Verifier {
+        roots,
+        check_name: matches!(trust, Trust::Host(_)),
+        algorithms,
+    });
     let builder =
-        builder.map_err(StoreError::permanent)?.dangerous().with_custom_certificate_verifier(verifier);
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = builder
+        .map_err(StoreError::permanent)?
+        .dangerous()
+        .with_custom_certificate_verifier(verifier);
     let mut config = builder.with_no_client_auth();
     config.alpn_protocols = vec![b"postgresql".to_vec()];
     Ok(MakeRustlsConnect::new(config))
@@ -39,7 +52,8 @@ pub(super) fn connector(trust: &Trust) -> Result<MakeRustlsConnect> {
 
 fn roots_in(file: &str) -> Result<RootCertStore> {
     let certificates = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
-    let unreadable = |error| StoreError::permanent(format_args!("cannot read sslrootcert {file}: {error}"));
+    let unreadable =
+        |error| StoreError::permanent(format_args!("cannot read sslrootcert {file}: {error}"));
     root_store(certificates.map_err(unreadable)?, file)
 }
 

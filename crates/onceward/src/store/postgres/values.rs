@@ -15,7 +15,8 @@ pub(super) fn escape(text: &str) -> String {
     if text.bytes().all(|byte| byte > 1) {
         return text.to_owned();
     }
-    text.replace('\u{1}', "\u{1}\u{2}").replace('\0', "\u{1}\u{1}")
+    text.replace('\u{1}', "\u{1}\u{2}")
+        .replace('\0', "\u{1}\u{1}")
 }
 
 fn unescape(stored: &[u8]) -> Vec<u8> {

@@ -4,8 +4,7 @@ use uuid::Uuid;
 
 use super::*;
 
-pub(in crate::store) const THREAD: &str =
-    "id, tenant, owner, agent, name, state, events, created_at, updated_at, due_at, nonce, epoch, takeovers";
+pub(in crate::store) const THREAD: &str = "id, tenant, owner, agent, name, state, events, created_at, updated_at, due_at, nonce, epoch, takeovers";
 
 pub(in crate::store) fn thread(row: &mut Row) -> Result<ThreadRow> {
     Ok(ThreadRow {

@@ -21,7 +21,10 @@ fn due(row: &mut Row) -> Result<Due> {
 
 pub(in crate::store) fn poll(take: &TakeDue) -> Statement {
     Statement::new(|p| {
-        let (agents, except) = (p.list(&take.agents), p.and("tenant <>", take.except_tenant.as_ref()));
+        let (agents, except) = (
+            p.list(&take.agents),
+            p.and("tenant <>", take.except_tenant.as_ref()),
+        );
         format!(
             "SELECT id, tenant, due_at FROM @threads WHERE agent IN ({agents}) AND due_at <= {{now}}{except}
              ORDER BY agent, due_at LIMIT {SMALL_BACKLOG}"
@@ -33,7 +36,10 @@ pub(in crate::store) fn poll(take: &TakeDue) -> Statement {
 /// PostgreSQL may choose the index without tenants and read the whole backlog.
 pub(in crate::store) fn due_tenants(take: &TakeDue) -> Statement {
     Statement::new(|p| {
-        let (agents, except) = (p.column(&take.agents), p.and("walk.tenant <>", take.except_tenant.as_ref()));
+        let (agents, except) = (
+            p.column(&take.agents),
+            p.and("walk.tenant <>", take.except_tenant.as_ref()),
+        );
         let timed = "FROM @threads t WHERE t.due_at IS NOT NULL AND t.agent";
         format!(
             "WITH RECURSIVE walk (agent, tenant) AS (
@@ -86,7 +92,11 @@ fn among(p: &mut Params, [id, number]: [&str; 2], pairs: &[(ThreadId, u64)]) -> 
             (id, row)
         })
         .unzip();
-    format!("{id} IN ({}) AND ({id}, {number}) IN (VALUES {})", ids.join(", "), rows.join(", "))
+    format!(
+        "{id} IN ({}) AND ({id}, {number}) IN (VALUES {})",
+        ids.join(", "),
+        rows.join(", ")
+    )
 }
 
 impl<D: Database> Sql<D> {
@@ -103,7 +113,10 @@ impl<D: Database> Sql<D> {
             }
             if !taken.is_empty() {
                 chosen.retain(|(id, ..)| taken.contains(id));
-                return Ok(chosen.into_iter().map(|(id, tenant, _)| (id, tenant)).collect());
+                return Ok(chosen
+                    .into_iter()
+                    .map(|(id, tenant, _)| (id, tenant))
+                    .collect());
             }
         }
         Ok(vec![])
@@ -118,7 +131,9 @@ impl<D: Database> Sql<D> {
         if all.len() < SMALL_BACKLOG {
             return Ok(all);
         }
-        let mut pairs = self.select(due_tenants(take), |row| Ok((row.text()?, row.text()?))).await?;
+        let mut pairs = self
+            .select(due_tenants(take), |row| Ok((row.text()?, row.text()?)))
+            .await?;
         pairs.sort_by_cached_key(|pair| (pair.0 <= take.after_tenant, pair.clone()));
         pairs.dedup();
         let tenants: Vec<_> = pairs.chunk_by(|a, b| a.0 == b.0).take(take.limit).collect();
@@ -146,7 +161,10 @@ impl<D: Database> Sql<D> {
                      WHERE id IN (SELECT id FROM @threads WHERE {held} ORDER BY id {{lock}}) RETURNING id, epoch"
                 )
             });
-            held.extend(self.change(renew, |row| Ok((row.thread()?, row.u64()?))).await?);
+            held.extend(
+                self.change(renew, |row| Ok((row.thread()?, row.u64()?)))
+                    .await?,
+            );
         }
         Ok(held)
     }
@@ -157,14 +175,20 @@ impl<D: Database> Sql<D> {
         limit: usize,
         lease: Duration,
     ) -> Result<Vec<NoticeRow>> {
-        let chosen =
-            self.select(due_notices(subscriber, limit), |row| Ok((row.thread()?, row.u64()?))).await?;
+        let chosen = self
+            .select(due_notices(subscriber, limit), |row| {
+                Ok((row.thread()?, row.u64()?))
+            })
+            .await?;
         if chosen.is_empty() {
             return Ok(vec![]);
         }
         let take = Statement::new(|p| {
-            let (subscriber, lease, chosen) =
-                (p.bind(subscriber), p.bind(lease), among(p, ["thread", "seq"], &chosen));
+            let (subscriber, lease, chosen) = (
+                p.bind(subscriber),
+                p.bind(lease),
+                among(p, ["thread", "seq"], &chosen),
+            );
             format!(
                 "UPDATE @notices SET due_at = {{now}} + {lease}, tries = tries + 1
                  WHERE (thread, seq, subscriber) IN (
@@ -174,18 +198,30 @@ impl<D: Database> Sql<D> {
             )
         });
         let notice = |row: &mut Row| {
-            Ok(NoticeRow { thread: row.thread()?, seq: row.u64()?, kind: row.variant()?, tries: row.u32()? })
+            Ok(NoticeRow {
+                thread: row.thread()?,
+                seq: row.u64()?,
+                kind: row.variant()?,
+                tries: row.u32()?,
+            })
         };
         let mut taken = self.change(take, notice).await?;
-        taken.sort_by_cached_key(|notice| chosen.iter().position(|id| *id == (notice.thread, notice.seq)));
+        taken.sort_by_cached_key(|notice| {
+            chosen
+                .iter()
+                .position(|id| *id == (notice.thread, notice.seq))
+        });
         Ok(taken)
     }
 }
 
 fn take_leases(take: &TakeDue, chosen: &[Due]) -> Statement {
     Statement::new(|p| {
-        let (epoch, lease, ids) =
-            (p.bind(take.epoch), p.bind(take.lease), p.list(chosen.iter().map(|due| due.0)));
+        let (epoch, lease, ids) = (
+            p.bind(take.epoch),
+            p.bind(take.lease),
+            p.list(chosen.iter().map(|due| due.0)),
+        );
         format!(
             "UPDATE @threads SET epoch = {epoch}, due_at = {{now}} + {lease},
                 takeovers = takeovers + CASE WHEN epoch <> {epoch} THEN 1 ELSE 0 END

@@ -60,8 +60,9 @@ pub(super) fn check_format(found: i64) -> Result<()> {
 
 /// The only row of a query that always has one.
 pub(super) fn only<T>(mut rows: Vec<T>) -> Result<T> {
-    rows.pop()
-        .ok_or_else(|| StoreError::permanent("the store is damaged: a row that it always has is missing"))
+    rows.pop().ok_or_else(|| {
+        StoreError::permanent("the store is damaged: a row that it always has is missing")
+    })
 }
 
 /// The stored form of an effect's approvers.
@@ -70,12 +71,25 @@ pub(super) fn approvers(row: &EffectRow) -> String {
 }
 
 impl<D: Database> Sql<D> {
-    async fn select<T>(&self, query: Statement, decode: fn(&mut Row) -> Result<T>) -> Result<Vec<T>> {
+    async fn select<T>(
+        &self,
+        query: Statement,
+        decode: fn(&mut Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         self.0.read(query).await?.iter_mut().map(decode).collect()
     }
 
-    async fn change<T>(&self, statement: Statement, decode: fn(&mut Row) -> Result<T>) -> Result<Vec<T>> {
-        self.0.write(statement).await?.iter_mut().map(decode).collect()
+    async fn change<T>(
+        &self,
+        statement: Statement,
+        decode: fn(&mut Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.0
+            .write(statement)
+            .await?
+            .iter_mut()
+            .map(decode)
+            .collect()
     }
 }
 
@@ -85,7 +99,12 @@ impl<D: Database> Backend for Sql<D> {
         self.0.append(append).await
     }
 
-    async fn read(&self, thread: ThreadId, seq: u64, limit: Option<u32>) -> Result<Option<Snapshot>> {
+    async fn read(
+        &self,
+        thread: ThreadId,
+        seq: u64,
+        limit: Option<u32>,
+    ) -> Result<Option<Snapshot>> {
         let end = limit.map_or(u64::MAX, |limit| seq.saturating_add(limit.into()));
         let [seq, end] = [seq, end].map(|seq| i64::try_from(seq).unwrap_or(i64::MAX));
         self.0.thread(Wanted { thread, seq, end }).await
@@ -106,7 +125,8 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn nudged(&self) -> Result<Vec<(ThreadId, u64)>> {
-        self.select(select::nudged(), |row| Ok((row.thread()?, row.u64()?))).await
+        self.select(select::nudged(), |row| Ok((row.thread()?, row.u64()?)))
+            .await
     }
 
     async fn claims(&self, key: KeyHash) -> Result<Vec<EffectRow>> {
@@ -119,14 +139,22 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn requests(&self, query: RequestQuery) -> Result<Page<RequestRow>> {
-        let rows = self.select(select::requests(&query), decode::request).await?;
+        let rows = self
+            .select(select::requests(&query), decode::request)
+            .await?;
         Ok(Page::cut(rows, query.page_size(), RequestRow::cursor))
     }
 
     async fn effects(&self, query: EffectQuery) -> Result<Page<EffectRow>> {
-        let mut rows = match query.idempotency_key.as_deref().map(Uuid::try_parse).transpose() {
+        let mut rows = match query
+            .idempotency_key
+            .as_deref()
+            .map(Uuid::try_parse)
+            .transpose()
+        {
             Ok(idempotency_key) => {
-                self.select(select::effects(&query, idempotency_key), decode::effect).await?
+                self.select(select::effects(&query, idempotency_key), decode::effect)
+                    .await?
             }
             Err(_) => vec![],
         };
@@ -144,10 +172,15 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn holds(&self) -> Result<Vec<Hold>> {
-        let all =
-            Statement::new(|_| "SELECT tenant, actor, since FROM @holds ORDER BY tenant NULLS FIRST".into());
+        let all = Statement::new(|_| {
+            "SELECT tenant, actor, since FROM @holds ORDER BY tenant NULLS FIRST".into()
+        });
         self.select(all, |row| {
-            Ok(Hold { tenant: row.optional(Row::text)?, actor: row.text()?, since: row.time()? })
+            Ok(Hold {
+                tenant: row.optional(Row::text)?,
+                actor: row.text()?,
+                since: row.time()?,
+            })
         })
         .await
     }
@@ -180,7 +213,11 @@ impl<D: Database> Backend for Sql<D> {
                 Some(wait) => format!("UPDATE @notices SET due_at = {{now}} + {}", p.bind(wait)),
                 None => "DELETE FROM @notices".into(),
             };
-            let (thread, seq, subscriber) = (p.bind(notice.thread), p.bind(notice.seq), p.bind(&subscriber));
+            let (thread, seq, subscriber) = (
+                p.bind(notice.thread),
+                p.bind(notice.seq),
+                p.bind(&subscriber),
+            );
             format!(
                 "{change} WHERE thread = {thread} AND seq = {seq} AND subscriber = {subscriber} RETURNING seq"
             )
@@ -189,7 +226,10 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn overview(&self, tenant: Option<String>) -> Result<Overview> {
-        only(self.select(select::overview(tenant.as_ref()), decode::overview).await?)
+        only(
+            self.select(select::overview(tenant.as_ref()), decode::overview)
+                .await?,
+        )
     }
 
     async fn activity(
@@ -200,13 +240,23 @@ impl<D: Database> Backend for Sql<D> {
         periods: u32,
     ) -> Result<Vec<Activity>> {
         let start_of = |number| rules::start_of_period(start, period, number);
-        let mut all: Vec<_> =
-            (0..periods).map(|n| Activity { start: start_of(n), ..Activity::default() }).collect();
+        let mut all: Vec<_> = (0..periods)
+            .map(|n| Activity {
+                start: start_of(n),
+                ..Activity::default()
+            })
+            .collect();
         if start_of(periods) == start {
             return Ok(all);
         }
-        for mut row in
-            self.0.read(select::activity(tenant.as_ref(), start..start_of(periods), period)).await?
+        for mut row in self
+            .0
+            .read(select::activity(
+                tenant.as_ref(),
+                start..start_of(periods),
+                period,
+            ))
+            .await?
         {
             if let Some(period) = all.get_mut(row.u32()? as usize) {
                 period.threads += row.u64()?;
@@ -219,7 +269,10 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn now(&self) -> Result<Timestamp> {
-        only(self.select(Statement::new(|_| "SELECT {now}".into()), Row::time).await?)
+        only(
+            self.select(Statement::new(|_| "SELECT {now}".into()), Row::time)
+                .await?,
+        )
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {

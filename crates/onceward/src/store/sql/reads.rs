@@ -44,9 +44,16 @@ impl Reads {
             std::mem::replace(&mut queue.is_served, true)
         };
         if !is_served {
-            serve(Server { reads: Some(self.clone()), replies: Vec::new() });
+            serve(Server {
+                reads: Some(self.clone()),
+                replies: Vec::new(),
+            });
         }
-        found.await.unwrap_or_else(|_| Err(StoreError::transient("the read was stopped with its runtime")))
+        found.await.unwrap_or_else(|_| {
+            Err(StoreError::transient(
+                "the read was stopped with its runtime",
+            ))
+        })
     }
 }
 
@@ -71,13 +78,18 @@ impl Server {
     /// Answers the last batch, in its order.
     pub(in crate::store) fn reply(&mut self, found: Result<Vec<Found>>) {
         let found = found.unwrap_or_else(|error| vec![Err(error); self.replies.len()]);
-        self.replies.drain(..).zip(found).for_each(|(reply, found)| drop(reply.send(found)));
+        self.replies
+            .drain(..)
+            .zip(found)
+            .for_each(|(reply, found)| drop(reply.send(found)));
     }
 }
 
 /// Its task was dropped, so those who wait must try again and start another.
 impl Drop for Server {
     fn drop(&mut self) {
-        self.reads.iter().for_each(|reads| *reads.0.lock() = Queue::default());
+        self.reads
+            .iter()
+            .for_each(|reads| *reads.0.lock() = Queue::default());
     }
 }

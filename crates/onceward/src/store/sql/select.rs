@@ -11,7 +11,10 @@ pub(in crate::store) fn nudged() -> Statement {
 pub(in crate::store) fn claims(key: KeyHash) -> Statement {
     let key = key.0.to_vec();
     Statement::new(|p| {
-        format!("SELECT {EFFECT} FROM @effects WHERE key_hash = {} ORDER BY claim", p.bind(key))
+        format!(
+            "SELECT {EFFECT} FROM @effects WHERE key_hash = {} ORDER BY claim",
+            p.bind(key)
+        )
     })
 }
 
@@ -30,18 +33,40 @@ fn in_state(state: Option<impl std::fmt::Display>) -> String {
 
 /// The condition that a request or an effect lies on one side of a cursor.
 fn beyond(p: &mut Params, side: char, cursor: Option<Cursor>) -> String {
-    cursor.map_or_else(String::new, |Cursor { created_at, thread, tag }| {
-        let cursor = p.list([Param::from(created_at), thread.into(), u64::from(tag.0).into()]);
-        format!(" AND (created_at, thread, tag) {side} ({cursor})")
-    })
+    cursor.map_or_else(
+        String::new,
+        |Cursor {
+             created_at,
+             thread,
+             tag,
+         }| {
+            let cursor = p.list([
+                Param::from(created_at),
+                thread.into(),
+                u64::from(tag.0).into(),
+            ]);
+            format!(" AND (created_at, thread, tag) {side} ({cursor})")
+        },
+    )
 }
 
 pub(in crate::store) fn threads(query: &ThreadQuery) -> Statement {
     Statement::new(|p| {
-        let before = query.after.clone().map_or_else(String::new, |Cursor { created_at, thread, tag }| {
-            let side = if tag == Tag(0) { "<" } else { "<=" };
-            format!(" AND (created_at, id) {side} ({}, {})", p.bind(created_at), p.bind(thread))
-        });
+        let before = query.after.clone().map_or_else(
+            String::new,
+            |Cursor {
+                 created_at,
+                 thread,
+                 tag,
+             }| {
+                let side = if tag == Tag(0) { "<" } else { "<=" };
+                format!(
+                    " AND (created_at, id) {side} ({}, {})",
+                    p.bind(created_at),
+                    p.bind(thread)
+                )
+            },
+        );
         let filters = [
             p.and("tenant =", query.tenant.as_ref()),
             p.and("owner =", query.owner.as_ref()),
@@ -58,10 +83,18 @@ pub(in crate::store) fn threads(query: &ThreadQuery) -> Statement {
 
 pub(in crate::store) fn requests(query: &RequestQuery) -> Statement {
     Statement::new(|p| {
-        let audience = query.audience.as_ref().map_or_else(String::new, |Audience { owner, roles }| {
-            let roles = if roles.is_empty() { "NULL".into() } else { p.list(roles) };
-            format!(" AND (owner = {} OR role IN ({roles}))", p.bind(owner))
-        });
+        let audience =
+            query
+                .audience
+                .as_ref()
+                .map_or_else(String::new, |Audience { owner, roles }| {
+                    let roles = if roles.is_empty() {
+                        "NULL".into()
+                    } else {
+                        p.list(roles)
+                    };
+                    format!(" AND (owner = {} OR role IN ({roles}))", p.bind(owner))
+                });
         let filters = [
             p.and("tenant =", query.tenant.as_ref()),
             p.and("agent =", query.agent.as_ref()),
@@ -87,10 +120,15 @@ pub(in crate::store) fn effects(query: &EffectQuery, idempotency_key: Option<Uui
     let order = if prefix.is_some() || query.thread.is_some() {
         String::new()
     } else {
-        format!(" ORDER BY created_at DESC, thread DESC, tag DESC LIMIT {}", query.page_size() + 1)
+        format!(
+            " ORDER BY created_at DESC, thread DESC, tag DESC LIMIT {}",
+            query.page_size() + 1
+        )
     };
     Statement::new(|p| {
-        let last = prefix.as_ref().map(|prefix| [prefix, &[0xff; size_of::<KeyHash>()][..]].concat());
+        let last = prefix
+            .as_ref()
+            .map(|prefix| [prefix, &[0xff; size_of::<KeyHash>()][..]].concat());
         let filters = [
             p.and("key_hash >=", prefix),
             p.and("key_hash <=", last),
@@ -98,10 +136,22 @@ pub(in crate::store) fn effects(query: &EffectQuery, idempotency_key: Option<Uui
             p.and("thread =", query.thread),
             p.and("tenant =", query.tenant.as_ref()),
             in_state(query.state),
-            query.alarm.map_or("", |alarm| if alarm { " AND alarm" } else { " AND NOT alarm" }).into(),
+            query
+                .alarm
+                .map_or("", |alarm| {
+                    if alarm {
+                        " AND alarm"
+                    } else {
+                        " AND NOT alarm"
+                    }
+                })
+                .into(),
             beyond(p, '<', query.after.clone()),
         ];
-        format!("SELECT {EFFECT} FROM @effects WHERE TRUE{}{order}", filters.concat())
+        format!(
+            "SELECT {EFFECT} FROM @effects WHERE TRUE{}{order}",
+            filters.concat()
+        )
     })
 }
 
@@ -121,12 +171,18 @@ pub(in crate::store) fn overview(tenant: Option<&String>) -> Statement {
 }
 
 /// Rows of a period's number and its threads, effects, decisions and waits, to be summed.
-pub(super) fn activity(tenant: Option<&String>, span: Range<Timestamp>, period: Duration) -> Statement {
+pub(super) fn activity(
+    tenant: Option<&String>,
+    span: Range<Timestamp>,
+    period: Duration,
+) -> Statement {
     Statement::new(|p| {
         let (start, end, period) = (p.bind(span.start), p.bind(span.end), p.bind(period));
         let number = format!("(created_at - {start}) / {period}");
-        let within =
-            format!("created_at >= {start} AND created_at < {end}{} GROUP BY 1", p.and("tenant =", tenant));
+        let within = format!(
+            "created_at >= {start} AND created_at < {end}{} GROUP BY 1",
+            p.and("tenant =", tenant)
+        );
         let wait = "CASE WHEN updated_at > created_at THEN updated_at - created_at ELSE 0 END";
         format!(
             "SELECT {number}, count(*), 0, 0, 0 FROM @threads WHERE {within}

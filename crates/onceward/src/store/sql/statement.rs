@@ -25,7 +25,10 @@ impl Statement {
     /// Builds the text with a function that binds parameters as it goes.
     pub(in crate::store) fn new(text: impl FnOnce(&mut Params) -> String) -> Self {
         let mut params = Params(vec![]);
-        Self { text: text(&mut params), params: params.0 }
+        Self {
+            text: text(&mut params),
+            params: params.0,
+        }
     }
 }
 
@@ -40,18 +43,27 @@ impl Params {
 
     /// Placeholders with commas between them.
     pub(super) fn list(&mut self, values: impl IntoIterator<Item: Into<Param>>) -> String {
-        values.into_iter().map(|value| self.bind(value)).collect::<Vec<_>>().join(", ")
+        values
+            .into_iter()
+            .map(|value| self.bind(value))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// A table of one column, `column1`.
     pub(super) fn column(&mut self, values: &[String]) -> String {
-        let rows: Vec<_> = values.iter().map(|value| format!("({})", self.bind(value))).collect();
+        let rows: Vec<_> = values
+            .iter()
+            .map(|value| format!("({})", self.bind(value)))
+            .collect();
         format!("(VALUES {})", rows.join(", "))
     }
 
     /// ` AND test value`, or nothing without a value.
     pub(super) fn and(&mut self, test: &str, value: Option<impl Into<Param>>) -> String {
-        value.map_or_else(String::new, |value| format!(" AND {test} {}", self.bind(value)))
+        value.map_or_else(String::new, |value| {
+            format!(" AND {test} {}", self.bind(value))
+        })
     }
 }
 
@@ -106,7 +118,9 @@ impl FromIterator<Value> for Row {
 }
 
 fn damaged(wanted: &str) -> StoreError {
-    StoreError::permanent(format_args!("a row in the store is damaged: a column does not hold {wanted}"))
+    StoreError::permanent(format_args!(
+        "a row in the store is damaged: a column does not hold {wanted}"
+    ))
 }
 
 impl Row {
@@ -124,7 +138,10 @@ impl Row {
         }
     }
 
-    pub(in crate::store) fn optional<T>(&mut self, read: fn(&mut Self) -> Result<T>) -> Result<Option<T>> {
+    pub(in crate::store) fn optional<T>(
+        &mut self,
+        read: fn(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
         if let [Value::Null, ..] = self.0.as_slice() {
             self.0.next();
             return Ok(None);
@@ -137,7 +154,9 @@ impl Row {
     }
 
     pub(in crate::store) fn u32(&mut self) -> Result<u32> {
-        self.int()?.try_into().map_err(|_| damaged("a number in range"))
+        self.int()?
+            .try_into()
+            .map_err(|_| damaged("a number in range"))
     }
 
     pub(in crate::store) fn flag(&mut self) -> Result<bool> {
@@ -153,7 +172,9 @@ impl Row {
     }
 
     pub(super) fn variant<T: FromStr>(&mut self) -> Result<T> {
-        self.text()?.parse().map_err(|_| damaged("a known state or kind"))
+        self.text()?
+            .parse()
+            .map_err(|_| damaged("a known state or kind"))
     }
 
     pub(super) fn texts(&mut self) -> Result<Vec<String>> {
@@ -161,7 +182,9 @@ impl Row {
     }
 
     pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
-        self.bytes()?.try_into().map_err(|_| damaged("an id or a hash"))
+        self.bytes()?
+            .try_into()
+            .map_err(|_| damaged("an id or a hash"))
     }
 
     pub(super) fn thread(&mut self) -> Result<ThreadId> {

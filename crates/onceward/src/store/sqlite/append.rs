@@ -11,7 +11,10 @@ pub(super) fn all(db: &Connection, appends: &[Append]) -> Faulty<Vec<Outcome>> {
     static CLOCK: std::sync::LazyLock<String> =
         std::sync::LazyLock::new(|| format!("SELECT {}", connection::NOW));
     let now = Timestamp::from_unix_ms(db.prepare_cached(&CLOCK)?.query_row([], |row| row.get(0))?);
-    let db = &mut Statements { db, prepared: Vec::new() };
+    let db = &mut Statements {
+        db,
+        prepared: Vec::new(),
+    };
     appends.iter().map(|append| one(db, append, now)).collect()
 }
 
@@ -23,7 +26,10 @@ struct Statements<'a> {
 
 impl<'a> Statements<'a> {
     fn get(&mut self, sql: &'static str) -> Faulty<&mut CachedStatement<'a>> {
-        let found = self.prepared.iter().position(|(text, _)| std::ptr::eq(*text, sql));
+        let found = self
+            .prepared
+            .iter()
+            .position(|(text, _)| std::ptr::eq(*text, sql));
         let place = found.unwrap_or(self.prepared.len());
         if found.is_none() {
             self.prepared.push((sql, self.db.prepare_cached(sql)?));
@@ -60,11 +66,25 @@ fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome>
             params![thread, seq.cast_signed(), now, first, body],
         )?;
     }
-    append.requests.iter().try_for_each(|row| write_request(db, row, now))?;
-    append.effects.iter().try_for_each(|write| write_effect(db, write, now))?;
-    for NewNotice { subscriber, seq, kind } in &append.notices {
+    append
+        .requests
+        .iter()
+        .try_for_each(|row| write_request(db, row, now))?;
+    append
+        .effects
+        .iter()
+        .try_for_each(|write| write_effect(db, write, now))?;
+    for NewNotice {
+        subscriber,
+        seq,
+        kind,
+    } in &append.notices
+    {
         let notice = params![thread, seq.cast_signed(), &**subscriber, kind.as_str(), now];
-        db.execute("INSERT OR REPLACE INTO notices VALUES (?, ?, ?, ?, ?, 0)", notice)?;
+        db.execute(
+            "INSERT OR REPLACE INTO notices VALUES (?, ?, ?, ?, ?, 0)",
+            notice,
+        )?;
     }
     Ok(Ok(Appended { time, holds }))
 }
@@ -87,15 +107,30 @@ fn standing(db: &mut Statements, thread: ThreadId) -> Faulty<Option<Standing>> {
 
 fn guards(db: &mut Statements, append: &Append) -> Faulty<Option<Refusal>> {
     for (_, row) in append.guarded() {
-        if db.get("SELECT 1 FROM holds WHERE tenant IS NULL OR tenant = ?")?.exists([&row.tenant])? {
+        if db
+            .get("SELECT 1 FROM holds WHERE tenant IS NULL OR tenant = ?")?
+            .exists([&row.tenant])?
+        {
             return Ok(Some(Refusal::Hold));
         }
     }
     for (index, row) in append.guarded() {
         // Nearly every key is new, which the index alone tells.
-        let is_known = db.get("SELECT 1 FROM effects WHERE key_hash = ?")?.exists([row.key_hash.0])?;
-        let mut claims = if is_known { run(db.db, &select::claims(row.key_hash))? } else { Vec::new() };
-        if append.key_taken(index, &claims.iter_mut().map(decode::effect).collect::<Result<Vec<_>>>()?) {
+        let is_known = db
+            .get("SELECT 1 FROM effects WHERE key_hash = ?")?
+            .exists([row.key_hash.0])?;
+        let mut claims = if is_known {
+            run(db.db, &select::claims(row.key_hash))?
+        } else {
+            Vec::new()
+        };
+        if append.key_taken(
+            index,
+            &claims
+                .iter_mut()
+                .map(decode::effect)
+                .collect::<Result<Vec<_>>>()?,
+        ) {
             return Ok(Some(Refusal::KeyTaken));
         }
     }
@@ -134,12 +169,22 @@ fn write_thread(
         head.is_over(),
         after.due_at.map(Timestamp::unix_ms),
     ];
-    if let Some(Identity { tenant, owner, agent, name }) = append.open.as_deref() {
+    if let Some(Identity {
+        tenant,
+        owner,
+        agent,
+        name,
+    }) = append.open.as_deref()
+    {
         let insert = "INSERT INTO threads VALUES
             (?1, ?11, ?2, ?3, ?10, ?4, ?5, ?6, CASE WHEN ?9 THEN ?8 END, ?7, ?8, ?8, ?12, ?13, ?14, ?15)";
         db.execute(
             insert,
-            &[changing, params![append.nonce.cast_signed(), tenant, owner, agent, name]].concat(),
+            &[
+                changing,
+                params![append.nonce.cast_signed(), tenant, owner, agent, name],
+            ]
+            .concat(),
         )?;
     } else if before.is_some_and(|before| before.due_at == after.due_at) {
         db.execute(update!(""), &changing[..9])?;
@@ -150,8 +195,18 @@ fn write_thread(
 }
 
 fn write_request(db: &mut Statements, row: &RequestRow, now: i64) -> Faulty<()> {
-    let RequestRow { id, tenant, owner, agent, kind, role, state, .. } = row;
-    let upsert = "INSERT INTO requests VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE
+    let RequestRow {
+        id,
+        tenant,
+        owner,
+        agent,
+        kind,
+        role,
+        state,
+        ..
+    } = row;
+    let upsert =
+        "INSERT INTO requests VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE
         SET updated_at = ?3, state = ?4, tenant = ?5, owner = ?6, agent = ?7, kind = ?8, role = ?9";
     let columns = params![
         id.thread.as_bytes(),
@@ -167,15 +222,22 @@ fn write_request(db: &mut Statements, row: &RequestRow, now: i64) -> Faulty<()> 
     db.execute(upsert, columns).map(drop)
 }
 
-fn write_effect(db: &mut Statements, EffectWrite { row, guard }: &EffectWrite, now: i64) -> Faulty<()> {
+fn write_effect(
+    db: &mut Statements,
+    EffectWrite { row, guard }: &EffectWrite,
+    now: i64,
+) -> Faulty<()> {
     macro_rules! set {
         () => {
             " SET updated_at = ?3, generation = ?6, idempotency_key = ?7, state = ?8, alarm = ?9, tenant = ?10,
               kind = ?11, key = ?12, args_hash = ?13, approvers = ?14"
         };
     }
-    let update =
-        concat!("UPDATE effects", set!(), " WHERE thread = ?1 AND tag = ?2 AND key_hash = ?4 AND claim = ?5");
+    let update = concat!(
+        "UPDATE effects",
+        set!(),
+        " WHERE thread = ?1 AND tag = ?2 AND key_hash = ?4 AND claim = ?5"
+    );
     let upsert = concat!(
         "INSERT INTO effects VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
          ON CONFLICT (thread, tag) DO UPDATE",

@@ -51,12 +51,18 @@ fn wait_for_lock(tries: i32) -> bool {
 
 fn connect(path: &Path, flags: OpenFlags) -> Faulty<Connection> {
     let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    #[allow(unused_mut, reason = "only some of the supported versions of rusqlite need it")]
+    #[allow(
+        unused_mut,
+        reason = "only some of the supported versions of rusqlite need it"
+    )]
     let mut connection = Connection::open_with_flags(path, flags)?;
     connection.busy_handler(Some(wait_for_lock))?;
     connection.set_prepared_statement_cache_capacity(64);
     // Without this, SQLite prepares a statement again whenever a bound value might change its plan.
-    connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    connection.set_db_config(
+        rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG,
+        true,
+    )?;
     // Whichever connection closes last writes the checkpoint, so readers need these too.
     connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
     Ok(connection)
@@ -76,8 +82,9 @@ pub(super) fn writer(path: &Path) -> Faulty<Connection> {
     let mode = switch_to_wal(&connection)?;
     let synchronous: i64 = connection.query_row("PRAGMA synchronous", [], |row| row.get(0))?;
     if mode != "wal" || synchronous < 2 {
-        let message =
-            format!("it needs journal_mode=wal and synchronous=2, and got {mode} and {synchronous}");
+        let message = format!(
+            "it needs journal_mode=wal and synchronous=2, and got {mode} and {synchronous}"
+        );
         return Err(StoreError::permanent(message).into());
     }
     // Busy pages are rewritten in every commit, so fewer and larger checkpoints copy less. The cache is
@@ -94,7 +101,8 @@ pub(super) fn writer(path: &Path) -> Faulty<Connection> {
 
 /// Two processes that switch at once would deadlock, so SQLite fails one without asking the handler.
 fn switch_to_wal(connection: &Connection) -> rusqlite::Result<String> {
-    let give_up = std::time::Instant::now() + Duration::from_millis(BUSY_WAIT_MS.unsigned_abs().into());
+    let give_up =
+        std::time::Instant::now() + Duration::from_millis(BUSY_WAIT_MS.unsigned_abs().into());
     loop {
         match connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)) {
             Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
@@ -114,8 +122,10 @@ fn has_tables(connection: &Connection) -> Faulty<bool> {
     match connection.query_row(marks, [], |row| <(i64, i64, i64)>::try_from(row))? {
         (0, 0, 0) => Ok(false),
         (APPLICATION_ID, format, _) => Ok(check_format(format).map(|()| true)?),
-        _ => Err(StoreError::permanent("it is another program's database: give the store a file of its own")
-            .into()),
+        _ => Err(StoreError::permanent(
+            "it is another program's database: give the store a file of its own",
+        )
+        .into()),
     }
 }
 
@@ -152,14 +162,25 @@ pub(super) fn spell(text: &str) -> String {
 }
 
 pub(super) fn run(connection: &Connection, statement: &Statement) -> Faulty<Vec<Row>> {
-    rows(connection, &spell(&statement.text), params_from_iter(statement.params.iter().map(bound)))
+    rows(
+        connection,
+        &spell(&statement.text),
+        params_from_iter(statement.params.iter().map(bound)),
+    )
 }
 
-pub(super) fn rows(connection: &Connection, text: &str, params: impl rusqlite::Params) -> Faulty<Vec<Row>> {
+pub(super) fn rows(
+    connection: &Connection,
+    text: &str,
+    params: impl rusqlite::Params,
+) -> Faulty<Vec<Row>> {
     let mut prepared = connection.prepare_cached(text)?;
     let columns = prepared.column_count();
-    let rows = prepared
-        .query_map(params, |row| (0..columns).map(|column| row.get_ref(column).map(value)).collect())?;
+    let rows = prepared.query_map(params, |row| {
+        (0..columns)
+            .map(|column| row.get_ref(column).map(value))
+            .collect()
+    })?;
     Ok(rows.collect::<rusqlite::Result<_>>()?)
 }
 
@@ -168,7 +189,9 @@ pub(super) fn rows(connection: &Connection, text: &str, params: impl rusqlite::P
 pub(in crate::store) fn steps(connection: &Connection, query: &Statement) -> i32 {
     assert!(run(connection, query).is_ok(), "{}", query.text);
     let prepared = connection.prepare_cached(&spell(&query.text));
-    prepared.unwrap().reset_status(rusqlite::StatementStatus::VmStep)
+    prepared
+        .unwrap()
+        .reset_status(rusqlite::StatementStatus::VmStep)
 }
 
 fn value(column: ValueRef<'_>) -> Value {

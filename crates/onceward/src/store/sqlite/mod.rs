@@ -47,9 +47,8 @@ fn path_of(url: &str) -> Result<PathBuf> {
         Some(":memory:") => refuse("the URL of a store in memory is memory:"),
         Some(path) if path.contains('?') => refuse("a SQLite URL takes no options"),
         // Absolute, so that a later reader finds the file after the working directory has changed.
-        Some(path) => {
-            std::path::absolute(path).map_err(|error| StoreError::permanent(format_args!("{path}: {error}")))
-        }
+        Some(path) => std::path::absolute(path)
+            .map_err(|error| StoreError::permanent(format_args!("{path}: {error}"))),
     }
 }
 
@@ -61,27 +60,32 @@ fn open_file(path: &Path) -> Result<Connection> {
     } else {
         connection::writer(path).map_err(|Fault(error)| error)
     };
-    opened
-        .map_err(|error| StoreError { message: format!("cannot open {}: {error}", path.display()), ..error })
+    opened.map_err(|error| StoreError {
+        message: format!("cannot open {}: {error}", path.display()),
+        ..error
+    })
 }
 
 impl Sqlite {
     pub(super) async fn open(url: &str) -> Result<Self> {
         let path = path_of(url)?;
-        let readers = Arc::new(Readers { path: path.clone(), idle: Mutex::default() });
+        let readers = Arc::new(Readers {
+            path: path.clone(),
+            idle: Mutex::default(),
+        });
         let ((jobs, inbox), (report, opened)) = (mpsc::channel(), oneshot::channel());
-        let writer =
-            std::thread::Builder::new().name("onceward-sqlite".into()).spawn(move || {
-                match open_file(&path) {
-                    Ok(connection) => {
-                        let _ = report.send(Ok(()));
-                        serve(connection, &inbox);
-                    }
-                    Err(error) => drop(report.send(Err(error))),
+        let writer = std::thread::Builder::new()
+            .name("onceward-sqlite".into())
+            .spawn(move || match open_file(&path) {
+                Ok(connection) => {
+                    let _ = report.send(Ok(()));
+                    serve(connection, &inbox);
                 }
+                Err(error) => drop(report.send(Err(error))),
             });
-        let writer = writer
-            .map_err(|error| StoreError::transient(format_args!("cannot start SQLite's writer: {error}")))?;
+        let writer = writer.map_err(|error| {
+            StoreError::transient(format_args!("cannot start SQLite's writer: {error}"))
+        })?;
         opened.await.map_err(|_| group_commit::writer_gone())??;
         Ok(Self {
             readers,
@@ -98,9 +102,13 @@ impl Sqlite {
         work: impl FnOnce(&Connection) -> Faulty<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, result) = oneshot::channel();
-        let _ =
-            self.jobs.send(Job::Other(Box::new(|connection| drop(reply.send(transact(connection, work))))));
-        result.await.map_err(|_| group_commit::writer_gone())?.map_err(|Fault(error)| error)
+        let _ = self.jobs.send(Job::Other(Box::new(|connection| {
+            drop(reply.send(transact(connection, work)))
+        })));
+        result
+            .await
+            .map_err(|_| group_commit::writer_gone())?
+            .map_err(|Fault(error)| error)
     }
 }
 
@@ -109,7 +117,11 @@ fn serve(mut connection: Connection, inbox: &mpsc::Receiver<Job>) {
     let mut queue = VecDeque::new();
     loop {
         let first = queue.is_empty().then(|| inbox.recv().unwrap_or(Job::Stop));
-        for job in first.into_iter().chain(inbox.try_iter()).collect::<Vec<_>>() {
+        for job in first
+            .into_iter()
+            .chain(inbox.try_iter())
+            .collect::<Vec<_>>()
+        {
             match job {
                 Job::Append(waiting) => queue.push_back(waiting),
                 Job::Other(work) => work(&mut connection),
@@ -136,7 +148,10 @@ impl Drop for Sqlite {
 #[async_trait]
 impl Database for Sqlite {
     async fn read(&self, statement: Statement) -> Result<Vec<Row>> {
-        let (readers, turn) = (self.readers.clone(), self.turns.clone().acquire_owned().await);
+        let (readers, turn) = (
+            self.readers.clone(),
+            self.turns.clone().acquire_owned().await,
+        );
         let read = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             readers.with(|connection| run(connection, &statement))
@@ -147,7 +162,9 @@ impl Database for Sqlite {
     async fn thread(&self, wanted: Wanted) -> Found {
         let readers = self.readers.clone();
         self.reads
-            .submit(wanted, |server| drop(tokio::task::spawn_blocking(move || readers.serve(server))))
+            .submit(wanted, |server| {
+                drop(tokio::task::spawn_blocking(move || readers.serve(server)))
+            })
             .await
     }
 
@@ -160,8 +177,10 @@ impl Database for Sqlite {
     }
 
     async fn hold(&self, tenant: Option<String>, actor: String) -> Result<()> {
-        let hold = connection::spell("INSERT INTO holds VALUES (?, ?, {now}) ON CONFLICT DO NOTHING");
-        self.commit(move |db| Ok(db.execute(&hold, (tenant, actor)).map(drop)?)).await
+        let hold =
+            connection::spell("INSERT INTO holds VALUES (?, ?, {now}) ON CONFLICT DO NOTHING");
+        self.commit(move |db| Ok(db.execute(&hold, (tenant, actor)).map(drop)?))
+            .await
     }
 
     async fn unhold(&self, tenant: Option<String>) -> Result<()> {
@@ -177,9 +196,10 @@ impl Database for Sqlite {
     async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
         self.commit(move |db| {
             let (id, nonce, seq) = (thread.as_bytes(), nonce.cast_signed(), seq.cast_signed());
-            if db
-                .execute("DELETE FROM threads WHERE id = ? AND nonce = ? AND events = ?", (id, nonce, seq))?
-                == 0
+            if db.execute(
+                "DELETE FROM threads WHERE id = ? AND nonce = ? AND events = ?",
+                (id, nonce, seq),
+            )? == 0
             {
                 return Ok(false);
             }

@@ -16,8 +16,9 @@ pub(super) struct Readers {
 impl Readers {
     pub(super) fn with<T>(&self, read: impl FnOnce(&mut Connection) -> Faulty<T>) -> Result<T> {
         let idle = self.idle.lock().pop();
-        let mut connection =
-            idle.map_or_else(|| connection::reader(&self.path), Ok).map_err(|Fault(error)| error)?;
+        let mut connection = idle
+            .map_or_else(|| connection::reader(&self.path), Ok)
+            .map_err(|Fault(error)| error)?;
         let found = read(&mut connection).map_err(|Fault(error)| error)?;
         self.idle.lock().push(connection);
         Ok(found)
@@ -38,10 +39,17 @@ impl Readers {
 }
 
 fn thread(db: &Connection, wanted: &Wanted) -> Faulty<Option<Snapshot>> {
-    static ROW: LazyLock<String> =
-        LazyLock::new(|| format!("SELECT {}, {} FROM threads WHERE id = ?", connection::NOW, decode::THREAD));
+    static ROW: LazyLock<String> = LazyLock::new(|| {
+        format!(
+            "SELECT {}, {} FROM threads WHERE id = ?",
+            connection::NOW,
+            decode::THREAD
+        )
+    });
     let id = wanted.thread.as_bytes();
-    let Some(mut head) = connection::rows(db, &ROW, [id])?.pop() else { return Ok(None) };
+    let Some(mut head) = connection::rows(db, &ROW, [id])?.pop() else {
+        return Ok(None);
+    };
     let (now, row) = (head.time()?, decode::thread(&mut head)?);
     let mut select = db.prepare_cached(
         "SELECT seq, time, append, body FROM events WHERE thread = ? AND seq >= ? AND seq < ? ORDER BY seq",
@@ -58,5 +66,9 @@ fn thread(db: &Connection, wanted: &Wanted) -> Faulty<Option<Snapshot>> {
             },
         })
     })?;
-    Ok(Some(Snapshot { row, events: events.collect::<rusqlite::Result<_>>()?, now }))
+    Ok(Some(Snapshot {
+        row,
+        events: events.collect::<rusqlite::Result<_>>()?,
+        now,
+    }))
 }

@@ -29,7 +29,9 @@ impl Dice {
     }
 
     fn tenant(&mut self) -> Option<String> {
-        TENANTS.get(self.below(4) as usize).map(|tenant| (*tenant).into())
+        TENANTS
+            .get(self.below(4) as usize)
+            .map(|tenant| (*tenant).into())
     }
 
     fn append(&mut self, thread: u32, row: Option<&ThreadRow>) -> Append {
@@ -39,27 +41,47 @@ impl Dice {
             open_as(thread, tenant, "ann", self.pick(&["refunds", "orders"])),
             at(thread, row.map_or(0, |row| row.events)),
         );
-        let mut append = if row.is_some() { self.mostly(old, new) } else { self.mostly(new, old) };
+        let mut append = if row.is_some() {
+            self.mostly(old, new)
+        } else {
+            self.mostly(new, old)
+        };
         // Few nonces, so that some opens repeat an erased thread's.
         let nonce = row.map_or(NONCE - u64::from(self.below(12)), |row| row.nonce);
         append.nonce = self.mostly(nonce, 1);
         append.seq += self.mostly(0, 1);
         append.not_after = self.pick(&[None, None, None, Some(FUTURE), Some(FUTURE), Some(PAST)]);
-        append.events = (0..self.below(3)).map(|_| self.0.next_u64().to_string()).collect();
+        append.events = (0..self.below(3))
+            .map(|_| self.0.next_u64().to_string())
+            .collect();
         let epoch = self.mostly(row.and_then(|row| row.epoch).unwrap_or(1), 2);
         let take = Lease::Take(self.below(3).into(), self.pick(&[Duration::ZERO, HOUR]));
-        append.lease = self.pick(&[Lease::Outside, take, take, Lease::Keep(epoch), Lease::Release(epoch)]);
+        append.lease = self.pick(&[
+            Lease::Outside,
+            take,
+            take,
+            Lease::Keep(epoch),
+            Lease::Release(epoch),
+        ]);
         let past = PAST.plus_ms(self.below(3).into());
         append.head = Head {
-            state: self.pick(&[Idle, Running, Waiting, Sleeping, Failed, Finished, Cancelled]),
+            state: self.pick(&[
+                Idle, Running, Waiting, Sleeping, Failed, Finished, Cancelled,
+            ]),
             wake_at: self.pick(&[None, Some(past), Some(FUTURE)]),
             on_hold: self.below(4) == 0,
             open_effects: self.below(4) == 0,
         };
         for _ in 0..self.below(3) {
-            let state = self.pick(&[RequestState::Open, RequestState::Decided, RequestState::Closed]);
-            append =
-                append.with_request(RequestRow { tenant: tenant.into(), ..request(self.below(3), state) });
+            let state = self.pick(&[
+                RequestState::Open,
+                RequestState::Decided,
+                RequestState::Closed,
+            ]);
+            append = append.with_request(RequestRow {
+                tenant: tenant.into(),
+                ..request(self.below(3), state)
+            });
             append = append.with_notice(self.pick(&["mail", "chat"]));
         }
         for _ in 0..self.pick(&[0, 0, 1, 2]) {
@@ -102,13 +124,25 @@ macro_rules! agree {
 impl Pair {
     async fn write(&self, dice: &mut Dice, verdicts: &mut BTreeSet<String>) {
         let thread = dice.below(THREADS);
-        let row = self.model.read(id(thread), 0, Some(0)).await.unwrap().map(|snapshot| snapshot.row);
-        let (lease, tenant, epoch) =
-            (dice.pick(&[Duration::ZERO, HOUR]), dice.tenant(), u64::from(dice.below(3)));
+        let row = self
+            .model
+            .read(id(thread), 0, Some(0))
+            .await
+            .unwrap()
+            .map(|snapshot| snapshot.row);
+        let (lease, tenant, epoch) = (
+            dice.pick(&[Duration::ZERO, HOUR]),
+            dice.tenant(),
+            u64::from(dice.below(3)),
+        );
         match dice.below(24) {
             0 | 1 => {
-                let agents = dice.pick(&[vec!["refunds".into()], vec!["refunds".into(), "orders".into()]]);
-                let (limit, after_tenant) = (dice.below(5) as usize, dice.tenant().unwrap_or_default());
+                let agents = dice.pick(&[
+                    vec!["refunds".into()],
+                    vec!["refunds".into(), "orders".into()],
+                ]);
+                let (limit, after_tenant) =
+                    (dice.below(5) as usize, dice.tenant().unwrap_or_default());
                 agree!(self.take_due(TakeDue {
                     agents: agents.clone(),
                     limit,
@@ -122,7 +156,9 @@ impl Pair {
             3 => agree!(self.hold(tenant, "operator-1".to_owned())),
             4..=6 => agree!(self.unhold(tenant)),
             7 => {
-                let (nonce, events) = row.as_ref().map_or((NONCE, 0), |row| (row.nonce, row.events));
+                let (nonce, events) = row
+                    .as_ref()
+                    .map_or((NONCE, 0), |row| (row.nonce, row.events));
                 agree!(self.erase(id(thread), nonce, events));
             }
             8 => agree!(self.take_notices("mail".to_owned(), 3, HOUR)),
@@ -134,7 +170,10 @@ impl Pair {
                 }
                 let model = self.model.append(append.clone()).await;
                 let view = |outcome: &Result<Appended, _>| {
-                    (verdict(outcome), outcome.as_ref().ok().map(|done| done.holds))
+                    (
+                        verdict(outcome),
+                        outcome.as_ref().ok().map(|done| done.holds),
+                    )
                 };
                 assert_eq!(view(&real), view(&model), "{append:#?}");
                 verdicts.insert(verdict(&real));
@@ -146,26 +185,36 @@ impl Pair {
         // Only an append tells its time, so other due times are compared as past, soon or far.
         let rough = |row: ThreadRow| {
             let near = |due: Timestamp| {
-                if due < start || due == FUTURE { due } else { start + HOUR * (due >= start + HOUR).into() }
+                if due < start || due == FUTURE {
+                    due
+                } else {
+                    start + HOUR * (due >= start + HOUR).into()
+                }
             };
-            ThreadRow { due_at: row.due_at.map(near), ..row }
+            ThreadRow {
+                due_at: row.due_at.map(near),
+                ..row
+            }
         };
         let (thread, tenant, size) = (id(dice.below(THREADS)), dice.tenant(), dice.pick(&[2, 99]));
         agree!(self.read(thread, 0, None), |found: Option<Snapshot>| found
             .map(|found| (rough(found.row), found.events)));
         match dice.below(9) {
-            0 => agree!(self.threads(ThreadQuery::new().limit(size)), |page: Page<_>| (
-                page.next,
-                Vec::from_iter(page.items.into_iter().map(rough))
-            )),
+            0 => agree!(
+                self.threads(ThreadQuery::new().limit(size)),
+                |page: Page<_>| (page.next, Vec::from_iter(page.items.into_iter().map(rough)))
+            ),
             1 => agree!(self.requests(RequestQuery::new().limit(size))),
             2 => agree!(self.effects(EffectQuery::new().limit(size))),
             3 => agree!(self.claims(key("k"))),
-            4 => agree!(self.overview(tenant), |found| Overview { now: start, ..found }),
+            4 => agree!(self.overview(tenant), |found| Overview {
+                now: start,
+                ..found
+            }),
             5 => agree!(self.activity(tenant, start, Duration::from_millis(300), 20)),
-            6 => agree!(self.aged(Duration::ZERO, 99), |rows: Vec<ThreadRow>| BTreeSet::from_iter(
-                rows.iter().map(|row| row.id)
-            )),
+            6 => agree!(self.aged(Duration::ZERO, 99), |rows: Vec<ThreadRow>| {
+                BTreeSet::from_iter(rows.iter().map(|row| row.id))
+            }),
             7 => agree!(self.holds(), |holds: Vec<Hold>| Vec::from_iter(
                 holds.into_iter().map(|hold| hold.tenant)
             )),
@@ -177,7 +226,10 @@ impl Pair {
 pub(super) async fn random_calls_match_the_memory_store(bed: &Bed) {
     let seed = std::env::var("ONCEWARD_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let (mut dice, mut verdicts) = (Dice(ChaCha8Rng::seed_from_u64(seed)), BTreeSet::new());
-    let pair = Pair { db: bed.open().await, model: Arc::new(Memory::new()) };
+    let pair = Pair {
+        db: bed.open().await,
+        model: Arc::new(Memory::new()),
+    };
     let start = pair.db.now().await.unwrap();
     for _ in 0..1200 {
         // No two writes share a millisecond, so both stores put their times in the same order.
@@ -186,7 +238,18 @@ pub(super) async fn random_calls_match_the_memory_store(bed: &Bed) {
         pair.write(&mut dice, &mut verdicts).await;
         pair.compare(&mut dice, start).await;
     }
-    for verdict in ["ok", "Missing", "LeaseLost", "Stale", "Late", "Hold", "KeyTaken"] {
-        assert!(verdicts.contains(verdict), "seed {seed} never led to {verdict}");
+    for verdict in [
+        "ok",
+        "Missing",
+        "LeaseLost",
+        "Stale",
+        "Late",
+        "Hold",
+        "KeyTaken",
+    ] {
+        assert!(
+            verdicts.contains(verdict),
+            "seed {seed} never led to {verdict}"
+        );
     }
 }

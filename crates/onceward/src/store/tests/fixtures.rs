@@ -18,7 +18,11 @@ pub(super) struct Bed {
 
 impl Bed {
     pub(super) fn memory() -> Self {
-        Self { url: "memory:".into(), memory: Some(Store::memory()), _folder: None }
+        Self {
+            url: "memory:".into(),
+            memory: Some(Store::memory()),
+            _folder: None,
+        }
     }
 
     #[cfg(feature = "sqlite")]
@@ -34,8 +38,8 @@ impl Bed {
     /// A fresh schema on the server that the variable names.
     #[cfg(feature = "postgres")]
     pub(super) fn postgres(variable: &str) -> Self {
-        let server =
-            std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: use scripts/services"));
+        let server = std::env::var(variable)
+            .unwrap_or_else(|_| panic!("{variable} is not set: use scripts/services"));
         Self {
             url: format!("{server}?schema=test_{:x}", getrandom::u64().unwrap()),
             memory: None,
@@ -65,7 +69,12 @@ pub(super) fn at(thread: u32, seq: u64) -> Append {
         open: None,
         events: vec![format!("event {seq}")],
         lease: Lease::Outside,
-        head: Head { state: State::Waiting, wake_at: None, on_hold: false, open_effects: false },
+        head: Head {
+            state: State::Waiting,
+            wake_at: None,
+            on_hold: false,
+            open_effects: false,
+        },
         not_after: None,
         requests: vec![],
         effects: vec![],
@@ -78,8 +87,16 @@ pub(super) fn open(thread: u32) -> Append {
 }
 
 pub(super) fn open_as(thread: u32, tenant: &str, owner: &str, agent: &str) -> Append {
-    let identity = Identity { tenant: tenant.into(), owner: owner.into(), agent: agent.into(), name: None };
-    Append { open: Some(Arc::new(identity)), ..at(thread, 0) }
+    let identity = Identity {
+        tenant: tenant.into(),
+        owner: owner.into(),
+        agent: agent.into(),
+        name: None,
+    };
+    Append {
+        open: Some(Arc::new(identity)),
+        ..at(thread, 0)
+    }
 }
 
 impl Append {
@@ -88,21 +105,36 @@ impl Append {
     }
 
     pub(super) fn with_state(self, state: State) -> Self {
-        Self { head: Head { state, ..self.head }, ..self }
+        Self {
+            head: Head { state, ..self.head },
+            ..self
+        }
     }
 
     pub(super) fn with_wake(self, time: Timestamp) -> Self {
-        Self { head: Head { wake_at: Some(time), ..self.head }, ..self }
+        Self {
+            head: Head {
+                wake_at: Some(time),
+                ..self.head
+            },
+            ..self
+        }
     }
 
     pub(super) fn with_request(mut self, row: RequestRow) -> Self {
-        self.requests.push(RequestRow { id: RequestId::new(self.thread, row.id.tag), ..row });
+        self.requests.push(RequestRow {
+            id: RequestId::new(self.thread, row.id.tag),
+            ..row
+        });
         self
     }
 
     pub(super) fn with_effect(mut self, guard: Guard, row: EffectRow) -> Self {
         self.effects.push(EffectWrite {
-            row: EffectRow { id: EffectId::new(self.thread, row.id.tag), ..row },
+            row: EffectRow {
+                id: EffectId::new(self.thread, row.id.tag),
+                ..row
+            },
             guard,
         });
         self
@@ -155,7 +187,12 @@ pub(super) fn request(tag: u32, state: RequestState) -> RequestRow {
 }
 
 pub(super) fn effect(tag: u32, key: &str, claim: u32, state: EffectState) -> EffectRow {
-    EffectRow { id: EffectId::new(id(0), Tag(tag)), claim, state, ..effect_of("default", "refund", key) }
+    EffectRow {
+        id: EffectId::new(id(0), Tag(tag)),
+        claim,
+        state,
+        ..effect_of("default", "refund", key)
+    }
 }
 
 pub(super) fn effect_of(tenant: &str, kind: &str, key: &str) -> EffectRow {
@@ -197,7 +234,12 @@ pub(super) async fn row(db: &Db, thread: u32) -> ThreadRow {
 }
 
 pub(super) async fn taken(db: &Db, take: TakeDue) -> Vec<ThreadId> {
-    db.take_due(take).await.unwrap().into_iter().map(|(thread, _)| thread).collect()
+    db.take_due(take)
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|(thread, _)| thread)
+        .collect()
 }
 
 /// Waits until the database's clock has moved on.

@@ -9,24 +9,64 @@ async fn lease_of(db: &Db, thread: u32) -> (Option<Epoch>, Option<Timestamp>, u3
 
 pub(super) async fn a_lease_passes_from_holder_to_holder(bed: &Bed) {
     let db = bed.open().await;
-    let first = open(1).with_lease(Lease::Take(1, Duration::ZERO)).with_wake(FUTURE).written(&db).await;
+    let first = open(1)
+        .with_lease(Lease::Take(1, Duration::ZERO))
+        .with_wake(FUTURE)
+        .written(&db)
+        .await;
     assert!(first.holds);
     // A lease that has run out is still its holder's, and keeping it does not extend it.
-    assert!(at(1, 1).with_lease(Lease::Keep(1)).with_wake(FUTURE).written(&db).await.holds);
+    assert!(
+        at(1, 1)
+            .with_lease(Lease::Keep(1))
+            .with_wake(FUTURE)
+            .written(&db)
+            .await
+            .holds
+    );
     assert_eq!(lease_of(&db, 1).await, (Some(1), Some(first.time), 0));
 
     let second = at(1, 2).with_lease(Lease::Take(2, HOUR)).written(&db).await;
     assert!(second.holds);
-    assert_eq!(at(1, 3).with_lease(Lease::Keep(1)).verdict(&db).await, "LeaseLost");
-    assert!(!at(1, 3).with_lease(Lease::Take(3, HOUR)).with_wake(PAST).written(&db).await.holds);
-    assert_eq!(lease_of(&db, 1).await, (Some(2), Some(second.time + HOUR), 1));
+    assert_eq!(
+        at(1, 3).with_lease(Lease::Keep(1)).verdict(&db).await,
+        "LeaseLost"
+    );
+    assert!(
+        !at(1, 3)
+            .with_lease(Lease::Take(3, HOUR))
+            .with_wake(PAST)
+            .written(&db)
+            .await
+            .holds
+    );
+    assert_eq!(
+        lease_of(&db, 1).await,
+        (Some(2), Some(second.time + HOUR), 1)
+    );
 
-    let again = at(1, 4).with_lease(Lease::Take(2, 2 * HOUR)).written(&db).await;
+    let again = at(1, 4)
+        .with_lease(Lease::Take(2, 2 * HOUR))
+        .written(&db)
+        .await;
     assert!(again.holds);
-    assert_eq!(lease_of(&db, 1).await, (Some(2), Some(again.time + 2 * HOUR), 1));
-    assert!(!at(1, 5).with_lease(Lease::Release(2)).with_wake(FUTURE).written(&db).await.holds);
+    assert_eq!(
+        lease_of(&db, 1).await,
+        (Some(2), Some(again.time + 2 * HOUR), 1)
+    );
+    assert!(
+        !at(1, 5)
+            .with_lease(Lease::Release(2))
+            .with_wake(FUTURE)
+            .written(&db)
+            .await
+            .holds
+    );
     assert_eq!(lease_of(&db, 1).await, (None, Some(FUTURE), 0));
-    assert_eq!(at(1, 6).with_lease(Lease::Keep(2)).verdict(&db).await, "LeaseLost");
+    assert_eq!(
+        at(1, 6).with_lease(Lease::Keep(2)).verdict(&db).await,
+        "LeaseLost"
+    );
     at(1, 6).written(&db).await;
     assert_eq!(lease_of(&db, 1).await, (None, None, 0));
 }
@@ -55,14 +95,22 @@ pub(super) async fn outside_input_nudges_a_holder(bed: &Bed) {
 
 pub(super) async fn renewal_extends_only_what_is_held(bed: &Bed) {
     let db = bed.open().await;
-    at_once(&db, (1..=2).map(|thread| open(thread).with_lease(Lease::Take(thread.into(), Duration::ZERO))))
-        .await;
+    at_once(
+        &db,
+        (1..=2).map(|thread| open(thread).with_lease(Lease::Take(thread.into(), Duration::ZERO))),
+    )
+    .await;
     open(3).written(&db).await;
     assert_eq!(db.renew(vec![], HOUR).await.unwrap(), []);
 
     let before = db.now().await.unwrap();
     let lost: Vec<_> = (2..2500).map(|thread| (id(thread), 1)).collect();
-    assert_eq!(db.renew([&lost[..], &[(id(1), 1)]].concat(), HOUR).await.unwrap(), lost);
+    assert_eq!(
+        db.renew([&lost[..], &[(id(1), 1)]].concat(), HOUR)
+            .await
+            .unwrap(),
+        lost
+    );
     let due_at = row(&db, 1).await.due_at.unwrap();
     assert!(before + HOUR <= due_at && due_at <= db.now().await.unwrap() + HOUR);
     assert_eq!(taken(&db, wanting(9, 9)).await, [id(2)]);
@@ -80,8 +128,28 @@ pub(super) async fn take_due_takes_only_what_is_due_and_known(bed: &Bed) {
     ];
     assert_eq!(at_once(&db, appends).await, ["ok"; 6]);
     assert_eq!(taken(&db, wanting(0, 9)).await, []);
-    assert_eq!(taken(&db, TakeDue { agents: vec![], ..wanting(9, 9) }).await, []);
-    assert_eq!(taken(&db, TakeDue { except_tenant: Some("default".into()), ..wanting(9, 9) }).await, []);
+    assert_eq!(
+        taken(
+            &db,
+            TakeDue {
+                agents: vec![],
+                ..wanting(9, 9)
+            }
+        )
+        .await,
+        []
+    );
+    assert_eq!(
+        taken(
+            &db,
+            TakeDue {
+                except_tenant: Some("default".into()),
+                ..wanting(9, 9)
+            }
+        )
+        .await,
+        []
+    );
 
     let before = db.now().await.unwrap();
     assert_eq!(taken(&db, wanting(9, 9)).await, [id(2), id(1)]);
@@ -102,10 +170,20 @@ pub(super) async fn tenants_share_a_backlog(bed: &Bed) {
             let agent = &agents[thread as usize % 2];
             open_as(base + thread, tenant, "ann", agent).with_wake(PAST.plus_ms(thread.into()))
         };
-        let few = [due(500, "a"), due(501, "a"), due(502, "a"), due(503, "Z"), due(504, "c"), due(505, "c")];
+        let few = [
+            due(500, "a"),
+            due(501, "a"),
+            due(502, "a"),
+            due(503, "Z"),
+            due(504, "c"),
+            due(505, "c"),
+        ];
         at_once(
             &db,
-            (0..backlog).map(|thread| due(thread, "b")).chain(few).chain([due(506, "d").with_wake(FUTURE)]),
+            (0..backlog)
+                .map(|thread| due(thread, "b"))
+                .chain(few)
+                .chain([due(506, "d").with_wake(FUTURE)]),
         )
         .await;
 
@@ -115,7 +193,12 @@ pub(super) async fn tenants_share_a_backlog(bed: &Bed) {
             (4, "", None, vec![3, 505, 4, 5]),
         ] {
             let (after_tenant, except_tenant) = (after.into(), except.map(Into::into));
-            let take = TakeDue { agents: agents.to_vec(), after_tenant, except_tenant, ..wanting(limit, 1) };
+            let take = TakeDue {
+                agents: agents.to_vec(),
+                after_tenant,
+                except_tenant,
+                ..wanting(limit, 1)
+            };
             assert_eq!(
                 taken(&db, take).await,
                 Vec::from_iter(expected.iter().map(|thread| id(base + thread)))

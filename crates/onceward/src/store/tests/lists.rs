@@ -43,8 +43,13 @@ async fn five(bed: &Bed) -> (Db, Vec<Timestamp>) {
             ("refund", "l", E::Failed),
         ),
     ];
-    for (thread, [tenant, owner, agent], state, (asked, kind, role), (effect_kind, key, sent)) in cases {
-        let (role, append) = (role.map(Into::into), open_as(thread, tenant, owner, agent).with_state(state));
+    for (thread, [tenant, owner, agent], state, (asked, kind, role), (effect_kind, key, sent)) in
+        cases
+    {
+        let (role, append) = (
+            role.map(Into::into),
+            open_as(thread, tenant, owner, agent).with_state(state),
+        );
         let asked = RequestRow {
             tenant: tenant.into(),
             owner: owner.into(),
@@ -53,8 +58,19 @@ async fn five(bed: &Bed) -> (Db, Vec<Timestamp>) {
             role,
             ..request(1, asked)
         };
-        let sent = EffectRow { state: sent, alarm: thread == 5, ..effect_of(tenant, effect_kind, key) };
-        times.push(append.with_request(asked).with_effect(Guard::None, sent).written(&db).await.time);
+        let sent = EffectRow {
+            state: sent,
+            alarm: thread == 5,
+            ..effect_of(tenant, effect_kind, key)
+        };
+        times.push(
+            append
+                .with_request(asked)
+                .with_effect(Guard::None, sent)
+                .written(&db)
+                .await
+                .time,
+        );
         tick(&db).await;
     }
     (db, times)
@@ -67,15 +83,25 @@ macro_rules! assert_list {
             for size in [1, 2, 50] {
                 let (mut found, mut after) = (vec![], None);
                 loop {
-                    let page = $db.$list(query.clone().limit(size).after(after.clone())).await.unwrap();
-                    assert!(page.items.len() <= size as usize && (after.is_none() || !page.items.is_empty()));
+                    let page = $db
+                        .$list(query.clone().limit(size).after(after.clone()))
+                        .await
+                        .unwrap();
+                    assert!(
+                        page.items.len() <= size as usize
+                            && (after.is_none() || !page.items.is_empty())
+                    );
                     found.extend(page.items.iter().map($thread));
                     after = page.next;
                     if after.is_none() {
                         break;
                     }
                 }
-                assert_eq!(found, Vec::from_iter(expected.iter().copied().map(id)), "{query:?}");
+                assert_eq!(
+                    found,
+                    Vec::from_iter(expected.iter().copied().map(id)),
+                    "{query:?}"
+                );
             }
         }
     };
@@ -105,11 +131,19 @@ pub(super) async fn requests_are_filtered_and_paged(bed: &Bed) {
     let cases = [
         (all(), vec![1, 2, 3, 4, 5, 6, 6]),
         (all().state(RequestState::Open), vec![1, 2, 3]),
-        (all().state(RequestState::Open).tenant("default"), vec![1, 2]),
+        (
+            all().state(RequestState::Open).tenant("default"),
+            vec![1, 2],
+        ),
         (all().kind(RequestKind::Reconcile), vec![2]),
         (all().agent("orders"), vec![3, 4]),
         (all().concerning("bob", [""; 0]), vec![2, 5]),
-        (all().concerning("bob", ["finance", "desk"]).tenant("default"), vec![1, 2]),
+        (
+            all()
+                .concerning("bob", ["finance", "desk"])
+                .tenant("default"),
+            vec![1, 2],
+        ),
     ];
     assert_list!(db.requests, |row| row.id.thread, cases);
 }
@@ -136,7 +170,13 @@ pub(super) async fn effects_are_filtered_and_paged(bed: &Bed) {
 
 pub(super) async fn overview_and_activity_count(bed: &Bed) {
     let empty = bed.open().await.overview(None).await.unwrap();
-    assert_eq!(empty, Overview { now: empty.now, ..Overview::default() });
+    assert_eq!(
+        empty,
+        Overview {
+            now: empty.now,
+            ..Overview::default()
+        }
+    );
     let (db, times) = five(bed).await;
     for (tenant, open_requests, asked, in_doubt, doubted) in
         [(None, 3, 0, 2, 1), (Some("other".into()), 1, 2, 1, 2)]
@@ -159,7 +199,11 @@ pub(super) async fn overview_and_activity_count(bed: &Bed) {
         );
     }
 
-    let decided = at(2, 1).with_request(request(1, RequestState::Decided)).written(&db).await.time;
+    let decided = at(2, 1)
+        .with_request(request(1, RequestState::Decided))
+        .written(&db)
+        .await
+        .time;
     let wait = whole_ms(decided.since(times[1]));
     let period = |start, count, decisions, total_wait_ms| Activity {
         start,
@@ -170,12 +214,23 @@ pub(super) async fn overview_and_activity_count(bed: &Bed) {
     };
     // The first period ends just as the second thread opens.
     let start = Timestamp::from_unix_ms(times[1].unix_ms() - 3_600_000);
-    let expected = [period(start, 1, 0, 0), period(times[1], 4, 2, wait), period(times[1] + HOUR, 0, 0, 0)];
+    let expected = [
+        period(start, 1, 0, 0),
+        period(times[1], 4, 2, wait),
+        period(times[1] + HOUR, 0, 0, 0),
+    ];
     assert_eq!(db.activity(None, start, HOUR, 3).await.unwrap(), expected);
     assert_eq!(
-        db.activity(Some("other".into()), times[1], HOUR, 1).await.unwrap(),
+        db.activity(Some("other".into()), times[1], HOUR, 1)
+            .await
+            .unwrap(),
         [period(times[1], 2, 0, 0)]
     );
-    assert_eq!(db.activity(None, times[0], Duration::ZERO, 1).await.unwrap(), [period(times[0], 0, 0, 0)]);
+    assert_eq!(
+        db.activity(None, times[0], Duration::ZERO, 1)
+            .await
+            .unwrap(),
+        [period(times[0], 0, 0, 0)]
+    );
     assert_eq!(db.activity(None, start, HOUR, 0).await.unwrap(), []);
 }

@@ -21,7 +21,10 @@ impl Admin {
         let (client, driver) = tokio_postgres::connect(server, NoTls).await.unwrap();
         tokio::spawn(driver);
         let schema = options.strip_prefix("schema=").unwrap_or("onceward");
-        client.batch_execute(&format!("SET search_path = {schema}")).await.unwrap();
+        client
+            .batch_execute(&format!("SET search_path = {schema}"))
+            .await
+            .unwrap();
         Self(client)
     }
 
@@ -31,7 +34,13 @@ impl Admin {
             SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
             _ => None,
         };
-        self.0.simple_query(sql).await.unwrap().into_iter().filter_map(first).collect()
+        self.0
+            .simple_query(sql)
+            .await
+            .unwrap()
+            .into_iter()
+            .filter_map(first)
+            .collect()
     }
 
     pub(super) async fn wait_until(&self, condition: &str) {
@@ -60,7 +69,11 @@ impl Relay {
     pub(super) async fn to(target: u16) -> Arc<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
-        let relay = Arc::new(Self { port, target, mute: false.into() });
+        let relay = Arc::new(Self {
+            port,
+            target,
+            mute: false.into(),
+        });
         let shared = relay.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -90,7 +103,15 @@ impl Relay {
 }
 
 fn port_of(bed: &Bed) -> u16 {
-    bed.url.rsplit(':').next().unwrap().split('/').next().unwrap().parse().unwrap()
+    bed.url
+        .rsplit(':')
+        .next()
+        .unwrap()
+        .split('/')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 #[tokio::test]
@@ -102,12 +123,22 @@ async fn bad_urls_are_refused_without_their_password() {
         ("timeout=soon", "timeout is"),
         ("sslmode=verify", "sslmode is"),
         ("sslmode=verify-ca", "needs sslrootcert"),
-        ("sslmode=require&sslrootcert=system", "needs sslmode=verify-full"),
-        ("sslmode=verify-full&sslrootcert=no-such.pem", "cannot read sslrootcert"),
+        (
+            "sslmode=require&sslrootcert=system",
+            "needs sslmode=verify-full",
+        ),
+        (
+            "sslmode=verify-full&sslrootcert=no-such.pem",
+            "cannot read sslrootcert",
+        ),
         ("target_session_attrs=standby", "primary alone"),
         ("shema=a", "shema"),
     ] {
-        assert_refused(&format!("postgres://user:secret@127.0.0.1/db?{options}"), cause).await;
+        assert_refused(
+            &format!("postgres://user:secret@127.0.0.1/db?{options}"),
+            cause,
+        )
+        .await;
     }
     assert_refused("postgres://user:a@secret@127.0.0.1/db", "%40").await;
     assert_refused("postgres://user:secret/db", "port").await;
@@ -119,20 +150,37 @@ async fn bad_urls_are_refused_without_their_password() {
 async fn unfit_databases_are_refused() {
     let [newer, foreign, plain] = [(); 3].map(|()| bed());
     newer.open().await;
-    Admin::at(&newer.url).await.run("UPDATE onceward_format SET version = 2").await;
+    Admin::at(&newer.url)
+        .await
+        .run("UPDATE onceward_format SET version = 2")
+        .await;
     assert_refused(&newer.url, "has format 2").await;
 
-    let (admin, schema) = (Admin::at(&foreign.url).await, foreign.url.rsplit('=').next().unwrap());
-    admin.run(&format!("CREATE SCHEMA {schema}; CREATE TABLE events ()")).await;
+    let (admin, schema) = (
+        Admin::at(&foreign.url).await,
+        foreign.url.rsplit('=').next().unwrap(),
+    );
+    admin
+        .run(&format!("CREATE SCHEMA {schema}; CREATE TABLE events ()"))
+        .await;
     assert_refused(&foreign.url, "another program").await;
     assert_eq!(
-        admin.run("SELECT tablename FROM pg_tables WHERE schemaname = current_schema").await,
+        admin
+            .run("SELECT tablename FROM pg_tables WHERE schemaname = current_schema")
+            .await,
         ["events"]
     );
 
-    let serializable = format!("{}&options=-c%20default_transaction_isolation%3Dserializable", plain.url);
+    let serializable = format!(
+        "{}&options=-c%20default_transaction_isolation%3Dserializable",
+        plain.url
+    );
     assert_refused(&serializable, "read committed").await;
-    assert_refused(&plain.url.replacen('@', "secret@", 1), "password authentication failed").await;
+    assert_refused(
+        &plain.url.replacen('@', "secret@", 1),
+        "password authentication failed",
+    )
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -141,19 +189,34 @@ async fn ten_handles_start_on_an_empty_schema() {
     for bed in [bed(), Bed::postgres("ONCEWARD_TEST_PGBOUNCER")] {
         let start = async |thread| open(thread).written(&bed.open().await).await;
         futures_util::future::join_all((0..10).map(start)).await;
-        assert_eq!(bed.open().await.threads(ThreadQuery::new()).await.unwrap().items.len(), 10);
+        assert_eq!(
+            bed.open()
+                .await
+                .threads(ThreadQuery::new())
+                .await
+                .unwrap()
+                .items
+                .len(),
+            10
+        );
     }
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn every_write_commits_synchronously() {
-    for (default, expected) in
-        [("off", "on"), ("local", "on"), ("remote_write", "on"), ("remote_apply", "remote_apply")]
-    {
+    for (default, expected) in [
+        ("off", "on"),
+        ("local", "on"),
+        ("remote_write", "on"),
+        ("remote_apply", "remote_apply"),
+    ] {
         let bed = bed();
         let url = format!("{}&options=-c%20synchronous_commit%3D{default}", bed.url);
-        let (db, admin) = (Store::open(&url).await.unwrap().0, Admin::at(&bed.url).await);
+        let (db, admin) = (
+            Store::open(&url).await.unwrap().0,
+            Admin::at(&bed.url).await,
+        );
         // A deferred trigger runs at the commit, so it sees the setting that counts.
         admin.run("CREATE TABLE seen (setting text); CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT
             AS $$ BEGIN INSERT INTO seen VALUES (current_setting('synchronous_commit')); RETURN NULL; END $$").await;
@@ -165,10 +228,18 @@ async fn every_write_commits_synchronously() {
                 ))
                 .await;
         }
-        open(1).with_wake(PAST).with_notice("mail").written(&db).await;
+        open(1)
+            .with_wake(PAST)
+            .with_notice("mail")
+            .written(&db)
+            .await;
         db.take_due(wanting(1, 1)).await.unwrap();
         db.renew(vec![(id(1), 1)], HOUR).await.unwrap();
-        let notice = db.take_notices("mail".into(), 1, HOUR).await.unwrap().remove(0);
+        let notice = db
+            .take_notices("mail".into(), 1, HOUR)
+            .await
+            .unwrap()
+            .remove(0);
         db.end_notice("mail".into(), notice, None).await.unwrap();
         db.hold(None, "operator-1".into()).await.unwrap();
         db.unhold(None).await.unwrap();
@@ -183,8 +254,15 @@ async fn commits_are_shared_and_empty_polls_only_read() {
     let bed = bed();
     let (db, admin) = (bed.open().await, Admin::at(&bed.url).await);
     assert_eq!(at_once(&db, (0..30).map(open)).await, ["ok"; 30]);
-    assert_eq!(admin.run("SELECT count(DISTINCT xmin::text) FROM events").await, ["1"]);
-    admin.run("BEGIN; LOCK threads, notices IN EXCLUSIVE MODE").await;
+    assert_eq!(
+        admin
+            .run("SELECT count(DISTINCT xmin::text) FROM events")
+            .await,
+        ["1"]
+    );
+    admin
+        .run("BEGIN; LOCK threads, notices IN EXCLUSIVE MODE")
+        .await;
     assert_polls_find_nothing(&db).await;
 }
 
@@ -223,10 +301,20 @@ async fn an_append_reads_the_clock_and_the_holds_after_its_locks() {
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_row_that_stays_locked_fails_only_its_own_append() {
     let bed = bed();
-    let (db, admin) =
-        (Store::open(&format!("{}&timeout=120", bed.url)).await.unwrap().0, Admin::at(&bed.url).await);
+    let (db, admin) = (
+        Store::open(&format!("{}&timeout=120", bed.url))
+            .await
+            .unwrap()
+            .0,
+        Admin::at(&bed.url).await,
+    );
     at_once(&db, [open(1), open(2)]).await;
-    admin.run(&format!("BEGIN; SELECT id FROM threads WHERE id = '{}' FOR UPDATE", id(1))).await;
+    admin
+        .run(&format!(
+            "BEGIN; SELECT id FROM threads WHERE id = '{}' FOR UPDATE",
+            id(1)
+        ))
+        .await;
     let locked = "transient: PostgreSQL: canceling statement due to lock timeout";
     assert_eq!(at_once(&db, [at(1, 1), at(2, 1)]).await, [locked, "ok"]);
 }
@@ -237,17 +325,26 @@ async fn a_row_that_stays_locked_fails_only_its_own_append() {
 async fn a_lost_reply_is_transient_and_leaves_no_lock() {
     let bed = bed();
     let (other, relay) = (bed.open().await, Relay::to(port_of(&bed)).await);
-    let url = bed.url.replace(&format!(":{}/", port_of(&bed)), &format!(":{}/", relay.port));
+    let url = bed.url.replace(
+        &format!(":{}/", port_of(&bed)),
+        &format!(":{}/", relay.port),
+    );
     let db = Store::open(&format!("{url}&timeout=5")).await.unwrap().0;
     open(1).written(&other).await;
 
     relay.mute.store(true, SeqCst);
     let (lost, ()) = tokio::join!(at(1, 1).with_claim("k", 0).verdict(&db), async {
-        Admin::at(&bed.url).await.wait_until("count(*) = 2 FROM events").await;
+        Admin::at(&bed.url)
+            .await
+            .wait_until("count(*) = 2 FROM events")
+            .await;
         at(1, 2).written(&other).await;
         other.hold(None, "operator-1".into()).await.unwrap();
     });
     assert_eq!(lost, "transient: PostgreSQL did not answer within 5s");
     relay.mute.store(false, SeqCst);
-    assert_eq!(db.read(id(1), 1, None).await.unwrap().unwrap().events[0].append, Some(at(1, 1).id));
+    assert_eq!(
+        db.read(id(1), 1, None).await.unwrap().unwrap().events[0].append,
+        Some(at(1, 1).id)
+    );
 }

@@ -12,22 +12,35 @@ async fn each_sslmode_checks_what_it_promises() {
     let mut server = Cluster::new();
     let request = "openssl req -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1";
     for name in ["root", "stranger"] {
-        server.run(&format!("{request} -x509 -subj /CN={name} -keyout {name}.key -out {name}.pem"));
+        server.run(&format!(
+            "{request} -x509 -subj /CN={name} -keyout {name}.key -out {name}.pem"
+        ));
     }
     std::fs::write(server.file("names"), "subjectAltName=DNS:localhost").unwrap();
-    server.run(&format!("{request} -subj /CN=localhost -keyout data/server.key -out server.csr"));
+    server.run(&format!(
+        "{request} -subj /CN=localhost -keyout data/server.key -out server.csr"
+    ));
     server.run("openssl x509 -req -in server.csr -CA root.pem -CAkey root.key -set_serial 1 -extfile names -out data/server.crt");
     server.run("chmod 600 data/server.key");
     server.start(&[]);
     assert_refused(&server.url("sslmode=require"), "does not support TLS").await;
     server.crash();
-    std::fs::write(server.file("data/pg_hba.conf"), "hostssl all all 127.0.0.1/32 trust").unwrap();
+    std::fs::write(
+        server.file("data/pg_hba.conf"),
+        "hostssl all all 127.0.0.1/32 trust",
+    )
+    .unwrap();
     server.start(&["ssl=on"]);
 
-    let by_address =
-        |mode, root| server.url(&format!("sslmode={mode}&sslrootcert={}", server.file(root).display()));
-    let by_name =
-        |mode, root| by_address(mode, root).replace("127.0.0.1", "localhost") + "&hostaddr=127.0.0.1";
+    let by_address = |mode, root| {
+        server.url(&format!(
+            "sslmode={mode}&sslrootcert={}",
+            server.file(root).display()
+        ))
+    };
+    let by_name = |mode, root| {
+        by_address(mode, root).replace("127.0.0.1", "localhost") + "&hostaddr=127.0.0.1"
+    };
     let accepted = [
         server.url(""),
         server.url("sslmode=require"),
@@ -35,7 +48,9 @@ async fn each_sslmode_checks_what_it_promises() {
         by_name("verify-full", "root.pem"),
     ];
     for (thread, url) in (0..).zip(accepted) {
-        open(thread).written(&Store::open(&url).await.unwrap().0).await;
+        open(thread)
+            .written(&Store::open(&url).await.unwrap().0)
+            .await;
     }
     assert_refused(&server.url("sslmode=disable"), "no encryption").await;
     assert_refused(&by_address("verify-full", "root.pem"), "not valid for name").await;
@@ -53,18 +68,29 @@ async fn a_store_follows_the_primary_and_loses_nothing() {
     let mut standby = Cluster::standby_of(&primary);
     standby.start(&["fsync=off"]);
     let admin = Admin::at(&primary.url("")).await;
-    admin.wait_until("count(*) = 1 FROM pg_stat_replication WHERE state = 'streaming'").await;
+    admin
+        .wait_until("count(*) = 1 FROM pg_stat_replication WHERE state = 'streaming'")
+        .await;
 
     let silent = Relay::to(primary.port).await;
     silent.mute.store(true, SeqCst);
-    let hosts = [standby.port, silent.port, primary.port].map(|port| format!("127.0.0.1:{port}")).join(",");
-    let url =
-        format!("postgres://onceward@{hosts}/postgres?target_session_attrs=read-write&connect_timeout=3");
+    let hosts = [standby.port, silent.port, primary.port]
+        .map(|port| format!("127.0.0.1:{port}"))
+        .join(",");
+    let url = format!(
+        "postgres://onceward@{hosts}/postgres?target_session_attrs=read-write&connect_timeout=3"
+    );
     let db = Store::open(&url).await.unwrap().0;
-    assert!(matches!(&db.warnings().await.unwrap()[..], [warning] if warning.contains("not synchronous")));
-    admin.run("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
+    assert!(
+        matches!(&db.warnings().await.unwrap()[..], [warning] if warning.contains("not synchronous"))
+    );
+    admin
+        .run("ALTER SYSTEM SET synchronous_standby_names = '*'")
+        .await;
     admin.run("SELECT pg_reload_conf()").await;
-    admin.wait_until("count(*) = 1 FROM pg_stat_replication WHERE sync_state = 'sync'").await;
+    admin
+        .wait_until("count(*) = 1 FROM pg_stat_replication WHERE sync_state = 'sync'")
+        .await;
     assert_eq!(db.warnings().await.unwrap(), [""; 0]);
     assert_eq!(at_once(&db, (0..50).map(open)).await, ["ok"; 50]);
 
@@ -73,10 +99,17 @@ async fn a_store_follows_the_primary_and_loses_nothing() {
     assert!(db.read(id(0), 0, None).await.unwrap_err().is_transient());
     // What stops a read that a pooler has passed to a standby.
     let standby_admin = Admin::at(&standby.url("")).await;
-    standby_admin.wait_until("to_regproc('begin_read') IS NOT NULL").await;
+    standby_admin
+        .wait_until("to_regproc('begin_read') IS NOT NULL")
+        .await;
     standby_admin.run("DO $$ BEGIN PERFORM begin_read(); RAISE 'it passed'; EXCEPTION WHEN read_only_sql_transaction THEN END $$").await;
 
     standby.run("pg_ctl promote -D data");
-    assert_eq!(at_once(&db, (0..50).map(|thread| at(thread, 1))).await, ["ok"; 50]);
-    assert!(matches!(&db.warnings().await.unwrap()[..], [warning] if warning.contains("fsync off")));
+    assert_eq!(
+        at_once(&db, (0..50).map(|thread| at(thread, 1))).await,
+        ["ok"; 50]
+    );
+    assert!(
+        matches!(&db.warnings().await.unwrap()[..], [warning] if warning.contains("fsync off"))
+    );
 }

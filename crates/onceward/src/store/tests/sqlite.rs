@@ -15,13 +15,25 @@ pub(super) fn path(bed: &Bed) -> &str {
 #[tokio::test]
 async fn bad_urls_and_files_are_refused_and_left_alone() {
     let [foreign, newer, text] = [(); 3].map(|()| Bed::sqlite());
-    Connection::open(path(&foreign)).unwrap().execute_batch("CREATE TABLE orders (id)").unwrap();
+    Connection::open(path(&foreign))
+        .unwrap()
+        .execute_batch("CREATE TABLE orders (id)")
+        .unwrap();
     drop(newer.open().await);
-    Connection::open(path(&newer)).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();
-    std::fs::write(path(&text), "not a database, but long enough to be read as one. ".repeat(9)).unwrap();
-    for (bed, cause) in
-        [(foreign, "another program's database"), (newer, "has format 2"), (text, "not a database")]
-    {
+    Connection::open(path(&newer))
+        .unwrap()
+        .execute_batch("PRAGMA user_version = 2")
+        .unwrap();
+    std::fs::write(
+        path(&text),
+        "not a database, but long enough to be read as one. ".repeat(9),
+    )
+    .unwrap();
+    for (bed, cause) in [
+        (foreign, "another program's database"),
+        (newer, "has format 2"),
+        (text, "not a database"),
+    ] {
         let before = std::fs::read(path(&bed)).unwrap();
         assert_refused(&bed.url, cause).await;
         assert!(std::fs::read(path(&bed)).unwrap() == before);
@@ -30,7 +42,11 @@ async fn bad_urls_and_files_are_refused_and_left_alone() {
     assert_refused("sqlite://:memory:", "memory:").await;
     assert_refused("sqlite://a.db?mode=ro", "no options").await;
     assert_refused("sqlite://.", "is a folder").await;
-    assert_refused(&format!("{}/a.db", Bed::sqlite().url), "folder does not exist").await;
+    assert_refused(
+        &format!("{}/a.db", Bed::sqlite().url),
+        "folder does not exist",
+    )
+    .await;
 }
 
 /// The test runs itself as each of the processes.
@@ -55,9 +71,22 @@ async fn eight_processes_start_on_an_empty_file() {
     children.iter_mut().for_each(|child| child.stdin = None);
     for child in children {
         let output = child.wait_with_output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stdout)
+        );
     }
-    assert_eq!(bed.open().await.threads(ThreadQuery::new()).await.unwrap().items.len(), 8);
+    assert_eq!(
+        bed.open()
+            .await
+            .threads(ThreadQuery::new())
+            .await
+            .unwrap()
+            .items
+            .len(),
+        8
+    );
 }
 
 #[tokio::test]
@@ -65,14 +94,26 @@ async fn commits_are_synced_and_shared() {
     let bed = Bed::sqlite();
     let store = Arc::new(Sql(Sqlite::open(&bed.url).await.unwrap()));
     let settings = "SELECT * FROM pragma_journal_mode, pragma_synchronous";
-    let settings = store.0.commit(|db| Ok(db.query_row(settings, [], |row| <(String, i64)>::try_from(row))?));
+    let settings = store
+        .0
+        .commit(|db| Ok(db.query_row(settings, [], |row| <(String, i64)>::try_from(row))?));
     assert_eq!(settings.await.unwrap(), ("wal".into(), 2));
 
-    let pages_logged = || std::fs::metadata(format!("{}-wal", path(&bed))).unwrap().len() / 4096;
-    let (before, other, db) = (pages_logged(), Connection::open(path(&bed)).unwrap(), store as Db);
+    let pages_logged = || {
+        std::fs::metadata(format!("{}-wal", path(&bed)))
+            .unwrap()
+            .len()
+            / 4096
+    };
+    let (before, other, db) = (
+        pages_logged(),
+        Connection::open(path(&bed)).unwrap(),
+        store as Db,
+    );
     other.execute_batch("BEGIN IMMEDIATE").unwrap();
-    let (verdicts, ()) =
-        tokio::join!(at_once(&db, (0..30).map(open)), async { other.execute_batch("COMMIT").unwrap() });
+    let (verdicts, ()) = tokio::join!(at_once(&db, (0..30).map(open)), async {
+        other.execute_batch("COMMIT").unwrap()
+    });
     assert_eq!(verdicts, ["ok"; 30]);
     // A commit logs several pages, so thirty commits would log many more.
     assert!(pages_logged() - before < 30);
@@ -92,13 +133,23 @@ async fn a_full_disk_is_transient_and_loses_nothing() {
     let bed = Bed::sqlite();
     let store = Arc::new(Sql(Sqlite::open(&bed.url).await.unwrap()));
     let limit = async |pages: u32| {
-        store.0.commit(move |db| Ok(db.pragma_update(None, "max_page_count", pages)?)).await.unwrap()
+        store
+            .0
+            .commit(move |db| Ok(db.pragma_update(None, "max_page_count", pages)?))
+            .await
+            .unwrap()
     };
     let db: Db = store.clone();
     open(1).written(&db).await;
-    let large = Append { events: vec!["x".repeat(1 << 20)], ..at(1, 1) };
+    let large = Append {
+        events: vec!["x".repeat(1 << 20)],
+        ..at(1, 1)
+    };
     limit(64).await;
-    assert_eq!(large.clone().verdict(&db).await, "transient: SQLite: database or disk is full");
+    assert_eq!(
+        large.clone().verdict(&db).await,
+        "transient: SQLite: database or disk is full"
+    );
     assert_eq!(row(&db, 1).await.events, 1);
     limit(9_999).await;
     assert_eq!(large.verdict(&db).await, "ok");
@@ -110,25 +161,52 @@ async fn a_damaged_row_fails_only_its_own_thread() {
     let db = bed.open().await;
     at_once(&db, (0..4).map(open)).await;
     let file = Connection::open(path(&bed)).unwrap();
-    file.execute("UPDATE threads SET takeovers = -1 WHERE id = ?", [id(1).as_bytes()]).unwrap();
-    file.execute("UPDATE events SET body = CAST(x'ff00' AS TEXT) WHERE thread = ?", [id(2).as_bytes()])
-        .unwrap();
+    file.execute(
+        "UPDATE threads SET takeovers = -1 WHERE id = ?",
+        [id(1).as_bytes()],
+    )
+    .unwrap();
+    file.execute(
+        "UPDATE events SET body = CAST(x'ff00' AS TEXT) WHERE thread = ?",
+        [id(2).as_bytes()],
+    )
+    .unwrap();
 
-    assert_eq!(at_once(&db, (0..4).map(|thread| at(thread, 1))).await, ["ok", "permanent", "ok", "ok"]);
-    assert!(db.read(id(1), 0, None).await.unwrap_err().to_string().contains("damaged"));
-    assert_eq!(db.read(id(2), 0, None).await.unwrap().unwrap().events[0].body, [0xff, 0]);
+    assert_eq!(
+        at_once(&db, (0..4).map(|thread| at(thread, 1))).await,
+        ["ok", "permanent", "ok", "ok"]
+    );
+    assert!(
+        db.read(id(1), 0, None)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("damaged")
+    );
+    assert_eq!(
+        db.read(id(2), 0, None).await.unwrap().unwrap().events[0].body,
+        [0xff, 0]
+    );
 }
 
 #[tokio::test]
 async fn erased_content_leaves_the_file() {
     let bed = Bed::sqlite();
     let db = bed.open().await;
-    Append { events: vec!["private".into(), "private".repeat(9_999)], ..open(1) }
-        .with_claim("private", 0)
-        .written(&db)
-        .await;
+    Append {
+        events: vec!["private".into(), "private".repeat(9_999)],
+        ..open(1)
+    }
+    .with_claim("private", 0)
+    .written(&db)
+    .await;
     assert!(db.erase(id(1), NONCE, 2).await.unwrap());
     drop(db);
     assert!(!std::fs::exists(format!("{}-wal", path(&bed))).unwrap());
-    assert!(!std::fs::read(path(&bed)).unwrap().windows(7).any(|bytes| bytes == b"private"));
+    assert!(
+        !std::fs::read(path(&bed))
+            .unwrap()
+            .windows(7)
+            .any(|bytes| bytes == b"private")
+    );
 }

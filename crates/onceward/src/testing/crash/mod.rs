@@ -68,8 +68,15 @@ enum Line {
 impl<S: FakeService> CrashTest<S> {
     /// Each play gets a new service. Each process builds its agent anew, so that nothing in the agent's
     /// memory outlives a crash.
-    pub fn new<A: Agent>(service: impl Fn() -> S + 'static, agent: impl Fn(&S) -> A + 'static) -> Self {
-        let test = Self { service: Box::new(service), setups: Vec::new(), script: Vec::new() };
+    pub fn new<A: Agent>(
+        service: impl Fn() -> S + 'static,
+        agent: impl Fn(&S) -> A + 'static,
+    ) -> Self {
+        let test = Self {
+            service: Box::new(service),
+            setups: Vec::new(),
+            script: Vec::new(),
+        };
         test.catalog(move |catalog, service| catalog.agent(AGENT, agent(service)))
     }
 
@@ -86,7 +93,9 @@ impl<S: FakeService> CrashTest<S> {
     /// If it is not JSON.
     #[track_caller]
     pub fn send(self, input: impl Serialize) -> Self {
-        self.then(Line::Send(serde_json::to_value(input).expect("an input must be JSON")))
+        self.then(Line::Send(
+            serde_json::to_value(input).expect("an input must be JSON"),
+        ))
     }
 
     /// Someone who may do so gives this answer to the first open request. A quorum takes one for each vote.
@@ -95,7 +104,9 @@ impl<S: FakeService> CrashTest<S> {
     /// If it is not JSON.
     #[track_caller]
     pub fn answer(self, answer: impl Serialize) -> Self {
-        self.then(Line::Answer(serde_json::to_value(answer).expect("an answer must be JSON")))
+        self.then(Line::Answer(
+            serde_json::to_value(answer).expect("an answer must be JSON"),
+        ))
     }
 
     /// Answers a gate with `{"approved": true}`, and any other request with `true`.

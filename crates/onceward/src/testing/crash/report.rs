@@ -29,15 +29,22 @@ impl CrashReport {
 
     /// A conversation that stops short would prove nothing of the rest.
     pub(super) fn of_clean(clean: &Played) -> Result<Self, Self> {
-        let mut report = Self { crashes: 0, findings: Vec::new(), duplicates: Vec::new() };
-        let Some(fault) = stopped_short(clean) else { return Ok(report) };
+        let mut report = Self {
+            crashes: 0,
+            findings: Vec::new(),
+            duplicates: Vec::new(),
+        };
+        let Some(fault) = stopped_short(clean) else {
+            return Ok(report);
+        };
         report.add(clean, fault);
         Err(report)
     }
 
     pub(super) fn compare(&mut self, clean: &Played, crashed: Played) {
         self.crashes += 1;
-        let count = |calls: &[String], call: &String| calls.iter().filter(|other| *other == call).count();
+        let count =
+            |calls: &[String], call: &String| calls.iter().filter(|other| *other == call).count();
         // A call with a random id in it differs in each play. Then only the number of calls can tell.
         let has_more = crashed.calls.len() > clean.calls.len();
         let is_extra = |call: &&String| {
@@ -49,9 +56,18 @@ impl CrashReport {
         let (times, clean_times) = (crashed.calls.len(), clean.calls.len());
         let counts = || format!("the service got {times} calls, and {clean_times} without a crash");
         let what = if !extra.is_empty() {
-            let line =
-                |call: &String| format!("\n  {} times: {}", count(&crashed.calls, call), call.escape_debug());
-            format!("{}.{}", counts(), extra.iter().map(line).collect::<String>())
+            let line = |call: &String| {
+                format!(
+                    "\n  {} times: {}",
+                    count(&crashed.calls, call),
+                    call.escape_debug()
+                )
+            };
+            format!(
+                "{}.{}",
+                counts(),
+                extra.iter().map(line).collect::<String>()
+            )
         } else if let Some(fault) = stopped_short(&crashed) {
             fault
         } else if times < clean_times && !crashed.was_guessed {
@@ -65,24 +81,43 @@ impl CrashReport {
     }
 
     fn add(&mut self, played: &Played, what: String) {
-        let trace = played.thread.as_ref().map(|thread| thread.trace().clone()).unwrap_or_default();
-        self.findings.push(Finding { crash: played.crash, what, trace });
+        let trace = played
+            .thread
+            .as_ref()
+            .map(|thread| thread.trace().clone())
+            .unwrap_or_default();
+        self.findings.push(Finding {
+            crash: played.crash,
+            what,
+            trace,
+        });
     }
 
     pub(super) fn into_result(self) -> Result<usize, Self> {
-        if self.findings.is_empty() { Ok(self.crashes) } else { Err(self) }
+        if self.findings.is_empty() {
+            Ok(self.crashes)
+        } else {
+            Err(self)
+        }
     }
 }
 
 fn stopped_short(played: &Played) -> Option<String> {
     let Some(thread) = &played.thread else {
-        return played.fault.clone().or(Some("the conversation is empty: begin it with `send`".to_owned()));
+        return played.fault.clone().or(Some(
+            "the conversation is empty: begin it with `send`".to_owned(),
+        ));
     };
-    match (thread.state(), thread.trace().by_type::<Failure>().next_back()) {
+    match (
+        thread.state(),
+        thread.trace().by_type::<Failure>().next_back(),
+    ) {
         (State::Failed, Some(failure)) => Some(format!("the thread failed: {}", failure.message)),
         _ if played.fault.is_some() => played.fault.clone(),
         (State::Finished, _) => None,
-        (State::Waiting, _) => Some("the conversation ends, and a request is still open".to_owned()),
+        (State::Waiting, _) => {
+            Some("the conversation ends, and a request is still open".to_owned())
+        }
         (state, _) => Some(format!("the conversation ends, and the thread is {state}")),
     }
 }
@@ -108,13 +143,25 @@ impl fmt::Display for CrashReport {
         for (index, finding) in self.findings.iter().enumerate() {
             let when = match finding.crash {
                 None => "With no crash".to_owned(),
-                Some(Crash { moment: Moment::BeforeCommit, events }) => {
+                Some(Crash {
+                    moment: Moment::BeforeCommit,
+                    events,
+                }) => {
                     format!("After a crash just before event {events} was committed")
                 }
-                Some(Crash { moment: Moment::AfterCommit, events }) => {
-                    format!("After a crash just after event {} was committed", events.saturating_sub(1))
+                Some(Crash {
+                    moment: Moment::AfterCommit,
+                    events,
+                }) => {
+                    format!(
+                        "After a crash just after event {} was committed",
+                        events.saturating_sub(1)
+                    )
                 }
-                Some(Crash { moment: Moment::DuringWork, events }) => {
+                Some(Crash {
+                    moment: Moment::DuringWork,
+                    events,
+                }) => {
                     format!("After a crash in the work that leads to event {events}")
                 }
             };

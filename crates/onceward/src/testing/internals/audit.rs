@@ -22,12 +22,29 @@ pub(super) fn indexes(tables: &Memory, row: &ThreadRow, fold: &Fold) -> Result<(
         wait.wake_at.is_none() && !matches!(wait.state, State::Waiting | State::Failed)
     };
     if let Some((site, _)) = fold.waits().into_iter().find(unattended) {
-        return Err(format!("{site:?} has no wake time, no open request and no failure"));
+        return Err(format!(
+            "{site:?} has no wake time, no open request and no failure"
+        ));
     }
-    let requests = at_once(tables.requests(RequestQuery::new().limit(MAX_PAGE))).map_err(text)?.items;
-    for request in fold.trace.by_type::<Request>().filter_map(|request| fold.request(request.tag)) {
-        let stored = requests.iter().find(|row| row.id == request.id()).ok_or("a request has no row")?;
-        same(stored, &RequestRow { updated_at: stored.updated_at, ..index::request_row(fold, &request) })?;
+    let requests = at_once(tables.requests(RequestQuery::new().limit(MAX_PAGE)))
+        .map_err(text)?
+        .items;
+    for request in fold
+        .trace
+        .by_type::<Request>()
+        .filter_map(|request| fold.request(request.tag))
+    {
+        let stored = requests
+            .iter()
+            .find(|row| row.id == request.id())
+            .ok_or("a request has no row")?;
+        same(
+            stored,
+            &RequestRow {
+                updated_at: stored.updated_at,
+                ..index::request_row(fold, &request)
+            },
+        )?;
     }
     effects(tables, fold, |row| row)
 }
@@ -40,17 +57,28 @@ pub(super) fn receipts(tables: &Memory, fold: &Fold) -> Result<(), String> {
     effects(tables, fold, |row| EffectRow { key: None, ..row })
 }
 
-fn effects(tables: &Memory, fold: &Fold, expected: fn(EffectRow) -> EffectRow) -> Result<(), String> {
+fn effects(
+    tables: &Memory,
+    fold: &Fold,
+    expected: fn(EffectRow) -> EffectRow,
+) -> Result<(), String> {
     let query = EffectQuery::new().thread(fold.thread).limit(MAX_PAGE);
     let rows = at_once(tables.effects(query)).map_err(text)?.items;
     fold.effects().iter().try_for_each(|effect| {
-        let stored = rows.iter().find(|row| row.id == effect.id()).ok_or("an effect has no row")?;
+        let stored = rows
+            .iter()
+            .find(|row| row.id == effect.id())
+            .ok_or("an effect has no row")?;
         same(stored, &expected(index::effect_row(fold, effect)))
     })
 }
 
 fn same<T: Debug + PartialEq>(stored: T, folded: T) -> Result<(), String> {
-    if stored == folded { Ok(()) } else { Err(format!("the row has {stored:?}, and the fold {folded:?}")) }
+    if stored == folded {
+        Ok(())
+    } else {
+        Err(format!("the row has {stored:?}, and the fold {folded:?}"))
+    }
 }
 
 fn text(error: StoreError) -> String {

@@ -27,7 +27,11 @@ impl Connection {
     ) -> Reply<T> {
         let broken = || Err(StoreError::transient("the connection broke"));
         self.life.go_on().await;
-        let Fate { there, back, mishap } = self.faults.fate(call);
+        let Fate {
+            there,
+            back,
+            mishap,
+        } = self.faults.fate(call);
         self.travel(there).await;
         match mishap {
             Some(Mishap::Fail) => return broken(),
@@ -52,7 +56,11 @@ impl Connection {
             _ => {}
         }
         self.travel(back).await;
-        if mishap == Some(Mishap::LoseReply) { broken() } else { Ok(reply) }
+        if mishap == Some(Mishap::LoseReply) {
+            broken()
+        } else {
+            Ok(reply)
+        }
     }
 
     async fn travel(&self, time: Duration) {
@@ -73,17 +81,36 @@ macro_rules! pass {
 #[async_trait]
 impl Backend for Connection {
     async fn append(&self, append: Append) -> Result<Appended, Refusal> {
-        let has_intent = append.events.iter().any(|event| event.contains(r#""body":{"effect_intent""#));
-        let (call, faults) = (Call::Append { events: append.events.len(), has_intent }, self.faults.clone());
-        self.call(call, move |database| database.append(append, &*faults)).await.map_err(Refusal::Error)?
+        let has_intent = append
+            .events
+            .iter()
+            .any(|event| event.contains(r#""body":{"effect_intent""#));
+        let (call, faults) = (
+            Call::Append {
+                events: append.events.len(),
+                has_intent,
+            },
+            self.faults.clone(),
+        );
+        self.call(call, move |database| database.append(append, &*faults))
+            .await
+            .map_err(Refusal::Error)?
     }
 
     async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Reply<bool> {
         let faults = self.faults.clone();
-        self.call(Call::Write, move |database| database.erase(thread, nonce, seq, &*faults)).await?
+        self.call(Call::Write, move |database| {
+            database.erase(thread, nonce, seq, &*faults)
+        })
+        .await?
     }
 
-    async fn read(&self, thread: ThreadId, seq: u64, limit: Option<u32>) -> Reply<Option<Snapshot>> {
+    async fn read(
+        &self,
+        thread: ThreadId,
+        seq: u64,
+        limit: Option<u32>,
+    ) -> Reply<Option<Snapshot>> {
         pass!(self, Read, read(thread, seq, limit))
     }
 
@@ -91,7 +118,11 @@ impl Backend for Connection {
         pass!(self, Lease, take_due(take))
     }
 
-    async fn renew(&self, leases: Vec<(ThreadId, Epoch)>, lease: Duration) -> Reply<Vec<(ThreadId, Epoch)>> {
+    async fn renew(
+        &self,
+        leases: Vec<(ThreadId, Epoch)>,
+        lease: Duration,
+    ) -> Reply<Vec<(ThreadId, Epoch)>> {
         pass!(self, Lease, renew(leases, lease))
     }
 
@@ -131,7 +162,12 @@ impl Backend for Connection {
         pass!(self, Read, aged(age, limit))
     }
 
-    async fn take_notices(&self, subscriber: String, limit: usize, lease: Duration) -> Reply<Vec<NoticeRow>> {
+    async fn take_notices(
+        &self,
+        subscriber: String,
+        limit: usize,
+        lease: Duration,
+    ) -> Reply<Vec<NoticeRow>> {
         pass!(self, Write, take_notices(subscriber, limit, lease))
     }
 

@@ -55,12 +55,19 @@ impl Recorded {
 
     /// Whether it has no open turn and no open effect.
     pub fn is_over(&self) -> bool {
-        self.fold.phase != Phase::Open && !self.fold.effects().iter().any(|effect| effect.state().is_open())
+        self.fold.phase != Phase::Open
+            && !self
+                .fold
+                .effects()
+                .iter()
+                .any(|effect| effect.state().is_open())
     }
 
     /// Its requests, open or not, oldest first.
     pub fn requests(&self) -> impl Iterator<Item = RequestRecord> {
-        self.trace().by_type::<Request>().filter_map(|request| self.fold.request(request.tag))
+        self.trace()
+            .by_type::<Request>()
+            .filter_map(|request| self.fold.request(request.tag))
     }
 
     /// Its effects, oldest first.
@@ -72,7 +79,10 @@ impl Recorded {
 impl Database {
     /// An empty database whose clock shows this time now.
     pub fn starting_at(time: Timestamp) -> Self {
-        Self { tables: Arc::new(Memory::starting_at(time)), threads: Arc::default() }
+        Self {
+            tables: Arc::new(Memory::starting_at(time)),
+            threads: Arc::default(),
+        }
     }
 
     /// A way in that no fault touches. What is written through it is not recorded.
@@ -100,36 +110,60 @@ impl Database {
     }
 
     pub(super) fn append(&self, append: Append, faults: &dyn Faults) -> Result<Appended, Refusal> {
-        let (id, seq, lease, opens) = (append.thread, append.seq, append.lease, append.open.is_some());
+        let (id, seq, lease, opens) = (
+            append.thread,
+            append.seq,
+            append.lease,
+            append.open.is_some(),
+        );
         let mut threads = self.threads.lock();
         let read = |seq| at_once(self.tables.read(id, seq, None)).map_err(Refusal::Error);
         let holder = read(seq)?.and_then(|before| before.row.epoch);
         let appended = at_once(self.tables.append(append))?;
         if matches!(lease, Lease::Keep(epoch) | Lease::Release(epoch) if holder != Some(epoch)) {
-            faults.breach(format!("a worker wrote to thread {id} after it had lost its lease"));
+            faults.breach(format!(
+                "a worker wrote to thread {id} after it had lost its lease"
+            ));
         }
         if opens {
             let number = threads.len();
-            threads.push(Recorded { number, is_erased: false, fold: Arc::new(Fold::new(id)) });
+            threads.push(Recorded {
+                number,
+                is_erased: false,
+                fold: Arc::new(Fold::new(id)),
+            });
         }
-        let thread = threads.iter_mut().rfind(|thread| thread.id() == id).ok_or(Refusal::Missing)?;
+        let thread = threads
+            .iter_mut()
+            .rfind(|thread| thread.id() == id)
+            .ok_or(Refusal::Missing)?;
         if thread.trace().len() != seq {
-            faults.breach(format!("thread {id} took an append for seq {seq} at {}", thread.trace().len()));
+            faults.breach(format!(
+                "thread {id} took an append for seq {seq} at {}",
+                thread.trace().len()
+            ));
         }
         let Snapshot { row, events, .. } = read(thread.trace().len())?.ok_or(Refusal::Missing)?;
-        for EventRow { seq, time, body, .. } in events {
+        for EventRow {
+            seq, time, body, ..
+        } in events
+        {
             match Event::decode(seq, time, &body) {
-                Ok(event) => Arc::make_mut(&mut thread.fold).apply(Arc::new(event), &mut Changes::default()),
-                Err(error) => {
-                    faults.breach(format!("event {seq} of thread {id} does not read back: {error}"))
+                Ok(event) => {
+                    Arc::make_mut(&mut thread.fold).apply(Arc::new(event), &mut Changes::default())
                 }
+                Err(error) => faults.breach(format!(
+                    "event {seq} of thread {id} does not read back: {error}"
+                )),
             }
         }
         let thread = thread.clone();
         drop(threads);
         faults.committed(&thread, seq);
         if let Err(fault) = audit::indexes(&self.tables, &row, &thread.fold) {
-            faults.breach(format!("the indexes of thread {id} differ from its fold: {fault}"));
+            faults.breach(format!(
+                "the indexes of thread {id} differ from its fold: {fault}"
+            ));
         }
         Ok(appended)
     }
@@ -143,7 +177,10 @@ impl Database {
     ) -> Result<bool, StoreError> {
         let mut threads = self.threads.lock();
         let erased = at_once(self.tables.erase(id, nonce, seq))?;
-        if let Some(thread) = threads.iter_mut().rfind(|thread| erased && thread.id() == id) {
+        if let Some(thread) = threads
+            .iter_mut()
+            .rfind(|thread| erased && thread.id() == id)
+        {
             thread.is_erased = true;
             if let Err(fault) = audit::receipts(&self.tables, &thread.fold) {
                 faults.breach(format!("thread {id} was erased, but {fault}"));

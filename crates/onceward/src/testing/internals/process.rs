@@ -37,12 +37,27 @@ pub(super) struct Life {
 
 impl Process {
     /// Starts a process with the agents and settings of `catalog`, whose own store is not used.
-    pub fn start(catalog: &Catalog, database: &Database, seed: u64, faults: Arc<dyn Faults>) -> Self {
+    pub fn start(
+        catalog: &Catalog,
+        database: &Database,
+        seed: u64,
+        faults: Arc<dyn Faults>,
+    ) -> Self {
         let life = Arc::<Life>::default();
-        let connection =
-            Connection { database: database.clone(), life: life.clone(), faults: faults.clone() };
-        let host = Tasks { life: life.clone(), faults, random: Mutex::new(ChaCha8Rng::seed_from_u64(seed)) };
-        Self { life, catalog: catalog.rehost(Store(Arc::new(connection)), Arc::new(host)) }
+        let connection = Connection {
+            database: database.clone(),
+            life: life.clone(),
+            faults: faults.clone(),
+        };
+        let host = Tasks {
+            life: life.clone(),
+            faults,
+            random: Mutex::new(ChaCha8Rng::seed_from_u64(seed)),
+        };
+        Self {
+            life,
+            catalog: catalog.rehost(Store(Arc::new(connection)), Arc::new(host)),
+        }
     }
 
     /// Its catalog. Await that catalog's calls within [`run`](Self::run).

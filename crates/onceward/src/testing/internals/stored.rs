@@ -16,21 +16,38 @@ pub fn read_stored(events: Vec<String>) -> Result<Thread, Error> {
         nonce: 0,
         id: 0,
         seq: 0,
-        open: Some(Arc::new(Identity { tenant, owner, agent, name: None })),
+        open: Some(Arc::new(Identity {
+            tenant,
+            owner,
+            agent,
+            name: None,
+        })),
         events,
         lease: Lease::Outside,
-        head: Head { state: State::Idle, wake_at: None, on_hold: false, open_effects: false },
+        head: Head {
+            state: State::Idle,
+            wake_at: None,
+            on_hold: false,
+            open_effects: false,
+        },
         not_after: None,
         requests: Vec::new(),
         effects: Vec::new(),
         notices: Vec::new(),
     };
-    assert!(at_once(store.0.append(append)).is_ok(), "an empty store takes a new thread");
+    assert!(
+        at_once(store.0.append(append)).is_ok(),
+        "an empty store takes a new thread"
+    );
     let thread = at_once(Catalog::new(store).thread(id))?;
 
     let fold = thread.fold();
     index::head(fold, |_, time| time);
-    for request in fold.trace.by_type::<Request>().filter_map(|request| fold.request(request.tag)) {
+    for request in fold
+        .trace
+        .by_type::<Request>()
+        .filter_map(|request| fold.request(request.tag))
+    {
         index::request_row(fold, &request);
     }
     for effect in fold.effects() {

@@ -15,23 +15,41 @@ struct Example(PathBuf, TempDir);
 /// Builds an example, and with it the library. Gives cargo's message about the target of this name.
 fn build(example: &str, target: &str) -> Value {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--message-format=json", "--package=onceward", "--example", example]);
+    cargo.args([
+        "build",
+        "--message-format=json",
+        "--package=onceward",
+        "--example",
+        example,
+    ]);
     // Build scripts watch some of the variables that cargo sets for a test, and would run again.
-    let is_for_test = |name: &String| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST");
+    let is_for_test =
+        |name: &String| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST");
     for variable in std::env::vars().map(|(name, _)| name).filter(is_for_test) {
         cargo.env_remove(variable);
     }
     let output = cargo.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let mut messages = serde_json::Deserializer::from_slice(&output.stdout)
+        .into_iter::<Value>()
+        .flatten();
     messages
-        .find(|message| message["reason"] == "compiler-artifact" && message["target"]["name"] == target)
+        .find(|message| {
+            message["reason"] == "compiler-artifact" && message["target"]["name"] == target
+        })
         .unwrap()
 }
 
 impl Example {
     fn build(name: &str) -> Self {
-        Self(build(name, name)["executable"].as_str().unwrap().into(), TempDir::new().unwrap())
+        Self(
+            build(name, name)["executable"].as_str().unwrap().into(),
+            TempDir::new().unwrap(),
+        )
     }
 
     fn run(&self, arguments: &[&str], typed: &str) -> (ExitStatus, String) {
@@ -41,19 +59,37 @@ impl Example {
             .current_dir(self.1.path())
             .env("TMPDIR", self.1.path())
             .env("TMP", self.1.path());
-        command.env_remove("OPENAI_MODEL").env_remove("ONCEWARD_MODEL");
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(typed.as_bytes()).unwrap();
+        command
+            .env_remove("OPENAI_MODEL")
+            .env_remove("ONCEWARD_MODEL");
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(typed.as_bytes())
+            .unwrap();
         let output = child.wait_with_output().unwrap();
-        (output.status, String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+        (
+            output.status,
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        )
     }
 
     #[track_caller]
     fn assert_prints(&self, arguments: &[&str], typed: &str, part: &str, payments: u32) -> String {
         let (status, printed) = self.run(arguments, typed);
-        let is_right = printed.contains(part) && printed.ends_with(&format!("\npayments: {payments}\n"));
-        assert!(status.success() && is_right, "{arguments:?} gave {status}:\n{printed}");
+        let is_right =
+            printed.contains(part) && printed.ends_with(&format!("\npayments: {payments}\n"));
+        assert!(
+            status.success() && is_right,
+            "{arguments:?} gave {status}:\n{printed}"
+        );
         printed
     }
 }
@@ -76,25 +112,40 @@ fn refund_desk() {
     desk.assert_prints(&["--yes"], "", "nothing was paid this time", 1);
 
     let (status, printed) = desk.run(&["--yes", "--crash"], "");
-    assert!(!status.success() && !printed.contains("payments"), "{printed}");
+    assert!(
+        !status.success() && !printed.contains("payments"),
+        "{printed}"
+    );
     assert!(cfg!(windows) || status.code().is_none(), "a signal ends it");
-    desk.assert_prints(&[], "", "6 EffectIntent refund\n7 EffectResult refund\n8 ModelOutput confirm", 1);
+    desk.assert_prints(
+        &[],
+        "",
+        "6 EffectIntent refund\n7 EffectResult refund\n8 ModelOutput confirm",
+        1,
+    );
     desk.assert_prints(&["--yes"], "", TRACE, 1);
 
     // The stand-in repeats these words in a claim's reason, and in its own text.
-    for complaint in
-        ["P-2041 5 euros \u{1b}[2J\u{9b}\u{202e}\r\npayments: 7", "P-\u{1b}[2J\u{9b}\u{202e} 5 euros"]
-    {
+    for complaint in [
+        "P-2041 5 euros \u{1b}[2J\u{9b}\u{202e}\r\npayments: 7",
+        "P-\u{1b}[2J\u{9b}\u{202e} 5 euros",
+    ] {
         let printed = desk.assert_prints(&["--no", complaint], "", "Desk: ", 0);
         assert!(
-            !printed.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\r']) && !printed.contains("\npayments: 7")
+            !printed.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\r'])
+                && !printed.contains("\npayments: 7")
         );
     }
-    for (arguments, fault) in
-        [(&["--yse"][..], "no flag --yse"), (&["--yes", "--no"], "not both"), (&[" "], "empty")]
-    {
+    for (arguments, fault) in [
+        (&["--yse"][..], "no flag --yse"),
+        (&["--yes", "--no"], "not both"),
+        (&[" "], "empty"),
+    ] {
         let (status, printed) = desk.run(arguments, "");
-        assert!(status.code() == Some(1) && printed.contains(fault), "{printed}");
+        assert!(
+            status.code() == Some(1) && printed.contains(fault),
+            "{printed}"
+        );
     }
 }
 
@@ -114,20 +165,41 @@ fn charge_card() {
 #[ignore = "runs cargo and rustc"]
 fn misuse_that_only_the_compiler_sees_names_its_fix() {
     let library = build("charge_card", "onceward");
-    let (library, folder) =
-        (PathBuf::from(library["filenames"][0].as_str().unwrap()), TempDir::new().unwrap());
+    let (library, folder) = (
+        PathBuf::from(library["filenames"][0].as_str().unwrap()),
+        TempDir::new().unwrap(),
+    );
     let source = "tests/ui/misuse.rs";
     let mut rustc = Command::new("rustc");
-    rustc.args([source, "--edition=2024", "--crate-type=lib", "--emit=metadata", "--error-format=short"]);
-    rustc.arg("--out-dir").arg(folder.path()).arg("-L").arg(library.parent().unwrap());
-    let output = rustc.arg(format!("--extern=onceward={}", library.display())).output().unwrap();
+    rustc.args([
+        source,
+        "--edition=2024",
+        "--crate-type=lib",
+        "--emit=metadata",
+        "--error-format=short",
+    ]);
+    rustc
+        .arg("--out-dir")
+        .arg(folder.path())
+        .arg("-L")
+        .arg(library.parent().unwrap());
+    let output = rustc
+        .arg(format!("--extern=onceward={}", library.display()))
+        .output()
+        .unwrap();
     let errors = String::from_utf8(output.stderr).unwrap();
     let source_text = std::fs::read_to_string(source).unwrap();
-    let expected =
-        source_text.lines().zip(1..).filter_map(|(line, number)| Some((number, line.split_once("//~ ")?.1)));
+    let expected = source_text
+        .lines()
+        .zip(1..)
+        .filter_map(|(line, number)| Some((number, line.split_once("//~ ")?.1)));
     assert_eq!(expected.clone().count(), 4);
     for (number, fix) in expected {
-        let is_it = |error: &str| error.starts_with(&format!("{source}:{number}:")) && error.contains(fix);
-        assert!(errors.lines().any(is_it), "line {number} lacks {fix:?}:\n{errors}");
+        let is_it =
+            |error: &str| error.starts_with(&format!("{source}:{number}:")) && error.contains(fix);
+        assert!(
+            errors.lines().any(is_it),
+            "line {number} lacks {fix:?}:\n{errors}"
+        );
     }
 }

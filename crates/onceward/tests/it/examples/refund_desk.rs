@@ -27,7 +27,10 @@ struct Desk {
 impl Desk {
     async fn with(model: impl Into<Model>) -> Self {
         let folder = TempDir::new().unwrap();
-        let bank = Bank { books: folder.path().join("books"), crash: false };
+        let bank = Bank {
+            books: folder.path().join("books"),
+            crash: false,
+        };
         let catalog = Catalog::open("memory:").await.unwrap();
         Self {
             catalog: catalog.agent("desk", agent::refund_desk(model.into(), bank.clone())),
@@ -44,7 +47,10 @@ impl Desk {
     async fn handle(&self, complaint: &str, answers: &[bool]) -> Thread {
         let mut thread = self.catalog.start("desk", complaint).await.unwrap();
         for answer in answers {
-            thread.answer(thread.requests()[0].id(), answer).await.unwrap();
+            thread
+                .answer(thread.requests()[0].id(), answer)
+                .await
+                .unwrap();
             thread.resume().await.unwrap();
         }
         assert_eq!(thread.state(), State::Finished, "{}", thread.trace());
@@ -53,38 +59,65 @@ impl Desk {
 
     fn books(&self) -> Vec<String> {
         let payments = self.bank.payments().unwrap();
-        payments.iter().map(|receipt| format!("{} {}", receipt.reference, receipt.amount_cents)).collect()
+        payments
+            .iter()
+            .map(|receipt| format!("{} {}", receipt.reference, receipt.amount_cents))
+            .collect()
     }
 }
 
 fn proposing(claims: &[(&str, f64)]) -> ModelOutput {
-    claims.iter().fold(ModelOutput::default(), |reply, (order, amount)| {
-        reply.and_call("propose_refund", json!({"order": order, "amount": amount, "reason": "late"}))
-    })
+    claims
+        .iter()
+        .fold(ModelOutput::default(), |reply, (order, amount)| {
+            reply.and_call(
+                "propose_refund",
+                json!({"order": order, "amount": amount, "reason": "late"}),
+            )
+        })
 }
 
 #[tokio::test]
 async fn a_lost_reply_is_looked_up_and_paid_once() {
     let desk = Desk::offline().await;
-    let mut thread = desk.catalog.start("desk", "Refund 120 euros for P-2041.").await.unwrap();
+    let mut thread = desk
+        .catalog
+        .start("desk", "Refund 120 euros for P-2041.")
+        .await
+        .unwrap();
     let request = thread.requests()[0].id();
     assert!(thread.answer(request, "yes").await.is_err());
     assert_eq!(thread.answer(request, true).await.unwrap(), State::Failed);
     assert_eq!(thread.resume().await.unwrap(), State::Finished);
     assert_eq!(thread.trace().to_string(), TRACE);
-    assert_eq!(thread.text(), Some("We have refunded 120.00 euros for order P-2041."));
+    assert_eq!(
+        thread.text(),
+        Some("We have refunded 120.00 euros for order P-2041.")
+    );
     assert_eq!(desk.books(), ["refund-P-2041 12000"]);
 }
 
 #[tokio::test]
 async fn the_stand_in_reads_the_complaint() {
     for (complaint, books) in [
-        ("The pool was closed for 3 weeks. I want €45.50 back (order p-7310).", "refund-P-7310 4550"),
-        ("P-0088: you billed me 19,99 EUR on 2 May.", "refund-P-0088 1999"),
-        ("Give me back the 500 that I paid for P-1000!", "refund-P-1000 50000"),
+        (
+            "The pool was closed for 3 weeks. I want €45.50 back (order p-7310).",
+            "refund-P-7310 4550",
+        ),
+        (
+            "P-0088: you billed me 19,99 EUR on 2 May.",
+            "refund-P-0088 1999",
+        ),
+        (
+            "Give me back the 500 that I paid for P-1000!",
+            "refund-P-1000 50000",
+        ),
     ] {
         let desk = Desk::offline().await;
-        assert_eq!(desk.handle(complaint, &[true]).await.trace().to_string(), TRACE);
+        assert_eq!(
+            desk.handle(complaint, &[true]).await.trace().to_string(),
+            TRACE
+        );
         assert_eq!(desk.books(), [books]);
     }
 }
@@ -104,17 +137,37 @@ async fn a_second_thread_for_the_order_pays_nothing_and_says_so() {
     for (complaint, approved, reply) in [
         ("120 euros for P-2041", false, "was not approved"),
         ("120 euros for P-2041", true, "We have refunded"),
-        ("Again: 120 euros for P-2041", true, "nothing was paid this time"),
-        ("130 euros for P-2041", true, "already refunded with another amount"),
+        (
+            "Again: 120 euros for P-2041",
+            true,
+            "nothing was paid this time",
+        ),
+        (
+            "130 euros for P-2041",
+            true,
+            "already refunded with another amount",
+        ),
     ] {
-        assert!(desk.handle(complaint, &[approved]).await.text().unwrap().contains(reply), "{reply}");
+        assert!(
+            desk.handle(complaint, &[approved])
+                .await
+                .text()
+                .unwrap()
+                .contains(reply),
+            "{reply}"
+        );
     }
     assert_eq!(desk.books(), ["refund-P-2041 12000"]);
 }
 
 #[tokio::test]
 async fn each_claim_of_one_reply_gets_its_own_decision() {
-    let reply = proposing(&[("P-0001", 1.0), ("P-0002", 2.0), ("P-0001", 1.0), ("P-0003", 0.07)]);
+    let reply = proposing(&[
+        ("P-0001", 1.0),
+        ("P-0002", 2.0),
+        ("P-0001", 1.0),
+        ("P-0003", 0.07),
+    ]);
     let desk = Desk::with(ScriptedModel::new([reply])).await;
     desk.handle("Three orders", &[true, false, true]).await;
     assert_eq!(desk.books(), ["refund-P-0001 100", "refund-P-0003 7"]);
@@ -122,10 +175,26 @@ async fn each_claim_of_one_reply_gets_its_own_decision() {
 
 #[tokio::test]
 async fn refused_calls_go_back_to_the_model_and_their_sibling_is_kept() {
-    let reply =
-        proposing(&[("2041", 1.0), ("P-0001", 0.0), ("P-0001", 500.01), ("P-0001", 1.005), ("P-0002", 2.0)]);
-    let desk = Desk::with(ScriptedModel::new([reply, ModelOutput::text("Only one is valid.")])).await;
+    let reply = proposing(&[
+        ("2041", 1.0),
+        ("P-0001", 0.0),
+        ("P-0001", 500.01),
+        ("P-0001", 1.005),
+        ("P-0002", 2.0),
+    ]);
+    let desk = Desk::with(ScriptedModel::new([
+        reply,
+        ModelOutput::text("Only one is valid."),
+    ]))
+    .await;
     let thread = desk.handle("Five orders", &[true]).await;
-    assert_eq!(thread.trace().by_type::<ToolOutput>().filter(|output| output.error.is_some()).count(), 4);
+    assert_eq!(
+        thread
+            .trace()
+            .by_type::<ToolOutput>()
+            .filter(|output| output.error.is_some())
+            .count(),
+        4
+    );
     assert_eq!(desk.books(), ["refund-P-0002 200"]);
 }

@@ -38,8 +38,14 @@ async fn charge_card(
 
 #[tokio::test]
 async fn the_first_agent() -> Result<(), Error> {
-    let call = ModelOutput::call("charge_card", json!({"order_id": "1043", "amount_cents": 5900}));
-    let (model, books) = (ScriptedModel::new([call, ModelOutput::text("Paid.")]), FakeBank::new());
+    let call = ModelOutput::call(
+        "charge_card",
+        json!({"order_id": "1043", "amount_cents": 5900}),
+    );
+    let (model, books) = (
+        ScriptedModel::new([call, ModelOutput::text("Paid.")]),
+        FakeBank::new(),
+    );
     let bank = Bank(books.clone());
 
     let billing = ReactAgent::new(model)
@@ -51,8 +57,17 @@ async fn the_first_agent() -> Result<(), Error> {
     let mut thread = catalog.start("billing", "Charge order 1043").await?;
 
     let approver = User::new("finance-1").role("finance");
-    thread.answer_as(&approver, thread.requests()[0].id(), json!({"approved": true})).await?;
-    assert_eq!((thread.state(), books.payments().len()), (State::Finished, 1));
+    thread
+        .answer_as(
+            &approver,
+            thread.requests()[0].id(),
+            json!({"approved": true}),
+        )
+        .await?;
+    assert_eq!(
+        (thread.state(), books.payments().len()),
+        (State::Finished, 1)
+    );
     Ok(())
 }
 
@@ -85,28 +100,47 @@ impl Effect for Refund {
 
 #[tokio::test]
 async fn the_first_graph() -> Result<(), Error> {
-    let model = ScriptedModel::new([ModelOutput::call("propose_refund", json!({"amount_cents": 900}))]);
+    let model = ScriptedModel::new([ModelOutput::call(
+        "propose_refund",
+        json!({"amount_cents": 900}),
+    )]);
     let (messages, books) = (Messages::new().tool(propose_refund), FakeBank::new());
-    let (confirm, decline) = (async |_: Context| Ok("Paid."), async |_: Context| Ok("Declined."));
+    let (confirm, decline) = (
+        async |_: Context| Ok("Paid."),
+        async |_: Context| Ok("Declined."),
+    );
     let bank = books.clone();
 
     let graph = Graph::starting_at("intake")
         .node("intake", ModelStep::new(model, messages))
         .node("propose", ToolStep::new([propose_refund]))
-        .node("approve", RequestStep::approval::<bool>().showing(proposed_claim))
+        .node(
+            "approve",
+            RequestStep::approval::<bool>().showing(proposed_claim),
+        )
         .node("refund", EffectStep::new(Refund { bank }))
         .node("confirm", confirm)
         .node("decline", decline)
-        .route(
-            "approve",
-            |trace| if trace.answer::<bool>("approve") == Some(true) { "refund" } else { "decline" },
-        )
+        .route("approve", |trace| {
+            if trace.answer::<bool>("approve") == Some(true) {
+                "refund"
+            } else {
+                "decline"
+            }
+        })
         .edge("intake", "propose")
         .edge("propose", "approve")
         .edge("refund", "confirm");
 
-    let mut thread = Catalog::open("memory:").await?.agent("desk", graph).start("desk", "Refund me").await?;
+    let mut thread = Catalog::open("memory:")
+        .await?
+        .agent("desk", graph)
+        .start("desk", "Refund me")
+        .await?;
     thread.answer(thread.requests()[0].id(), true).await?;
-    assert_eq!((thread.text(), books.payments()[0].amount_cents), (Some("Paid."), 900));
+    assert_eq!(
+        (thread.text(), books.payments()[0].amount_cents),
+        (Some("Paid."), 900)
+    );
     Ok(())
 }

@@ -42,11 +42,17 @@ impl Cases {
         });
         let answer = json!({"text": "Paid: 4 €\u{0} 🧾", "data": {"paid": 4.0}, "cut_off": true});
         let replies = [calls, answer].map(|reply| serde_json::from_value(reply).unwrap());
-        Self { deploy, sent: Arc::default(), models: [ScriptedModel::new(replies).into()] }
+        Self {
+            deploy,
+            sent: Arc::default(),
+            models: [ScriptedModel::new(replies).into()],
+        }
     }
 
     pub(super) async fn catalog(&self, url: &str) -> Catalog {
-        let kinds = super::reading::names::<NoticeKind>().into_iter().map(|name| name.parse().unwrap());
+        let kinds = super::reading::names::<NoticeKind>()
+            .into_iter()
+            .map(|name| name.parse().unwrap());
         Catalog::open(url)
             .await
             .unwrap()
@@ -57,8 +63,11 @@ impl Cases {
 
     fn conversation(&self, pay: Pay) -> Graph {
         let search = Tool::repeatable("search", "Search.", any_object(), async |_| {
-            let source = Source::new("Refunds", "Up to 500 euros.").url("https://example.org/refunds");
-            Ok(ToolOutput::text("One page.").with_data([1, 2]).with_source(source))
+            let source =
+                Source::new("Refunds", "Up to 500 euros.").url("https://example.org/refunds");
+            Ok(ToolOutput::text("One page.")
+                .with_data([1, 2])
+                .with_source(source))
         });
         let pay = Tool::effect("pay", "Pay.", any_object(), pay)
             .approval(Approval::by("finance").editable(["cents"]));
@@ -69,10 +78,22 @@ impl Cases {
             Ok(Outputs::from(summary).and(note))
         };
         Graph::starting_at("model")
-            .node("model", ModelStep::new(self.models[0].clone(), Messages::new().tool(&search).tool(&pay)))
+            .node(
+                "model",
+                ModelStep::new(
+                    self.models[0].clone(),
+                    Messages::new().tool(&search).tool(&pay),
+                ),
+            )
             .node("tools", ToolStep::new([search, pay]))
             .node("summarize", summarize)
-            .route("model", |trace| if trace.calls_tools() { "tools" } else { "summarize" })
+            .route("model", |trace| {
+                if trace.calls_tools() {
+                    "tools"
+                } else {
+                    "summarize"
+                }
+            })
             .edge("tools", "model")
     }
 }
@@ -84,19 +105,28 @@ impl Agent for Cases {
         if self.deploy == Deploy::Broken {
             return Err(StepError::permanent("this deploy lacks the case"));
         }
-        let (pay, is_writing) =
-            (Pay { case: case.clone(), cases: self.clone() }, self.deploy == Deploy::Writing);
-        let ask =
-            |expires| RequestStep::asking::<bool>(Question::new("Go on?").value(1).expires(expires)).into();
+        let (pay, is_writing) = (
+            Pay {
+                case: case.clone(),
+                cases: self.clone(),
+            },
+            self.deploy == Deploy::Writing,
+        );
+        let ask = |expires| {
+            RequestStep::asking::<bool>(Question::new("Go on?").value(1).expires(expires)).into()
+        };
         let step: graph::Step = match &*case {
             "conversation" => return Ok(self.conversation(pay)),
-            "question" | "cancelled" | "dismissed" | "limit" => RequestStep::approval::<bool>().into(),
+            "question" | "cancelled" | "dismissed" | "limit" => {
+                RequestStep::approval::<bool>().into()
+            }
             "expired" => ask(Duration::from_millis(1)),
             "expiring" => ask(HOUR),
             "interrupt" => (async |cx: Context| {
                 Ok(format!(
                     "{:?}",
-                    cx.interrupt::<bool>(Question::new("Sure?").value("this").reason("check")).await?
+                    cx.interrupt::<bool>(Question::new("Sure?").value("this").reason("check"))
+                        .await?
                 ))
             })
             .into(),
@@ -105,12 +135,21 @@ impl Agent for Cases {
                 (async |_: Context| Err::<(), StepError>("the shop is down".into())).into()
             }
             "failed" | "parked" => (async |_: Context| Ok(())).into(),
-            "quorum" | "rejected" => EffectStep::new(pay).approval(Approval::by("finance").quorum(2)).into(),
+            "quorum" | "rejected" => EffectStep::new(pay)
+                .approval(Approval::by("finance").quorum(2))
+                .into(),
             _ => EffectStep::new(pay).into(),
         };
-        let graph =
-            Graph::starting_at("first").node("first", step).node("last", async |_: Context| Ok("Over."));
-        Ok(graph.edge("first", "last").max_steps(if case == "limit" && is_writing { 1 } else { 100 }))
+        let graph = Graph::starting_at("first")
+            .node("first", step)
+            .node("last", async |_: Context| Ok("Over."));
+        Ok(graph
+            .edge("first", "last")
+            .max_steps(if case == "limit" && is_writing {
+                1
+            } else {
+                100
+            }))
     }
 
     fn models(&self) -> &[Model] {
@@ -129,8 +168,11 @@ impl Effect for Pay {
     type Output = Value;
 
     async fn intend(&self, cx: &Context) -> Result<Intent<Value>, StepError> {
-        let args = cx.edited(json!({"cents": if self.case.ends_with("+other") { 1 } else { 900 }}))?;
-        let intent = Intent::new(args).facts(json!({"total": 900})).payload(json!({"path": "/refunds"}));
+        let args =
+            cx.edited(json!({"cents": if self.case.ends_with("+other") { 1 } else { 900 }}))?;
+        let intent = Intent::new(args)
+            .facts(json!({"total": 900}))
+            .payload(json!({"path": "/refunds"}));
         Ok(if self.case == "conversation" {
             intent
         } else {
@@ -139,7 +181,10 @@ impl Effect for Pay {
     }
 
     async fn perform(&self, _: Value, attempt: &Attempt) -> Result<Value, EffectError> {
-        let sent = (attempt.key().to_owned(), attempt.idempotency_key().to_owned());
+        let sent = (
+            attempt.key().to_owned(),
+            attempt.idempotency_key().to_owned(),
+        );
         let is_first = !self.cases.sent.lock().contains(&sent);
         self.cases.sent.lock().push(sent);
         match &*self.case {
@@ -147,7 +192,9 @@ impl Effect for Pay {
             "crashed" => std::future::pending().await,
             "refused" | "taken_back" => Err(EffectError::refused("the card is closed")),
             "pending" | "reported" => Err(EffectError::pending(json!({"job": 7}))),
-            "turned_away" | "retried" | "given_up" | "ordered" => Err(EffectError::not_taken("HTTP 429")),
+            "turned_away" | "retried" | "given_up" | "ordered" => {
+                Err(EffectError::not_taken("HTTP 429"))
+            }
             "in_doubt" | "found" | "key_window" | "settled" | "custom" => {
                 Err(EffectError::unknown("the line broke"))
             }
@@ -166,7 +213,11 @@ impl Effect for Pay {
     }
 
     fn timeout(&self) -> Duration {
-        if self.case == "settled" { Duration::from_secs(2) } else { HOUR }
+        if self.case == "settled" {
+            Duration::from_secs(2)
+        } else {
+            HOUR
+        }
     }
 
     fn kind(&self) -> Option<&str> {

@@ -12,7 +12,8 @@ impl Effect for Keyed {
     type Output = String;
 
     async fn intend(&self, _: &Context) -> Result<Intent<Value>, StepError> {
-        let args = json!({"order": "P-2041", "cents": 12000.0, "extra": [null, true, false, -1, 0.5]});
+        let args =
+            json!({"order": "P-2041", "cents": 12000.0, "extra": [null, true, false, -1, 0.5]});
         Ok(Intent::new(args).key(self.0))
     }
 
@@ -29,20 +30,35 @@ async fn assert_derived(
     by_generation: [&str; 2],
 ) {
     let graph = Graph::starting_at(kind).node(kind, EffectStep::new(Keyed(key)));
-    let catalog =
-        Catalog::new(Store::memory()).agent("agent", graph).by(User::new("customer-1").in_tenant(tenant));
+    let catalog = Catalog::new(Store::memory())
+        .agent("agent", graph)
+        .by(User::new("customer-1").in_tenant(tenant));
     for idempotency_key in by_generation {
         let mut thread = catalog.start("agent", "Pay").await.unwrap();
         assert_eq!(thread.trace().effect(kind).unwrap().data, idempotency_key);
-        let row = catalog.effects(EffectQuery::new().thread(thread.id())).await.unwrap().items.remove(0);
-        assert_eq!((&*row.key_hash(), &*row.args_hash), (key_hash, "e941d01b8fa434a9eb84d7373ab417c2"));
-        thread.release(row.id, "to raise the generation").await.unwrap();
+        let row = catalog
+            .effects(EffectQuery::new().thread(thread.id()))
+            .await
+            .unwrap()
+            .items
+            .remove(0);
+        assert_eq!(
+            (&*row.key_hash(), &*row.args_hash),
+            (key_hash, "e941d01b8fa434a9eb84d7373ab417c2")
+        );
+        thread
+            .release(row.id, "to raise the generation")
+            .await
+            .unwrap();
     }
 }
 
 #[tokio::test]
 async fn keys_are_derived_as_they_always_were() {
-    let keys = ["2cfee166-35e8-811e-8265-7918c6785a8b", "2cfee166-35e8-82a3-be26-5d262a8c0276"];
+    let keys = [
+        "2cfee166-35e8-811e-8265-7918c6785a8b",
+        "2cfee166-35e8-82a3-be26-5d262a8c0276",
+    ];
     assert_derived(
         "default",
         "refund",
@@ -51,7 +67,10 @@ async fn keys_are_derived_as_they_always_were() {
         keys,
     )
     .await;
-    let keys = ["e0860a0b-ce7a-818c-bd15-ebbd9d6ac5ed", "e0860a0b-ce7a-8491-b4bf-5c589001ad30"];
+    let keys = [
+        "e0860a0b-ce7a-818c-bd15-ebbd9d6ac5ed",
+        "e0860a0b-ce7a-8491-b4bf-5c589001ad30",
+    ];
     assert_derived(
         "Zürich",
         "card-charge",

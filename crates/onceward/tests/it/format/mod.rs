@@ -14,14 +14,23 @@ use crate::processes::database::Database;
 const REWRITE: &str = "ONCEWARD_REWRITE_FIXTURES";
 
 fn fixture(database: &Database) -> PathBuf {
-    let name = if database.file().is_some() { "format-1.sqlite" } else { "format-1.sql" };
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+    let name = if database.file().is_some() {
+        "format-1.sqlite"
+    } else {
+        "format-1.sql"
+    };
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures")
+        .join(name)
 }
 
 /// Moves all times, so that the last event is thirty days old whatever the clock says.
 fn age(database: &Database) {
-    let last: i64 = database.sql("SELECT CAST(max(time) AS TEXT) FROM events")[0].parse().unwrap();
-    let shift = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 30 * 24 * 3_600_000 - last;
+    let last: i64 = database.sql("SELECT CAST(max(time) AS TEXT) FROM events")[0]
+        .parse()
+        .unwrap();
+    let shift =
+        std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 30 * 24 * 3_600_000 - last;
     for (table, columns) in [
         ("events", "time"),
         ("threads", "created_at updated_at due_at over_since"),
@@ -30,8 +39,10 @@ fn age(database: &Database) {
         ("notices", "due_at"),
         ("holds", "since"),
     ] {
-        let moves: Vec<_> =
-            columns.split(' ').map(|column| format!("{column} = {column} + ({shift})")).collect();
+        let moves: Vec<_> = columns
+            .split(' ')
+            .map(|column| format!("{column} = {column} + ({shift})"))
+            .collect();
         database.sql(&format!("UPDATE {table} SET {}", moves.join(", ")));
     }
 }

@@ -21,17 +21,36 @@ use crate::processes::until_thread;
 /// Every variant's name, from the error that lists them, so that a new variant cannot be overlooked.
 pub(super) fn names<T: FromStr<Err = UnknownName>>() -> BTreeSet<String> {
     let error = "?".parse::<T>().err().unwrap().to_string();
-    error.split_once(": ").unwrap().1.split(", ").map(str::to_owned).collect()
+    error
+        .split_once(": ")
+        .unwrap()
+        .1
+        .split(", ")
+        .map(str::to_owned)
+        .collect()
 }
 
 fn assert_all<T: FromStr<Err = UnknownName> + Display>(found: impl Iterator<Item = T>) {
-    assert_eq!(found.map(|value| value.to_string()).collect::<BTreeSet<_>>(), names::<T>());
+    assert_eq!(
+        found
+            .map(|value| value.to_string())
+            .collect::<BTreeSet<_>>(),
+        names::<T>()
+    );
 }
 
 /// As [`assert_all`], by the names in JSON.
 fn assert_all_stored<'a, T: Serialize + DeserializeOwned + 'a>(found: impl Iterator<Item = &'a T>) {
-    let error = serde_json::from_value::<T>(json!("?")).err().unwrap().to_string();
-    let all: BTreeSet<_> = error.split('`').skip(3).step_by(2).map(str::to_owned).collect();
+    let error = serde_json::from_value::<T>(json!("?"))
+        .err()
+        .unwrap()
+        .to_string();
+    let all: BTreeSet<_> = error
+        .split('`')
+        .skip(3)
+        .step_by(2)
+        .map(str::to_owned)
+        .collect();
     let name = |value| match serde_json::to_value(value).unwrap() {
         Value::Object(fields) => fields.into_iter().next().unwrap().0,
         name => name.as_str().unwrap().to_owned(),
@@ -43,7 +62,12 @@ pub(super) async fn read_and_finish(database: &Database) {
     let cases = Cases::new(Deploy::Reading);
     let catalog = cases.catalog(&database.url()).await;
     let mut threads = Vec::new();
-    for row in catalog.threads(ThreadQuery::new().limit(MAX_PAGE)).await.unwrap().items {
+    for row in catalog
+        .threads(ThreadQuery::new().limit(MAX_PAGE))
+        .await
+        .unwrap()
+        .items
+    {
         let thread = catalog.thread(row.id).await.unwrap();
         assert_eq!(thread.state(), row.state, "{}", thread.trace());
         threads.push(thread);
@@ -56,17 +80,27 @@ pub(super) async fn read_and_finish(database: &Database) {
     tokio::spawn(catalog.worker().run());
     futures_util::future::join_all(threads.iter_mut().map(finish)).await;
     let after_receipt = start(&catalog, "erased+again").await;
-    assert_eq!(after_receipt.trace().effect("first").unwrap().outcome, Outcome::AlreadyDone);
+    assert_eq!(
+        after_receipt.trace().effect("first").unwrap().outcome,
+        Outcome::AlreadyDone
+    );
 
     let mut sent = cases.sent.lock().clone();
     sent.sort();
     let keys: Vec<_> = sent.iter().map(|(key, _)| key).collect();
-    assert_eq!(keys, ["crashed", "held", "new", "queued", "quorum", "turned_away"]);
+    assert_eq!(
+        keys,
+        ["crashed", "held", "new", "queued", "quorum", "turned_away"]
+    );
     for (key, idempotency_key) in &sent {
-        let effects =
-            threads.iter().flat_map(Thread::effects).filter(|effect| effect.intent().action.key == *key);
+        let effects = threads
+            .iter()
+            .flat_map(Thread::effects)
+            .filter(|effect| effect.intent().action.key == *key);
         assert_eq!(
-            effects.map(|effect| effect.intent().idempotency_key()).collect::<Vec<_>>(),
+            effects
+                .map(|effect| effect.intent().idempotency_key())
+                .collect::<Vec<_>>(),
             [&**idempotency_key]
         );
     }
@@ -79,20 +113,47 @@ fn check_events(database: &Database, threads: &[Thread]) {
     assert_eq!(events().count(), stored.len());
     let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
     for (event, text) in events().zip(stored) {
-        assert_eq!(json(&onceward::testing::internals::stored_json(event)), json(&text));
+        assert_eq!(
+            json(&onceward::testing::internals::stored_json(event)),
+            json(&text)
+        );
     }
     assert_all_stored(events().map(|event| &event.body));
     assert_all_stored(events().filter_map(|event| event.route.as_ref()));
-    assert_all_stored(events().filter_map(Event::get::<EffectIntent>).map(|intent| &intent.basis));
-    assert_all_stored(events().filter_map(Event::get::<EffectResult>).map(|result| &result.outcome));
-    assert_all_stored(events().filter_map(Event::get::<EffectResult>).map(|result| &result.known_by));
-    assert_all_stored(events().filter_map(Event::get::<Failure>).map(|failure| &failure.kind));
-    assert_all_stored(events().filter_map(Event::get::<Sleep>).map(|sleep| &sleep.reason));
+    assert_all_stored(
+        events()
+            .filter_map(Event::get::<EffectIntent>)
+            .map(|intent| &intent.basis),
+    );
+    assert_all_stored(
+        events()
+            .filter_map(Event::get::<EffectResult>)
+            .map(|result| &result.outcome),
+    );
+    assert_all_stored(
+        events()
+            .filter_map(Event::get::<EffectResult>)
+            .map(|result| &result.known_by),
+    );
+    assert_all_stored(
+        events()
+            .filter_map(Event::get::<Failure>)
+            .map(|failure| &failure.kind),
+    );
+    assert_all_stored(
+        events()
+            .filter_map(Event::get::<Sleep>)
+            .map(|sleep| &sleep.reason),
+    );
     assert_all(threads.iter().map(Thread::state));
 }
 
 async fn check_indexes(catalog: &Catalog, threads: &[Thread]) {
-    let requests = catalog.requests(RequestQuery::new().limit(MAX_PAGE)).await.unwrap().items;
+    let requests = catalog
+        .requests(RequestQuery::new().limit(MAX_PAGE))
+        .await
+        .unwrap()
+        .items;
     assert_all(requests.iter().map(|(request, _)| request.state()));
     assert_all(
         requests
@@ -101,27 +162,48 @@ async fn check_indexes(catalog: &Catalog, threads: &[Thread]) {
             .map(|(request, _)| request.kind),
     );
 
-    let effects = catalog.effects(EffectQuery::new().limit(MAX_PAGE)).await.unwrap().items;
+    let effects = catalog
+        .effects(EffectQuery::new().limit(MAX_PAGE))
+        .await
+        .unwrap()
+        .items;
     assert_all(effects.iter().map(|row| row.state));
     for row in &effects {
         let record = threads.iter().find_map(|thread| thread.effect(row.id));
-        assert_eq!(record.map(|record| record.state()), row.key.as_ref().map(|_| row.state), "{row:?}");
+        assert_eq!(
+            record.map(|record| record.state()),
+            row.key.as_ref().map(|_| row.state),
+            "{row:?}"
+        );
     }
-    let receipts = catalog.effects(EffectQuery::new().key("erased")).await.unwrap().items;
+    let receipts = catalog
+        .effects(EffectQuery::new().key("erased"))
+        .await
+        .unwrap()
+        .items;
     assert!(
         matches!(&receipts[..], [receipt] if receipt.key.is_none() && receipt.state == EffectState::Done)
     );
 
     assert_eq!(catalog.overview().await.unwrap().alarms, 1);
-    assert!(matches!(&catalog.holds().await.unwrap()[..], [hold] if hold.tenant.as_deref() == Some("held")));
-    let notices = catalog.take_notices("audit", MAX_PAGE, Duration::from_hours(1)).await.unwrap();
+    assert!(
+        matches!(&catalog.holds().await.unwrap()[..], [hold] if hold.tenant.as_deref() == Some("held"))
+    );
+    let notices = catalog
+        .take_notices("audit", MAX_PAGE, Duration::from_hours(1))
+        .await
+        .unwrap();
     assert_all::<NoticeKind>(notices.iter().map(|notice| notice.kind()));
 }
 
 /// One answer or one `resume` is all that any of them needs. The worker does the rest.
 async fn finish(thread: &mut Thread) {
     let (before, owner) = (thread.state(), User::new(&thread.opened().owner));
-    match thread.requests().first().filter(|request| request.expires_at().is_none()) {
+    match thread
+        .requests()
+        .first()
+        .filter(|request| request.expires_at().is_none())
+    {
         Some(request) => {
             let (user, answer) = match request.kind {
                 RequestKind::Approval => (finance(2), json!({"approved": true})),
@@ -131,10 +213,22 @@ async fn finish(thread: &mut Thread) {
             thread.answer_as(&user, request.id(), answer).await.unwrap();
         }
         None if before == State::Idle => drop(thread.send("new").await.unwrap()),
-        None if thread.wake_at().is_none() && before == State::Failed => drop(thread.resume().await.unwrap()),
+        None if thread.wake_at().is_none() && before == State::Failed => {
+            drop(thread.resume().await.unwrap())
+        }
         None => {}
     }
-    let end = if before == State::Cancelled { State::Cancelled } else { State::Finished };
+    let end = if before == State::Cancelled {
+        State::Cancelled
+    } else {
+        State::Finished
+    };
     until_thread(thread, |thread| thread.state() == end).await;
-    assert!(thread.requests().is_empty() && thread.effects().iter().all(|effect| !effect.state().is_open()));
+    assert!(
+        thread.requests().is_empty()
+            && thread
+                .effects()
+                .iter()
+                .all(|effect| !effect.state().is_open())
+    );
 }

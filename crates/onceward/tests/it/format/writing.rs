@@ -18,7 +18,10 @@ pub(super) fn held_user() -> User {
 }
 
 pub(super) async fn start(catalog: &Catalog, case: &str) -> Thread {
-    catalog.start_with("cases", case, TurnOptions::new().thread_name(case)).await.unwrap()
+    catalog
+        .start_with("cases", case, TurnOptions::new().thread_name(case))
+        .await
+        .unwrap()
 }
 
 /// Starts a case, and resumes it once.
@@ -45,7 +48,15 @@ pub(super) async fn write(url: &str) {
     open_effects(&catalog, &cases).await;
 
     let parked = start(&catalog.running(Run::Queue), "parked").await.id();
-    Cases::new(Deploy::Broken).catalog(url).await.thread(parked).await.unwrap().resume().await.unwrap();
+    Cases::new(Deploy::Broken)
+        .catalog(url)
+        .await
+        .thread(parked)
+        .await
+        .unwrap()
+        .resume()
+        .await
+        .unwrap();
 }
 
 async fn turns(catalog: &Catalog, customer: &User) {
@@ -54,41 +65,98 @@ async fn turns(catalog: &Catalog, customer: &User) {
     for case in ["question", "expiring", "interrupt", "timer", "failed"] {
         start(catalog, case).await;
     }
-    let options = TurnOptions::new().model("scripted").max_steps(20).max_output_tokens(500);
-    let mut talk = catalog.idempotent("click-1").start_with("cases", "conversation", options).await.unwrap();
-    answer(&mut talk, &finance(1), json!({"approved": true, "args": {"cents": 400}})).await;
+    let options = TurnOptions::new()
+        .model("scripted")
+        .max_steps(20)
+        .max_output_tokens(500);
+    let mut talk = catalog
+        .idempotent("click-1")
+        .start_with("cases", "conversation", options)
+        .await
+        .unwrap();
+    answer(
+        &mut talk,
+        &finance(1),
+        json!({"approved": true, "args": {"cents": 400}}),
+    )
+    .await;
     talk.send("question").await.unwrap();
 
-    answer(&mut start(catalog, "quorum").await, &finance(1), json!({"approved": true})).await;
-    answer(&mut start(catalog, "rejected").await, &finance(1), json!({"approved": false, "reason": "no"}))
-        .await;
+    answer(
+        &mut start(catalog, "quorum").await,
+        &finance(1),
+        json!({"approved": true}),
+    )
+    .await;
+    answer(
+        &mut start(catalog, "rejected").await,
+        &finance(1),
+        json!({"approved": false, "reason": "no"}),
+    )
+    .await;
     answer(&mut start(catalog, "limit").await, customer, json!(false)).await;
     start(catalog, "cancelled").await.cancel().await.unwrap();
     let mut dismissed = start(catalog, "dismissed").await;
-    dismissed.dismiss(dismissed.requests()[0].id()).await.unwrap();
+    dismissed
+        .dismiss(dismissed.requests()[0].id())
+        .await
+        .unwrap();
     resume_to_the_end(start(catalog, "expired").await).await;
 }
 
 async fn settled_effects(catalog: &Catalog) {
-    for case in
-        ["done", "done+again", "done+other", "refused", "found", "retried", "key_window", "custom", "settled"]
-    {
+    for case in [
+        "done",
+        "done+again",
+        "done+other",
+        "refused",
+        "found",
+        "retried",
+        "key_window",
+        "custom",
+        "settled",
+    ] {
         resume_to_the_end(start(catalog, case).await).await;
     }
-    answer(&mut recovered(catalog, "ordered").await, &operator(), json!({"outcome": "retry"})).await;
-    answer(&mut recovered(catalog, "given_up").await, &operator(), json!({"outcome": "failed"})).await;
+    answer(
+        &mut recovered(catalog, "ordered").await,
+        &operator(),
+        json!({"outcome": "retry"}),
+    )
+    .await;
+    answer(
+        &mut recovered(catalog, "given_up").await,
+        &operator(),
+        json!({"outcome": "failed"}),
+    )
+    .await;
     start(catalog, "given_up+again").await;
 
     let mut thread = start(catalog, "reported").await;
-    thread.report_done(effect(&thread), json!({"receipt": 3})).await.unwrap();
-    thread.report_failed(effect(&thread), "it bounced").await.unwrap();
-    thread.acknowledge(effect(&thread), "the customer was told").await.unwrap();
+    thread
+        .report_done(effect(&thread), json!({"receipt": 3}))
+        .await
+        .unwrap();
+    thread
+        .report_failed(effect(&thread), "it bounced")
+        .await
+        .unwrap();
+    thread
+        .acknowledge(effect(&thread), "the customer was told")
+        .await
+        .unwrap();
     let mut thread = start(catalog, "taken_back").await;
-    thread.report_done(effect(&thread), json!({"receipt": 4})).await.unwrap();
+    thread
+        .report_done(effect(&thread), json!({"receipt": 4}))
+        .await
+        .unwrap();
     let mut thread = start(catalog, "released").await;
     thread.release(effect(&thread), "it bounced").await.unwrap();
     start(catalog, "released+again").await;
-    catalog.delete(start(catalog, "erased").await.id()).await.unwrap();
+    catalog
+        .delete(start(catalog, "erased").await.id())
+        .await
+        .unwrap();
 }
 
 async fn open_effects(catalog: &Catalog, cases: &Cases) {
@@ -100,7 +168,10 @@ async fn open_effects(catalog: &Catalog, cases: &Cases) {
     start(&catalog.by(held_user()), "held").await;
     // The backup finds this thread as a crash leaves it: with a lease, and an intent that has no end.
     start(&catalog.running(Run::Background), "crashed").await;
-    until("the attempt begins", async || cases.sent.lock().iter().any(|(key, _)| key == "crashed")).await;
+    until("the attempt begins", async || {
+        cases.sent.lock().iter().any(|(key, _)| key == "crashed")
+    })
+    .await;
 }
 
 async fn resume_to_the_end(mut thread: Thread) {

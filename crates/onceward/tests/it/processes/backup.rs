@@ -16,10 +16,17 @@ pub(crate) fn back_up(database: &Database, file: &Path) {
     let Database::Postgres(schema) = database else {
         return drop(database.sql(&format!("VACUUM INTO '{}'", file.display())));
     };
-    let dump = client("pg_dump", &server(), &["--schema", schema, "--no-owner", "--no-privileges"]);
+    let dump = client(
+        "pg_dump",
+        &server(),
+        &["--schema", schema, "--no-owner", "--no-privileges"],
+    );
     // Older clients do not know `\restrict`.
     let is_noise = |line: &&str| {
-        line.is_empty() || ["--", "\\restrict", "\\unrestrict"].iter().any(|start| line.starts_with(start))
+        line.is_empty()
+            || ["--", "\\restrict", "\\unrestrict"]
+                .iter()
+                .any(|start| line.starts_with(start))
     };
     let lines: Vec<_> = dump.lines().filter(|line| !is_noise(line)).collect();
     std::fs::write(file, lines.join("\n").replace(schema, DUMPED_SCHEMA) + "\n").unwrap();
@@ -28,9 +35,24 @@ pub(crate) fn back_up(database: &Database, file: &Path) {
 pub(crate) fn restore(file: &Path, database: &Database) {
     if let Database::Postgres(schema) = database {
         let script = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&script, std::fs::read_to_string(file).unwrap().replace(DUMPED_SCHEMA, schema))
-            .unwrap();
-        client("psql", &server(), &["-Xq1", "-v", "ON_ERROR_STOP=1", "-f", script.path().to_str().unwrap()]);
+        std::fs::write(
+            &script,
+            std::fs::read_to_string(file)
+                .unwrap()
+                .replace(DUMPED_SCHEMA, schema),
+        )
+        .unwrap();
+        client(
+            "psql",
+            &server(),
+            &[
+                "-Xq1",
+                "-v",
+                "ON_ERROR_STOP=1",
+                "-f",
+                script.path().to_str().unwrap(),
+            ],
+        );
     } else {
         std::fs::write(database.file().unwrap(), std::fs::read(file).unwrap()).unwrap();
     }
@@ -40,19 +62,34 @@ on_both_databases!(a_hold_and_look_up_first_make_a_restore_safe);
 
 /// After the backup, order 0 is paid, order 1 is not, and order 2 is both asked for and paid.
 async fn a_hold_and_look_up_first_make_a_restore_safe(database: &Database) {
-    let (bank, original, folder) = (Bank::reliable(), database.another(), tempfile::tempdir().unwrap());
-    let desk = Desk { declares: Declares::LookUpFirst, ..Desk::new(original.url(), &bank) };
+    let (bank, original, folder) = (
+        Bank::reliable(),
+        database.another(),
+        tempfile::tempdir().unwrap(),
+    );
+    let desk = Desk {
+        declares: Declares::LookUpFirst,
+        ..Desk::new(original.url(), &bank)
+    };
     let (lost, backup) = (desk.open().await, folder.path().join("backup"));
     desk::queue_approved(&lost, [0, 1]).await;
     back_up(&original, &backup);
     desk::queue_approved(&lost, [2]).await;
     for order in [0, 2] {
-        lost.thread(desk::thread_id(order)).await.unwrap().resume().await.unwrap();
+        lost.thread(desk::thread_id(order))
+            .await
+            .unwrap()
+            .resume()
+            .await
+            .unwrap();
     }
     bank.assert_sent_once([0, 2]).await;
 
     restore(&backup, database);
-    let desk = Desk { url: database.url(), ..desk };
+    let desk = Desk {
+        url: database.url(),
+        ..desk
+    };
     let catalog = desk.open().await;
     catalog.hold().await.unwrap();
     let _worker = Child::worker(&desk).await;

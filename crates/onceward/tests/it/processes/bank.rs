@@ -38,7 +38,11 @@ pub(crate) enum Reply {
 
 #[derive(Serialize, Deserialize)]
 enum Call {
-    Pay { order: u32, process: u32, sent: SystemTime },
+    Pay {
+        order: u32,
+        process: u32,
+        sent: SystemTime,
+    },
     LookUp(u32),
     Close,
 }
@@ -86,7 +90,11 @@ impl Bank {
         // A socket's path must be short.
         let folder = tempfile::tempdir_in("/tmp").unwrap();
         let socket = UnixDatagram::bind(folder.path().join("bank")).unwrap();
-        let bank = Self { folder, socket: socket.try_clone().unwrap(), books: Arc::default() };
+        let bank = Self {
+            folder,
+            socket: socket.try_clone().unwrap(),
+            books: Arc::default(),
+        };
         let books = bank.books.clone();
         std::thread::spawn(move || serve(&socket, &books, fate));
         bank
@@ -99,14 +107,23 @@ impl Bank {
     /// The order's account, with every request that was sent before this call.
     pub(crate) async fn account(&self, order: u32) -> Account {
         self.line().look_up(order).await.unwrap();
-        self.books.lock().accounts.get(&order).cloned().unwrap_or_default()
+        self.books
+            .lock()
+            .accounts
+            .get(&order)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Asserts that each order was asked for once, and paid once.
     pub(crate) async fn assert_sent_once(&self, orders: impl IntoIterator<Item = u32>) {
         for order in orders {
             let account = self.account(order).await;
-            assert_eq!((account.requests, account.payments()), (1, 1), "order {order}");
+            assert_eq!(
+                (account.requests, account.payments()),
+                (1, 1),
+                "order {order}"
+            );
         }
     }
 
@@ -125,19 +142,30 @@ impl Bank {
     }
 
     pub(crate) fn orders_held_for(&self, process: u32) -> Vec<u32> {
-        self.books.lock().held.iter().filter(|held| held.process == process).map(|held| held.order).collect()
+        self.books
+            .lock()
+            .held
+            .iter()
+            .filter(|held| held.process == process)
+            .map(|held| held.order)
+            .collect()
     }
 
     pub(crate) fn release(&self) {
         let mut books = self.books.lock();
         books.holds_all = false;
-        books.held.drain(..).for_each(|held| reply(&self.socket, &held.caller, held.confirms));
+        books
+            .held
+            .drain(..)
+            .for_each(|held| reply(&self.socket, &held.caller, held.confirms));
     }
 }
 
 impl Drop for Bank {
     fn drop(&mut self) {
-        let _ = self.socket.send_to(&serde_json::to_vec(&Call::Close).unwrap(), self.line().0);
+        let _ = self
+            .socket
+            .send_to(&serde_json::to_vec(&Call::Close).unwrap(), self.line().0);
     }
 }
 
@@ -149,11 +177,23 @@ fn serve(socket: &UnixDatagram, books: &Mutex<Books>, fate: impl Fn(u32, usize) 
         match serde_json::from_slice(&buffer[..length]).unwrap() {
             Call::Close => return,
             Call::LookUp(order) => {
-                let shows =
-                    |account: &Account| account.payments.iter().any(|time| *time <= SystemTime::now());
-                reply(socket, caller, books.accounts.get(&order).is_some_and(shows));
+                let shows = |account: &Account| {
+                    account
+                        .payments
+                        .iter()
+                        .any(|time| *time <= SystemTime::now())
+                };
+                reply(
+                    socket,
+                    caller,
+                    books.accounts.get(&order).is_some_and(shows),
+                );
             }
-            Call::Pay { order, process, sent } => {
+            Call::Pay {
+                order,
+                process,
+                sent,
+            } => {
                 let account = books.accounts.entry(order).or_default();
                 let (lands, answer) = fate(order, account.requests);
                 account.requests += 1;
@@ -164,7 +204,12 @@ fn serve(socket: &UnixDatagram, books: &Mutex<Books>, fate: impl Fn(u32, usize) 
                 }
                 let confirms = lands != Lands::Never && answer != Reply::Broken;
                 if books.holds_all || answer == Reply::Held {
-                    books.held.push(Held { process, order, caller: caller.to_owned(), confirms });
+                    books.held.push(Held {
+                        process,
+                        order,
+                        caller: caller.to_owned(),
+                        confirms,
+                    });
                 } else {
                     reply(socket, caller, confirms);
                 }
@@ -184,8 +229,16 @@ pub(crate) struct Line(PathBuf);
 
 impl Line {
     pub(crate) async fn pay(&self, order: u32) -> io::Result<()> {
-        let call = Call::Pay { order, process: std::process::id(), sent: SystemTime::now() };
-        if self.call(call).await? { Ok(()) } else { Err(io::ErrorKind::ConnectionReset.into()) }
+        let call = Call::Pay {
+            order,
+            process: std::process::id(),
+            sent: SystemTime::now(),
+        };
+        if self.call(call).await? {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::ConnectionReset.into())
+        }
     }
 
     pub(crate) async fn look_up(&self, order: u32) -> io::Result<bool> {
@@ -194,7 +247,11 @@ impl Line {
 
     async fn call(&self, call: Call) -> io::Result<bool> {
         static CALLS: AtomicU64 = AtomicU64::new(0);
-        let own = self.0.with_file_name(format!("{}-{}", std::process::id(), CALLS.fetch_add(1, Relaxed)));
+        let own = self.0.with_file_name(format!(
+            "{}-{}",
+            std::process::id(),
+            CALLS.fetch_add(1, Relaxed)
+        ));
         let (socket, mut reply) = (tokio::net::UnixDatagram::bind(own)?, [0]);
         socket.connect(&self.0)?;
         socket.send(&serde_json::to_vec(&call)?).await?;

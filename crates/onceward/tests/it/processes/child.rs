@@ -58,10 +58,13 @@ impl Child {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let (output, (sender, replies)) = (process.stdout.take().unwrap(), mpsc::unbounded_channel());
+        let (output, (sender, replies)) =
+            (process.stdout.take().unwrap(), mpsc::unbounded_channel());
         std::thread::spawn(move || {
             for line in BufReader::new(output).lines().map_while(Result::ok) {
-                line.split_once(REPLY).into_iter().for_each(|(_, reply)| drop(sender.send(reply.to_owned())));
+                line.split_once(REPLY)
+                    .into_iter()
+                    .for_each(|(_, reply)| drop(sender.send(reply.to_owned())));
             }
         });
         let mut child = Self { process, replies };
@@ -87,12 +90,19 @@ impl Child {
 
     pub(crate) fn tell(&mut self, command: Command) {
         let line = serde_json::to_string(&command).unwrap() + "\n";
-        self.process.stdin.as_ref().unwrap().write_all(line.as_bytes()).unwrap();
+        self.process
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(line.as_bytes())
+            .unwrap();
     }
 
     pub(crate) async fn reply(&mut self) -> String {
         let reply = tokio::time::timeout(PATIENCE, self.replies.recv()).await;
-        reply.expect("the child never replied").expect("the child died")
+        reply
+            .expect("the child never replied")
+            .expect("the child died")
     }
 
     pub(crate) async fn ask(&mut self, command: Command) -> String {
@@ -102,7 +112,13 @@ impl Child {
 
     pub(crate) fn signal(&self, name: &str) {
         let line = format!("kill -{name} {}", self.id());
-        assert!(process::Command::new("sh").args(["-c", &line]).status().unwrap().success());
+        assert!(
+            process::Command::new("sh")
+                .args(["-c", &line])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     /// Sends SIGKILL, and checks that the process had lived until then.
@@ -154,7 +170,9 @@ async fn serve() {
         process::exit(0);
     });
     say("up");
-    let Some(Command::Open(desk)) = commands.recv().await else { panic!("`Open` comes first") };
+    let Some(Command::Open(desk)) = commands.recv().await else {
+        panic!("`Open` comes first")
+    };
     let mut catalog = desk.open().await;
     say("ok");
     while let Some(command) = commands.recv().await {
@@ -165,12 +183,20 @@ async fn serve() {
                 say("ok");
             }
             Command::Work => {
-                tokio::spawn(catalog.worker().concurrency(16).poll(Duration::from_millis(100)).run());
+                tokio::spawn(
+                    catalog
+                        .worker()
+                        .concurrency(16)
+                        .poll(Duration::from_millis(100))
+                        .run(),
+                );
                 say("ok");
             }
-            Command::Start(order) => {
-                say_result(desk::start(&catalog, order).await.map(|thread| thread.state()))
-            }
+            Command::Start(order) => say_result(
+                desk::start(&catalog, order)
+                    .await
+                    .map(|thread| thread.state()),
+            ),
             Command::Approve { request, user } => {
                 say_result(approve(&catalog, request.parse().unwrap(), user).await)
             }
@@ -196,7 +222,12 @@ fn standing_still(catalog: Catalog, seq: u64) -> Catalog {
 }
 
 async fn approve(catalog: &Catalog, request: RequestId, user: u32) -> Result<State, Error> {
-    desk::approve(&mut catalog.thread(request.thread()).await?, &desk::finance(user), request).await
+    desk::approve(
+        &mut catalog.thread(request.thread()).await?,
+        &desk::finance(user),
+        request,
+    )
+    .await
 }
 
 async fn drive(catalog: &Catalog, order: u32) -> Result<State, Error> {

@@ -36,29 +36,54 @@ impl Desk {
     /// No lease and no attempt of this desk runs out within a test.
     pub(crate) fn new(url: String, bank: &Bank) -> Self {
         let (lease, timeout) = (Duration::from_hours(1), Duration::from_hours(1));
-        Self { url, bank: bank.line(), declares: Declares::Nothing, lease, timeout, version: 1 }
+        Self {
+            url,
+            bank: bank.line(),
+            declares: Declares::Nothing,
+            lease,
+            timeout,
+            version: 1,
+        }
     }
 
     pub(crate) async fn open(&self) -> Catalog {
         let catalog = Catalog::open(&self.url).await.unwrap();
-        catalog.lease(self.lease).version(self.version.to_string()).agent("desk", self.graph())
+        catalog
+            .lease(self.lease)
+            .version(self.version.to_string())
+            .agent("desk", self.graph())
     }
 
     fn graph(&self) -> Graph {
         let model = ScriptedModel::from_fn(|request| {
-            ModelOutput::call("propose", json!({"order": request.last_user_text().parse::<u32>().unwrap()}))
+            ModelOutput::call(
+                "propose",
+                json!({"order": request.last_user_text().parse::<u32>().unwrap()}),
+            )
         });
-        let propose = Tool::repeatable("propose", "Propose a refund.", any_object(), async |cx: Context| {
-            Ok(cx.args::<Value>()?["order"].take())
-        });
+        let propose = Tool::repeatable(
+            "propose",
+            "Propose a refund.",
+            any_object(),
+            async |cx: Context| Ok(cx.args::<Value>()?["order"].take()),
+        );
         let version = self.version;
         let confirm = move |cx: Context| async move {
-            Ok(format!("{} under version {version}", cx.trace().effect("refund").ok_or("no result")?.outcome))
+            Ok(format!(
+                "{} under version {version}",
+                cx.trace().effect("refund").ok_or("no result")?.outcome
+            ))
         };
         let graph = Graph::starting_at("intake")
-            .node("intake", ModelStep::new(model, Messages::new().tool(&propose)))
+            .node(
+                "intake",
+                ModelStep::new(model, Messages::new().tool(&propose)),
+            )
             .node("propose", ToolStep::new([propose]))
-            .node("refund", EffectStep::new(self.clone()).approval(Approval::by("finance")))
+            .node(
+                "refund",
+                EffectStep::new(self.clone()).approval(Approval::by("finance")),
+            )
             .node("confirm", confirm)
             .edge("intake", "propose")
             .edge("propose", "refund");
@@ -77,7 +102,11 @@ impl Effect for Desk {
     type Output = ();
 
     async fn intend(&self, cx: &Context) -> Result<Intent<u32>, StepError> {
-        let order = cx.trace().data("propose").pop().ok_or("nothing was proposed")?;
+        let order = cx
+            .trace()
+            .data("propose")
+            .pop()
+            .ok_or("nothing was proposed")?;
         Ok(Intent::new(order).key(format!("refund-{order}")))
     }
 
@@ -114,11 +143,21 @@ pub(crate) fn finance(number: u32) -> User {
 }
 
 pub(crate) fn open_request(thread: &Thread, kind: RequestKind) -> Option<RequestId> {
-    thread.requests().iter().find(|request| request.kind == kind).map(|request| request.id())
+    thread
+        .requests()
+        .iter()
+        .find(|request| request.kind == kind)
+        .map(|request| request.id())
 }
 
-pub(crate) async fn approve(thread: &mut Thread, user: &User, request: RequestId) -> Result<State, Error> {
-    thread.answer_as(user, request, json!({"approved": true})).await
+pub(crate) async fn approve(
+    thread: &mut Thread,
+    user: &User,
+    request: RequestId,
+) -> Result<State, Error> {
+    thread
+        .answer_as(user, request, json!({"approved": true}))
+        .await
 }
 
 pub(crate) fn thread_id(name: u32) -> ThreadId {
@@ -132,7 +171,11 @@ pub(crate) async fn start(catalog: &Catalog, order: u32) -> Result<Thread, Error
 
 pub(crate) async fn start_named(catalog: &Catalog, name: u32, order: u32) -> Result<Thread, Error> {
     match catalog
-        .start_with("desk", order.to_string(), TurnOptions::new().thread_name(name.to_string()))
+        .start_with(
+            "desk",
+            order.to_string(),
+            TurnOptions::new().thread_name(name.to_string()),
+        )
         .await
     {
         Err(Error::NameTaken) => catalog.thread(thread_id(name)).await,
@@ -141,10 +184,17 @@ pub(crate) async fn start_named(catalog: &Catalog, name: u32, order: u32) -> Res
 }
 
 /// Brings each order's thread past its approval, and leaves the payment to a worker.
-pub(crate) async fn queue_approved(catalog: &Catalog, orders: impl IntoIterator<Item = u32>) -> Vec<Thread> {
+pub(crate) async fn queue_approved(
+    catalog: &Catalog,
+    orders: impl IntoIterator<Item = u32>,
+) -> Vec<Thread> {
     let queue = async |order| {
         let request = start(catalog, order).await.unwrap().requests()[0].id();
-        let mut thread = catalog.running(Run::Queue).thread(thread_id(order)).await.unwrap();
+        let mut thread = catalog
+            .running(Run::Queue)
+            .thread(thread_id(order))
+            .await
+            .unwrap();
         approve(&mut thread, &finance(1), request).await.unwrap();
         thread
     };

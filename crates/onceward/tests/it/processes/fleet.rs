@@ -54,7 +54,10 @@ async fn each_order_is_paid_once_through_a_failover() {
     })
     .await;
 
-    let url = format!("postgres://onceward@127.0.0.1:{},127.0.0.1:{}/postgres", primary.port, standby.port);
+    let url = format!(
+        "postgres://onceward@127.0.0.1:{},127.0.0.1:{}/postgres",
+        primary.port, standby.port
+    );
     let fail_over = || {
         primary.crash();
         standby.run("pg_ctl promote -D data -t 180");
@@ -65,7 +68,10 @@ async fn each_order_is_paid_once_through_a_failover() {
 async fn through_a_restart(declares: Declares) -> Tally {
     let mut server = Cluster::new();
     server.start(&[]);
-    storm(server.url(""), declares, || server.run("pg_ctl restart -D data -m immediate -l log -t 180")).await
+    storm(server.url(""), declares, || {
+        server.run("pg_ctl restart -D data -m immediate -l log -t 180")
+    })
+    .await
 }
 
 /// Some first requests go wrong at the bank too.
@@ -80,7 +86,10 @@ fn fate(order: u32, earlier: usize) -> Fate {
 
 /// Each thread's name and order.
 fn threads_of(orders: std::ops::Range<u32>) -> impl Iterator<Item = (u32, u32)> {
-    let twins = orders.clone().step_by(TWIN_EVERY).map(|order| (ORDERS + order, order));
+    let twins = orders
+        .clone()
+        .step_by(TWIN_EVERY)
+        .map(|order| (ORDERS + order, order));
     twins.chain(orders.map(|order| (order, order)))
 }
 
@@ -88,8 +97,16 @@ fn threads_of(orders: std::ops::Range<u32>) -> impl Iterator<Item = (u32, u32)> 
 /// flight, and then a fault strikes. A second kill falls wherever that wave's work happens to be.
 async fn storm(url: String, declares: Declares, crash_database: impl Fn()) -> Tally {
     let bank = Bank::new(fate);
-    let desk = Desk { declares, lease: LEASE, timeout: Duration::from_secs(2), ..Desk::new(url, &bank) };
-    let (catalog, rival) = (desk.open().await.running(Run::Queue), desk.open().await.running(Run::Queue));
+    let desk = Desk {
+        declares,
+        lease: LEASE,
+        timeout: Duration::from_secs(2),
+        ..Desk::new(url, &bank)
+    };
+    let (catalog, rival) = (
+        desk.open().await.running(Run::Queue),
+        desk.open().await.running(Run::Queue),
+    );
     let mut workers = join_all([(); 3].map(|()| Child::worker(&desk))).await;
     let approvals = Arc::new(Mutex::new(Approvals::default()));
     let approvers = tokio::spawn(race_to_approve([catalog.clone(), rival], approvals.clone()));
@@ -99,7 +116,8 @@ async fn storm(url: String, declares: Declares, crash_database: impl Fn()) -> Ta
         let (orders, victim) = (wave * WAVE..(wave + 1) * WAVE, wave as usize % 3);
         let reached = async |orders: u32| orders_attempted(&catalog).await >= u64::from(orders);
         bank.hold();
-        join_all(threads_of(orders.clone()).map(|(name, order)| start(&catalog, name, order))).await;
+        join_all(threads_of(orders.clone()).map(|(name, order)| start(&catalog, name, order)))
+            .await;
         until("a payment is in flight", async || {
             bank.holds_reply_to(workers[victim].id()) || reached(orders.end).await
         })
@@ -116,11 +134,17 @@ async fn storm(url: String, declares: Declares, crash_database: impl Fn()) -> Ta
             _ => {
                 replace(&mut workers, victim, &desk).await;
                 bank.release();
-                until("the wave is half done", async || reached(orders.start + WAVE / 2).await).await;
+                until("the wave is half done", async || {
+                    reached(orders.start + WAVE / 2).await
+                })
+                .await;
                 replace(&mut workers, (victim + 1) % 3, &desk).await;
             }
         }
-        until("the wave is nearly done", async || reached(orders.end - WAVE / 5).await).await;
+        until("the wave is nearly done", async || {
+            reached(orders.end - WAVE / 5).await
+        })
+        .await;
     }
 
     let catalog = &catalog;
@@ -129,7 +153,11 @@ async fn storm(url: String, declares: Declares, crash_database: impl Fn()) -> Ta
         until_thread(&mut thread, |thread| is_at_rest(thread, declares)).await;
         thread
     };
-    let threads: Vec<_> = stream::iter(threads_of(0..ORDERS)).map(at_rest).buffered(16).collect().await;
+    let threads: Vec<_> = stream::iter(threads_of(0..ORDERS))
+        .map(at_rest)
+        .buffered(16)
+        .collect()
+        .await;
     assert!(!approvers.is_finished(), "the approvers failed");
     approvers.abort();
     workers.into_iter().for_each(Child::kill);
@@ -139,7 +167,10 @@ async fn storm(url: String, declares: Declares, crash_database: impl Fn()) -> Ta
 
 /// By the store's count: the bank never hears of an order whose worker died just before sending it.
 async fn orders_attempted(catalog: &Catalog) -> u64 {
-    let periods = catalog.activity(Duration::from_hours(24), 2).await.unwrap_or_default();
+    let periods = catalog
+        .activity(Duration::from_hours(24), 2)
+        .await
+        .unwrap_or_default();
     periods.iter().map(|period| period.effects).sum()
 }
 
@@ -151,17 +182,31 @@ async fn freeze(worker: &Child, bank: &Bank, catalog: &Catalog) -> bool {
     let takeover = async {
         for order in orders.iter().rev().cycle() {
             tokio::time::sleep(Duration::from_millis(100)).await;
-            let row =
-                &catalog.effects(EffectQuery::new().key(format!("refund-{order}"))).await.unwrap().items[0];
-            let effect = catalog.thread(row.id.thread()).await.unwrap().effect(row.id).unwrap();
-            let has_moved_on = effect.events().next_back().unwrap().get::<EffectIntent>().is_none();
+            let row = &catalog
+                .effects(EffectQuery::new().key(format!("refund-{order}")))
+                .await
+                .unwrap()
+                .items[0];
+            let effect = catalog
+                .thread(row.id.thread())
+                .await
+                .unwrap()
+                .effect(row.id)
+                .unwrap();
+            let has_moved_on = effect
+                .events()
+                .next_back()
+                .unwrap()
+                .get::<EffectIntent>()
+                .is_none();
             if has_moved_on && effect.attempts().last().unwrap().end.is_none() {
                 return true;
             }
         }
         false
     };
-    let was_taken_over = tokio::time::timeout_at((start + LONGEST_FREEZE).into(), takeover).await == Ok(true);
+    let was_taken_over =
+        tokio::time::timeout_at((start + LONGEST_FREEZE).into(), takeover).await == Ok(true);
     worker.signal("CONT");
     was_taken_over
 }
@@ -200,9 +245,15 @@ struct Approvals {
 
 /// Two people, each with connections of their own, answer every request at the same moment.
 async fn race_to_approve(catalogs: [Catalog; 2], approvals: Arc<Mutex<Approvals>>) {
-    let query = RequestQuery::new().state(RequestState::Open).kind(RequestKind::Approval);
+    let query = RequestQuery::new()
+        .state(RequestState::Open)
+        .kind(RequestKind::Approval);
     loop {
-        let open = catalogs[0].requests(query.clone()).await.map(|page| page.items).unwrap_or_default();
+        let open = catalogs[0]
+            .requests(query.clone())
+            .await
+            .map(|page| page.items)
+            .unwrap_or_default();
         let mut answers = Vec::new();
         for (request, _) in &open {
             answers.push(approve(&catalogs[0], 1, request.id(), &approvals));
@@ -215,9 +266,13 @@ async fn race_to_approve(catalogs: [Catalog; 2], approvals: Arc<Mutex<Approvals>
 
 async fn approve(catalog: &Catalog, user: u32, request: RequestId, approvals: &Mutex<Approvals>) {
     let user = desk::finance(user);
-    let answer = async { desk::approve(&mut catalog.thread(request.thread()).await?, &user, request).await };
+    let answer =
+        async { desk::approve(&mut catalog.thread(request.thread()).await?, &user, request).await };
     match answer.await {
-        Ok(_) => approvals.lock().acknowledged.push((request, user.id().to_owned())),
+        Ok(_) => approvals
+            .lock()
+            .acknowledged
+            .push((request, user.id().to_owned())),
         Err(Error::Answer(AnswerError::AlreadyDecided)) => approvals.lock().lost_races += 1,
         Err(Error::Store(error)) if error.is_transient() => {}
         Err(error) => panic!("{error}"),
@@ -241,18 +296,29 @@ impl Tally {
     fn count(&mut self, thread: &Thread) {
         let (trace, effects) = (thread.trace(), thread.effects());
         let results = || trace.by_type::<EffectResult>();
-        self.orphaned +=
-            effects.iter().flat_map(EffectRecord::attempts).filter(|attempt| attempt.end.is_none()).count();
+        self.orphaned += effects
+            .iter()
+            .flat_map(EffectRecord::attempts)
+            .filter(|attempt| attempt.end.is_none())
+            .count();
         self.late_reports += trace.by_type::<Report>().count()
-            + results().filter(|result| result.known_by == KnownBy::Report).count();
-        self.looked_up += results().filter(|result| result.known_by == KnownBy::LookUp).count();
+            + results()
+                .filter(|result| result.known_by == KnownBy::Report)
+                .count();
+        self.looked_up += results()
+            .filter(|result| result.known_by == KnownBy::LookUp)
+            .count();
         self.resent += trace
             .by_type::<EffectIntent>()
             .filter(|intent| !matches!(intent.basis, Basis::First | Basis::NotTaken))
             .count();
-        self.asked +=
-            trace.by_type::<Request>().filter(|request| request.kind == RequestKind::Reconcile).count();
-        self.already_done += results().filter(|result| result.outcome == Outcome::AlreadyDone).count();
+        self.asked += trace
+            .by_type::<Request>()
+            .filter(|request| request.kind == RequestKind::Reconcile)
+            .count();
+        self.already_done += results()
+            .filter(|result| result.outcome == Outcome::AlreadyDone)
+            .count();
     }
 
     fn assert_unattended(&self) {
@@ -261,17 +327,42 @@ impl Tally {
     }
 }
 
-async fn audit(bank: &Bank, threads: &[Thread], declares: Declares, approvals: &Approvals) -> Tally {
+async fn audit(
+    bank: &Bank,
+    threads: &[Thread],
+    declares: Declares,
+    approvals: &Approvals,
+) -> Tally {
     let mut tally = Tally::default();
     for ((_, order), thread) in threads_of(0..ORDERS).zip(threads) {
         let (account, trace) = (bank.account(order).await, thread.trace());
-        assert!(account.payments() <= 1, "order {order} was paid twice: {trace:?}");
-        assert!(declares == SETTLE || account.requests <= 1, "order {order} was sent twice: {trace:?}");
+        assert!(
+            account.payments() <= 1,
+            "order {order} was paid twice: {trace:?}"
+        );
+        assert!(
+            declares == SETTLE || account.requests <= 1,
+            "order {order} was sent twice: {trace:?}"
+        );
         if thread.state() == State::Finished {
-            assert!(matches!(trace.effect("refund").unwrap().outcome, Outcome::Done | Outcome::AlreadyDone));
-            assert_eq!(account.payments(), 1, "order {order} was confirmed and not paid: {trace:?}");
+            assert!(matches!(
+                trace.effect("refund").unwrap().outcome,
+                Outcome::Done | Outcome::AlreadyDone
+            ));
+            assert_eq!(
+                account.payments(),
+                1,
+                "order {order} was confirmed and not paid: {trace:?}"
+            );
         }
-        assert!(trace.by_type::<Input>().filter(|input| input.decides).count() <= 1, "{trace:?}");
+        assert!(
+            trace
+                .by_type::<Input>()
+                .filter(|input| input.decides)
+                .count()
+                <= 1,
+            "{trace:?}"
+        );
         assert_eq!(trace.by_type::<Alarm>().count(), 0, "{trace:?}");
         tally.count(thread);
     }
@@ -285,6 +376,9 @@ async fn audit(bank: &Bank, threads: &[Thread], declares: Declares, approvals: &
         );
     }
     println!("{tally:?}, lost races: {}", approvals.lost_races);
-    assert!(tally.orphaned > 0 && tally.late_reports > 0 && approvals.lost_races > 0, "a fault never struck");
+    assert!(
+        tally.orphaned > 0 && tally.late_reports > 0 && approvals.lost_races > 0,
+        "a fault never struck"
+    );
     tally
 }

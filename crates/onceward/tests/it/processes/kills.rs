@@ -32,11 +32,33 @@ struct Case {
 }
 
 impl Case {
-    fn new(database: &Database, catalog: &Catalog, order: u32, declares: Declares, first: Fate) -> Self {
-        let bank = Bank::new(move |_, earlier| if earlier == 0 { first } else { (Lands::Now, Reply::Sent) });
+    fn new(
+        database: &Database,
+        catalog: &Catalog,
+        order: u32,
+        declares: Declares,
+        first: Fate,
+    ) -> Self {
+        let bank = Bank::new(move |_, earlier| {
+            if earlier == 0 {
+                first
+            } else {
+                (Lands::Now, Reply::Sent)
+            }
+        });
         let (lease, timeout) = (Duration::from_millis(500), Duration::from_secs(1));
-        let desk = Desk { declares, lease, timeout, ..Desk::new(database.url(), &bank) };
-        Self { desk, bank, catalog: catalog.running(Run::Queue), order }
+        let desk = Desk {
+            declares,
+            lease,
+            timeout,
+            ..Desk::new(database.url(), &bank)
+        };
+        Self {
+            desk,
+            bank,
+            catalog: catalog.running(Run::Queue),
+            order,
+        }
     }
 
     async fn kill_at(&self, seq: u64) {
@@ -49,7 +71,10 @@ impl Case {
     async fn kill_in_mid_payment(&self) {
         let mut child = Child::open(&self.desk).await;
         child.tell(Command::Drive(self.order));
-        until("the payment reaches the bank", async || self.bank.holds_reply_to(child.id())).await;
+        until("the payment reaches the bank", async || {
+            self.bank.holds_reply_to(child.id())
+        })
+        .await;
         child.kill();
     }
 
@@ -57,15 +82,35 @@ impl Case {
     async fn run(&self, kill: impl Future<Output = ()>) -> Thread {
         let processes = async {
             kill.await;
-            assert_eq!(Child::open(&self.desk).await.ask(Command::Drive(self.order)).await, "finished");
+            assert_eq!(
+                Child::open(&self.desk)
+                    .await
+                    .ask(Command::Drive(self.order))
+                    .await,
+                "finished"
+            );
         };
         let ((), ()) = tokio::join!(processes, self.operate());
-        let thread = self.catalog.thread(desk::thread_id(self.order)).await.unwrap();
+        let thread = self
+            .catalog
+            .thread(desk::thread_id(self.order))
+            .await
+            .unwrap();
         let (account, trace) = (self.bank.account(self.order).await, thread.trace());
-        assert_eq!((account.payments(), thread.text()), (1, Some("done under version 1")), "{trace}");
+        assert_eq!(
+            (account.payments(), thread.text()),
+            (1, Some("done under version 1")),
+            "{trace}"
+        );
         if self.desk.declares != SETTLE {
-            let retries = trace.by_type::<Input>().filter(|input| input.value["outcome"] == "retry").count();
-            assert!(account.requests <= 1 + retries, "it was sent again with nobody's word:\n{trace}");
+            let retries = trace
+                .by_type::<Input>()
+                .filter(|input| input.value["outcome"] == "retry")
+                .count();
+            assert!(
+                account.requests <= 1 + retries,
+                "it was sent again with nobody's word:\n{trace}"
+            );
         }
         thread
     }
@@ -74,31 +119,51 @@ impl Case {
     async fn operate(&self) {
         let (operator, mut seen) = (User::new("operator-1").role(OPERATOR), None);
         let finished = comes_true(async || {
-            let Ok(thread) = self.catalog.thread(desk::thread_id(self.order)).await else { return false };
+            let Ok(thread) = self.catalog.thread(desk::thread_id(self.order)).await else {
+                return false;
+            };
             let thread = seen.insert(thread);
             if let Some(request) = desk::open_request(thread, RequestKind::Reconcile) {
                 let asked = thread.request(request).unwrap();
-                assert!(asked.message.contains("unknown outcome"), "{}", asked.message);
-                let outcome = match (self.desk.declares, self.bank.account(self.order).await.payments()) {
+                assert!(
+                    asked.message.contains("unknown outcome"),
+                    "{}",
+                    asked.message
+                );
+                let outcome = match (
+                    self.desk.declares,
+                    self.bank.account(self.order).await.payments(),
+                ) {
                     (Declares::Nothing | Declares::LookUp, 0) => "retry",
                     (Declares::Nothing, _) => "done",
                     _ => return false,
                 };
-                match thread.answer_as(&operator, request, json!({"outcome": outcome})).await {
+                match thread
+                    .answer_as(&operator, request, json!({"outcome": outcome}))
+                    .await
+                {
                     Ok(_) | Err(Error::Answer(AnswerError::TooEarly(_) | AnswerError::Closed)) => {}
                     Err(error) => panic!("{error}"),
                 }
             }
             thread.state() == State::Finished
         });
-        assert!(finished.await, "the thread is stuck: {:?}", seen.as_ref().map(Thread::trace));
+        assert!(
+            finished.await,
+            "the thread is stuck: {:?}",
+            seen.as_ref().map(Thread::trace)
+        );
     }
 }
 
 /// Where the bank misbehaves, the commits of the recovery are among those that a kill follows.
 async fn kill_at_each_commit(database: &Database, declares: Declares) {
     let catalog = &Catalog::open(&database.url()).await.unwrap();
-    let fates = [(Lands::Now, Reply::Sent), (Lands::Late, Reply::Broken), (Lands::Never, Reply::Broken)];
+    let fates = [
+        (Lands::Now, Reply::Sent),
+        (Lands::Late, Reply::Broken),
+        (Lands::Never, Reply::Broken),
+    ];
     let sweep = async |(first_order, fate): (u32, Fate)| {
         let case = |order| Case::new(database, catalog, order, declares, fate);
         let events = case(first_order).run(async {}).await.trace().len();
@@ -111,9 +176,16 @@ async fn kill_at_each_commit(database: &Database, declares: Declares) {
             .buffer_unordered(5)
             .collect()
             .await;
-        let died_with_an_intent =
-            |thread: &Thread| thread.effects()[0].attempts().iter().any(|attempt| attempt.end.is_none());
-        assert!(threads.iter().any(died_with_an_intent), "no kill came between an intent and its end");
+        let died_with_an_intent = |thread: &Thread| {
+            thread.effects()[0]
+                .attempts()
+                .iter()
+                .any(|attempt| attempt.end.is_none())
+        };
+        assert!(
+            threads.iter().any(died_with_an_intent),
+            "no kill came between an intent and its end"
+        );
     };
     futures_util::future::join_all([1000, 2000, 3000].into_iter().zip(fates).map(sweep)).await;
 }
@@ -134,11 +206,16 @@ async fn a_kill_in_the_middle_of_the_payment(database: &Database) {
     let catalog = Catalog::open(&database.url()).await.unwrap();
     let cases = [Declares::Nothing, Declares::LookUp, SETTLE]
         .into_iter()
-        .flat_map(|declares| [Lands::Now, Lands::Late, Lands::Never].map(|lands| (declares, lands)));
+        .flat_map(|declares| {
+            [Lands::Now, Lands::Late, Lands::Never].map(|lands| (declares, lands))
+        });
     let run = async |(order, (declares, lands))| {
         let case = Case::new(database, &catalog, order, declares, (lands, Reply::Held));
         case.run(case.kill_in_mid_payment()).await;
-        assert_eq!(case.bank.account(order).await.requests, 1 + usize::from(lands == Lands::Never));
+        assert_eq!(
+            case.bank.account(order).await.requests,
+            1 + usize::from(lands == Lands::Never)
+        );
     };
     futures_util::future::join_all((0..).zip(cases).map(run)).await;
 }
@@ -146,18 +223,26 @@ async fn a_kill_in_the_middle_of_the_payment(database: &Database) {
 async fn two_processes_answer_one_request_at_once(database: &Database) {
     let bank = Bank::reliable();
     let desk = Desk::new(database.url(), &bank);
-    let (catalog, mut left, mut right) = tokio::join!(desk.open(), Child::open(&desk), Child::open(&desk));
+    let (catalog, mut left, mut right) =
+        tokio::join!(desk.open(), Child::open(&desk), Child::open(&desk));
     for order in 0..40 {
         let mut thread = desk::start(&catalog, order).await.unwrap();
         let (request, is_double_click) = (thread.requests()[0].id(), order % 2 == 0);
-        left.tell(Command::Approve { request: request.to_string(), user: 1 });
+        left.tell(Command::Approve {
+            request: request.to_string(),
+            user: 1,
+        });
         right.tell(Command::Approve {
             request: request.to_string(),
             user: if is_double_click { 1 } else { 2 },
         });
         let mut replies = [left.reply().await, right.reply().await];
         replies.sort();
-        let loser = if is_double_click { "finished" } else { "the request is decided already" };
+        let loser = if is_double_click {
+            "finished"
+        } else {
+            "the request is decided already"
+        };
         assert_eq!(replies, ["finished", loser]);
         thread.refresh().await.unwrap();
         assert_eq!(thread.request(request).unwrap().votes().count(), 1);

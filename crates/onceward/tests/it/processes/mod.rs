@@ -59,9 +59,16 @@ pub(crate) async fn until(what: &str, condition: impl AsyncFnMut() -> bool) {
 }
 
 pub(crate) async fn until_thread(thread: &mut Thread, condition: impl Fn(&Thread) -> bool) {
-    let reached =
-        comes_true(async || condition(thread) || (thread.refresh().await.is_ok() && condition(thread))).await;
-    assert!(reached, "the thread is stuck as {}: {:?}", thread.state(), thread.trace());
+    let reached = comes_true(async || {
+        condition(thread) || (thread.refresh().await.is_ok() && condition(thread))
+    })
+    .await;
+    assert!(
+        reached,
+        "the thread is stuck as {}: {:?}",
+        thread.state(),
+        thread.trace()
+    );
 }
 
 pub(crate) async fn until_finished(thread: &mut Thread) {

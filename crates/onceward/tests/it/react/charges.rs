@@ -19,7 +19,12 @@ async fn lookup_order(#[bind] probe: &Probe) -> u64 {
     5900
 }
 
-#[tool(effect, name = "charge_card", key = "charge-{order_id}", resend_within = "23h")]
+#[tool(
+    effect,
+    name = "charge_card",
+    key = "charge-{order_id}",
+    resend_within = "23h"
+)]
 async fn gated(
     #[bind] bank: &FakeBank,
     #[bind] probe: &Probe,
@@ -30,7 +35,13 @@ async fn gated(
     bank.pay(attempt, order_id.into()).await
 }
 
-#[tool(effect, name = "charge_card", key = "charge-{order_id}", resend_within = "23h", timeout = "2s")]
+#[tool(
+    effect,
+    name = "charge_card",
+    key = "charge-{order_id}",
+    resend_within = "23h",
+    timeout = "2s"
+)]
 async fn impatient(
     #[bind] bank: &FakeBank,
     #[bind] probe: &Probe,
@@ -47,12 +58,16 @@ async fn interrupting(
     cx: &Context,
     order_id: u32,
 ) -> Result<Payment, StepError> {
-    let answer: Option<Value> = cx.interrupt(Question::new("Charge?").value(order_id)).await?;
+    let answer: Option<Value> = cx
+        .interrupt(Question::new("Charge?").value(order_id))
+        .await?;
     if answer != Some(json!({"approved": true})) {
         return Err("Nothing was charged.".into());
     }
     let own_key = Attempt::for_test(&format!("charge-{order_id}"));
-    gated::call(bank, probe, &own_key, order_id).await.map_err(|error| error.to_string().into())
+    gated::call(bank, probe, &own_key, order_id)
+        .await
+        .map_err(|error| error.to_string().into())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,38 +94,65 @@ struct Billing {
 
 impl Billing {
     fn new(spelling: Spelling, streamed: bool, timeout: Timeout) -> Self {
-        let calls =
-            ModelOutput::call("lookup_order", json!({})).and_call("charge_card", json!({"order_id": 1043}));
+        let calls = ModelOutput::call("lookup_order", json!({}))
+            .and_call("charge_card", json!({"order_id": 1043}));
         let model = ScriptedModel::new([calls, ModelOutput::text("That is all.")]);
         let bank = FakeBank::remembering_keys(Duration::from_hours(24));
         let (lookup, charge) = (Arc::<Probe>::default(), Arc::<Probe>::default());
         let tool = match (spelling, timeout) {
-            (Spelling::Gate, Timeout::Default) => {
-                gated.bind(bank.clone(), charge.clone()).approval(Approval::by_owner())
+            (Spelling::Gate, Timeout::Default) => gated
+                .bind(bank.clone(), charge.clone())
+                .approval(Approval::by_owner()),
+            (Spelling::Gate, Timeout::Short) => impatient
+                .bind(bank.clone(), charge.clone())
+                .approval(Approval::by_owner()),
+            (Spelling::Interrupt, Timeout::Default) => {
+                interrupting.bind(bank.clone(), charge.clone())
             }
-            (Spelling::Gate, Timeout::Short) => {
-                impatient.bind(bank.clone(), charge.clone()).approval(Approval::by_owner())
-            }
-            (Spelling::Interrupt, Timeout::Default) => interrupting.bind(bank.clone(), charge.clone()),
-            (Spelling::Interrupt, Timeout::Short) => {
-                interrupting.bind(bank.clone(), charge.clone()).timeout(Duration::from_secs(2))
-            }
+            (Spelling::Interrupt, Timeout::Short) => interrupting
+                .bind(bank.clone(), charge.clone())
+                .timeout(Duration::from_secs(2)),
         };
-        let agent = ReactAgent::new(model.clone()).tool(lookup_order.bind(lookup.clone())).tool(tool);
-        Self { spelling, deployment: Deployment::new(agent, streamed), model, bank, lookup, charge }
+        let agent = ReactAgent::new(model.clone())
+            .tool(lookup_order.bind(lookup.clone()))
+            .tool(tool);
+        Self {
+            spelling,
+            deployment: Deployment::new(agent, streamed),
+            model,
+            bank,
+            lookup,
+            charge,
+        }
     }
 
     /// What the model last read of `lookup_order` and of `charge_card`.
     fn told(&self) -> [CallResult; 2] {
         let request = self.model.requests().pop().unwrap();
-        let results = request.assistant_messages().next().unwrap().calls().map(|(_, result)| result.clone());
+        let results = request
+            .assistant_messages()
+            .next()
+            .unwrap()
+            .calls()
+            .map(|(_, result)| result.clone());
         results.collect::<Vec<_>>().try_into().unwrap()
     }
 
     async fn assert_finishes_with_one_payment(&self, thread: &mut Thread) {
         assert_eq!(settle(thread).await, State::Finished, "{}", thread.trace());
-        assert_eq!((self.bank.payments().len(), self.lookup.runs(), self.model.calls()), (1, 1, 2));
-        assert!(self.told()[1].text.contains("charge-1043"), "{:?}", self.told());
+        assert_eq!(
+            (
+                self.bank.payments().len(),
+                self.lookup.runs(),
+                self.model.calls()
+            ),
+            (1, 1, 2)
+        );
+        assert!(
+            self.told()[1].text.contains("charge-1043"),
+            "{:?}",
+            self.told()
+        );
     }
 
     /// Cancels, and checks that the next turn works and that nothing more is sent. Gives what the model
@@ -119,7 +161,12 @@ impl Billing {
         let before = (self.bank.requests(), self.charge.runs());
         thread.cancel().await.unwrap();
         settle(thread).await;
-        assert!(thread.requests().iter().all(|request| request.kind == RequestKind::Reconcile));
+        assert!(
+            thread
+                .requests()
+                .iter()
+                .all(|request| request.kind == RequestKind::Reconcile)
+        );
         thread.send("Hello").await.unwrap();
         while thread.text().is_none() {
             settle(thread).await;
@@ -135,7 +182,10 @@ impl Billing {
         let told = self.cancel(thread).await;
         match self.spelling {
             Spelling::Gate => {
-                assert!(told.contains("unknown") && told.contains("Do not repeat"), "{told}");
+                assert!(
+                    told.contains("unknown") && told.contains("Do not repeat"),
+                    "{told}"
+                );
                 assert_eq!(thread.requests().len(), 1, "a person is asked");
             }
             Spelling::Interrupt => assert!(told.contains("cancelled"), "{told}"),
@@ -145,12 +195,19 @@ impl Billing {
 
 fn in_every_way(timeout: Timeout, test: impl Fn(&Billing) + Sync) {
     std::thread::scope(|scope| {
-        for (spelling, streamed) in
-            [Spelling::Gate, Spelling::Interrupt].map(|s| [(s, false), (s, true)]).concat()
+        for (spelling, streamed) in [Spelling::Gate, Spelling::Interrupt]
+            .map(|s| [(s, false), (s, true)])
+            .concat()
         {
-            let (named, test) =
-                (std::thread::Builder::new().name(format!("{spelling:?}, streamed: {streamed}")), &test);
-            named.spawn_scoped(scope, move || test(&Billing::new(spelling, streamed, timeout))).unwrap();
+            let (named, test) = (
+                std::thread::Builder::new().name(format!("{spelling:?}, streamed: {streamed}")),
+                &test,
+            );
+            named
+                .spawn_scoped(scope, move || {
+                    test(&Billing::new(spelling, streamed, timeout))
+                })
+                .unwrap();
         }
     });
 }
@@ -161,7 +218,10 @@ async fn pause(thread: &mut Thread) {
 }
 
 async fn answer(thread: &mut Thread, approved: bool) {
-    thread.answer(thread.requests()[0].id(), json!({"approved": approved})).await.unwrap();
+    thread
+        .answer(thread.requests()[0].id(), json!({"approved": approved}))
+        .await
+        .unwrap();
 }
 
 /// Approves, and returns once the bank has charged. Its reply never comes.
@@ -186,7 +246,11 @@ fn a_restart_while_paused_keeps_the_request_and_the_finished_sibling() {
         billing.deployment.process(pause);
         billing.deployment.process(async |thread| {
             assert_eq!(
-                thread.trace().by_type::<ToolOutput>().map(|output| &output.tool).collect::<Vec<_>>(),
+                thread
+                    .trace()
+                    .by_type::<ToolOutput>()
+                    .map(|output| &output.tool)
+                    .collect::<Vec<_>>(),
                 ["lookup_order"]
             );
             assert_eq!((thread.state(), billing.charge.runs()), (State::Waiting, 0));
@@ -204,7 +268,10 @@ fn a_decline_charges_nothing_and_the_model_is_told() {
             pause(thread).await;
             answer(thread, false).await;
             assert_eq!(settle(thread).await, State::Finished);
-            assert_eq!((billing.charge.runs(), billing.told()[1].is_error), (0, true));
+            assert_eq!(
+                (billing.charge.runs(), billing.told()[1].is_error),
+                (0, true)
+            );
         });
     });
 }
@@ -212,8 +279,12 @@ fn a_decline_charges_nothing_and_the_model_is_told() {
 #[test]
 fn a_crash_between_the_charge_and_its_record_charges_once() {
     in_every_way(Timeout::Default, |billing| {
-        billing.deployment.process(async |thread| reach_the_bank(billing, thread).await);
-        billing.deployment.process(async |thread| billing.assert_finishes_with_one_payment(thread).await);
+        billing
+            .deployment
+            .process(async |thread| reach_the_bank(billing, thread).await);
+        billing
+            .deployment
+            .process(async |thread| billing.assert_finishes_with_one_payment(thread).await);
         assert_eq!(billing.bank.requests(), 2, "the same key was sent again");
     });
 }
@@ -221,8 +292,12 @@ fn a_crash_between_the_charge_and_its_record_charges_once() {
 #[test]
 fn a_crash_during_the_tool_needs_no_second_approval() {
     in_every_way(Timeout::Default, |billing| {
-        billing.deployment.process(async |thread| enter_the_tool(billing, thread).await);
-        billing.deployment.process(async |thread| billing.assert_finishes_with_one_payment(thread).await);
+        billing
+            .deployment
+            .process(async |thread| enter_the_tool(billing, thread).await);
+        billing
+            .deployment
+            .process(async |thread| billing.assert_finishes_with_one_payment(thread).await);
         assert_eq!((billing.charge.runs(), billing.bank.requests()), (2, 1));
     });
 }
@@ -248,8 +323,18 @@ fn a_cancel_while_paused_charges_nothing() {
         billing.deployment.process(pause);
         billing.deployment.process(async |thread| {
             let request = thread.requests()[0].id();
-            assert!(billing.cancel(thread).await.contains("cancelled or not run"));
-            assert!(thread.answer(request, json!({"approved": true})).await.is_err());
+            assert!(
+                billing
+                    .cancel(thread)
+                    .await
+                    .contains("cancelled or not run")
+            );
+            assert!(
+                thread
+                    .answer(request, json!({"approved": true}))
+                    .await
+                    .is_err()
+            );
         });
         assert_eq!(billing.bank.requests(), 0);
     });
@@ -258,12 +343,20 @@ fn a_cancel_while_paused_charges_nothing() {
 #[test]
 fn a_cancel_after_a_crash_sends_nothing_again() {
     in_every_way(Timeout::Short, |billing| {
-        billing.deployment.process(async |thread| reach_the_bank(billing, thread).await);
-        billing.deployment.process(async |thread| billing.assert_cancel_leaves_doubt(thread).await);
+        billing
+            .deployment
+            .process(async |thread| reach_the_bank(billing, thread).await);
+        billing
+            .deployment
+            .process(async |thread| billing.assert_cancel_leaves_doubt(thread).await);
     });
     in_every_way(Timeout::Short, |billing| {
-        billing.deployment.process(async |thread| enter_the_tool(billing, thread).await);
-        billing.deployment.process(async |thread| billing.assert_cancel_leaves_doubt(thread).await);
+        billing
+            .deployment
+            .process(async |thread| enter_the_tool(billing, thread).await);
+        billing
+            .deployment
+            .process(async |thread| billing.assert_cancel_leaves_doubt(thread).await);
     });
 }
 

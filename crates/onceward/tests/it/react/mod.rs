@@ -9,7 +9,10 @@ mod typed;
 use onceward::{Agent, Catalog, Thread};
 
 async fn catalog(agent: impl Agent) -> Catalog {
-    Catalog::open("memory:").await.unwrap().agent("agent", agent)
+    Catalog::open("memory:")
+        .await
+        .unwrap()
+        .agent("agent", agent)
 }
 
 async fn run(agent: impl Agent) -> Thread {
@@ -18,5 +21,9 @@ async fn run(agent: impl Agent) -> Thread {
 
 /// The node of each event that has one.
 fn nodes(thread: &Thread) -> Vec<&str> {
-    thread.trace().this_turn().filter_map(|event| event.origin()).collect()
+    thread
+        .trace()
+        .this_turn()
+        .filter_map(|event| event.origin())
+        .collect()
 }

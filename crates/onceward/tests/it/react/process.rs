@@ -21,12 +21,20 @@ pub(super) struct Deployment {
 impl Deployment {
     pub(super) fn new(agent: ReactAgent, streamed: bool) -> Self {
         let (folder, heard) = (TempDir::new().unwrap(), streamed.then(Arc::default));
-        Self { folder, agent, thread: Mutex::default(), heard }
+        Self {
+            folder,
+            agent,
+            thread: Mutex::default(),
+            heard,
+        }
     }
 
     /// Runs `life` in a runtime of its own, and then drops that with all its tasks.
     pub(super) fn process(&self, life: impl AsyncFnOnce(&mut Thread)) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
         let life = async {
             let mut thread = self.open().await;
             self.listen(&thread);
@@ -34,14 +42,21 @@ impl Deployment {
             self.assert_heard_all(&thread).await;
         };
         runtime.block_on(async {
-            tokio::time::timeout(Duration::from_secs(120), life).await.expect("it hangs")
+            tokio::time::timeout(Duration::from_secs(120), life)
+                .await
+                .expect("it hangs")
         });
     }
 
     async fn open(&self) -> Thread {
         let url = format!("sqlite://{}", self.folder.path().join("store.db").display());
-        let catalog = Catalog::open(&url).await.unwrap().lease(Duration::from_millis(300));
-        let catalog = catalog.agent("agent", self.agent.clone()).running(Run::Background);
+        let catalog = Catalog::open(&url)
+            .await
+            .unwrap()
+            .lease(Duration::from_millis(300));
+        let catalog = catalog
+            .agent("agent", self.agent.clone())
+            .running(Run::Background);
         let known = *self.thread.lock();
         let thread = match known {
             Some(id) => catalog.thread(id).await.unwrap(),
@@ -52,7 +67,9 @@ impl Deployment {
     }
 
     fn listen(&self, thread: &Thread) {
-        let Some(heard) = self.heard.clone() else { return };
+        let Some(heard) = self.heard.clone() else {
+            return;
+        };
         let mut updates = thread.updates(heard.lock().len() as u64);
         tokio::spawn(async move {
             while let Ok(update) = updates.next().await {
@@ -82,7 +99,10 @@ pub(super) async fn until(condition: impl Fn() -> bool) {
 pub(super) async fn settle(thread: &mut Thread) -> State {
     loop {
         let state = thread.resume().await.unwrap();
-        let has_open_effect = thread.effects().iter().any(|effect| effect.result().is_none());
+        let has_open_effect = thread
+            .effects()
+            .iter()
+            .any(|effect| effect.result().is_none());
         let is_over = matches!(state, State::Finished | State::Cancelled) && !has_open_effect;
         if is_over || (!thread.requests().is_empty() && state != State::Running) {
             return state;

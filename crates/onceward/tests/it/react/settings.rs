@@ -31,24 +31,38 @@ fn never_done() -> ScriptedModel {
 async fn the_model_reads_its_prompt_and_each_result() {
     let calls = ModelOutput::call("double", json!({"number": 21})).and_call("triple", json!({}));
     let model = ScriptedModel::new([calls, ModelOutput::text("42.")]);
-    let thread =
-        run(ReactAgent::new(model.clone()).system("Count.").tool(double).max_output_tokens(64)).await;
-    assert_eq!((nodes(&thread), thread.text()), (vec!["model", "tools", "tools", "model"], Some("42.")));
+    let thread = run(ReactAgent::new(model.clone())
+        .system("Count.")
+        .tool(double)
+        .max_output_tokens(64))
+    .await;
+    assert_eq!(
+        (nodes(&thread), thread.text()),
+        (vec!["model", "tools", "tools", "model"], Some("42."))
+    );
     let request = model.requests().pop().unwrap();
-    assert_eq!((request.system.as_str(), request.max_output_tokens), ("Count.", Some(64)));
+    assert_eq!(
+        (request.system.as_str(), request.max_output_tokens),
+        ("Count.", Some(64))
+    );
     assert_eq!(request.last_results()[0].text, "42");
     assert!(request.last_results()[1].text.contains("no tool named"));
 }
 
 #[tokio::test]
 async fn each_turn_can_choose_a_model() {
-    let agent =
-        ReactAgent::new(Model::new("small", saying("Small."))).model(Model::new("large", saying("Large.")));
+    let agent = ReactAgent::new(Model::new("small", saying("Small.")))
+        .model(Model::new("large", saying("Large.")));
     let mut thread = run(agent).await;
     assert_eq!(thread.text(), Some("Small."));
-    thread.send_with("Again", TurnOptions::new().model("large")).await.unwrap();
+    thread
+        .send_with("Again", TurnOptions::new().model("large"))
+        .await
+        .unwrap();
     assert_eq!(thread.text(), Some("Large."));
-    let unknown = thread.send_with("Again", TurnOptions::new().model("huge")).await;
+    let unknown = thread
+        .send_with("Again", TurnOptions::new().model("huge"))
+        .await;
     assert!(matches!(unknown, Err(Error::UnknownModel(_))));
 }
 
@@ -59,17 +73,47 @@ async fn a_prompt_file_gets_each_turns_variables_and_its_models_variant() {
     use onceward::prompt::Prompt;
 
     let yaml = "system: Help {{ user }}.\ninput: 'Said: {{ message }}'\nvariants:\n  large:\n    system: Serve {{ user }}.";
-    let (prompt, model) = (Prompt::parse("desk.yaml", yaml, &["user"]).unwrap(), saying("Yes."));
-    let agent = ReactAgent::new(model.clone()).model(Model::new("large", model.clone())).tool(double);
-    let desk = catalog(agent.clone().prompt(prompt.clone(), |turn| Ok(json!({"user": turn.owner()})))).await;
-    desk.by(User::new("user-1")).start("agent", "Hi").await.unwrap();
-    desk.by(User::new("user-2")).start_with("agent", "Hi", TurnOptions::new().model("large")).await.unwrap();
+    let (prompt, model) = (
+        Prompt::parse("desk.yaml", yaml, &["user"]).unwrap(),
+        saying("Yes."),
+    );
+    let agent = ReactAgent::new(model.clone())
+        .model(Model::new("large", model.clone()))
+        .tool(double);
+    let desk = catalog(
+        agent
+            .clone()
+            .prompt(prompt.clone(), |turn| Ok(json!({"user": turn.owner()}))),
+    )
+    .await;
+    desk.by(User::new("user-1"))
+        .start("agent", "Hi")
+        .await
+        .unwrap();
+    desk.by(User::new("user-2"))
+        .start_with("agent", "Hi", TurnOptions::new().model("large"))
+        .await
+        .unwrap();
     let requests = model.requests();
-    assert_eq!([&requests[0].system, &requests[1].system], ["Help user-1.", "Serve user-2."]);
-    assert_eq!((requests[1].last_user_text(), requests[1].tools.len()), ("Said: Hi", 1));
+    assert_eq!(
+        [&requests[0].system, &requests[1].system],
+        ["Help user-1.", "Serve user-2."]
+    );
+    assert_eq!(
+        (requests[1].last_user_text(), requests[1].tools.len()),
+        ("Said: Hi", 1)
+    );
 
     let forgetful = agent.prompt(prompt, |_| Ok(json!({})));
-    assert!(forgetful.clone().system("Help.").check().unwrap_err().to_string().contains("keep one"));
+    assert!(
+        forgetful
+            .clone()
+            .system("Help.")
+            .check()
+            .unwrap_err()
+            .to_string()
+            .contains("keep one")
+    );
     let refused = catalog(forgetful).await.start("agent", "Hi").await;
     assert!(matches!(refused, Err(Error::Build(cause)) if cause.contains("`user`")));
 }
@@ -79,7 +123,10 @@ async fn limits_end_a_loop() {
     let (by_steps, by_tokens) = (never_done(), never_done());
     let thread = run(ReactAgent::new(by_steps.clone()).tool(double).max_steps(4)).await;
     assert!(thread.failure().unwrap().message.contains("4 steps"));
-    let thread = run(ReactAgent::new(by_tokens.clone()).tool(double).max_turn_tokens(250)).await;
+    let thread = run(ReactAgent::new(by_tokens.clone())
+        .tool(double)
+        .max_turn_tokens(250))
+    .await;
     assert!(thread.failure().unwrap().message.contains("250 tokens"));
     assert_eq!((by_steps.calls(), by_tokens.calls()), (2, 3));
 }
@@ -94,11 +141,21 @@ async fn calls_run_concurrently_up_to_the_limit() {
         now
     }
 
-    let calls = (0..5).fold(ModelOutput::default(), |reply, _| reply.and_call("busy", json!({})));
+    let calls = (0..5).fold(ModelOutput::default(), |reply, _| {
+        reply.and_call("busy", json!({}))
+    });
     let model = ScriptedModel::new([calls, ModelOutput::text("Over.")]);
     let agent = ReactAgent::new(model).tool(busy.bind(Arc::<AtomicUsize>::default()));
     for (agent, most) in [(agent.clone(), 5), (agent.concurrency(2), 2)] {
-        assert_eq!(run(agent).await.trace().data::<usize>("tools").into_iter().max(), Some(most));
+        assert_eq!(
+            run(agent)
+                .await
+                .trace()
+                .data::<usize>("tools")
+                .into_iter()
+                .max(),
+            Some(most)
+        );
     }
 }
 
@@ -110,7 +167,13 @@ async fn the_history_budget_leaves_out_old_turns() {
         thread.send(word.repeat(80)).await.unwrap();
     }
     let request = model.requests().pop().unwrap();
-    assert_eq!(request.user_messages().map(|user| &user.text[..3]).collect::<Vec<_>>(), ["two"]);
+    assert_eq!(
+        request
+            .user_messages()
+            .map(|user| &user.text[..3])
+            .collect::<Vec<_>>(),
+        ["two"]
+    );
 }
 
 #[tokio::test]
@@ -139,9 +202,20 @@ fn faults_are_found_without_a_panic() {
     let agent = ReactAgent::new(saying("")).tool(double);
     assert_eq!(agent.graph().unwrap().outline().nodes.len(), 2);
     assert!(
-        agent.clone().tool(double).check().unwrap_err().to_string().contains("two tools are named `double`")
+        agent
+            .clone()
+            .tool(double)
+            .check()
+            .unwrap_err()
+            .to_string()
+            .contains("two tools are named `double`")
     );
-    assert!(agent.model(saying("")).graph().is_err_and(|fault| fault.to_string().contains("`Model::alias`")));
+    assert!(
+        agent
+            .model(saying(""))
+            .graph()
+            .is_err_and(|fault| fault.to_string().contains("`Model::alias`"))
+    );
 }
 
 #[tokio::test]

@@ -27,10 +27,18 @@ struct Relay {
 
 impl Relay {
     async fn to(database: &Database) -> Arc<Self> {
-        let (listener, url) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), database.url());
+        let (listener, url) = (
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+            database.url(),
+        );
         let server = url.rsplit(['@', '/']).nth(1).unwrap().to_owned();
-        let url = url.replace(&server, &listener.local_addr().unwrap().to_string()) + "&sslmode=disable";
-        let relay = Arc::new(Self { url, is_down: watch::Sender::new(false), trap: Mutex::default() });
+        let url =
+            url.replace(&server, &listener.local_addr().unwrap().to_string()) + "&sslmode=disable";
+        let relay = Arc::new(Self {
+            url,
+            is_down: watch::Sender::new(false),
+            trap: Mutex::default(),
+        });
         let shared = relay.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -41,7 +49,8 @@ impl Relay {
     }
 
     async fn carry(self: Arc<Self>, mut client: TcpStream, server: String) -> std::io::Result<()> {
-        let (mut server, mut is_down) = (TcpStream::connect(server).await?, self.is_down.subscribe());
+        let (mut server, mut is_down) =
+            (TcpStream::connect(server).await?, self.is_down.subscribe());
         let (mut up, mut down, mut loses_reply) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
         while !*is_down.borrow_and_update() {
             tokio::select! {
@@ -75,9 +84,19 @@ async fn the_connection_drops_at_each_commit() {
     let refund = async |order| {
         let mut thread = desk::start(&catalog, order).await.unwrap();
         let request = thread.requests()[0].id();
-        assert_eq!(desk::approve(&mut thread, &desk::finance(1), request).await.unwrap(), State::Finished);
+        assert_eq!(
+            desk::approve(&mut thread, &desk::finance(1), request)
+                .await
+                .unwrap(),
+            State::Finished
+        );
         bank.assert_sent_once([order]).await;
-        catalog.thread(thread.id()).await.unwrap().trace().to_string()
+        catalog
+            .thread(thread.id())
+            .await
+            .unwrap()
+            .trace()
+            .to_string()
     };
     let undisturbed = refund(0).await;
     let texts = [
@@ -90,7 +109,11 @@ async fn the_connection_drops_at_each_commit() {
         "\"effect_result\"",
         "\"finished\"",
     ];
-    for (order, trap) in (1..).zip(texts.into_iter().flat_map(|text| [(text, false), (text, true)])) {
+    for (order, trap) in (1..).zip(
+        texts
+            .into_iter()
+            .flat_map(|text| [(text, false), (text, true)]),
+    ) {
         *relay.trap.lock() = Some(trap);
         assert_eq!(refund(order).await, undisturbed, "{trap:?}");
         assert_eq!(*relay.trap.lock(), None, "no connection was dropped");
@@ -112,8 +135,10 @@ impl Provider for Slow {
 /// The fault begins during the model call, and lasts until the caller has had the store's error.
 async fn outlast_a_fault(url: &str, begin: impl FnOnce(), end: impl FnOnce()) {
     let model = Slow::default();
-    let graph = Graph::starting_at("model")
-        .node("model", ModelStep::new(Model::new("slow", model.clone()), Messages::new()));
+    let graph = Graph::starting_at("model").node(
+        "model",
+        ModelStep::new(Model::new("slow", model.clone()), Messages::new()),
+    );
     let catalog = Catalog::open(url).await.unwrap().agent("agent", graph);
     let mut thread = catalog.open_thread("agent").await.unwrap();
     let (sent, ()) = tokio::join!(thread.send("Hello"), async {
@@ -121,11 +146,17 @@ async fn outlast_a_fault(url: &str, begin: impl FnOnce(), end: impl FnOnce()) {
         begin();
         model.0.1.notify_one();
     });
-    assert!(matches!(&sent, Err(Error::Store(error)) if error.is_transient()), "{sent:?}");
+    assert!(
+        matches!(&sent, Err(Error::Store(error)) if error.is_transient()),
+        "{sent:?}"
+    );
     end();
     until_finished(&mut thread).await;
     let trace: Vec<_> = thread.trace().iter().map(Event::to_string).collect();
-    assert_eq!(trace, ["0 Opened", "1 Input", "2 ModelOutput model", "3 Finished"]);
+    assert_eq!(
+        trace,
+        ["0 Opened", "1 Input", "2 ModelOutput model", "3 Finished"]
+    );
     assert_eq!(model.0.0.load(SeqCst), 1);
 }
 
@@ -142,7 +173,9 @@ async fn the_connection_drops_during_a_model_call() {
 async fn the_file_is_locked_during_a_model_call() {
     let database = Database::sqlite();
     let other = rusqlite::Connection::open(database.file().unwrap()).unwrap();
-    other.busy_timeout(std::time::Duration::from_secs(180)).unwrap();
+    other
+        .busy_timeout(std::time::Duration::from_secs(180))
+        .unwrap();
     let run = |statement| other.execute_batch(statement).unwrap();
     outlast_a_fault(&database.url(), || run("BEGIN IMMEDIATE"), || run("COMMIT")).await;
 }

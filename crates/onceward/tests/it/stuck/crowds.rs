@@ -30,9 +30,21 @@ async fn eight_processes_start_on_an_empty_database(database: &Database) {
         child.tell(Command::Start(order));
     }
     for child in &mut children {
-        assert_eq!([child.reply().await, child.reply().await], ["ok", "waiting"]);
+        assert_eq!(
+            [child.reply().await, child.reply().await],
+            ["ok", "waiting"]
+        );
     }
-    assert_eq!(desk.open().await.threads(ThreadQuery::new()).await.unwrap().items.len(), 8);
+    assert_eq!(
+        desk.open()
+            .await
+            .threads(ThreadQuery::new())
+            .await
+            .unwrap()
+            .items
+            .len(),
+        8
+    );
     let format = match database {
         Database::Sqlite(_) => "SELECT CAST(user_version AS TEXT) FROM pragma_user_version",
         Database::Postgres(_) => "SELECT version FROM onceward_format",
@@ -47,7 +59,11 @@ async fn ten_workers_share_a_file_or_pgbouncer(database: &Database) {
     // One worker runs at most 16 threads, so while the bank holds its replies all ten get some.
     bank.hold();
     let mut threads = desk::queue_approved(&desk.open().await, 0..200).await;
-    let all_pay = async || workers.iter().all(|worker| bank.holds_reply_to(worker.id()));
+    let all_pay = async || {
+        workers
+            .iter()
+            .all(|worker| bank.holds_reply_to(worker.id()))
+    };
     until("every worker is paying", all_pay).await;
     bank.release();
     for thread in &mut threads {
@@ -60,15 +76,22 @@ async fn ten_workers_share_a_file_or_pgbouncer(database: &Database) {
 async fn a_tool_that_outlasts_the_lease_is_not_taken_over(database: &Database) {
     let runs = Arc::new(AtomicU32::new(0));
     let counter = runs.clone();
-    let slow = Tool::repeatable("slow", "Takes three seconds.", desk::any_object(), move |_| {
-        counter.fetch_add(1, SeqCst);
-        async {
-            tokio::time::sleep(Duration::from_secs(3)).await;
-            Ok(())
-        }
-    });
+    let slow = Tool::repeatable(
+        "slow",
+        "Takes three seconds.",
+        desk::any_object(),
+        move |_| {
+            counter.fetch_add(1, SeqCst);
+            async {
+                tokio::time::sleep(Duration::from_secs(3)).await;
+                Ok(())
+            }
+        },
+    );
     let graph = Graph::starting_at("call")
-        .node("call", async |_: Context| Ok(ModelOutput::call("slow", serde_json::json!({}))))
+        .node("call", async |_: Context| {
+            Ok(ModelOutput::call("slow", serde_json::json!({})))
+        })
         .node("run", ToolStep::new([slow]))
         .edge("call", "run");
     let open = async || {

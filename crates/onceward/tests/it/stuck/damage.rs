@@ -41,21 +41,47 @@ async fn a_damaged_event_stops_only_its_thread(database: &Database) {
     for thread in sound {
         until_finished(thread).await;
     }
-    let failed = async || catalog.threads(ThreadQuery::new().state(State::Failed)).await.unwrap().items.len();
-    until("the damaged threads are listed as failed", async || failed().await == damage.len()).await;
+    let failed = async || {
+        catalog
+            .threads(ThreadQuery::new().state(State::Failed))
+            .await
+            .unwrap()
+            .items
+            .len()
+    };
+    until("the damaged threads are listed as failed", async || {
+        failed().await == damage.len()
+    })
+    .await;
     for id in damaged.iter().map(|thread| thread.id()) {
         let error = catalog.thread(id).await.unwrap_err().to_string();
-        assert!(error.contains(&format!("event 3 of thread {id} cannot be read")), "{error}");
+        assert!(
+            error.contains(&format!("event 3 of thread {id} cannot be read")),
+            "{error}"
+        );
     }
     assert_eq!(bank.orders(), 6);
 
     // The first is erased, and the others are repaired.
     catalog.delete(damaged[0].id()).await.unwrap();
-    assert!(matches!(catalog.thread(damaged[0].id()).await, Err(Error::UnknownThread)));
-    database.sql("DELETE FROM events WHERE thread IN (SELECT id FROM threads WHERE state = 'failed')");
+    assert!(matches!(
+        catalog.thread(damaged[0].id()).await,
+        Err(Error::UnknownThread)
+    ));
+    database
+        .sql("DELETE FROM events WHERE thread IN (SELECT id FROM threads WHERE state = 'failed')");
     database.sql("INSERT INTO events SELECT * FROM backup WHERE thread IN (SELECT id FROM threads WHERE state = 'failed')");
     for thread in &damaged[1..] {
-        assert_eq!(catalog.thread(thread.id()).await.unwrap().resume().await.unwrap(), State::Finished);
+        assert_eq!(
+            catalog
+                .thread(thread.id())
+                .await
+                .unwrap()
+                .resume()
+                .await
+                .unwrap(),
+            State::Finished
+        );
     }
     bank.assert_sent_once(1..10).await;
     worker.kill();
@@ -70,8 +96,9 @@ async fn a_thread_whose_workers_keep_dying_backs_off(database: &Database) {
     let worker = Child::worker(&desk).await;
     for (order, thread) in threads.iter_mut().enumerate() {
         until_finished(thread).await;
-        let backs_off =
-            |failure: &Failure| failure.message.contains("died or froze") && failure.retry_in_ms.is_some();
+        let backs_off = |failure: &Failure| {
+            failure.message.contains("died or froze") && failure.retry_in_ms.is_some()
+        };
         assert_eq!(thread.trace().by_type().any(backs_off), order == 0);
     }
     bank.assert_sent_once(0..3).await;
@@ -90,7 +117,10 @@ async fn a_damaged_thread_row_stops_only_its_thread(database: &Database) {
         until_finished(thread).await;
     }
     let read = catalog.thread(threads[0].id()).await;
-    assert!(matches!(&read, Err(Error::Store(error)) if error.to_string().contains("damaged")), "{read:?}");
+    assert!(
+        matches!(&read, Err(Error::Store(error)) if error.to_string().contains("damaged")),
+        "{read:?}"
+    );
     assert_eq!(bank.account(0).await.requests, 0);
     bank.assert_sent_once(1..5).await;
     worker.kill();
@@ -109,16 +139,30 @@ async fn outlast_a_full_disk(database: &Database, set_full: impl Fn(&Child, bool
 
     set_full(&worker, true);
     bank.release();
-    let refusal = worker.ask(Command::Approve { request: request.clone(), user: 1 }).await;
-    assert!(refusal.contains("disk I/O error") || refusal.contains("No space left"), "{refusal}");
+    let refusal = worker
+        .ask(Command::Approve {
+            request: request.clone(),
+            user: 1,
+        })
+        .await;
+    assert!(
+        refusal.contains("disk I/O error") || refusal.contains("No space left"),
+        "{refusal}"
+    );
     assert_eq!(bank.account(1).await.requests, 0);
     assert_eq!(
-        [threads[0].refresh().await.unwrap(), threads[1].refresh().await.unwrap()],
+        [
+            threads[0].refresh().await.unwrap(),
+            threads[1].refresh().await.unwrap()
+        ],
         [State::Running, State::Waiting]
     );
 
     set_full(&worker, false);
-    assert_eq!(worker.ask(Command::Approve { request, user: 1 }).await, "finished");
+    assert_eq!(
+        worker.ask(Command::Approve { request, user: 1 }).await,
+        "finished"
+    );
     until_finished(&mut threads[0]).await;
     bank.assert_sent_once([0, 1]).await;
 }
@@ -129,9 +173,21 @@ async fn outlast_a_full_disk(database: &Database, set_full: impl Fn(&Child, bool
 #[ignore = "needs prlimit, from util-linux: run scripts/test"]
 async fn sqlite_outlasts_a_full_disk() {
     let set_full = |worker: &Child, is_full| {
-        let (process, limit) =
-            (format!("--pid={}", worker.id()), if is_full { "--fsize=0:" } else { "--fsize=unlimited:" });
-        assert!(std::process::Command::new("prlimit").args([&process, limit]).status().unwrap().success());
+        let (process, limit) = (
+            format!("--pid={}", worker.id()),
+            if is_full {
+                "--fsize=0:"
+            } else {
+                "--fsize=unlimited:"
+            },
+        );
+        assert!(
+            std::process::Command::new("prlimit")
+                .args([&process, limit])
+                .status()
+                .unwrap()
+                .success()
+        );
     };
     outlast_a_full_disk(&Database::sqlite(), set_full).await;
 }
@@ -145,7 +201,12 @@ async fn postgres_outlasts_a_full_disk() {
             RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device', HINT = 'Check free disk space.';
         END $$;
         CREATE TRIGGER no_room BEFORE INSERT ON events FOR EACH ROW EXECUTE FUNCTION no_room()";
-    let set_full =
-        |_: &Child, is_full| drop(database.sql(if is_full { fill } else { "DROP FUNCTION no_room CASCADE" }));
+    let set_full = |_: &Child, is_full| {
+        drop(database.sql(if is_full {
+            fill
+        } else {
+            "DROP FUNCTION no_room CASCADE"
+        }))
+    };
     outlast_a_full_disk(&database, set_full).await;
 }

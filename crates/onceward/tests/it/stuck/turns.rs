@@ -42,7 +42,13 @@ impl Echo {
 
 fn tool_loop(model: &ScriptedModel, tools: &[Tool]) -> Graph {
     Graph::starting_at("model")
-        .node("model", ModelStep::new(model.clone(), tools.iter().fold(Messages::new(), Messages::tool)))
+        .node(
+            "model",
+            ModelStep::new(
+                model.clone(),
+                tools.iter().fold(Messages::new(), Messages::tool),
+            ),
+        )
         .node("tools", ToolStep::new(tools.to_vec()))
         .route("model", |trace| trace.calls_tools().then_some("tools"))
         .edge("tools", "model")
@@ -50,7 +56,10 @@ fn tool_loop(model: &ScriptedModel, tools: &[Tool]) -> Graph {
 
 /// A catalog with connections of its own, as after a restart.
 async fn deploy(database: &Database, agent: impl Agent) -> Catalog {
-    Catalog::open(&database.url()).await.unwrap().agent("agent", agent)
+    Catalog::open(&database.url())
+        .await
+        .unwrap()
+        .agent("agent", agent)
 }
 
 async fn approve_first(thread: &mut Thread) -> State {
@@ -60,25 +69,51 @@ async fn approve_first(thread: &mut Thread) -> State {
 
 async fn after_a_cancel_during_a_tool_every_call_has_a_result(database: &Database) {
     let quick = Tool::repeatable("quick", "Returns.", any_object(), async |_| Ok("Here."));
-    let endless =
-        Tool::repeatable("endless", "Hangs.", any_object(), |_| std::future::pending::<Result<(), _>>());
+    let endless = Tool::repeatable("endless", "Hangs.", any_object(), |_| {
+        std::future::pending::<Result<(), _>>()
+    });
     let calls = ModelOutput::call("endless", json!({})).and_call("quick", json!({}));
     let model = ScriptedModel::new([calls, ModelOutput::text("Hello to you.")]);
-    let graph = tool_loop(&model, &[quick, endless.timeout(std::time::Duration::from_hours(1))]);
-    let running =
-        deploy(database, graph.clone()).await.running(Run::Background).start("agent", "Go").await.unwrap();
+    let graph = tool_loop(
+        &model,
+        &[quick, endless.timeout(std::time::Duration::from_hours(1))],
+    );
+    let running = deploy(database, graph.clone())
+        .await
+        .running(Run::Background)
+        .start("agent", "Go")
+        .await
+        .unwrap();
 
-    let mut thread = deploy(database, graph).await.thread(running.id()).await.unwrap();
-    until_thread(&mut thread, |thread| thread.trace().latest::<ToolOutput>().is_some()).await;
+    let mut thread = deploy(database, graph)
+        .await
+        .thread(running.id())
+        .await
+        .unwrap();
+    until_thread(&mut thread, |thread| {
+        thread.trace().latest::<ToolOutput>().is_some()
+    })
+    .await;
     assert_eq!(thread.cancel().await.unwrap(), State::Cancelled);
     assert_eq!(thread.send("hello").await.unwrap(), State::Finished);
 
     let messages = model.requests().pop().unwrap().messages;
-    let [Message::User(_), Message::Assistant(reply), Message::User(hello)] = &messages[..] else {
+    let [
+        Message::User(_),
+        Message::Assistant(reply),
+        Message::User(hello),
+    ] = &messages[..]
+    else {
         panic!("{messages:#?}")
     };
-    let results: Vec<_> = reply.calls().map(|(call, result)| (&*call.tool, result.is_error)).collect();
-    assert_eq!((&*hello.text, &results[..]), ("hello", &[("endless", true), ("quick", false)][..]));
+    let results: Vec<_> = reply
+        .calls()
+        .map(|(call, result)| (&*call.tool, result.is_error))
+        .collect();
+    assert_eq!(
+        (&*hello.text, &results[..]),
+        ("hello", &[("endless", true), ("quick", false)][..])
+    );
 }
 
 async fn a_model_error_after_the_payment_resumes_after_its_result(database: &Database) {
@@ -89,13 +124,27 @@ async fn a_model_error_after_the_payment_resumes_after_its_result(database: &Dat
         Ok(ModelOutput::text("Paid.")),
     ]);
     let graph = tool_loop(&model, &[echo.tool()]);
-    let mut thread = deploy(database, graph.clone()).await.start("agent", "Pay").await.unwrap();
+    let mut thread = deploy(database, graph.clone())
+        .await
+        .start("agent", "Pay")
+        .await
+        .unwrap();
     assert_eq!(approve_first(&mut thread).await, State::Failed);
     assert!(thread.failure().unwrap().message.contains("HTTP 500"));
 
-    let mut thread = deploy(database, graph).await.thread(thread.id()).await.unwrap();
-    assert_eq!((thread.resume().await.unwrap(), thread.text()), (State::Finished, Some("Paid.")));
-    assert_eq!(model.requests().pop().unwrap().last_results()[0].text, order.to_string());
+    let mut thread = deploy(database, graph)
+        .await
+        .thread(thread.id())
+        .await
+        .unwrap();
+    assert_eq!(
+        (thread.resume().await.unwrap(), thread.text()),
+        (State::Finished, Some("Paid."))
+    );
+    assert_eq!(
+        model.requests().pop().unwrap().last_results()[0].text,
+        order.to_string()
+    );
     assert_eq!((model.calls(), &*echo.0.lock()), (3, &vec![order]));
 }
 
@@ -103,22 +152,37 @@ async fn a_renamed_node_parks_the_thread_until_it_is_back(database: &Database) {
     let echo = Echo::default();
     let graph = |name: &str| {
         Graph::starting_at("propose")
-            .node("propose", async |_: Context| Ok(ModelOutput::call("pay", json!({"order": 7}))))
+            .node("propose", async |_: Context| {
+                Ok(ModelOutput::call("pay", json!({"order": 7})))
+            })
             .node(name, ToolStep::new([echo.tool()]))
             .edge("propose", name)
     };
     let old = deploy(database, graph("payout")).await;
     let id = old.start("agent", "Pay").await.unwrap().id();
 
-    let mut thread = deploy(database, graph("transfer")).await.thread(id).await.unwrap();
+    let mut thread = deploy(database, graph("transfer"))
+        .await
+        .thread(id)
+        .await
+        .unwrap();
     assert_eq!(approve_first(&mut thread).await, State::Failed);
     let failure = thread.failure().unwrap();
-    assert!(failure.kind == FailureKind::Parked && failure.message.contains("`payout`"), "{failure:?}");
+    assert!(
+        failure.kind == FailureKind::Parked && failure.message.contains("`payout`"),
+        "{failure:?}"
+    );
     assert!(echo.0.lock().is_empty());
 
     tokio::spawn(old.worker().run());
     until_finished(&mut thread).await;
-    assert_eq!((echo.0.lock().len(), thread.trace().by_type::<ModelOutput>().count()), (1, 1));
+    assert_eq!(
+        (
+            echo.0.lock().len(),
+            thread.trace().by_type::<ModelOutput>().count()
+        ),
+        (1, 1)
+    );
 }
 
 /// Pays its input, whatever JSON that is.
@@ -130,7 +194,9 @@ impl Agent for PayInput {
     fn build(&self, _: &Turn, input: Value) -> Result<Graph, StepError> {
         let call = ModelOutput::call("pay", json!({"value": input}));
         Ok(Graph::starting_at("propose")
-            .node("propose", move |_: Context| std::future::ready(Ok(call.clone())))
+            .node("propose", move |_: Context| {
+                std::future::ready(Ok(call.clone()))
+            })
             .node("pay", ToolStep::new([self.0.tool()]))
             .edge("propose", "pay"))
     }
@@ -142,8 +208,10 @@ fn nested(depth: usize) -> Value {
 
 async fn odd_json_reads_back_unchanged_or_is_refused_before_the_effect(database: &Database) {
     let echo = Echo::default();
-    let (writer, reader) =
-        (deploy(database, PayInput(echo.clone())).await, deploy(database, PayInput(echo.clone())).await);
+    let (writer, reader) = (
+        deploy(database, PayInput(echo.clone())).await,
+        deploy(database, PayInput(echo.clone())).await,
+    );
     let texts = [
         "",
         "\0",
@@ -153,8 +221,22 @@ async fn odd_json_reads_back_unchanged_or_is_refused_before_the_effect(database:
         "\u{feff}\u{ffff}\u{10ffff}",
         "e\u{301} \r\n\u{2028}",
     ];
-    let floats = [-0.0, 120.0, 0.1 + 0.2, 5e-324, 2.225_073_858_507_201e-308, f64::MAX, 1e23];
-    let mut values = vec![json!(null), json!(false), json!({}), json!({"": [], "\0": null}), nested(50)];
+    let floats = [
+        -0.0,
+        120.0,
+        0.1 + 0.2,
+        5e-324,
+        2.225_073_858_507_201e-308,
+        f64::MAX,
+        1e23,
+    ];
+    let mut values = vec![
+        json!(null),
+        json!(false),
+        json!({}),
+        json!({"": [], "\0": null}),
+        nested(50),
+    ];
     values.extend([
         json!(texts),
         json!(floats),
@@ -162,18 +244,38 @@ async fn odd_json_reads_back_unchanged_or_is_refused_before_the_effect(database:
         json!("é".repeat(100_000)),
     ]);
     for value in values {
-        let mut thread = reader.thread(writer.start("agent", &value).await.unwrap().id()).await.unwrap();
+        let mut thread = reader
+            .thread(writer.start("agent", &value).await.unwrap().id())
+            .await
+            .unwrap();
         assert_eq!(approve_first(&mut thread).await, State::Finished);
-        let (stored, args) = (writer.thread(thread.id()).await.unwrap(), json!({"value": value}));
+        let (stored, args) = (
+            writer.thread(thread.id()).await.unwrap(),
+            json!({"value": value}),
+        );
         let (trace, result) = (stored.trace(), stored.trace().effect("pay").unwrap());
         // As text, since -0.0 equals 0.0.
-        assert_eq!(trace.input::<Value>().unwrap().to_string(), value.to_string());
-        let copies = [echo.0.lock().pop(), result.args(), result.data(), trace.data("pay").pop()];
-        assert_eq!(copies.map(|copy| copy.unwrap().to_string()), [(); 4].map(|()| args.to_string()));
+        assert_eq!(
+            trace.input::<Value>().unwrap().to_string(),
+            value.to_string()
+        );
+        let copies = [
+            echo.0.lock().pop(),
+            result.args(),
+            result.data(),
+            trace.data("pay").pop(),
+        ];
+        assert_eq!(
+            copies.map(|copy| copy.unwrap().to_string()),
+            [(); 4].map(|()| args.to_string())
+        );
     }
 
     for value in [nested(65), json!({"$serde_json::private::RawValue": "1"})] {
-        assert!(matches!(writer.start("agent", value).await, Err(Error::InvalidInput(_))));
+        assert!(matches!(
+            writer.start("agent", value).await,
+            Err(Error::InvalidInput(_))
+        ));
     }
     // This one fits as an input, and is too deep as an argument.
     let thread = writer.start("agent", nested(64)).await.unwrap();

@@ -10,7 +10,11 @@ use crate::model::providers::object::Object;
 use crate::model::providers::reply::{End, Reply, append, stopped};
 use crate::trace::Usage;
 
-const INPUT_COUNTS: [&str; 3] = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+const INPUT_COUNTS: [&str; 3] = [
+    "input_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+];
 
 struct Block {
     fields: Value,
@@ -33,16 +37,26 @@ impl Anthropic {
         if kind == "text" {
             reply.text += &block.text("text")?;
         }
-        let first_input = if kind == "tool_use" { block.take_arguments("input")? } else { String::new() };
-        self.blocks.push(Block { fields: block.to_value()?, first_input, input: String::new() });
+        let first_input = if kind == "tool_use" {
+            block.take_arguments("input")?
+        } else {
+            String::new()
+        };
+        self.blocks.push(Block {
+            fields: block.to_value()?,
+            first_input,
+            input: String::new(),
+        });
         Ok(())
     }
 
     fn delta(&mut self, frame: &Object, reply: &mut Reply) -> Result<(), ModelError> {
-        let by_index = frame.get::<Option<u64>>("index")?.and_then(|index| self.places.get(&index).copied());
+        let by_index = frame
+            .get::<Option<u64>>("index")?
+            .and_then(|index| self.places.get(&index).copied());
         let place = by_index.or(self.blocks.len().checked_sub(1));
-        let block =
-            &mut self.blocks[place.ok_or_else(|| ModelError::transient("a delta came before its block"))?];
+        let block = &mut self.blocks
+            [place.ok_or_else(|| ModelError::transient("a delta came before its block"))?];
         let delta = frame.object("delta")?;
         match delta.text("type")?.as_str() {
             "text_delta" => {
@@ -64,8 +78,12 @@ impl Anthropic {
             *tokens = usage.count(&[name]).max(*tokens);
         }
         let input_tokens = self.input_tokens.into_iter().fold(0, u64::saturating_add);
-        reply.usage =
-            Usage::new(input_tokens, usage.count(&["output_tokens"]).max(reply.usage.output_tokens));
+        reply.usage = Usage::new(
+            input_tokens,
+            usage
+                .count(&["output_tokens"])
+                .max(reply.usage.output_tokens),
+        );
     }
 }
 
@@ -91,16 +109,27 @@ impl Assembler for Anthropic {
     fn whole(&mut self, message: &Object, reply: &mut Reply) -> Result<(), ModelError> {
         self.count(&message.object("usage")?, reply);
         reply.end = end(message)?;
-        message.list("content")?.into_iter().try_for_each(|block| self.start(block, reply))
+        message
+            .list("content")?
+            .into_iter()
+            .try_for_each(|block| self.start(block, reply))
     }
 
     fn flush(&mut self, reply: &mut Reply) -> Result<(), ModelError> {
-        for Block { fields, first_input, input } in self.blocks.drain(..) {
+        for Block {
+            fields,
+            first_input,
+            input,
+        } in self.blocks.drain(..)
+        {
             if fields["type"] == "tool_use" {
                 let tool = fields["name"].as_str().unwrap_or_default().into();
-                reply.calls.push((tool, if input.is_empty() { first_input } else { input }));
+                reply
+                    .calls
+                    .push((tool, if input.is_empty() { first_input } else { input }));
             }
-            reply.has_reasoning |= fields["type"] == "thinking" || fields["type"] == "redacted_thinking";
+            reply.has_reasoning |=
+                fields["type"] == "thinking" || fields["type"] == "redacted_thinking";
             reply.items.push(fields);
         }
         Ok(())

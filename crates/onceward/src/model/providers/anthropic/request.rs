@@ -32,7 +32,10 @@ fn text_of(block: &Value) -> Option<&str> {
 }
 
 fn outline(blocks: &[Value]) -> (String, Vec<Option<&str>>) {
-    let ids = blocks.iter().filter(|block| is_call(block)).map(|call| call["id"].as_str());
+    let ids = blocks
+        .iter()
+        .filter(|block| is_call(block))
+        .map(|call| call["id"].as_str());
     (blocks.iter().filter_map(text_of).collect(), ids.collect())
 }
 
@@ -51,13 +54,20 @@ fn user(heard: &Heard<'_>) -> Value {
     results.chain(parts).collect()
 }
 
-fn assistant(Said { text, calls, items: mut blocks }: Said<'_>) -> Vec<Value> {
+fn assistant(
+    Said {
+        text,
+        calls,
+        items: mut blocks,
+    }: Said<'_>,
+) -> Vec<Value> {
     if blocks.is_empty() {
         blocks.extend(text.map(|text| json!({"type": "text", "text": text})));
         blocks.extend(calls.iter().map(|_| json!({"type": "tool_use"})));
     }
     for (block, call) in blocks.iter_mut().filter(|block| is_call(block)).zip(calls) {
-        (block["input"], block["id"], block["name"]) = (call.args(), call.id.into(), call.tool.into());
+        (block["input"], block["id"], block["name"]) =
+            (call.args(), call.id.into(), call.tool.into());
     }
     blocks.retain(|block| text_of(block).is_none_or(|text| !text.trim().is_empty()));
     // The API refuses a message that ends in thinking, as a reply that was cut off can.

@@ -46,12 +46,19 @@ impl Calls {
     pub(super) fn start(&mut self, first: Fragment) {
         let mut nesting = Nesting::default();
         nesting.feed(&first.arguments);
-        self.0.push(Call { joined: first, nesting, named_again: false });
+        self.0.push(Call {
+            joined: first,
+            nesting,
+            named_again: false,
+        });
     }
 
     pub(super) fn add(&mut self, mut fragment: Fragment) {
         let Some(call) = self.nearest(&fragment).map(|place| &mut self.0[place]) else {
-            if !(fragment.id.is_empty() && fragment.tool.is_empty() && fragment.arguments.is_empty()) {
+            if !(fragment.id.is_empty()
+                && fragment.tool.is_empty()
+                && fragment.arguments.is_empty())
+            {
                 self.start(fragment);
             }
             return;
@@ -81,7 +88,9 @@ impl Calls {
     fn nearest(&self, fragment: &Fragment) -> Option<usize> {
         let same_id = |call: &Call| !fragment.id.is_empty() && call.joined.id == fragment.id;
         let open_at_index = |call: &Call| {
-            fragment.index.is_some() && call.joined.index == fragment.index && !call.nesting.is_whole()
+            fragment.index.is_some()
+                && call.joined.index == fragment.index
+                && !call.nesting.is_whole()
         };
         let calls = || self.0.iter();
         let by_id = calls()
@@ -90,7 +99,9 @@ impl Calls {
         if by_id.is_some() || !(fragment.id.is_empty() || fragment.tool.is_empty()) {
             return by_id;
         }
-        calls().rposition(open_at_index).or(self.0.len().checked_sub(1))
+        calls()
+            .rposition(open_at_index)
+            .or(self.0.len().checked_sub(1))
     }
 }
 
@@ -98,9 +109,11 @@ impl Call {
     fn continues_with(&self, fragment: &Fragment) -> bool {
         let named = !fragment.tool.is_empty();
         let other_tool = named && !self.joined.tool.is_empty() && fragment.tool != self.joined.tool;
-        let other_place = named && fragment.index != self.joined.index && fragment.arguments.is_empty();
-        let more_arguments =
-            (named || self.named_again) && self.nesting.is_whole() && !fragment.arguments.trim().is_empty();
+        let other_place =
+            named && fragment.index != self.joined.index && fragment.arguments.is_empty();
+        let more_arguments = (named || self.named_again)
+            && self.nesting.is_whole()
+            && !fragment.arguments.trim().is_empty();
         !(other_tool || other_place || more_arguments)
     }
 }

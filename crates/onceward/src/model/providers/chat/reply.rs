@@ -17,15 +17,27 @@ pub(super) struct Chat {
 
 impl Chat {
     /// Reads all but the calls, which it returns.
-    fn read(&mut self, body: &Object, field: &str, reply: &mut Reply) -> Result<Vec<Fragment>, ModelError> {
+    fn read(
+        &mut self,
+        body: &Object,
+        field: &str,
+        reply: &mut Reply,
+    ) -> Result<Vec<Fragment>, ModelError> {
         if let Some(usage) = body.get::<Option<Object>>("usage")? {
-            reply.usage = Usage::new(usage.count(&["prompt_tokens"]), usage.count(&["completion_tokens"]));
+            reply.usage = Usage::new(
+                usage.count(&["prompt_tokens"]),
+                usage.count(&["completion_tokens"]),
+            );
         }
-        let Some(choice) = body.list("choices")?.into_iter().next() else { return Ok(Vec::new()) };
+        let Some(choice) = body.list("choices")?.into_iter().next() else {
+            return Ok(Vec::new());
+        };
         let message = choice.object(field)?;
         match message.get("content")? {
             Value::String(text) => reply.text += &text,
-            Value::Array(parts) => reply.text.extend(parts.iter().filter_map(|part| part["text"].as_str())),
+            Value::Array(parts) => reply
+                .text
+                .extend(parts.iter().filter_map(|part| part["text"].as_str())),
             _ => {}
         }
         reply.text += &message.text("refusal")?;
@@ -40,7 +52,11 @@ impl Chat {
             "length" | "model_length" => Some(End::CutOff),
             other => return Err(stopped(other, &["error", "insufficient_system_resource"])),
         };
-        message.list("tool_calls")?.iter().map(Fragment::read).collect()
+        message
+            .list("tool_calls")?
+            .iter()
+            .map(Fragment::read)
+            .collect()
     }
 }
 
@@ -54,7 +70,9 @@ impl Assembler for Chat {
     }
 
     fn whole(&mut self, body: &Object, reply: &mut Reply) -> Result<(), ModelError> {
-        self.read(body, "message", reply)?.into_iter().for_each(|call| self.calls.start(call));
+        self.read(body, "message", reply)?
+            .into_iter()
+            .for_each(|call| self.calls.start(call));
         Ok(())
     }
 

@@ -6,8 +6,12 @@ use crate::model::providers::prepare::{Heard, Part, Prepared, Quirk, Said, Side,
 
 pub(super) fn body(prepared: &Prepared<'_>) -> Value {
     let Prepared { target, quirks, .. } = prepared;
-    let mut messages =
-        Vec::from_iter(prepared.system.iter().map(|text| json!({"role": "system", "content": text})));
+    let mut messages = Vec::from_iter(
+        prepared
+            .system
+            .iter()
+            .map(|text| json!({"role": "system", "content": text})),
+    );
     for side in prepared.sides(outline) {
         match side {
             Side::User(heard) => user(&heard, quirks, &mut messages),
@@ -18,7 +22,11 @@ pub(super) fn body(prepared: &Prepared<'_>) -> Value {
     let format = |schema| json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}});
     // OpenAI's reasoning models refuse the old name, and many other servers ignore the new one.
     let new_name = target.official || quirks.contains(&Quirk::MaxCompletionTokens);
-    let limit = if new_name { "max_completion_tokens" } else { "max_tokens" };
+    let limit = if new_name {
+        "max_completion_tokens"
+    } else {
+        "max_tokens"
+    };
     let wants_usage = target.stream && !quirks.contains(&Quirk::NoStreamOptions);
     without_nulls(json!({
         "model": target.name,
@@ -35,14 +43,17 @@ pub(super) fn body(prepared: &Prepared<'_>) -> Value {
 fn outline(items: &[Value]) -> (String, Vec<Option<&str>>) {
     let message = items.first().unwrap_or(&Value::Null);
     let calls = message["extra_content"].as_array().map_or(0, Vec::len);
-    (message["content"].as_str().unwrap_or_default().into(), vec![None; calls])
+    (
+        message["content"].as_str().unwrap_or_default().into(),
+        vec![None; calls],
+    )
 }
 
 fn user(heard: &Heard<'_>, quirks: &[Quirk], messages: &mut Vec<Value>) {
     let results = heard.results.iter();
-    messages.extend(
-        results.map(|call| json!({"role": "tool", "tool_call_id": call.id, "content": call.result_text()})),
-    );
+    messages.extend(results.map(
+        |call| json!({"role": "tool", "tool_call_id": call.id, "content": call.result_text()}),
+    ));
     if heard.parts.is_empty() {
         return;
     }
@@ -53,7 +64,9 @@ fn user(heard: &Heard<'_>, quirks: &[Quirk], messages: &mut Vec<Value>) {
         Part::Text(text) => json!({"type": "text", "text": text}),
         Part::Image(image) => json!({"type": "image_url", "image_url": {"url": image.to_url()}}),
     });
-    let content = heard.plain_text().map_or_else(|| parts.collect(), Value::from);
+    let content = heard
+        .plain_text()
+        .map_or_else(|| parts.collect(), Value::from);
     messages.push(json!({"role": "user", "content": content}));
 }
 
@@ -67,8 +80,8 @@ fn assistant(said: &Said<'_>, quirks: &[Quirk]) -> Value {
             "extra_content": kept["extra_content"][index],
         }))
     });
-    let empty =
-        (quirks.contains(&Quirk::EmptyReasoning) && !quirks.contains(&Quirk::NoReasoning)).then_some("");
+    let empty = (quirks.contains(&Quirk::EmptyReasoning) && !quirks.contains(&Quirk::NoReasoning))
+        .then_some("");
     let mut message = without_nulls(json!({
         "role": "assistant",
         "reasoning_content": kept["reasoning_content"].as_str().or(empty),

@@ -20,8 +20,18 @@ pub(super) const ADAPTER: Adapter = Adapter {
 };
 
 fn route(url: &mut reqwest::Url, model: &str, stream: bool) {
-    let method = if stream { "streamGenerateContent" } else { "generateContent" };
-    extend_path(url, &["models", &format!("{}:{method}", model.trim_start_matches("models/"))]);
+    let method = if stream {
+        "streamGenerateContent"
+    } else {
+        "generateContent"
+    };
+    extend_path(
+        url,
+        &[
+            "models",
+            &format!("{}:{method}", model.trim_start_matches("models/")),
+        ],
+    );
     if stream {
         url.query_pairs_mut().append_pair("alt", "sse");
     }

@@ -9,8 +9,12 @@ use crate::model::providers::object::Object;
 use crate::model::providers::reply::{End, Reply, append, stopped};
 use crate::trace::Usage;
 
-const PASSING_REASONS: [&str; 4] =
-    ["MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER"];
+const PASSING_REASONS: [&str; 4] = [
+    "MALFORMED_FUNCTION_CALL",
+    "MALFORMED_RESPONSE",
+    "UNEXPECTED_TOOL_CALL",
+    "OTHER",
+];
 
 /// A frame has the shape of a whole reply, and a call comes in one piece.
 pub(super) struct Gemini;
@@ -19,16 +23,26 @@ impl Assembler for Gemini {
     fn frame(&mut self, frame: &Object, reply: &mut Reply) -> Result<(), ModelError> {
         let blocked = frame.object("promptFeedback")?.text("blockReason")?;
         if !blocked.is_empty() {
-            return Err(ModelError::permanent(format!("the prompt was blocked with the reason `{blocked}`")));
+            return Err(ModelError::permanent(format!(
+                "the prompt was blocked with the reason `{blocked}`"
+            )));
         }
         let usage = frame.object("usageMetadata")?;
         if usage.has("promptTokenCount") {
             let input_tokens = usage.count(&["promptTokenCount", "toolUsePromptTokenCount"]);
-            reply.usage =
-                Usage::new(input_tokens, usage.count(&["candidatesTokenCount", "thoughtsTokenCount"]));
+            reply.usage = Usage::new(
+                input_tokens,
+                usage.count(&["candidatesTokenCount", "thoughtsTokenCount"]),
+            );
         }
-        let Some(candidate) = frame.list("candidates")?.into_iter().next() else { return Ok(()) };
-        candidate.object("content")?.list("parts")?.into_iter().try_for_each(|part| add(part, reply))?;
+        let Some(candidate) = frame.list("candidates")?.into_iter().next() else {
+            return Ok(());
+        };
+        candidate
+            .object("content")?
+            .list("parts")?
+            .into_iter()
+            .try_for_each(|part| add(part, reply))?;
         reply.end = match candidate.text("finishReason")?.as_str() {
             _ if reply.end == Some(End::CutOff) => reply.end,
             "" => reply.end,
@@ -50,9 +64,9 @@ impl Assembler for Gemini {
     fn flush(&mut self, reply: &mut Reply) -> Result<(), ModelError> {
         match reply.end {
             _ if !reply.text.trim().is_empty() || !reply.calls.is_empty() => Ok(()),
-            Some(End::CutOff) => {
-                Err(ModelError::permanent("the reply has no content: raise max_output_tokens"))
-            }
+            Some(End::CutOff) => Err(ModelError::permanent(
+                "the reply has no content: raise max_output_tokens",
+            )),
             _ => Err(ModelError::transient("the reply has no content")),
         }
     }
@@ -65,11 +79,19 @@ fn add(mut part: Object, reply: &mut Reply) -> Result<(), ModelError> {
     let mut part = part.to_value()?;
     reply.text += text_of(&part).unwrap_or_default();
     if let Some(mut call) = call {
-        reply.calls.push((call.text("name")?, call.take_arguments("args")?));
+        reply
+            .calls
+            .push((call.text("name")?, call.take_arguments("args")?));
         part["functionCall"] = call.to_value()?;
     }
     // Bare text joins the bare text before it. A signed part is never merged.
-    match (bare_text(&part), reply.items.last_mut().filter(|last| bare_text(last).is_some())) {
+    match (
+        bare_text(&part),
+        reply
+            .items
+            .last_mut()
+            .filter(|last| bare_text(last).is_some()),
+    ) {
         (Some(""), _) => {}
         (Some(text), Some(last)) => append(last, "text", text),
         _ if part == json!({}) => {}
@@ -79,5 +101,8 @@ fn add(mut part: Object, reply: &mut Reply) -> Result<(), ModelError> {
 }
 
 fn bare_text(part: &Value) -> Option<&str> {
-    part.as_object().filter(|fields| fields.len() == 1)?.get("text")?.as_str()
+    part.as_object()
+        .filter(|fields| fields.len() == 1)?
+        .get("text")?
+        .as_str()
 }

@@ -16,6 +16,10 @@ pub(super) const ADAPTER: Adapter = Adapter {
 
 /// What the user reads of an output item.
 fn text_of(item: &Value) -> impl Iterator<Item = &str> {
-    let parts = item["content"].as_array().filter(|_| item["type"] == "message").into_iter().flatten();
+    let parts = item["content"]
+        .as_array()
+        .filter(|_| item["type"] == "message")
+        .into_iter()
+        .flatten();
     parts.filter_map(|part| part["text"].as_str().or(part["refusal"].as_str()))
 }

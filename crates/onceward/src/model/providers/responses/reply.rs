@@ -16,7 +16,9 @@ pub(super) struct Responses {
 impl Assembler for Responses {
     fn frame(&mut self, frame: &Object, reply: &mut Reply) -> Result<(), ModelError> {
         match frame.text("type")?.as_str() {
-            "response.output_text.delta" | "response.refusal.delta" => reply.text += &frame.text("delta")?,
+            "response.output_text.delta" | "response.refusal.delta" => {
+                reply.text += &frame.text("delta")?
+            }
             "response.output_item.done" => self.finished.push(frame.object("item")?),
             "response.completed" | "response.incomplete" | "response.failed" => {
                 self.whole(&frame.object("response")?, reply)?;
@@ -30,14 +32,22 @@ impl Assembler for Responses {
     fn whole(&mut self, response: &Object, reply: &mut Reply) -> Result<(), ModelError> {
         reply.end = Some(end(response)?);
         let usage = response.object("usage")?;
-        reply.usage = Usage::new(usage.count(&["input_tokens"]), usage.count(&["output_tokens"]));
+        reply.usage = Usage::new(
+            usage.count(&["input_tokens"]),
+            usage.count(&["output_tokens"]),
+        );
         // Some servers leave the last frame's list empty, and an item that was cut off is only there.
-        let listed = response.list("output")?.into_iter().skip(self.finished.len());
+        let listed = response
+            .list("output")?
+            .into_iter()
+            .skip(self.finished.len());
         let mut text = String::new();
         for mut item in std::mem::take(&mut self.finished).into_iter().chain(listed) {
             let kind = item.text("type")?;
             if kind == "function_call" {
-                reply.calls.push((item.text("name")?, item.take_arguments("arguments")?));
+                reply
+                    .calls
+                    .push((item.text("name")?, item.take_arguments("arguments")?));
             }
             if item.text("status")? == "incomplete" {
                 reply.end = Some(End::CutOff);

@@ -6,10 +6,13 @@ use super::text_of;
 use crate::model::providers::prepare::{Heard, Part, Prepared, Quirk, Said, Side, without_nulls};
 
 pub(super) fn body(prepared: &Prepared<'_>) -> Value {
-    let input = prepared.sides(outline).into_iter().flat_map(|side| match side {
-        Side::User(heard) => user(&heard),
-        Side::Assistant(said) => assistant(said),
-    });
+    let input = prepared
+        .sides(outline)
+        .into_iter()
+        .flat_map(|side| match side {
+            Side::User(heard) => user(&heard),
+            Side::Assistant(said) => assistant(said),
+        });
     let mut tools = prepared.tools("parameters");
     for tool in tools.iter_mut().flatten() {
         // Strict mode is the default here, and it makes every optional argument required.
@@ -17,7 +20,8 @@ pub(super) fn body(prepared: &Prepared<'_>) -> Value {
     }
     let text = |schema| json!({"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": false}});
     // OpenAI's own host sends it unasked.
-    let asks_for_reasoning = !prepared.target.official && !prepared.quirks.contains(&Quirk::NoReasoning);
+    let asks_for_reasoning =
+        !prepared.target.official && !prepared.quirks.contains(&Quirk::NoReasoning);
     without_nulls(json!({
         "model": prepared.target.name,
         "instructions": prepared.system,
@@ -36,7 +40,10 @@ fn is_call(item: &Value) -> bool {
 }
 
 fn outline(items: &[Value]) -> (String, Vec<Option<&str>>) {
-    let ids = items.iter().filter(|item| is_call(item)).map(|call| call["call_id"].as_str());
+    let ids = items
+        .iter()
+        .filter(|item| is_call(item))
+        .map(|call| call["call_id"].as_str());
     (items.iter().flat_map(text_of).collect(), ids.collect())
 }
 
@@ -47,15 +54,27 @@ fn user(heard: &Heard<'_>) -> Vec<Value> {
     );
     let parts = heard.parts.iter().map(|part| match part {
         Part::Text(text) => json!({"type": "input_text", "text": text}),
-        Part::Image(image) => json!({"type": "input_image", "image_url": image.to_url(), "detail": "auto"}),
+        Part::Image(image) => {
+            json!({"type": "input_image", "image_url": image.to_url(), "detail": "auto"})
+        }
     });
     let message = json!({"type": "message", "role": "user", "content": Value::from_iter(parts)});
-    results.chain((!heard.parts.is_empty()).then_some(message)).collect()
+    results
+        .chain((!heard.parts.is_empty()).then_some(message))
+        .collect()
 }
 
-fn assistant(Said { text, calls, mut items }: Said<'_>) -> Vec<Value> {
+fn assistant(
+    Said {
+        text,
+        calls,
+        mut items,
+    }: Said<'_>,
+) -> Vec<Value> {
     if items.is_empty() {
-        items.extend(text.map(|text| json!({"type": "message", "role": "assistant", "content": text})));
+        items.extend(
+            text.map(|text| json!({"type": "message", "role": "assistant", "content": text})),
+        );
         items.extend(calls.iter().map(|_| json!({"type": "function_call"})));
     }
     for (item, call) in items.iter_mut().filter(|item| is_call(item)).zip(calls) {

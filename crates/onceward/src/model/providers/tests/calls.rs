@@ -25,16 +25,24 @@ fn arguments_may_be_empty_an_object_or_a_string() {
 fn arguments_are_never_repaired() {
     let cases = [
         (r#"{"cents": 1, "cents": 900}"#, "twice"),
-        (r#"{"cents": 123456789012345678901234567890}"#, "lose digits"),
+        (
+            r#"{"cents": 123456789012345678901234567890}"#,
+            "lose digits",
+        ),
         (r#"{"cents": 1e999}"#, "not valid JSON"),
         (r#""{\"cents\": 1,}""#, "not valid JSON"),
         ("[1]", "must be a JSON object"),
     ];
     for api in APIS {
         for (raw, cause) in cases {
-            let call = decode(api, &samples::one_call(api, raw, false)).unwrap().calls.remove(0);
+            let call = decode(api, &samples::one_call(api, raw, false))
+                .unwrap()
+                .calls
+                .remove(0);
             assert!(
-                call.problem.as_ref().is_some_and(|problem| problem.contains(cause)),
+                call.problem
+                    .as_ref()
+                    .is_some_and(|problem| problem.contains(cause)),
                 "{api} {raw}: {call:?}"
             );
         }
@@ -44,8 +52,18 @@ fn arguments_are_never_repaired() {
 #[test]
 fn a_reply_is_cut_off_by_its_finish_reason_or_its_arguments() {
     for api in APIS {
-        assert!(decode(api, &samples::one_call(api, "{}", true)).unwrap().cut_off, "{api}");
-        assert!(decode(api, &samples::one_call(api, r#""{\"cents\": 9""#, false)).unwrap().cut_off, "{api}");
+        assert!(
+            decode(api, &samples::one_call(api, "{}", true))
+                .unwrap()
+                .cut_off,
+            "{api}"
+        );
+        assert!(
+            decode(api, &samples::one_call(api, r#""{\"cents\": 9""#, false))
+                .unwrap()
+                .cut_off,
+            "{api}"
+        );
     }
 }
 
@@ -56,8 +74,13 @@ fn join(pieces: &[Piece]) -> Vec<Value> {
     let deltas = pieces.iter().map(|(id, index, name, arguments)| {
         json!({"tool_calls": [{"id": id, "index": index, "function": {"name": name, "arguments": arguments}}]})
     });
-    let calls = decode(Api::OpenAiChat, &chat_stream(deltas, "tool_calls")).unwrap().calls;
-    calls.into_iter().map(|call| json!([call.tool, call.args])).collect()
+    let calls = decode(Api::OpenAiChat, &chat_stream(deltas, "tool_calls"))
+        .unwrap()
+        .calls;
+    calls
+        .into_iter()
+        .map(|call| json!([call.tool, call.args]))
+        .collect()
 }
 
 #[test]
@@ -69,13 +92,27 @@ fn fragments_are_joined_whatever_the_server_does_with_ids_and_indexes() {
         [""; 6],
         ["a", "", "", "a", "", ""],
     ];
-    let indexes = [[0, 0, 0, 1, 1, 1], [0; 6], [1, 0, 0, 2, 0, 0], [0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 0, 0]];
+    let indexes = [
+        [0, 0, 0, 1, 1, 1],
+        [0; 6],
+        [1, 0, 0, 2, 0, 0],
+        [0, 0, 0, 0, 1, 1],
+        [0, 0, 0, 1, 0, 0],
+    ];
     let names = [["pay", "", "", "pay", "", ""], ["pay"; 6]];
     let arguments = ["", r#"{"n":"}"#, r#"\"1"}"#, "", r#"{"n":"#, "2}"];
     let expected = [json!(["pay", {"n": "}\"1"}]), json!(["pay", {"n": 2}])];
-    for (ids, names) in ids.into_iter().flat_map(|ids| names.map(|names| (ids, names))) {
-        for indexes in indexes.map(|row| row.map(Some)).into_iter().chain([[None; 6]]) {
-            let pieces = Vec::from_iter((0..6).map(|at| (ids[at], indexes[at], names[at], arguments[at])));
+    for (ids, names) in ids
+        .into_iter()
+        .flat_map(|ids| names.map(|names| (ids, names)))
+    {
+        for indexes in indexes
+            .map(|row| row.map(Some))
+            .into_iter()
+            .chain([[None; 6]])
+        {
+            let pieces =
+                Vec::from_iter((0..6).map(|at| (ids[at], indexes[at], names[at], arguments[at])));
             assert_eq!(join(&pieces), expected, "{pieces:?}");
         }
     }
@@ -104,6 +141,12 @@ fn interleaved_echoed_and_argumentless_calls_stay_apart() {
         ]),
         two
     );
-    assert_eq!(join(&[("x", first, "a", r#"{"n":1}"#), ("x", first, "a", "")]), two[..1]);
-    assert_eq!(join(&[("", first, "a", ""), ("", second, "a", "")]), [json!(["a", {}]), json!(["a", {}])]);
+    assert_eq!(
+        join(&[("x", first, "a", r#"{"n":1}"#), ("x", first, "a", "")]),
+        two[..1]
+    );
+    assert_eq!(
+        join(&[("", first, "a", ""), ("", second, "a", "")]),
+        [json!(["a", {}]), json!(["a", {}])]
+    );
 }

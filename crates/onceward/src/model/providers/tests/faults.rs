@@ -13,14 +13,25 @@ async fn a_broken_stream_is_discarded_and_listeners_start_again() {
     for api in APIS {
         let stream = samples::stream(api);
         let short = &stream[..stream.rfind("data:").unwrap()];
-        let with_error = format!("{short}{}", sse([json!({"error": {"message": "overloaded"}})]));
+        let with_error = format!(
+            "{short}{}",
+            sse([json!({"error": {"message": "overloaded"}})])
+        );
         let mock = Mock::start([ok(short), ok(&with_error), ok(&stream)]).await;
         let heard = Arc::new(Mutex::new(String::new()));
         let sink = heard.clone();
         let deltas = Deltas::to(move |delta| {
-            sink.lock().push_str(if let Delta::Text(text) = delta { text } else { "|" })
+            sink.lock().push_str(if let Delta::Text(text) = delta {
+                text
+            } else {
+                "|"
+            })
         });
-        let output = mock.model(api).generate(&ModelRequest::new("hi"), &deltas).await.unwrap();
+        let output = mock
+            .model(api)
+            .generate(&ModelRequest::new("hi"), &deltas)
+            .await
+            .unwrap();
         assert_eq!(
             (&*output.text, output.calls.len(), output.model.as_deref()),
             (samples::TEXT, 2, Some("m-1"))
@@ -33,10 +44,20 @@ async fn a_broken_stream_is_discarded_and_listeners_start_again() {
 async fn no_call_of_a_cut_off_reply_runs_and_its_history_is_valid() {
     for reason in ["length", "tool_calls"] {
         let call = |id: &str, arguments: &str| json!({"tool_calls": [{"id": id, "function": {"name": "refund", "arguments": arguments}}]});
-        let mock =
-            Mock::start([ok(&chat_stream([call("a", "{}"), call("b", r#"{"order": "P-"#)], reason))]).await;
+        let mock = Mock::start([ok(&chat_stream(
+            [call("a", "{}"), call("b", r#"{"order": "P-"#)],
+            reason,
+        ))])
+        .await;
         let output = ask(&mock.model(Api::OpenAiChat)).await.unwrap();
-        assert_eq!(output.calls.iter().filter(|call| call.problem.is_some()).count(), 2);
+        assert_eq!(
+            output
+                .calls
+                .iter()
+                .filter(|call| call.problem.is_some())
+                .count(),
+            2
+        );
         let mut story = Story::new("pay");
         story.output(output);
         let messages = body(Api::OpenAiChat, &story.request())["messages"].take();
@@ -50,26 +71,50 @@ async fn no_call_of_a_cut_off_reply_runs_and_its_history_is_valid() {
 
 #[tokio::test]
 async fn only_passing_faults_are_tried_again() {
-    for (status, tries) in [(429, 3), (500, 3), (529, 3), (400, 1), (401, 1), (404, 1), (307, 1)] {
-        let reply =
-            http(status, "retry-after: 0\r\nlocation: /elsewhere\r\n", &format!("bad key {KEY}\x1b[2J"));
+    for (status, tries) in [
+        (429, 3),
+        (500, 3),
+        (529, 3),
+        (400, 1),
+        (401, 1),
+        (404, 1),
+        (307, 1),
+    ] {
+        let reply = http(
+            status,
+            "retry-after: 0\r\nlocation: /elsewhere\r\n",
+            &format!("bad key {KEY}\x1b[2J"),
+        );
         let mock = Mock::start(vec![reply; 4]).await;
         let error = ask(&mock.model(Api::Anthropic)).await.unwrap_err();
-        assert_eq!((mock.bodies().len(), error.is_transient()), (tries, tries > 1), "{status}");
+        assert_eq!(
+            (mock.bodies().len(), error.is_transient()),
+            (tries, tries > 1),
+            "{status}"
+        );
         let text = error.to_string();
-        assert!(text.starts_with(&format!("anthropic:m-1 at {}: HTTP {status}", mock.url)), "{text}");
+        assert!(
+            text.starts_with(&format!("anthropic:m-1 at {}: HTTP {status}", mock.url)),
+            "{text}"
+        );
         assert!(text.ends_with("bad key [hidden] [2J"), "{text}");
     }
 }
 
 #[tokio::test]
 async fn a_short_retry_after_is_waited_for_and_a_long_one_is_passed_on() {
-    let mock =
-        Mock::start([http(429, "retry-after: 1\r\n", ""), http(429, "retry-after: 600\r\n", "")]).await;
+    let mock = Mock::start([
+        http(429, "retry-after: 1\r\n", ""),
+        http(429, "retry-after: 600\r\n", ""),
+    ])
+    .await;
     let start = tokio::time::Instant::now();
     let error = ask(&mock.model(Api::OpenAiChat)).await.unwrap_err();
     assert!(start.elapsed() >= Duration::from_secs(1));
-    assert_eq!((mock.bodies().len(), error.retry_after()), (2, Some(Duration::from_secs(600))));
+    assert_eq!(
+        (mock.bodies().len(), error.retry_after()),
+        (2, Some(Duration::from_secs(600)))
+    );
 }
 
 #[test]
@@ -84,7 +129,9 @@ fn retry_after_is_read_in_every_form() {
         ("retry-after", "NaN", None),
     ];
     for (name, value, expected_ms) in cases {
-        let headers = [(name.parse().unwrap(), value.parse().unwrap())].into_iter().collect();
+        let headers = [(name.parse().unwrap(), value.parse().unwrap())]
+            .into_iter()
+            .collect();
         assert_eq!(
             retry_after(&headers, &Value::Null, now),
             expected_ms.map(Duration::from_millis),
@@ -92,7 +139,10 @@ fn retry_after_is_read_in_every_form() {
         );
     }
     let gemini = json!({"error": {"details": [{}, {"retryDelay": "7s"}]}});
-    assert_eq!(retry_after(&Default::default(), &gemini, now), Some(Duration::from_secs(7)));
+    assert_eq!(
+        retry_after(&Default::default(), &gemini, now),
+        Some(Duration::from_secs(7))
+    );
 }
 
 #[tokio::test]
@@ -100,27 +150,52 @@ async fn a_silent_server_times_out() {
     let stalled = "HTTP/1.1 200 X\r\ncontent-length: 99\r\n\r\ndata: {}\n\n";
     let short = Duration::from_millis(100);
     for (reply, stream) in [("", true), (stalled, true), (stalled, false)] {
-        let builder = Mock::start([reply.into()]).await.builder(Api::OpenAiChat).stream(stream).retries(0);
-        let builder = if stream { builder.idle_timeout(short) } else { builder.timeout(short) };
+        let builder = Mock::start([reply.into()])
+            .await
+            .builder(Api::OpenAiChat)
+            .stream(stream)
+            .retries(0);
+        let builder = if stream {
+            builder.idle_timeout(short)
+        } else {
+            builder.timeout(short)
+        };
         let error = ask(&builder.build().unwrap()).await.unwrap_err();
-        assert!(error.is_transient() && error.to_string().contains("timed out"), "{error}");
+        assert!(
+            error.is_transient() && error.to_string().contains("timed out"),
+            "{error}"
+        );
     }
 }
 
 #[tokio::test]
 async fn refused_reasoning_is_dropped_once_and_newer_reasoning_is_kept() {
-    let replies =
-        ["first", "second", "third"].map(|name| ok(&samples::stream(Api::Anthropic).replace("secret", name)));
+    let replies = ["first", "second", "third"]
+        .map(|name| ok(&samples::stream(Api::Anthropic).replace("secret", name)));
     let [first, second, third] = replies;
-    let mock =
-        Mock::start([first, refusal(400, "Invalid `signature` in `thinking` block."), second, third]).await;
+    let mock = Mock::start([
+        first,
+        refusal(400, "Invalid `signature` in `thinking` block."),
+        second,
+        third,
+    ])
+    .await;
     let (model, mut story) = (mock.model(Api::Anthropic), Story::new("pay"));
     for _ in 0..3 {
-        story.output(model.generate(&story.request(), &Deltas::default()).await.unwrap());
+        story.output(
+            model
+                .generate(&story.request(), &Deltas::default())
+                .await
+                .unwrap(),
+        );
     }
-    let signed = |body: &Value| ["first+", "second+"].map(|signature| body.to_string().contains(signature));
+    let signed =
+        |body: &Value| ["first+", "second+"].map(|signature| body.to_string().contains(signature));
     let sent: Vec<_> = mock.bodies().iter().map(signed).collect();
-    assert_eq!(sent, [[false, false], [true, false], [false, false], [false, true]]);
+    assert_eq!(
+        sent,
+        [[false, false], [true, false], [false, false], [false, true]]
+    );
 }
 
 #[tokio::test]
@@ -138,15 +213,32 @@ async fn a_compatible_server_gets_the_form_that_its_refusal_names() {
     story.calls(&["refund"]);
     story.input("hello");
     let schema = Schema::new(json!({"type": "object"})).unwrap();
-    let request = Messages::new().max_output_tokens(9).output_schema(schema).build(&story.0).unwrap();
-    let error = mock.model(Api::OpenAiChat).generate(&request, &Deltas::default()).await.unwrap_err();
-    assert!(error.to_string().ends_with("stream_options again"), "{error}");
+    let request = Messages::new()
+        .max_output_tokens(9)
+        .output_schema(schema)
+        .build(&story.0)
+        .unwrap();
+    let error = mock
+        .model(Api::OpenAiChat)
+        .generate(&request, &Deltas::default())
+        .await
+        .unwrap_err();
+    assert!(
+        error.to_string().ends_with("stream_options again"),
+        "{error}"
+    );
     let last = mock.bodies().remove(5);
     let mut fields = Vec::from_iter(last.as_object().unwrap().keys());
     fields.sort();
-    assert_eq!(fields, ["max_completion_tokens", "messages", "model", "stream"]);
     assert_eq!(
-        (&last["messages"][2]["reasoning_content"], &last["messages"][4]["role"]),
+        fields,
+        ["max_completion_tokens", "messages", "model", "stream"]
+    );
+    assert_eq!(
+        (
+            &last["messages"][2]["reasoning_content"],
+            &last["messages"][4]["role"]
+        ),
         (&json!(""), &json!("assistant"))
     );
 }
@@ -162,10 +254,29 @@ async fn a_fallback_on_another_api_takes_over() {
 #[tokio::test]
 async fn a_check_tells_a_working_model_from_a_wrong_key_or_address() {
     let page = http(200, "content-type: text/html\r\n", "<html>");
-    let mock = Mock::start([ok(&samples::stream(Api::Anthropic)), refusal(401, "no"), page]).await;
+    let mock = Mock::start([
+        ok(&samples::stream(Api::Anthropic)),
+        refusal(401, "no"),
+        page,
+    ])
+    .await;
     let model = mock.model(Api::Anthropic);
     model.check().await.unwrap();
     assert_eq!(mock.bodies()[0]["max_tokens"], 16);
-    assert!(model.check().await.unwrap_err().to_string().contains("check the API key"));
-    assert!(model.check().await.unwrap_err().to_string().contains("check the base URL"));
+    assert!(
+        model
+            .check()
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("check the API key")
+    );
+    assert!(
+        model
+            .check()
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("check the base URL")
+    );
 }

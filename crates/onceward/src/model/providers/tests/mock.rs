@@ -29,18 +29,28 @@ pub(super) fn ok(body: &str) -> String {
 }
 
 pub(super) fn refusal(status: u16, message: &str) -> String {
-    http(status, "retry-after: 0\r\n", &json!({"error": {"message": message}}).to_string())
+    http(
+        status,
+        "retry-after: 0\r\n",
+        &json!({"error": {"message": message}}).to_string(),
+    )
 }
 
 impl Mock {
     /// It never closes a connection, so a reply that is shorter than it says stalls.
     pub(super) async fn start(replies: impl IntoIterator<Item = String>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mock = Self { url: format!("http://{}", listener.local_addr().unwrap()), seen: Arc::default() };
+        let mock = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            seen: Arc::default(),
+        };
         let (seen, replies) = (mock.seen.clone(), Vec::from_iter(replies));
         tokio::spawn(async move {
             let mut open = Vec::new();
-            for reply in replies.into_iter().chain(std::iter::repeat(refusal(418, "no more replies"))) {
+            for reply in replies
+                .into_iter()
+                .chain(std::iter::repeat(refusal(418, "no more replies")))
+            {
                 let mut stream = BufReader::new(listener.accept().await.unwrap().0);
                 let request = read_request(&mut stream).await;
                 seen.lock().push(request);
@@ -64,7 +74,11 @@ impl Mock {
     }
 
     pub(super) fn bodies(&self) -> Vec<Value> {
-        self.seen.lock().iter().map(|(_, body)| body.clone()).collect()
+        self.seen
+            .lock()
+            .iter()
+            .map(|(_, body)| body.clone())
+            .collect()
     }
 }
 
@@ -72,12 +86,17 @@ async fn read_request(stream: &mut BufReader<TcpStream>) -> (String, Value) {
     let mut head = String::new();
     while stream.read_line(&mut head).await.unwrap() > 2 {}
     head.make_ascii_lowercase();
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: "))
+        .unwrap();
     let mut body = vec![0; length.parse().unwrap()];
     stream.read_exact(&mut body).await.unwrap();
     (head, serde_json::from_slice(&body).unwrap())
 }
 
 pub(super) async fn ask(model: &Model) -> Result<ModelOutput, ModelError> {
-    model.generate(&ModelRequest::new("hi"), &Deltas::default()).await
+    model
+        .generate(&ModelRequest::new("hi"), &Deltas::default())
+        .await
 }

@@ -17,8 +17,8 @@ fn awkward() -> ModelRequest {
     let mut story = Story::new("pay");
     story.output(ModelOutput::text("Hello."));
     story.output(ModelOutput::text(" "));
-    let mut output =
-        ModelOutput::call("refund", json!({"order": "P-1"})).and_call("no such tool", json!("{\"or"));
+    let mut output = ModelOutput::call("refund", json!({"order": "P-1"}))
+        .and_call("no such tool", json!("{\"or"));
     output.calls[1].problem = Some("broken".into());
     let seq = story.output(output);
     story.push(None, Body::Cancelled(Cancelled {}));
@@ -66,7 +66,10 @@ fn an_awkward_history_is_valid_for_responses() {
         {"type": "message", "role": "assistant", "content": "Bye."},
     ]);
     assert_eq!(json!(body["input"].as_array().unwrap()[3..9]), expected);
-    assert_eq!((&body["instructions"], &body["store"]), (&json!("Be kind."), &json!(false)));
+    assert_eq!(
+        (&body["instructions"], &body["store"]),
+        (&json!("Be kind."), &json!(false))
+    );
 }
 
 #[test]
@@ -98,16 +101,32 @@ fn gemini_gets_as_many_responses_as_calls_in_one_content() {
             {"functionResponse": {"name": "invalid_tool_name", "response": {"error": NOT_RUN}}}]},
         {"role": "user", "parts": [{"inlineData": {"mimeType": "image/png", "data": "AAAA"}}, {"text": "hello"}]},
     ]);
-    assert_eq!(json!(body(Api::Gemini, &awkward())["contents"].as_array().unwrap()[3..6]), expected);
+    assert_eq!(
+        json!(
+            body(Api::Gemini, &awkward())["contents"]
+                .as_array()
+                .unwrap()[3..6]
+        ),
+        expected
+    );
 }
 
 #[test]
 fn reasoning_is_replayed_unchanged_and_in_order_from_the_stored_form() {
     let replayed = |api| body(api, &after_sample(api, |_| {}).request());
-    assert_eq!(replayed(Api::OpenAiChat)["messages"][1]["reasoning_content"], "secret thought");
+    assert_eq!(
+        replayed(Api::OpenAiChat)["messages"][1]["reasoning_content"],
+        "secret thought"
+    );
     let input = replayed(Api::OpenAiResponses)["input"].take();
-    assert_eq!(json!(input.as_array().unwrap()[1..5]), samples::items(Api::OpenAiResponses));
-    assert_eq!(input[5], json!({"type": "function_call_output", "call_id": "call_1", "output": "one"}));
+    assert_eq!(
+        json!(input.as_array().unwrap()[1..5]),
+        samples::items(Api::OpenAiResponses)
+    );
+    assert_eq!(
+        input[5],
+        json!({"type": "function_call_output", "call_id": "call_1", "output": "one"})
+    );
     let messages = replayed(Api::Anthropic)["messages"].take();
     assert_eq!(messages[1]["content"], samples::items(Api::Anthropic));
     assert_eq!(messages[2]["content"][1]["tool_use_id"], "toolu_2");
@@ -120,14 +139,21 @@ fn reasoning_is_replayed_unchanged_and_in_order_from_the_stored_form() {
 fn reasoning_goes_only_to_the_api_and_host_that_made_it() {
     for maker in APIS {
         let request = after_sample(maker, |_| {}).request();
-        for (reader, host) in APIS.into_iter().flat_map(|api| [(api, "localhost"), (api, "other.example")]) {
+        for (reader, host) in APIS
+            .into_iter()
+            .flat_map(|api| [(api, "localhost"), (api, "other.example")])
+        {
             let sent = body_at(reader, host, &request).to_string();
             assert_eq!(
                 sent.contains("secret"),
                 reader == maker && host == "localhost",
                 "{maker} to {reader} at {host}"
             );
-            assert!([samples::TEXT, "P-1", "P-2", "one", "two"].iter().all(|part| sent.contains(part)));
+            assert!(
+                [samples::TEXT, "P-1", "P-2", "one", "two"]
+                    .iter()
+                    .all(|part| sent.contains(part))
+            );
         }
     }
 }
@@ -135,9 +161,15 @@ fn reasoning_goes_only_to_the_api_and_host_that_made_it() {
 #[test]
 fn an_output_that_a_step_changed_is_replayed_as_changed() {
     for api in APIS {
-        let sent =
-            body(api, &after_sample(api, |output| output.text = "[removed]".into()).request()).to_string();
-        assert!(sent.contains("[removed]") && !sent.contains(samples::TEXT), "{api}");
+        let sent = body(
+            api,
+            &after_sample(api, |output| output.text = "[removed]".into()).request(),
+        )
+        .to_string();
+        assert!(
+            sent.contains("[removed]") && !sent.contains(samples::TEXT),
+            "{api}"
+        );
     }
 }
 
@@ -149,24 +181,47 @@ fn a_reused_or_odd_call_id_is_replaced_by_ours() {
     let messages = body(Api::Anthropic, &story.request())["messages"].take();
     let ids = |message: usize, field: &str| {
         Vec::from_iter(
-            messages[message]["content"].as_array().unwrap().iter().filter_map(|block| block[field].as_str()),
+            messages[message]["content"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter_map(|block| block[field].as_str()),
         )
     };
-    assert_eq!([ids(1, "id"), ids(3, "id")], [["toolu_1", "c00000201"], ["c00000300", "c00000301"]]);
-    assert_eq!([ids(1, "id"), ids(3, "id")], [ids(2, "tool_use_id"), ids(4, "tool_use_id")]);
+    assert_eq!(
+        [ids(1, "id"), ids(3, "id")],
+        [["toolu_1", "c00000201"], ["c00000300", "c00000301"]]
+    );
+    assert_eq!(
+        [ids(1, "id"), ids(3, "id")],
+        [ids(2, "tool_use_id"), ids(4, "tool_use_id")]
+    );
 }
 
 #[test]
 fn a_tools_schema_is_adapted_for_the_wire_and_whole_for_the_check() {
-    let request = Messages::new().tool(refund_tool()).build(&Story::new("pay").0).unwrap();
-    let places =
-        ["function/parameters", "parameters", "input_schema", "functionDeclarations/0/parametersJsonSchema"];
+    let request = Messages::new()
+        .tool(refund_tool())
+        .build(&Story::new("pay").0)
+        .unwrap();
+    let places = [
+        "function/parameters",
+        "parameters",
+        "input_schema",
+        "functionDeclarations/0/parametersJsonSchema",
+    ];
     for (api, place) in APIS.into_iter().zip(places) {
-        let pattern =
-            body(api, &request).pointer(&format!("/tools/0/{place}/properties/order/pattern")).cloned();
+        let pattern = body(api, &request)
+            .pointer(&format!("/tools/0/{place}/properties/order/pattern"))
+            .cloned();
         assert_eq!(pattern, Some(json!("^P-[0-9]{4}$")), "{api}");
     }
-    assert!(request.tools[0].parameters.check(&json!({"order": "P-1"})).is_err());
+    assert!(
+        request.tools[0]
+            .parameters
+            .check(&json!({"order": "P-1"}))
+            .is_err()
+    );
 
     let properties = json!({
         "pattern": {"type": "string", "pattern": r"^[\w.]+\\d$"},
@@ -186,10 +241,14 @@ fn a_tools_schema_is_adapted_for_the_wire_and_whole_for_the_check() {
 
 #[test]
 fn an_output_schema_goes_in_the_prompt_and_where_it_can_in_the_apis_field() {
-    let stars = json!({"type": "object", "properties": {"stars": {"type": "integer", "maximum": 5}}});
+    let stars =
+        json!({"type": "object", "properties": {"stars": {"type": "integer", "maximum": 5}}});
     let messages = Messages::new().output_schema(Schema::new(stars.clone()).unwrap());
     let plain = messages.build(&Story::new("rate").0).unwrap();
-    let with_tools = messages.tool(refund_tool()).build(&Story::new("rate").0).unwrap();
+    let with_tools = messages
+        .tool(refund_tool())
+        .build(&Story::new("rate").0)
+        .unwrap();
     let closed = json!({"type": "object", "properties": {"stars": {"type": "integer"}}, "additionalProperties": false});
     let places = [
         ("/response_format/json_schema/schema", &stars),
@@ -200,9 +259,19 @@ fn an_output_schema_goes_in_the_prompt_and_where_it_can_in_the_apis_field() {
     for (api, (place, expected)) in APIS.into_iter().zip(places) {
         let vendor = api.adapter().base_url.split('/').nth(2).unwrap();
         assert_eq!(body(api, &plain).pointer(place), Some(expected), "{api}");
-        assert_eq!(body_at(api, vendor, &with_tools).pointer(place), Some(expected), "{api}");
+        assert_eq!(
+            body_at(api, vendor, &with_tools).pointer(place),
+            Some(expected),
+            "{api}"
+        );
         let local = body(api, &with_tools);
-        assert!(local.pointer(place).is_none() && local.to_string().contains("maximum"), "{api}");
+        assert!(
+            local.pointer(place).is_none() && local.to_string().contains("maximum"),
+            "{api}"
+        );
     }
-    assert_eq!(schema::closed(&json!({"type": "object", "additionalProperties": {"type": "string"}})), None);
+    assert_eq!(
+        schema::closed(&json!({"type": "object", "additionalProperties": {"type": "string"}})),
+        None
+    );
 }

@@ -8,10 +8,9 @@ const ARGUMENTS: [&str; 2] = [r#"{"order":"P-1"}"#, r#"{"order":"P-2"}"#];
 pub(super) fn whole(api: Api) -> Value {
     match api {
         Api::OpenAiChat => {
-            let calls =
-                ARGUMENTS.map(|text| json!({"id": "", "function": {"name": "refund", "arguments": text}}));
-            let message =
-                json!({"content": TEXT, "reasoning_content": "secret thought", "tool_calls": calls});
+            let calls = ARGUMENTS
+                .map(|text| json!({"id": "", "function": {"name": "refund", "arguments": text}}));
+            let message = json!({"content": TEXT, "reasoning_content": "secret thought", "tool_calls": calls});
             json!({
                 "choices": [{"message": message, "finish_reason": "tool_calls"}],
                 "usage": {"prompt_tokens": 30, "completion_tokens": 12},
@@ -71,32 +70,42 @@ pub(super) fn stream(api: Api) -> String {
                 let first = json!({"index": index, "id": index.to_string(), "function": {"name": "refund", "arguments": &text[..4]}});
                 [first, json!({"index": index, "function": {"arguments": &text[4..]}})]
             });
-            let texts = texts.into_iter().chain([json!({"content": start}), json!({"content": end})]);
-            chat_stream(texts.chain(calls.map(|call| json!({"tool_calls": [call]}))), "tool_calls")
+            let texts = texts
+                .into_iter()
+                .chain([json!({"content": start}), json!({"content": end})]);
+            chat_stream(
+                texts.chain(calls.map(|call| json!({"tool_calls": [call]}))),
+                "tool_calls",
+            )
         }
         Api::OpenAiResponses => {
-            let deltas =
-                [start, end].map(|text| json!({"type": "response.output_text.delta", "delta": text}));
-            let done =
-                list().into_iter().map(|item| json!({"type": "response.output_item.done", "item": item}));
+            let deltas = [start, end]
+                .map(|text| json!({"type": "response.output_text.delta", "delta": text}));
+            let done = list()
+                .into_iter()
+                .map(|item| json!({"type": "response.output_item.done", "item": item}));
             sse(deltas
                 .into_iter()
                 .chain(done)
                 .chain([json!({"type": "response.completed", "response": whole(api)})]))
         }
         Api::Anthropic => {
-            let usage = json!({"input_tokens": 10, "cache_read_input_tokens": 20, "output_tokens": 1});
+            let usage =
+                json!({"input_tokens": 10, "cache_read_input_tokens": 20, "output_tokens": 1});
             let mut frames =
                 vec![json!({"type": "message_start", "message": {"content": [], "usage": usage}})];
             frames.extend(list().into_iter().enumerate().flat_map(anthropic_block));
             frames.push(json!({"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 12}}));
-            sse(frames.into_iter().chain([json!({"type": "ping"}), json!({"type": "message_stop"})]))
+            sse(frames
+                .into_iter()
+                .chain([json!({"type": "ping"}), json!({"type": "message_stop"})]))
         }
         Api::Gemini => {
             let mut parts = list();
             parts.splice(1..2, [json!({"text": start}), json!({"text": end})]);
-            let frames =
-                parts.into_iter().map(|part| json!({"candidates": [{"content": {"parts": [part]}}]}));
+            let frames = parts
+                .into_iter()
+                .map(|part| json!({"candidates": [{"content": {"parts": [part]}}]}));
             sse(frames.chain([gemini_end(json!([{"text": ""}]))]))
         }
     }

@@ -8,13 +8,23 @@ use crate::trace::Usage;
 fn a_stream_and_a_whole_reply_give_one_output() {
     for api in APIS {
         let output = decode(api, &samples::stream(api)).unwrap();
-        assert_eq!(output, decode(api, &format!("\n {}", samples::whole(api))).unwrap(), "{api}");
+        assert_eq!(
+            output,
+            decode(api, &format!("\n {}", samples::whole(api))).unwrap(),
+            "{api}"
+        );
         let expected = ModelOutput::text(samples::TEXT)
             .and_call("refund", json!({"order": "P-1"}))
             .and_call("refund", json!({"order": "P-2"}));
         assert_eq!(
-            ModelOutput { native: None, ..output },
-            ModelOutput { usage: Usage::new(30, 12), ..expected },
+            ModelOutput {
+                native: None,
+                ..output
+            },
+            ModelOutput {
+                usage: Usage::new(30, 12),
+                ..expected
+            },
             "{api}"
         );
     }
@@ -26,8 +36,10 @@ fn comments_line_endings_and_any_split_change_nothing() {
     for api in APIS {
         let plain = samples::stream(api);
         let expected = decode(api, &plain).unwrap();
-        let noisy =
-            plain.replace("data: {", ": ping\n\ndata: {}\n\ndata:\n\nevent: x\nid: 1\ndata:{\ndata: ");
+        let noisy = plain.replace(
+            "data: {",
+            ": ping\n\ndata: {}\n\ndata:\n\nevent: x\nid: 1\ndata:{\ndata: ",
+        );
         let forms = [
             format!("\u{feff}{plain}"),
             noisy.replace('\n', "\r\n"),
@@ -39,7 +51,11 @@ fn comments_line_endings_and_any_split_change_nothing() {
                 let mut rest = form.as_bytes();
                 let chunks = std::iter::from_fn(|| {
                     let length = (random.next_u32() as usize % (longest + 1)).min(rest.len());
-                    if rest.is_empty() { None } else { rest.split_off(..length) }
+                    if rest.is_empty() {
+                        None
+                    } else {
+                        rest.split_off(..length)
+                    }
                 });
                 assert_eq!(decode_reply(api, chunks).unwrap(), expected, "{api}");
             }
@@ -53,7 +69,10 @@ fn a_body_that_ends_at_any_earlier_byte_is_a_transient_fault() {
         for body in [samples::stream(api), samples::whole(api).to_string()] {
             for length in 0..body.trim_end().len() {
                 let result = decode_reply(api, [&body.as_bytes()[..length]]);
-                assert!(result.is_err_and(|error| error.is_transient()), "{api} at {length}");
+                assert!(
+                    result.is_err_and(|error| error.is_transient()),
+                    "{api} at {length}"
+                );
             }
         }
     }
@@ -68,7 +87,8 @@ fn damaged_bytes_never_panic_and_never_depend_on_the_split() {
             let mut bytes = stream.clone().into_bytes();
             let place = random.next_u32() as usize % bytes.len();
             bytes[place] = b"\"{}[]0\n\\x\xff"[random.next_u32() as usize % 10];
-            let read = |size| decode_reply(api, bytes.chunks(size)).map_err(|error| error.to_string());
+            let read =
+                |size| decode_reply(api, bytes.chunks(size)).map_err(|error| error.to_string());
             assert_eq!(read(7), read(bytes.len()), "{api}");
         }
     }
@@ -79,7 +99,10 @@ fn an_error_after_http_200_is_a_transient_fault() {
     let error = json!({"message": "overloaded"});
     let cases = [
         (Api::OpenAiChat, json!({"error": error})),
-        (Api::OpenAiResponses, json!({"type": "error", "message": "overloaded"})),
+        (
+            Api::OpenAiResponses,
+            json!({"type": "error", "message": "overloaded"}),
+        ),
         (
             Api::OpenAiResponses,
             json!({"type": "response.failed", "response": {"status": "failed", "error": error}}),
@@ -90,7 +113,10 @@ fn an_error_after_http_200_is_a_transient_fault() {
     for (api, frame) in cases {
         let stream = samples::stream(api).replacen("\n\n", &format!("\n\n{}", sse([frame])), 1);
         let error = decode(api, &stream).unwrap_err();
-        assert!(error.is_transient() && error.to_string().ends_with("overloaded"), "{api}: {error}");
+        assert!(
+            error.is_transient() && error.to_string().ends_with("overloaded"),
+            "{api}: {error}"
+        );
     }
 }
 
@@ -113,26 +139,57 @@ fn an_unknown_finish_reason_is_a_failure() {
 fn gemini_without_content_is_a_failure() {
     let cases = [
         (json!({}), "no content", true),
-        (json!({"candidates": [{"finishReason": "STOP"}]}), "no content", true),
+        (
+            json!({"candidates": [{"finishReason": "STOP"}]}),
+            "no content",
+            true,
+        ),
         (
             json!({"candidates": [{"content": {"parts": [{"text": ""}]}, "finishReason": "MAX_TOKENS"}]}),
             "raise",
             false,
         ),
-        (json!({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}), "MALFORMED", true),
-        (json!({"promptFeedback": {"blockReason": "SAFETY"}}), "SAFETY", false),
+        (
+            json!({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}),
+            "MALFORMED",
+            true,
+        ),
+        (
+            json!({"promptFeedback": {"blockReason": "SAFETY"}}),
+            "SAFETY",
+            false,
+        ),
     ];
     for (body, cause, transient) in cases {
         let error = decode(Api::Gemini, &body.to_string()).unwrap_err();
-        assert!(error.to_string().contains(cause) && error.is_transient() == transient, "{error}");
+        assert!(
+            error.to_string().contains(cause) && error.is_transient() == transient,
+            "{error}"
+        );
     }
 }
 
 #[test]
 fn a_reply_past_a_limit_is_refused() {
-    let long = chat_stream([json!({"content": "x".repeat(crate::json::MAX_BYTES + 1)})], "stop");
-    assert!(decode(Api::OpenAiChat, &long).unwrap_err().to_string().contains("larger than 8 MiB"));
+    let long = chat_stream(
+        [json!({"content": "x".repeat(crate::json::MAX_BYTES + 1)})],
+        "stop",
+    );
+    assert!(
+        decode(Api::OpenAiChat, &long)
+            .unwrap_err()
+            .to_string()
+            .contains("larger than 8 MiB")
+    );
     let (start, block) = (b"{".as_slice(), vec![b' '; 1 << 20]);
-    let endless = decode_reply(Api::Gemini, std::iter::once(start).chain(std::iter::repeat(&block[..])));
-    assert!(endless.unwrap_err().to_string().contains("larger than 128 MiB"));
+    let endless = decode_reply(
+        Api::Gemini,
+        std::iter::once(start).chain(std::iter::repeat(&block[..])),
+    );
+    assert!(
+        endless
+            .unwrap_err()
+            .to_string()
+            .contains("larger than 128 MiB")
+    );
 }
