@@ -19,19 +19,16 @@ mod manual {}
 mod operator;
 mod setup;
 mod signals;
-mod source;
-mod template;
-mod tools;
 
 use std::process::ExitCode;
 
 use onceward::{Catalog, StepError};
 
-use error::{Error, Result};
-use setup::Setup;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
-pub use template::render_url;
+pub use config::template::render_url;
+use error::{Error, Result};
+use setup::Setup;
 
 /// Reads the command line and runs its command, with the agents that `add_agents` puts in the catalog.
 ///

@@ -7,8 +7,8 @@ use futures_util::future::LocalBoxFuture;
 use onceward::{Catalog, Model, StepError, Store};
 use onceward_server::{Server, Webhook};
 
+use crate::config::source::{File, Variables};
 use crate::config::{self, Agents, Serving, SignIn};
-use crate::source::{File, Variables};
 use crate::{Error, Result};
 
 const DEFAULT_FILE: &str = "onceward.toml";

@@ -13,8 +13,8 @@ use tokio::runtime::Handle;
 use tracing_opentelemetry::OpenTelemetryLayer;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::template::url;
-use crate::tools::{LazyClient, Purpose};
+use crate::config::template::url;
+use crate::config::tools::{LazyClient, Purpose};
 use crate::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(10);

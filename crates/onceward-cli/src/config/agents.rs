@@ -7,8 +7,8 @@ use onceward::{Catalog, Model, ReactAgent, Turn};
 use serde_json::{Value, json};
 
 use super::models::Models;
-use crate::source::Node;
-use crate::tools::{Followed, Toolbox};
+use crate::config::source::Node;
+use crate::config::tools::{Followed, Toolbox};
 use crate::{Error, Result};
 
 const KEYS: [&str; 6] = [

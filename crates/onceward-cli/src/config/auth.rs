@@ -4,7 +4,7 @@ use onceward::User;
 use onceward_server::{Auth, Jwt, Oidc};
 
 use crate::Result;
-use crate::source::Node;
+use crate::config::source::Node;
 
 const TOKEN_KEYS: [&str; 4] = ["token", "user", "roles", "tenant"];
 const JWT_KEYS: [&str; 9] = [

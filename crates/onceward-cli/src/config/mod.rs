@@ -4,6 +4,9 @@ mod agents;
 mod auth;
 mod models;
 mod server;
+pub(crate) mod source;
+pub(crate) mod template;
+pub(crate) mod tools;
 
 use onceward::Catalog;
 
@@ -11,7 +14,7 @@ pub(crate) use agents::Agents;
 pub(crate) use server::{Serving, SignIn, address, webhook};
 
 use crate::Result;
-use crate::source::{File, Node};
+use crate::config::source::{File, Node};
 
 const KEYS: [&str; 13] = [
     "store",

@@ -6,7 +6,7 @@ use onceward::Model;
 use onceward::model::{Api, ModelBuilder};
 
 use crate::Result;
-use crate::source::{Node, choices};
+use crate::config::source::{Node, choices};
 
 const KEYS: [&str; 9] = [
     "api",

@@ -9,7 +9,7 @@ use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
 use super::{auth, redis_url};
-use crate::source::{Node, choices};
+use crate::config::source::{Node, choices};
 use crate::{Error, Result};
 
 const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 8000);

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tower_service::Service;
 
 use super::text;
-use crate::tools::{LazyClient, Purpose};
+use crate::config::tools::{LazyClient, Purpose};
 use crate::{Error, Result};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);

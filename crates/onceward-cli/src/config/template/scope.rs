@@ -8,7 +8,7 @@ use onceward::Turn;
 use onceward::trace::Action;
 use serde::Serialize;
 
-use crate::source::choices;
+use crate::config::source::choices;
 
 /// The names that a template may read.
 #[derive(Clone, Default)]

@@ -9,8 +9,8 @@ use super::client::Purpose;
 use super::reply::{Body, Conditions, Output, Reply};
 use super::tree::{Format, Tree};
 use crate::Result;
-use crate::source::Node;
-use crate::template::{Expression, Scope, Template, Values};
+use crate::config::source::Node;
+use crate::config::template::{Expression, Scope, Template, Values};
 
 const MAX_PAGES: usize = 1000;
 const KEYS: [&str; 8] = [

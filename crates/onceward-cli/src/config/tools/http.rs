@@ -12,8 +12,8 @@ use super::client::{LazyClient, Purpose, causes};
 use super::reply::{Body, MAX_BODY_BYTES, NoReply, Reply};
 use super::tree::{self, Format, Lists, ReadTemplate, Tree};
 use crate::Result;
-use crate::source::Node;
-use crate::template::{self, Resolve, Template, Values, url};
+use crate::config::source::Node;
+use crate::config::template::{self, Resolve, Template, Values, url};
 
 const METHODS: [&str; 6] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"];
 const MAX_HEADER_BYTES: usize = 8 << 10;

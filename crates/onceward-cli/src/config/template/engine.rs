@@ -9,7 +9,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Va
 
 use super::{Scope, encode, order, scope};
 use crate::Result;
-use crate::source::{Node, typing_hint};
+use crate::config::source::{Node, typing_hint};
 
 /// Each printed value is percent-encoded and stands between two of these, which no source may hold.
 pub(super) const MARK: char = '\0';

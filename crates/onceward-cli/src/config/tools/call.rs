@@ -13,8 +13,8 @@ use super::mcp::{McpServer, Servers};
 use super::reply::{NoReply, Reply};
 use super::tree::{self, Format, Tree};
 use crate::Result;
-use crate::source::{Node, Variables};
-use crate::template::{self, KEY, Piece, Scope, Template, Values};
+use crate::config::source::{Node, Variables};
+use crate::config::template::{self, KEY, Piece, Scope, Template, Values};
 
 pub(super) struct Call {
     to: To,

@@ -7,8 +7,8 @@ use super::call::{Call, Reader};
 use super::client::Purpose;
 use super::reply::{Output, Reply};
 use crate::Result;
-use crate::source::Node;
-use crate::template::{Expression, Scope, Values};
+use crate::config::source::Node;
+use crate::config::template::{Expression, Scope, Values};
 
 /// Where a follow-up's action keeps the result of the effect that it follows.
 pub(super) const RESULT: &str = "result";

@@ -9,7 +9,9 @@ mod tests;
 mod text;
 pub(crate) mod url;
 
-pub(crate) use crate::source::pieces::{KEY, Piece, Resolve, encode, parse, resolve, store};
+pub(crate) use crate::config::source::pieces::{
+    KEY, Piece, Resolve, encode, parse, resolve, store,
+};
 pub(crate) use expression::Expression;
 pub(crate) use scope::{Scope, Values};
 pub(crate) use text::Template;

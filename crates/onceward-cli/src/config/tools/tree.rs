@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::Result;
-use crate::source::Node;
-use crate::template::{self, Piece, Resolve, Template, Values};
+use crate::config::source::Node;
+use crate::config::template::{self, Piece, Resolve, Template, Values};
 
 pub(super) type ReadTemplate<'a> = &'a dyn Fn(&Node<'_>) -> Result<Template>;
 

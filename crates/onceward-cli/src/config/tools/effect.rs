@@ -14,7 +14,7 @@ use super::call::{Call, Payload};
 use super::facts::{Fact, RESULT};
 use super::look_up::Search;
 use super::reply::{Conditions, NoReply, Output};
-use crate::template::{self, KEY, Template, Values};
+use crate::config::template::{self, KEY, Template, Values};
 
 /// It leaves room for the kind that a follow-up puts before it.
 const MAX_KEY_BYTES: usize = 300;

@@ -25,8 +25,8 @@ use tokio::sync::{Mutex, OnceCell};
 use super::client::{LazyClient, Purpose, causes};
 use super::http;
 use super::reply::{Body, MAX_BODY_BYTES, NoReply, Reply};
-use crate::source::{Node, Variables, choices};
-use crate::template::url;
+use crate::config::source::{Node, Variables, choices};
+use crate::config::template::url;
 use crate::{Error, Result};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::engine::{self, LENIENT, STRICT};
 use super::{Scope, Values, order, scope};
 use crate::Result;
-use crate::source::Node;
+use crate::config::source::Node;
 
 /// Its errors name its place in the file, and quote no value.
 #[derive(Clone)]

@@ -6,8 +6,8 @@ use onceward::trace::AttemptEnd;
 use serde_json::Value;
 
 use crate::Result;
-use crate::source::{Node, Variables};
-use crate::template::{Expression, Scope, Values};
+use crate::config::source::{Node, Variables};
+use crate::config::template::{Expression, Scope, Values};
 
 pub(super) const MAX_BODY_BYTES: usize = 4 << 20;
 

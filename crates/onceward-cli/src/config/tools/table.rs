@@ -16,8 +16,8 @@ use super::look_up::Search;
 use super::mcp::Servers;
 use super::reply::{Conditions, Output};
 use crate::Result;
-use crate::source::{Node, choices};
-use crate::template::{KEY, Scope, Template, Values};
+use crate::config::source::{Node, choices};
+use crate::config::template::{KEY, Scope, Template, Values};
 
 /// Those of any tool, and then those of effects alone.
 pub(super) const KEYS: [&str; 18] = [

@@ -2,7 +2,7 @@
 
 use reqwest::Url;
 
-use crate::source::pieces::{self, Piece, Resolve, encode};
+use crate::config::source::pieces::{self, Piece, Resolve, encode};
 
 const MAX_BYTES: usize = 16 << 10;
 

@@ -10,7 +10,7 @@ use super::engine::{self, KEY_MARK, LaterKey, MARK, PROSE, STRICT};
 use super::expression::evaluate;
 use super::{KEY, Piece, Scope, Values, scope};
 use crate::Result;
-use crate::source::Node;
+use crate::config::source::Node;
 
 /// Its errors name its place in the file, and quote no value.
 #[derive(Clone)]

@@ -7,8 +7,8 @@ use onceward::{Approval, StepError, Turn};
 
 use super::effect::values_of;
 use crate::Result;
-use crate::source::{Node, choices};
-use crate::template::{self, Expression, Scope, Template, Values};
+use crate::config::source::{Node, choices};
+use crate::config::template::{self, Expression, Scope, Template, Values};
 
 const MAX_MESSAGE_CHARS: usize = 4000;
 const MAX_QUORUM: u32 = 100;

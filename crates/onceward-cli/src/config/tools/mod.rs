@@ -22,8 +22,8 @@ use mcp::Servers;
 use table::ToolTable;
 
 use crate::Result;
-use crate::source::{Node, choices};
-use crate::template::Scope;
+use crate::config::source::{Node, choices};
+use crate::config::template::Scope;
 
 const MAX_FOLLOW_UP_DEPTH: usize = 8;
 
