@@ -8,7 +8,10 @@ use std::time::SystemTime;
 use onceward::json::Schema;
 use onceward::model::{Deltas, ModelError, ModelRequest, Provider};
 use onceward::trace::ModelOutput;
-use onceward::*;
+use onceward::{
+    Attempt, Catalog, Context, Effect, EffectError, EffectStep, Graph, Intent, Messages, Model,
+    ModelStep, Outcome, RequestStep, State, StepError, ThreadId, Tool, ToolStep,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -7,7 +7,10 @@ use onceward::json::Schema;
 use onceward::model::{Deltas, Message, ModelError, ModelRequest, Provider};
 use onceward::store::NoticeKind;
 use onceward::trace::ModelOutput;
-use onceward::*;
+use onceward::{
+    Catalog, Context, EffectStep, Graph, Model, Outcome, Question, ReactAgent, RequestStep,
+    SleepStep, StepError, Tool,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;

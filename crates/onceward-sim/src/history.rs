@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use onceward::testing::internals::Recorded;
-use onceward::trace::*;
+use onceward::trace::{
+    AttemptEnd, Basis, Body, EffectId, EffectIntent, EffectResult, Event, Failure, FailureKind,
+    Input, KnownBy, Outcome, RequestId, RequestKind, SleepReason,
+};
 use serde_json::Value;
 
 use crate::world::World;

@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use onceward::trace::{EffectRecord, Timestamp};
-use onceward::*;
+use onceward::{
+    Approval, Attempt, Context, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery,
+    StepError, Verdict,
+};
 
 use crate::agents::{Order, dawdle};
 use crate::bank::{self, Entry, Status};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use onceward::testing::internals::Recorded;
-use onceward::trace::*;
+use onceward::trace::{RequestKind, RequestRecord, ThreadId};
 use onceward::{Error, Thread, Update};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};

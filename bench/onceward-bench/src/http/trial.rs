@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use onceward::*;
+use onceward::{
+    Attempt, Context, Effect, EffectError, Found, Intent, LookUp, Model, Recovery, StepError,
+};
 use onceward_server::Server;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;

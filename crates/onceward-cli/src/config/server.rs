@@ -177,7 +177,7 @@ fn limits(node: &Node<'_>) -> Result<Limits> {
 }
 
 pub(crate) fn webhook(node: &Node<'_>) -> Result<Webhook> {
-    use NoticeKind::*;
+    use NoticeKind::{Alarm, EffectInDoubt, EffectSettled, RequestOpened, TurnFinished};
     let kinds = [
         RequestOpened,
         EffectInDoubt,

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use onceward::json::{Invalid, Schema};
 use onceward::trace::Action;
-use onceward::*;
+use onceward::{
+    Approval, Attempt, Context, Effect, EffectError, Found, Intent, LookUp, Model, Question,
+    ReactAgent, Recovery, StepError, Tool,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;

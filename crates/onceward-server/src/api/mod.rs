@@ -16,7 +16,7 @@ use self::openapi::Route;
 use self::params::Wait;
 use crate::app::App;
 use crate::problem::Problem;
-use crate::wire::*;
+use crate::wire::{Agent, Effect, EffectDetail, Event, Hold, Me, Overview, Page, Request, Thread};
 
 pub(crate) fn routes() -> Router<App> {
     // A route and not a fallback, which would clash with that of an application that merges this router.

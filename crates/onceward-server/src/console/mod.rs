@@ -12,13 +12,13 @@ mod visit;
 
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-
-use pages::*;
-pub use sandbox::Sandbox;
-pub use settings::Oidc;
+use pages::{bank, chat, doubt, effects, inbox, overview, playground, thread, threads};
 
 use crate::SetupError;
 use crate::app::App;
+
+pub use sandbox::Sandbox;
+pub use settings::Oidc;
 
 pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
     let mut pages = Router::new()

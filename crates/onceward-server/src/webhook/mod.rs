@@ -10,11 +10,11 @@ use futures_util::future::{JoinAll, join_all};
 use onceward::Catalog;
 use onceward::store::NoticeKind;
 
-pub(crate) use message::Message;
-
 use self::sender::Sender;
 use crate::SetupError;
 use crate::app::App;
+
+pub(crate) use message::Message;
 
 /// A URL that is told what happens in every tenant, by Standard Webhooks messages: at least once, in any
 /// order, each with a stable id.
@@ -38,7 +38,7 @@ pub struct Webhook {
 impl Webhook {
     /// A webhook for every kind of notice. The secret is `whsec_` and then its key in base64.
     pub fn new(url: impl Into<String>, secret: impl Into<String>) -> Self {
-        use NoticeKind::*;
+        use NoticeKind::{Alarm, EffectInDoubt, EffectSettled, RequestOpened, TurnFinished};
         let events = vec![
             RequestOpened,
             EffectInDoubt,

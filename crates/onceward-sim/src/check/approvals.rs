@@ -1,7 +1,7 @@
 //! What reached the bank against what people saw and said.
 
 use onceward::testing::internals::Recorded;
-use onceward::trace::*;
+use onceward::trace::{Body, EffectIntent, Event, RequestKind, RequestRecord, RequestState, Vote};
 use serde_json::json;
 
 use super::Checked;

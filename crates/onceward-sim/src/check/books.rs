@@ -1,7 +1,7 @@
 //! The bank's books against the promise, and the recorded results against the books.
 
 use onceward::testing::internals::Recorded;
-use onceward::trace::*;
+use onceward::trace::{EffectRecord, EffectResult, EffectState, KnownBy, Outcome};
 
 use super::Checked;
 use crate::agents::Order;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use onceward::testing::internals::Recorded;
-use onceward::trace::*;
+use onceward::trace::{Body, EffectId, EffectState, Event, Input, Released};
 use onceward::{Catalog, Thread};
 
 use super::Checked;

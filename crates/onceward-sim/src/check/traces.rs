@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use onceward::testing::internals::Recorded;
-use onceward::trace::*;
+use onceward::trace::{Basis, Body, CallId, EffectResult, Event, Input, Outcome, Tag, ToolOutput};
 
 use super::Checked;
 

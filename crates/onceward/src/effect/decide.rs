@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use super::{Policy, Verdict};
-use crate::trace::*;
+use crate::trace::{
+    AttemptEnd, AttemptRecord, Basis, EffectIntent, EffectRecord, Finding, Guarantee, Timestamp,
+    whole_ms,
+};
 
 /// After this many, only a person orders another attempt.
 const MAX_ATTEMPTS: usize = 500;

@@ -8,7 +8,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::recovery::Look;
-use super::*;
+use super::{Attempt, Effect, Ending, Found, Intent, OnCancel, Policy, Recovery};
+use crate::context::Context;
+use crate::json;
+use crate::step_error::StepError;
 use crate::trace::AttemptEnd;
 
 pub(crate) struct Settings {

@@ -8,7 +8,11 @@ use serde_json::{Value, json};
 use super::Ending;
 use super::decide::backoff;
 use crate::request::OPERATOR;
-use crate::trace::*;
+use crate::trace::{
+    About, Alarm, AttemptEnd, AttemptNote, AttemptRecord, Basis, Body, EffectLookUp, EffectRecord,
+    EffectResult, EffectState, Failure, FailureKind, Finding, KnownBy, Outcome, Report, Request,
+    RequestKind, Tag, Timestamp, whole_ms,
+};
 
 /// The end of one attempt, as its worker saw it.
 #[derive(Clone, Debug)]

@@ -17,10 +17,13 @@ mod tests;
 mod user;
 
 pub use citation::{Citation, citations};
-pub use handle::*;
+pub(crate) use handle::Delta;
+pub use handle::{Deltas, Model, ModelError, Provider};
 pub use messages::{Messages, correction};
+#[cfg(all(feature = "providers", feature = "unstable-internals"))]
+pub use providers::decode_reply;
 #[cfg(feature = "providers")]
-pub use providers::*;
-pub use request::*;
+pub use providers::{Api, ModelBuilder};
+pub use request::{AssistantMessage, CallResult, Message, ModelRequest, ToolSpec};
 pub use summary::Summarizer;
-pub use user::*;
+pub use user::{Image, UserMessage};

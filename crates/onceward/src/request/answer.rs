@@ -6,7 +6,10 @@ use serde_json::Value;
 use super::User;
 use super::gate::edits_in;
 use crate::json::{Invalid, Schema};
-use crate::trace::*;
+use crate::trace::{
+    Body, Event, Fold, Input, Request, RequestId, RequestKind, RequestState, Timestamp, Vote,
+    digest,
+};
 
 /// Why an answer was refused. Nothing was recorded.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::Question;
-use crate::trace::*;
+use crate::trace::{About, Action, Fold, Request, RequestKind, RequestRecord, Site, Tag, digest};
 
 /// Arguments that approvers changed.
 pub(crate) type Edits = Map<String, Value>;

@@ -16,12 +16,12 @@ use super::host::{self, Host, guarded, guarded_async};
 use super::hub::Hub;
 use super::journal::{Clock, Journal};
 use super::leases::Leases;
-use super::*;
+use super::{Agent, AgentInfo, Error, Run, Thread, TurnOptions, Worker, drive};
 use crate::json;
 use crate::request::{User, check_name};
 use crate::step_error::StepError;
 use crate::store::{Backend, NoticeKind, Store};
-use crate::trace::*;
+use crate::trace::{Event, Fold, Input, Opened, ThreadId, digest};
 use crate::turn::Turn;
 
 type Resources =

@@ -11,7 +11,10 @@ use super::{Catalog, Error, TurnOptions};
 use crate::effect::Ending;
 use crate::effect::report::{self, Ended};
 use crate::request::{Answer, AnswerError, User, check_answer, check_name};
-use crate::trace::*;
+use crate::trace::{
+    Acknowledged, Body, Cancelled, EffectState, Event, Fold, Input, KnownBy, Opened, Phase,
+    Released, Tag, ThreadId, Timestamp, digest,
+};
 
 pub(super) enum Command {
     Open,

@@ -4,9 +4,14 @@ use std::sync::Arc;
 
 use super::Catalog;
 use super::journal::Terms;
-use crate::store::*;
+use crate::store::{
+    Append, EffectRow, EffectWrite, Guard, Head, Identity, NewNotice, NoticeKind, RequestRow,
+};
 use crate::trace::digest::KeyHash;
-use crate::trace::*;
+use crate::trace::{
+    Body, Changes, EffectIntent, EffectRecord, EffectResult, EffectState, Event, Fold, Opened,
+    RequestRecord, Site, Timestamp,
+};
 
 /// `wake` may put off the wake time of a site.
 pub(crate) fn head(fold: &Fold, wake: impl Fn(Site, Timestamp) -> Timestamp) -> Head {

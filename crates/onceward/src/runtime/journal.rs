@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::hub::Live;
 use super::{Catalog, Error, index};
-use crate::store::*;
-use crate::trace::*;
+use crate::store::{Appended, EventRow, Head, Lease, Refusal, Snapshot, StoreError};
+use crate::trace::{Changes, Event, Fold, Opened, Route, State, Tag, ThreadId, Timestamp};
 
 /// How long a caller's read or write is tried again before it gets the store's error.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -8,8 +8,11 @@ use std::time::Duration;
 use super::journal::patiently;
 use super::{Catalog, Error, Thread};
 use crate::request::check_name;
-use crate::store::*;
-use crate::trace::*;
+use crate::store::{
+    Activity, EffectQuery, EffectRow, Hold, MAX_PAGE, Overview, Page, RequestQuery, RequestRow,
+    ThreadQuery, ThreadRow,
+};
+use crate::trace::{EffectState, RequestRecord, ThreadId, Timestamp, whole_ms};
 
 const MAX_PERIODS: u32 = 400;
 

@@ -9,12 +9,15 @@ use serde_json::Value;
 
 use super::command::Command;
 use super::journal::Journal;
-use super::*;
+use super::{Catalog, Error, TurnOptions, Updates, drive};
 use crate::effect::Ending;
 use crate::graph::Graph;
 use crate::json;
 use crate::request::{Answer, AnswerError, User};
-use crate::trace::*;
+use crate::trace::{
+    AttemptEnd, EffectId, EffectRecord, Event, Failure, Fold, Input, ModelOutput, Opened,
+    RequestId, RequestRecord, State, Tag, ThreadId, Timestamp, Trace,
+};
 
 /// A thread as it was last read or written, and the way to act on it.
 ///

@@ -11,7 +11,7 @@ use super::hub::{Listener, Live, News, Passing};
 use super::journal::{decode, patiently};
 use super::{Catalog, Error};
 use crate::store::Snapshot;
-use crate::trace::*;
+use crate::trace::{Body, CallId, Event, Fold, ModelOutput, State, ThreadId};
 
 /// How soon a listener sees an event that another process recorded.
 const POLL: Duration = Duration::from_millis(200);

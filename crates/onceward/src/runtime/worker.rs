@@ -11,7 +11,7 @@ use super::journal::Journal;
 use super::leases::Busy;
 use super::runner::{Runner, Start};
 use super::{Catalog, Error};
-use crate::store::*;
+use crate::store::{Append, Epoch, Head, Lease, Snapshot, StoreError, TakeDue};
 use crate::trace::{State, ThreadId};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::*;
+use super::{
+    Activity, Append, Appended, EffectQuery, EffectRow, Epoch, Hold, NoticeRow, Overview, Page,
+    Refusal, RequestQuery, RequestRow, Snapshot, StoreError, ThreadQuery, ThreadRow,
+};
 use crate::trace::digest::KeyHash;
 use crate::trace::{ThreadId, Timestamp};
 

@@ -23,9 +23,13 @@ use std::sync::Arc;
 pub(crate) use backend::{Backend, TakeDue};
 #[cfg(feature = "testing")]
 pub(crate) use memory::Memory;
-pub use query::*;
-pub use rows::*;
-pub(crate) use write::*;
+pub(crate) use query::Audience;
+pub use query::{Cursor, EffectQuery, MAX_PAGE, Page, RequestQuery, ThreadQuery};
+pub use rows::{Activity, EffectRow, Hold, NoticeKind, Overview, ThreadRow};
+pub(crate) use rows::{EventRow, NoticeRow, RequestRow, Snapshot};
+pub(crate) use write::{
+    Append, Appended, EffectWrite, Epoch, Guard, Head, Identity, Lease, NewNotice, Refusal,
+};
 
 /// The version of the stored format: the tables, and the JSON of events.
 pub const FORMAT: u32 = 1;

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::trace::*;
+use crate::trace::{
+    EffectState, InvalidId, RequestId, RequestKind, RequestState, State, Tag, ThreadId, Timestamp,
+};
 
 /// The most items on a page.
 pub const MAX_PAGE: u32 = 500;

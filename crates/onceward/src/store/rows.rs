@@ -4,7 +4,10 @@ use uuid::Uuid;
 
 use super::Epoch;
 use crate::trace::digest::KeyHash;
-use crate::trace::*;
+use crate::trace::{
+    EffectId, EffectState, RequestId, RequestKind, RequestState, State, ThreadId, Timestamp,
+    digest, named_variants,
+};
 
 /// A thread as a list shows it.
 #[derive(Clone, Debug, PartialEq)]

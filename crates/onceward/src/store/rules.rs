@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::*;
+use super::{
+    Append, Cursor, EffectQuery, EffectRow, EffectWrite, Epoch, Guard, Head, Lease, Page, Refusal,
+    RequestRow, TakeDue, ThreadRow,
+};
 use crate::trace::digest::KeyHash;
-use crate::trace::*;
+use crate::trace::{EffectState, State, Tag, ThreadId, Timestamp, whole_ms};
 
 /// The part of a thread's row that an append is checked against.
 #[derive(Clone, Copy, Default)]

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::*;
+use super::{
+    Acknowledged, Alarm, AttemptEnd, Basis, Body, EffectId, EffectIntent, EffectLookUp,
+    EffectResult, EffectState, Event, EventKind, Failure, FailureKind, Finding, Input, KnownBy,
+    Outcome, Report, Timestamp,
+};
 
 /// An effect and all that is known of it: attempts, look-ups, result and alarms.
 #[derive(Clone, Debug)]

@@ -8,7 +8,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::*;
+use super::{
+    Acknowledged, Alarm, CallId, Cancelled, EffectIntent, EffectLookUp, EffectResult, Expired,
+    Failure, Finished, Input, ModelOutput, Opened, Released, Report, Request, Sleep, Summary,
+    Timestamp, ToolOutput,
+};
 
 /// One entry of a thread's trace. It displays as `6 EffectIntent refund`.
 #[derive(Clone, Debug, PartialEq)]

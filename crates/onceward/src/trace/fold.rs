@@ -3,7 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::*;
+use super::{
+    About, Acknowledged, Alarm, AttemptNote, Body, CallId, Cancelled, EffectId, EffectIntent,
+    EffectRecord, EffectResult, Event, Failure, Input, Opened, Released, Report, Request,
+    RequestKind, RequestRecord, RequestState, Route, Site, Tag, ThreadId, Trace,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::*;
+use super::{
+    Body, CallId, EffectResult, Event, EventKind, Input, ModelOutput, Request, ToolCall, ToolOutput,
+};
 
 /// Events are kept in chunks, so that appending while a step holds a copy clones one chunk only.
 const CHUNK: usize = 64;

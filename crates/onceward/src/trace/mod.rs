@@ -47,18 +47,28 @@ mod time;
 mod turn_events;
 mod wait;
 
-pub use effect_events::*;
-pub use effect_record::*;
-pub use event::*;
+pub(crate) use effect_events::Claim;
+pub use effect_events::{
+    Acknowledged, Action, Alarm, AttemptEnd, AttemptNote, Basis, EffectIntent, EffectLookUp,
+    EffectResult, Finding, Guarantee, KnownBy, Outcome, Released, Report,
+};
+pub use effect_record::{AttemptRecord, EffectRecord};
+pub(crate) use event::Site;
+pub use event::{Body, Event, EventKind, Route};
 pub(crate) use fold::{Changes, Fold, Phase};
-pub use id::*;
+pub use id::{CallId, EffectId, InvalidId, RequestId, Tag, ThreadId};
 pub use log::Trace;
-pub use request_events::*;
-pub use request_record::*;
-pub use state::*;
+pub(crate) use request_events::About;
+pub use request_events::{Expired, Request, RequestKind};
+pub use request_record::{RequestRecord, Vote};
+pub use state::{EffectState, RequestState, State};
 pub use time::Timestamp;
 pub(crate) use time::whole_ms;
-pub use turn_events::*;
+pub(crate) use turn_events::Native;
+pub use turn_events::{
+    Cancelled, Failure, FailureKind, Finished, Input, ModelOutput, Opened, Sleep, SleepReason,
+    Source, Summary, ToolCall, ToolOutput, Usage,
+};
 pub(crate) use wait::Wait;
 
 /// A text that names no variant of the enum that it was parsed as.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::*;
+use super::{About, EffectId, Event, Input, Request, RequestId, RequestState, ThreadId, Timestamp};
 
 /// A request and what has become of it. It derefs to the [`Request`] as it was asked.
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::*;
+use super::{Body, CallId, Event, Route, Timestamp, is_default};
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Event")]

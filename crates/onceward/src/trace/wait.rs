@@ -1,6 +1,9 @@
 //! What each piece of open work waits for, and from that the thread's state.
 
-use super::*;
+use super::{
+    Body, EffectLookUp, EffectRecord, EffectState, Event, Failure, FailureKind, Fold, Phase,
+    RequestState, Site, Sleep, SleepReason, State, Timestamp,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Wait {

@@ -224,7 +224,7 @@ impl Conditions {
 
     /// How an attempt with this reply ended.
     pub(super) fn classify(&self, reply: &Reply, values: &Values) -> AttemptEnd {
-        use AttemptEnd::*;
+        use AttemptEnd::{Done, NotTaken, Pending, Refused, Unknown};
         let (values, is_json) = (reply.beside(values), matches!(reply.body, Body::Json(_)));
         let (named, undecided) = self.judge(|when| {
             if is_json {

@@ -1,10 +1,12 @@
 //! The forms that answer a request, and the answer that a posted one stands for.
 
+use maud::{Markup, html};
+use onceward::trace::{RequestKind, RequestRecord};
 use serde_json::{Value, json};
 
-use super::prelude::*;
 use super::request::Asked;
 use crate::console::view::form::SchemaForm;
+use crate::console::visit::Form;
 
 /// `action` is where they post, and `form` is one that was refused.
 pub(super) fn controls(asked: Asked<'_>, action: &str, form: Option<&Form>) -> Markup {

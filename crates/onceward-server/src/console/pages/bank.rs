@@ -1,9 +1,14 @@
 //! The demo's bank.
 
-use maud::PreEscaped;
+use axum::response::Response;
+use maud::{PreEscaped, html};
 
 use super::lists::Back;
-use super::prelude::*;
+use crate::console::frame::Page;
+use crate::console::visit::{Form, Visit};
+use crate::extract::Query;
+use crate::problem::Problem;
+use crate::service::Result;
 
 pub(in crate::console) async fn books(visit: Visit) -> Result<Response> {
     let books = visit

@@ -2,17 +2,27 @@
 
 use std::convert::Infallible;
 
-use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
-use onceward::Update;
+use axum::response::{IntoResponse, Response};
+use maud::{Markup, html};
 use onceward::model::UserMessage;
+use onceward::trace::{
+    Body, EffectId, Event, Failure, FailureKind, Input, ModelOutput, Sleep, SleepReason, State,
+    ThreadId,
+};
+use onceward::{Thread, Update};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::prelude::*;
 use super::request::Asked;
-use crate::console::view::text::flat;
+use crate::console::view::parts::{badge, outcome};
+use crate::console::view::text::{clip, count, flat, text};
+use crate::console::view::time::relative;
 use crate::console::view::timeline::known_by;
+use crate::console::view::value::value;
+use crate::console::visit::Visit;
+use crate::extract::Id;
+use crate::service::Result;
 
 const WINDOW: u64 = 200;
 

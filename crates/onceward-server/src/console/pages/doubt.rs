@@ -1,10 +1,20 @@
 //! What an operator is woken for: effects in doubt, alarms, and the hold switch.
 
+use axum::response::Response;
+use maud::{Markup, html};
 use onceward::store::{EffectQuery, RequestQuery};
+use onceward::trace::{EffectId, EffectState, RequestKind, RequestState, Timestamp};
 use serde::Deserialize;
 
 use super::lists::{parsed, split};
-use super::prelude::*;
+use crate::console::frame::Page;
+use crate::console::view::parts::{Icon, Tone, badge, empty};
+use crate::console::view::text::text;
+use crate::console::view::time::relative;
+use crate::console::visit::{Form, Visit};
+use crate::extract::Query;
+use crate::problem::{Code, Problem};
+use crate::service::Result;
 
 const LISTED: u32 = 100;
 

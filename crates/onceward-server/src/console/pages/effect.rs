@@ -1,9 +1,20 @@
 //! One effect, with all its evidence.
 
-use super::prelude::*;
+use maud::{Markup, html};
+use onceward::Thread;
+use onceward::trace::{
+    EffectIntent, EffectLookUp, EffectRecord, EffectResult, EffectState, Event, Finding, Request,
+};
+
 use super::reconcile;
 use super::request::Asked;
+use crate::console::site::with_query;
+use crate::console::view::parts::{badge, effect_state, more, section};
+use crate::console::view::text::{count, label, text};
+use crate::console::view::time::{exact, relative};
 use crate::console::view::timeline::timeline;
+use crate::console::view::value::value;
+use crate::console::visit::Visit;
 
 /// Looking goes on for as long as the doubt lasts, and old look-ups would push the choices off the screen.
 const LATEST_LOOK_UPS: usize = 2;

@@ -1,13 +1,22 @@
 //! The list of effects, and one effect's own page.
 
+use axum::response::Response;
+use maud::{Markup, html};
 use onceward::store::{Cursor, EffectQuery, EffectRow, MAX_PAGE};
+use onceward::trace::{EffectId, EffectState};
 
 use super::lists::{Back, Filters, parsed};
-use super::prelude::*;
-use crate::console::view::time::now;
+use crate::console::frame::Page;
+use crate::console::view::parts::{Icon, Tone, badge, effect_state, empty, filter};
+use crate::console::view::text::{label, text};
+use crate::console::view::time::{exact, now, relative};
+use crate::console::visit::{Form, Visit};
+use crate::extract::{Id, Query};
+use crate::problem::{Code, Problem};
+use crate::service::Result;
 
 const STATES: [EffectState; 7] = {
-    use EffectState::*;
+    use EffectState::{Done, Failed, InDoubt, Pending, Refused, Released, Sending};
     [InDoubt, Sending, Pending, Done, Refused, Failed, Released]
 };
 

@@ -1,13 +1,24 @@
 //! The inbox: the queue of requests, the one at hand, and the answer to it.
 
+use axum::response::Response;
+use maud::{Markup, html};
+use onceward::Thread;
 use onceward::store::{Cursor, RequestQuery};
+use onceward::trace::{RequestId, RequestKind, RequestRecord, RequestState};
 use serde::Deserialize;
 
 use super::answer::read_answer;
 use super::chat::input_text;
 use super::lists::{Filters, parsed, split};
-use super::prelude::*;
 use super::request::Asked;
+use crate::console::frame::Page;
+use crate::console::site::{own_path, with_query};
+use crate::console::view::parts::{Icon, empty, filter};
+use crate::console::view::text::{clip, label, text};
+use crate::console::visit::{Form, Refused, Visit};
+use crate::extract::{Id, Query};
+use crate::problem::{Code, Problem};
+use crate::service::Result;
 
 const PAGE: u32 = 50;
 /// How many requests one search reads.

@@ -2,10 +2,16 @@
 
 use std::str::FromStr;
 
+use axum::response::Response;
+use maud::{Markup, html};
 use onceward::store::Cursor;
 use serde::Deserialize;
 
-use super::prelude::*;
+use crate::console::site::{own_path, with_query};
+use crate::console::view::parts::{Icon, empty, filter};
+use crate::console::visit::Visit;
+use crate::problem::{Code, Problem};
+use crate::service::Result;
 
 const MAX_SEARCH_CHARS: usize = 512;
 

@@ -2,13 +2,21 @@
 
 use std::time::Duration;
 
+use axum::response::Response;
+use maud::{Markup, html};
 use onceward::store::{Activity, Overview};
+use onceward::trace::Timestamp;
 use serde::Deserialize;
 
-use super::prelude::*;
+use crate::console::frame::Page;
+use crate::console::view::parts::{Tone, more};
 use crate::console::view::plot::Plot;
 use crate::console::view::text::grouped;
 use crate::console::view::time::{span, utc};
+use crate::console::visit::Visit;
+use crate::extract::Query;
+use crate::problem::Problem;
+use crate::service::Result;
 
 /// Each range's key and name, and the length and number of its periods.
 const RANGES: [(&str, &str, Duration, u32); 3] = [

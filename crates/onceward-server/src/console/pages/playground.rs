@@ -1,16 +1,24 @@
 //! A chat with an agent, as the visitor themselves.
 
-use onceward::AgentInfo;
+use axum::response::Response;
+use maud::{Markup, html};
 use onceward::store::ThreadQuery;
+use onceward::trace::{State, ThreadId};
+use onceward::{AgentInfo, Thread};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::chat::{self, Window};
-use super::prelude::*;
 use super::{thread, threads};
+use crate::console::frame::Page;
+use crate::console::site::with_query;
 use crate::console::view::form::SchemaForm;
-use crate::console::view::text::flat;
-use crate::service::NewTurn;
+use crate::console::view::parts::{badge, thread_state};
+use crate::console::view::text::{flat, text};
+use crate::console::visit::{Form, Refused, Visit};
+use crate::extract::{Id, Query};
+use crate::problem::{Code, Problem};
+use crate::service::{NewTurn, Result};
 
 #[derive(Deserialize)]
 pub(in crate::console) struct Params {

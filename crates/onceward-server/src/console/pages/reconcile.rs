@@ -1,7 +1,11 @@
 //! The three choices about an effect in doubt.
 
-use super::prelude::*;
+use maud::{Markup, html};
+use onceward::trace::EffectRecord;
+
 use super::request::Asked;
+use crate::console::view::time::relative;
+use crate::console::visit::Form;
 
 pub(super) fn choices(
     asked: Asked<'_>,

@@ -2,14 +2,23 @@
 
 use std::time::Duration;
 
+use maud::{Markup, html};
+use onceward::Thread;
+use onceward::trace::{
+    EffectResult, Event, Input, Outcome, Request, RequestKind, RequestRecord, RequestState, Vote,
+};
 use serde_json::Value;
 
 use super::answer::controls;
 use super::chat::said;
-use super::prelude::*;
 use super::{effect, reconcile};
+use crate::console::site::with_query;
+use crate::console::view::parts::{Tone, badge, effect_state, more, outcome, section};
+use crate::console::view::text::{clip, label, text};
+use crate::console::view::time::relative;
 use crate::console::view::timeline::known_by;
-use crate::console::view::value::json;
+use crate::console::view::value::{json, value};
+use crate::console::visit::{Form, Visit};
 
 /// How many of the user's latest messages are shown beside an action.
 const MESSAGES: usize = 3;

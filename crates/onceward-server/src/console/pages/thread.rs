@@ -1,13 +1,23 @@
 //! One thread: its conversation, its timeline and its graph.
 
+use axum::response::Response;
+use maud::{Markup, html};
+use onceward::Thread;
+use onceward::trace::{ModelOutput, State, Summary, ThreadId};
 use serde::Deserialize;
 
 use super::chat::{self, Window};
 use super::lists::Back;
-use super::prelude::*;
 use super::threads::title;
+use crate::console::frame::Page;
+use crate::console::site::with_query;
 use crate::console::view::graph::graph;
+use crate::console::view::parts::{badge, thread_state};
+use crate::console::view::text::{count, text};
 use crate::console::view::timeline::timeline;
+use crate::console::visit::{Form, Visit};
+use crate::extract::{Id, Query};
+use crate::service::Result;
 
 #[derive(Deserialize)]
 pub(in crate::console) struct Params {

@@ -1,18 +1,29 @@
 //! The list of threads.
 
+use axum::response::Response;
 use futures_util::future::try_join_all;
+use maud::{Markup, html};
+use onceward::Thread;
 use onceward::store::{Cursor, ThreadQuery};
+use onceward::trace::{Body, Input, Opened, State, ThreadId};
 
 use super::chat::input_text;
 use super::lists::{Filters, parsed};
-use super::prelude::*;
+use crate::console::frame::Page;
+use crate::console::view::parts::{Icon, badge, empty, filter, thread_state};
+use crate::console::view::text::{clip, text};
+use crate::console::view::time::relative;
+use crate::console::visit::Visit;
+use crate::extract::Query;
+use crate::problem::Code;
+use crate::service::Result;
 
 const PAGE: u32 = 25;
 /// How many threads one search reads.
 const SEARCHED: u32 = 200;
 
 const STATES: [State; 6] = {
-    use State::*;
+    use State::{Cancelled, Failed, Finished, Running, Sleeping, Waiting};
     [Running, Waiting, Sleeping, Failed, Finished, Cancelled]
 };
 

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 use onceward::Thread;
-use onceward::trace::*;
+use onceward::trace::{
+    AttemptEnd, AttemptNote, Basis, Body, Event, FailureKind, Finding, Input, KnownBy, ModelOutput,
+    RequestId, RequestKind, RequestRecord, SleepReason,
+};
 use serde_json::Value;
 
 use super::parts::{self, Tone, more};

@@ -1,13 +1,18 @@
 //! The calls of a tool step.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::nodes::caught;
-use super::*;
+use super::work::Done;
+use super::{Flow, Place, Runner, spans};
 use crate::context::Stop;
 use crate::graph::{Kind, check_storable};
 use crate::request::{Standing, overlay};
+use crate::runtime::agent::Plan;
 use crate::tool::{self, Code, Job};
+use crate::trace::{Body, Event, Site, Sleep, SleepReason, ToolCall, ToolOutput};
 
 impl Runner<'_> {
     /// Takes one due call further, or leaves the step when all have their outputs.

@@ -1,11 +1,17 @@
 //! The holder's commits, and what it does when it is stale or has lost the thread.
 
-use super::*;
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::work::Done;
+use super::{Flow, Halt, Runner};
+use crate::effect::report::Ended;
 use crate::effect::{Ending, OnCancel};
 use crate::runtime::command::Command;
 use crate::runtime::journal::Terms;
-use crate::runtime::{Run, drive, index};
+use crate::runtime::{Catalog, Error, Run, drive, index};
 use crate::store::{Lease, Refusal, StoreError};
+use crate::trace::{AttemptEnd, Body, Cancelled, EffectId, EffectResult, Timestamp};
 
 /// Why the store turned an intent away.
 pub(super) enum Denied {

@@ -3,11 +3,18 @@
 use serde_json::Value;
 
 use super::nodes::caught;
-use super::*;
+use super::work::Done;
+use super::{Flow, Place, Runner};
 use crate::context::{Given, Stop};
 use crate::effect::{Intent, Key};
 use crate::request::{Gate, Standing, check_name, overlay};
+use crate::runtime::agent::Plan;
+use crate::step_error::{StepError, StepErrorKind};
 use crate::tool::{self, Job};
+use crate::trace::{
+    About, Action, Body, CallId, EffectResult, KnownBy, Outcome, Request, RequestKind, Site, Sleep,
+    SleepReason, digest,
+};
 
 /// What `intend` and the gate say now.
 pub(super) struct Intended {

@@ -28,7 +28,10 @@ use super::{Catalog, Error};
 use crate::effect::report::Ended;
 use crate::step_error::{StepError, StepErrorKind, clip};
 use crate::store::Epoch;
-use crate::trace::*;
+use crate::trace::{
+    Body, Event, Expired, Failure, FailureKind, Fold, Route, Site, Sleep, SleepReason, State,
+    Timestamp, Wait, whole_ms,
+};
 
 /// Steps that never wait still commit, and let other tasks run, this often.
 const MAX_UNSAVED: u64 = 128;

@@ -1,14 +1,24 @@
 //! The current step of the turn: starting it, recording its outputs, and leaving it.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use serde_json::Value;
 
-use super::*;
+use super::work::Done;
+use super::{Flow, Place, Runner, spans};
 use crate::context::{Given, Interrupt, Stop};
 use crate::graph::{Kind, ModelStep, RequestStep, check_storable};
 use crate::model::ModelError;
 use crate::request::{Edits, Question};
+use crate::runtime::agent::Plan;
 use crate::runtime::host::{guarded, guarded_async};
 use crate::runtime::hub::{News, Passing};
+use crate::step_error::{StepError, clip};
+use crate::trace::{
+    About, Body, EffectResult, Event, Failure, FailureKind, Finished, RequestKind, RequestRecord,
+    Route, Site, Sleep, SleepReason, Trace, whole_ms,
+};
 
 impl Runner<'_> {
     /// The current step. At the entry it has no origin until the graph is known.

@@ -1,12 +1,22 @@
 //! Recovery of an open effect: look, decide, and act on the decision.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::send::until;
-use super::*;
+use super::work::Done;
+use super::{Flow, Place, Runner, spans};
 use crate::effect::decide::{self, Decision, Situation};
+use crate::effect::report::Ended;
 use crate::effect::{AnyEffect, Attempt, Ending, Policy, report};
+use crate::runtime::agent::Plan;
 use crate::runtime::host::guarded;
+use crate::trace::{
+    AttemptEnd, Basis, Body, EffectIntent, EffectLookUp, EffectRecord, EffectResult, EffectState,
+    Finding, KnownBy, Outcome, Sleep, SleepReason, Timestamp, whole_ms,
+};
 
 impl Runner<'_> {
     pub(super) async fn recover(&mut self, effect: EffectRecord) -> Flow {

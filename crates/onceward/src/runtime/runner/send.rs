@@ -1,17 +1,27 @@
 //! Sending an attempt: the claim of its key, its intent, and only then `perform`.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::commit::Denied;
-use super::work::InFlight;
-use super::*;
+use super::work::{Done, InFlight};
+use super::{Flow, Place, Runner, spans};
 use crate::effect::claim::{KeyState, key_state};
 use crate::effect::decide::{backoff, may_have_landed};
+use crate::effect::report::Ended;
 use crate::effect::{AnyEffect, Attempt, Ending, report};
+use crate::runtime::Error;
+use crate::runtime::agent::Plan;
 use crate::runtime::host::guarded_async;
-use crate::runtime::journal::patiently;
+use crate::runtime::journal::{Journal, patiently};
 use crate::store::EffectRow;
 use crate::trace::digest::KeyHash;
+use crate::trace::{
+    Action, AttemptEnd, Basis, Body, Claim, EffectIntent, EffectResult, KnownBy, Outcome, Sleep,
+    SleepReason, Timestamp, whole_ms,
+};
 
 impl Runner<'_> {
     pub(super) async fn send_first(

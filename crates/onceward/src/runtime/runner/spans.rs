@@ -5,7 +5,7 @@ use tracing::field::Empty;
 use tracing::{Span, info_span};
 
 use crate::model::Model;
-use crate::trace::*;
+use crate::trace::{AttemptEnd, CallId, EffectRecord, Fold, ModelOutput};
 
 pub(super) fn turn(fold: &Fold) -> Span {
     let agent = fold.opened().agent.as_str();

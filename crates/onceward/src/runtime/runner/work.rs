@@ -15,7 +15,7 @@ use crate::effect::report::Ended;
 use crate::effect::{Ending, OnCancel};
 use crate::runtime::host::Host;
 use crate::tool::Job;
-use crate::trace::*;
+use crate::trace::{Body, Site, Tag, Timestamp, ToolOutput};
 
 pub(super) enum Done {
     Step(Result<Vec<Body>, Stop>),

@@ -1,7 +1,14 @@
 //! An append against the tables in memory.
 
-use super::*;
+use std::collections::BTreeMap;
+
+use super::{Tables, Thread, lists};
 use crate::store::rules::Standing;
+use crate::store::{
+    Append, Appended, EffectRow, EffectWrite, EventRow, Identity, NewNotice, NoticeRow, Refusal,
+    RequestRow, StoreError, ThreadRow,
+};
+use crate::trace::{ThreadId, Timestamp};
 
 impl Tables {
     pub(super) fn append(

@@ -2,7 +2,12 @@
 
 use std::ops::Range;
 
-use super::*;
+use super::Tables;
+use crate::store::{
+    Activity, Audience, Cursor, EffectQuery, EffectRow, Overview, Page, RequestQuery, RequestRow,
+    ThreadQuery, ThreadRow,
+};
+use crate::trace::{EffectState, RequestState, State, Timestamp, whole_ms};
 
 pub(super) fn fits<T: PartialEq>(wanted: &Option<T>, value: &T) -> bool {
     wanted.as_ref().is_none_or(|wanted| wanted == value)

@@ -11,9 +11,13 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::backend::Result;
-use super::*;
+use super::{
+    Activity, Append, Appended, Backend, EffectQuery, EffectRow, Epoch, EventRow, Head, Hold,
+    NoticeRow, Overview, Page, Refusal, RequestQuery, RequestRow, Snapshot, TakeDue, ThreadQuery,
+    ThreadRow, rules,
+};
 use crate::trace::digest::KeyHash;
-use crate::trace::*;
+use crate::trace::{EffectId, RequestId, ThreadId, Timestamp};
 
 pub(crate) struct Memory {
     started: Mutex<(Timestamp, Instant)>,

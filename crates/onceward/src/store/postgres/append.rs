@@ -1,14 +1,18 @@
 //! Batches of appends, each committed by one call of the `append` function in `functions.sql`.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc};
 use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
+use super::pool::Pool;
 use super::values::{Bound, escape};
-use super::*;
-use crate::store::group_commit::Batch;
+use crate::store::backend::Result;
+use crate::store::group_commit::{Batch, Failed, Outcome, Waiting};
+use crate::store::sql::{Row, approvers};
+use crate::store::{Append, Appended, EffectRow, EffectWrite, Guard, Lease, Refusal, StoreError};
 use crate::trace::{Timestamp, whole_ms};
 
 /// Commits under way at once. One can wait for a lock or a standby while the next is written; many

@@ -14,9 +14,9 @@ use tokio::sync::mpsc;
 
 use self::pool::Pool;
 use super::backend::Result;
-use super::group_commit::{self, Failed, Outcome, Waiting};
-use super::sql::*;
-use super::*;
+use super::group_commit::{self, Outcome, Waiting};
+use super::sql::{Database, Found, Params, Reads, Row, Statement, Wanted, check_format, only};
+use super::{Append, FORMAT, Refusal};
 use crate::trace::ThreadId;
 
 pub(super) struct Postgres {

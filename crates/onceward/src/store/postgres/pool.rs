@@ -2,7 +2,8 @@
 //! statement was answered, so none is ever reused with a reply still on its way.
 
 use std::error::Error as _;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,9 +16,13 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Config, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::tls;
 use super::url::Settings;
 use super::values::Bound;
-use super::*;
+use crate::store::StoreError;
+use crate::store::backend::Result;
+use crate::store::group_commit::Failed;
+use crate::store::sql::{Row, Value};
 
 const CLOCK: &str = "floor(date_part('epoch', clock_timestamp()) * 1000)::bigint";
 

@@ -1,11 +1,16 @@
 //! Batches of reads of threads, each one call of the `read` function in `functions.sql`.
 
+use std::sync::Arc;
+
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
+use super::pool::Pool;
 use super::values::Bound;
-use super::*;
+use crate::store::backend::Result;
 use crate::store::sql::reads::Server;
+use crate::store::sql::{Found, Row, Wanted, decode};
+use crate::store::{EventRow, Snapshot};
 
 pub(super) async fn serve(pool: Arc<Pool>, mut server: Server) {
     while let Some(batch) = server.next_batch() {

@@ -1,5 +1,7 @@
 //! TLS to the server, with the three levels of trust that `sslmode` can ask for.
 
+use std::sync::Arc;
+
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
@@ -8,7 +10,8 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::*;
+use crate::store::StoreError;
+use crate::store::backend::Result;
 
 /// Which certificates to accept.
 pub(super) enum Trust {

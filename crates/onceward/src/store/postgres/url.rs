@@ -7,8 +7,10 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 
+use super::pool;
 use super::tls::Trust;
-use super::*;
+use crate::store::StoreError;
+use crate::store::backend::Result;
 
 pub(super) struct Settings {
     /// One for each host, so that each gets its own time to answer.

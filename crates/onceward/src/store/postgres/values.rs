@@ -4,7 +4,7 @@ use std::error::Error;
 
 use tokio_postgres::types::{FromSql, ToSql, Type};
 
-use super::*;
+use crate::store::sql::{Param, Value};
 
 /// A parameter with its type, which lets a statement run without being prepared first.
 pub(super) type Bound = (Box<dyn ToSql + Send + Sync>, Type);

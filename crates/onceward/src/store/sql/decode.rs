@@ -2,7 +2,11 @@
 
 use uuid::Uuid;
 
-use super::*;
+use super::Row;
+use crate::store::backend::Result;
+use crate::store::{EffectRow, Overview, RequestRow, ThreadRow};
+use crate::trace::digest::KeyHash;
+use crate::trace::{EffectId, RequestId, Tag};
 
 pub(in crate::store) const THREAD: &str = "id, tenant, owner, agent, name, state, events, created_at, updated_at, due_at, nonce, epoch, takeovers";
 

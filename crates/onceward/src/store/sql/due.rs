@@ -2,8 +2,12 @@
 //! finds nothing takes no lock and writes nothing.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
-use super::*;
+use super::{Database, Params, Row, Sql, Statement};
+use crate::store::backend::Result;
+use crate::store::{Epoch, NoticeRow, TakeDue};
+use crate::trace::{ThreadId, Timestamp};
 
 /// Up to this many due threads are shared among tenants from one query. Past it, each tenant's
 /// longest due are looked up, so that the cost does not grow with the backlog.

@@ -7,19 +7,22 @@ pub(super) mod select;
 mod statement;
 
 use std::cmp::Reverse;
-use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use uuid::Uuid;
 
-pub(super) use self::reads::{Found, Reads, Wanted};
-pub(super) use self::statement::*;
 use super::backend::Result;
 use super::group_commit::Outcome;
-use super::*;
-use crate::trace::digest::{KeyHash, KeyPrefix};
-use crate::trace::*;
+use super::{
+    Activity, Append, Backend, EffectQuery, EffectRow, Epoch, FORMAT, Hold, NoticeRow, Overview,
+    Page, RequestQuery, RequestRow, Snapshot, StoreError, TakeDue, ThreadQuery, ThreadRow, rules,
+};
+use crate::trace::digest::KeyHash;
+use crate::trace::{ThreadId, Timestamp};
+
+pub(super) use self::reads::{Found, Reads, Wanted};
+pub(super) use self::statement::{Param, Params, Row, Statement, Value};
 
 /// What each database does in its own way. The methods that [`Backend`] has too mean the same.
 #[async_trait]

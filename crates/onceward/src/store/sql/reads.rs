@@ -7,7 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::*;
+use crate::store::backend::Result;
+use crate::store::{Snapshot, StoreError};
+use crate::trace::ThreadId;
 
 const MAX_READS: usize = 64;
 

@@ -1,8 +1,16 @@
 //! The queries. States are spelt out in them, since a partial index serves only a query whose text
 //! implies its condition.
 
+use std::ops::Range;
+use std::time::Duration;
+
+use uuid::Uuid;
+
 use super::decode::{EFFECT, REQUEST, THREAD};
-use super::*;
+use super::{Param, Params, Statement};
+use crate::store::{Audience, Cursor, EffectQuery, RequestQuery, ThreadQuery};
+use crate::trace::digest::{KeyHash, KeyPrefix};
+use crate::trace::{Tag, Timestamp};
 
 pub(in crate::store) fn nudged() -> Statement {
     Statement::new(|_| "SELECT id, events FROM @threads WHERE nudged ORDER BY id".into())

@@ -2,9 +2,16 @@
 
 use rusqlite::{CachedStatement, Connection, OptionalExtension, ToSql, params};
 
-use super::*;
+use super::connection;
+use super::connection::{Faulty, run};
+use crate::store::backend::Result;
+use crate::store::group_commit::Outcome;
 use crate::store::rules::Standing;
-use crate::trace::Timestamp;
+use crate::store::sql::{approvers, decode, select};
+use crate::store::{
+    Append, Appended, EffectWrite, Guard, Identity, NewNotice, Refusal, RequestRow,
+};
+use crate::trace::{ThreadId, Timestamp};
 
 /// Every check comes before the first write, so a refusal needs no savepoint.
 pub(super) fn all(db: &Connection, appends: &[Append]) -> Faulty<Vec<Outcome>> {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior, params_from_iter};
 
-use super::*;
+use crate::store::sql::{Param, Row, Statement, Value, check_format};
+use crate::store::{FORMAT, StoreError};
 
 /// `ONCE` in ASCII. It marks the file as a store.
 const APPLICATION_ID: i64 = 0x4f4e_4345;
@@ -26,7 +27,10 @@ impl From<StoreError> for Fault {
 
 impl From<rusqlite::Error> for Fault {
     fn from(error: rusqlite::Error) -> Self {
-        use ErrorCode::*;
+        use ErrorCode::{
+            CannotOpen, DatabaseBusy, DatabaseLocked, DiskFull, FileLockingProtocolFailed,
+            OutOfMemory, SystemIoFailure,
+        };
         let message = format!("SQLite: {error}");
         Self(match error.sqlite_error_code() {
             Some(

@@ -14,15 +14,16 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::{Semaphore, oneshot};
 
-#[cfg(test)]
-pub(super) use self::connection::steps;
 use self::connection::{Fault, Faulty, run, transact};
 use self::read::Readers;
 use super::backend::Result;
 use super::group_commit::{self, Batch, Outcome, Waiting};
-use super::sql::*;
-use super::*;
+use super::sql::{Database, Found, Reads, Row, Statement, Wanted};
+use super::{Append, StoreError};
 use crate::trace::ThreadId;
+
+#[cfg(test)]
+pub(super) use self::connection::steps;
 
 const READERS: usize = 4;
 

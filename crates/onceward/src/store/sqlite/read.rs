@@ -1,11 +1,18 @@
 //! Reads, on connections beside the writer's.
 
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use parking_lot::Mutex;
+use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
-use super::*;
+use super::connection;
+use super::connection::{Fault, Faulty};
+use crate::store::backend::Result;
 use crate::store::sql::reads::Server;
+use crate::store::sql::{Wanted, decode};
+use crate::store::{EventRow, Snapshot};
 use crate::trace::Timestamp;
 
 pub(super) struct Readers {

@@ -9,8 +9,11 @@ use super::{AGENT, CrashTest, FakeService, Line};
 use crate::request::User;
 use crate::runtime::{Catalog, Error, Run, Thread};
 use crate::store::{ThreadQuery, ThreadRow};
-use crate::testing::internals::*;
-use crate::trace::*;
+use crate::testing::internals::{Call, Database, Fate, Faults, Mishap, Process, Recorded};
+use crate::trace::{
+    AttemptRecord, EffectIntent, EffectRecord, Opened, Outcome, RequestKind, RequestRecord, State,
+    Timestamp, whole_ms,
+};
 
 /// Enough for an effect that is looked up until its default limit for pending.
 const MAX_WAKES: usize = 500;

@@ -4,8 +4,11 @@ use std::fmt::Debug;
 
 use super::database::at_once;
 use crate::runtime::index;
-use crate::store::*;
-use crate::trace::*;
+use crate::store::{
+    Backend, EffectQuery, EffectRow, MAX_PAGE, Memory, RequestQuery, RequestRow, StoreError,
+    ThreadRow,
+};
+use crate::trace::{Fold, Phase, Request, Site, State, Wait};
 
 pub(super) fn indexes(tables: &Memory, row: &ThreadRow, fold: &Fold) -> Result<(), String> {
     let head = index::head(fold, |_, time| time);

@@ -7,7 +7,10 @@ use async_trait::async_trait;
 
 use super::process::Life;
 use super::{Call, Database, Fate, Faults, Mishap};
-use crate::store::*;
+use crate::store::{
+    Activity, Append, Appended, Backend, EffectQuery, EffectRow, Epoch, Hold, NoticeRow, Overview,
+    Page, Refusal, RequestQuery, RequestRow, Snapshot, StoreError, TakeDue, ThreadQuery, ThreadRow,
+};
 use crate::trace::digest::KeyHash;
 use crate::trace::{ThreadId, Timestamp};
 

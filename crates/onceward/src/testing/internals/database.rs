@@ -6,8 +6,13 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::{Faults, audit};
-use crate::store::*;
-use crate::trace::*;
+use crate::store::{
+    Append, Appended, Backend, EventRow, Lease, Memory, Refusal, Snapshot, Store, StoreError,
+};
+use crate::trace::{
+    Changes, EffectRecord, Event, Fold, Opened, Phase, Request, RequestRecord, State, ThreadId,
+    Timestamp, Trace,
+};
 
 /// A database that outlives its processes. After each commit it checks its indexes against a fold of
 /// the stored events. Clones are the same database.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::database::at_once;
 use crate::runtime::{Catalog, Error, Thread, index};
-use crate::store::*;
-use crate::trace::*;
+use crate::store::{Append, Head, Identity, Lease, Store};
+use crate::trace::{Request, State, ThreadId};
 
 /// Stores these texts unchecked, reads them as the runtime does, and derives every index row.
 pub fn read_stored(events: Vec<String>) -> Result<Thread, Error> {

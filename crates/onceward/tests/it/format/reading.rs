@@ -214,7 +214,7 @@ async fn finish(thread: &mut Thread) {
         }
         None if before == State::Idle => drop(thread.send("new").await.unwrap()),
         None if thread.wake_at().is_none() && before == State::Failed => {
-            drop(thread.resume().await.unwrap())
+            thread.resume().await.unwrap();
         }
         None => {}
     }
