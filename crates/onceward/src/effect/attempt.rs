@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -21,10 +21,11 @@ pub struct Attempt {
     action: Action,
     pending: Value,
     turn: Arc<Turn>,
+    deadline: Instant,
 }
 
 impl Attempt {
-    pub(crate) fn latest_of(effect: &EffectRecord, turn: Arc<Turn>) -> Self {
+    pub(crate) fn latest_of(effect: &EffectRecord, turn: Arc<Turn>, deadline: Instant) -> Self {
         let (first, number) = (
             effect.intent(),
             effect.all::<crate::trace::EffectIntent>().count() as u32,
@@ -36,6 +37,7 @@ impl Attempt {
             action: first.action.clone(),
             pending,
             turn,
+            deadline,
         }
     }
 
@@ -53,6 +55,7 @@ impl Attempt {
             action,
             pending: Value::Null,
             turn: Arc::new(Turn::for_test()),
+            deadline: Instant::now() + Duration::from_secs(30),
         }
     }
 
@@ -65,6 +68,12 @@ impl Attempt {
     /// as a reference that a look-up can search for.
     pub fn idempotency_key(&self) -> &str {
         &self.idempotency_key
+    }
+
+    /// Nothing of this attempt may leave after this time. The runtime stops polling `perform` then, so
+    /// only code that hands its request to a queue, a thread or another process needs to check it.
+    pub fn deadline(&self) -> Instant {
+        self.deadline
     }
 
     /// The business key.

@@ -32,11 +32,9 @@ impl Runner<'_> {
             return self.act(&effect, &plan, &code, None).await;
         }
         self.save().await?;
-        let (attempt, began, deadline) = (
-            Attempt::latest_of(&effect, plan.turn),
-            self.now(),
-            Instant::now() + settings.timeout,
-        );
+        let began = self.now();
+        let deadline = Instant::now() + settings.timeout;
+        let attempt = Attempt::latest_of(&effect, plan.turn, deadline.into_std());
         self.start(&place, spans::look_up(&effect), async move {
             let found = until(deadline, code.look_up(&attempt)).await;
             Done::LookUp(

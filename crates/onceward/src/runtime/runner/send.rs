@@ -167,7 +167,10 @@ impl Runner<'_> {
         let Some(effect) = self.fold().effect(tag) else {
             return Ok(true);
         };
-        let (attempt, code) = (Attempt::latest_of(&effect, plan.turn.clone()), code.clone());
+        let (attempt, code) = (
+            Attempt::latest_of(&effect, plan.turn.clone(), deadline.into_std()),
+            code.clone(),
+        );
         let in_flight = InFlight {
             effect: tag,
             number,
