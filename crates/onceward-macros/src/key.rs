@@ -27,7 +27,9 @@ pub(crate) fn format(
             .ok_or_else(|| Error::new(key.span(), unknown(name, function)))
     };
     let fields = names.iter().map(field).collect::<Result<Vec<_>>>()?;
-    Ok(quote_spanned!(key.span()=> ::std::format!(#template, #(#arguments.#fields),*)))
+    Ok(
+        quote_spanned!(key.span()=> ::std::format!(#template, #(::onceward::__private::key_part(&#arguments.#fields)),*)),
+    )
 }
 
 fn unknown(name: &str, function: &Function) -> String {

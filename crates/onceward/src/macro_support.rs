@@ -1,13 +1,15 @@
 //! What the code that `#[tool]` generates relies on. Outside the compatibility promise.
 
 use std::any::Any;
+use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::Value;
 pub use {schemars, serde};
 
-use crate::json::{Invalid, Schema};
+use crate::json::{Invalid, Schema, normalize_numbers};
 use crate::model::ToolSpec;
 use crate::{Context, Effect, EffectError, Intent, StepError, Tool};
 
@@ -135,4 +137,19 @@ pub fn map_args<A, B>(intent: Intent<A>, map: impl FnOnce(A) -> B) -> Intent<B> 
 pub fn with_key<A>(intent: Intent<A>, key: impl FnOnce(&A) -> String) -> Intent<A> {
     let key = key(&intent.args);
     intent.key(key)
+}
+
+/// An argument as a key holds it. Equal numbers read the same, even those that `intend` computed.
+pub fn key_part<T: Display + Any>(part: &T) -> String {
+    let any: &dyn Any = part;
+    if any.downcast_ref() == Some(&0.0_f64) || any.downcast_ref() == Some(&0.0_f32) {
+        // Negative zero would print its sign.
+        return "0".to_owned();
+    }
+    if let Some(value) = any.downcast_ref::<Value>() {
+        let mut value = value.clone();
+        normalize_numbers(&mut value);
+        return value.to_string();
+    }
+    part.to_string()
 }

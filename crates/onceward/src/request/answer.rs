@@ -1,11 +1,11 @@
 //! Checks an answer against its request, and says what to record.
 
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::User;
-use super::gate::edits_in;
-use crate::json::{Invalid, Schema};
+use super::gate::{edits_in, overlay};
+use crate::json::{self, Invalid, Schema};
 use crate::trace::{
     Body, Event, Fold, Input, Request, RequestId, RequestKind, RequestState, Timestamp, Vote,
     digest,
@@ -67,13 +67,17 @@ pub(crate) fn check_answer(
     if !user.may_answer(request.role.as_deref(), &opened.owner) {
         return Err(AnswerError::Forbidden(request.role.clone()));
     }
+    let normal = normal_answer(&request, &answer.value, answer.dismissed);
+    let value = normal.as_ref().unwrap_or(&answer.value).clone();
     let vote = Vote {
         user: user.id(),
         time: now,
-        value: &answer.value,
+        value: &value,
         dismissed: answer.dismissed,
     };
-    let fits = check_fit(&request, vote).map_err(AnswerError::Invalid);
+    let fits = normal
+        .and_then(|_| check_edits(&request, vote))
+        .map_err(AnswerError::Invalid);
     let own = request.votes().rfind(|earlier| earlier.user == vote.user);
     let repeats = fits.is_ok() && own.is_some_and(|own| agree(&request, own, vote));
     match request.state() {
@@ -102,12 +106,11 @@ pub(crate) fn check_answer(
         .filter(|earlier| agree(&request, *earlier, vote))
         .count();
     let decides = vote.rejects() || agreeing >= request.quorum as usize;
-    let (value, dismissed) = (answer.value.clone(), answer.dismissed);
     let input = Input {
         value,
         request: Some(request.tag),
         decides,
-        dismissed,
+        dismissed: answer.dismissed,
         ..Input::default()
     };
     let asked = request.event();
@@ -126,36 +129,65 @@ fn agree(request: &Request, left: Vote<'_>, right: Vote<'_>) -> bool {
         }
         RequestKind::Approval => edits_in(request, left.value) == edits_in(request, right.value),
         RequestKind::Reconcile => left.value["outcome"] == right.value["outcome"],
-        _ => left.dismissed == right.dismissed && digest::same(left.value, right.value),
+        _ => {
+            // An answer in format 1 was recorded as it came.
+            let normal = |vote: Vote<'_>| {
+                normal_answer(request, vote.value, vote.dismissed)
+                    .unwrap_or_else(|_| vote.value.clone())
+            };
+            left.dismissed == right.dismissed && digest::same(&normal(left), &normal(right))
+        }
     }
 }
 
-fn check_fit(request: &Request, vote: Vote<'_>) -> Result<(), Invalid> {
-    if vote.dismissed {
-        let refusal =
-            || Invalid::new("an effect in doubt cannot be dismissed: answer done, retry or failed");
-        return if request.kind == RequestKind::Reconcile {
-            Err(refusal())
-        } else {
-            Ok(())
-        };
+/// Checks an answer against the request's schema, and gives the form in which it is recorded.
+fn normal_answer(request: &Request, value: &Value, dismissed: bool) -> Result<Value, Invalid> {
+    if dismissed && request.kind == RequestKind::Reconcile {
+        return Err(Invalid::new(
+            "an effect in doubt cannot be dismissed: answer done, retry or failed",
+        ));
     }
-    compiled(&request.expects)?.check(vote.value)?;
-    if request.kind == RequestKind::Approval && !vote.rejects() {
-        let is_editable = |field: &str| {
-            request.value["editable"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(|name| name == field)
-        };
-        if let Some(field) = edits_in(request, vote.value)
-            .keys()
-            .find(|field| !is_editable(field))
-        {
-            let path = format!("/args/{}", field.replace('~', "~0").replace('/', "~1"));
+    if dismissed {
+        return Ok(value.clone());
+    }
+    let schema = compiled(&request.expects)?;
+    match request.kind {
+        // Its data is the service's own.
+        RequestKind::Reconcile => schema.check(value).map(|()| value.clone()),
+        RequestKind::Approval => normal_approval(request, &schema, value),
+        _ => schema.normalize(value),
+    }
+}
+
+/// An argument that the approver leaves out keeps the value that they saw, and never gets its default.
+fn normal_approval(request: &Request, schema: &Schema, value: &Value) -> Result<Value, Invalid> {
+    schema.check(value)?;
+    let mut answer = value.clone();
+    let Some(Value::Object(given)) = answer.get_mut("args") else {
+        return Ok(answer);
+    };
+    let edits = edits_in(request, value);
+    let shown = overlay(&request.value["args"], &edits);
+    json::check_exact(&json!({"args": edits}))?;
+    // Only the defaults within an edit matter here. The tool's own schema has the last word.
+    if let Ok(normal) = schema.normalize_own(&json!({"approved": true, "args": shown})) {
+        for name in edits.keys() {
+            given[name] = normal["args"][name].clone();
+        }
+    }
+    json::normalize_numbers(&mut answer);
+    Ok(answer)
+}
+
+fn check_edits(request: &Request, vote: Vote<'_>) -> Result<(), Invalid> {
+    if request.kind != RequestKind::Approval || vote.rejects() {
+        return Ok(());
+    }
+    let editable = request.value["editable"].as_array();
+    for field in edits_in(request, vote.value).keys() {
+        if !editable.is_some_and(|names| names.iter().any(|name| name == field)) {
             return Err(Invalid {
-                path,
+                path: format!("/args/{}", json::escape(field)),
                 message: "this argument is not editable".to_owned(),
             });
         }

@@ -122,7 +122,13 @@ fn same_type(value: &Value) -> Value {
 pub(crate) fn overlay(args: &Value, edits: &Edits) -> Value {
     let mut args = args.clone();
     if let Some(fields) = args.as_object_mut() {
-        fields.extend(edits.clone());
+        for (name, edit) in edits {
+            let mut edit = edit.clone();
+            // An answer in format 1 was recorded as it came.
+            crate::json::normalize_numbers(&mut edit);
+            fields.insert(name.clone(), edit);
+        }
+        fields.sort_keys();
     }
     args
 }

@@ -1,5 +1,6 @@
 //! Tools: what a model can call.
 
+mod arguments;
 mod output;
 
 use std::any::Any;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 
+pub(crate) use arguments::under_float_keys;
 pub(crate) use output::{of_effect, of_sibling, with_edits};
 
 use crate::context::Context;

@@ -1,4 +1,5 @@
 //! Tests of the library through its public API, in one binary.
+mod arguments;
 mod crash_test;
 mod desk;
 mod examples;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::call::{Call, Payload};
-use super::facts::{Fact, RESULT};
+use super::facts::{Fact, RESULT, only_exact};
 use super::look_up::Search;
 use super::reply::{Conditions, NoReply, Output};
 use crate::config::template::{self, KEY, Template, Values};
@@ -146,6 +146,15 @@ impl Effect for FileEffect {
         let facts =
             Some(facts).filter(|facts| facts.as_object().is_some_and(|facts| !facts.is_empty()));
         let (key, payload) = rendered;
+        let exact = only_exact(&fetched);
+        if exact != fetched
+            && self.key.is_some()
+            && self.business_key(&values.with("facts", &exact)) != Ok(key.clone())
+        {
+            return Err(stop(
+                "the key reads a fact that is a float too large to be exact".to_owned(),
+            ));
+        }
         Ok(key
             .into_iter()
             .fold(Intent::new(args).facts(facts).payload(payload), Intent::key))

@@ -1,6 +1,6 @@
 //! Facts: what the author's own system says, whatever the model says.
 
-use onceward::StepError;
+use onceward::{StepError, json};
 use serde_json::{Map, Value};
 
 use super::call::{Call, Reader};
@@ -55,7 +55,8 @@ impl Fact {
         mut known: Map<String, Value>,
     ) -> Result<Value, StepError> {
         for fact in facts {
-            let value = fact.fetch(&values.with("facts", &known), args).await?;
+            let mut value = fact.fetch(&values.with("facts", &known), args).await?;
+            json::normalize_numbers(&mut value);
             known.insert(fact.name.clone(), value);
         }
         Ok(known.into())
@@ -96,5 +97,18 @@ impl Fact {
             }
             _ => reply.is_success(),
         }
+    }
+}
+
+/// The facts with null in the place of each float that is too large to be exact.
+pub(super) fn only_exact(facts: &Value) -> Value {
+    match facts {
+        Value::Array(items) => items.iter().map(only_exact).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, field)| (name.clone(), only_exact(field)))
+            .collect(),
+        Value::Number(_) if json::check_exact(facts).is_err() => Value::Null,
+        _ => facts.clone(),
     }
 }

@@ -1,13 +1,22 @@
 //! JSON that reads back unchanged, and checks against JSON Schema.
 
+mod defaults;
+mod numbers;
+mod schema;
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::Arc;
 
-use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde::de::{self, Deserialize, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
+
+pub(crate) use numbers::float_spellings;
+#[doc(hidden)]
+pub use numbers::{check_exact, normalize_numbers};
+pub use schema::Schema;
+pub(crate) use schema::schema_value;
 
 /// The deepest nesting of a stored value.
 pub(crate) const MAX_DEPTH: usize = 64;
@@ -30,6 +39,12 @@ impl Invalid {
             path: String::new(),
             message: message.to_string(),
         }
+    }
+
+    /// The same fault, seen from one level up.
+    fn within(mut self, segment: &str) -> Self {
+        self.path = format!("/{segment}{}", self.path);
+        self
     }
 }
 
@@ -56,7 +71,7 @@ pub fn parse(text: &str) -> Result<Value, Invalid> {
         return Err(too_big());
     }
     serde_json::from_str::<DistinctKeys>(text).map_err(Invalid::new)?;
-    if let Some(number) = numbers(text).find(|number| !is_exact(number)) {
+    if let Some(number) = number_tokens(text).find(|number| !is_exact(number)) {
         return Err(Invalid::new(format!(
             "the number {number:.60} would lose digits; send it as a string"
         )));
@@ -79,6 +94,11 @@ pub(crate) fn check(value: &Value) -> Result<(), Invalid> {
 pub(crate) fn storable(value: impl serde::Serialize) -> Result<Value, Invalid> {
     let value = serde_json::to_value(value).map_err(Invalid::new)?;
     check(&value).map(|()| value)
+}
+
+/// A field's name as a segment of a JSON Pointer.
+pub(crate) fn escape(name: &str) -> String {
+    name.replace('~', "~0").replace('/', "~1")
 }
 
 fn too_big() -> Invalid {
@@ -119,7 +139,7 @@ fn check_key(name: &str) -> Result<(), &'static str> {
 }
 
 /// The number tokens of valid JSON.
-fn numbers(text: &str) -> impl Iterator<Item = &str> {
+fn number_tokens(text: &str) -> impl Iterator<Item = &str> {
     let (bytes, mut at) = (text.as_bytes(), 0);
     std::iter::from_fn(move || {
         loop {
@@ -213,77 +233,5 @@ impl<'de> Visitor<'de> for DistinctKeys {
             }
         }
         Ok(self)
-    }
-}
-
-/// A JSON Schema, ready to check values. A `$ref` in it fetches nothing. Cloning is cheap.
-#[derive(Clone)]
-pub struct Schema(Arc<(Value, jsonschema::Validator)>);
-
-impl Schema {
-    /// Compiles a schema.
-    pub fn new(schema: Value) -> Result<Self, Invalid> {
-        check(&schema)?;
-        let options = jsonschema::options()
-            .offline()
-            .should_validate_formats(true);
-        let validator = options.build(&schema).map_err(|error| describe(&error))?;
-        Ok(Self(Arc::new((schema, validator))))
-    }
-
-    /// The schema of a Rust type, with its doc comments and constraints.
-    pub fn of<T: JsonSchema>() -> Result<Self, Invalid> {
-        Self::new(schema_value::<T>())
-    }
-
-    /// The schema as JSON.
-    pub fn as_value(&self) -> &Value {
-        &self.0.0
-    }
-
-    /// Checks a value. The error has the path of the first fault, and names the next few too.
-    pub fn check(&self, value: &Value) -> Result<(), Invalid> {
-        if self.0.1.is_valid(value) {
-            return Ok(());
-        }
-        let mut faults = self
-            .0
-            .1
-            .iter_errors(value)
-            .take(5)
-            .map(|error| describe(&error));
-        let mut first = faults
-            .next()
-            .unwrap_or_else(|| Invalid::new("the value does not fit the schema"));
-        faults.for_each(|fault| first.message += &format!("; {fault}"));
-        Err(first)
-    }
-}
-
-impl fmt::Debug for Schema {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.as_value().fmt(f)
-    }
-}
-
-/// Inlined where it can be, since several providers do not follow `$ref`.
-pub(crate) fn schema_value<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
-    let mut schema = settings.into_generator().into_root_schema_for::<T>();
-    schema.remove("title");
-    schema.to_value()
-}
-
-fn describe(error: &jsonschema::ValidationError<'_>) -> Invalid {
-    let mut message = error.to_string();
-    if message.len() > 300 {
-        message = format!("{:.300}", error.masked().to_string());
-    }
-    Invalid {
-        path: error.instance_path().to_string(),
-        message,
     }
 }
