@@ -9,7 +9,7 @@ use super::work::Done;
 use super::{Flow, Place, Runner, spans};
 use crate::context::Stop;
 use crate::graph::{Kind, check_storable};
-use crate::request::{Standing, overlay};
+use crate::request::Standing;
 use crate::runtime::agent::Plan;
 use crate::tool::{self, Code, Job};
 use crate::trace::{Body, Event, Site, Sleep, SleepReason, ToolCall, ToolOutput};
@@ -69,13 +69,9 @@ impl Runner<'_> {
         } else if let Some(problem) = &call.problem {
             ToolOutput::error(format!("The call did not run: {problem}"))
         } else if let Some(tool) = step.tool(&call.tool) {
-            let args = overlay(&call.args, &Standing::of(self.fold(), place.site).edits());
-            match tool.spec.parameters.check(&args) {
-                Ok(()) => {
-                    return self
-                        .start_job(place, plan, &tool.job, Some(call.args))
-                        .await;
-                }
+            let edits = Standing::of(self.fold(), place.site).edits();
+            match tool.arguments(&self.fold().trace, place.site.call, &call.args, &edits) {
+                Ok(args) => return self.start_job(place, plan, &tool.job, Some(args)).await,
                 Err(fault) => ToolOutput::error(format!(
                     "The call did not run, because its arguments are not valid: {fault}"
                 )),

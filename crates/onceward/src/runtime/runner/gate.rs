@@ -152,6 +152,11 @@ impl Runner<'_> {
             );
             return Ok(());
         }
+        for former in tool::under_float_keys(&action).filter(|_| job.effect().is_some()) {
+            if self.free_claim(place, &former).await?.is_none() {
+                return Ok(());
+            }
+        }
         let Some(plan) = self.plan(place).await else {
             return Ok(());
         };
