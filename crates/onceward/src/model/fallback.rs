@@ -24,9 +24,16 @@ impl Provider for Fallback {
             "the fallback model takes over"
         );
         deltas.reset();
-        // Transient whatever the second says, because the first may come back.
-        let both = |second| ModelError::transient(format!("{first}; and its fallback: {second}"));
-        self.second.generate(request, deltas).await.map_err(both)
+        let second = match self.second.generate(request, deltas).await {
+            Ok(output) => return Ok(output),
+            Err(error) => error,
+        };
+        let message = format!("{first}; and its fallback: {second}");
+        if second.is_blocked() {
+            return Err(ModelError::blocked(message));
+        }
+        // Transient whatever else the second says, because the first may come back.
+        Err(ModelError::transient(message))
     }
 
     async fn check(&self) -> Result<(), ModelError> {

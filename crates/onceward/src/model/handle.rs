@@ -181,8 +181,16 @@ impl Deltas {
 #[error("{message}")]
 pub struct ModelError {
     message: String,
-    transient: bool,
+    kind: ErrorKind,
     pub(super) retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum ErrorKind {
+    Transient,
+    Permanent,
+    /// The vendor stopped the reply by its policy.
+    Blocked,
 }
 
 impl ModelError {
@@ -190,7 +198,7 @@ impl ModelError {
     pub fn transient(message: impl fmt::Display) -> Self {
         Self {
             message: message.to_string(),
-            transient: true,
+            kind: ErrorKind::Transient,
             retry_after: None,
         }
     }
@@ -199,14 +207,25 @@ impl ModelError {
     pub fn permanent(message: impl fmt::Display) -> Self {
         Self {
             message: message.to_string(),
-            transient: false,
+            kind: ErrorKind::Permanent,
             retry_after: None,
         }
     }
 
+    pub(super) fn blocked(message: impl fmt::Display) -> Self {
+        Self {
+            kind: ErrorKind::Blocked,
+            ..Self::permanent(message)
+        }
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.kind == ErrorKind::Blocked
+    }
+
     /// Whether trying again later may work.
     pub fn is_transient(&self) -> bool {
-        self.transient
+        self.kind == ErrorKind::Transient
     }
 
     /// How long the service asked its caller to wait.

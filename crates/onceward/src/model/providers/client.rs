@@ -194,8 +194,8 @@ impl HttpModel {
         quirks: &mut Vec<Quirk>,
     ) -> Option<ModelError> {
         let error = match fault {
-            Fault::BadRequest(error) => error,
-            Fault::Other(error) => return Some(self.tell(error)),
+            Fault::BadRequest(error) if !error.is_blocked() => error,
+            Fault::BadRequest(error) | Fault::Other(error) => return Some(self.tell(error)),
         };
         let (refused, message) = (self.body(request, quirks), error.to_string());
         let helps =

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::Api;
 use super::object::{Object, error_text};
 use super::reply::Reply;
 use super::sse::Sse;
+use super::{Api, policy};
 use crate::model::{Deltas, ModelError};
 use crate::trace::ModelOutput;
 
@@ -153,11 +153,28 @@ fn read(bytes: &[u8]) -> Result<Object, ModelError> {
     Ok(object)
 }
 
+/// The first of a frame's alternative replies. A stream sends the others in frames of their own.
+pub(super) fn first_alternative(frame: &Object, name: &str) -> Result<Option<Object>, ModelError> {
+    let mut alternatives = frame.list(name)?.into_iter();
+    Ok(alternatives.find(|alternative| alternative.count(&["index"]) == 0))
+}
+
+/// A proxy tried again within one stream, which now holds the calls of two replies.
+pub(super) fn restarted() -> ModelError {
+    ModelError::transient("the stream began a second reply")
+}
+
 /// An error that came after HTTP 200.
 pub(super) fn reported(object: &Object) -> Result<ModelError, ModelError> {
+    let body = object.to_value()?;
+    let text = error_text(&body);
+    if policy::is_block(&body) {
+        return Ok(ModelError::blocked(format!(
+            "the vendor blocked the reply: {text}"
+        )));
+    }
     Ok(ModelError::transient(format!(
-        "the reply holds an error: {}",
-        error_text(&object.to_value()?)
+        "the reply holds an error: {text}"
     )))
 }
 

@@ -5,11 +5,13 @@
 
 mod anthropic;
 mod builder;
+mod calls;
 mod chat;
 mod client;
 mod decode;
 mod gemini;
 mod object;
+mod policy;
 mod prepare;
 mod reply;
 mod responses;

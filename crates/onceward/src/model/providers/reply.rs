@@ -4,6 +4,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::calls::{RawCall, drop_repeats};
+use super::policy;
 use crate::json;
 use crate::model::ModelError;
 use crate::trace::{ModelOutput, ToolCall, Usage};
@@ -33,8 +35,7 @@ pub(super) enum End {
 #[derive(Default)]
 pub(super) struct Reply {
     pub(super) text: String,
-    /// Each call's tool, and its arguments as JSON text.
-    pub(super) calls: Vec<(String, String)>,
+    pub(super) calls: Vec<RawCall>,
     pub(super) usage: Usage,
     pub(super) end: Option<End>,
     /// The stream's last frame has come.
@@ -44,6 +45,25 @@ pub(super) struct Reply {
 }
 
 impl Reply {
+    /// Adds a call, whose item is the next one to be added.
+    pub(super) fn add_call(&mut self, call: RawCall) -> Result<(), ModelError> {
+        self.calls.push(RawCall {
+            item: self.items.len(),
+            ..call
+        });
+        check_call_count(self.calls.len())
+    }
+
+    /// Leaves out the calls that the model did not make, with their items.
+    pub(super) fn drop_repeats(&mut self) {
+        let dropped = drop_repeats(&mut self.calls);
+        for (index, item) in std::mem::take(&mut self.items).into_iter().enumerate() {
+            if !dropped.contains(&index) {
+                self.items.push(item);
+            }
+        }
+    }
+
     /// The output, and the items to keep for its API.
     pub(super) fn finish(self) -> Result<(ModelOutput, Vec<Value>), ModelError> {
         let end = self
@@ -54,7 +74,6 @@ impl Reply {
                 "the reply announced a tool call and held none",
             ));
         }
-        check_call_count(self.calls.len())?;
         let items = if self.has_reasoning {
             self.items
         } else {
@@ -68,7 +87,7 @@ impl Reply {
         let call_bytes = self
             .calls
             .iter()
-            .map(|(tool, arguments)| tool.len() + arguments.len());
+            .map(|call| call.tool.len() + call.arguments.len());
         let item_bytes = items.iter().map(|item| item.to_string().len());
         if self.text.len() + call_bytes.chain(item_bytes).sum::<usize>() > json::MAX_BYTES {
             return Err(unstorable(format!(
@@ -77,16 +96,9 @@ impl Reply {
             )));
         }
         // Some servers say `tool_calls` of a reply that ran out of tokens.
-        let cut_off = end == End::CutOff
-            || self
-                .calls
-                .iter()
-                .any(|(_, arguments)| ends_early(arguments));
-        let calls = self
-            .calls
-            .into_iter()
-            .map(|(tool, arguments)| call(tool, &arguments))
-            .collect();
+        let cut_off =
+            end == End::CutOff || self.calls.iter().any(|call| ends_early(&call.arguments));
+        let calls = self.calls.into_iter().map(call).collect();
         Ok((
             ModelOutput {
                 text: self.text,
@@ -114,6 +126,8 @@ pub(super) fn stopped(reason: &str, passing_reasons: &[&str]) -> ModelError {
     let message = format!("the model stopped with the reason `{reason}`");
     if passing_reasons.contains(&reason) {
         ModelError::transient(message)
+    } else if policy::names_block(reason) {
+        ModelError::blocked(message)
     } else {
         ModelError::permanent(message)
     }
@@ -124,11 +138,17 @@ fn ends_early(arguments: &str) -> bool {
         && serde_json::from_str::<IgnoredAny>(arguments).is_err_and(|error| error.is_eof())
 }
 
-fn call(tool: String, arguments: &str) -> ToolCall {
+fn call(raw: RawCall) -> ToolCall {
+    let RawCall {
+        tool,
+        arguments,
+        doubt,
+        ..
+    } = raw;
     let parsed = if arguments.trim().is_empty() {
         Ok(json!({}))
     } else {
-        json::parse(arguments)
+        json::parse(&arguments)
     };
     let (args, problem) = match parsed {
         Ok(args) if tool.is_empty() => (args, Some("the call names no tool".into())),
@@ -145,7 +165,7 @@ fn call(tool: String, arguments: &str) -> ToolCall {
     ToolCall {
         tool,
         args,
-        problem,
+        problem: problem.or(doubt.map(str::to_owned)),
     }
 }
 

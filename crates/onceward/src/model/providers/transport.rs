@@ -10,6 +10,7 @@ use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
 use super::object::error_text;
+use super::policy;
 use crate::model::ModelError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -87,6 +88,10 @@ pub(super) async fn refusal(mut response: Response) -> ModelError {
         _ => "",
     };
     let message = format!("HTTP {status}{hint}: {text}");
+    // A quota's code may name a policy too.
+    if status != 429 && body.as_ref().is_some_and(policy::is_block) {
+        return ModelError::blocked(message);
+    }
     if !matches!(status, 408 | 409 | 425 | 429 | 500..) {
         return ModelError::permanent(message);
     }

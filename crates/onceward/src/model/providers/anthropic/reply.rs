@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use crate::model::ModelError;
-use crate::model::providers::decode::Assembler;
+use crate::model::providers::calls::RawCall;
+use crate::model::providers::decode::{Assembler, restarted};
 use crate::model::providers::object::Object;
 use crate::model::providers::reply::{End, Reply, append, stopped};
 use crate::trace::Usage;
@@ -17,6 +18,7 @@ const INPUT_COUNTS: [&str; 3] = [
 ];
 
 struct Block {
+    index: i64,
     fields: Value,
     /// The arguments that the block started with, which deltas replace.
     first_input: String,
@@ -27,22 +29,31 @@ struct Block {
 pub(super) struct Anthropic {
     blocks: Vec<Block>,
     /// The newest block that has each index.
-    places: HashMap<u64, usize>,
+    places: HashMap<i64, usize>,
+    calls: usize,
     input_tokens: [u64; 3],
 }
 
 impl Anthropic {
-    fn start(&mut self, mut block: Object, reply: &mut Reply) -> Result<(), ModelError> {
+    fn start(
+        &mut self,
+        index: i64,
+        mut block: Object,
+        reply: &mut Reply,
+    ) -> Result<(), ModelError> {
         let kind = block.text("type")?;
         if kind == "text" {
             reply.text += &block.text("text")?;
         }
         let first_input = if kind == "tool_use" {
+            self.calls += 1;
             block.take_arguments("input")?
         } else {
             String::new()
         };
+        self.places.insert(index, self.blocks.len());
         self.blocks.push(Block {
+            index,
             fields: block.to_value()?,
             first_input,
             input: String::new(),
@@ -51,12 +62,13 @@ impl Anthropic {
     }
 
     fn delta(&mut self, frame: &Object, reply: &mut Reply) -> Result<(), ModelError> {
-        let by_index = frame
-            .get::<Option<u64>>("index")?
-            .and_then(|index| self.places.get(&index).copied());
-        let place = by_index.or(self.blocks.len().checked_sub(1));
-        let block = &mut self.blocks
-            [place.ok_or_else(|| ModelError::transient("a delta came before its block"))?];
+        let index = frame.get::<Option<i64>>("index")?;
+        let by_index = index.and_then(|index| self.places.get(&index).copied());
+        let is_guess = by_index.is_none() && self.calls > 1;
+        let Some(place) = by_index.or(self.blocks.len().checked_sub(1)) else {
+            return Err(ModelError::transient("a delta came before its block"));
+        };
+        let block = &mut self.blocks[place];
         let delta = frame.object("delta")?;
         match delta.text("type")?.as_str() {
             "text_delta" => {
@@ -66,7 +78,16 @@ impl Anthropic {
             }
             "thinking_delta" => append(&mut block.fields, "thinking", &delta.text("thinking")?),
             "signature_delta" => append(&mut block.fields, "signature", &delta.text("signature")?),
-            "input_json_delta" => block.input += &delta.text("partial_json")?,
+            "input_json_delta" => {
+                let kind = block.fields["type"].as_str().unwrap_or_default();
+                // The call that lost them would run with no arguments.
+                if is_guess || !kind.ends_with("tool_use") {
+                    return Err(ModelError::transient(
+                        "arguments came that belong to no known call",
+                    ));
+                }
+                block.input += &delta.text("partial_json")?;
+            }
             _ => {}
         }
         Ok(())
@@ -90,10 +111,10 @@ impl Anthropic {
 impl Assembler for Anthropic {
     fn frame(&mut self, frame: &Object, reply: &mut Reply) -> Result<(), ModelError> {
         match frame.text("type")?.as_str() {
+            "message_start" if !self.blocks.is_empty() => return Err(restarted()),
             "message_start" => self.whole(&frame.object("message")?, reply)?,
             "content_block_start" => {
-                self.places.insert(frame.get("index")?, self.blocks.len());
-                self.start(frame.object("content_block")?, reply)?;
+                self.start(frame.get("index")?, frame.object("content_block")?, reply)?;
             }
             "content_block_delta" => self.delta(frame, reply)?,
             "message_delta" => {
@@ -109,29 +130,38 @@ impl Assembler for Anthropic {
     fn whole(&mut self, message: &Object, reply: &mut Reply) -> Result<(), ModelError> {
         self.count(&message.object("usage")?, reply);
         reply.end = end(message)?;
-        message
-            .list("content")?
-            .into_iter()
-            .try_for_each(|block| self.start(block, reply))
+        for (index, block) in (0..).zip(message.list("content")?) {
+            self.start(index, block, reply)?;
+        }
+        Ok(())
     }
 
     fn flush(&mut self, reply: &mut Reply) -> Result<(), ModelError> {
         for Block {
+            index,
             fields,
             first_input,
             input,
         } in self.blocks.drain(..)
         {
             if fields["type"] == "tool_use" {
-                let tool = fields["name"].as_str().unwrap_or_default().into();
-                reply
-                    .calls
-                    .push((tool, if input.is_empty() { first_input } else { input }));
+                reply.add_call(RawCall {
+                    id: fields["id"].as_str().unwrap_or_default().into(),
+                    place: Some(index),
+                    tool: fields["name"].as_str().unwrap_or_default().into(),
+                    arguments: if input.trim().is_empty() {
+                        first_input
+                    } else {
+                        input
+                    },
+                    ..RawCall::default()
+                })?;
             }
             reply.has_reasoning |=
                 fields["type"] == "thinking" || fields["type"] == "redacted_thinking";
             reply.items.push(fields);
         }
+        reply.drop_repeats();
         Ok(())
     }
 }

@@ -1,18 +1,24 @@
 //! Joins the fragments of streamed calls. Servers omit, repeat and garble both `id` and `index`, so
 //! neither is trusted alone. A wrong join gives broken JSON, which runs no tool.
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::model::ModelError;
+use crate::model::providers::calls::{RawCall, is_placeholder};
 use crate::model::providers::object::Object;
+use crate::model::providers::reply::Reply;
+
+const ARGUMENTS_ASTRAY: &str =
+    "its arguments may have gone to another call of the reply. Make one call at a time";
 
 pub(super) struct Fragment {
     id: String,
-    index: Option<i64>,
-    pub(super) tool: String,
-    pub(super) arguments: String,
+    pub(super) index: Option<i64>,
+    tool: String,
+    arguments: String,
     /// Where Gemini's imitation of this API puts a thought signature.
-    pub(super) extra: Value,
+    extra: Value,
 }
 
 impl Fragment {
@@ -67,6 +73,9 @@ impl Calls {
             if fragment.tool.is_empty() {
                 fragment.tool.clone_from(&call.joined.tool);
             }
+            if fragment.id.is_empty() && fragment.index == call.joined.index {
+                fragment.id.clone_from(&call.joined.id);
+            }
             return self.start(fragment);
         }
         call.named_again |= call.nesting.is_whole() && !fragment.tool.is_empty();
@@ -80,8 +89,27 @@ impl Calls {
         }
     }
 
-    pub(super) fn finish(self) -> impl Iterator<Item = Fragment> {
-        self.0.into_iter().map(|call| call.joined)
+    /// Adds the calls to the reply, each with its `extra` as its item.
+    pub(super) fn finish(self, reply: &mut Reply) -> Result<(), ModelError> {
+        let is_broken = |call: &Call| {
+            let arguments = &call.joined.arguments;
+            !is_placeholder(arguments) && serde_json::from_str::<IgnoredAny>(arguments).is_err()
+        };
+        let has_nameless = self.0.iter().any(|call| call.joined.tool.is_empty());
+        let may_be_misjoined = has_nameless || self.0.iter().any(is_broken);
+        for Call { joined, .. } in self.0 {
+            let is_doubtful = may_be_misjoined && is_placeholder(&joined.arguments);
+            reply.add_call(RawCall {
+                id: joined.id,
+                place: joined.index,
+                tool: joined.tool,
+                arguments: joined.arguments,
+                doubt: is_doubtful.then_some(ARGUMENTS_ASTRAY),
+                ..RawCall::default()
+            })?;
+            reply.items.push(joined.extra);
+        }
+        Ok(())
     }
 
     /// The call that the fragment belongs to, unless it starts one.

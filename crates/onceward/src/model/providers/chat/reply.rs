@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::fragments::{Calls, Fragment};
 use crate::model::ModelError;
-use crate::model::providers::decode::Assembler;
+use crate::model::providers::decode::{Assembler, first_alternative, reported};
 use crate::model::providers::object::Object;
 use crate::model::providers::reply::{End, Reply, check_call_count, stopped};
 use crate::trace::Usage;
@@ -29,9 +29,12 @@ impl Chat {
                 usage.count(&["completion_tokens"]),
             );
         }
-        let Some(choice) = body.list("choices")?.into_iter().next() else {
+        let Some(choice) = first_alternative(body, "choices")? else {
             return Ok(Vec::new());
         };
+        if choice.has("error") {
+            return Err(reported(&choice)?);
+        }
         let message = choice.object(field)?;
         match message.get("content")? {
             Value::String(text) => reply.text += &text,
@@ -70,9 +73,10 @@ impl Assembler for Chat {
     }
 
     fn whole(&mut self, body: &Object, reply: &mut Reply) -> Result<(), ModelError> {
-        self.read(body, "message", reply)?
-            .into_iter()
-            .for_each(|call| self.calls.start(call));
+        for (place, mut call) in (0..).zip(self.read(body, "message", reply)?) {
+            call.index = Some(place);
+            self.calls.start(call);
+        }
         Ok(())
     }
 
@@ -81,11 +85,9 @@ impl Assembler for Chat {
     }
 
     fn flush(&mut self, reply: &mut Reply) -> Result<(), ModelError> {
-        let mut extras = Vec::new();
-        for call in std::mem::take(&mut self.calls).finish() {
-            reply.calls.push((call.tool, call.arguments));
-            extras.push(call.extra);
-        }
+        std::mem::take(&mut self.calls).finish(reply)?;
+        reply.drop_repeats();
+        let extras = std::mem::take(&mut reply.items);
         reply.has_reasoning = self.reasoning.is_some() || !extras.iter().all(Value::is_null);
         reply.items = vec![
             json!({"content": reply.text, "reasoning_content": self.reasoning, "extra_content": extras}),

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::text_of;
 use crate::model::ModelError;
-use crate::model::providers::decode::Assembler;
+use crate::model::providers::calls::RawCall;
+use crate::model::providers::decode::{Assembler, first_alternative};
 use crate::model::providers::object::Object;
 use crate::model::providers::reply::{End, Reply, append, stopped};
 use crate::trace::Usage;
@@ -23,7 +24,7 @@ impl Assembler for Gemini {
     fn frame(&mut self, frame: &Object, reply: &mut Reply) -> Result<(), ModelError> {
         let blocked = frame.object("promptFeedback")?.text("blockReason")?;
         if !blocked.is_empty() {
-            return Err(ModelError::permanent(format!(
+            return Err(ModelError::blocked(format!(
                 "the prompt was blocked with the reason `{blocked}`"
             )));
         }
@@ -35,14 +36,15 @@ impl Assembler for Gemini {
                 usage.count(&["candidatesTokenCount", "thoughtsTokenCount"]),
             );
         }
-        let Some(candidate) = frame.list("candidates")?.into_iter().next() else {
+        let Some(candidate) = first_alternative(frame, "candidates")? else {
             return Ok(());
         };
-        candidate
-            .object("content")?
-            .list("parts")?
-            .into_iter()
-            .try_for_each(|part| add(part, reply))?;
+        let earlier_calls = reply.calls.len();
+        for part in candidate.object("content")?.list("parts")? {
+            // Counted within the frame, so that a frame that comes again repeats its places.
+            let place = reply.calls.len() - earlier_calls;
+            add(part, place as i64, reply)?;
+        }
         reply.end = match candidate.text("finishReason")?.as_str() {
             _ if reply.end == Some(End::CutOff) => reply.end,
             "" => reply.end,
@@ -62,6 +64,7 @@ impl Assembler for Gemini {
     }
 
     fn flush(&mut self, reply: &mut Reply) -> Result<(), ModelError> {
+        reply.drop_repeats();
         match reply.end {
             _ if !reply.text.trim().is_empty() || !reply.calls.is_empty() => Ok(()),
             Some(End::CutOff) => Err(ModelError::permanent(
@@ -72,26 +75,33 @@ impl Assembler for Gemini {
     }
 }
 
-fn add(mut part: Object, reply: &mut Reply) -> Result<(), ModelError> {
+fn add(mut part: Object, place: i64, reply: &mut Reply) -> Result<(), ModelError> {
     reply.has_reasoning |= part.has("thoughtSignature");
     let call = part.get::<Option<Object>>("functionCall")?;
     part.remove("functionCall");
     let mut part = part.to_value()?;
     reply.text += text_of(&part).unwrap_or_default();
     if let Some(mut call) = call {
-        reply
-            .calls
-            .push((call.text("name")?, call.take_arguments("args")?));
+        if call.has("partialArgs") || call.get("willContinue")? {
+            return Err(ModelError::permanent(
+                "a call's arguments came in pieces: turn off streamFunctionCallArguments",
+            ));
+        }
+        reply.add_call(RawCall {
+            id: call.text("id").unwrap_or_default(),
+            place: Some(place),
+            tool: call.text("name")?,
+            arguments: call.take_arguments("args")?,
+            ..RawCall::default()
+        })?;
         part["functionCall"] = call.to_value()?;
     }
     // Bare text joins the bare text before it. A signed part is never merged.
-    match (
-        bare_text(&part),
-        reply
-            .items
-            .last_mut()
-            .filter(|last| bare_text(last).is_some()),
-    ) {
+    let text_before = reply
+        .items
+        .last_mut()
+        .filter(|last| bare_text(last).is_some());
+    match (bare_text(&part), text_before) {
         (Some(""), _) => {}
         (Some(text), Some(last)) => append(last, "text", text),
         _ if part == json!({}) => {}

@@ -1,16 +1,66 @@
 //! Reads a Responses reply.
 
+use std::collections::HashMap;
+
 use super::text_of;
 use crate::model::ModelError;
-use crate::model::providers::decode::{Assembler, reported};
+use crate::model::providers::calls::{RawCall, is_placeholder};
+use crate::model::providers::decode::{Assembler, reported, restarted};
 use crate::model::providers::object::Object;
 use crate::model::providers::reply::{End, Reply, stopped};
 use crate::trace::Usage;
 
-/// Deltas serve listeners only. The reply is made of finished items.
+/// The reply is made of finished items. Deltas serve listeners, and a call whose item lacks its arguments.
 #[derive(Default)]
 pub(super) struct Responses {
-    finished: Vec<Object>,
+    /// Each with its place in the output.
+    finished: Vec<(i64, Object)>,
+    /// By the id of the call's item.
+    streamed_arguments: HashMap<String, String>,
+}
+
+impl Responses {
+    /// Some servers leave the last frame's list empty, and an item that was cut off is only there.
+    fn items(&mut self, response: &Object) -> Result<Vec<(i64, Object)>, ModelError> {
+        let mut items = std::mem::take(&mut self.finished);
+        let finished = items.len();
+        for (place, item) in response.list("output")?.into_iter().enumerate() {
+            if place >= finished {
+                items.push((place as i64, item));
+            } else if item.text("type")? == "function_call" {
+                self.note_listed(item)?;
+            }
+        }
+        Ok(items)
+    }
+
+    fn note_listed(&mut self, mut call: Object) -> Result<(), ModelError> {
+        let arguments = call.take_arguments("arguments")?;
+        if !is_placeholder(&arguments) {
+            self.streamed_arguments.insert(call.text("id")?, arguments);
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, place: i64, item: &mut Object) -> Result<RawCall, ModelError> {
+        let mut arguments = item.take_arguments("arguments")?;
+        let id = item.text("id")?;
+        if let Some(streamed) = self.streamed_arguments.remove(&id)
+            && is_placeholder(&arguments)
+            && !id.is_empty()
+        {
+            arguments = streamed;
+        }
+        let is_unfinished = item.text("status")? == "in_progress" && is_placeholder(&arguments);
+        Ok(RawCall {
+            id: item.text("call_id")?,
+            place: Some(place),
+            tool: item.text("name")?,
+            arguments,
+            doubt: is_unfinished.then_some("the reply ended before its arguments came"),
+            ..RawCall::default()
+        })
+    }
 }
 
 impl Assembler for Responses {
@@ -19,7 +69,20 @@ impl Assembler for Responses {
             "response.output_text.delta" | "response.refusal.delta" => {
                 reply.text += &frame.text("delta")?
             }
-            "response.output_item.done" => self.finished.push(frame.object("item")?),
+            "response.created" if !self.finished.is_empty() => return Err(restarted()),
+            "response.function_call_arguments.delta" => {
+                let arguments = self
+                    .streamed_arguments
+                    .entry(frame.text("item_id").unwrap_or_default());
+                arguments
+                    .or_default()
+                    .push_str(&frame.text("delta").unwrap_or_default());
+            }
+            "response.output_item.done" => {
+                let place = frame.get::<Option<i64>>("output_index")?;
+                let place = place.unwrap_or(self.finished.len() as i64);
+                self.finished.push((place, frame.object("item")?));
+            }
             "response.completed" | "response.incomplete" | "response.failed" => {
                 self.whole(&frame.object("response")?, reply)?;
                 reply.closed = true;
@@ -36,18 +99,11 @@ impl Assembler for Responses {
             usage.count(&["input_tokens"]),
             usage.count(&["output_tokens"]),
         );
-        // Some servers leave the last frame's list empty, and an item that was cut off is only there.
-        let listed = response
-            .list("output")?
-            .into_iter()
-            .skip(self.finished.len());
         let mut text = String::new();
-        for mut item in std::mem::take(&mut self.finished).into_iter().chain(listed) {
+        for (place, mut item) in self.items(response)? {
             let kind = item.text("type")?;
             if kind == "function_call" {
-                reply
-                    .calls
-                    .push((item.text("name")?, item.take_arguments("arguments")?));
+                reply.add_call(self.call(place, &mut item)?)?;
             }
             if item.text("status")? == "incomplete" {
                 reply.end = Some(End::CutOff);
@@ -58,6 +114,7 @@ impl Assembler for Responses {
             text.extend(text_of(&item));
             reply.items.push(item);
         }
+        reply.drop_repeats();
         if text.starts_with(&reply.text) {
             reply.text = text;
         }

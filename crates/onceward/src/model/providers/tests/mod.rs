@@ -2,6 +2,7 @@ mod calls;
 mod faults;
 mod live;
 mod mock;
+mod odd_streams;
 mod requests;
 mod samples;
 mod settings;
