@@ -41,6 +41,7 @@ pub(crate) fn tool(options: TokenStream, function: TokenStream) -> Result<TokenS
         false => (TokenStream::new(), repeatable(&options, &function)),
     };
     let conversions = conversions(&function);
+    let is_effect = options.has("effect");
 
     Ok(quote! {
         #(#docs)*
@@ -61,7 +62,7 @@ pub(crate) fn tool(options: TokenStream, function: TokenStream) -> Result<TokenS
             struct __Args { #(#fields,)* }
 
             static __SPEC: ::onceward::__private::Spec =
-                ::onceward::__private::Spec::of::<__Args>(#name, &[#(#lines),*]);
+                ::onceward::__private::Spec::of::<__Args>(#name, &[#(#lines),*], #is_effect);
 
             impl ::core::convert::From<#ident> for ::std::sync::Arc<::onceward::model::ToolSpec> {
                 fn from(_: #ident) -> Self {

@@ -18,6 +18,7 @@ pub struct Spec {
     name: &'static str,
     doc_lines: &'static [&'static str],
     schema: fn() -> Result<Schema, Invalid>,
+    is_effect: bool,
     compiled: OnceLock<Arc<ToolSpec>>,
 }
 
@@ -25,11 +26,13 @@ impl Spec {
     pub const fn of<Args: JsonSchema>(
         name: &'static str,
         doc_lines: &'static [&'static str],
+        is_effect: bool,
     ) -> Self {
         Self {
             name,
             doc_lines,
             schema: Schema::of::<Args>,
+            is_effect,
             compiled: OnceLock::new(),
         }
     }
@@ -47,7 +50,11 @@ impl Spec {
                 .iter()
                 .map(|line| line.strip_prefix(' ').unwrap_or(line))
                 .collect();
-            Arc::new(ToolSpec::new(self.name, lines.join("\n").trim(), schema))
+            let spec = ToolSpec::new(self.name, lines.join("\n").trim(), schema);
+            Arc::new(ToolSpec {
+                is_effect: self.is_effect,
+                ..spec
+            })
         })
     }
 

@@ -1,14 +1,16 @@
 //! The part of a trace that a model reads.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::results::{self, News};
-use super::{AssistantMessage, Message, ModelError, UserMessage};
+use super::{AssistantMessage, Message, ModelError, ToolSpec, UserMessage};
 use crate::trace::{Body, CallId, Event, Input, ModelOutput, Summary, Trace};
 
 const LEFT_OUT: &str = "Some earlier messages of this conversation are left out.";
+const CANCELLED: &str = "The user's previous message was cancelled. Do not act on it any further, unless the user asks again.";
 const BYTES_PER_TOKEN: usize = 3;
 const TOKENS_PER_IMAGE: usize = 1500;
 const TOKENS_PER_MESSAGE: usize = 4;
@@ -37,11 +39,13 @@ impl History {
     pub(super) fn read(
         trace: &Trace,
         render: Option<&RenderInput>,
+        tools: &[Arc<ToolSpec>],
         budget: u64,
     ) -> Result<Self, ModelError> {
         let mut walk = Walk {
             trace,
             render,
+            tools,
             news: BTreeMap::new(),
             summary: None,
         };
@@ -51,7 +55,8 @@ impl History {
             .filter(|event| event.get::<Input>().is_some());
         let mut input = opener.map(|event| walk.entry(event)).transpose()?.flatten();
         let mut spent = input.as_ref().map_or(0, |input| input.tokens);
-        let (mut entries, mut trimmed) = (Vec::new(), false);
+        let mut entries = Vec::new();
+        let mut trimmed = false;
         for event in trace.iter().rev() {
             if walk
                 .summary
@@ -103,6 +108,7 @@ impl History {
 struct Walk<'a> {
     trace: &'a Trace,
     render: Option<&'a RenderInput>,
+    tools: &'a [Arc<ToolSpec>],
     /// About calls that the walk has not reached yet.
     news: BTreeMap<CallId, News<'a>>,
     summary: Option<(u64, &'a Summary)>,
@@ -132,8 +138,12 @@ impl<'a> Walk<'a> {
                 ))
             }),
             (Body::ToolOutput(output), None) => output.error.clone().map(Message::Note),
+            (Body::Cancelled(_), _) => Some(Message::Note(CANCELLED.into())),
             (_, Some(call)) => {
-                self.news.entry(call).or_default().add(event);
+                let is_effect = self.is_effect(call);
+                let news = self.news.entry(call).or_default();
+                news.is_effect = is_effect;
+                news.add(event);
                 None
             }
             _ => None,
@@ -143,6 +153,15 @@ impl<'a> Walk<'a> {
             tokens: estimate(&message),
             message,
         }))
+    }
+
+    fn is_effect(&self, call: CallId) -> bool {
+        let Some(call) = self.trace.call(call) else {
+            return false;
+        };
+        self.tools
+            .iter()
+            .any(|tool| tool.is_effect && tool.name == call.tool)
     }
 
     /// The summary, and what has become of the calls that it covers since it was written.

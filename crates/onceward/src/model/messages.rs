@@ -99,6 +99,7 @@ impl Messages {
         let history = History::read(
             trace,
             self.render.as_deref(),
+            &self.tools,
             self.max_history_tokens.unwrap_or(u64::MAX),
         )?;
         let turn_limit = trace.turn_input().and_then(|input| input.max_output_tokens);

@@ -25,5 +25,6 @@ pub use providers::decode_reply;
 #[cfg(feature = "providers")]
 pub use providers::{Api, ModelBuilder};
 pub use request::{AssistantMessage, CallResult, Message, ModelRequest, ToolSpec};
+pub(crate) use results::UNKNOWN_OUTCOME;
 pub use summary::Summarizer;
 pub use user::{Image, UserMessage};

@@ -17,6 +17,8 @@ pub struct ToolSpec {
     pub description: String,
     /// The schema of its arguments.
     pub parameters: Schema,
+    /// It is known to be an effect, so it has not acted unless an intent says so.
+    pub(crate) is_effect: bool,
 }
 
 impl ToolSpec {
@@ -30,6 +32,7 @@ impl ToolSpec {
             name: name.into(),
             description: description.into(),
             parameters,
+            is_effect: false,
         }
     }
 }

@@ -3,9 +3,11 @@
 use serde_json::Value;
 
 use super::{CallResult, citation};
-use crate::trace::{Alarm, Body, CallId, EffectResult, Event, Outcome, ToolCall, ToolOutput};
+use crate::trace::{
+    Alarm, Body, CallId, EffectResult, Event, Input, Outcome, ToolCall, ToolOutput,
+};
 
-const UNKNOWN: &str =
+pub(crate) const UNKNOWN_OUTCOME: &str =
     "The outcome of this action is unknown: it may have happened. Do not repeat it.";
 const NOT_RUN: &str = "This call was cancelled or not run, and has no result.";
 
@@ -16,6 +18,11 @@ pub(super) struct News<'a> {
     result: Option<&'a EffectResult>,
     done_after_all: Option<(u64, &'a Alarm)>,
     sent: bool,
+    /// The answers that decided its requests.
+    decisions: Vec<&'a Input>,
+    /// A person approved it or answered it. A repeatable tool may act then, and writes no intent.
+    was_let_go: bool,
+    pub(super) is_effect: bool,
     /// The `seq` of the newest event that gave the call an outcome.
     pub(super) settled_at: Option<u64>,
 }
@@ -30,6 +37,16 @@ impl<'a> News<'a> {
                 self.done_after_all = Some((event.seq, alarm))
             }
             Body::EffectIntent(_) => return self.sent = true,
+            Body::Input(answer) if answer.decides => return self.decisions.push(answer),
+            Body::Request(request) => {
+                let decision = self
+                    .decisions
+                    .iter()
+                    .find(|answer| answer.request == Some(request.tag));
+                self.was_let_go |=
+                    decision.is_some_and(|answer| request.lets_go(&answer.value, answer.dismissed));
+                return;
+            }
             _ => return,
         }
         self.settled_at.get_or_insert(event.seq);
@@ -45,7 +62,8 @@ pub(super) fn of(id: CallId, call: &ToolCall, news: &News<'_>) -> CallResult {
         (Some((seq, output)), ..) => recorded(seq, output),
         (_, Some((_, alarm)), ..) => (with_data("The action was done.".into(), &alarm.data), false),
         (_, _, Some(result), _) => settled(result),
-        _ if news.sent => (UNKNOWN.into(), false),
+        _ if news.sent => (UNKNOWN_OUTCOME.into(), false),
+        _ if news.was_let_go && !news.is_effect => (UNKNOWN_OUTCOME.into(), false),
         (.., Some(problem)) => (format!("This call was not run: {problem}"), true),
         _ => (NOT_RUN.into(), true),
     };

@@ -95,6 +95,7 @@ impl Tool {
             name: name.to_owned(),
             description: description.to_owned(),
             parameters,
+            is_effect: matches!(code, Code::Effect(_)),
         };
         Self {
             spec: Arc::new(spec),

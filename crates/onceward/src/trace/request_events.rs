@@ -36,6 +36,13 @@ pub struct Request {
     pub(crate) about: About,
 }
 
+impl Request {
+    /// Whether the work that asked goes on after this deciding answer. Only a gate can stop it.
+    pub(crate) fn lets_go(&self, answer: &Value, dismissed: bool) -> bool {
+        self.kind != RequestKind::Approval || !dismissed && answer["approved"] == true
+    }
+}
+
 /// Who asks a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

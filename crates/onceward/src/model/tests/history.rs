@@ -3,6 +3,19 @@ use crate::trace::{Alarm, Cancelled, EffectResult, KnownBy, Outcome, Source, Tag
 
 const TAG: Tag = Tag(1);
 
+const CANCELLED: &str = "note: The user's previous message was cancelled. Do not act on it any further, unless the user asks again.";
+
+#[test]
+fn a_message_that_was_cancelled_before_any_reply_is_marked() {
+    let mut story = Story::new("refund 55");
+    story.push(None, Body::Cancelled(Cancelled {}));
+    story.input("hello");
+    assert_eq!(
+        lines(&story.request()),
+        ["user: refund 55", CANCELLED, "user: hello"]
+    );
+}
+
 fn intent() -> Body {
     let intent = json!({
         "effect": TAG, "attempt": 1, "basis": "first", "timeout_ms": 1,
@@ -29,7 +42,13 @@ fn results_stand_next_to_their_calls_whenever_they_came() {
     story.result((seq, 0), "first");
     assert_eq!(
         lines(&story.request()),
-        ["user: pay", "a: first", "b: second", "user: hello"]
+        [
+            "user: pay",
+            "a: first",
+            "b: second",
+            CANCELLED,
+            "user: hello"
+        ]
     );
 }
 
