@@ -1,6 +1,7 @@
 //! Tests of the library through its public API, in one binary.
 mod arguments;
 mod crash_test;
+mod cut_short;
 mod desk;
 mod examples;
 mod gates;

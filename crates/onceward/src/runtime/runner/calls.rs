@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::nodes::caught;
 use super::work::Done;
 use super::{Flow, Place, Runner, spans};
 use crate::context::Stop;
 use crate::graph::{Kind, check_storable};
+use crate::model::UNKNOWN_OUTCOME;
 use crate::request::Standing;
 use crate::runtime::agent::Plan;
+use crate::runtime::host::guarded_async;
 use crate::tool::{self, Code, Job};
 use crate::trace::{Body, Event, Site, Sleep, SleepReason, ToolCall, ToolOutput};
 
@@ -122,16 +123,29 @@ impl Runner<'_> {
             self.call_at(place.site).map_or("", |call| &call.tool),
             place.site.call,
         );
+        // Once a person has let it go on, it may act, and no intent records that.
+        let may_act = given
+            .requests
+            .iter()
+            .any(|request| request.decision().is_some());
         self.start(place, span, async move {
-            let late = |_| {
-                Err(Stop::Error(
-                    format!("The tool was cancelled, because it took longer than {timeout:?}")
-                        .into(),
-                ))
+            let stopped = |cause: String| {
+                let message = if may_act {
+                    format!("{UNKNOWN_OUTCOME} {cause}")
+                } else {
+                    cause
+                };
+                Err(Stop::Error(message.into()))
             };
-            let output = tokio::time::timeout(timeout, caught(given.run(|cx| function(cx))))
-                .await
-                .unwrap_or_else(late);
+            let run = guarded_async(given.run(|cx| function(cx)));
+            let output = match tokio::time::timeout(timeout, run).await {
+                Ok(Ok(output)) => output,
+                Ok(Err(panic)) => stopped(panic),
+                Err(_) if may_act => stopped(format!("The tool took longer than {timeout:?}")),
+                Err(_) => stopped(format!(
+                    "The tool was cancelled, because it took longer than {timeout:?}"
+                )),
+            };
             if let Err(Stop::Error(_)) = output {
                 spans::record_error("tool");
             }
