@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::jwks::Jwks;
 use super::signature::Signed;
-use super::{is_name, refusal};
+use super::{ClaimNames, claim_setters, is_name, refusal};
 use crate::problem::Problem;
 use crate::setup::web_url;
 use crate::{SetupError, outbound};
@@ -35,9 +35,7 @@ pub struct Jwt {
     pub(super) issuer: String,
     audience: String,
     keys: Keys,
-    pub(super) user_claim: String,
-    roles_claim: String,
-    pub(super) tenant_claim: Option<String>,
+    pub(super) claims: ClaimNames,
     allowed_roles: Vec<String>,
     pub(super) user_prefix: Option<String>,
 }
@@ -81,39 +79,13 @@ impl Jwt {
             issuer,
             audience,
             keys,
-            user_claim: "sub".to_owned(),
-            roles_claim: "roles".to_owned(),
-            tenant_claim: None,
+            claims: ClaimNames::default(),
             allowed_roles: Vec::new(),
             user_prefix: None,
         }
     }
 
-    /// The claim that names the user. The default is `sub`.
-    pub fn user_claim(self, claim: impl Into<String>) -> Self {
-        Self {
-            user_claim: claim.into(),
-            ..self
-        }
-    }
-
-    /// The claim that lists the user's roles. The default is `roles`. Dots lead into nested claims, as in
-    /// `realm_access.roles`.
-    pub fn roles_claim(self, claim: impl Into<String>) -> Self {
-        Self {
-            roles_claim: claim.into(),
-            ..self
-        }
-    }
-
-    /// The claim that names the tenant, which every token must then have. Without it, all users are of
-    /// the tenant `default`.
-    pub fn tenant_claim(self, claim: impl Into<String>) -> Self {
-        Self {
-            tenant_claim: Some(claim.into()),
-            ..self
-        }
-    }
+    claim_setters!();
 
     /// The roles that this issuer may grant. Others in a token are ignored.
     pub fn allowed_roles(self, roles: impl IntoIterator<Item: Into<String>>) -> Self {
@@ -160,11 +132,11 @@ impl Jwt {
             text.filter(|text| is_name(text))
                 .ok_or_else(|| refusal(format!("the token has no usable `{claim_name}` claim")))
         };
-        let mut user = User::new(name(&self.user_claim, prefix)?);
-        if let Some(tenant_claim) = &self.tenant_claim {
+        let mut user = User::new(name(self.claims.user(), prefix)?);
+        if let Some(tenant_claim) = &self.claims.tenant {
             user = user.in_tenant(name(tenant_claim, "")?);
         }
-        let roles = claim(claims, &self.roles_claim);
+        let roles = claim(claims, &self.claims.roles);
         let has = |role: &str| {
             lists(roles, role)
                 || roles

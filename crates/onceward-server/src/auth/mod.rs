@@ -1,5 +1,6 @@
 //! Who is calling.
 
+mod claims;
 mod issuers;
 mod jwks;
 mod jwt;
@@ -17,6 +18,7 @@ use onceward::User;
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
+pub(crate) use claims::{ClaimNames, claim_setters};
 pub use jwt::Jwt;
 pub(crate) use jwt::{claim, lists};
 

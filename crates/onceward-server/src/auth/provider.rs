@@ -30,7 +30,7 @@ impl Auth {
     /// Otherwise the id gets a prefix wherever it could be someone else's.
     pub(crate) fn provider_user(&self, oidc: &Oidc, claims: &Value) -> Result<User, Problem> {
         let twin = self.issuers.iter().find(|jwt| jwt.issuer == oidc.issuer);
-        let roles: Vec<_> = match claim(claims, &oidc.roles_claim) {
+        let roles: Vec<_> = match claim(claims, &oidc.claims.roles) {
             Value::Array(roles) => roles.iter().filter_map(Value::as_str).collect(),
             roles => roles
                 .as_str()
@@ -39,13 +39,14 @@ impl Auth {
                 .collect(),
         };
         let reader = Jwt::secret("", "", "")
-            .user_claim(twin.map_or(&oidc.user_claim, |jwt| &jwt.user_claim))
-            .roles_claim(&oidc.roles_claim)
+            .user_claim(twin.map_or(oidc.claims.user(), |jwt| jwt.claims.user()))
+            .roles_claim(&oidc.claims.roles)
             .allowed_roles(roles);
         let tenant_claim = oidc
-            .tenant_claim
+            .claims
+            .tenant
             .as_ref()
-            .or(twin.and_then(|jwt| jwt.tenant_claim.as_ref()));
+            .or(twin.and_then(|jwt| jwt.claims.tenant.as_ref()));
         let reader = tenant_claim.into_iter().fold(reader, Jwt::tenant_claim);
         let user = reader.user_of(
             claims,

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::auth::{ClaimNames, claim_setters};
+
 /// An OpenID Connect provider, at which people sign in to the console.
 ///
 /// Register a confidential client with the redirect URI `PUBLIC_URL/sign-in/callback`. Whoever the provider
@@ -21,9 +23,7 @@ pub struct Oidc {
     pub(crate) issuer: String,
     pub(crate) client_id: String,
     pub(super) client_secret: String,
-    pub(crate) user_claim: String,
-    pub(crate) roles_claim: String,
-    pub(crate) tenant_claim: Option<String>,
+    pub(crate) claims: ClaimNames,
 }
 
 impl Oidc {
@@ -37,38 +37,11 @@ impl Oidc {
             issuer: issuer.into(),
             client_id: client_id.into(),
             client_secret: client_secret.into(),
-            user_claim: "sub".to_owned(),
-            roles_claim: "roles".to_owned(),
-            tenant_claim: None,
+            claims: ClaimNames::default(),
         }
     }
 
-    /// The claim that names the user in traces. The default is `sub`. Choose only one that people cannot
-    /// change themselves: each value is one vote.
-    pub fn user_claim(self, claim: impl Into<String>) -> Self {
-        Self {
-            user_claim: claim.into(),
-            ..self
-        }
-    }
-
-    /// The claim that lists the user's roles. The default is `roles`. Dots lead into nested claims, as in
-    /// `realm_access.roles`.
-    pub fn roles_claim(self, claim: impl Into<String>) -> Self {
-        Self {
-            roles_claim: claim.into(),
-            ..self
-        }
-    }
-
-    /// The claim that names the tenant, which every user must then have. Without it, all users are of the
-    /// tenant `default`.
-    pub fn tenant_claim(self, claim: impl Into<String>) -> Self {
-        Self {
-            tenant_claim: Some(claim.into()),
-            ..self
-        }
-    }
+    claim_setters!();
 }
 
 impl fmt::Debug for Oidc {

@@ -89,8 +89,8 @@ impl Provider {
         };
         // Many providers release a claim only for the scope of the same name.
         let claims = [
-            Some(self.oidc.roles_claim.as_str()),
-            self.oidc.tenant_claim.as_deref(),
+            Some(self.oidc.claims.roles.as_str()),
+            self.oidc.claims.tenant.as_deref(),
         ];
         let wanted = ["profile", "email"]
             .into_iter()
@@ -131,9 +131,9 @@ impl Provider {
             return Err(broken("its ID token was made for another sign-in"));
         }
         let needed = [
-            Some(&self.oidc.user_claim),
-            Some(&self.oidc.roles_claim),
-            self.oidc.tenant_claim.as_ref(),
+            Some(self.oidc.claims.user()),
+            Some(self.oidc.claims.roles.as_str()),
+            self.oidc.claims.tenant.as_deref(),
         ];
         if needed
             .into_iter()
