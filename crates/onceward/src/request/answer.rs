@@ -64,12 +64,14 @@ pub(crate) fn check_answer(
         .request(answer.request.tag)
         .filter(|_| is_here)
         .ok_or(AnswerError::UnknownRequest)?;
-    if !user.may_answer(request.role.as_deref(), &opened.owner) {
+    if !user.may_answer(request.role.as_deref(), &opened.owner) || user.is_owners_namesake(opened) {
         return Err(AnswerError::Forbidden(request.role.clone()));
     }
     let normal = normal_answer(&request, &answer.value, answer.dismissed);
     let value = normal.as_ref().unwrap_or(&answer.value).clone();
+    let aliases = user.alias_hashes();
     let vote = Vote {
+        aliases: &aliases,
         user: user.id(),
         time: now,
         value: &value,
@@ -98,7 +100,11 @@ pub(crate) fn check_answer(
         return Ok(None);
     }
     // Someone who has approved may still withdraw that by rejecting.
-    if own.is_some() && !vote.rejects() {
+    let has_voted = own.is_some()
+        || request
+            .votes()
+            .any(|earlier| user.is_namesake(earlier.user, earlier.aliases));
+    if has_voted && !vote.rejects() {
         return Err(AnswerError::AlreadyVoted);
     }
     let agreeing = 1 + request
@@ -110,6 +116,7 @@ pub(crate) fn check_answer(
         value,
         request: Some(request.tag),
         decides,
+        aliases,
         dismissed: answer.dismissed,
         ..Input::default()
     };

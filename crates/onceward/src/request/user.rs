@@ -1,5 +1,7 @@
 //! The people who own threads and answer requests.
 
+use crate::trace::{Opened, digest};
+
 /// A person whom your program has authenticated.
 ///
 /// ```
@@ -11,6 +13,7 @@ pub struct User {
     id: String,
     tenant: String,
     roles: Vec<String>,
+    aliases: Vec<String>,
     unrestricted: bool,
 }
 
@@ -21,6 +24,7 @@ impl User {
             id: id.into(),
             tenant: "default".to_owned(),
             roles: Vec::new(),
+            aliases: Vec::new(),
             unrestricted: false,
         }
     }
@@ -36,6 +40,18 @@ impl User {
     #[must_use]
     pub fn role(mut self, role: impl Into<String>) -> Self {
         self.roles.push(role.into());
+        self
+    }
+
+    /// Adds another id that this person may have, such as their `sub` at another issuer. Users who share
+    /// an id or an alias are namesakes: they have one vote, and cannot approve each other's threads. They
+    /// share no threads. Only a hash of an alias is stored.
+    #[must_use]
+    pub fn alias(mut self, id: impl Into<String>) -> Self {
+        let id = id.into();
+        if id != self.id && !self.aliases.contains(&id) {
+            self.aliases.push(id);
+        }
         self
     }
 
@@ -73,6 +89,29 @@ impl User {
                 self.has_role(role) && self.id != owner
             })
     }
+
+    /// Whether the user is the owner of this thread under another id. See [`alias`](Self::alias).
+    pub fn is_owners_namesake(&self, thread: &Opened) -> bool {
+        self.is_namesake(&thread.owner, &thread.aliases)
+    }
+
+    /// Whether the user is the person who was recorded with this other id and these hashes of aliases.
+    pub(super) fn is_namesake(&self, id: &str, alias_hashes: &[String]) -> bool {
+        if self.unrestricted || self.id == id {
+            return false;
+        }
+        let mut names = self.aliases.iter().chain([&self.id]);
+        names.any(|name| name == id || alias_hashes.contains(&alias_hash(name)))
+    }
+
+    pub(crate) fn alias_hashes(&self) -> Vec<String> {
+        self.aliases.iter().map(|alias| alias_hash(alias)).collect()
+    }
+}
+
+/// It is stored, so it may never change.
+fn alias_hash(alias: &str) -> String {
+    digest::hex(&digest::of_parts(&["onceward alias", alias])[..16])
 }
 
 const MAX_NAME_BYTES: usize = 512;

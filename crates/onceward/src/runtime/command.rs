@@ -83,6 +83,11 @@ impl NewThread {
             owner: owner.to_owned(),
             name: self.name,
             nonce,
+            aliases: catalog
+                .user
+                .as_ref()
+                .map(|user| user.alias_hashes())
+                .unwrap_or_default(),
         };
         let mut journal = Journal::new(id, clock);
         journal.push(Event {

@@ -28,6 +28,8 @@ pub struct Vote<'a> {
     pub value: &'a Value,
     /// The person declined to answer.
     pub dismissed: bool,
+    /// Hashes of their other ids.
+    pub(crate) aliases: &'a [String],
 }
 
 impl Vote<'_> {
@@ -62,13 +64,17 @@ impl RequestRecord {
     pub fn votes(&self) -> impl DoubleEndedIterator<Item = Vote<'_>> {
         self.answers.iter().filter_map(|event| {
             let Input {
-                value, dismissed, ..
+                value,
+                dismissed,
+                aliases,
+                ..
             } = event.get()?;
             Some(Vote {
                 user: event.actor.as_deref()?,
                 time: event.time,
                 value,
                 dismissed: *dismissed,
+                aliases,
             })
         })
     }

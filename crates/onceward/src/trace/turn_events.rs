@@ -23,6 +23,9 @@ pub struct Opened {
     pub name: Option<String>,
     /// Tells this thread from a deleted one that had its id.
     pub(crate) nonce: u64,
+    /// Hashes of the owner's other ids.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) aliases: Vec<String>,
 }
 
 /// Outside input: it opens a turn, or answers a request.
@@ -41,6 +44,9 @@ pub struct Input {
     /// The person declined to answer.
     #[serde(skip_serializing_if = "is_default")]
     pub dismissed: bool,
+    /// Hashes of the other ids of the person who answered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) aliases: Vec<String>,
     /// The model that the caller chose for the turn.
     #[serde(skip_serializing_if = "is_default")]
     pub model: Option<String>,

@@ -7,6 +7,7 @@ mod examples;
 mod gates;
 mod keys;
 mod macros;
+mod namesakes;
 mod promise;
 #[cfg(feature = "sqlite")]
 mod react;
