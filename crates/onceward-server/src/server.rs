@@ -134,6 +134,12 @@ impl Server {
         }
     }
 
+    /// What the server will warn of in its sign-in settings when it starts to listen.
+    #[doc(hidden)]
+    pub fn sign_in_warnings(&self) -> Vec<String> {
+        self.auth.warnings()
+    }
+
     /// The catalog, set to keep notices for the webhooks and to count tokens. Use this one for writes of
     /// your own.
     pub fn catalog(&self) -> Catalog {

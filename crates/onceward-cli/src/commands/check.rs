@@ -39,6 +39,7 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
             .warnings
             .push("there is no agent: add an [agents.NAME]".to_owned());
     }
+    loaded.warnings.extend(loaded.server.sign_in_warnings());
     if !loaded.has_auth {
         loaded.warnings.push(
             "no auth is configured: `onceward dev` runs, and `onceward serve` does not".to_owned(),

@@ -29,7 +29,10 @@ impl Auth {
                         "the token's user has an id that belongs to a fixed token or to another issuer",
                     ));
                 }
-                Ok(user) => return Ok(user),
+                Ok(user) => {
+                    let identifiers = self.identifiers(&jwt.issuer, &token.claims);
+                    return Ok(self.with_aliases(user, &jwt.issuer, &identifiers));
+                }
                 Err(refused) => problem = refused,
             }
         }
@@ -62,22 +65,5 @@ impl Auth {
         prefixes.any(|other| other.len() > own.len() && user.id().starts_with(&other))
             || jwt.user_prefix.is_none()
                 && fixed.any(|other| (other.id(), other.tenant()) == (user.id(), user.tenant()))
-    }
-
-    /// Whether two ids differ only in their issuer. Such users share no threads, but they may well be one
-    /// person, so they count as one where a second person is wanted.
-    pub(crate) fn are_namesakes(&self, left: &str, right: &str) -> bool {
-        left != right && self.subject(left) == self.subject(right)
-    }
-
-    fn subject<'a>(&self, id: &'a str) -> &'a str {
-        let mut prefixes = self
-            .issuers
-            .iter()
-            .map(|jwt| default_prefix(&jwt.issuer))
-            .chain(self.provider_prefix());
-        prefixes
-            .find_map(|prefix| id.strip_prefix(&prefix))
-            .unwrap_or(id)
     }
 }

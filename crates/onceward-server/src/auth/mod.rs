@@ -4,6 +4,7 @@ mod claims;
 mod issuers;
 mod jwks;
 mod jwt;
+mod namesakes;
 mod provider;
 mod signature;
 
@@ -21,6 +22,7 @@ use subtle::ConstantTimeEq;
 pub(crate) use claims::{ClaimNames, claim_setters};
 pub use jwt::Jwt;
 pub(crate) use jwt::{claim, lists};
+pub(crate) use namesakes::Identifiers;
 
 use crate::SetupError;
 use crate::problem::{Code, Problem};
@@ -199,6 +201,9 @@ impl Auth {
     }
 
     pub(crate) fn warn_of_weaknesses(&self) {
+        for warning in self.warnings() {
+            tracing::warn!("{warning}");
+        }
         for token in self.tokens.iter().filter(|token| token.is_short) {
             tracing::warn!(
                 user = token.user.id(),

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::issuers::default_prefix;
 use super::signature::Signed;
-use super::{Auth, Jwt, claim, refusal};
+use super::{Auth, ClaimNames, Jwt, claim, refusal};
 use crate::Oidc;
 use crate::problem::Problem;
 
@@ -26,10 +26,20 @@ impl Auth {
         self.oidc.as_ref().map(|oidc| default_prefix(&oidc.issuer))
     }
 
-    /// The user of verified claims. Where the provider issues JWTs too, a person has one id for both.
+    /// The provider's claims. Those that it leaves open are its JWTs', if the server takes them.
+    pub(crate) fn provider_claims(&self, oidc: &Oidc) -> ClaimNames {
+        let mut names = oidc.claims.clone();
+        if let Some(twin) = self.listed_as(&oidc.issuer).next() {
+            names.user = names.user.or(twin.claims.user.clone());
+            names.tenant = names.tenant.or(twin.claims.tenant.clone());
+        }
+        names
+    }
+
+    /// The user of verified claims. Where the provider issues JWTs too, both ids have one prefix.
     /// Otherwise the id gets a prefix wherever it could be someone else's.
     pub(crate) fn provider_user(&self, oidc: &Oidc, claims: &Value) -> Result<User, Problem> {
-        let twin = self.issuers.iter().find(|jwt| jwt.issuer == oidc.issuer);
+        let twin = self.listed_as(&oidc.issuer).next();
         let roles: Vec<_> = match claim(claims, &oidc.claims.roles) {
             Value::Array(roles) => roles.iter().filter_map(Value::as_str).collect(),
             roles => roles
@@ -38,16 +48,8 @@ impl Auth {
                 .split_whitespace()
                 .collect(),
         };
-        let reader = Jwt::secret("", "", "")
-            .user_claim(twin.map_or(oidc.claims.user(), |jwt| jwt.claims.user()))
-            .roles_claim(&oidc.claims.roles)
-            .allowed_roles(roles);
-        let tenant_claim = oidc
-            .claims
-            .tenant
-            .as_ref()
-            .or(twin.and_then(|jwt| jwt.claims.tenant.as_ref()));
-        let reader = tenant_claim.into_iter().fold(reader, Jwt::tenant_claim);
+        let mut reader = Jwt::secret("", "", "").allowed_roles(roles);
+        reader.claims = self.provider_claims(oidc);
         let user = reader.user_of(
             claims,
             &twin.map(|jwt| self.prefix(jwt)).unwrap_or_default(),
@@ -100,5 +102,37 @@ mod tests {
 
         let twin = Jwt::secret("https://id.example", "api", "secret").user_claim("staff");
         assert_eq!(user(Auth::new().jwt(twin)).id(), "7");
+    }
+
+    const ISSUER: &str = "https://id.example";
+
+    fn both(jwt_claim: Option<&str>, oidc_claim: Option<&str>) -> Auth {
+        let mut jwt = Jwt::secret(ISSUER, "api", "secret");
+        let mut oidc = Oidc::new(ISSUER, "onceward", "secret");
+        jwt.claims.user = jwt_claim.map(str::to_owned);
+        oidc.claims.user = oidc_claim.map(str::to_owned);
+        Auth::new().jwt(jwt).oidc(oidc)
+    }
+
+    #[test]
+    fn the_providers_own_user_claim_counts_beside_its_jwts() {
+        let auth = both(Some("uid"), Some("sub"));
+        let user = auth.provider_user(auth.oidc.as_ref().unwrap(), &json!({"sub": "00u1"}));
+        assert_eq!(user.unwrap().id(), "00u1");
+    }
+
+    #[test]
+    fn relying_on_sub_in_both_kinds_of_token_is_warned_of_until_it_is_written_down() {
+        let cases = [
+            (None, None, 1),
+            (None, Some("sub"), 1),
+            (Some("sub"), Some("email"), 1),
+            (Some("sub"), Some("sub"), 0),
+            (Some("uid"), Some("sub"), 0),
+            (Some("oid"), None, 0),
+        ];
+        for (jwt, oidc, count) in cases {
+            assert_eq!(both(jwt, oidc).warnings().len(), count, "{jwt:?} {oidc:?}");
+        }
     }
 }

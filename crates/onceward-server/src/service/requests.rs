@@ -47,6 +47,7 @@ impl Caller {
         self.app
             .auth
             .are_namesakes(self.user.id(), &thread.opened().owner)
+            || self.user.is_owners_namesake(thread.opened())
     }
 
     pub(crate) async fn answer(&self, id: RequestId, answer: Value) -> Result<Thread> {
@@ -64,7 +65,7 @@ impl Caller {
         Ok(thread)
     }
 
-    /// The library tells people apart by id. One person may have two, from two issuers.
+    /// The library checks aliases in its commit. Votes and owners of format 1 have none, so ids are compared too.
     async fn answerable(&self, id: RequestId, rejects: bool) -> Result<Thread> {
         let (request, thread) = self.request(id).await?;
         if !self.may_answer(&request, &thread) {

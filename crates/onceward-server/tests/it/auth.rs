@@ -159,6 +159,34 @@ async fn namesakes_of_two_issuers_share_no_thread_and_have_one_vote() {
 }
 
 #[tokio::test]
+async fn tokens_that_differ_in_sub_and_share_a_stable_claim_are_one_person() {
+    let [api, web] = [(); 2].map(|()| issuer("shop").allowed_roles(["finance"]));
+    let server = with_auth(auth().jwt(api).jwt(web)).await;
+    let of =
+        |user, uid| token(json!({"iss": "shop", "sub": user, "uid": uid, "roles": ["finance"]}));
+    let input = json!({"input": "charge 1043 50000"});
+    let thread = server
+        .post(&of("api-7", "7"), "/api/v1/threads?wait=60s", input)
+        .await
+        .json;
+    let request = &thread["requests"][0];
+    let approve = async |token: String| {
+        server
+            .answer(&token, request, json!({"approved": true}))
+            .await
+    };
+
+    approve(of("web-7", "7")).await.problem(403, "forbidden");
+    approve(of("api-8", "8")).await.expect(200);
+    approve(of("web-8", "8"))
+        .await
+        .problem(409, "already_voted");
+    assert_eq!(server.billing.bank.requests(), 0);
+    approve(of("web-9", "9")).await.expect(200);
+    assert_eq!(server.billing.paid(), [50_000]);
+}
+
+#[tokio::test]
 async fn a_prefix_joins_users_on_purpose_and_reaches_no_other_issuers() {
     let server = with_auth(
         auth()

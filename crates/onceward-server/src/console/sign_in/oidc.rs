@@ -88,17 +88,13 @@ impl Provider {
             verifier: random()?,
         };
         // Many providers release a claim only for the scope of the same name.
-        let claims = [
-            Some(self.oidc.claims.roles.as_str()),
-            self.oidc.claims.tenant.as_deref(),
-        ];
-        let wanted = ["profile", "email"]
-            .into_iter()
-            .chain(claims.into_iter().flatten());
-        let scopes: Vec<_> = ["openid"]
-            .into_iter()
-            .chain(wanted.filter(|scope| lists(&metadata["scopes_supported"], scope)))
-            .collect();
+        let mut scopes = vec!["openid".to_owned()];
+        let usual = ["profile", "email"].map(str::to_owned);
+        for scope in usual.into_iter().chain(self.needed_claims()) {
+            if lists(&metadata["scopes_supported"], &scope) && !scopes.contains(&scope) {
+                scopes.push(scope);
+            }
+        }
         let mut url = endpoint(&metadata, "authorization_endpoint")?;
         url.query_pairs_mut().extend_pairs([
             ("response_type", "code"),
@@ -130,15 +126,8 @@ impl Provider {
         {
             return Err(broken("its ID token was made for another sign-in"));
         }
-        let needed = [
-            Some(self.oidc.claims.user()),
-            Some(self.oidc.claims.roles.as_str()),
-            self.oidc.claims.tenant.as_deref(),
-        ];
-        if needed
-            .into_iter()
-            .flatten()
-            .any(|name| claim(&claims, name).is_null())
+        let needed = self.needed_claims();
+        if needed.iter().any(|name| claim(&claims, name).is_null())
             && let (Some(token), Ok(url)) = (
                 tokens["access_token"].as_str(),
                 endpoint(&metadata, "userinfo_endpoint"),
@@ -159,6 +148,13 @@ impl Provider {
             }
         }
         self.person(&claims)
+    }
+
+    fn needed_claims(&self) -> Vec<String> {
+        let names = self.app.auth.provider_claims(&self.oidc);
+        let mut needed = vec![names.user().to_owned(), names.roles];
+        needed.extend(names.tenant);
+        needed
     }
 
     fn exchange(&self, metadata: &Value, flow: &Flow, code: &str) -> Result<RequestBuilder> {
@@ -198,6 +194,7 @@ impl Provider {
             name: name.unwrap_or(user.id()).chars().take(100).collect(),
             tenant: user.tenant().to_owned(),
             roles: user.roles().to_vec(),
+            identifiers: self.app.auth.identifiers(&self.oidc.issuer, claims),
         })
     }
 }

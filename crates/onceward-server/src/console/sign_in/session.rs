@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::app::App;
+use crate::auth::{Auth, Identifiers};
 use crate::console::Oidc;
 use crate::console::view::time::now;
 use crate::problem::{Code, Problem};
@@ -30,6 +31,8 @@ pub(super) struct Person {
     pub(super) name: String,
     pub(super) tenant: String,
     pub(super) roles: Vec<String>,
+    #[serde(default)]
+    pub(super) identifiers: Identifiers,
 }
 
 /// Signs values for one purpose, so that none can stand in for a value of another.
@@ -112,36 +115,83 @@ pub(in crate::console) async fn open(app: &App, cookie: &str) -> Result<(User, S
                 tokens.find(|(hash, _)| Seal::new(hash, "token").open::<String>(sealed).is_some());
             own.map(|(_, user)| named(user.clone()))
         }
-        Some(("o", sealed)) => {
-            let person = app
-                .auth
-                .oidc
-                .as_ref()
-                .and_then(|oidc| Seal::of(oidc, "session").open(sealed));
-            person.map(
-                |Person {
-                     id,
-                     name,
-                     tenant,
-                     roles,
-                 }| {
-                    (
-                        roles
-                            .into_iter()
-                            .fold(User::new(id).in_tenant(tenant), User::role),
-                        name,
-                    )
-                },
-            )
-        }
+        Some(("o", sealed)) => open_person(&app.auth, sealed),
         _ => None,
     };
     opened.ok_or_else(|| Problem::new(Code::Unauthenticated, "the session has ended"))
 }
 
+fn open_person(auth: &Auth, sealed: &str) -> Option<(User, String)> {
+    let oidc = auth.oidc.as_ref()?;
+    let person: Person = Seal::of(oidc, "session").open(sealed)?;
+    // Nothing else would tie this session to the same person's tokens.
+    if person.identifiers.is_empty() && auth.has_several_ways_in() {
+        return None;
+    }
+    let user = User::new(person.id).in_tenant(person.tenant);
+    let user = person.roles.into_iter().fold(user, User::role);
+    Some((
+        auth.with_aliases(user, &oidc.issuer, &person.identifiers),
+        person.name,
+    ))
+}
+
 #[cfg(test)]
 mod tests {
+    use onceward::{Catalog, ReactAgent, Store};
+    use serde_json::json;
+
     use super::*;
+    use crate::Jwt;
+
+    #[tokio::test]
+    async fn a_session_is_the_namesake_of_the_same_persons_access_token() {
+        let issuer = "https://id.example";
+        let oidc = Oidc::new(issuer, "onceward", "secret");
+        let auth = Auth::new()
+            .jwt(Jwt::secret(issuer, "api", "secret"))
+            .oidc(oidc.clone());
+        let session = |id: &str, identifiers| {
+            let person = Person {
+                id: id.to_owned(),
+                name: String::new(),
+                tenant: "default".to_owned(),
+                roles: Vec::new(),
+                identifiers,
+            };
+            open_person(
+                &auth,
+                &Seal::of(&oidc, "session").close(&person, now() + LIFETIME),
+            )
+        };
+        let agent = ReactAgent::new(onceward::testing::ScriptedModel::new([]));
+        let catalog = Catalog::new(Store::memory()).agent("desk", agent);
+        let cases = [
+            (
+                json!({"sub": "api-1", "uid": "web-1"}),
+                json!({"sub": "web-1"}),
+                true,
+            ),
+            (
+                json!({"sub": "api-1", "oid": "o-1"}),
+                json!({"sub": "web-1", "oid": "o-1"}),
+                true,
+            ),
+            (
+                json!({"sub": "api-1", "oid": "o-1"}),
+                json!({"sub": "web-1", "oid": "o-2"}),
+                false,
+            ),
+        ];
+        for (access_token, id_token, is_same) in cases {
+            let identifiers = auth.identifiers(issuer, &access_token);
+            let owner = auth.with_aliases(User::new("api-1"), issuer, &identifiers);
+            let thread = catalog.by(owner).start("desk", "hello").await.unwrap();
+            let (user, _) = session("web-1", auth.identifiers(issuer, &id_token)).unwrap();
+            assert_eq!(user.is_owners_namesake(thread.opened()), is_same);
+        }
+        assert!(session("web-1", Identifiers::new()).is_none());
+    }
 
     #[test]
     fn a_seal_opens_only_unchanged_in_time_and_for_its_purpose() {
