@@ -11,3 +11,4 @@ mod operator;
 mod replies;
 mod requests;
 mod stripe;
+mod values;

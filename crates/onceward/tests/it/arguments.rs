@@ -181,10 +181,6 @@ async fn an_edit_is_normalized_and_resets_no_other_argument() {
     decide(&mut thread, edit(json!({"order": 1043.0, "lines": [{}]})))
         .await
         .unwrap();
-    // The first card had no lines, so it is asked once more.
-    decide(&mut thread, json!({"approved": true}))
-        .await
-        .unwrap();
     assert_eq!(
         *refund.sent.lock(),
         [r#"{"cents":70,"lines":[{"count":1}],"order":1043}"#]

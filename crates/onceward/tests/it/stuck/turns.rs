@@ -101,6 +101,7 @@ async fn after_a_cancel_during_a_tool_every_call_has_a_result(database: &Databas
     let [
         Message::User(_),
         Message::Assistant(reply),
+        Message::Note(_cancelled),
         Message::User(hello),
     ] = &messages[..]
     else {
