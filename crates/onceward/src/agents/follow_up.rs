@@ -76,23 +76,18 @@ fn due<'a>(
         .filter_map(|event| Some((event.call?, event.get::<EffectResult>()?)))
         .collect();
     results.sort_by_key(|(call, _)| *call);
-    let done = results
-        .into_iter()
-        .filter(|(_, result)| result.outcome == Outcome::Done);
-    done.filter_map(|(call, result)| {
-        Some((
-            &trace.call(call)?.tool,
-            result.action.as_ref()?,
-            &result.data,
-        ))
-    })
-    .flat_map(|(tool, action, data)| {
-        follow_ups
-            .iter()
-            .filter(move |next| next.after == *tool)
-            .map(move |next| (next, action, data))
-    })
-    .collect()
+    let mut due = Vec::new();
+    for (call, result) in results {
+        if result.outcome == Outcome::Done
+            && let Some(call) = trace.call(call)
+            && let Some(action) = &result.action
+        {
+            for next in follow_ups.iter().filter(|next| next.after == call.tool) {
+                due.push((next, action, &result.data));
+            }
+        }
+    }
+    due
 }
 
 pub(super) fn any_due(follow_ups: &[FollowUp], trace: &Trace) -> bool {
@@ -103,14 +98,12 @@ pub(super) fn any_due(follow_ups: &[FollowUp], trace: &Trace) -> bool {
 pub(super) fn calls(follow_ups: &[FollowUp], cx: &Context) -> Result<ModelOutput, StepError> {
     let mut reply = ModelOutput::default();
     for (next, action, data) in due(follow_ups, cx.trace()) {
-        reply = reply.and_call(
-            next.name(),
-            next.checked_args(&Done {
-                action,
-                data,
-                turn: cx.turn(),
-            })?,
-        );
+        let done = Done {
+            action,
+            data,
+            turn: cx.turn(),
+        };
+        reply = reply.and_call(next.name(), next.checked_args(&done)?);
     }
     reply.hidden = true;
     Ok(reply)
@@ -128,7 +121,8 @@ pub(super) fn tools(follow_ups: &[FollowUp]) -> Vec<Tool> {
 
 pub(super) fn check(follow_ups: &[FollowUp], offered: &[Tool]) -> Result<(), String> {
     for (index, next) in follow_ups.iter().enumerate() {
-        let (name, after) = (next.name(), &next.after);
+        let name = next.name();
+        let after = &next.after;
         let mut all = offered
             .iter()
             .chain(follow_ups.iter().map(|other| &other.tool));
@@ -165,7 +159,8 @@ fn is_same(one: &Tool, other: &Tool) -> bool {
 }
 
 fn leads_to(follow_ups: &[FollowUp], from: &str, to: &str) -> bool {
-    let (mut reached, mut todo) = (BTreeSet::new(), vec![from]);
+    let mut reached = BTreeSet::new();
+    let mut todo = vec![from];
     while let Some(name) = todo.pop() {
         if reached.insert(name) {
             todo.extend(

@@ -123,9 +123,11 @@ impl Settings {
     }
 
     fn tool_step(&self, tools: Vec<Tool>) -> ToolStep {
-        self.concurrency
-            .into_iter()
-            .fold(ToolStep::new(tools), ToolStep::concurrency)
+        let step = ToolStep::new(tools);
+        match self.concurrency {
+            Some(limit) => step.concurrency(limit),
+            None => step,
+        }
     }
 
     fn after_model(&self, graph: Graph) -> Graph {

@@ -41,7 +41,8 @@ impl Output {
         let fault = match self.value_of(reply) {
             Ok(data) => {
                 let mut answer = ModelOutput::default();
-                (answer.data, answer.hidden) = (data, true);
+                answer.data = data;
+                answer.hidden = true;
                 return Ok(answer.into());
             }
             Err(fault) => fault,

@@ -217,7 +217,8 @@ impl<I: DeserializeOwned + JsonSchema + 'static> Agent for ReactAgent<I> {
     type Input = I;
 
     fn build(&self, turn: &Turn, _: I) -> Result<Graph, StepError> {
-        let (graphs, model) = (self.graphs().map_err(StepError::permanent)?, turn.model()?);
+        let graphs = self.graphs().map_err(StepError::permanent)?;
+        let model = turn.model()?;
         let ready = self
             .settings
             .models

@@ -93,7 +93,8 @@ pub(crate) fn check(value: &Value) -> Result<(), Invalid> {
 /// A value that may be stored.
 pub(crate) fn storable(value: impl serde::Serialize) -> Result<Value, Invalid> {
     let value = serde_json::to_value(value).map_err(Invalid::new)?;
-    check(&value).map(|()| value)
+    check(&value)?;
+    Ok(value)
 }
 
 /// A field's name as a segment of a JSON Pointer.
@@ -114,16 +115,20 @@ fn size(value: &Value, depth: usize) -> Result<usize, Invalid> {
     }
     match value {
         Value::String(text) => Ok(text.len() + 2),
-        Value::Array(items) => items
-            .iter()
-            .map(|item| Ok(size(item, depth + 1)? + 1))
-            .sum(),
+        Value::Array(items) => {
+            let mut bytes = 0;
+            for item in items {
+                bytes += size(item, depth + 1)? + 1;
+            }
+            Ok(bytes)
+        }
         Value::Object(fields) => {
-            let field_size = |(name, field): (&String, _)| {
+            let mut bytes = 0;
+            for (name, field) in fields {
                 check_key(name).map_err(Invalid::new)?;
-                Ok(name.len() + 4 + size(field, depth + 1)?)
-            };
-            fields.iter().map(field_size).sum()
+                bytes += name.len() + 4 + size(field, depth + 1)?;
+            }
+            Ok(bytes)
         }
         _ => Ok(1),
     }
@@ -140,7 +145,8 @@ fn check_key(name: &str) -> Result<(), &'static str> {
 
 /// The number tokens of valid JSON.
 fn number_tokens(text: &str) -> impl Iterator<Item = &str> {
-    let (bytes, mut at) = (text.as_bytes(), 0);
+    let bytes = text.as_bytes();
+    let mut at = 0;
     std::iter::from_fn(move || {
         loop {
             let start = at;
@@ -177,9 +183,10 @@ fn is_exact(token: &str) -> bool {
     if token.parse::<i64>().is_ok() || token.parse::<u64>().is_ok() {
         return true;
     }
-    let (Ok(float), written) = (token.parse::<f64>(), digits(token)) else {
+    let Ok(float) = token.parse::<f64>() else {
         return false;
     };
+    let written = digits(token);
     // Some languages print a float with 17 digits instead of the shortest form.
     token.contains(['.', 'e', 'E'])
         && [format!("{float:e}"), format!("{float:.16e}")]

@@ -132,10 +132,9 @@ impl Model {
         let mut output = self.provider.generate(request, deltas).await?;
         output.model.get_or_insert_with(|| self.id.to_string());
         if output.cut_off {
-            output
-                .calls
-                .iter_mut()
-                .for_each(|call| call.problem = Some(CUT_OFF.into()));
+            for call in &mut output.calls {
+                call.problem = Some(CUT_OFF.into());
+            }
         }
         Ok(output)
     }
@@ -167,12 +166,16 @@ impl Deltas {
 
     /// Passes on more text.
     pub fn text(&self, text: &str) {
-        self.0.iter().for_each(|sink| sink(Delta::Text(text)));
+        if let Some(sink) = &self.0 {
+            sink(Delta::Text(text));
+        }
     }
 
     /// Tells listeners to drop the text so far, because the reply starts again.
     pub fn reset(&self) {
-        self.0.iter().for_each(|sink| sink(Delta::Reset));
+        if let Some(sink) = &self.0 {
+            sink(Delta::Reset);
+        }
     }
 }
 

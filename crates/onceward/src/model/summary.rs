@@ -88,12 +88,12 @@ impl Summarizer {
             .keep_tokens
             .max(left.saturating_sub(self.threshold_tokens.saturating_mul(2)));
         let older = &history.entries[..history.entries.len().saturating_sub(1)];
-        let count = older.iter().take_while(|entry| {
-            let over = left > floor;
-            left -= entry.tokens;
-            over
-        });
-        &older[..count.count()]
+        let mut count = 0;
+        while count < older.len() && left > floor {
+            left -= older[count].tokens;
+            count += 1;
+        }
+        &older[..count]
     }
 }
 

@@ -78,9 +78,11 @@ impl UserMessage {
         let mut message = Self::default();
         match value {
             Value::String(text) => message.text.clone_from(text),
-            Value::Object(fields) => fields
-                .iter()
-                .try_for_each(|(name, field)| message.set(name, field))?,
+            Value::Object(fields) => {
+                for (name, field) in fields {
+                    message.set(name, field)?;
+                }
+            }
             _ => return Err("a message is a string, or an object with `text` and `images`".into()),
         }
         if message.text.len() > MAX_TEXT_BYTES {

@@ -176,11 +176,9 @@ impl ModelBuilder {
             .headers(api_key)
             .ok_or_else(|| refuse("its API key has a character that a header cannot hold"))?;
         (self.api.adapter().route)(&mut url, &target.name, self.stream);
-        let (name, http, api_key) = (
-            target.name.clone(),
-            std::sync::OnceLock::new(),
-            api_key.map(str::to_owned),
-        );
+        let name = target.name.clone();
+        let http = std::sync::OnceLock::new();
+        let api_key = api_key.map(str::to_owned);
         Ok(Model::new(
             &name,
             HttpModel {
@@ -201,7 +199,8 @@ impl ModelBuilder {
             self.name.trim(),
             url.host_str().unwrap_or_default(),
         );
-        (target.stream, target.max_output_tokens) = (self.stream, self.max_output_tokens);
+        target.stream = self.stream;
+        target.max_output_tokens = self.max_output_tokens;
         target
     }
 

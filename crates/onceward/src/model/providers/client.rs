@@ -61,27 +61,23 @@ impl Provider for HttpModel {
         request: &ModelRequest,
         deltas: &Deltas,
     ) -> Result<ModelOutput, ModelError> {
-        let (mut quirks, mut retries) = (Vec::new(), 0);
+        let mut quirks = Vec::new();
+        let mut retries = 0;
         loop {
             let mut body = self.body(request, &quirks);
             fill_in(&mut body, &self.options);
             let mut decoder = Decoder::new(self.target.api);
-            let fault = match within(
-                self.patience.timeout,
-                "whole reply",
-                self.attempt(&body, &mut decoder, deltas),
-            )
-            .await
-            {
+            let attempt = self.attempt(&body, &mut decoder, deltas);
+            let fault = match within(self.patience.timeout, "whole reply", attempt).await {
                 Ok((mut output, items)) => {
                     for call in &mut output.calls {
                         let named = request
                             .tools
                             .iter()
                             .find(|tool| wire_name(request, &tool.name) == call.tool);
-                        named
-                            .into_iter()
-                            .for_each(|tool| call.tool.clone_from(&tool.name));
+                        if let Some(tool) = named {
+                            call.tool.clone_from(&tool.name);
+                        }
                     }
                     let native = self
                         .target
@@ -119,20 +115,17 @@ impl Provider for HttpModel {
         let mut quirks = Vec::new();
         loop {
             let body = self.body(&request, &quirks);
-            let error = match within(
-                self.patience.timeout.min(CHECK_TIMEOUT),
-                "reply",
-                self.send(&body),
-            )
-            .await
-            {
+            let limit = self.patience.timeout.min(CHECK_TIMEOUT);
+            let error = match within(limit, "reply", self.send(&body)).await {
                 Ok(response) if is_web_page(&response) => Some(self.tell(ModelError::permanent(
                     "the reply is a web page: check the base URL",
                 ))),
                 Ok(_) => return Ok(()),
                 Err(fault) => self.adapt(fault, &request, &mut quirks),
             };
-            error.map_or(Ok(()), Err)?;
+            if let Some(error) = error {
+                return Err(error);
+            }
         }
     }
 }
@@ -197,7 +190,8 @@ impl HttpModel {
             Fault::BadRequest(error) if !error.is_blocked() => error,
             Fault::BadRequest(error) | Fault::Other(error) => return Some(self.tell(error)),
         };
-        let (refused, message) = (self.body(request, quirks), error.to_string());
+        let refused = self.body(request, quirks);
+        let message = error.to_string();
         let helps =
             |quirk: &Quirk| self.body(request, &[&quirks[..], &[*quirk]].concat()) != refused;
         let Some(quirk) = Quirk::named_in(&message).find(helps) else {

@@ -81,10 +81,11 @@ impl Decoder {
         match &mut self.form {
             Form::Unknown => {}
             Form::Whole(body) => body.extend(bytes),
-            Form::Stream(sse) => sse
-                .push(bytes)
-                .iter()
-                .try_for_each(|data| self.frame(data, deltas))?,
+            Form::Stream(sse) => {
+                for data in sse.push(bytes) {
+                    self.frame(&data, deltas)?;
+                }
+            }
         }
         Ok(())
     }
@@ -112,9 +113,9 @@ impl Decoder {
             Form::Whole(body) => self.assembler.whole(&read(&body)?, &mut self.reply)?,
             Form::Stream(mut sse) => {
                 // A last frame that lacks only its blank line is whole: its JSON shows that.
-                sse.push(b"\n\n")
-                    .iter()
-                    .try_for_each(|data| self.frame(data, deltas))?;
+                for data in sse.push(b"\n\n") {
+                    self.frame(&data, deltas)?;
+                }
                 if !self.reply.closed && self.assembler.has_last_frame() {
                     return Err(ModelError::transient(
                         "the stream ended before its last frame",
@@ -185,10 +186,11 @@ pub fn decode_reply<'a>(
     api: Api,
     chunks: impl IntoIterator<Item = &'a [u8]>,
 ) -> Result<ModelOutput, ModelError> {
-    let (mut decoder, deltas) = (Decoder::new(api), Deltas::default());
-    chunks
-        .into_iter()
-        .try_for_each(|chunk| decoder.push(chunk, &deltas))?;
+    let mut decoder = Decoder::new(api);
+    let deltas = Deltas::default();
+    for chunk in chunks {
+        decoder.push(chunk, &deltas)?;
+    }
     let (mut output, items) = decoder.finish(&deltas)?;
     output.native = super::prepare::Target::new(api, "model", "localhost").keep(items, false);
     Ok(output)

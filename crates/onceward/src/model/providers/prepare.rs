@@ -221,7 +221,9 @@ impl<'a> Prepared<'a> {
 
     pub(super) fn sides(&self, outline: Outline) -> Vec<Side<'a>> {
         let mut kept = self.kept_items().into_iter();
-        let (mut sides, mut heard, mut ids) = (Vec::new(), Heard::default(), HashSet::new());
+        let mut sides = Vec::new();
+        let mut heard = Heard::default();
+        let mut ids = HashSet::new();
         for message in &self.request.messages {
             match message {
                 Message::User(user) => {

@@ -92,7 +92,9 @@ fn plain_pattern(pattern: &str) -> Option<String> {
     if !pattern.starts_with('^') || !pattern.ends_with('$') || pattern.contains("(?") {
         return None;
     }
-    let (mut plain, mut in_class, mut chars) = (String::new(), false, pattern.chars());
+    let mut plain = String::new();
+    let mut in_class = false;
+    let mut chars = pattern.chars();
     while let Some(next) = chars.next() {
         if next != '\\' {
             in_class = next == '[' || (in_class && next != ']');

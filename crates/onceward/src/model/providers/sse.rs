@@ -13,12 +13,11 @@ impl Sse {
     pub(super) fn push(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
         let mut frames = Vec::new();
         for &byte in bytes {
-            match (
-                byte,
-                std::mem::replace(&mut self.after_return, byte == b'\r'),
-            ) {
-                (b'\n', true) => {}
-                (b'\n' | b'\r', _) => frames.extend(self.end_line()),
+            let after_return = self.after_return;
+            self.after_return = byte == b'\r';
+            match byte {
+                b'\n' if after_return => {}
+                b'\n' | b'\r' => frames.extend(self.end_line()),
                 _ => self.line.push(byte),
             }
         }

@@ -38,7 +38,7 @@ pub(super) fn client(url: &Url, headers: HeaderMap) -> Result<Client, ModelError
             .with_root_certificates(ROOTS.clone())
             .with_no_client_auth();
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    let builder = Client::builder()
+    let mut builder = Client::builder()
         .tls_backend_preconfigured(tls)
         .user_agent(concat!("onceward/", env!("CARGO_PKG_VERSION")))
         .default_headers(headers)
@@ -47,12 +47,9 @@ pub(super) fn client(url: &Url, headers: HeaderMap) -> Result<Client, ModelError
         .redirect(reqwest::redirect::Policy::none());
     let is_loopback = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
     if is_loopback {
-        builder.no_proxy()
-    } else {
-        builder
+        builder = builder.no_proxy();
     }
-    .build()
-    .map_err(|error| failed(&error))
+    builder.build().map_err(|error| failed(&error))
 }
 
 pub(super) fn broken(error: reqwest::Error) -> ModelError {

@@ -16,7 +16,8 @@ pub(super) fn body(prepared: &Prepared<'_>) -> Value {
     let mut tools = prepared.tools("parameters");
     for tool in tools.iter_mut().flatten() {
         // Strict mode is the default here, and it makes every optional argument required.
-        (tool["type"], tool["strict"]) = ("function".into(), false.into());
+        tool["type"] = "function".into();
+        tool["strict"] = false.into();
     }
     let text = |schema| json!({"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": false}});
     // OpenAI's own host sends it unasked.
@@ -79,7 +80,8 @@ fn assistant(
     }
     for (item, call) in items.iter_mut().filter(|item| is_call(item)).zip(calls) {
         item["arguments"] = call.args().to_string().into();
-        (item["call_id"], item["name"]) = (call.id.into(), call.tool.into());
+        item["call_id"] = call.id.into();
+        item["name"] = call.tool.into();
     }
     // The API refuses reasoning that nothing follows, as in a reply that was cut off.
     while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
