@@ -130,12 +130,14 @@ pub fn map_args<A, B>(intent: Intent<A>, map: impl FnOnce(A) -> B) -> Intent<B> 
     let Intent {
         args,
         key,
+        former_keys,
         facts,
         payload,
     } = intent;
     Intent {
         args: map(args),
         key,
+        former_keys,
         facts,
         payload,
     }

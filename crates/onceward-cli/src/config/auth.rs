@@ -51,66 +51,53 @@ pub(super) fn tables<'f>(root: &Node<'f>) -> Result<Vec<(Node<'f>, Add)>> {
 
 fn token(auth: Auth, node: &Node<'_>) -> Result<Auth> {
     let mut user = User::new(node.required("user")?.name()?);
-    user = node
-        .optional("tenant", Node::name)?
-        .into_iter()
-        .fold(user, User::in_tenant);
-    user = node
-        .optional("roles", Node::names)?
-        .into_iter()
-        .flatten()
-        .fold(user, User::role);
+    if let Some(tenant) = node.optional("tenant", Node::name)? {
+        user = user.in_tenant(tenant);
+    }
+    for role in node.optional("roles", Node::names)?.unwrap_or_default() {
+        user = user.role(role);
+    }
     Ok(auth.token(node.required("token")?.text()?, user))
 }
 
 fn jwt(auth: Auth, node: &Node<'_>) -> Result<Auth> {
     node.not_both("jwks_url", "secret")?;
-    let (issuer, audience) = (
-        node.required("issuer")?.text()?,
-        node.required("audience")?.text()?,
-    );
+    let issuer = node.required("issuer")?.text()?;
+    let audience = node.required("audience")?.text()?;
     let mut jwt = match (node.get("jwks_url"), node.get("secret")) {
         (Some(url), _) => Jwt::jwks(issuer, audience, url.text()?),
         (None, Some(secret)) => Jwt::secret(issuer, audience, secret.text()?),
         (None, None) => return Err(node.fault("add `jwks_url` or `secret`")),
     };
-    jwt = node
-        .optional("user_claim", Node::name)?
-        .into_iter()
-        .fold(jwt, Jwt::user_claim);
-    jwt = node
-        .optional("roles_claim", Node::name)?
-        .into_iter()
-        .fold(jwt, Jwt::roles_claim);
-    jwt = node
-        .optional("tenant_claim", Node::name)?
-        .into_iter()
-        .fold(jwt, Jwt::tenant_claim);
-    jwt = node
-        .optional("allowed_roles", Node::names)?
-        .into_iter()
-        .fold(jwt, Jwt::allowed_roles);
-    Ok(auth.jwt(
-        node.optional("user_prefix", Node::text)?
-            .into_iter()
-            .fold(jwt, Jwt::user_prefix),
-    ))
+    if let Some(claim) = node.optional("user_claim", Node::name)? {
+        jwt = jwt.user_claim(claim);
+    }
+    if let Some(claim) = node.optional("roles_claim", Node::name)? {
+        jwt = jwt.roles_claim(claim);
+    }
+    if let Some(claim) = node.optional("tenant_claim", Node::name)? {
+        jwt = jwt.tenant_claim(claim);
+    }
+    if let Some(roles) = node.optional("allowed_roles", Node::names)? {
+        jwt = jwt.allowed_roles(roles);
+    }
+    if let Some(prefix) = node.optional("user_prefix", Node::text)? {
+        jwt = jwt.user_prefix(prefix);
+    }
+    Ok(auth.jwt(jwt))
 }
 
 fn oidc(auth: Auth, node: &Node<'_>) -> Result<Auth> {
     let text = |key| node.required(key)?.text();
     let mut oidc = Oidc::new(text("issuer")?, text("client_id")?, text("client_secret")?);
-    oidc = node
-        .optional("user_claim", Node::name)?
-        .into_iter()
-        .fold(oidc, Oidc::user_claim);
-    oidc = node
-        .optional("roles_claim", Node::name)?
-        .into_iter()
-        .fold(oidc, Oidc::roles_claim);
-    Ok(auth.oidc(
-        node.optional("tenant_claim", Node::name)?
-            .into_iter()
-            .fold(oidc, Oidc::tenant_claim),
-    ))
+    if let Some(claim) = node.optional("user_claim", Node::name)? {
+        oidc = oidc.user_claim(claim);
+    }
+    if let Some(claim) = node.optional("roles_claim", Node::name)? {
+        oidc = oidc.roles_claim(claim);
+    }
+    if let Some(claim) = node.optional("tenant_claim", Node::name)? {
+        oidc = oidc.tenant_claim(claim);
+    }
+    Ok(auth.oidc(oidc))
 }

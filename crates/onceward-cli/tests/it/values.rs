@@ -22,10 +22,10 @@ const REFUND: &str = r#"
 async fn arguments_and_facts_reach_keys_and_requests_in_one_form() {
     let (project, bank) = with_bank(REFUND, |request| match request.target.as_str() {
         "/orders/1043" if request.repeats == 0 => {
-            Answer::json(200, json!({"id": 7.0, "mass": 1e30}))
+            Answer::json(200, json!({"id": 7.0, "mass": 1.2345678901234568e18}))
         }
         "/orders/1043" => Answer::json(200, json!({"id": 7})),
-        "/orders/1" => Answer::json(200, json!({"id": 1e17})),
+        "/orders/1" => Answer::json(200, json!({"id": 1.2345678901234568e18})),
         _ => Answer::json(200, json!({})),
     })
     .await;
@@ -42,6 +42,38 @@ async fn arguments_and_facts_reach_keys_and_requests_in_one_form() {
     assert_eq!(sent.len(), 1);
     assert_eq!(sent[0].target, "/refunds/refund-1043-7");
     assert_eq!(sent[0].json(), json!({"cents": 500}));
+}
+
+fn keyed(key: &str) -> String {
+    let own_key = "refund-{{ args.order }}-{{ facts.charge.id }}";
+    REFUND.replace(own_key, key)
+}
+
+#[tokio::test]
+async fn a_key_that_was_made_of_arguments_as_they_came_stays_taken() {
+    let cases = [
+        ("{{ args.order }}", "1043.0"),
+        ("{{ args.order * 10 }}", "10430.0"),
+        ("{{ args.order }}-{{ facts.charge.id + 1 }}", "1043-8.0"),
+        (
+            "{{ args.order }}-{{ args.cents | default('all') }}",
+            "1043-all",
+        ),
+    ];
+    for (template, stored) in cases {
+        let charge = |_: &_| Answer::json(200, json!({"id": 7}));
+        let (project, bank) = with_bank(&keyed(stored), charge).await;
+        let before = project.serve().await;
+        before.told("refund", json!({"order": 1043})).await;
+        before.kill().await;
+
+        project.configure(&keyed(template));
+        let served = project.serve().await;
+        let again = served.told("refund", json!({"order": 1043})).await;
+        assert_eq!(bank.seen("POST").len(), 1, "{template}: {again}");
+        served.told("refund", json!({"order": 1044})).await;
+        assert_eq!(bank.seen("POST").len(), 2, "{template}");
+    }
 }
 
 #[tokio::test]

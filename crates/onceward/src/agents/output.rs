@@ -40,9 +40,11 @@ impl Output {
             .ok_or_else(|| StepError::permanent("no reply to check"))?;
         let fault = match self.value_of(reply) {
             Ok(data) => {
-                let mut answer = ModelOutput::default();
-                answer.data = data;
-                answer.hidden = true;
+                let answer = ModelOutput {
+                    data,
+                    hidden: true,
+                    ..ModelOutput::default()
+                };
                 return Ok(answer.into());
             }
             Err(fault) => fault,

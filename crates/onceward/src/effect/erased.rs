@@ -76,6 +76,7 @@ impl<E: Effect> AnyEffect for Erased<E> {
             let Intent {
                 args,
                 key,
+                former_keys,
                 facts,
                 payload,
             } = self.effect.intend(&cx).await?;
@@ -88,6 +89,7 @@ impl<E: Effect> AnyEffect for Erased<E> {
             Ok(Intent {
                 args,
                 key,
+                former_keys,
                 facts,
                 payload,
             })

@@ -136,6 +136,7 @@ pub enum OnCancel {
 pub struct Intent<A> {
     pub(crate) args: A,
     pub(crate) key: Key,
+    pub(crate) former_keys: Vec<String>,
     pub(crate) facts: Result<Value, Invalid>,
     pub(crate) payload: Result<Value, Invalid>,
 }
@@ -153,6 +154,7 @@ impl<A> Intent<A> {
         Self {
             args,
             key: Key::Arguments,
+            former_keys: Vec::new(),
             facts: Ok(Value::Null),
             payload: Ok(Value::Null),
         }
@@ -163,6 +165,14 @@ impl<A> Intent<A> {
     #[must_use]
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.key = Key::Business(key.into());
+        self
+    }
+
+    /// What [`key`](Self::key) was for this action in an earlier version of your program. While that key
+    /// is taken, the action is not sent. It is never claimed, so stop the earlier version first.
+    #[must_use]
+    pub fn former_key(mut self, key: impl Into<String>) -> Self {
+        self.former_keys.push(key.into());
         self
     }
 

@@ -206,6 +206,7 @@ impl EffectStep {
         Self(Job {
             code: Code::Effect(erase(effect)),
             approval: None,
+            parameters: None,
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use super::{Invalid, escape};
 
@@ -11,16 +11,42 @@ const FIRST_INEXACT: f64 = 9_007_199_254_740_992.0;
 /// Each spelling of a key costs a read of the store.
 const MAX_SPELLINGS: usize = 32;
 
+#[derive(PartialEq)]
+enum Form {
+    /// No other JSON number has its value.
+    Only,
+    /// A float that equals this integer.
+    Integer(Number),
+    /// A float whose digits name one 64-bit integer, and whose value is another.
+    Ambiguous,
+}
+
+impl Form {
+    fn of(number: &Number) -> Self {
+        let Some(float) = number.as_f64() else {
+            return Self::Only;
+        };
+        if !number.is_f64() || float.fract() != 0.0 {
+            return Self::Only;
+        }
+        let Some(integer) = Number::from_i128(float as i128) else {
+            return Self::Only;
+        };
+        if float.abs() < FIRST_INEXACT || float.to_string() == integer.to_string() {
+            Self::Integer(integer)
+        } else {
+            Self::Ambiguous
+        }
+    }
+}
+
 /// Writes each whole float that is exact as an integer, and sorts each object's keys.
 #[doc(hidden)]
 pub fn normalize_numbers(value: &mut Value) {
     match value {
         Value::Number(number) => {
-            if let Some(float) = number.as_f64()
-                && float.fract() == 0.0
-                && float.abs() < FIRST_INEXACT
-            {
-                *value = Value::from(float as i64);
+            if let Form::Integer(integer) = Form::of(number) {
+                *number = integer;
             }
         }
         Value::Array(items) => items.iter_mut().for_each(normalize_numbers),
@@ -33,19 +59,14 @@ pub fn normalize_numbers(value: &mut Value) {
     }
 }
 
-/// Refuses a float so large that it may be the rounding of another whole number.
+/// Refuses a float that could mean either of two integers.
 #[doc(hidden)]
 pub fn check_exact(value: &Value) -> Result<(), Invalid> {
     match value {
-        Value::Number(number) if number.is_f64() => {
-            if number
-                .as_f64()
-                .is_some_and(|float| float.abs() >= FIRST_INEXACT)
-            {
-                return Err(Invalid::new(format!(
-                    "{number} is too large to be exact as a float: write it as an integer, with no point or exponent"
-                )));
-            }
+        Value::Number(number) if Form::of(number) == Form::Ambiguous => {
+            return Err(Invalid::new(format!(
+                "{number} is too large to be exact as a float: write it as an integer, with no point or exponent"
+            )));
         }
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
@@ -77,8 +98,11 @@ pub(crate) fn float_spellings(key: &str, sources: &[&Value]) -> Vec<String> {
         rest = after;
 
         let mut forms = vec![run.to_owned()];
-        if run.parse().is_ok_and(|number| numbers.contains(&number)) {
-            forms.push(format!("{run}.0"));
+        if let Ok(number) = run.parse::<u64>()
+            && numbers.contains(&number)
+            && number.to_string() == run
+        {
+            forms.push(Value::from(number as f64).to_string());
             if run == "0" {
                 forms.extend(["-0.0".to_owned(), "-0".to_owned()]);
             }

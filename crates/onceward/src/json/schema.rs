@@ -71,8 +71,9 @@ impl Schema {
 
     /// Checks a value, and gives its normal form, which all values share that this schema calls equal.
     ///
-    /// Whole numbers are integers, keys are sorted and defaults are filled in. A float of 2^53 or more is
-    /// refused, since it may have been rounded. A tool's arguments are in this form before anything reads them.
+    /// Whole numbers are integers, keys are sorted and defaults are filled in. A float that could mean
+    /// either of two integers, such as `1.2345678901234568e18`, is refused. A tool's arguments are in this
+    /// form before anything reads them.
     ///
     /// ```
     /// use serde_json::json;
@@ -98,6 +99,12 @@ impl Schema {
             self.check(&value)?;
         }
         Ok(value)
+    }
+
+    /// Whether any part of it has a `default`.
+    #[doc(hidden)]
+    pub fn has_defaults(&self) -> bool {
+        self.0.has_defaults
     }
 
     pub(super) fn part_accepts(&self, pointer: &str, value: &Value) -> bool {

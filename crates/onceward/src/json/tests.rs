@@ -32,9 +32,11 @@ fn whole_numbers_are_integers_under_any_type() {
 }
 
 #[test]
-fn a_float_that_may_have_been_rounded_is_refused() {
-    assert_eq!(normal(&json!({}), "9007199254740991.0"), "9007199254740991");
-    for number in ["9007199254740992.0", "-1e18", "1e300"] {
+fn a_large_float_is_refused_only_if_it_could_mean_two_integers() {
+    assert_eq!(normal(&json!({}), "9007199254740992.0"), "9007199254740992");
+    assert_eq!(normal(&json!({}), "-1e18"), "-1000000000000000000");
+    assert_eq!(normal(&json!({}), "1e300"), json!(1e300).to_string());
+    for number in ["1.2345678901234568e18", "-9.223372036854775e18"] {
         let fault = normal(&json!({}), &format!(r#"{{"a/b": [{number}]}}"#));
         assert!(
             fault.starts_with("/a~1b/0: ") && fault.contains("too large"),
@@ -138,6 +140,11 @@ fn only_the_numbers_of_an_action_are_spelt_as_floats() {
     assert_eq!(
         float_spellings("é7-1043/2", &[&args]),
         ["é7-1043/2.0", "é7-1043.0/2", "é7-1043.0/2.0"]
+    );
+    let large = json!(1_000_000_000_000_000_000_u64);
+    assert_eq!(
+        float_spellings(&large.to_string(), &[&large]),
+        [json!(1e18).to_string()]
     );
     assert!(float_spellings("refund-7", &[&args]).is_empty());
     assert_eq!(float_spellings(&"2-".repeat(100), &[&args]).len(), 31);

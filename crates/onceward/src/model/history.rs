@@ -10,7 +10,7 @@ use super::{AssistantMessage, Message, ModelError, ToolSpec, UserMessage};
 use crate::trace::{Body, CallId, Event, Input, ModelOutput, Summary, Trace};
 
 const LEFT_OUT: &str = "Some earlier messages of this conversation are left out.";
-const CANCELLED: &str = "The user's previous message was cancelled. Do not act on it any further, unless the user asks again.";
+pub(super) const CANCELLED: &str = "The user's previous message was cancelled. Do not act on it any further, unless the user asks again.";
 const BYTES_PER_TOKEN: usize = 3;
 const TOKENS_PER_IMAGE: usize = 1500;
 const TOKENS_PER_MESSAGE: usize = 4;

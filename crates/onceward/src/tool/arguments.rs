@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Tool;
 use crate::json::{self, Invalid};
 use crate::request::{Edits, overlay};
-use crate::trace::{Action, CallId, Event, ModelOutput, Trace};
+use crate::trace::{CallId, Event, ModelOutput, Trace};
 
 impl Tool {
     /// The call's arguments in normal form, without the edits. They fit the schema with them too.
@@ -40,14 +40,4 @@ impl Tool {
         }
         Ok(args)
     }
-}
-
-/// This action under each key that it could have had before numbers were normalized, such as
-/// `refund-1043.0`. While one of those keys is taken, the action must not be sent.
-pub(crate) fn under_float_keys(action: &Action) -> impl Iterator<Item = Action> {
-    let keys = json::float_spellings(&action.key, &[&action.args, &action.facts]);
-    keys.into_iter().map(|key| Action {
-        key,
-        ..action.clone()
-    })
 }

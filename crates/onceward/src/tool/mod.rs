@@ -1,6 +1,7 @@
 //! Tools: what a model can call.
 
 mod arguments;
+mod former_keys;
 mod output;
 
 use std::any::Any;
@@ -11,7 +12,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 
-pub(crate) use arguments::under_float_keys;
+pub(crate) use former_keys::FormerKeys;
 pub(crate) use output::{of_effect, of_sibling, with_edits};
 
 use crate::context::Context;
@@ -51,6 +52,8 @@ pub struct Tool {
 pub(crate) struct Job {
     pub(crate) code: Code,
     pub(crate) approval: Option<Arc<Approval>>,
+    /// A tool's. An effect node has none.
+    pub(crate) parameters: Option<Schema>,
 }
 
 #[derive(Clone)]
@@ -94,7 +97,7 @@ impl Tool {
         let spec = ToolSpec {
             name: name.to_owned(),
             description: description.to_owned(),
-            parameters,
+            parameters: parameters.clone(),
             is_effect: matches!(code, Code::Effect(_)),
         };
         Self {
@@ -102,6 +105,7 @@ impl Tool {
             job: Job {
                 code,
                 approval: None,
+                parameters: Some(parameters),
             },
         }
     }

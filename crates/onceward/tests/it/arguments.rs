@@ -176,7 +176,7 @@ async fn an_edit_is_normalized_and_resets_no_other_argument() {
     .await;
     let edit = |args: Value| json!({"approved": true, "args": args});
 
-    let refused = decide(&mut thread, edit(json!({"order": 1e17}))).await;
+    let refused = decide(&mut thread, edit(json!({"order": 1.2345678901234568e18}))).await;
     assert!(refused.unwrap_err().to_string().contains("too large"));
     decide(&mut thread, edit(json!({"order": 1043.0, "lines": [{}]})))
         .await
@@ -210,6 +210,77 @@ async fn a_key_that_was_stored_with_a_float_stays_taken() {
     assert!(told(&thread)[0].contains("already done"));
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_approval_that_shows_a_float_is_asked_anew_and_pays_once() {
+    let store = Store::memory();
+    let desk = |refund: &Refund| {
+        let script = model(&[&[("refund", json!({"order": 1043}))]]);
+        let tool = refund.tool().approval(Approval::by("finance"));
+        catalog_on(&store, tool_loop(&script, [tool]))
+    };
+    let before = Refund::new(|args| format!("refund-{}.0", args["order"]));
+    let first = start(&desk(&before), "refund").await.id();
+    let second = start(&desk(&before), "refund").await.id();
+
+    let now = Refund::new(by_order);
+    let catalog = desk(&now);
+    let yes = json!({"approved": true});
+    let mut first = catalog.thread(first).await.unwrap();
+    decide(&mut first, yes.clone()).await.unwrap();
+    assert!(now.sent.lock().is_empty());
+    assert_eq!(first.requests()[0].value["key"], "refund-1043");
+    decide(&mut first, yes.clone()).await.unwrap();
+
+    let mut second = catalog.thread(second).await.unwrap();
+    decide(&mut second, yes).await.unwrap();
+    assert!(told(&second)[0].contains("already done"));
+    assert_eq!(now.sent.lock().len(), 1);
+}
+
+/// It declares no key.
+#[derive(Clone, Default)]
+struct Goodwill(Arc<Mutex<Vec<Value>>>);
+
+impl Effect for Goodwill {
+    type Args = Value;
+    type Output = ();
+
+    async fn intend(&self, cx: &Context) -> Result<Intent<Value>, StepError> {
+        Ok(Intent::new(cx.args()?))
+    }
+
+    async fn perform(&self, args: Value, _: &Attempt) -> Result<(), EffectError> {
+        self.0.lock().push(args);
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_that_sent_an_action_without_its_default_does_not_send_it_again() {
+    let store = Store::memory();
+    let goodwill = Goodwill::default();
+    let desk = |cents: Value| {
+        let schema = Schema::new(json!({"properties": {"cents": cents}})).unwrap();
+        let pay = Tool::effect("pay", "Pay.", schema, goodwill.clone());
+        let pause = async |cx: Context| {
+            cx.interrupt::<Value>(Question::new("Go on?").by("finance"))
+                .await
+        };
+        let pause = Tool::repeatable("pause", "Pause.", Schema::new(json!({})).unwrap(), pause);
+        let script = model(&[
+            &[("pay", json!({}))],
+            &[("pause", json!({}))],
+            &[("pay", json!({})), ("pay", json!({"cents": 1}))],
+        ]);
+        catalog_on(&store, tool_loop(&script, [pay, pause]))
+    };
+    let id = start(&desk(json!({})), "pay").await.id();
+
+    let mut thread = desk(json!({"default": 500})).thread(id).await.unwrap();
+    decide(&mut thread, json!(true)).await.unwrap();
+    assert_eq!(*goodwill.0.lock(), [json!({}), json!({"cents": 1})]);
+}
+
 async fn negated(_: &Context, level: f64) -> Result<Intent<f64>, StepError> {
     Ok(Intent::new(-level))
 }
@@ -226,7 +297,7 @@ async fn a_float_in_a_rust_tools_key_has_one_spelling() {
     let script = model(&[
         &[call(json!(-0.0))],
         &[call(json!(0))],
-        &[call(json!(1e17))],
+        &[call(json!(1.2345678901234568e18))],
     ]);
     let thread = start(&catalog(tool_loop(&script, [set_level.into()])), "set").await;
     assert_eq!(thread.effects()[0].intent().action.key, "set-0-0");

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use onceward::json::Schema;
 use onceward::trace::{Action, AttemptEnd};
 use onceward::{
     Attempt, Context, Done, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery,
@@ -12,6 +13,7 @@ use serde_json::{Map, Value};
 
 use super::call::{Call, Payload};
 use super::facts::{Fact, RESULT, only_exact};
+use super::former_keys::former_keys;
 use super::look_up::Search;
 use super::reply::{Conditions, NoReply, Output};
 use crate::config::template::{self, KEY, Template, Values};
@@ -30,6 +32,8 @@ pub(super) struct FileEffect {
     pub(super) on_cancel: OnCancel,
     pub(super) recovery: Declared,
     pub(super) is_follow_up: bool,
+    /// A follow-up has none of its own.
+    pub(super) parameters: Option<Schema>,
 }
 
 /// A tool's `recovery`.
@@ -143,21 +147,26 @@ impl Effect for FileEffect {
                 "the request reads a fact that holds a variable's value, which is never stored. Use the variable there",
             ));
         }
-        let facts =
-            Some(facts).filter(|facts| facts.as_object().is_some_and(|facts| !facts.is_empty()));
         let (key, payload) = rendered;
-        let exact = only_exact(&fetched);
-        if exact != fetched
-            && self.key.is_some()
-            && self.business_key(&values.with("facts", &exact)) != Ok(key.clone())
-        {
-            return Err(stop(
-                "the key reads a fact that is a float too large to be exact".to_owned(),
-            ));
+        let has_facts = facts.as_object().is_some_and(|facts| !facts.is_empty());
+        let mut intent = Intent::new(args.clone())
+            .facts(has_facts.then_some(facts))
+            .payload(payload);
+        let Some(key) = key else {
+            return Ok(intent);
+        };
+        if self.key.is_some() {
+            let key_of = |values: &Values| self.business_key(values).ok().flatten();
+            let exact = only_exact(&fetched);
+            if exact != fetched && key_of(&values.with("facts", &exact)).as_ref() != Some(&key) {
+                let fault = "the key reads a fact that is a float too large to be exact";
+                return Err(stop(fault.to_owned()));
+            }
+            for former in former_keys(&values, &args, &fetched, self.parameters.as_ref(), key_of) {
+                intent = intent.former_key(former);
+            }
         }
-        Ok(key
-            .into_iter()
-            .fold(Intent::new(args).facts(facts).payload(payload), Intent::key))
+        Ok(intent.key(key))
     }
 
     async fn perform(&self, _: Value, attempt: &Attempt) -> Result<Value, EffectError> {

@@ -5,6 +5,7 @@ mod call;
 mod client;
 mod effect;
 mod facts;
+mod former_keys;
 mod http;
 mod look_up;
 mod mcp;

@@ -94,7 +94,8 @@ impl ToolTable<'_> {
             .map_err(|fault| place.fault(format!("this is not a JSON Schema: {fault}")))?;
         let mut scope = Scope::of_tool(parameters);
         if self.is_effect()? {
-            let effect = self.effect(&mut scope, false, warnings)?;
+            let mut effect = self.effect(&mut scope, false, warnings)?;
+            effect.parameters = Some(schema.clone());
             let tool = self.gated(
                 Tool::effect(self.name, description, schema, effect),
                 &scope.with(&["key"]),
@@ -276,6 +277,7 @@ impl ToolTable<'_> {
             output,
             recovery,
             is_follow_up,
+            parameters: None,
         })
     }
 }

@@ -3,7 +3,9 @@ use crate::trace::{Alarm, Cancelled, EffectResult, KnownBy, Outcome, Source, Tag
 
 const TAG: Tag = Tag(1);
 
-const CANCELLED: &str = "note: The user's previous message was cancelled. Do not act on it any further, unless the user asks again.";
+fn cancel_note() -> String {
+    format!("note: {}", crate::model::history::CANCELLED)
+}
 
 #[test]
 fn a_message_that_was_cancelled_before_any_reply_is_marked() {
@@ -12,7 +14,7 @@ fn a_message_that_was_cancelled_before_any_reply_is_marked() {
     story.input("hello");
     assert_eq!(
         lines(&story.request()),
-        ["user: refund 55", CANCELLED, "user: hello"]
+        ["user: refund 55", &cancel_note(), "user: hello"]
     );
 }
 
@@ -46,7 +48,7 @@ fn results_stand_next_to_their_calls_whenever_they_came() {
             "user: pay",
             "a: first",
             "b: second",
-            CANCELLED,
+            &cancel_note(),
             "user: hello"
         ]
     );

@@ -10,7 +10,7 @@ use crate::effect::{Intent, Key};
 use crate::request::{Gate, Standing, check_name, overlay};
 use crate::runtime::agent::Plan;
 use crate::step_error::{StepError, StepErrorKind};
-use crate::tool::{self, Job};
+use crate::tool::{self, FormerKeys, Job};
 use crate::trace::{
     About, Action, Body, CallId, EffectResult, KnownBy, Outcome, Request, RequestKind, Site, Sleep,
     SleepReason, digest,
@@ -19,6 +19,7 @@ use crate::trace::{
 /// What `intend` and the gate say now.
 pub(super) struct Intended {
     action: Action,
+    former_keys: FormerKeys,
     /// After an approver's edit: the action without it.
     unedited: Option<Action>,
     gate: Option<Gate>,
@@ -101,6 +102,7 @@ impl Runner<'_> {
     ) -> Flow {
         let Intended {
             action,
+            former_keys,
             unedited,
             gate,
         } = match intended {
@@ -152,7 +154,7 @@ impl Runner<'_> {
             );
             return Ok(());
         }
-        for former in tool::under_float_keys(&action).filter(|_| job.effect().is_some()) {
+        for former in former_keys.actions(&action, job, &self.fold().trace) {
             if self.free_claim(place, &former).await?.is_none() {
                 return Ok(());
             }
@@ -246,7 +248,7 @@ async fn intend_and_gate(
     unedited: Option<Given>,
 ) -> Result<Box<Intended>, Stop> {
     let turn = given.turn.clone();
-    let action = intend(job, naming, given).await?;
+    let (action, former_keys) = intend(job, naming, given).await?;
     let unedited = match unedited {
         None => None,
         Some(given) => match intend(job, naming, given).await {
@@ -258,7 +260,7 @@ async fn intend_and_gate(
                 })
                 | Stop::Interrupt(_),
             ) => Some(Action::default()),
-            other => Some(other?),
+            other => Some(other?.0),
         },
     };
     let gate = job
@@ -269,12 +271,13 @@ async fn intend_and_gate(
         .map_err(Stop::Error)?;
     Ok(Box::new(Intended {
         action,
+        former_keys,
         unedited,
         gate: gate.flatten(),
     }))
 }
 
-async fn intend(job: &Job, naming: &Naming, given: Given) -> Result<Action, Stop> {
+async fn intend(job: &Job, naming: &Naming, given: Given) -> Result<(Action, FormerKeys), Stop> {
     let (intent, kind, target) = match job.effect() {
         None => (Intent::new(overlay(&given.args, &given.edits)), None, None),
         Some(effect) => {
@@ -290,6 +293,7 @@ async fn intend(job: &Job, naming: &Naming, given: Given) -> Result<Action, Stop
             (intent, settings.kind.clone(), settings.target.clone())
         }
     };
+    let former_keys = FormerKeys::of(&intent);
     let refuse = |fault: String| Stop::Error(StepError::refuse(fault));
     let unstorable = |error| refuse(format!("the action cannot be stored: {error}"));
     let (facts, payload) = (
@@ -317,12 +321,13 @@ async fn intend(job: &Job, naming: &Naming, given: Given) -> Result<Action, Stop
             )
         }
     };
-    Ok(Action {
+    let action = Action {
         kind: kind.unwrap_or_else(|| name.clone()),
         key,
         args,
         payload,
         facts,
         target,
-    })
+    };
+    Ok((action, former_keys))
 }

@@ -177,18 +177,15 @@ impl Billing {
         charge.text
     }
 
-    /// Only an effect leaves a record that it may have been sent.
     async fn assert_cancel_leaves_doubt(&self, thread: &mut Thread) {
         let told = self.cancel(thread).await;
-        match self.spelling {
-            Spelling::Gate => {
-                assert!(
-                    told.contains("unknown") && told.contains("Do not repeat"),
-                    "{told}"
-                );
-                assert_eq!(thread.requests().len(), 1, "a person is asked");
-            }
-            Spelling::Interrupt => assert!(told.contains("cancelled"), "{told}"),
+        assert!(
+            told.contains("unknown") && told.contains("Do not repeat"),
+            "{told}"
+        );
+        // Only an effect leaves a record that a person can settle.
+        if matches!(self.spelling, Spelling::Gate) {
+            assert_eq!(thread.requests().len(), 1, "a person is asked");
         }
     }
 }

@@ -250,10 +250,8 @@ async fn odd_json_reads_back_unchanged_or_is_refused_before_the_effect(database:
             .await
             .unwrap();
         assert_eq!(approve_first(&mut thread).await, State::Finished);
-        let (stored, args) = (
-            writer.thread(thread.id()).await.unwrap(),
-            json!({"value": value}),
-        );
+        let stored = writer.thread(thread.id()).await.unwrap();
+        let args = any_object().normalize(&json!({"value": value})).unwrap();
         let (trace, result) = (stored.trace(), stored.trace().effect("pay").unwrap());
         // As text, since -0.0 equals 0.0.
         assert_eq!(

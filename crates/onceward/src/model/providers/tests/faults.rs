@@ -45,7 +45,10 @@ async fn no_call_of_a_cut_off_reply_runs_and_its_history_is_valid() {
     for reason in ["length", "tool_calls"] {
         let call = |id: &str, arguments: &str| json!({"tool_calls": [{"id": id, "function": {"name": "refund", "arguments": arguments}}]});
         let mock = Mock::start([ok(&chat_stream(
-            [call("a", "{}"), call("b", r#"{"order": "P-"#)],
+            [
+                call("a", r#"{"order": "P-1"}"#),
+                call("b", r#"{"order": "P-"#),
+            ],
             reason,
         ))])
         .await;

@@ -1,5 +1,6 @@
 use super::super::schema;
 use super::*;
+use crate::model::history::CANCELLED;
 use crate::trace::{Body, Cancelled};
 
 fn after_sample(api: Api, edit: impl Fn(&mut ModelOutput)) -> Story {
@@ -45,6 +46,7 @@ fn an_awkward_history_is_valid_for_chat() {
         {"role": "tool", "tool_call_id": IDS[0], "content": "paid"},
         {"role": "tool", "tool_call_id": IDS[1], "content": format!("Error: {NOT_RUN}")},
         {"role": "user", "content": [
+            {"type": "text", "text": CANCELLED},
             {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}, {"type": "text", "text": "hello"}]},
         {"role": "assistant", "content": "Bye."},
         {"role": "user", "content": SILENCE},
@@ -61,6 +63,7 @@ fn an_awkward_history_is_valid_for_responses() {
         {"type": "function_call_output", "call_id": IDS[0], "output": "paid"},
         {"type": "function_call_output", "call_id": IDS[1], "output": format!("Error: {NOT_RUN}")},
         {"type": "message", "role": "user", "content": [
+            {"type": "input_text", "text": CANCELLED},
             {"type": "input_image", "image_url": "data:image/png;base64,AAAA", "detail": "auto"},
             {"type": "input_text", "text": "hello"}]},
         {"type": "message", "role": "assistant", "content": "Bye."},
@@ -83,6 +86,7 @@ fn anthropic_gets_all_results_first_and_no_empty_text() {
         {"role": "user", "content": [
             {"type": "tool_result", "tool_use_id": IDS[0], "content": "paid", "is_error": false},
             {"type": "tool_result", "tool_use_id": IDS[1], "content": NOT_RUN, "is_error": true},
+            {"type": "text", "text": CANCELLED},
             {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}},
             {"type": "text", "text": "hello"}]},
         text("assistant", "Bye."), text("user", SILENCE),
@@ -99,7 +103,8 @@ fn gemini_gets_as_many_responses_as_calls_in_one_content() {
         {"role": "user", "parts": [
             {"functionResponse": {"name": "refund", "response": {"output": "paid"}}},
             {"functionResponse": {"name": "invalid_tool_name", "response": {"error": NOT_RUN}}}]},
-        {"role": "user", "parts": [{"inlineData": {"mimeType": "image/png", "data": "AAAA"}}, {"text": "hello"}]},
+        {"role": "user", "parts": [
+            {"text": CANCELLED}, {"inlineData": {"mimeType": "image/png", "data": "AAAA"}}, {"text": "hello"}]},
     ]);
     assert_eq!(
         json!(
