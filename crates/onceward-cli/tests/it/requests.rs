@@ -287,3 +287,24 @@ async fn an_effect_kind_keeps_keys_taken_through_a_rename() {
     );
     assert_eq!(bank.seen("POST").len(), 1);
 }
+
+#[tokio::test]
+async fn a_template_that_compares_null_sends_nothing() {
+    for field in [
+        "{{ args.cents > 100 }}",
+        "is {{ 'big' if args.cents > 100 else 'small' }}",
+        "{% if args.cents > 100 %}big{% else %}small{% endif %}",
+        "{% for n in [1] if args.cents > 100 %}big{% endfor %}",
+    ] {
+        let tables = charging(&format!("request.json.size = \"{field}\""));
+        let tables = tables.replace(r#"type = "integer""#, r#"type = ["integer", "null"]"#);
+        let (project, bank) = with_bank(&tables, |_| Answer::json(200, json!("paid"))).await;
+        let served = project.serve().await;
+        let told = served
+            .told("charge", json!({"order": "1", "cents": null}))
+            .await;
+        assert!(told.contains("`args.cents > 100` compares null"), "{told}");
+        assert!(bank.seen("").is_empty());
+        assert!(served.told("charge", order_of("1")).await.contains("paid"));
+    }
+}

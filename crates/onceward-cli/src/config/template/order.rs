@@ -8,6 +8,8 @@ use std::iter::Peekable;
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 
+use super::scope;
+
 /// MiniJinja's operators cannot be replaced, so [`checked`] turns each into a call of this function.
 const FUNCTION: &str = "_in_order";
 /// Each operator, with the other names of its test.
@@ -89,6 +91,36 @@ pub(super) fn checked(source: &str) -> String {
     group(&mut tokens(source).peekable()).checked
 }
 
+/// The template with the comparisons in its tags checked. It must parse.
+pub(super) fn checked_template(source: &str) -> String {
+    let mut template = String::new();
+    let mut copied = 0;
+    let mut is_raw = false;
+    for tag in scope::split_tags(source).1 {
+        // Each tag is a slice of the source.
+        let start = tag.as_ptr().addr() - source.as_ptr().addr();
+        let opening = source[..start].trim_end().trim_end_matches(['-', '+']);
+        let is_block = opening.ends_with("{%");
+        if is_block && matches!(tag, "raw" | "endraw") {
+            is_raw = tag == "raw";
+        }
+        if is_raw || !tag.contains(['<', '>']) {
+            continue;
+        }
+        let mut code = start..start + tag.len();
+        if is_block {
+            code.start += tag.find(|c: char| !c.is_alphabetic()).unwrap_or(0);
+        }
+        if is_block && tag.starts_with("for") && tag.ends_with(" recursive") {
+            code.end -= " recursive".len();
+        }
+        template += &source[copied..code.start];
+        copied = code.end;
+        template += &checked(&source[code]);
+    }
+    template + &source[copied..]
+}
+
 /// A part of an expression, as written and as it runs.
 #[derive(Default)]
 struct Part {
@@ -105,8 +137,10 @@ impl Part {
 
 /// Reads to the end, or through the bracket that closes the group.
 fn group<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Part {
-    let (mut done, mut operand, mut chain, mut previous) =
-        (Part::default(), Part::default(), Vec::new(), "");
+    let mut done = Part::default();
+    let mut operand = Part::default();
+    let mut chain = Vec::new();
+    let mut previous = "";
     loop {
         let token = tokens.next().unwrap_or_default();
         // As in `body.in`, `x is not none` and `x is in [1]`.

@@ -1,4 +1,4 @@
-use super::*;
+use super::{Piece, Values, engine, expression, order, render_url, resolve, scope, store, text};
 
 /// Every text of up to `length` of these atoms.
 fn texts(atoms: &[&str], length: usize) -> Vec<String> {
@@ -207,4 +207,26 @@ fn null_and_text_are_never_ordered_against_a_number() {
         compared(&engine::LENIENT, &order::checked("a.missing < 1")),
         Ok(false.into())
     );
+}
+
+#[test]
+fn checking_a_template_keeps_its_meaning() {
+    let values = Values::default().with("a", serde_json::json!({"n": 5, "all": [1, 7, 9]}));
+    let render = |source: &str| text::render(&engine::STRICT, source, &values);
+    for source in [
+        "<b>{{ a.n > 1 }}</b> {{ '<' }}",
+        "x {{- a.n>=5 -}} y {%- if(a.n < 9) +%} z {% endif %}",
+        "{% if a.n > 9 %}big{% elif 1 < a.n <= 5 %}small{% else %}none{% endif %}",
+        "{% for n in a.all if n > a.n %}{{ n }}{% endfor %}",
+        "{% for n in a.all if n > a.n recursive %}{{ n }}{% endfor %}",
+        "{% set big = a.n > 1 %}{% with small = a.n < 1 %}{{ big }}{{ small }}{% endwith %}",
+        "{% raw %}{{ a.n > 1 }}{% endraw %}{# {{ a.n > 1 }} #}{{ '}}' > 'é' }}",
+    ] {
+        let plain = render(source).expect(source);
+        assert_eq!(
+            render(&order::checked_template(source)),
+            Ok(plain),
+            "{source}"
+        );
+    }
 }

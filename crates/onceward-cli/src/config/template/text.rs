@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::engine::{self, KEY_MARK, LaterKey, MARK, PROSE, STRICT};
 use super::expression::evaluate;
-use super::{KEY, Piece, Scope, Values, scope};
+use super::{KEY, Piece, Scope, Values, order, scope};
 use crate::Result;
 use crate::config::source::Node;
 
@@ -16,6 +16,8 @@ use crate::config::source::Node;
 #[derive(Clone)]
 pub(crate) struct Template {
     source: String,
+    /// The source as it runs.
+    checked: String,
     place: String,
     paths: BTreeSet<String>,
     /// The expression, if the template is nothing else.
@@ -51,9 +53,10 @@ impl Template {
                 .map_err(|(words, fault)| node.fault_at(&words, fault))?;
         }
         let is_whole = texts == ["", ""] && source.starts_with("{{") && tags[0] != KEY;
-        let whole = is_whole.then(|| tags[0].to_owned());
+        let whole = is_whole.then(|| order::checked(tags[0]));
         Ok(Self {
             source: source.to_owned(),
+            checked: order::checked_template(source),
             place: node.place(),
             paths,
             whole,
@@ -89,12 +92,12 @@ impl Template {
     }
 
     pub(crate) fn pieces(&self, values: &Values) -> Result<Vec<Piece>, String> {
-        render(&STRICT, &self.source, values).map_err(|fault| self.fault(&fault))
+        render(&STRICT, &self.checked, values).map_err(|fault| self.fault(&fault))
     }
 
     /// For people to read, so null can be printed.
     pub(crate) fn prose(&self, values: &Values) -> Result<Vec<Piece>, String> {
-        render(&PROSE, &self.source, values).map_err(|fault| self.fault(&fault))
+        render(&PROSE, &self.checked, values).map_err(|fault| self.fault(&fault))
     }
 
     pub(crate) fn is_whole(&self) -> bool {
