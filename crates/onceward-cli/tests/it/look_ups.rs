@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use crate::harness::{Answer, Mock, Project, Seen, Served, charge, charging, order_of, with_bank};
 
 const BY_KEY: &str = r#"
     [tools.charge.recovery.look_up]
@@ -105,10 +106,8 @@ async fn a_look_up_by_key_settles_only_what_its_conditions_name() {
         ("missing", "sent again", 2),
     ];
     tokio::join!(
-        futures_util::future::join_all(settled.map(settles)),
-        futures_util::future::join_all(
-            ["down", "empty", "odd"].map(|order| stays_in_doubt(&served, &bank, order))
-        ),
+        join_all(settled.map(settles)),
+        join_all(["down", "empty", "odd"].map(|order| stays_in_doubt(&served, &bank, order))),
     );
 }
 
@@ -141,7 +140,7 @@ async fn only_a_list_that_was_read_to_its_end_is_absent() {
     let (found, absent, _) = tokio::join!(
         served.told("charge", order_of("third")),
         served.told("charge", order_of("none")),
-        futures_util::future::join_all(doubtful),
+        join_all(doubtful),
     );
     assert!(
         found.contains(r#""id":9"#) && !found.contains("someone else"),
@@ -206,10 +205,7 @@ async fn a_condition_that_compares_text_or_null_with_a_number_settles_nothing() 
     })
     .await;
     let served = project.serve().await;
-    futures_util::future::join_all(
-        ["text", "null"].map(|order| stays_in_doubt(&served, &bank, order)),
-    )
-    .await;
+    join_all(["text", "null"].map(|order| stays_in_doubt(&served, &bank, order))).await;
 }
 
 #[tokio::test]
@@ -227,4 +223,119 @@ async fn look_up_first_sends_nothing_for_what_the_service_has() {
             .contains("paid")
     );
     assert_eq!((bank.seen("GET").len(), bank.seen("POST").len()), (1, 0));
+}
+
+/// A first page without the charge. The order names how it leads to the next.
+fn first_page(order: &str, _: &Seen, _: &str) -> Answer {
+    let mut body = json!({"data": [{"id": 1, "state": "paid", "meta": {}}]});
+    match order {
+        "cursor" => body["cursor"] = "page2".into(),
+        "uri" => body["next_page_uri"] = "/list?page=2".into(),
+        "links" => body["links"] = json!([{"rel": "next", "href": "/list?page=2"}]),
+        "nested" => body["meta"] = json!({"pageInfo": {"hasNextPage": true}}),
+        "header" => {
+            let lines = "link: </list>; rel=\"first\"\r\nlink: </list?page=2>; rel=\"last next\"";
+            return Answer::with(200, lines, body.to_string());
+        }
+        "partial" => return Answer::json(206, body),
+        "errors" => body["errors"] = json!([{"message": "one shard is down"}]),
+        "empty" => body["data"] = json!([]),
+        _ => {}
+    }
+    Answer::json(200, body)
+}
+
+#[tokio::test]
+async fn a_list_with_undeclared_pages_proves_nothing_and_the_fix_is_named() {
+    let (project, bank) = losing(BY_LIST, first_page).await;
+    let checked = project.run(&["check", "--offline"]).await;
+    assert_eq!(checked.code, 0, "{checked:?}");
+    assert!(
+        checked.stdout.contains("never twice by itself"),
+        "{checked:?}"
+    );
+    assert!(!checked.stdout.contains("unattended"), "{checked:?}");
+
+    let served = project.serve().await;
+    let orders = ["cursor", "silent", "empty"];
+    join_all(orders.map(|order| stays_in_doubt(&served, &bank, order))).await;
+    for said in [checked.stdout, served.logs()] {
+        assert!(said.contains("`settle` is ignored"), "{said}");
+        assert!(said.contains("`next`, or `single_page = true`"), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn a_list_that_only_a_condition_reads_needs_declared_pages_too() {
+    let look_up = r#"
+        [tools.charge.recovery.look_up]
+        request = { method = "GET", url = "${BANK_URL}/find/{{ args.order }}/{{ idempotency_key }}" }
+        done_when = "body.data"
+        absent_when = "not body.data"
+    "#;
+    let (project, bank) = losing(look_up, first_page).await;
+    stays_in_doubt(&project.serve().await, &bank, "empty").await;
+}
+
+#[tokio::test]
+async fn a_single_page_proves_absence_unless_it_shows_that_it_is_not_whole() {
+    let (project, bank) = losing(&format!("{BY_LIST}single_page = true"), first_page).await;
+    let checked = project.run(&["check", "--offline"]).await;
+    assert!(checked.stdout.contains("once, unattended"), "{checked:?}");
+    assert!(!checked.stdout.contains("single_page"), "{checked:?}");
+
+    let served = project.serve().await;
+    let orders = [
+        "cursor", "uri", "links", "nested", "header", "partial", "errors",
+    ];
+    let (told, _) = tokio::join!(
+        served.told("charge", order_of("silent")),
+        join_all(orders.map(|order| stays_in_doubt(&served, &bank, order))),
+    );
+    assert!(told.contains("sent again"), "{told}");
+}
+
+#[tokio::test]
+async fn a_refused_item_counts_only_if_no_other_item_matches() {
+    let look_up = format!("{BY_LIST}refused_when = \"match.state == 'declined'\"\n{NEXT}");
+    let (project, _bank) = losing(&look_up, |order, request, key| {
+        let item = |state| json!({"id": 1, "state": state, "meta": {"key": key}});
+        let is_first = request.target.ends_with("after=0");
+        let data = match (order, is_first) {
+            ("beside", true) => json!([item("declined"), item("paid")]),
+            (_, true) => json!([item("declined")]),
+            ("later", false) => json!([item("paid")]),
+            (_, false) => json!([]),
+        };
+        Answer::json(200, json!({"data": data, "has_more": is_first}))
+    })
+    .await;
+    let served = project.serve().await;
+    let ends_as = async |(order, expected): (&str, &str)| {
+        let told = served.told("charge", order_of(order)).await;
+        assert!(told.contains(expected), "{order}: {told}");
+    };
+    join_all([("beside", "paid"), ("later", "paid"), ("alone", "refused")].map(ends_as)).await;
+}
+
+#[tokio::test]
+async fn a_look_up_that_fails_is_neither_absent_nor_refused() {
+    let look_up = r#"
+        [tools.charge.recovery.look_up]
+        request = { method = "GET", url = "${BANK_URL}/find/{{ args.order }}/{{ idempotency_key }}" }
+        done_when = "status == 200"
+    "#;
+    let fails = |order: &str, _: &Seen, _: &str| Answer::json(order.parse().unwrap(), json!({}));
+    let stays = async |(condition, status): (&str, &str)| {
+        let (project, bank) = losing(&format!("{look_up}{condition}"), fails).await;
+        stays_in_doubt(&project.serve().await, &bank, status).await;
+    };
+    let cases = [
+        ("absent_when = 'status != 200'", "400"),
+        (
+            "absent_when = 'status == 404'\nrefused_when = 'status >= 500'",
+            "503",
+        ),
+    ];
+    join_all(cases.map(stays)).await;
 }

@@ -1,9 +1,12 @@
 //! A real MCP server's tools.
 
-use serde_json::json;
+use futures_util::future::join_all;
+use serde_json::{Value, json};
 use tokio::process::Child;
 
-use crate::harness::*;
+use crate::harness::{
+    Answer, BANK_KEY, Mock, OPERATOR, OWNER, Project, Seen, call, eventually, python,
+};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/mcp_server.py");
 
@@ -136,4 +139,74 @@ async fn a_dead_server_is_started_again_for_the_look_up_and_later_calls() {
             .await
             .contains("[redacted BANK_KEY] None")
     );
+}
+
+/// A server over HTTP whose tool fails as the order says.
+fn failing_server(request: &Seen) -> Answer {
+    if request.method != "POST" {
+        return Answer::with(405, "x: y", "");
+    }
+    let message = request.json();
+    let reply = |name: &str, value: Value| {
+        Answer::json(
+            200,
+            json!({"jsonrpc": "2.0", "id": message["id"], name: value}),
+        )
+    };
+    if message["id"].is_null() {
+        return Answer::with(202, "x: y", "");
+    }
+    if message["method"] == "initialize" {
+        let info = json!({"name": "bank", "version": "1"});
+        let result =
+            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": info});
+        return reply("result", result);
+    }
+    match message["params"]["arguments"]["order"].as_str() {
+        Some("busy") => Answer::with(429, "retry-after: 1800", ""),
+        Some("lost") => Answer::DROP,
+        Some("gone") => Answer::with(404, "x: y", ""),
+        _ => reply("error", json!({"code": -32601, "message": "no sampling"})),
+    }
+}
+
+#[tokio::test]
+async fn no_protocol_error_proves_that_a_tool_did_not_run() {
+    let server = Mock::start(failing_server).await;
+    let tables = r#"
+        [mcp.bank]
+        url = "${BANK_URL}/mcp"
+        [agents.main]
+        model = "main"
+        tools = ["bank.pay"]
+        [tools."bank.pay"]
+        kind = "effect"
+        description = "Pay for an order."
+        parameters = { type = "object" }
+    "#;
+    let url = server.url.replace("//", "//user:password@");
+    let project = Project::new(tables).await.variable("BANK_URL", &url);
+    let served = project.serve().await;
+    let pay = async |order| {
+        served
+            .start(&call("bank.pay", json!({"order": order})))
+            .await
+    };
+    let stays_in_doubt = async |order| {
+        let thread = pay(order).await;
+        assert_ne!(thread["state"], "finished", "{thread}");
+        let asked = served.until(&thread, "waiting").await;
+        assert_eq!(asked["requests"][0]["kind"], "reconcile", "{order}");
+    };
+    join_all(["sampling", "lost", "gone"].map(stays_in_doubt)).await;
+    assert_eq!(pay("busy").await["in_doubt"], json!([]));
+
+    let mut calls = server.seen("POST");
+    calls.retain(|request| request.json()["method"] == "tools/call");
+    assert_eq!(calls.len(), 4);
+    assert_eq!(
+        calls[0].headers["authorization"],
+        "Basic dXNlcjpwYXNzd29yZA=="
+    );
+    assert_eq!(format!("http://{}", calls[0].headers["host"]), server.url);
 }

@@ -1,9 +1,12 @@
 //! What each reply of a service means for an effect.
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::net::TcpSocket;
 
-use crate::harness::*;
+use crate::harness::{
+    Answer, BANK_KEY, Mock, Project, Seen, Served, charge, charging, order_of, with_bank,
+};
 
 /// Waits until a person is asked about the order's charge.
 async fn in_doubt(served: &Served, order: &str) -> Value {
@@ -53,7 +56,7 @@ async fn each_status_has_its_default() {
         );
     }
     let doubtful = ["302", "307", "408", "409", "500", "503", "drop"];
-    futures_util::future::join_all(doubtful.map(|order| in_doubt(&served, order))).await;
+    join_all(doubtful.map(|order| in_doubt(&served, order))).await;
     assert_eq!(served.start(&charge("202")).await["state"], "sleeping");
 
     for request in bank.seen("") {
@@ -139,10 +142,7 @@ async fn conditions_come_before_the_defaults() {
         "{declined}"
     );
     assert_eq!(served.start(&charge("queued")).await["state"], "sleeping");
-    futures_util::future::join_all(
-        ["reused", "torn", "page"].map(|order| in_doubt(&served, order)),
-    )
-    .await;
+    join_all(["reused", "torn", "page"].map(|order| in_doubt(&served, order))).await;
 }
 
 #[tokio::test]
@@ -215,7 +215,7 @@ async fn a_later_refusal_leaves_a_lost_reply_in_doubt() {
                 .all(|sent| sent.headers["idempotency-key"] == tries[0].headers["idempotency-key"])
         );
     };
-    futures_util::future::join_all(["401", "409", "429"].map(settle)).await;
+    join_all(["401", "409", "429"].map(settle)).await;
 }
 
 #[tokio::test]
@@ -274,5 +274,106 @@ async fn a_reply_that_a_condition_cannot_compare_is_unknown() {
             .await
             .contains(r#""paid":900"#)
     );
-    futures_util::future::join_all(["null", "text"].map(|order| in_doubt(&served, order))).await;
+    join_all(["null", "text"].map(|order| in_doubt(&served, order))).await;
+}
+
+/// Errors that say that a key, a batch or a reference was used before, in the shapes of several services.
+fn reuse(order: &str) -> Answer {
+    match order {
+        "batch" => {
+            let detail =
+                json!({"field": "SENDER_BATCH_ID", "issue": "A batch with this id already exists"});
+            Answer::json(
+                400,
+                json!({"name": "USER_BUSINESS_ERROR", "details": [detail]}),
+            )
+        }
+        "invoice" => Answer::json(422, json!({"details": [{"issue": "DUPLICATE_INVOICE_ID"}]})),
+        "running" => Answer::json(
+            422,
+            json!({"errorCode": "704", "message": "Already processed"}),
+        ),
+        "key" => Answer::json(400, json!({"error": {"type": "idempotency_error"}})),
+        "text" => Answer::with(403, "x: y", "This reference has been used"),
+        "unreadable" => Answer::with(400, "x: y", [0xff, 0xfe]),
+        _ => Answer::json(400, json!({"error": {"type": "card_expired"}})),
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_that_speaks_of_an_earlier_request_is_unknown() {
+    for conditions in ["", "refused_when = 'status in [400, 403, 422]'"] {
+        let (project, _bank) =
+            with_bank(&charging(conditions), |request| reuse(order(request))).await;
+        let served = project.serve().await;
+        let orders = ["batch", "invoice", "running", "key", "text", "unreadable"];
+        join_all(orders.map(|order| in_doubt(&served, order))).await;
+        let told = served.told("charge", order_of("expired")).await;
+        assert!(told.contains("refused: status 400"), "{told}");
+    }
+}
+
+#[tokio::test]
+async fn a_condition_that_names_the_reuse_decides() {
+    let tables = charging(r#"refused_when = "body.error.type == 'idempotency_error'""#);
+    let (project, _bank) = with_bank(&tables, |request| reuse(order(request))).await;
+    let told = project.serve().await.told("charge", order_of("key")).await;
+    assert!(told.contains("refused: status 400"), "{told}");
+}
+
+fn failing_200(request: &Seen) -> Answer {
+    let body = match (order(request), request.repeats) {
+        ("throttled", 0) => json!({"errors": [{"extensions": {"code": "THROTTLED"}}]}),
+        ("partial", _) => json!({"data": {"refund": null}, "errors": [{"message": "broke"}]}),
+        ("user", _) => json!({"data": {"refund": {"userErrors": [{"message": "no"}]}}}),
+        ("rpc", _) => json!({"error": {"code": -32000}}),
+        ("flag", _) => json!({"ok": false}),
+        _ => json!({"data": {"refund": {"id": "re_1", "userErrors": []}}, "errors": []}),
+    };
+    Answer::json(200, body)
+}
+
+#[tokio::test]
+async fn a_200_that_reports_errors_is_unknown() {
+    let (project, _bank) = with_bank(&charging(""), failing_200).await;
+    let served = project.serve().await;
+    let orders = ["throttled", "partial", "user", "rpc", "flag"];
+    join_all(orders.map(|order| in_doubt(&served, order))).await;
+    let told = served.told("charge", order_of("fine")).await;
+    assert!(told.contains("re_1"), "{told}");
+}
+
+#[tokio::test]
+async fn not_taken_when_tries_again_with_the_same_key() {
+    let tables = charging(r#"not_taken_when = "body.errors[0].extensions.code == 'THROTTLED'""#);
+    let (project, bank) = with_bank(&tables, failing_200).await;
+    let served = project.serve().await;
+    let told = served.told("charge", order_of("throttled")).await;
+    assert!(told.contains("re_1"), "{told}");
+    let tries = bank.seen("POST /charges/throttled");
+    assert_eq!(tries.len(), 2);
+    assert_eq!(
+        tries[0].headers["idempotency-key"],
+        tries[1].headers["idempotency-key"]
+    );
+    in_doubt(&served, "partial").await;
+}
+
+#[tokio::test]
+async fn a_condition_that_holds_for_any_error_proves_nothing_of_a_5xx() {
+    for (condition, told_of_400) in [
+        ("refused_when = 'status != 200'", "refused"),
+        ("refused_when = 'not body.id'", "refused"),
+        ("not_taken_when = 'status >= 400'", "second try"),
+    ] {
+        let (project, _bank) = with_bank(&charging(condition), |request| match request.repeats {
+            0 => Answer::json(order(request).parse().unwrap(), json!({})),
+            _ => Answer::json(200, json!({"id": "second try"})),
+        })
+        .await;
+        let served = project.serve().await;
+        join_all(["409", "500", "504"].map(|order| in_doubt(&served, order))).await;
+        let told = served.told("charge", order_of("400")).await;
+        assert!(told.contains(told_of_400), "{condition}: {told}");
+    }
 }

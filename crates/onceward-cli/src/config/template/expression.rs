@@ -11,6 +11,9 @@ use super::{Scope, Values, order, scope};
 use crate::Result;
 use crate::config::source::Node;
 
+/// The filters that only lists take, or the starts of their names.
+const LIST_FILTERS: [&str; 6] = ["select", "reject", "map", "first", "length", "count"];
+
 /// Its errors name its place in the file, and quote no value.
 #[derive(Clone)]
 pub(crate) struct Expression {
@@ -74,6 +77,35 @@ impl Expression {
     /// A missing value is null.
     pub(crate) fn value_leniently(&self, values: &Values) -> Result<Value, String> {
         self.run(&LENIENT, values, |value| engine::to_json(&value, true))
+    }
+
+    /// Whether its text shows that it searches or counts a list.
+    pub(crate) fn searches_a_list(&self) -> bool {
+        let code = scope::without_strings(&self.source);
+        let takes_a_list = |filter: &str| {
+            let filter = filter.trim_start();
+            LIST_FILTERS.iter().any(|name| filter.starts_with(name))
+        };
+        code.contains("[]") || code.split('|').skip(1).any(takes_a_list)
+    }
+
+    /// Whether a path under `root` that it names is a list.
+    pub(crate) fn reads_a_list(&self, root: &str, values: &Values) -> bool {
+        self.paths
+            .iter()
+            .filter(|path| path.split('.').next() == Some(root))
+            .filter_map(|path| evaluate(&STRICT, path, values).ok())
+            .any(|value| value.kind() == ValueKind::Seq)
+    }
+
+    /// If it ends in `| first`, the expression for all the items.
+    pub(crate) fn without_first(mut self) -> Self {
+        if let Some((items, filter)) = self.source.rsplit_once('|')
+            && filter.trim() == "first"
+        {
+            self.source = items.to_owned();
+        }
+        self
     }
 
     /// Whether each path under `root` that it names is there, and is a list or a table.

@@ -18,6 +18,7 @@ use crate::config::template::{self, KEY, Piece, Scope, Template, Values};
 
 pub(super) struct Call {
     to: To,
+    purpose: Purpose,
     timeout: Duration,
     pub(super) variables: Arc<Variables>,
 }
@@ -58,6 +59,7 @@ impl Reader<'_> {
             )?));
             return Ok(Call {
                 to,
+                purpose,
                 timeout: self.timeout,
                 variables: node.file.variables.clone(),
             });
@@ -84,6 +86,7 @@ impl Reader<'_> {
         };
         Ok(Call {
             to,
+            purpose,
             timeout: self.timeout,
             variables: place.file.variables.clone(),
         })
@@ -104,6 +107,14 @@ impl Call {
         match &self.to {
             To::Http(call) => &call.origin,
             To::Mcp { server, .. } => server.target(),
+        }
+    }
+
+    /// Whether an attempt is sure to be stopped at its deadline, even if this process is killed.
+    pub(super) fn can_be_stopped(&self) -> bool {
+        match &self.to {
+            To::Http(_) => true,
+            To::Mcp { server, .. } => server.can_be_stopped(),
         }
     }
 
@@ -145,24 +156,19 @@ impl Call {
         }
     }
 
+    /// Nothing of an effect's request leaves after `deadline`.
     pub(super) async fn send(
         &self,
         payload: &Payload,
         idempotency_key: &str,
+        deadline: Instant,
     ) -> Result<Reply, NoReply> {
         let variable = |name: &str| self.variable(name, idempotency_key);
         let sent = match (&self.to, payload) {
-            (To::Http(call), Payload::Http(stored)) => {
-                call.send(
-                    stored,
-                    &variable,
-                    Instant::now() + self.timeout.mul_f32(0.9),
-                )
-                .await
-            }
+            (To::Http(call), Payload::Http(stored)) => call.send(stored, &variable, deadline).await,
             (To::Mcp { server, .. }, Payload::Mcp { tool, arguments }) => {
                 let arguments = tree::resolve(arguments, &variable).map_err(NoReply::NeverLeft)?;
-                server.call(tool, arguments, self.timeout).await
+                server.call(tool, arguments, self.purpose, deadline).await
             }
             _ => Err(NoReply::NeverLeft(
                 "the recorded request is for another kind of service".to_owned(),
@@ -176,7 +182,10 @@ impl Call {
 
     /// Sends a request that changes nothing.
     pub(super) async fn ask(&self, payload: &Payload) -> Result<Reply, String> {
-        self.send(payload, "").await.map_err(NoReply::message)
+        let deadline = Instant::now() + self.timeout;
+        self.send(payload, "", deadline)
+            .await
+            .map_err(NoReply::message)
     }
 }
 

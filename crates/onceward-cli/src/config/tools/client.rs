@@ -1,4 +1,4 @@
-//! The HTTP client of tools, which sends a request at most once.
+//! The HTTP clients of tools, which follow no redirect and repeat no request.
 
 use std::error::Error;
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -7,7 +7,10 @@ use std::time::Duration;
 use reqwest::Client;
 use rustls::{ClientConfig, RootCertStore};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+use super::wire::Wire;
+
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const USER_AGENT: &str = concat!("onceward/", env!("CARGO_PKG_VERSION"));
 
 static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
@@ -28,6 +31,7 @@ pub(crate) struct LazyClient {
     purpose: Purpose,
     timeout: Duration,
     client: OnceLock<Result<Client, String>>,
+    wire: OnceLock<Result<Arc<Wire>, String>>,
 }
 
 impl LazyClient {
@@ -37,6 +41,7 @@ impl LazyClient {
             purpose,
             timeout,
             client: OnceLock::new(),
+            wire: OnceLock::new(),
         }
     }
 
@@ -49,43 +54,52 @@ impl LazyClient {
             .map_err(|error| format!("cannot set up HTTP: {error}"))
     }
 
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
-    )]
+    /// For the request that performs an effect.
+    pub(super) fn wire(&self) -> Result<&Arc<Wire>, String> {
+        let built = self.wire.get_or_init(|| Wire::to(&self.url).map(Arc::new));
+        built
+            .as_ref()
+            .map_err(|error| format!("cannot set up HTTP: {error}"))
+    }
+
     fn build(&self) -> Result<Client, Box<dyn Error>> {
-        let is_local = matches!(
-            self.url.host_str(),
-            Some("localhost" | "127.0.0.1" | "[::1]")
-        );
-        let roots = if is_local && self.url.scheme() == "http" {
-            RootCertStore::empty().into()
-        } else {
-            ROOTS.clone()
-        };
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let settings =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let mut tls = settings.with_root_certificates(roots).with_no_client_auth();
-        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         let mut builder = Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
-            // Well inside the attempt's timeout, after which nobody could say that nothing left.
             .connect_timeout(CONNECT_TIMEOUT.min(self.timeout / 2))
-            .user_agent(concat!("onceward/", env!("CARGO_PKG_VERSION")))
-            .tls_backend_preconfigured(tls);
+            .user_agent(USER_AGENT)
+            .tls_backend_preconfigured(tls_settings(&self.url)?);
         if self.purpose == Purpose::Effect {
-            // A kept connection may have been closed meanwhile, which would put the effect in doubt.
+            // A kept connection may have been closed meanwhile, which would cost an attempt.
             builder = builder.pool_max_idle_per_host(0);
         }
-        Ok(if is_local {
-            builder.no_proxy()
-        } else {
-            builder
+        if is_local(&self.url) {
+            builder = builder.no_proxy();
         }
-        .build()?)
+        Ok(builder.build()?)
     }
+}
+
+pub(super) fn is_local(url: &reqwest::Url) -> bool {
+    matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
+}
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
+)]
+pub(super) fn tls_settings(url: &reqwest::Url) -> Result<ClientConfig, rustls::Error> {
+    let roots = if is_local(url) && url.scheme() == "http" {
+        RootCertStore::empty().into()
+    } else {
+        ROOTS.clone()
+    };
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let settings =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let mut tls = settings.with_root_certificates(roots).with_no_client_auth();
+    tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(tls)
 }
 
 pub(super) fn causes(error: &(dyn Error + 'static)) -> String {

@@ -12,10 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::call::{Call, Payload};
+use super::conditions::Conditions;
 use super::facts::{Fact, RESULT, only_exact};
 use super::former_keys::former_keys;
 use super::look_up::Search;
-use super::reply::{Conditions, NoReply, Output};
+use super::reply::{NoReply, Output};
 use crate::config::template::{self, KEY, Template, Values};
 
 /// It leaves room for the kind that a follow-up puts before it.
@@ -172,19 +173,18 @@ impl Effect for FileEffect {
     async fn perform(&self, _: Value, attempt: &Attempt) -> Result<Value, EffectError> {
         let payload = Payload::deserialize(&attempt.action().payload)
             .map_err(|_| EffectError::not_taken("the recorded action holds no request"))?;
-        let reply = self
+        let deadline = attempt.deadline().into();
+        let sent = self
             .call
-            .send(&payload, attempt.idempotency_key())
-            .await
-            .map_err(|fault| match fault {
-                NoReply::NeverLeft(why) => EffectError::not_taken(why),
-                NoReply::Broke(why) => EffectError::unknown(why),
-            })?;
-        let (values, variables) = (Self::values(attempt), &self.call.variables);
-        let (output, explain) = (
-            || self.output.of(&reply, &values, variables),
-            || self.output.explain(&reply, variables),
-        );
+            .send(&payload, attempt.idempotency_key(), deadline);
+        let reply = sent.await.map_err(|fault| match fault {
+            NoReply::NeverLeft(why) => EffectError::not_taken(why),
+            NoReply::Broke(why) => EffectError::unknown(why),
+        })?;
+        let values = Self::values(attempt);
+        let variables = &self.call.variables;
+        let output = || self.output.of(&reply, &values, variables);
+        let explain = || self.output.explain(&reply, variables);
         let error = match self.conditions.classify(&reply, &values) {
             AttemptEnd::Done => return output().map_err(EffectError::done_but_unreadable),
             AttemptEnd::Pending => EffectError::pending(output().unwrap_or_default()),
@@ -192,10 +192,10 @@ impl Effect for FileEffect {
             AttemptEnd::NotTaken => EffectError::not_taken(explain()),
             _ => EffectError::unknown(explain()),
         };
-        Err(reply
-            .retry_after
-            .into_iter()
-            .fold(error, EffectError::retry_after))
+        Err(match reply.retry_after {
+            Some(wait) => error.retry_after(wait),
+            None => error,
+        })
     }
 
     fn recovery(&self) -> Recovery<Self> {
@@ -205,24 +205,22 @@ impl Effect for FileEffect {
         } else {
             Recovery::ask()
         };
-        recovery = declared
-            .resend_within
-            .into_iter()
-            .fold(recovery, Recovery::resend_within);
-        recovery = declared.settle.into_iter().fold(recovery, Recovery::settle);
-        recovery = declared
-            .not_taken_limit
-            .into_iter()
-            .fold(recovery, Recovery::not_taken_limit);
-        recovery = declared
-            .pending_limit
-            .into_iter()
-            .fold(recovery, Recovery::pending_limit);
-        if declared.look_up_first {
-            recovery.look_up_first()
-        } else {
-            recovery
+        if let Some(window) = declared.resend_within {
+            recovery = recovery.resend_within(window);
         }
+        if let Some(time) = declared.settle {
+            recovery = recovery.settle(time);
+        }
+        if let Some(limit) = declared.not_taken_limit {
+            recovery = recovery.not_taken_limit(limit);
+        }
+        if let Some(limit) = declared.pending_limit {
+            recovery = recovery.pending_limit(limit);
+        }
+        if declared.look_up_first {
+            recovery = recovery.look_up_first();
+        }
+        recovery
     }
 
     fn timeout(&self) -> Duration {
@@ -249,11 +247,7 @@ impl LookUp for FileEffect {
             .search
             .as_ref()
             .ok_or("the effect has no look-up")?;
-        Ok(search
-            .run(
-                &Self::values(attempt).with("pending", attempt.pending()),
-                &args,
-            )
-            .await?)
+        let values = Self::values(attempt).with("pending", attempt.pending());
+        Ok(search.run(&values, &args).await?)
     }
 }

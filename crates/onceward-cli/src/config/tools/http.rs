@@ -10,7 +10,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::client::{LazyClient, Purpose, causes};
 use super::reply::{Body, MAX_BODY_BYTES, NoReply, Reply};
+use super::signs;
 use super::tree::{self, Format, Lists, ReadTemplate, Tree};
+use super::wire::Fence;
 use crate::Result;
 use crate::config::source::Node;
 use crate::config::template::{self, Resolve, Template, Values, url};
@@ -26,6 +28,7 @@ pub(super) struct HttpCall {
     json: Option<Tree>,
     form: Option<Tree>,
     pub(super) origin: String,
+    purpose: Purpose,
     client: LazyClient,
 }
 
@@ -74,6 +77,7 @@ impl HttpCall {
             json: tree("json")?,
             form: tree("form")?,
             origin: url::origin(&base),
+            purpose,
             client: LazyClient::new(base, purpose, timeout),
         })
     }
@@ -142,7 +146,7 @@ impl HttpCall {
         Ok(request)
     }
 
-    /// Sends it once. The body is given up on at `deadline`, so that a status that arrived still counts.
+    /// Sends it once.
     pub(super) async fn send(
         &self,
         stored: &Stored,
@@ -150,34 +154,29 @@ impl HttpCall {
         deadline: Instant,
     ) -> Result<Reply, NoReply> {
         let request = self.request(stored, variable).map_err(NoReply::NeverLeft)?;
-        let sent = self
-            .client
-            .get()
-            .map_err(NoReply::NeverLeft)?
-            .execute(request)
-            .await;
-        let mut response = sent.map_err(|error| {
-            // Only the connector gives this error, and it never sees the request.
-            let kind = if error.is_connect() {
-                NoReply::NeverLeft
-            } else {
-                NoReply::Broke
-            };
-            kind(causes(&error.without_url()))
-        })?;
-        let body = timeout_at(deadline, read_body(&mut response)).await;
-        let header = |name| {
-            response
-                .headers()
-                .get(name)
-                .and_then(|value| value.to_str().ok())
+        // The body is given up on early, so that a status that arrived still counts.
+        let body_deadline = deadline - (deadline - Instant::now()) / 10;
+        let fence = Fence::until(deadline);
+        let mut response = match self.purpose {
+            Purpose::Effect => {
+                let wire = self.client.wire().map_err(NoReply::NeverLeft)?;
+                wire.send(request, fence.socket()).await?
+            }
+            Purpose::Read => {
+                let client = self.client.get().map_err(NoReply::NeverLeft)?;
+                let sent = client.execute(request).await;
+                sent.map_err(|error| NoReply::Broke(causes(&error.without_url())))?
+            }
         };
+        let body = timeout_at(body_deadline, read_body(&mut response)).await;
+        let headers = response.headers();
+        let wait = headers.get(header::RETRY_AFTER);
+        let mut links = headers.get_all(header::LINK).iter();
         Ok(Reply {
             status: response.status().as_u16(),
             body: body.unwrap_or(Body::Unreadable("it did not arrive in time".to_owned())),
-            retry_after: header(header::RETRY_AFTER).and_then(retry_after),
-            links_on: header(header::LINK)
-                .is_some_and(|link| link.replace('"', "").contains("rel=next")),
+            retry_after: wait.and_then(|value| retry_after(value.to_str().ok()?)),
+            links_on: links.any(|line| signs::links_on(&String::from_utf8_lossy(line.as_bytes()))),
         })
     }
 }

@@ -6,14 +6,18 @@ use serde_json::Value;
 
 use super::call::{Call, Reader};
 use super::client::Purpose;
-use super::reply::{Body, Conditions, Output, Reply};
+use super::conditions::{Conditions, holds_for_any_error};
+use super::reply::{Body, Output, Reply};
+use super::signs::{self, Paging};
 use super::tree::{Format, Tree};
 use crate::Result;
 use crate::config::source::Node;
 use crate::config::template::{Expression, Scope, Template, Values};
 
 const MAX_PAGES: usize = 1000;
-const KEYS: [&str; 8] = [
+const NEEDS_NEXT: &str =
+    "the list may have more pages. Give the look-up a `next`, or `single_page = true`";
+const KEYS: [&str; 9] = [
     "request",
     "done_when",
     "refused_when",
@@ -21,6 +25,7 @@ const KEYS: [&str; 8] = [
     "absent_when",
     "found",
     "next",
+    "single_page",
     "output",
 ];
 
@@ -29,8 +34,36 @@ pub(super) struct Search {
     conditions: Conditions,
     absent: Option<Expression>,
     found: Option<Expression>,
-    next: Option<(Expression, Tree)>,
+    pages: Pages,
     output: Output,
+}
+
+/// What the author says of the reply's pages.
+enum Pages {
+    Undeclared,
+    Single,
+    Next { when: Box<Expression>, query: Tree },
+}
+
+impl Pages {
+    fn read(look_up: &Node<'_>, scope: &Scope) -> Result<Self> {
+        let is_single = look_up.optional("single_page", Node::flag)? == Some(true);
+        match look_up.get("next") {
+            None if is_single => Ok(Self::Single),
+            None => Ok(Self::Undeclared),
+            Some(next) if is_single => {
+                Err(next.fault("a single page has no next one. Remove this or `single_page`"))
+            }
+            Some(next) => {
+                let query = next.with_keys(&["when", "query"])?.required("query")?;
+                query.fields()?;
+                Ok(Self::Next {
+                    query: Tree::read(&query, &|node| Template::read(node, scope))?,
+                    when: Box::new(Expression::read(&next.required("when")?, scope)?),
+                })
+            }
+        }
+    }
 }
 
 impl Search {
@@ -45,20 +78,14 @@ impl Search {
         let replied = scope.with(&["status", "body"]);
         let found = node.optional("found", |node| Expression::read(node, &replied))?;
         let matched: &[&str] = if found.is_some() { &["match"] } else { &[] };
-        let next = |next: &Node<'_>| {
-            let query = next.with_keys(&["when", "query"])?.required("query")?;
-            query.fields()?;
-            let query = Tree::read(&query, &|node| Template::read(node, &replied))?;
-            Ok((Expression::read(&next.required("when")?, &replied)?, query))
-        };
         Ok(Self {
             call: reader.request(&node.required("request")?, &scope, Purpose::Read)?,
             conditions: Conditions::read(node, &replied.with(matched))?,
             absent: node.optional("absent_when", |node| {
                 Expression::read(node, &replied.with(matched))
             })?,
-            found,
-            next: node.optional("next", next)?,
+            found: found.map(Expression::without_first),
+            pages: Pages::read(node, &replied)?,
             output: Output::read(node, &scope.with(matched))?.or(output),
         })
     }
@@ -67,34 +94,36 @@ impl Search {
         self.absent.is_some()
     }
 
+    /// Whether it would take an action for absent from a list, with no way to know that the list has ended.
+    pub(super) fn may_miss_pages(&self) -> bool {
+        let Some(absent) = &self.absent else {
+            return false;
+        };
+        matches!(self.pages, Pages::Undeclared)
+            && (self.found.is_some() || absent.searches_a_list())
+    }
+
     /// An error means that it cannot tell.
     pub(super) async fn run(&self, values: &Values, args: &Value) -> Result<Found<Value>, String> {
         let first = self.call.render(values, args)?;
         let mut page = first.clone();
+        // A refused item may be an earlier try's, so it counts only if no other item matches.
+        let mut refusal = None;
         for number in 1..=MAX_PAGES {
             let reply = self.call.ask(&page).await?;
             let replied = reply.beside(values);
-            if let Some(found) = self.search_page(&reply, &replied)? {
-                return Ok(found);
+            match self.search_page(&reply, &replied)? {
+                Some(found @ Found::Refused(_)) if self.found.is_some() => refusal = Some(found),
+                Some(found) => return Ok(found),
+                None => {}
             }
             let Some(query) = self.next_query(&reply, &replied)? else {
-                // An error has no match either, so `absent_when` must hold by the status alone.
-                let by_status = || {
-                    let holds =
-                        |when: &Expression| when.holds(&replied.with("match", true)) == Ok(true);
-                    self.found.is_none()
-                        || self
-                            .absent
-                            .as_ref()
-                            .is_some_and(|when| when.reads("status") && holds(when))
+                let Some(refusal) = refusal else {
+                    self.prove_absent(&reply, &replied, number)?;
+                    return Ok(Found::Absent);
                 };
-                let ends_list =
-                    reply.is_success() || (number == 1 && reply.is_answer() && by_status());
-                return if ends_list && self.is_absent(&replied) {
-                    Ok(Found::Absent)
-                } else {
-                    Err(self.unclear(&reply))
-                };
+                self.check_last_page(&reply)?;
+                return Ok(refusal);
             };
             let next = first.with_query(&query);
             if next == page {
@@ -120,24 +149,35 @@ impl Search {
                 reply.status
             ));
         }
-        let item = match found.value_leniently(replied)? {
-            Value::Array(items) => items.into_iter().next().unwrap_or_default(),
-            item => item,
+        let items = match found.value_leniently(replied)? {
+            Value::Array(items) => items,
+            item => vec![item],
         };
-        if matches!(item, Value::Null | Value::Bool(false)) {
-            return Ok(None);
+        let mut refusal = None;
+        for item in items {
+            if matches!(item, Value::Null | Value::Bool(false)) {
+                continue;
+            }
+            // The item stands for the body from here on, so nothing of the list's other items is stored.
+            let values = replied.with("match", &item);
+            let item_reply = Reply::new(reply.status, Body::Json(item));
+            match self.judge(&item_reply, &values)? {
+                Some(found @ Found::Refused(_)) => refusal = Some(found),
+                Some(found) => return Ok(Some(found)),
+                None => return Err("an item matches, but no condition holds for it".to_owned()),
+            }
         }
-        // The item stands for the body from here on, so nothing of the list's other items is stored.
-        let values = replied.with("match", &item);
-        let found = self.judge(&Reply::new(reply.status, Body::Json(item)), &values)?;
-        found
-            .map(Some)
-            .ok_or_else(|| "an item matches, but no condition holds for it".to_owned())
+        Ok(refusal)
     }
 
     fn judge(&self, reply: &Reply, values: &Values) -> Result<Option<Found<Value>>, String> {
         let variables = &self.call.variables;
-        match self.conditions.judge(|when| when.holds(values)).0 {
+        let judgement = self.conditions.judge(|when| when.holds(values));
+        let is_blanket = |when| holds_for_any_error(when, values);
+        if !reply.is_success() && judgement.by.is_some_and(is_blanket) {
+            return Ok(None);
+        }
+        match judgement.end {
             None => Ok(None),
             Some(AttemptEnd::Done) => {
                 let data = self.output.of(reply, values, variables).unwrap_or_default();
@@ -152,17 +192,74 @@ impl Search {
     }
 
     fn next_query(&self, reply: &Reply, replied: &Values) -> Result<Option<Value>, String> {
-        let has_more =
-            reply.links_on || matches!(&reply.body, Body::Json(body) if body["has_more"] == true);
-        match &self.next {
-            Some((when, query)) if reply.is_success() && when.holds(replied)? => {
-                query.render(replied, Format::Text)
-            }
-            None if has_more => {
-                Err("the list has more pages. Give the look-up a `next`".to_owned())
+        match &self.pages {
+            Pages::Next { when, query } if reply.is_success() && when.holds(replied)? => {
+                let query = query.render(replied, Format::Text)?;
+                Ok(Some(query.ok_or("`next` gives no query")?))
             }
             _ => Ok(None),
         }
+    }
+
+    /// `reply` is page `number`, which is the last, and no page held the action.
+    fn prove_absent(&self, reply: &Reply, replied: &Values, number: usize) -> Result<(), String> {
+        let Some(absent) = self.absent.as_ref().filter(|_| self.is_absent(replied)) else {
+            return Err(self.unclear(reply));
+        };
+        let is_proof = match reply.status {
+            200..300 => {
+                self.check_last_page(reply)?;
+                let is_list = self.may_miss_pages() || absent.reads_a_list("body", replied);
+                if is_list && matches!(self.pages, Pages::Undeclared) {
+                    return Err(NEEDS_NEXT.to_owned());
+                }
+                // A body that reports a failure proves nothing, unless the condition rests on that report.
+                let rest = reply.without_failure();
+                !rest.is_some_and(|rest| self.is_absent(&replied.with("body", rest)))
+            }
+            _ if number > 1 => false,
+            404 | 410 => self.is_absent_by_status(absent, replied),
+            // These mostly mean that the look-up itself is wrong, so the condition must single them out.
+            400 | 422 => {
+                self.is_absent_by_status(absent, replied)
+                    && !holds_for_any_error(absent, &replied.with("match", true))
+            }
+            _ => false,
+        };
+        if is_proof {
+            Ok(())
+        } else {
+            Err(self.unclear(reply))
+        }
+    }
+
+    /// An error has no match either, so with `found` the condition must hold by the status alone.
+    fn is_absent_by_status(&self, absent: &Expression, replied: &Values) -> bool {
+        self.found.is_none()
+            || (absent.reads("status") && absent.holds(&replied.with("match", true)) == Ok(true))
+    }
+
+    /// An error if anything shows that the list goes on after this reply.
+    fn check_last_page(&self, reply: &Reply) -> Result<(), String> {
+        // 202 and 206 say that the answer is not ready, or not whole.
+        if !reply.is_success() || matches!(reply.status, 202 | 206) {
+            return Err(self.unclear(reply));
+        }
+        let paging = match &reply.body {
+            _ if reply.links_on => Paging::More,
+            Body::Json(body) => signs::paging(body),
+            _ => Paging::Silent,
+        };
+        let fault = match (&self.pages, paging) {
+            (Pages::Next { .. }, Paging::More) => {
+                "the list has more pages, but `next.when` does not hold"
+            }
+            (Pages::Undeclared | Pages::Single, Paging::More | Paging::Cursor) => {
+                "the list has more pages. Give the look-up a `next`"
+            }
+            _ => return Ok(()),
+        };
+        Err(fault.to_owned())
     }
 
     /// Authors write `not match`, `match is none` and `match is undefined`.

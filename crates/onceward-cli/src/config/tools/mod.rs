@@ -3,6 +3,7 @@
 mod approval;
 mod call;
 mod client;
+mod conditions;
 mod effect;
 mod facts;
 mod former_keys;
@@ -10,8 +11,10 @@ mod http;
 mod look_up;
 mod mcp;
 mod reply;
+mod signs;
 mod table;
 mod tree;
+mod wire;
 
 use std::collections::BTreeMap;
 
@@ -47,7 +50,8 @@ impl Toolbox {
     /// It starts the MCP servers whose tools the file does not describe in full. Without `connects` it
     /// starts none, and takes any arguments for such a tool.
     pub(crate) async fn read(root: &Node<'_>, connects: bool) -> Result<Self> {
-        let (servers, tables) = (Servers::read(root)?, root.fields_of("tools")?);
+        let servers = Servers::read(root)?;
+        let tables = root.fields_of("tools")?;
         let mut wanted = Vec::new();
         let mut followers = Vec::new();
         for (name, node) in &tables {

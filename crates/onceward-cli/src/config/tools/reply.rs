@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use onceward::trace::AttemptEnd;
 use serde_json::Value;
 
+use super::signs;
 use crate::Result;
 use crate::config::source::{Node, Variables};
 use crate::config::template::{Expression, Scope, Values};
@@ -75,6 +75,14 @@ impl Reply {
     /// Whether the service answered the question, instead of being busy, broken, moved or locked.
     pub(super) fn is_answer(&self) -> bool {
         self.is_success() || matches!(self.status, 400 | 404 | 410 | 422)
+    }
+
+    /// For a 2xx whose body reports a failure, the body without that report.
+    pub(super) fn without_failure(&self) -> Option<Value> {
+        match &self.body {
+            Body::Json(body) if self.is_success() => signs::without_failure(body),
+            _ => None,
+        }
     }
 
     /// These values, with `status` and any `body`.
@@ -167,84 +175,4 @@ fn error_words(body: &Value) -> String {
         .into_iter()
         .flat_map(|place| names.iter().filter_map(|name| place[name].as_str()));
     words.collect::<Vec<_>>().join("; ")
-}
-
-/// The `*_when` keys of an effect.
-pub(super) struct Conditions(Vec<(AttemptEnd, Expression)>);
-
-impl Conditions {
-    pub(super) fn read(table: &Node<'_>, scope: &Scope) -> Result<Self> {
-        let ends = [
-            (AttemptEnd::Unknown, "unknown_when"),
-            (AttemptEnd::Pending, "pending_when"),
-            (AttemptEnd::Refused, "refused_when"),
-            (AttemptEnd::Done, "done_when"),
-        ];
-        let present = ends
-            .into_iter()
-            .filter_map(|(end, key)| Some((end, table.get(key)?)));
-        present
-            .map(|(end, node)| Ok((end, Expression::read(&node, scope)?)))
-            .collect::<Result<_>>()
-            .map(Self)
-    }
-
-    /// Whether `done_when` reads the body with nothing to catch a reply that fails it.
-    pub(super) fn only_done_reads_the_body(&self) -> bool {
-        let reading = self.0.iter().filter(|(_, when)| when.reads("body"));
-        reading
-            .map(|(end, _)| *end)
-            .filter(|end| *end != AttemptEnd::Pending)
-            .eq([AttemptEnd::Done])
-    }
-
-    /// The end that the conditions name, if any, and the ends whose conditions cannot be evaluated.
-    pub(super) fn judge(
-        &self,
-        holds: impl Fn(&Expression) -> Result<bool, String>,
-    ) -> (Option<AttemptEnd>, Vec<AttemptEnd>) {
-        let (mut held, mut undecided) = (Vec::new(), Vec::new());
-        for (end, condition) in &self.0 {
-            match holds(condition) {
-                Ok(true) => held.push(*end),
-                Ok(false) => {}
-                Err(_) => undecided.push(*end),
-            }
-        }
-        let is_torn = held == [AttemptEnd::Refused, AttemptEnd::Done];
-        (
-            if is_torn {
-                Some(AttemptEnd::Unknown)
-            } else {
-                held.first().copied()
-            },
-            undecided,
-        )
-    }
-
-    /// How an attempt with this reply ended.
-    pub(super) fn classify(&self, reply: &Reply, values: &Values) -> AttemptEnd {
-        use AttemptEnd::{Done, NotTaken, Pending, Refused, Unknown};
-        let (values, is_json) = (reply.beside(values), matches!(reply.body, Body::Json(_)));
-        let (named, undecided) = self.judge(|when| {
-            if is_json {
-                when.holds_leniently(&values)
-            } else {
-                when.holds(&values)
-            }
-        });
-        // A default stands only if the body that could not be read could not have overturned it.
-        // Where the body was read, any condition that fails on it shows that it is not as expected.
-        let may_be =
-            |ends: &[AttemptEnd]| undecided.iter().any(|end| is_json || ends.contains(end));
-        named.unwrap_or(match reply.status {
-            202 => Pending,
-            200..300 if may_be(&[Refused, Pending]) => Unknown,
-            200..300 => Done,
-            400 | 402 | 403 | 404 | 422 if may_be(&[Unknown]) => Unknown,
-            400 | 402 | 403 | 404 | 422 => Refused,
-            401 | 429 => NotTaken,
-            _ => Unknown,
-        })
-    }
 }

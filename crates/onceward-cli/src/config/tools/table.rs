@@ -10,17 +10,18 @@ use serde_json::{Map, Value, json};
 use super::approval;
 use super::call::{Call, Reader};
 use super::client::Purpose;
+use super::conditions::Conditions;
 use super::effect::{Declared, FileEffect};
 use super::facts::{Fact, RESULT};
 use super::look_up::Search;
 use super::mcp::Servers;
-use super::reply::{Conditions, Output};
+use super::reply::Output;
 use crate::Result;
 use crate::config::source::{Node, choices};
 use crate::config::template::{KEY, Scope, Template, Values};
 
 /// Those of any tool, and then those of effects alone.
-pub(super) const KEYS: [&str; 18] = [
+pub(super) const KEYS: [&str; 19] = [
     "kind",
     "description",
     "parameters",
@@ -38,6 +39,7 @@ pub(super) const KEYS: [&str; 18] = [
     "done_when",
     "pending_when",
     "refused_when",
+    "not_taken_when",
     "unknown_when",
 ];
 const SHARED_KEYS: usize = 9;
@@ -111,7 +113,8 @@ impl ToolTable<'_> {
             );
         }
         // Its gate comes before it runs, and so before its facts.
-        let (gate_scope, reader) = (scope.clone(), self.reader()?);
+        let gate_scope = scope.clone();
+        let reader = self.reader()?;
         let facts = Fact::read_all(self.node, reader, &mut scope)?;
         let call = self.call(&scope, Purpose::Read)?;
         let read = Arc::new(Read {
@@ -215,7 +218,8 @@ impl ToolTable<'_> {
         is_follow_up: bool,
         warnings: &mut Vec<String>,
     ) -> Result<FileEffect> {
-        let (node, reader) = (self.node, self.reader()?);
+        let node = self.node;
+        let reader = self.reader()?;
         let names = node
             .fields_of("facts")
             .unwrap_or_default()
@@ -240,12 +244,10 @@ impl ToolTable<'_> {
             ..keyed(is_follow_up || key.is_some()).with(&[KEY])
         };
         *scope = with_facts;
-        let (call, sent) = (
-            self.call(&sending, Purpose::Effect)?,
-            scope.with(&["key", KEY]),
-        );
+        let call = self.call(&sending, Purpose::Effect)?;
+        let sent = scope.with(&["key", KEY]);
         let output = Output::read(node, &sent)?;
-        let recovery = node
+        let mut recovery = node
             .optional("recovery", |node| {
                 read_recovery(node, reader, &sent, &output)
             })?
@@ -257,6 +259,9 @@ impl ToolTable<'_> {
         if recovery.settle.is_some() && !recovery.search.as_ref().is_some_and(Search::can_be_absent)
         {
             return Err(node.fault_at("settle", "`settle` needs a look-up with `absent_when`"));
+        }
+        for fault in weaken_unsafe_recovery(&mut recovery, &call) {
+            warnings.push(format!("{}: {fault}", node.place()));
         }
         let conditions = Conditions::read(node, &sent.with(&["status", "body"]))?;
         if conditions.only_done_reads_the_body() {
@@ -365,6 +370,29 @@ fn read_recovery(
     Ok(declared)
 }
 
+/// Drops a `settle` that would rest on a guess. Each warning names the fix.
+fn weaken_unsafe_recovery(recovery: &mut Declared, call: &Call) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if recovery.search.as_ref().is_some_and(Search::may_miss_pages) {
+        let mut warning =
+            "the look-up reads one page of a list, which proves nothing absent".to_owned();
+        if recovery.settle.take().is_some() {
+            warning += ", so `settle` is ignored";
+        }
+        if recovery.look_up_first {
+            warning += ". `look_up_first` then lets nothing be sent";
+        }
+        warning += ". Give it a `next`, or `single_page = true` if the service always sends the whole list";
+        warnings.push(warning);
+    }
+    if !call.can_be_stopped() && recovery.settle.take().is_some() {
+        let warning = "`settle` is ignored: with no /bin/sh, nothing stops a stalled MCP server \
+                       if Onceward is killed. Run the server over HTTP";
+        warnings.push(warning.to_owned());
+    }
+    warnings
+}
+
 /// A repeatable tool.
 struct Read {
     facts: Vec<Fact>,
@@ -374,7 +402,8 @@ struct Read {
 
 impl Read {
     async fn run(self: Arc<Self>, cx: Context) -> Result<Value, StepError> {
-        let (args, variables) = (cx.args::<Value>()?, &self.call.variables);
+        let args = cx.args::<Value>()?;
+        let variables = &self.call.variables;
         let values = Values::of_turn(cx.turn()).with("args", &args);
         let facts = Fact::fetch_all(&self.facts, &values, &args, Map::new()).await?;
         let reply = self

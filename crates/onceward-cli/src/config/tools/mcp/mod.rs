@@ -1,0 +1,271 @@
+//! MCP servers, over stdio and streamable HTTP. No call is ever sent again from here.
+
+mod process;
+mod remote;
+mod stdio;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::ServiceError;
+use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult};
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use process::Program;
+use remote::RemoteServer;
+use stdio::StdioServer;
+
+use super::client::{Purpose, causes};
+use super::http;
+use super::reply::{Body, MAX_BODY_BYTES, NoReply, Reply};
+use crate::config::source::{Node, Variables, choices};
+use crate::config::template::url;
+use crate::{Error, Result};
+
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const NO_ANSWER: &str = "it does not answer";
+
+/// The file's `[mcp.NAME]` tables.
+pub(super) struct Servers(BTreeMap<String, Arc<McpServer>>);
+
+pub(super) struct McpServer {
+    name: String,
+    target: String,
+    transport: Transport,
+    variables: Arc<Variables>,
+    tools: OnceCell<Vec<rmcp::model::Tool>>,
+}
+
+enum Transport {
+    Stdio(Arc<StdioServer>),
+    Http(Box<RemoteServer>),
+}
+
+impl Servers {
+    pub(super) fn read(root: &Node<'_>) -> Result<Self> {
+        let mut servers = BTreeMap::new();
+        for (name, node) in root.fields_of("mcp")? {
+            let server = McpServer::read(name, &node)?;
+            servers.insert(name.to_owned(), Arc::new(server));
+        }
+        Ok(Self(servers))
+    }
+
+    /// The server and the tool that `SERVER.tool` names.
+    pub(super) fn find<'a>(
+        &self,
+        name: &'a str,
+        place: &Node<'_>,
+    ) -> Result<(&Arc<McpServer>, &'a str)> {
+        let (server, tool) = name
+            .split_once('.')
+            .ok_or_else(|| place.fault("an MCP tool's name is SERVER.tool"))?;
+        let known: Vec<&String> = self.0.keys().collect();
+        let unknown = || {
+            place.fault(format!(
+                "there is no [mcp.{server}]. {}",
+                choices(server, &known)
+            ))
+        };
+        Ok((self.0.get(server).ok_or_else(unknown)?, tool))
+    }
+}
+
+/// A string that goes to the server, so that its variables are hidden in what comes back.
+fn sent_text(node: &Node<'_>) -> Result<String> {
+    node.file.variables.hide(node.written()?);
+    node.text()
+}
+
+fn sent_table(node: &Node<'_>, key: &str) -> Result<Vec<(String, String)>> {
+    node.fields_of(key)?
+        .iter()
+        .map(|(name, value)| Ok(((*name).to_owned(), sent_text(value)?)))
+        .collect()
+}
+
+fn command_words(command: &Node<'_>, args: &[Node<'_>]) -> Result<Vec<String>> {
+    let mut words: Vec<String> = if command.is_list() {
+        command
+            .items()?
+            .iter()
+            .map(sent_text)
+            .collect::<Result<_>>()?
+    } else {
+        sent_text(command)?;
+        let line = shlex::split(command.written()?)
+            .ok_or_else(|| command.fault("a quote is not closed"))?;
+        let expand = |word: &String| {
+            command
+                .file
+                .variables
+                .expand(word)
+                .map_err(|(_, fault)| command.fault(fault))
+        };
+        line.iter().map(expand).collect::<Result<_>>()?
+    };
+    if words.is_empty() {
+        return Err(command.fault(r#"name a program, as in ["python", "server.py"]"#));
+    }
+    words.extend(args.iter().map(sent_text).collect::<Result<Vec<_>>>()?);
+    Ok(words)
+}
+
+impl McpServer {
+    fn read(name: &str, node: &Node<'_>) -> Result<Self> {
+        node.with_keys(&["command", "args", "env", "url", "headers"])?;
+        for (first, second) in [
+            ("command", "url"),
+            ("command", "headers"),
+            ("url", "args"),
+            ("url", "env"),
+        ] {
+            node.not_both(first, second)?;
+        }
+        if name.contains('.') {
+            return Err(
+                node.fault("a server's name has no dot, which stands before its tools' names")
+            );
+        }
+        let variables = node.file.variables.clone();
+        let (target, transport) = match (node.get("command"), node.get("url")) {
+            (Some(command), _) => {
+                let program = Program {
+                    words: command_words(&command, &node.items_of("args")?)?,
+                    env: sent_table(node, "env")?,
+                    folder: node.file.folder.clone(),
+                };
+                let server = StdioServer::new(name, program, variables.clone());
+                (format!("mcp:{name}"), Transport::Stdio(Arc::new(server)))
+            }
+            (None, Some(address)) => {
+                let url =
+                    url::parse(&sent_text(&address)?).map_err(|fault| address.fault(fault))?;
+                node.optional("headers", http::check_headers)?;
+                let headers = http::header_map(&sent_table(node, "headers")?)
+                    .map_err(|fault| node.fault(fault))?;
+                let origin = url::origin(&url);
+                let server = RemoteServer::new(name, url, headers);
+                (origin, Transport::Http(Box::new(server)))
+            }
+            (None, None) => return Err(node.fault("add `command` or `url`")),
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            target,
+            transport,
+            variables,
+            tools: OnceCell::new(),
+        })
+    }
+
+    pub(super) fn can_be_stopped(&self) -> bool {
+        matches!(self.transport, Transport::Http(_)) || process::has_watchdog()
+    }
+
+    pub(super) fn target(&self) -> &str {
+        &self.target
+    }
+
+    /// The description and the parameters of a tool, as the server gives them.
+    pub(super) async fn describe(&self, tool: &str, place: &Node<'_>) -> Result<(String, Value)> {
+        let list = async {
+            match &self.transport {
+                Transport::Stdio(server) => server.list_tools().await,
+                Transport::Http(server) => server.list_tools().await,
+            }
+        };
+        let list = async {
+            tokio::time::timeout(START_TIMEOUT, list)
+                .await
+                .unwrap_or(Err(NO_ANSWER.into()))
+        };
+        let tools = self.tools.get_or_try_init(|| list).await.map_err(|fault| {
+            Error::unreachable(format!(
+                "{}: cannot list the tools of `{}`: {}",
+                place.place(),
+                self.name,
+                self.variables.redact(&fault)
+            ))
+        })?;
+        let found = tools
+            .iter()
+            .find(|known| known.name == tool)
+            .ok_or_else(|| {
+                let known: Vec<&str> = tools.iter().map(|known| &*known.name).collect();
+                place.fault(format!(
+                    "the server `{}` has no tool `{tool}`. {}",
+                    self.name,
+                    choices(tool, &known)
+                ))
+            })?;
+        let parameters = self
+            .variables
+            .redact_json(&Value::Object((*found.input_schema).clone()));
+        Ok((
+            self.variables
+                .redact(found.description.as_deref().unwrap_or_default()),
+            parameters,
+        ))
+    }
+
+    pub(super) async fn call(
+        &self,
+        tool: &str,
+        arguments: Value,
+        purpose: Purpose,
+        deadline: Instant,
+    ) -> Result<Reply, NoReply> {
+        let mut request = CallToolRequestParams::new(tool.to_owned());
+        request.arguments = arguments.as_object().cloned();
+        match (&self.transport, purpose) {
+            (Transport::Stdio(server), Purpose::Read) => server.read(request, deadline).await,
+            (Transport::Stdio(server), Purpose::Effect) => server.perform(request, deadline).await,
+            (Transport::Http(server), _) => server.call(request, deadline).await,
+        }
+    }
+}
+
+/// A call that has not left by then is given up, while there is still time to say that it never left.
+fn halfway_to(deadline: Instant) -> Instant {
+    let now = Instant::now();
+    now + (deadline - now) / 2
+}
+
+fn reply_of(answer: Result<CallToolResponse, ServiceError>) -> Result<Reply, NoReply> {
+    match answer {
+        Ok(CallToolResponse::Complete(result)) => Ok(reply_of_result(&result)),
+        Ok(_) => Err(NoReply::Broke(
+            "the server asks for more input or starts a task, which is not supported".into(),
+        )),
+        // No code proves that the tool did not run. Servers give "invalid params" when its output fails
+        // their check, and pass on "method not found" from a request that the tool itself made.
+        Err(ServiceError::McpError(error)) => {
+            Ok(Reply::new(500, Body::Json(json!({ "error": error }))))
+        }
+        Err(error) => Err(NoReply::Broke(causes(&error))),
+    }
+}
+
+/// A tool that reports an error may have done part of its work, as an HTTP service that answers 500 may.
+fn reply_of_result(result: &CallToolResult) -> Reply {
+    let texts = result.content.iter().map(|block| {
+        block
+            .as_text()
+            .map_or("[content that is not text]", |text| &text.text)
+    });
+    let text = result
+        .structured_content
+        .as_ref()
+        .map_or_else(|| texts.collect::<Vec<_>>().join("\n"), Value::to_string);
+    let body = if text.len() > MAX_BODY_BYTES {
+        Body::too_big()
+    } else {
+        Body::of_text(text)
+    };
+    let has_failed = result.is_error == Some(true);
+    Reply::new(if has_failed { 500 } else { 200 }, body)
+}
