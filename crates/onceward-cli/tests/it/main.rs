@@ -2,8 +2,10 @@
 
 mod commands;
 mod config;
+mod deadlines;
 mod demo;
 mod harness;
+mod kills;
 mod look_ups;
 mod manual;
 mod mcp;
@@ -11,4 +13,5 @@ mod operator;
 mod replies;
 mod requests;
 mod stripe;
+mod tls;
 mod values;

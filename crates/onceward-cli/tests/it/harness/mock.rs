@@ -30,6 +30,8 @@ impl Seen {
 pub(crate) enum Answer {
     /// These bytes, and then the connection is closed.
     Raw(Vec<u8>),
+    /// Keeps the connection open, and never replies.
+    Silence,
     /// Passes the request on to `HOST:PORT`.
     Forward { to: String, drops_reply: bool },
 }
@@ -193,6 +195,7 @@ async fn exchange(
     };
     let reply = match answer(&request) {
         Answer::Raw(bytes) => bytes,
+        Answer::Silence => std::future::pending().await,
         Answer::Forward { to, drops_reply } => {
             let (mut service, mut reply) = (TcpStream::connect(to).await.ok()?, Vec::new());
             let passed = format!(

@@ -4,6 +4,7 @@ mod billing;
 mod mock;
 mod project;
 mod served;
+mod stalling;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ pub(crate) use billing::{BANK_KEY, charge, charging, order_of, with_bank};
 pub(crate) use mock::{Answer, Mock, Seen, call};
 pub(crate) use project::{FINANCE_1, FINANCE_2, OPERATOR, OWNER, Project, python, token};
 pub(crate) use served::{Served, client};
+pub(crate) use stalling::{pay, with_stalling_server};
 
 /// Waits until `probe` gives a value. The limit only ends a test that hangs.
 pub(crate) async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {

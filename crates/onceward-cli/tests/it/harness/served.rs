@@ -122,6 +122,12 @@ impl Served {
         .await
     }
 
+    /// As [`start`](Self::start), but it does not wait.
+    pub(crate) async fn begin(&self, input: &str) -> Value {
+        let body = json!({"agent": "main", "input": input});
+        self.call(OWNER, Method::POST, "/threads", Some(body)).await
+    }
+
     /// Has the model call a tool, and gives what the model was told.
     pub(crate) async fn told(&self, tool: &str, args: Value) -> String {
         let thread = self.start(&super::call(tool, args)).await;
