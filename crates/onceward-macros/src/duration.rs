@@ -41,7 +41,8 @@ impl Parse for Duration {
 }
 
 fn whole_ms(text: &str) -> Option<u64> {
-    let (mut rest, mut total) = (text.trim(), None);
+    let mut rest = text.trim();
+    let mut total = None;
     while !rest.is_empty() {
         let (number, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
         let (unit, ms) = UNITS.iter().find(|(unit, _)| tail.starts_with(unit))?;

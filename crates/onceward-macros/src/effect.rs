@@ -11,21 +11,17 @@ use crate::signature::{Function, Parameter, Role};
 
 pub(crate) fn implement(options: &Options, function: &Function) -> Result<TokenStream> {
     let signature = &function.item.sig;
-    let (ident, values) = (
-        &signature.ident,
-        function.parameters.iter().map(Parameter::value),
-    );
+    let ident = &signature.ident;
+    let values = function.parameters.iter().map(Parameter::value);
     let output = match &signature.output {
         ReturnType::Type(_, ty) => {
             quote_spanned!(ty.span()=> <#ty as ::onceward::__private::Fallible>::Output)
         }
         ReturnType::Default => quote!(()),
     };
-    let (action, intend, settings) = (
-        action(options, function),
-        intend(options, function)?,
-        settings(options),
-    );
+    let action = action(options, function);
+    let intend = intend(options, function)?;
+    let settings = settings(options);
     let look_up = options.look_up.as_ref().map(|path| look_up(path, function));
     Ok(quote! {
         #action
@@ -133,15 +129,14 @@ fn settings(options: &Options) -> TokenStream {
     } else {
         quote!(ask)
     };
-    let (window, settle) = (options.resend_within.iter(), options.settle.iter());
+    let window = options.resend_within.iter();
+    let settle = options.settle.iter();
     let first = options
         .has("look_up_first")
         .then(|| quote!(.look_up_first()));
-    let (timeout, on_cancel, kind) = (
-        options.timeout.iter(),
-        options.on_cancel.iter(),
-        options.kind.iter(),
-    );
+    let timeout = options.timeout.iter();
+    let on_cancel = options.on_cancel.iter();
+    let kind = options.kind.iter();
     quote! {
         fn recovery(&self) -> ::onceward::Recovery<Self> {
             ::onceward::Recovery::#start() #(.resend_within(#window))* #(.settle(#settle))* #first

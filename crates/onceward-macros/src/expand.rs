@@ -17,7 +17,8 @@ pub(crate) fn tool(options: TokenStream, function: TokenStream) -> Result<TokenS
     let options = Options::parse(options)?;
     let function = Function::parse(function, &options)?;
     let name = tool_name(&options, &function)?;
-    let (ident, vis) = (&function.item.sig.ident, &function.item.vis);
+    let ident = &function.item.sig.ident;
+    let vis = &function.item.vis;
 
     let mut call = function.item.clone();
     call.sig.ident = Ident::new("call", ident.span());
@@ -105,10 +106,8 @@ fn tool_name(options: &Options, function: &Function) -> Result<String> {
 
 fn repeatable(options: &Options, function: &Function) -> TokenStream {
     let signature = &function.item.sig;
-    let (ident, values) = (
-        &signature.ident,
-        function.parameters.iter().map(Parameter::value),
-    );
+    let ident = &signature.ident;
+    let values = function.parameters.iter().map(Parameter::value);
     let timeout = options.timeout.iter();
     let into_result = quote_spanned!(signature.output.span()=> into_result());
     quote! {
@@ -127,7 +126,8 @@ fn repeatable(options: &Options, function: &Function) -> TokenStream {
 
 /// `__Bound`, and the ways from the tool's name to a `Tool`.
 fn conversions(function: &Function) -> TokenStream {
-    let (ident, vis) = (&function.item.sig.ident, &function.item.vis);
+    let ident = &function.item.sig.ident;
+    let vis = &function.item.vis;
     let bound: Vec<_> = function.with_role(Role::Bound).collect();
     let names: Vec<_> = bound.iter().map(|parameter| parameter.name()).collect();
     let message = format!(
@@ -176,8 +176,11 @@ fn conversions(function: &Function) -> TokenStream {
 }
 
 fn bind(function: &Function, bound: &[&Parameter]) -> TokenStream {
-    let (tool, vis) = (&function.item.sig.ident, &function.item.vis);
-    let (mut fields, mut inputs, mut values) = (Vec::new(), Vec::new(), Vec::new());
+    let tool = &function.item.sig.ident;
+    let vis = &function.item.vis;
+    let mut fields = Vec::new();
+    let mut inputs = Vec::new();
+    let mut values = Vec::new();
     for Parameter {
         ident,
         owned,

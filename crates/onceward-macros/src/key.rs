@@ -27,9 +27,9 @@ pub(crate) fn format(
             .ok_or_else(|| Error::new(key.span(), unknown(name, function)))
     };
     let fields = names.iter().map(field).collect::<Result<Vec<_>>>()?;
-    Ok(
-        quote_spanned!(key.span()=> ::std::format!(#template, #(::onceward::__private::key_part(&#arguments.#fields)),*)),
-    )
+    Ok(quote_spanned! {key.span()=>
+        ::std::format!(#template, #(::onceward::__private::key_part(&#arguments.#fields)),*)
+    })
 }
 
 fn unknown(name: &str, function: &Function) -> String {
@@ -49,7 +49,8 @@ fn unknown(name: &str, function: &Function) -> String {
 fn split(mut rest: &str) -> std::result::Result<(String, Vec<String>), &'static str> {
     const UNPAIRED: &str =
         "the key has an unpaired brace: write `{argument}`, or `{{` and `}}` for plain braces";
-    let (mut template, mut names) = (String::new(), Vec::new());
+    let mut template = String::new();
+    let mut names = Vec::new();
     while let Some(at) = rest.find(['{', '}']) {
         let (text, tail) = rest.split_at(at);
         template += text;

@@ -94,7 +94,8 @@ impl Options {
                 );
             }
             _ => {
-                let (all, effects) = (FOR_ALL.join(", "), FOR_EFFECTS.join(", "));
+                let all = FOR_ALL.join(", ");
+                let effects = FOR_EFFECTS.join(", ");
                 return Err(meta.error(format!(
                     "`{option}` is no option of #[tool]: use {all}, {effects}"
                 )));

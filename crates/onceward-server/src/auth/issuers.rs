@@ -18,11 +18,10 @@ impl Auth {
         let Some(token) = Signed::parse(token) else {
             return Err(problem);
         };
-        for jwt in self
-            .issuers
-            .iter()
-            .filter(|jwt| token.claims["iss"] == jwt.issuer)
-        {
+        let Some(issuer) = token.claims["iss"].as_str() else {
+            return Err(problem);
+        };
+        for jwt in self.listed_as(issuer) {
             match jwt.user(&token, &self.prefix(jwt)).await {
                 Ok(user) if self.is_anothers(jwt, &user) => {
                     return Err(refusal(
@@ -41,29 +40,35 @@ impl Auth {
 
     /// It does not depend on the order of the issuers, so that moving one hands nobody's threads to another.
     pub(super) fn prefix(&self, jwt: &Jwt) -> String {
+        if let Some(chosen) = &jwt.user_prefix {
+            return chosen.clone();
+        }
         let is_alone = self.issuers.iter().all(|other| other.issuer == jwt.issuer);
-        jwt.user_prefix.clone().unwrap_or_else(|| {
-            if is_alone {
-                String::new()
-            } else {
-                default_prefix(&jwt.issuer)
-            }
-        })
+        if is_alone {
+            String::new()
+        } else {
+            default_prefix(&jwt.issuer)
+        }
     }
 
     /// An issuer with a short prefix, or none, could otherwise name anyone.
     pub(super) fn is_anothers(&self, jwt: &Jwt, user: &User) -> bool {
         let own = self.prefix(jwt);
-        let mut prefixes = self.issuers.iter().map(|other| self.prefix(other)).chain(
-            self.provider_prefix().filter(|_| {
-                self.oidc
-                    .as_ref()
-                    .is_some_and(|oidc| oidc.issuer != jwt.issuer)
-            }),
-        );
-        let mut fixed = self.tokens.iter().map(|token| &token.user);
-        prefixes.any(|other| other.len() > own.len() && user.id().starts_with(&other))
-            || jwt.user_prefix.is_none()
-                && fixed.any(|other| (other.id(), other.tenant()) == (user.id(), user.tenant()))
+        let mut prefixes: Vec<_> = self
+            .issuers
+            .iter()
+            .map(|other| self.prefix(other))
+            .collect();
+        if let Some(oidc) = &self.oidc
+            && oidc.issuer != jwt.issuer
+        {
+            prefixes.push(default_prefix(&oidc.issuer));
+        }
+        let is_closer = |other: &String| other.len() > own.len() && user.id().starts_with(other);
+        if prefixes.iter().any(is_closer) {
+            return true;
+        }
+        let is_same = |other: &User| other.id() == user.id() && other.tenant() == user.tenant();
+        jwt.user_prefix.is_none() && self.tokens.iter().any(|token| is_same(&token.user))
     }
 }

@@ -72,13 +72,17 @@ impl Jwks {
     async fn refresh(&self, last_try: Option<Instant>) -> Cache {
         let _only = self.fetching.lock().await;
         if self.cache.lock().tried == last_try {
-            tokio::time::sleep_until(last_try.map_or_else(Instant::now, |time| time + SPACING))
-                .await;
+            if let Some(time) = last_try {
+                tokio::time::sleep_until(time + SPACING).await;
+            }
             let fetched = self.fetch().await;
             let mut cache = self.cache.lock();
             cache.tried = Some(Instant::now());
             match fetched {
-                Ok(keys) => (cache.keys, cache.fetched) = (keys.into(), cache.tried),
+                Ok(keys) => {
+                    cache.keys = keys.into();
+                    cache.fetched = cache.tried;
+                }
                 Err(error) => tracing::warn!(error, "an issuer's keys cannot be fetched"),
             }
         }

@@ -137,17 +137,14 @@ impl Jwt {
             user = user.in_tenant(name(tenant_claim, "")?);
         }
         let roles = claim(claims, &self.claims.roles);
-        let has = |role: &str| {
-            lists(roles, role)
-                || roles
-                    .as_str()
-                    .is_some_and(|all| all.split(' ').any(|one| one == role))
-        };
-        Ok(self
-            .allowed_roles
-            .iter()
-            .filter(|role| has(role))
-            .fold(user, User::role))
+        let words = roles.as_str().unwrap_or_default().split(' ');
+        for role in &self.allowed_roles {
+            let is_word = roles.is_string() && words.clone().any(|word| word == role);
+            if is_word || lists(roles, role) {
+                user = user.role(role);
+            }
+        }
+        Ok(user)
     }
 
     fn check_claims(&self, claims: &Value) -> Result<(), &'static str> {
@@ -158,19 +155,19 @@ impl Jwt {
         if !lists(&claims["aud"], &self.audience) {
             return Err("the token is for another audience");
         }
-        if claims["exp"]
-            .as_f64()
-            .ok_or("the token has no `exp` claim")?
-            <= now
-        {
+        let Some(end) = claims["exp"].as_f64() else {
+            return Err("the token has no `exp` claim");
+        };
+        if end <= now {
             return Err("the token has expired");
         }
-        if claims.get("nbf").is_some_and(|start| {
-            start
+        if let Some(start) = claims.get("nbf") {
+            let has_begun = start
                 .as_f64()
-                .is_none_or(|start| start > now + SKEW_SECONDS)
-        }) {
-            return Err("the token is not valid yet");
+                .is_some_and(|start| start <= now + SKEW_SECONDS);
+            if !has_begun {
+                return Err("the token is not valid yet");
+            }
         }
         Ok(())
     }

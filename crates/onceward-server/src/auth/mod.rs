@@ -149,9 +149,10 @@ impl Auth {
         if let Some(hook) = &self.hook
             && let Some(user) = hook(request).await
         {
-            return Some(user)
-                .filter(is_usable)
-                .ok_or_else(|| refusal("the user's id or tenant is not valid"));
+            if !is_usable(&user) {
+                return Err(refusal("the user's id or tenant is not valid"));
+            }
+            return Ok(user);
         }
         let header = request
             .headers
@@ -210,12 +211,10 @@ impl Auth {
                 "a token has under 16 characters, and can be guessed"
             );
         }
-        for (jwt, weakness) in self
-            .issuers
-            .iter()
-            .filter_map(|jwt| Some((jwt, jwt.weakness()?)))
-        {
-            tracing::warn!(issuer = jwt.issuer, weakness, "a JWT issuer is weak");
+        for jwt in &self.issuers {
+            if let Some(weakness) = jwt.weakness() {
+                tracing::warn!(issuer = jwt.issuer, weakness, "a JWT issuer is weak");
+            }
         }
     }
 
@@ -225,12 +224,7 @@ impl Auth {
                 "with no sign-in the server listens on loopback only, not on {address}"
             )));
         }
-        if !self.dev
-            && self.tokens.is_empty()
-            && self.issuers.is_empty()
-            && self.hook.is_none()
-            && self.oidc.is_none()
-        {
+        if !self.is_ambient() && !self.takes_tokens() && self.oidc.is_none() {
             return Err(SetupError(
                 "no auth is configured, so nobody could call: add a token or a JWT issuer".into(),
             ));

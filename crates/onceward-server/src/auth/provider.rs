@@ -50,17 +50,14 @@ impl Auth {
         };
         let mut reader = Jwt::secret("", "", "").allowed_roles(roles);
         reader.claims = self.provider_claims(oidc);
-        let user = reader.user_of(
-            claims,
-            &twin.map(|jwt| self.prefix(jwt)).unwrap_or_default(),
-        )?;
+        let prefix = twin.map(|jwt| self.prefix(jwt)).unwrap_or_default();
+        let user = reader.user_of(claims, &prefix)?;
+        let is_fixed = self.tokens.iter().any(|token| token.user.id() == user.id());
         match twin {
             Some(jwt) if self.is_anothers(jwt, &user) => Err(refusal(
                 "your id belongs to a fixed token or to another issuer",
             )),
-            None if !self.issuers.is_empty()
-                || self.tokens.iter().any(|token| token.user.id() == user.id()) =>
-            {
+            None if is_fixed || !self.issuers.is_empty() => {
                 reader.user_of(claims, &default_prefix(&oidc.issuer))
             }
             _ => Ok(user),
@@ -85,10 +82,8 @@ mod tests {
         };
         assert_eq!(user(Auth::new()), User::new("finance-1").role("finance"));
 
-        let (fixed, prefixed) = (
-            Auth::new().token("token", User::new("finance-1")),
-            "https://id.example|finance-1",
-        );
+        let fixed = Auth::new().token("token", User::new("finance-1"));
+        let prefixed = "https://id.example|finance-1";
         assert_eq!(user(fixed.clone()).id(), prefixed);
         assert!(
             fixed

@@ -22,14 +22,14 @@ pub(super) struct Signed<'a> {
 
 impl<'a> Signed<'a> {
     pub(super) fn parse(token: &'a str) -> Option<Self> {
-        let (message, signature) = token
-            .rsplit_once('.')
-            .filter(|_| token.len() <= MAX_TOKEN_BYTES)?;
+        if token.len() > MAX_TOKEN_BYTES {
+            return None;
+        }
+        let (message, signature) = token.rsplit_once('.')?;
         let (header, claims) = message.split_once('.')?;
         let object = |part| {
-            onceward::json::parse(str::from_utf8(&decode(part)?).ok()?)
-                .ok()
-                .filter(Value::is_object)
+            let text = String::from_utf8(decode(part)?).ok()?;
+            onceward::json::parse(&text).ok().filter(Value::is_object)
         };
         // `crit` names extensions that a reader must understand, and we know none.
         let header = object(header).filter(|header| header.get("crit").is_none())?;

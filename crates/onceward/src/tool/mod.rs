@@ -181,15 +181,15 @@ impl Job {
         arguments: Option<&serde_json::Map<String, serde_json::Value>>,
     ) -> Result<(), String> {
         if let Some(settings) = self.effect().map(|effect| effect.settings()) {
-            settings
-                .kind
-                .iter()
-                .try_for_each(|kind| check_name("an effect's kind", kind))?;
+            if let Some(kind) = &settings.kind {
+                check_name("an effect's kind", kind)?;
+            }
             settings.policy.check(settings.timeout)?;
         }
-        self.approval
-            .iter()
-            .try_for_each(|approval| approval.check(arguments))
+        match &self.approval {
+            Some(approval) => approval.check(arguments),
+            None => Ok(()),
+        }
     }
 }
 

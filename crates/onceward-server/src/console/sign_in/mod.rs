@@ -60,7 +60,8 @@ async fn page(Extension(site): WithSite, Query(wanted): Query<Wanted>) -> Respon
 }
 
 fn door(site: &Site, next: &str, refusal: Option<&Problem>) -> Response {
-    let (auth, to) = (&site.app.auth, |path| with_query(path, &[("next", next)]));
+    let auth = &site.app.auth;
+    let to = |path| with_query(path, &[("next", next)]);
     let has_provider = auth.oidc.is_some();
     let content = html! {
         div #door .stack {
