@@ -129,14 +129,14 @@ impl<T, E: Into<EffectError>> Fallible for Result<T, E> {
 pub fn map_args<A, B>(intent: Intent<A>, map: impl FnOnce(A) -> B) -> Intent<B> {
     let Intent {
         args,
-        key,
+        keying,
         former_keys,
         facts,
         payload,
     } = intent;
     Intent {
         args: map(args),
-        key,
+        keying,
         former_keys,
         facts,
         payload,

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::json;
 use crate::step_error::{clip, with_causes};
-use crate::trace::{Action, AttemptEnd, EffectRecord, digest};
+use crate::trace::{Action, AttemptEnd, EffectIntent, EffectRecord, digest};
 use crate::turn::Turn;
 
 /// What `perform` and a look-up know of the attempt.
@@ -26,10 +26,8 @@ pub struct Attempt {
 
 impl Attempt {
     pub(crate) fn latest_of(effect: &EffectRecord, turn: Arc<Turn>, deadline: Instant) -> Self {
-        let (first, number) = (
-            effect.intent(),
-            effect.all::<crate::trace::EffectIntent>().count() as u32,
-        );
+        let first = effect.intent();
+        let number = effect.all::<EffectIntent>().count() as u32;
         let pending = effect.pending_data().clone();
         Self {
             number,
@@ -115,21 +113,19 @@ impl Attempt {
 /// }
 /// ```
 #[derive(Clone, Debug)]
-pub struct EffectError(pub(crate) Box<Ending>);
+pub struct EffectError(pub(crate) Box<Observation>);
 
-/// All that a worker saw of one attempt.
+/// All that was seen of one attempt: how it ended, and what the service said.
 #[derive(Clone, Debug)]
-pub(crate) struct Ending {
+pub(crate) struct Observation {
     pub(crate) end: AttemptEnd,
     pub(crate) message: String,
     pub(crate) data: Value,
     pub(crate) is_verdict: bool,
     pub(crate) retry_after: Option<Duration>,
-    /// A look-up found it, and nothing was sent.
-    pub(crate) found: bool,
 }
 
-impl Ending {
+impl Observation {
     pub(crate) fn new(end: AttemptEnd, message: impl fmt::Display) -> Self {
         Self {
             end,
@@ -137,7 +133,6 @@ impl Ending {
             data: Value::Null,
             is_verdict: false,
             retry_after: None,
-            found: false,
         }
     }
 
@@ -158,7 +153,7 @@ impl Ending {
 
 impl EffectError {
     fn new(end: AttemptEnd, message: impl fmt::Display) -> Self {
-        Self(Box::new(Ending::new(end, message)))
+        Self(Box::new(Observation::new(end, message)))
     }
 
     /// Nobody knows whether the service did it.
@@ -175,9 +170,9 @@ impl EffectError {
     /// A refusal that is the service's verdict on the idempotency key, such as a replayed decline. It
     /// settles the effect even when an earlier attempt is in doubt.
     pub fn refused_key(reason: impl fmt::Display) -> Self {
-        Self(Box::new(Ending {
+        Self(Box::new(Observation {
             is_verdict: true,
-            ..Ending::new(AttemptEnd::Refused, reason)
+            ..Observation::new(AttemptEnd::Refused, reason)
         }))
     }
 
@@ -189,7 +184,10 @@ impl EffectError {
     /// The service accepted it and has not finished. It is never sent again. Look-ups get `handle`
     /// from [`Attempt::pending`].
     pub fn pending(handle: impl Serialize) -> Self {
-        Self(Box::new(Ending::with_data(AttemptEnd::Pending, handle)))
+        Self(Box::new(Observation::with_data(
+            AttemptEnd::Pending,
+            handle,
+        )))
     }
 
     /// The service did it, but its reply is too big or will not decode. The effect is done, with no data.

@@ -28,10 +28,11 @@ pub(crate) fn key_state<'a>(
     // The old idempotency key still guards a retry of the same action, if the failure was a mistake.
     let was_released =
         |row: &EffectRow| row.generation == last.generation && row.state == EffectState::Released;
-    let same_key = last.state == EffectState::Failed
+    let keeps_generation = last.state == EffectState::Failed
         && last.args_hash == action.args_hash()
         && !earlier.iter().any(was_released);
-    let (number, generation) = (last.claim + 1, last.generation + u32::from(!same_key));
+    let number = last.claim + 1;
+    let generation = last.generation + u32::from(!keeps_generation);
     let first_used = earlier
         .iter()
         .filter(|row| row.generation == generation)

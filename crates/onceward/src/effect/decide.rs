@@ -23,8 +23,15 @@ pub(crate) struct Situation<'a> {
     pub(crate) cancelled: bool,
     /// A person answered `retry`, and no cancel has come since.
     pub(crate) may_retry: bool,
-    /// What a look-up has just found, and a time no later than its start.
-    pub(crate) look: Option<(Finding, Timestamp)>,
+    pub(crate) look: Option<Look>,
+}
+
+/// A look-up that has just ended, and has settled nothing.
+#[derive(Clone, Copy)]
+pub(crate) struct Look {
+    pub(crate) finding: Finding,
+    /// No later than its start.
+    pub(crate) began: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,7 +80,8 @@ pub(crate) fn decide(effect: &EffectRecord, situation: Situation<'_>) -> Decisio
     let Situation {
         policy, now, look, ..
     } = situation;
-    let found_pending = matches!(look, Some((Finding::Pending, _))).then_some(now);
+    let shows_pending = look.is_some_and(|look| look.finding == Finding::Pending);
+    let found_pending = shows_pending.then_some(now);
     if let Some(since) = effect.pending_since().or(found_pending) {
         let left = (since + policy.pending_limit).since(now);
         return match left {
@@ -88,12 +96,14 @@ pub(crate) fn decide(effect: &EffectRecord, situation: Situation<'_>) -> Decisio
     let attempts = effect.attempts();
     let by_itself = !situation.cancelled && attempts.len() < MAX_ATTEMPTS;
     if attempts.iter().all(AttemptRecord::did_nothing) {
-        return match situation.cancelled {
-            true => Decision::GiveUp,
-            false if by_itself && now < effect.first().time + policy.not_taken_limit => {
-                resend(Basis::NotTaken)
-            }
-            false => Decision::Ask,
+        if situation.cancelled {
+            return Decision::GiveUp;
+        }
+        let is_in_time = now < effect.first().time + policy.not_taken_limit;
+        return if by_itself && is_in_time {
+            resend(Basis::NotTaken)
+        } else {
+            Decision::Ask
         };
     }
     // An action that the service once accepted is resent only by a person, each time.
@@ -144,7 +154,9 @@ fn decide_in_doubt(
         .attempts()
         .last()
         .is_some_and(|attempt| attempt.end == Some(AttemptEnd::Refused));
-    if let (Some(settle_ms), Some((finding, began)), false) = (allowed.settle_ms, look, was_refused)
+    if let Some(settle_ms) = allowed.settle_ms
+        && let Some(Look { finding, began }) = look
+        && !was_refused
     {
         let settled_at = deadline.plus_ms(settle_ms);
         if began < settled_at {

@@ -1,4 +1,4 @@
-//! An effect without its types, as the runner holds it.
+//! An effect without its types, as the runner sees it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::recovery::Look;
-use super::{Attempt, Effect, Ending, Found, Intent, OnCancel, Policy, Recovery};
+use super::{Attempt, Effect, Found, Intent, Observation, OnCancel, Policy, Recovery};
 use crate::context::Context;
 use crate::json;
-use crate::step_error::StepError;
+use crate::step_error::{StepError, clip};
 use crate::trace::AttemptEnd;
 
 pub(crate) struct Settings {
@@ -22,15 +22,17 @@ pub(crate) struct Settings {
     pub(crate) target: Option<String>,
 }
 
+/// What a look-up found, or why it could not tell.
+pub(crate) type Looked = Result<Found<Observation>, String>;
+
 pub(crate) trait AnyEffect: Send + Sync {
     fn settings(&self) -> &Settings;
 
     fn intend(&self, cx: Context) -> BoxFuture<'_, Result<Intent<Value>, StepError>>;
 
-    fn perform<'a>(&'a self, attempt: &'a Attempt) -> BoxFuture<'a, Ending>;
+    fn perform<'a>(&'a self, attempt: &'a Attempt) -> BoxFuture<'a, Observation>;
 
-    /// Absent is `NotTaken`, and a look-up that cannot tell is `Unknown`.
-    fn look_up<'a>(&'a self, attempt: &'a Attempt) -> BoxFuture<'a, Ending>;
+    fn look_up<'a>(&'a self, attempt: &'a Attempt) -> BoxFuture<'a, Looked>;
 }
 
 struct Erased<E: Effect> {
@@ -41,16 +43,12 @@ struct Erased<E: Effect> {
 
 pub(crate) fn erase<E: Effect>(effect: E) -> Arc<dyn AnyEffect> {
     let Recovery { look, policy } = effect.recovery();
-    let (kind, target) = (
-        effect.kind().map(str::to_owned),
-        effect.target().map(str::to_owned),
-    );
     let settings = Settings {
         policy,
         timeout: effect.timeout(),
         on_cancel: effect.on_cancel(),
-        kind,
-        target,
+        kind: effect.kind().map(str::to_owned),
+        target: effect.target().map(str::to_owned),
     };
     Arc::new(Erased {
         effect,
@@ -75,7 +73,7 @@ impl<E: Effect> AnyEffect for Erased<E> {
         Box::pin(async move {
             let Intent {
                 args,
-                key,
+                keying,
                 former_keys,
                 facts,
                 payload,
@@ -88,7 +86,7 @@ impl<E: Effect> AnyEffect for Erased<E> {
             E::Args::deserialize(&args).map_err(|error| unstorable(&error))?;
             Ok(Intent {
                 args,
-                key,
+                keying,
                 former_keys,
                 facts,
                 payload,
@@ -96,37 +94,32 @@ impl<E: Effect> AnyEffect for Erased<E> {
         })
     }
 
-    fn perform<'a>(&'a self, attempt: &'a Attempt) -> BoxFuture<'a, Ending> {
+    fn perform<'a>(&'a self, attempt: &'a Attempt) -> BoxFuture<'a, Observation> {
         Box::pin(async move {
             let args = match recorded_args::<E>(attempt) {
                 Ok(args) => args,
-                Err(message) => return Ending::new(AttemptEnd::NotTaken, message),
+                Err(message) => return Observation::new(AttemptEnd::NotTaken, message),
             };
             match self.effect.perform(args, attempt).await {
-                Ok(output) => Ending::with_data(AttemptEnd::Done, output),
+                Ok(output) => Observation::with_data(AttemptEnd::Done, output),
                 Err(error) => *error.0,
             }
         })
     }
 
-    fn look_up<'a>(&'a self, attempt: &'a Attempt) -> BoxFuture<'a, Ending> {
-        let found = async move {
-            let look = self.look.ok_or("the effect has no look-up")?;
-            let args = recorded_args::<E>(attempt)?;
-            look(&self.effect, args, attempt).await
-        };
+    fn look_up<'a>(&'a self, attempt: &'a Attempt) -> BoxFuture<'a, Looked> {
         Box::pin(async move {
-            let ending = match found.await {
-                Ok(Found::Done(output)) => Ending::with_data(AttemptEnd::Done, output),
-                Ok(Found::Refused(reason)) => Ending::new(AttemptEnd::Refused, reason),
-                Ok(Found::Pending) => Ending::new(AttemptEnd::Pending, ""),
-                Ok(Found::Absent) => Ending::new(AttemptEnd::NotTaken, ""),
-                Err(error) => Ending::new(AttemptEnd::Unknown, error),
-            };
-            Ending {
-                found: true,
-                ..ending
-            }
+            let look = self.look.ok_or("the effect has no look-up")?;
+            let args = recorded_args::<E>(attempt).map_err(clip)?;
+            let found = look(&self.effect, args, attempt).await.map_err(clip)?;
+            Ok(match found {
+                Found::Done(output) => {
+                    Found::Done(Observation::with_data(AttemptEnd::Done, output))
+                }
+                Found::Refused(reason) => Found::Refused(clip(reason)),
+                Found::Pending => Found::Pending,
+                Found::Absent => Found::Absent,
+            })
         })
     }
 }

@@ -13,9 +13,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub(crate) use attempt::Ending;
+pub(crate) use attempt::Observation;
 pub use attempt::{Attempt, EffectError, Found};
-pub(crate) use erased::{AnyEffect, erase};
+pub(crate) use erased::{AnyEffect, Looked, erase};
 pub(crate) use recovery::Policy;
 pub use recovery::{Recovery, Verdict};
 
@@ -135,15 +135,16 @@ pub enum OnCancel {
 #[derive(Clone, Debug)]
 pub struct Intent<A> {
     pub(crate) args: A,
-    pub(crate) key: Key,
+    pub(crate) keying: Keying,
     pub(crate) former_keys: Vec<String>,
     pub(crate) facts: Result<Value, Invalid>,
     pub(crate) payload: Result<Value, Invalid>,
 }
 
+/// How an action gets its key.
 #[derive(Clone, Debug)]
-pub(crate) enum Key {
-    Arguments,
+pub(crate) enum Keying {
+    ByArguments,
     PerCall,
     Business(String),
 }
@@ -153,7 +154,7 @@ impl<A> Intent<A> {
     pub fn new(args: A) -> Self {
         Self {
             args,
-            key: Key::Arguments,
+            keying: Keying::ByArguments,
             former_keys: Vec::new(),
             facts: Ok(Value::Null),
             payload: Ok(Value::Null),
@@ -164,7 +165,7 @@ impl<A> Intent<A> {
     /// across all threads. It has at most 512 bytes.
     #[must_use]
     pub fn key(mut self, key: impl Into<String>) -> Self {
-        self.key = Key::Business(key.into());
+        self.keying = Keying::Business(key.into());
         self
     }
 
@@ -179,7 +180,7 @@ impl<A> Intent<A> {
     /// Every call is an action of its own, even with equal arguments.
     #[must_use]
     pub fn per_call(mut self) -> Self {
-        self.key = Key::PerCall;
+        self.keying = Keying::PerCall;
         self
     }
 

@@ -143,6 +143,15 @@ impl<E: Effect> Recovery<E> {
 }
 
 impl Policy {
+    /// Its time limits, with no guarantee.
+    pub(crate) fn limits_only(&self) -> Self {
+        Self {
+            not_taken_limit: self.not_taken_limit,
+            pending_limit: self.pending_limit,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn check(&self, timeout: Duration) -> Result<(), String> {
         let guarantee = self.guarantee;
         let fault = if timeout < Duration::from_millis(2) {

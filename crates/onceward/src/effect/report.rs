@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Ending;
+use super::Observation;
 use super::decide::backoff;
 use crate::request::OPERATOR;
 use crate::trace::{
@@ -14,125 +14,131 @@ use crate::trace::{
     RequestKind, Tag, Timestamp, whole_ms,
 };
 
-/// The end of one attempt, as its worker saw it.
+/// What a worker saw of an effect.
 #[derive(Clone, Debug)]
-pub(crate) struct Ended {
+pub(crate) struct Evidence {
     pub(crate) effect: Tag,
-    pub(crate) attempt: u32,
-    pub(crate) ending: Ending,
+    pub(crate) source: Source,
+    pub(crate) seen: Observation,
 }
 
-impl Ended {
-    /// In place of an attempt's number: a look-up found the action done, and nobody knows by which attempt.
-    pub(crate) const FOUND: u32 = 0;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Source {
+    /// The attempt with this number.
+    Attempt(u32),
+    /// A look-up just before this attempt, which then sent nothing.
+    LookUpBefore(u32),
+    /// A look-up found the action done, and nobody knows by which attempt.
+    LookUp,
 }
 
-/// `late` means that the worker no longer holds the thread.
-pub(crate) fn attempt_ended(
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Arrival {
+    InTime,
+    /// The worker no longer has the thread's lease.
+    Late,
+}
+
+/// The events that this evidence comes to.
+pub(crate) fn weigh(
     effect: &EffectRecord,
-    ended: &Ended,
-    late: bool,
+    evidence: &Evidence,
+    arrival: Arrival,
     now: Timestamp,
 ) -> Vec<Body> {
-    let Ended {
-        attempt, ending, ..
-    } = ended;
-    if *attempt == Ended::FOUND {
-        return declared(effect, ending, KnownBy::LookUp, now)
-            .into_iter()
-            .flatten()
-            .collect();
-    }
-    let (own, others): (Vec<_>, Vec<_>) = effect
-        .attempts()
-        .into_iter()
-        .partition(|other| other.number == *attempt);
-    if own.iter().all(|own| own.end.is_some()) {
+    let seen = &evidence.seen;
+    let (number, known_by) = match (evidence.source, arrival) {
+        (Source::LookUp, _) => {
+            let body = declared(effect, seen, KnownBy::LookUp, now);
+            return body.unwrap_or_default().into_iter().collect();
+        }
+        (Source::LookUpBefore(number), _) => (number, KnownBy::LookUp),
+        (Source::Attempt(number), Arrival::InTime) => (number, KnownBy::Reply),
+        (Source::Attempt(number), Arrival::Late) => (number, KnownBy::Report),
+    };
+    let mut others = effect.attempts();
+    if !others
+        .iter()
+        .any(|attempt| attempt.number == number && attempt.end.is_none())
+    {
         return Vec::new();
     }
+    others.retain(|attempt| attempt.number != number);
+
     let note = AttemptNote {
-        effect: ended.effect,
-        attempt: *attempt,
-        end: ending.end,
+        effect: evidence.effect,
+        attempt: number,
+        end: seen.end,
     };
     let report = |next_in_ms| {
         Body::Report(Report {
             note,
-            message: ending.message.clone(),
-            data: ending.data.clone(),
+            message: seen.message.clone(),
+            data: seen.data.clone(),
             next_in_ms,
         })
     };
     if !effect.state().is_open() {
-        return [
-            Some(report(None)),
-            contradiction(effect, ended, &others).map(Body::Alarm),
-        ]
-        .into_iter()
-        .flatten()
-        .collect();
+        let mut bodies = vec![report(None)];
+        bodies.extend(contradiction(effect, number, seen, &others).map(Body::Alarm));
+        return bodies;
     }
-    let known_by = match (ending.found, late) {
-        (true, _) => KnownBy::LookUp,
-        (false, true) => KnownBy::Report,
-        (false, false) => KnownBy::Reply,
-    };
+
     let settle = |outcome| {
-        Body::EffectResult(EffectResult {
-            attempt: Some(*attempt),
-            ..result(effect, outcome, known_by, ending)
-        })
+        let mut result = result(effect, outcome, known_by, seen);
+        result.attempt = Some(number);
+        Body::EffectResult(result)
     };
-    let wait_ms = whole_ms(
-        backoff(effect, now).max(
-            ending
-                .retry_after
-                .unwrap_or_default()
-                .min(Duration::from_hours(1)),
-        ),
-    );
+    let asked = seen
+        .retry_after
+        .unwrap_or_default()
+        .min(Duration::from_hours(1));
+    let wait_ms = whole_ms(backoff(effect, now).max(asked));
     // A verdict that comes late says nothing of an attempt for which the service may have forgotten it.
     let is_covered = |other: &AttemptRecord| {
-        other.did_nothing()
-            || ending.is_verdict && (other.number < *attempt || other.basis == Basis::KeyWindow)
+        let is_remembered = other.number < number || other.basis == Basis::KeyWindow;
+        other.did_nothing() || (seen.is_verdict && is_remembered)
     };
-    vec![match ending.end {
+    let body = match seen.end {
         AttemptEnd::Done => settle(Outcome::Done),
         AttemptEnd::Refused if others.iter().all(is_covered) => settle(Outcome::Refused),
         AttemptEnd::Pending => report(Some(wait_ms)),
-        _ if late => report(Some(0)),
+        _ if arrival == Arrival::Late => report(Some(0)),
         _ => Body::Failure(Failure {
-            message: ending.message.clone(),
+            message: seen.message.clone(),
             kind: FailureKind::Attempt(note),
             retry_in_ms: Some(wait_ms),
         }),
-    }]
+    };
+    vec![body]
 }
 
 pub(crate) fn result(
     effect: &EffectRecord,
     outcome: Outcome,
     known_by: KnownBy,
-    ending: &Ending,
+    seen: &Observation,
 ) -> EffectResult {
-    let reason = Some(ending.message.clone()).filter(|message| !message.is_empty());
+    let reason = Some(seen.message.clone()).filter(|message| !message.is_empty());
     EffectResult {
-        data: ending.data.clone(),
+        data: seen.data.clone(),
         reason,
         ..effect.settled(outcome, known_by)
     }
 }
 
 /// The alarm, if this attempt's end goes against a settled effect.
-fn contradiction(effect: &EffectRecord, ended: &Ended, others: &[AttemptRecord]) -> Option<Alarm> {
-    let (number, is_done) = (
-        ended.attempt,
-        matches!(effect.state(), EffectState::Done | EffectState::Released),
-    );
+fn contradiction(
+    effect: &EffectRecord,
+    number: u32,
+    seen: &Observation,
+    others: &[AttemptRecord],
+) -> Option<Alarm> {
+    let is_done = matches!(effect.state(), EffectState::Done | EffectState::Released);
     let other_done = others
         .iter()
         .any(|other| other.end == Some(AttemptEnd::Done));
-    let message = match ended.ending.end {
+    let message = match seen.end {
         AttemptEnd::Done if !is_done => {
             format!("attempt {number} was done, but the effect was recorded as not done")
         }
@@ -149,12 +155,12 @@ fn contradiction(effect: &EffectRecord, ended: &Ended, others: &[AttemptRecord])
         }
         _ => return None,
     };
-    let takes_key_back = ended.ending.end == AttemptEnd::Done && !is_done;
+    let takes_key_back = seen.end == AttemptEnd::Done && !is_done;
     Some(Alarm {
-        effect: ended.effect,
+        effect: effect.id().tag,
         message,
         takes_key_back,
-        data: ended.ending.data.clone(),
+        data: seen.data.clone(),
     })
 }
 
@@ -162,17 +168,17 @@ fn contradiction(effect: &EffectRecord, ended: &Ended, others: &[AttemptRecord])
 /// which an attempt may still land.
 pub(crate) fn declared(
     effect: &EffectRecord,
-    ending: &Ending,
+    seen: &Observation,
     known_by: KnownBy,
     now: Timestamp,
 ) -> Result<Option<Body>, Timestamp> {
-    let done = ending.end == AttemptEnd::Done;
+    let done = seen.end == AttemptEnd::Done;
     let alarm = |message: &str| {
         let alarm = Alarm {
             effect: effect.id().tag,
             message: message.to_owned(),
             takes_key_back: done,
-            data: ending.data.clone(),
+            data: seen.data.clone(),
         };
         // Services deliver a webhook more than once.
         effect
@@ -189,18 +195,18 @@ pub(crate) fn declared(
             effect,
             Outcome::Done,
             known_by,
-            ending,
+            seen,
         ))),
         state if state.is_open() => {
             check_deadline(effect, now)?;
             if known_by == KnownBy::Report && may_be_several(effect) {
-                return Ok(unplaced_failure(effect, ending));
+                return Ok(unplaced_failure(effect, seen));
             }
             Some(Body::EffectResult(result(
                 effect,
                 Outcome::Failed,
                 known_by,
-                ending,
+                seen,
             )))
         }
         _ => None,
@@ -218,11 +224,11 @@ pub(crate) fn reconciled(
         Some("failed") => AttemptEnd::NotTaken,
         _ => return check_deadline(effect, now).map(|()| None),
     };
-    let ending = Ending {
+    let seen = Observation {
         data: answer["data"].clone(),
-        ..Ending::new(end, answer["reason"].as_str().unwrap_or_default())
+        ..Observation::new(end, answer["reason"].as_str().unwrap_or_default())
     };
-    declared(effect, &ending, KnownBy::Person, now)
+    declared(effect, &seen, KnownBy::Person, now)
 }
 
 /// Whether the service may count the attempts apart. Within a key's window it takes them for one.
@@ -246,10 +252,10 @@ fn may_be_several(effect: &EffectRecord) -> bool {
 }
 
 /// A failure of one attempt among several settles nothing. It is kept as evidence, and recovery goes on.
-fn unplaced_failure(effect: &EffectRecord, ending: &Ending) -> Option<Body> {
+fn unplaced_failure(effect: &EffectRecord, seen: &Observation) -> Option<Body> {
     let message = format!(
         "one attempt was reported as failed, and another may have been taken: {}",
-        ending.message
+        seen.message
     );
     let is_new = effect
         .look_ups()
@@ -264,15 +270,16 @@ fn unplaced_failure(effect: &EffectRecord, ending: &Ending) -> Option<Body> {
 }
 
 fn check_deadline(effect: &EffectRecord, now: Timestamp) -> Result<(), Timestamp> {
-    effect
-        .doubt_deadline()
-        .filter(|deadline| now <= *deadline)
-        .map_or(Ok(()), Err)
+    match effect.doubt_deadline() {
+        Some(deadline) if now <= deadline => Err(deadline),
+        _ => Ok(()),
+    }
 }
 
 /// The request that asks a person about an effect, with the evidence so far.
 pub(crate) fn reconcile_request(effect: &EffectRecord, tag: Tag) -> Request {
-    let (intent, state) = (effect.intent(), effect.state());
+    let intent = effect.intent();
+    let state = effect.state();
     let attempt = |attempt: &AttemptRecord| {
         json!({
             "number": attempt.number,
@@ -282,7 +289,13 @@ pub(crate) fn reconcile_request(effect: &EffectRecord, tag: Tag) -> Request {
             "message": attempt.message,
         })
     };
-    let look_up = |(time, look_up): (Timestamp, &EffectLookUp)| json!({"time": time.to_string(), "finding": look_up.finding, "message": look_up.message});
+    let look_up = |(time, look_up): (Timestamp, &EffectLookUp)| {
+        json!({
+            "time": time.to_string(),
+            "finding": look_up.finding,
+            "message": look_up.message,
+        })
+    };
     let value = json!({
         "effect_id": effect.id().to_string(),
         "tool": intent.tool.as_deref().or(effect.first().origin()),
@@ -295,7 +308,11 @@ pub(crate) fn reconcile_request(effect: &EffectRecord, tag: Tag) -> Request {
     });
     let expects = json!({
         "type": "object",
-        "properties": {"outcome": {"enum": ["done", "retry", "failed"]}, "data": {}, "reason": {"type": "string", "maxLength": 4000}},
+        "properties": {
+            "outcome": {"enum": ["done", "retry", "failed"]},
+            "data": {},
+            "reason": {"type": "string", "maxLength": 4000},
+        },
         "required": ["outcome"],
         "additionalProperties": false,
     });

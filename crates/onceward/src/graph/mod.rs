@@ -10,8 +10,8 @@ use std::sync::{Arc, OnceLock};
 pub use outline::{Edge, NodeKind, NodeOutline, Outline};
 pub use outputs::Outputs;
 pub(crate) use outputs::check_storable;
-pub(crate) use steps::Kind;
 pub use steps::{EffectStep, ModelStep, RequestStep, SleepStep, Step, ToolStep};
+pub(crate) use steps::{FromTrace, Kind, Plain};
 
 use crate::request::check_name;
 use crate::tool::Tool;

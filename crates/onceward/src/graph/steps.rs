@@ -19,8 +19,9 @@ use crate::step_error::StepError;
 use crate::tool::{Code, Job, Tool};
 use crate::trace::Trace;
 
-type Plain = dyn Fn(Context) -> BoxFuture<'static, Result<Outputs, StepError>> + Send + Sync;
-type FromTrace<T> = Arc<dyn Fn(&Trace) -> T + Send + Sync>;
+pub(crate) type Plain =
+    dyn Fn(Context) -> BoxFuture<'static, Result<Outputs, StepError>> + Send + Sync;
+pub(crate) type FromTrace<T> = Arc<dyn Fn(&Trace) -> T + Send + Sync>;
 
 /// What a node does. It converts from each built-in step, and from an async function.
 pub struct Step(pub(super) Kind);

@@ -14,6 +14,10 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
+    pub(crate) fn quorum(&self) -> u32 {
+        self.question.quorum
+    }
+
     /// `name` is the tool's or the node's, and `schema` is the tool's.
     pub(crate) fn request(
         self,
@@ -83,8 +87,7 @@ impl Gate {
         unedited: Option<&Action>,
     ) -> bool {
         let request = &approved.request;
-        let strict_enough =
-            request.role == self.question.role && request.quorum >= self.question.quorum;
+        let strict_enough = self.question.is_no_stricter_than(request);
         let About::Action { digest, .. } = &request.about else {
             return false;
         };

@@ -90,6 +90,11 @@ impl Question {
         self
     }
 
+    /// Whether the people who decided this request could decide this question.
+    pub(crate) fn is_no_stricter_than(&self, request: &Request) -> bool {
+        self.role == request.role && self.quorum <= request.quorum
+    }
+
     pub(crate) fn check(&self) -> Result<(), String> {
         self.role
             .iter()

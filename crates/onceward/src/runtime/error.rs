@@ -65,7 +65,7 @@ impl From<StoreError> for Error {
 }
 
 impl Error {
-    pub(super) fn invalid(message: String) -> Self {
+    pub(crate) fn invalid(message: String) -> Self {
         Self::InvalidInput(Invalid::new(message))
     }
 }

@@ -1,30 +1,32 @@
-//! The only part that drives: catalog, thread handle, runner and worker.
+//! The only part that drives. Each room imports only from the rooms above it:
+//!
+//! | Room | Job |
+//! |---|---|
+//! | `process` | what all threads of one process share: store, tasks, leases, listeners |
+//! | `journal` | one thread's events in memory, and their commits |
+//! | `deploy` | the agents and settings that this process was given |
+//! | `engine` | a process with its deploy, and one caller's access to it |
+//! | `input` | outside input: checking a command, and recording it |
+//! | `runner` | the loop that runs a thread while this process has its lease |
+//! | `drive` | from a recorded command, or a lease, to the end of the run |
+//! | `handles` | the public face: catalog, thread, worker, streams |
 
-mod agent;
-mod catalog;
-mod command;
+mod deploy;
 mod drive;
+mod engine;
 mod error;
-pub(crate) mod host;
-mod hub;
-pub(crate) mod index;
+mod handles;
+mod input;
 mod journal;
-mod leases;
-mod notices;
-mod operate;
 mod options;
-#[cfg(feature = "redis")]
-mod relay;
+mod process;
 mod runner;
-mod thread;
-mod updates;
-mod worker;
 
-pub use agent::{Agent, AgentInfo};
-pub use catalog::Catalog;
+pub use deploy::{Agent, AgentInfo};
 pub use error::Error;
-pub use notices::Notice;
+pub use handles::{Catalog, Notice, Thread, Update, Updates, Worker};
+#[cfg(feature = "testing")]
+pub(crate) use journal::index;
 pub use options::{Run, TurnOptions};
-pub use thread::Thread;
-pub use updates::{Update, Updates};
-pub use worker::Worker;
+#[cfg(feature = "testing")]
+pub(crate) use process::Host;

@@ -17,11 +17,11 @@ pub enum Run {
 /// Choices for one turn.
 #[derive(Clone, Debug, Default)]
 pub struct TurnOptions {
-    pub(super) name: Option<String>,
-    pub(super) model: Option<String>,
-    pub(super) cancel_if_busy: bool,
-    pub(super) max_steps: Option<u32>,
-    pub(super) max_output_tokens: Option<u32>,
+    pub(crate) name: Option<String>,
+    pub(crate) model: Option<String>,
+    pub(crate) cancel_if_busy: bool,
+    pub(crate) max_steps: Option<u32>,
+    pub(crate) max_output_tokens: Option<u32>,
 }
 
 impl TurnOptions {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::Job;
-use crate::effect::{Intent, Key};
+use crate::effect::{Intent, Keying};
 use crate::json::{self, Schema};
 use crate::trace::{Action, EffectIntent, Event, Trace, digest};
 
@@ -21,20 +21,20 @@ pub(crate) enum FormerKeys {
 
 impl FormerKeys {
     pub(crate) fn of(intent: &Intent<Value>) -> Self {
-        match intent.key {
-            Key::Business(_) => Self::Business(intent.former_keys.clone()),
-            Key::Arguments => Self::Arguments,
-            Key::PerCall => Self::PerCall,
+        match intent.keying {
+            Keying::Business(_) => Self::Business(intent.former_keys.clone()),
+            Keying::ByArguments => Self::Arguments,
+            Keying::PerCall => Self::PerCall,
         }
     }
 
     /// The action under each of them. While one of these keys is taken, it must not be sent.
-    pub(crate) fn actions(self, action: &Action, job: &Job, trace: &Trace) -> Vec<Action> {
+    pub(crate) fn actions(&self, action: &Action, job: &Job, trace: &Trace) -> Vec<Action> {
         let mut keys = BTreeSet::new();
         match (self, &job.parameters) {
             (Self::Business(declared), _) => {
                 let sources = [&action.args, &action.facts];
-                keys.extend(declared);
+                keys.extend(declared.iter().cloned());
                 keys.extend(json::float_spellings(&action.key, &sources));
             }
             (Self::Arguments, Some(schema)) if job.effect().is_some() => {

@@ -22,13 +22,17 @@ pub(crate) fn of_values(values: &[&Value]) -> String {
     hex(&hasher.finalize()[..16])
 }
 
+/// The hash of a caller's idempotency key.
+pub(crate) fn once(key: &str) -> String {
+    hex(&of_parts(&[key])[..12])
+}
+
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .fold(String::with_capacity(bytes.len() * 2), |mut text, byte| {
-            let _ = write!(text, "{byte:02x}");
-            text
-        })
+    let mut text = String::with_capacity(bytes.len() * 2);
+    for byte in bytes {
+        let _ = write!(text, "{byte:02x}");
+    }
+    text
 }
 
 pub(crate) fn prefix<const N: usize>(hash: &[u8; 32]) -> [u8; N] {

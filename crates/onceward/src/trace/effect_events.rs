@@ -79,7 +79,7 @@ impl EffectIntent {
     }
 }
 
-/// An effect's hold on its business key.
+/// An effect's claim of its business key.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Claim {
     /// How many effects claimed the key before.

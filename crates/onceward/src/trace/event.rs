@@ -68,6 +68,12 @@ impl Event {
         T::of(&self.body)
     }
 
+    /// Whether this user wrote it with the idempotency key that has this hash.
+    pub(crate) fn was_sent_once(&self, user: &str, once: &str) -> bool {
+        let has_key = self.once.as_ref().is_some_and(|(used, _)| used == once);
+        has_key && self.actor.as_deref() == Some(user)
+    }
+
     pub(crate) fn site(&self) -> Site {
         Site {
             turn: self.turn,

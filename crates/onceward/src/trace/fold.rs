@@ -246,7 +246,7 @@ impl Fold {
                 .and_then(|tag| self.request(tag)?.effect())
                 .map(|id| id.tag),
             Body::Failure(_) | Body::EffectLookUp(_) | Body::Request(_) | Body::Sleep(_) => {
-                self.open_effect_at(event.site())
+                self.open_effects.get(&event.site()).copied()
             }
             _ => None,
         };
@@ -329,8 +329,8 @@ impl Fold {
             .filter_map(|tag| self.effect(*tag))
     }
 
-    pub(crate) fn open_effect_at(&self, site: Site) -> Option<Tag> {
-        self.open_effects.get(&site).copied()
+    pub(crate) fn open_effect_at(&self, site: Site) -> Option<EffectRecord> {
+        self.effect(*self.open_effects.get(&site)?)
     }
 
     /// Whether an effect is open, or has an alarm that nobody has acknowledged.

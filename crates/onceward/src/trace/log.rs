@@ -166,6 +166,16 @@ impl Trace {
             .get(id.index() as usize)
     }
 
+    /// The input that opened this turn.
+    pub(crate) fn input_of(&self, turn: u32) -> Option<&Input> {
+        if turn == self.turn() {
+            return self.turn_input();
+        }
+        self.iter()
+            .filter(|event| event.turn == turn)
+            .find_map(Event::get)
+    }
+
     pub(crate) fn turn_input(&self) -> Option<&Input> {
         self.get(self.turn_start as u64)?.get()
     }

@@ -1,290 +1,192 @@
 //! Recovery of an open effect: look, decide, and act on the decision.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use super::send::until;
-use super::work::Done;
-use super::{Flow, Place, Runner, spans};
-use crate::effect::decide::{self, Decision, Situation};
-use crate::effect::report::Ended;
-use crate::effect::{AnyEffect, Attempt, Ending, Policy, report};
-use crate::runtime::agent::Plan;
-use crate::runtime::host::guarded;
+use super::leased::{Admission, Flow};
+use super::next::OpenEffect;
+use super::place::Place;
+use super::work::LookedUp;
+use super::{Runner, attempt};
+use crate::effect::decide::{self, Decision, Look, Situation};
+use crate::effect::report::{self, Evidence, Source};
+use crate::effect::{Found, Observation};
+use crate::runtime::process::guarded;
 use crate::trace::{
-    AttemptEnd, Basis, Body, EffectIntent, EffectLookUp, EffectRecord, EffectResult, EffectState,
-    Finding, KnownBy, Outcome, Sleep, SleepReason, Timestamp, whole_ms,
+    AttemptEnd, Basis, Body, EffectIntent, EffectLookUp, EffectState, Finding, Fold, KnownBy,
+    Outcome, Timestamp, whole_ms,
 };
 
+const OTHER_TARGET: &str = "this deploy has another target than the effect's intent names";
+const CANCELLED_UNSENT: &str = "the turn was cancelled before the service took it";
+
+/// A look-up that settled nothing.
+pub(super) struct Unsettled {
+    look: Look,
+    message: String,
+}
+
 impl Runner<'_> {
-    pub(super) async fn recover(&mut self, effect: EffectRecord) -> Flow {
-        let place = Place::of(effect.first());
-        let Some((plan, code)) = self.code_of(&place, &effect).await else {
-            return Ok(());
-        };
-        let settings = code.settings();
-        if !(settings.policy.guarantee.look_up
-            && settings.target == effect.intent().action.target
-            && decide::may_have_landed(&effect))
-        {
-            return self.act(&effect, &plan, &code, None).await;
-        }
-        self.save().await?;
-        let began = self.now();
-        let deadline = Instant::now() + settings.timeout;
-        let attempt = Attempt::latest_of(&effect, plan.turn, deadline.into_std());
-        self.start(&place, spans::look_up(&effect), async move {
-            let found = until(deadline, code.look_up(&attempt)).await;
-            Done::LookUp(
-                began,
-                found.unwrap_or_else(|message| Ending::new(AttemptEnd::Unknown, message)),
-            )
-        });
+    pub(super) async fn look_up(&mut self, place: &Place, open: OpenEffect) -> Flow {
+        // Invariant 2.
+        self.thread.save().await?;
+        let task = attempt::looking(&open.record, open.planned, self.thread.now());
+        self.start(place, task);
         Ok(())
     }
 
-    /// The effect's code in this deploy. Without it the effect is parked.
-    async fn code_of(
-        &mut self,
-        place: &Place,
-        effect: &EffectRecord,
-    ) -> Option<(Plan, Arc<dyn AnyEffect>)> {
-        let plan = self.plan(place).await?;
-        let (node, tool) = (
-            plan.graph.get(place.node()),
-            effect.intent().tool.as_deref(),
-        );
-        let job = match (node, tool) {
-            (Some(crate::graph::Kind::Effect(job)), None) => Some(job),
-            (Some(node), Some(tool)) => node.tool(tool).map(|tool| &tool.job),
-            _ => None,
+    pub(super) async fn finish_look_up(&mut self, place: &Place, looked: LookedUp) -> Flow {
+        let LookedUp {
+            planned,
+            began,
+            found,
+        } = looked;
+        let Some(record) = self.thread.fold().open_effect_at(place.site) else {
+            return Ok(());
         };
-        let code = job.and_then(|job| job.effect()).cloned();
-        match (&code, tool) {
-            (Some(_), _) => {}
-            (None, Some(tool)) if node.is_some() => {
-                self.park(place, format!("this deploy has no effect tool `{tool}`"))
+        let policy = &planned.code.settings().policy;
+        let (finding, message) = match found {
+            Ok(Found::Done(seen)) => {
+                let effect = record.id().tag;
+                self.thread.witness(Evidence {
+                    effect,
+                    source: Source::LookUp,
+                    seen,
+                });
+                return Ok(());
             }
-            (None, _) => self.park(
-                place,
-                format!(
-                    "this deploy has no node `{}` for an open effect",
-                    place.node()
-                ),
-            ),
-        }
-        Some((plan, code?))
-    }
-
-    pub(super) async fn finish_look_up(
-        &mut self,
-        place: &Place,
-        began: Timestamp,
-        mut found: Ending,
-    ) -> Flow {
-        let Some(effect) = self
-            .fold()
-            .open_effect_at(place.site)
-            .and_then(|tag| self.fold().effect(tag))
-        else {
-            return Ok(());
+            Ok(Found::Refused(reason)) if decide::refusal_settles(&record, policy, began) => {
+                let seen = Observation::new(AttemptEnd::Refused, reason);
+                let result = report::result(&record, Outcome::Refused, KnownBy::LookUp, &seen);
+                self.decide(place, Body::EffectResult(result));
+                return Ok(());
+            }
+            Ok(Found::Refused(reason)) => {
+                let message =
+                    format!("it shows a refusal, but an attempt may still land: {reason}");
+                (Finding::Unknown, message)
+            }
+            Ok(Found::Pending) => (Finding::Pending, String::new()),
+            Ok(Found::Absent) => (Finding::Absent, String::new()),
+            Err(fault) => (Finding::Unknown, fault),
         };
-        let Some((plan, code)) = self.code_of(place, &effect).await else {
-            return Ok(());
+        let unsettled = Unsettled {
+            look: Look { finding, began },
+            message,
         };
-        if found.end == AttemptEnd::Done {
-            self.finish_attempt(Ended {
-                effect: effect.id().tag,
-                attempt: Ended::FOUND,
-                ending: found,
-            });
-            return Ok(());
-        }
-        if found.end == AttemptEnd::Refused
-            && decide::refusal_settles(&effect, &code.settings().policy, began)
-        {
-            self.record(
-                place,
-                Body::EffectResult(report::result(
-                    &effect,
-                    Outcome::Refused,
-                    KnownBy::LookUp,
-                    &found,
-                )),
-            );
-            return Ok(());
-        }
-        let finding = match found.end {
-            AttemptEnd::Pending => Finding::Pending,
-            AttemptEnd::NotTaken => Finding::Absent,
-            _ => Finding::Unknown,
-        };
-        if found.end == AttemptEnd::Refused {
-            found.message = format!(
-                "it shows a refusal, but an attempt may still land: {}",
-                found.message
-            );
-        }
-        let look_up = EffectLookUp {
-            effect: effect.id().tag,
-            finding,
-            message: found.message,
-            next_in_ms: None,
-        };
-        self.act(&effect, &plan, &code, Some((look_up, began)))
+        self.recover(place, &OpenEffect { record, planned }, Some(unsettled))
             .await
     }
 
-    async fn act(
+    pub(super) async fn recover(
         &mut self,
-        effect: &EffectRecord,
-        plan: &Plan,
-        code: &Arc<dyn AnyEffect>,
-        look: Option<(EffectLookUp, Timestamp)>,
+        place: &Place,
+        open: &OpenEffect,
+        looked: Option<Unsettled>,
     ) -> Flow {
-        let (place, settings, now) = (Place::of(effect.first()), code.settings(), self.now());
-        // What the author declares of this service says nothing of the one that got the attempts.
-        let same_target = settings.target == effect.intent().action.target;
-        let Policy {
-            not_taken_limit,
-            pending_limit,
-            ..
-        } = settings.policy;
-        let nothing_declared = Policy {
-            not_taken_limit,
-            pending_limit,
-            ..Policy::default()
-        };
-        let situation = Situation {
-            policy: if same_target {
-                &settings.policy
-            } else {
-                &nothing_declared
-            },
-            timeout: settings.timeout,
-            now,
-            cancelled: self.fold().is_over(place.site),
-            may_retry: effect
-                .retry_grant()
-                .is_some_and(|seq| !self.fold().is_cancelled_since(place.site.turn, seq)),
-            look: look
-                .as_ref()
-                .map(|(look_up, began)| (look_up.finding, *began)),
-        };
-        let decision =
-            guarded(|| decide::decide(&effect.recovering(), situation)).unwrap_or(Decision::Ask);
-        let (looked, wait) = (
-            look.is_some(),
-            if let Decision::Wait(wait) = decision {
-                wait
-            } else {
-                decide::backoff(effect, now)
-            },
-        );
-        if let Some((look_up, _)) = look {
-            self.record(
-                &place,
-                Body::EffectLookUp(EffectLookUp {
-                    next_in_ms: Some(whole_ms(wait)),
-                    ..look_up
-                }),
-            );
+        let now = self.thread.now();
+        let look = looked.as_ref().map(|unsettled| unsettled.look);
+        let decision = decision_for(self.thread.fold(), open, look, now);
+        if let Some(Unsettled { look, message }) = looked {
+            let wait = match decision {
+                Decision::Wait(wait) => wait,
+                _ => decide::backoff(&open.record, now),
+            };
+            let look_up = EffectLookUp {
+                effect: open.record.id().tag,
+                finding: look.finding,
+                message,
+                next_in_ms: Some(whole_ms(wait)),
+            };
+            self.decide(place, Body::EffectLookUp(look_up));
         }
         match decision {
-            Decision::Resend { basis, not_after } if same_target => {
-                return self.resend(effect, plan, code, basis, not_after).await;
-            }
-            Decision::Wait(_) if same_target && looked => {}
-            Decision::Wait(_) if same_target => self.record(
-                &place,
-                Body::Sleep(Sleep {
-                    reason: SleepReason::Timer,
-                    for_ms: whole_ms(wait),
-                }),
-            ),
             // A long sleep would outlast the deploy that brings the target back.
-            Decision::Resend { .. } | Decision::Wait(_) => self.park(
-                &place,
-                "this deploy has another target than the effect's intent names".to_owned(),
-            ),
-            Decision::GiveUp => {
-                let reason = Some("the turn was cancelled before the service took it".to_owned());
-                self.record(
-                    &place,
-                    Body::EffectResult(EffectResult {
-                        reason,
-                        ..effect.settled(Outcome::Failed, KnownBy::Runtime)
-                    }),
-                );
+            Decision::Resend { .. } | Decision::Wait(_) if !open.has_same_target() => {
+                self.thread.park(place, OTHER_TARGET.to_owned());
             }
-            Decision::Ask => self.ask_person(&place),
+            Decision::Resend { basis, not_after } => {
+                self.resend(place, open, basis, not_after).await?
+            }
+            // The look-up's event has the wake time.
+            Decision::Wait(_) if look.is_some() => {}
+            Decision::Wait(wait) => self.thread.set_timer(place, wait),
+            Decision::GiveUp => {
+                let mut result = open.record.settled(Outcome::Failed, KnownBy::Runtime);
+                result.reason = Some(CANCELLED_UNSENT.to_owned());
+                self.decide(place, Body::EffectResult(result));
+            }
+            Decision::Ask => self.ask_operator(place),
         }
         Ok(())
     }
 
-    fn ask_person(&mut self, place: &Place) {
-        let Some(effect) = self
-            .fold()
-            .open_effect_at(place.site)
-            .and_then(|tag| self.fold().effect(tag))
-        else {
+    fn ask_operator(&mut self, place: &Place) {
+        let fold = self.thread.fold();
+        let Some(effect) = fold.open_effect_at(place.site) else {
             return;
         };
-        if !self.fold().is_reconciling(effect.id().tag) {
-            self.record(
-                place,
-                Body::Request(report::reconcile_request(
-                    &effect.recovering(),
-                    self.journal.fresh_tag(self.catalog),
-                )),
-            );
-        } else if effect.last().get::<EffectLookUp>().is_none()
-            || effect.last().seq < self.journal.saved
-        {
-            // Nothing new was recorded, so the trace still calls the effect due.
-            self.snooze(place.site, Duration::from_hours(1));
+        if !fold.is_reconciling(effect.id().tag) {
+            let request = report::reconcile_request(&effect.recovering(), self.thread.fresh_tag());
+            return self.decide(place, Body::Request(request));
+        }
+        let last = effect.last();
+        let has_new_wake_time = last.get::<EffectLookUp>().is_some() && !self.thread.is_saved(last);
+        if !has_new_wake_time {
+            self.thread.snooze(place.site, Duration::from_hours(1));
         }
     }
 
     async fn resend(
         &mut self,
-        effect: &EffectRecord,
-        plan: &Plan,
-        code: &Arc<dyn AnyEffect>,
+        place: &Place,
+        open: &OpenEffect,
         basis: Basis,
         not_after: Option<Timestamp>,
     ) -> Flow {
-        let (place, settings, first) =
-            (Place::of(effect.first()), code.settings(), effect.intent());
-        let (attempt, timeout_ms) = (
-            effect.attempts().len() as u32 + 1,
-            whole_ms(settings.timeout),
-        );
+        let settings = open.planned.code.settings();
+        let first = open.record.intent();
         let intent = EffectIntent {
-            attempt,
+            attempt: open.record.attempts().len() as u32 + 1,
             basis,
-            timeout_ms,
+            timeout_ms: whole_ms(settings.timeout),
             recovery: settings.policy.guarantee,
             ..first.clone()
         };
-        if self.send(&place, plan, code, intent, not_after).await? {
+        if self.send(place, &open.planned, intent, not_after).await? != Admission::KeyTaken {
             return Ok(());
         }
         // A late report gave the key back to an earlier effect.
-        let claims = self.claims(&first.action).await?;
+        let claims = self.thread.claims(&first.action).await?;
         match claims.iter().find(|row| row.state == EffectState::Done) {
             Some(done) if matches!(basis, Basis::NotTaken | Basis::Person) => {
-                let result = EffectResult {
-                    effect: Some(first.effect),
-                    ..self.done_before(done, &first.action).await?
-                };
-                self.record(&place, Body::EffectResult(result));
+                let mut result = self.done_before(done, &first.action).await?;
+                result.effect = Some(first.effect);
+                self.decide(place, Body::EffectResult(result));
             }
-            Some(_) => self.ask_person(&place),
-            None => self.snooze(place.site, Duration::from_secs(1)),
+            Some(_) => self.ask_operator(place),
+            None => self.thread.snooze(place.site, Duration::from_secs(1)),
         }
         Ok(())
     }
+}
+
+fn decision_for(fold: &Fold, open: &OpenEffect, look: Option<Look>, now: Timestamp) -> Decision {
+    let settings = open.planned.code.settings();
+    let site = open.record.first().site();
+    let limits_only = settings.policy.limits_only();
+    let retry_grant = open.record.retry_grant();
+    let situation = Situation {
+        policy: if open.has_same_target() {
+            &settings.policy
+        } else {
+            &limits_only
+        },
+        timeout: settings.timeout,
+        now,
+        cancelled: fold.is_over(site),
+        may_retry: retry_grant.is_some_and(|seq| !fold.is_cancelled_since(site.turn, seq)),
+        look,
+    };
+    // A custom recovery may panic.
+    guarded(|| decide::decide(&open.record.recovering(), situation)).unwrap_or(Decision::Ask)
 }

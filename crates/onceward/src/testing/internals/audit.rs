@@ -11,7 +11,7 @@ use crate::store::{
 use crate::trace::{Fold, Phase, Request, Site, State, Wait};
 
 pub(super) fn indexes(tables: &Memory, row: &ThreadRow, fold: &Fold) -> Result<(), String> {
-    let head = index::head(fold, |_, time| time);
+    let head = index::head(fold);
     if row.epoch.is_none() {
         // A holder that shuts down just after a step that recorded nothing leaves the thread due.
         if !(row.state == State::Running && row.due_at.is_some() && fold.phase == Phase::Open) {

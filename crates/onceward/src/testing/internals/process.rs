@@ -17,8 +17,7 @@ use tokio::sync::Notify;
 
 use super::connection::Connection;
 use super::{Database, Faults};
-use crate::runtime::Catalog;
-use crate::runtime::host::Host;
+use crate::runtime::{Catalog, Host};
 use crate::store::Store;
 
 /// A catalog with tasks, randomness and a connection of its own. Clones are the same process.

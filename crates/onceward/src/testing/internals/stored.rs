@@ -42,7 +42,7 @@ pub fn read_stored(events: Vec<String>) -> Result<Thread, Error> {
     let thread = at_once(Catalog::new(store).thread(id))?;
 
     let fold = thread.fold();
-    index::head(fold, |_, time| time);
+    index::head(fold);
     for request in fold
         .trace
         .by_type::<Request>()

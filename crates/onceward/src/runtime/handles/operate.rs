@@ -2,23 +2,26 @@
 //!
 //! A catalog that acts as a user sees and changes only that user's tenant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::journal::patiently;
-use super::{Catalog, Error, Thread};
+use super::catalog::Catalog;
+use super::thread::Thread;
 use crate::request::check_name;
+use crate::runtime::error::Error;
+use crate::runtime::process::patiently;
 use crate::store::{
     Activity, EffectQuery, EffectRow, Hold, MAX_PAGE, Overview, Page, RequestQuery, RequestRow,
     ThreadQuery, ThreadRow,
 };
-use crate::trace::{EffectState, RequestRecord, ThreadId, Timestamp, whole_ms};
+use crate::trace::{RequestRecord, ThreadId, Timestamp, whole_ms};
 
 const MAX_PERIODS: u32 = 400;
 
 impl Catalog {
     fn tenant(&self) -> Option<String> {
-        self.user.as_ref().map(|user| user.tenant().to_owned())
+        let user = self.access.user.as_ref()?;
+        Some(user.tenant().to_owned())
     }
 
     /// A page of threads.
@@ -36,7 +39,7 @@ impl Catalog {
         query.tenant = self.tenant().or(query.tenant);
         let Page { items: rows, next } =
             patiently(|| self.backend().requests(query.clone())).await?;
-        let ids: std::collections::BTreeSet<_> = rows.iter().map(|row| row.id.thread).collect();
+        let ids: BTreeSet<_> = rows.iter().map(|row| row.id.thread).collect();
         let mut threads = BTreeMap::new();
         for read in futures_util::future::join_all(ids.into_iter().map(|id| self.thread(id))).await
         {
@@ -72,32 +75,26 @@ impl Catalog {
 
     /// What happened in the latest periods, at most 400 of them. The last one is still running.
     pub async fn activity(&self, period: Duration, periods: u32) -> Result<Vec<Activity>, Error> {
-        let (period_ms, periods) = (whole_ms(period).max(1), periods.clamp(1, MAX_PERIODS));
-        let now = patiently(|| self.backend().now()).await?.unix_ms();
-        let start = Timestamp::from_unix_ms(
-            (now / period_ms.cast_signed() + 1 - i64::from(periods)) * period_ms.cast_signed(),
-        );
-        Ok(patiently(|| {
-            self.backend().activity(
-                self.tenant(),
-                start,
-                Duration::from_millis(period_ms),
-                periods,
-            )
-        })
-        .await?)
+        let period_ms = whole_ms(period).max(1);
+        let periods = periods.clamp(1, MAX_PERIODS);
+        let now = patiently(|| self.backend().now()).await?;
+        let current = now.unix_ms() / period_ms.cast_signed();
+        let first = current + 1 - i64::from(periods);
+        let start = Timestamp::from_unix_ms(first * period_ms.cast_signed());
+        let period = Duration::from_millis(period_ms);
+        let read = || {
+            self.backend()
+                .activity(self.tenant(), start, period, periods)
+        };
+        Ok(patiently(read).await?)
     }
 
     /// Stops all sending, in every process: for the user's tenant, or with no user for the whole store.
     /// Attempts whose intents are recorded already may still go out. Look-ups and approvals go on.
     pub async fn hold(&self) -> Result<(), Error> {
-        let actor = self.user.as_ref().map_or("local", |user| user.id());
-        self.tenant()
-            .iter()
-            .map(String::as_str)
-            .chain([actor])
-            .try_for_each(|name| check_name("a name", name))
-            .map_err(Error::invalid)?;
+        let actor = self.access.user_id();
+        check_name("a name", self.access.tenant()).map_err(Error::invalid)?;
+        check_name("a name", actor).map_err(Error::invalid)?;
         Ok(patiently(|| self.backend().hold(self.tenant(), actor.to_owned())).await?)
     }
 
@@ -114,8 +111,10 @@ impl Catalog {
 
     /// The holds that are in force.
     pub async fn holds(&self) -> Result<Vec<Hold>, Error> {
-        let (mut holds, tenant) = (patiently(|| self.backend().holds()).await?, self.tenant());
-        holds.retain(|hold| tenant.is_none() || hold.tenant.is_none() || hold.tenant == tenant);
+        let mut holds = patiently(|| self.backend().holds()).await?;
+        if let Some(own) = self.tenant() {
+            holds.retain(|hold| hold.tenant.as_ref().is_none_or(|tenant| *tenant == own));
+        }
         Ok(holds)
     }
 
@@ -125,30 +124,36 @@ impl Catalog {
         // It goes by the indexes alone, so that a thread whose events are damaged can be erased too.
         let mut row = self.row(id).await?.ok_or(Error::UnknownThread)?;
         loop {
-            let open = [
-                EffectState::Sending,
-                EffectState::Pending,
-                EffectState::InDoubt,
-            ];
-            let queries = open.map(|state| EffectQuery::new().state(state));
-            for query in queries.into_iter().chain([EffectQuery::new().alarm(true)]) {
-                if !self
-                    .effects(query.thread(id).limit(1))
-                    .await?
-                    .items
-                    .is_empty()
-                {
-                    return Err(Error::EffectOpen);
-                }
+            if self.has_open_effect(id).await? {
+                return Err(Error::EffectOpen);
             }
             if patiently(|| self.backend().erase(id, row.nonce, row.events)).await? {
-                // A holder here finds out at once, and stops its work.
-                self.shared.leases.nudge(id, u64::MAX);
+                // A runner here finds out at once, and stops its work.
+                self.access.process().leases.nudge(id, u64::MAX);
                 return Ok(());
             }
             match self.row(id).await?.filter(|newer| newer.nonce == row.nonce) {
                 Some(newer) => row = newer,
                 None => return Ok(()),
+            }
+        }
+    }
+
+    /// An alarm that nobody has acknowledged counts too.
+    async fn has_open_effect(&self, id: ThreadId) -> Result<bool, Error> {
+        let mut query = EffectQuery::new().thread(id).limit(MAX_PAGE);
+        loop {
+            let page = self.effects(query.clone()).await?;
+            if page
+                .items
+                .iter()
+                .any(|row| row.state.is_open() || row.alarm)
+            {
+                return Ok(true);
+            }
+            match page.next {
+                Some(cursor) => query = query.after(cursor),
+                None => return Ok(false),
             }
         }
     }
@@ -167,14 +172,12 @@ impl Catalog {
         if self.tenant().is_some_and(|own| own != tenant) {
             return Ok(0);
         }
-        let (mut query, mut deleted, mut kept) = (
-            ThreadQuery::new()
-                .tenant(tenant)
-                .owner(owner)
-                .limit(MAX_PAGE),
-            0,
-            false,
-        );
+        let mut query = ThreadQuery::new()
+            .tenant(tenant)
+            .owner(owner)
+            .limit(MAX_PAGE);
+        let mut deleted = 0;
+        let mut kept = false;
         loop {
             let page = self.threads(query.clone()).await?;
             for row in page.items {
@@ -187,13 +190,8 @@ impl Catalog {
             }
             match page.next {
                 Some(cursor) => query = query.after(cursor),
-                None => {
-                    return if kept {
-                        Err(Error::EffectOpen)
-                    } else {
-                        Ok(deleted)
-                    };
-                }
+                None if kept => return Err(Error::EffectOpen),
+                None => return Ok(deleted),
             }
         }
     }

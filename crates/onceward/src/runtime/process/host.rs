@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
+use crate::context::Stop;
 use crate::step_error::clip;
 
 pub(crate) trait Host: Send + Sync + 'static {
@@ -16,10 +17,10 @@ pub(crate) trait Host: Send + Sync + 'static {
     fn random(&self) -> u64;
 }
 
-pub(super) struct Tokio(Mutex<ChaCha12Rng>);
+pub(crate) struct Tokio(Mutex<ChaCha12Rng>);
 
 impl Tokio {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).expect("the operating system has random numbers");
         Self(Mutex::new(ChaCha12Rng::from_seed(seed)))
@@ -37,24 +38,28 @@ impl Host for Tokio {
 }
 
 /// Runs an author's code, and turns a panic into its message.
-pub(super) fn guarded<T>(code: impl FnOnce() -> T) -> Result<T, String> {
+pub(crate) fn guarded<T>(code: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(code)).map_err(|panic| describe(&*panic))
 }
 
-pub(super) async fn guarded_async<T>(code: impl Future<Output = T>) -> Result<T, String> {
+pub(crate) async fn guarded_async<T>(code: impl Future<Output = T>) -> Result<T, String> {
     AssertUnwindSafe(code)
         .catch_unwind()
         .await
         .map_err(|panic| describe(&*panic))
 }
 
+/// A panic is an error like any other.
+pub(crate) async fn caught<T>(code: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
+    match guarded_async(code).await {
+        Ok(result) => result,
+        Err(panic) => Err(Stop::Error(panic.into())),
+    }
+}
+
 fn describe(panic: &(dyn std::any::Any + Send)) -> String {
-    let message = panic
-        .downcast_ref::<&str>()
-        .copied()
-        .or(panic.downcast_ref::<String>().map(String::as_str));
-    clip(format_args!(
-        "panicked: {}",
-        message.unwrap_or("no message")
-    ))
+    let literal = panic.downcast_ref::<&str>().copied();
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let message = literal.or(formatted).unwrap_or("no message");
+    clip(format_args!("panicked: {message}"))
 }

@@ -7,22 +7,26 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::command::Command;
-use super::journal::Journal;
-use super::{Catalog, Error, TurnOptions, Updates, drive};
-use crate::effect::Ending;
+use super::updates::Updates;
+use crate::effect::Observation;
 use crate::graph::Graph;
 use crate::json;
 use crate::request::{Answer, AnswerError, User};
+use crate::runtime::drive;
+use crate::runtime::engine::Access;
+use crate::runtime::error::Error;
+use crate::runtime::input::Command;
+use crate::runtime::journal::Journal;
+use crate::runtime::options::TurnOptions;
 use crate::trace::{
     AttemptEnd, EffectId, EffectRecord, Event, Failure, Fold, Input, ModelOutput, Opened,
-    RequestId, RequestRecord, State, Tag, ThreadId, Timestamp, Trace,
+    RequestId, RequestRecord, State, Tag, ThreadId, Timestamp, Trace, digest,
 };
 
 /// A thread as it was last read or written, and the way to act on it.
 ///
 /// Each write checks the store's latest trace, and brings this copy up to date. When it returns
-/// depends on the catalog's [`Run`].
+/// depends on the catalog's [`Run`](crate::Run).
 ///
 /// ```
 /// use onceward::{Catalog, Graph, RequestStep, State};
@@ -37,13 +41,13 @@ use crate::trace::{
 /// ```
 #[derive(Clone)]
 pub struct Thread {
-    catalog: Catalog,
+    access: Access,
     journal: Journal,
 }
 
 impl Thread {
-    pub(super) fn new(catalog: Catalog, journal: Journal) -> Self {
-        Self { catalog, journal }
+    pub(super) fn new(access: Access, journal: Journal) -> Self {
+        Self { access, journal }
     }
 
     pub(crate) fn fold(&self) -> &Fold {
@@ -69,7 +73,7 @@ impl Thread {
     pub fn state(&self) -> State {
         match self.fold().state() {
             // A retry or a recovery has begun, and has recorded nothing yet.
-            State::Failed | State::Sleeping if self.journal.is_held() => State::Running,
+            State::Failed | State::Sleeping if self.journal.is_leased() => State::Running,
             state => state,
         }
     }
@@ -136,18 +140,14 @@ impl Thread {
             .filter(|_| id.thread == self.id())
     }
 
-    /// The input that its owner recorded with this [idempotency key](Catalog::idempotent).
+    /// The input that its owner recorded with this [idempotency key](crate::Catalog::idempotent).
     #[doc(hidden)]
     pub fn input_with_key(&self, key: &str) -> Option<&Event> {
-        let (hash, owner) = (self.catalog.idempotent(key).once?, &self.opened().owner);
-        let mut inputs = self
-            .trace()
-            .iter()
-            .filter(|event| event.get::<Input>().is_some());
-        inputs.rfind(|event| {
-            event.actor.as_ref() == Some(owner)
-                && event.once.as_ref().is_some_and(|(key, _)| *key == hash)
-        })
+        let once = digest::once(key);
+        let owner = &self.opened().owner;
+        let is_it =
+            |event: &&Event| event.get::<Input>().is_some() && event.was_sent_once(owner, &once);
+        self.trace().iter().rfind(is_it)
     }
 
     /// The latest turn's graph, as this deploy builds it.
@@ -156,21 +156,19 @@ impl Thread {
             .trace()
             .turn_input()
             .ok_or_else(|| Error::Build("the thread has had no turn".to_owned()))?;
-        Ok(self
-            .catalog
-            .plan(self.fold(), self.trace().turn(), input)
-            .await?
-            .graph)
+        let deploy = self.access.deploy();
+        let plan = deploy.plan(self.fold(), self.trace().turn(), input).await?;
+        Ok(plan.graph)
     }
 
     /// Follows the thread from the event at `seq` on.
     pub fn updates(&self, seq: u64) -> Updates {
-        Updates::new(self.catalog.clone(), self.fold(), seq)
+        Updates::new(self.access.engine.process.clone(), self.fold(), seq)
     }
 
     /// Reads what has been recorded since.
     pub async fn refresh(&mut self) -> Result<State, Error> {
-        self.journal.catch_up(&self.catalog).await?;
+        self.journal.catch_up(self.access.process()).await?;
         Ok(self.state())
     }
 
@@ -212,15 +210,12 @@ impl Thread {
 
     /// Declines to answer: a gate is rejected, and an `interrupt` or a request step gets no answer.
     pub async fn dismiss(&mut self, request: RequestId) -> Result<State, Error> {
-        self.execute(
-            None,
-            Command::Answer(Answer {
-                request,
-                value: Value::Null,
-                dismissed: true,
-            }),
-        )
-        .await
+        let answer = Answer {
+            request,
+            value: Value::Null,
+            dismissed: true,
+        };
+        self.execute(None, Command::Answer(answer)).await
     }
 
     /// Does now what a worker would do later: retries a failure, recovers an effect, or takes over from a
@@ -242,40 +237,30 @@ impl Thread {
         effect: EffectId,
         data: impl Serialize,
     ) -> Result<State, Error> {
-        self.execute(
-            None,
-            Command::Report(self.own(effect)?, Ending::with_data(AttemptEnd::Done, data)),
-        )
-        .await
+        let seen = Observation::with_data(AttemptEnd::Done, data);
+        self.execute(None, Command::Report(self.own(effect)?, seen))
+            .await
     }
 
     /// Records the service's word that an effect failed. This is refused while an attempt may still be
     /// on its way, and settles nothing if the service may have taken several. If the effect was recorded as done, it raises an alarm.
     pub async fn report_failed(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
-        self.execute(
-            None,
-            Command::Report(self.own(effect)?, Ending::new(AttemptEnd::NotTaken, reason)),
-        )
-        .await
+        let seen = Observation::new(AttemptEnd::NotTaken, reason);
+        self.execute(None, Command::Report(self.own(effect)?, seen))
+            .await
     }
 
     /// Frees the business key of a done effect, such as a refund that bounced, so that it can be done anew.
     pub async fn release(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
-        self.execute(
-            None,
-            Command::Release(self.own(effect)?, checked_reason(reason)?),
-        )
-        .await
+        let command = Command::Release(self.own(effect)?, checked_reason(reason)?);
+        self.execute(None, command).await
     }
 
     /// Records that an effect's alarms have been dealt with, so that lists and counts leave them out. With
     /// no such alarm it records nothing.
     pub async fn acknowledge(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
-        self.execute(
-            None,
-            Command::Acknowledge(self.own(effect)?, checked_reason(reason)?),
-        )
-        .await
+        let command = Command::Acknowledge(self.own(effect)?, checked_reason(reason)?);
+        self.execute(None, command).await
     }
 
     fn own(&self, effect: EffectId) -> Result<Tag, Error> {
@@ -287,10 +272,12 @@ impl Thread {
     }
 
     async fn execute(&mut self, user: Option<&User>, command: Command) -> Result<State, Error> {
-        let mut catalog = self.catalog.clone();
-        catalog.user = user.cloned().map(Arc::new).or(catalog.user);
-        self.journal = drive::execute(catalog, self.journal.clone(), command).await?;
-        self.catalog.once = None;
+        let mut access = self.access.clone();
+        if let Some(user) = user {
+            access.user = Some(Arc::new(user.clone()));
+        }
+        self.journal = drive::execute(access, self.journal.clone(), command).await?;
+        self.access.once = None;
         Ok(self.state())
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use redis::{Client, RedisResult};
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc::{self, Receiver, Sender, UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::{self, Receiver, UnboundedReceiver};
 use tokio::time::{sleep, timeout};
 
-use super::hub::{Hub, Live, Passing};
-use super::{Catalog, Error};
+use super::Process;
+use super::hub::{Hub, Live, Passing, Relay};
 use crate::trace::ThreadId;
 
 const QUEUE: usize = 8192;
@@ -19,12 +19,6 @@ const RECONNECT: Duration = Duration::from_secs(1);
 const PING: Duration = Duration::from_secs(15);
 const PREFIX: &str = "onceward:thread:";
 
-pub(super) struct Relay {
-    outgoing: Sender<(ThreadId, Passing)>,
-    /// Threads that got their first listener or lost their last.
-    changed: UnboundedSender<ThreadId>,
-}
-
 #[derive(Serialize, Deserialize)]
 struct Message {
     /// Redis sends a process's own messages back to it.
@@ -32,43 +26,31 @@ struct Message {
     passing: Passing,
 }
 
-impl Relay {
-    pub(super) fn publish(&self, thread: ThreadId, passing: &Passing) {
-        let _ = self.outgoing.try_send((thread, passing.clone()));
+/// Starts the tasks that publish and subscribe. They connect in the background.
+pub(crate) fn start(process: &Process, url: &str) -> Result<(), &'static str> {
+    let client = Client::open(url).map_err(|_| "a Redis URL looks like redis://HOST:PORT")?;
+    if url.starts_with("rediss:") {
+        // The Redis client uses the process's default, and panics if a build has two to choose from.
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
     }
-
-    pub(super) fn listeners_changed(&self, thread: ThreadId) {
-        let _ = self.changed.send(thread);
+    let (outgoing, to_publish) = mpsc::channel(QUEUE);
+    let (changed, to_follow) = mpsc::unbounded_channel();
+    if process.hub.relay.set(Relay { outgoing, changed }).is_err() {
+        return Err("the catalog has a relay already");
     }
-}
-
-impl Catalog {
-    /// Shares token deltas and progress messages with other processes through the Redis at this
-    /// `redis://` or `rediss://` URL. Events never pass through it, so losing it loses only those.
-    ///
-    /// Call it once, inside a tokio runtime. It connects in the background, and reconnects.
-    pub fn redis(self, url: &str) -> Result<Self, Error> {
-        let client = Client::open(url)
-            .map_err(|_| Error::invalid("a Redis URL looks like redis://HOST:PORT".to_owned()))?;
-        if url.starts_with("rediss:") {
-            // The Redis client uses the process's default, and panics if a build has two to choose from.
-            #[allow(
-                deprecated,
-                reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-        }
-        let ((outgoing, to_publish), (changed, to_follow)) =
-            (mpsc::channel(QUEUE), mpsc::unbounded_channel());
-        let hub = &self.shared.hub;
-        hub.relay
-            .set(Relay { outgoing, changed })
-            .map_err(|_| Error::invalid("the catalog has a relay already".to_owned()))?;
-        let from = self.shared.host.random();
-        self.spawn(publish(client.clone(), from, to_publish));
-        self.spawn(subscribe(client, from, Arc::downgrade(hub), to_follow));
-        Ok(self)
-    }
+    let from = process.random();
+    process.spawn(publish(client.clone(), from, to_publish));
+    process.spawn(subscribe(
+        client,
+        from,
+        Arc::downgrade(&process.hub),
+        to_follow,
+    ));
+    Ok(())
 }
 
 async fn in_time<T>(call: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
@@ -76,7 +58,8 @@ async fn in_time<T>(call: impl Future<Output = RedisResult<T>>) -> RedisResult<T
 }
 
 async fn publish(client: Client, from: u64, mut queue: Receiver<(ThreadId, Passing)>) {
-    let (mut connection, mut batch) = (None, Vec::new());
+    let mut connection = None;
+    let mut batch = Vec::new();
     while queue.recv_many(&mut batch, 256).await > 0 {
         let mut pipeline = redis::pipe();
         for (thread, passing) in batch.drain(..) {
@@ -137,11 +120,19 @@ async fn follow(
     }
     loop {
         tokio::select! {
-            thread = changed.recv() => match thread.zip(hub.upgrade()).map(|(thread, hub)| (thread, hub.is_listened(thread))) {
-                Some((thread, true)) => in_time(sink.subscribe(format!("{PREFIX}{thread}"))).await?,
-                Some((thread, false)) => in_time(sink.unsubscribe(format!("{PREFIX}{thread}"))).await?,
-                None => return Ok(()),
-            },
+            thread = changed.recv() => {
+                let (Some(thread), Some(hub)) = (thread, hub.upgrade()) else {
+                    return Ok(());
+                };
+                let is_listened = hub.is_listened(thread);
+                drop(hub);
+                let channel = format!("{PREFIX}{thread}");
+                if is_listened {
+                    in_time(sink.subscribe(channel)).await?;
+                } else {
+                    in_time(sink.unsubscribe(channel)).await?;
+                }
+            }
             message = messages.next() => {
                 let message = message.ok_or(std::io::Error::from(std::io::ErrorKind::ConnectionReset))?;
                 if let (Some((thread, passing)), Some(hub)) = (read(&message, own), hub.upgrade()) {

@@ -1,16 +1,14 @@
 //! Agents: what builds a graph for each turn.
 
-use std::sync::Arc;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Error;
 use crate::graph::{Graph, Outline};
 use crate::json::{Invalid, Schema};
 use crate::model::{Model, UserMessage};
+use crate::runtime::error::Error;
 use crate::step_error::StepError;
 use crate::turn::Turn;
 
@@ -81,21 +79,20 @@ pub struct AgentInfo {
 type Build = dyn Fn(&Turn, &Value) -> Result<Graph, Error> + Send + Sync;
 
 /// An agent without its types.
-pub(super) struct Entry {
-    pub(super) info: AgentInfo,
-    pub(super) models: Vec<Model>,
-    pub(super) build: Box<Build>,
+pub(crate) struct Entry {
+    pub(crate) info: AgentInfo,
+    pub(crate) models: Vec<Model>,
+    pub(crate) build: Box<Build>,
 }
 
 impl Entry {
-    pub(super) fn new<A: Agent>(name: &str, agent: A) -> Result<Self, String> {
+    pub(crate) fn new<A: Agent>(name: &str, agent: A) -> Result<Self, String> {
         let input = Schema::of::<A::Input>()
             .map_err(|error| format!("its input's schema is not valid: {error}"))?;
         let sample = agent.sample();
-        sample
-            .iter()
-            .try_for_each(Graph::check)
-            .map_err(|error| error.to_string())?;
+        if let Some(graph) = &sample {
+            graph.check().map_err(|error| error.to_string())?;
+        }
         let models = agent.models().to_vec();
         let names = models.iter().map(|model| model.name().to_owned()).collect();
         let info = AgentInfo {
@@ -121,11 +118,15 @@ impl Entry {
             build: Box::new(build),
         })
     }
-}
 
-/// A turn with its graph.
-#[derive(Clone)]
-pub(super) struct Plan {
-    pub(super) turn: Arc<Turn>,
-    pub(super) graph: Graph,
+    /// The model that an input chose, or else the default.
+    pub(crate) fn model(&self, chosen: Option<&str>) -> Result<Option<&Model>, Error> {
+        let Some(name) = chosen else {
+            return Ok(self.models.first());
+        };
+        match self.models.iter().find(|model| model.name() == name) {
+            Some(model) => Ok(Some(model)),
+            None => Err(Error::UnknownModel(name.to_owned())),
+        }
+    }
 }

@@ -14,32 +14,44 @@ use crate::trace::{CallId, Event, State, ThreadId};
 const BACKLOG: usize = 1024;
 
 #[derive(Clone, Debug)]
-pub(super) enum Live {
-    /// With the thread's nonce, and its state if it stopped running with them.
-    Recorded(u64, Arc<[Arc<Event>]>, Option<State>),
+pub(crate) enum Live {
+    Recorded {
+        nonce: u64,
+        events: Arc<[Arc<Event>]>,
+        /// The thread's state, if it stopped running with these events.
+        stopped: Option<State>,
+    },
     Passing(Passing),
 }
 
 /// News that is never stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Passing {
+pub(crate) struct Passing {
     /// It comes after this many events.
-    pub(super) after: u64,
-    pub(super) news: News,
+    pub(crate) after: u64,
+    pub(crate) news: News,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum News {
+pub(crate) enum News {
     Text(String),
     Reset,
     Progress(Option<CallId>, String),
 }
 
 #[derive(Default)]
-pub(super) struct Hub {
+pub(crate) struct Hub {
     threads: Mutex<HashMap<ThreadId, Channel>>,
     #[cfg(feature = "redis")]
-    pub(super) relay: std::sync::OnceLock<super::relay::Relay>,
+    pub(crate) relay: std::sync::OnceLock<Relay>,
+}
+
+/// The way to other processes' listeners.
+#[cfg(feature = "redis")]
+pub(crate) struct Relay {
+    pub(super) outgoing: tokio::sync::mpsc::Sender<(ThreadId, Passing)>,
+    /// Threads that got their first listener or lost their last.
+    pub(super) changed: tokio::sync::mpsc::UnboundedSender<ThreadId>,
 }
 
 #[derive(Default)]
@@ -51,7 +63,7 @@ struct Channel {
 }
 
 impl Hub {
-    pub(super) fn send(&self, thread: ThreadId, live: impl FnOnce() -> Live) {
+    pub(crate) fn send(&self, thread: ThreadId, live: impl FnOnce() -> Live) {
         if let Some(sender) = self
             .threads
             .lock()
@@ -62,11 +74,11 @@ impl Hub {
         }
     }
 
-    pub(super) fn pass(&self, thread: ThreadId, passing: Passing) {
+    pub(crate) fn pass(&self, thread: ThreadId, passing: Passing) {
         #[cfg(feature = "redis")]
-        self.relay
-            .get()
-            .inspect(|relay| relay.publish(thread, &passing));
+        if let Some(relay) = self.relay.get() {
+            let _ = relay.outgoing.try_send((thread, passing.clone()));
+        }
         self.change(thread, |channel| {
             match (&passing.news, &mut channel.draft) {
                 (News::Text(more), Some((after, text))) if *after == passing.after => {
@@ -76,15 +88,14 @@ impl Hub {
                 (News::Reset, draft) => *draft = None,
                 (News::Progress(..), _) => {}
             }
-            channel
-                .sender
-                .iter()
-                .for_each(|sender| drop(sender.send(Live::Passing(passing.clone()))));
+            if let Some(sender) = &channel.sender {
+                let _ = sender.send(Live::Passing(passing));
+            }
         });
     }
 
     /// Where a model call sends its text. Its draft is forgotten when the last clone is dropped.
-    pub(super) fn deltas(self: &Arc<Self>, thread: ThreadId, after: u64) -> Deltas {
+    pub(crate) fn deltas(self: &Arc<Self>, thread: ThreadId, after: u64) -> Deltas {
         let draft = Draft(self.clone(), thread);
         Deltas::to(move |delta| {
             let news = match delta {
@@ -95,7 +106,7 @@ impl Hub {
         })
     }
 
-    pub(super) fn listen(self: &Arc<Self>, thread: ThreadId) -> (Listener, Option<Passing>) {
+    pub(crate) fn listen(self: &Arc<Self>, thread: ThreadId) -> (Listener, Option<Passing>) {
         self.change(thread, |channel| {
             channel.listeners += 1;
             let receiver = channel
@@ -124,12 +135,10 @@ impl Hub {
         let had_listeners = channel.listeners > 0;
         let result = change(channel);
         #[cfg(feature = "redis")]
-        if let Some(relay) = self
-            .relay
-            .get()
-            .filter(|_| had_listeners != (channel.listeners > 0))
+        if let Some(relay) = self.relay.get()
+            && had_listeners != (channel.listeners > 0)
         {
-            relay.listeners_changed(thread);
+            let _ = relay.changed.send(thread);
         }
         if channel.listeners == 0 {
             channel.sender = None;
@@ -143,7 +152,7 @@ impl Hub {
 
 #[cfg(feature = "redis")]
 impl Hub {
-    pub(super) fn listened(&self) -> Vec<ThreadId> {
+    pub(crate) fn listened(&self) -> Vec<ThreadId> {
         self.threads
             .lock()
             .iter()
@@ -152,7 +161,7 @@ impl Hub {
             .collect()
     }
 
-    pub(super) fn is_listened(&self, thread: ThreadId) -> bool {
+    pub(crate) fn is_listened(&self, thread: ThreadId) -> bool {
         self.threads
             .lock()
             .get(&thread)
@@ -174,10 +183,10 @@ impl Drop for Draft {
     }
 }
 
-pub(super) struct Listener {
+pub(crate) struct Listener {
     hub: Arc<Hub>,
     thread: ThreadId,
-    pub(super) receiver: broadcast::Receiver<Live>,
+    pub(crate) receiver: broadcast::Receiver<Live>,
 }
 
 impl Drop for Listener {

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::hub::{Listener, Live, News, Passing};
-use super::journal::{decode, patiently};
-use super::{Catalog, Error};
+use crate::runtime::error::Error;
+use crate::runtime::journal::decode;
+use crate::runtime::process::hub::{Listener, Live, News, Passing};
+use crate::runtime::process::{Process, patiently};
 use crate::store::Snapshot;
 use crate::trace::{Body, CallId, Event, Fold, ModelOutput, State, ThreadId};
 
@@ -40,7 +41,7 @@ pub enum Update {
     Stopped(State),
 }
 
-/// Follows a thread, wherever it runs. A slow or dropped listener never holds the thread up.
+/// Follows a thread, wherever it runs. A slow or dropped listener never slows the thread.
 ///
 /// ```
 /// use onceward::{Error, State, Thread, Update};
@@ -57,7 +58,7 @@ pub enum Update {
 /// }
 /// ```
 pub struct Updates {
-    catalog: Catalog,
+    process: Arc<Process>,
     thread: ThreadId,
     nonce: u64,
     listener: Listener,
@@ -75,10 +76,10 @@ pub struct Updates {
 }
 
 impl Updates {
-    pub(super) fn new(catalog: Catalog, fold: &Fold, next: u64) -> Self {
-        let (listener, draft) = catalog.shared.hub.listen(fold.thread);
+    pub(super) fn new(process: Arc<Process>, fold: &Fold, next: u64) -> Self {
+        let (listener, draft) = process.hub.listen(fold.thread);
         Self {
-            catalog,
+            process,
             thread: fold.thread,
             nonce: fold.opened().nonce,
             listener,
@@ -167,8 +168,10 @@ impl Updates {
             }
             Live::Passing(_) => {}
             // A namesake of the erased thread that this follows.
-            Live::Recorded(nonce, ..) if nonce != self.nonce => self.poll_at = Instant::now(),
-            Live::Recorded(_, events, stopped) => match events.last() {
+            Live::Recorded { nonce, .. } if nonce != self.nonce => self.poll_at = Instant::now(),
+            Live::Recorded {
+                events, stopped, ..
+            } => match events.last() {
                 Some(last) if last.seq < self.next => {}
                 Some(last) if events[0].seq <= self.next => {
                     self.events.extend(
@@ -185,12 +188,8 @@ impl Updates {
     }
 
     async fn poll(&mut self) -> Result<(), Error> {
-        let snapshot = patiently(|| {
-            self.catalog
-                .backend()
-                .read(self.thread, self.next, Some(PAGE))
-        })
-        .await?;
+        let store = self.process.backend();
+        let snapshot = patiently(|| store.read(self.thread, self.next, Some(PAGE))).await?;
         let Snapshot { row, events, now } = snapshot
             .filter(|read| read.row.nonce == self.nonce)
             .ok_or(Error::UnknownThread)?;
@@ -199,7 +198,7 @@ impl Updates {
         while let Ok(live) = self.listener.receiver.try_recv() {
             match live {
                 Live::Passing(_) => self.receive(live),
-                Live::Recorded(..) => missed_events = true,
+                Live::Recorded { .. } => missed_events = true,
             }
         }
         let decoded = events
@@ -207,8 +206,8 @@ impl Updates {
             .zip(self.next..)
             .map(|(row, seq)| decode(self.thread, row, seq).map(Arc::new));
         self.events = decoded.collect::<Result<_, _>>()?;
-        let is_held = row.epoch.is_some() && row.due_at > Some(now);
-        self.stop = (row.state != State::Running && !is_held).then_some((row.events, row.state));
+        let is_leased = row.epoch.is_some() && row.due_at > Some(now);
+        self.stop = (row.state != State::Running && !is_leased).then_some((row.events, row.state));
         let may_have_more = missed_events || events.len() == PAGE as usize;
         self.poll_at = Instant::now() + if may_have_more { Duration::ZERO } else { POLL };
         Ok(())

@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use super::journal::patiently;
-use super::{Catalog, Error};
+use super::catalog::Catalog;
 use crate::request::check_name;
-use crate::store::{MAX_PAGE, NoticeKind, NoticeRow};
+use crate::runtime::error::Error;
+use crate::runtime::journal::Subscriber;
+use crate::runtime::process::patiently;
+use crate::store::{MAX_PAGE, NoticeKind, NoticeRow, Store};
 use crate::trace::ThreadId;
 
 /// Something that a subscriber is to be told. Unless it is [done](Self::done), it comes again.
 #[derive(Clone, Debug)]
 pub struct Notice {
-    catalog: Catalog,
+    store: Store,
     subscriber: String,
     row: NoticeRow,
 }
@@ -48,12 +50,17 @@ impl Notice {
     }
 
     async fn end(self, retry_in: Option<Duration>) -> Result<(), Error> {
-        Ok(patiently(|| {
-            self.catalog
-                .backend()
-                .end_notice(self.subscriber.clone(), self.row.clone(), retry_in)
-        })
-        .await?)
+        let Self {
+            store,
+            subscriber,
+            row,
+        } = self;
+        let end = || {
+            store
+                .0
+                .end_notice(subscriber.clone(), row.clone(), retry_in)
+        };
+        Ok(patiently(end).await?)
     }
 }
 
@@ -69,11 +76,14 @@ impl Catalog {
         if let Err(fault) = check_name("a subscriber's name", name) {
             panic!("{fault}");
         }
-        self.configure(|config| {
-            config.subscribers.retain(|(other, _)| **other != *name);
-            config
-                .subscribers
-                .push((name.into(), kinds.into_iter().collect()));
+        let subscriber = Subscriber {
+            name: name.into(),
+            kinds: kinds.into_iter().collect(),
+        };
+        self.configure(|deploy| {
+            let subscribers = &mut deploy.watchers.subscribers;
+            subscribers.retain(|other| other.name != subscriber.name);
+            subscribers.push(subscriber);
         })
     }
 
@@ -84,17 +94,15 @@ impl Catalog {
         limit: u32,
         lease: Duration,
     ) -> Result<Vec<Notice>, Error> {
-        let rows = self
+        let limit = limit.min(MAX_PAGE) as usize;
+        let taking = self
             .backend()
-            .take_notices(subscriber.to_owned(), limit.min(MAX_PAGE) as usize, lease)
-            .await?;
-        Ok(rows
-            .into_iter()
-            .map(|row| Notice {
-                catalog: self.clone(),
-                subscriber: subscriber.to_owned(),
-                row,
-            })
-            .collect())
+            .take_notices(subscriber.to_owned(), limit, lease);
+        let notice = |row| Notice {
+            store: self.store().clone(),
+            subscriber: subscriber.to_owned(),
+            row,
+        };
+        Ok(taking.await?.into_iter().map(notice).collect())
     }
 }

@@ -1,0 +1,227 @@
+//! The worker: it takes what is due, and runs it.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::slots::{Room, Slots};
+use crate::runtime::drive;
+use crate::runtime::engine::Engine;
+use crate::runtime::error::Error;
+use crate::runtime::journal::Journal;
+use crate::runtime::process::Process;
+use crate::runtime::runner::{Caller, Start};
+use crate::store::{Append, Epoch, Head, Lease, Snapshot, StoreError, TakeDue};
+use crate::trace::{State, ThreadId};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
+const SWEEP_BATCH: usize = 200;
+
+/// Picks up what is due with nobody watching: dead processes' threads, retries, look-ups, timers and
+/// expiries. It takes only threads of its catalog's agents. Any number can share a store.
+///
+/// ```no_run
+/// # async fn serve(catalog: onceward::Catalog, terminated: impl Future) {
+/// tokio::spawn(catalog.worker().concurrency(32).run());
+/// terminated.await;
+/// catalog.shutdown().await;
+/// # }
+/// ```
+#[derive(Debug)]
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker {
+    engine: Engine,
+    concurrency: usize,
+    poll: Duration,
+    retention: Option<Duration>,
+}
+
+impl Worker {
+    pub(super) fn new(engine: Engine) -> Self {
+        Self {
+            engine,
+            concurrency: 256,
+            poll: Duration::from_millis(250),
+            retention: None,
+        }
+    }
+
+    /// The most threads that it runs at once. The default is 256. An eighth of them is kept from any
+    /// one tenant.
+    pub fn concurrency(mut self, threads: usize) -> Self {
+        self.concurrency = threads.clamp(1, 1_000_000);
+        self
+    }
+
+    /// How often it looks for due threads when there were none. The default is 250 ms.
+    pub fn poll(mut self, every: Duration) -> Self {
+        self.poll = every.max(Duration::from_millis(1));
+        self
+    }
+
+    /// Erases threads, of any agent, that have been over for this long and have no open effect or alarm. Their
+    /// receipts stay.
+    pub fn retention(mut self, age: Duration) -> Self {
+        self.retention = Some(age);
+        self
+    }
+
+    /// Works until [`Catalog::shutdown`](crate::Catalog::shutdown). It outlasts any fault of the store.
+    pub async fn run(self) {
+        tokio::select! {
+            biased;
+            () = self.take_due() => {}
+            () = self.sweep() => {}
+        }
+    }
+
+    async fn take_due(&self) {
+        let process = &self.engine.process;
+        let mut slots = Slots::new(self.concurrency);
+        while !process.drain.has_begun() {
+            let taking = process.drain.busy();
+            let take = self.next_take(&mut slots);
+            let (limit, epoch) = (take.limit, take.epoch);
+            let is_short_of_slots = limit == 0 || take.except_tenant.is_some();
+            let taken = self.take(take).await;
+            let is_dry = taken.len() < limit.max(1);
+            for (thread, tenant) in taken {
+                let slot = slots.fill(tenant);
+                let busy = process.drain.busy();
+                let engine = self.engine.clone();
+                process.spawn(async move {
+                    work(&engine, thread, epoch).await;
+                    drop((slot, busy));
+                });
+            }
+            drop(taking);
+            if is_dry {
+                tokio::select! {
+                    biased;
+                    () = process.drain.begun() => {}
+                    () = slots.one_freed(), if is_short_of_slots => {}
+                    () = tokio::time::sleep(self.poll) => {}
+                }
+            }
+        }
+    }
+
+    fn next_take(&self, slots: &mut Slots) -> TakeDue {
+        let Room {
+            threads,
+            except_tenant,
+        } = slots.room();
+        let Engine { process, deploy } = &self.engine;
+        TakeDue {
+            agents: deploy.agents.keys().cloned().collect(),
+            limit: threads.min(256),
+            epoch: process.random(),
+            lease: deploy.lease,
+            after_tenant: slots.last_tenant().to_owned(),
+            except_tenant,
+        }
+    }
+
+    /// The threads whose leases it got, each with its tenant.
+    async fn take(&self, take: TakeDue) -> Vec<(ThreadId, String)> {
+        if take.limit == 0 {
+            return Vec::new();
+        }
+        match self.engine.process.backend().take_due(take).await {
+            Ok(taken) => taken,
+            Err(error) => {
+                tracing::warn!(%error, "the worker cannot reach the store");
+                Vec::new()
+            }
+        }
+    }
+
+    async fn sweep(&self) {
+        let Some(age) = self.retention else {
+            return std::future::pending().await;
+        };
+        loop {
+            let next = Instant::now() + SWEEP_EVERY.min(age).max(self.poll);
+            match self.erase_aged(age).await {
+                Ok(SWEEP_BATCH) => tokio::task::yield_now().await,
+                Ok(_) => tokio::time::sleep_until(next).await,
+                Err(error) => {
+                    tracing::warn!(%error, "old threads could not be erased");
+                    tokio::time::sleep_until(next).await;
+                }
+            }
+        }
+    }
+
+    async fn erase_aged(&self, age: Duration) -> Result<usize, StoreError> {
+        let store = self.engine.process.backend();
+        let mut erased = 0;
+        for row in store.aged(age, SWEEP_BATCH).await? {
+            erased += usize::from(store.erase(row.id, row.nonce, row.events).await?);
+        }
+        Ok(erased)
+    }
+}
+
+async fn work(engine: &Engine, thread: ThreadId, epoch: Epoch) {
+    let Err(Error::Store(error)) = read_and_run(engine, thread, epoch).await else {
+        return;
+    };
+    if error.is_transient() {
+        tracing::warn!(%thread, %error, "a thread is left until its lease runs out");
+    } else {
+        tracing::error!(%thread, %error, "a thread cannot run");
+        set_aside(&engine.process, thread, epoch).await;
+    }
+}
+
+async fn read_and_run(engine: &Engine, thread: ThreadId, epoch: Epoch) -> Result<(), Error> {
+    let mut journal = loop {
+        match Journal::read(&engine.process, thread).await {
+            // Dropping the thread would count as a crash of its worker.
+            Err(Error::Store(error)) if engine.process.outlasts(&error) => {}
+            read => break read?,
+        }
+    };
+    // If the trace gives no reason why the thread is due, a `resume` or the end of a hold is the reason.
+    let resumes = journal
+        .fold
+        .wake_at()
+        .is_none_or(|time| time > journal.now());
+    let start = Start {
+        epoch,
+        plan: None,
+        resumes,
+    };
+    drive::run(engine, &mut journal, &mut Caller::default(), start).await?;
+    Ok(())
+}
+
+/// Lists a thread that cannot be read as failed, and tries it again later: a newer deploy may read it.
+async fn set_aside(process: &Process, thread: ThreadId, epoch: Epoch) {
+    let Ok(Some(Snapshot { row, now, .. })) = process.backend().read(thread, 0, Some(0)).await
+    else {
+        return;
+    };
+    let append = Append {
+        thread,
+        nonce: row.nonce,
+        id: 0,
+        seq: row.events,
+        open: None,
+        events: Vec::new(),
+        lease: Lease::Release(epoch),
+        head: Head {
+            state: State::Failed,
+            wake_at: Some(now + Duration::from_secs(60)),
+            on_hold: false,
+            open_effects: true,
+        },
+        not_after: None,
+        requests: Vec::new(),
+        effects: Vec::new(),
+        notices: Vec::new(),
+    };
+    // Should this fail too, the lease runs out and the thread comes up again.
+    let _ = process.backend().append(append).await;
+}

@@ -1,0 +1,238 @@
+//! The commands, and the events that each comes to.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::effect::Observation;
+use crate::effect::report::{self, Evidence};
+use crate::request::{Answer, AnswerError, User, check_answer, check_name};
+use crate::runtime::deploy::{Deploy, Plan};
+use crate::runtime::engine::Access;
+use crate::runtime::error::Error;
+use crate::runtime::journal::Journal;
+use crate::runtime::options::TurnOptions;
+use crate::trace::{
+    Acknowledged, Body, Cancelled, EffectRecord, EffectState, Event, Fold, Input, KnownBy, Phase,
+    Released, Tag, Timestamp, digest,
+};
+
+pub(crate) enum Command {
+    Open,
+    Turn {
+        input: Value,
+        options: TurnOptions,
+    },
+    Answer(Answer),
+    Resume,
+    Cancel,
+    Report(Tag, Observation),
+    Release(Tag, String),
+    Acknowledge(Tag, String),
+    /// From a worker that does not have the thread's lease.
+    Late(Evidence),
+}
+
+/// What a command comes to.
+#[derive(Default)]
+pub(super) struct Checked {
+    pub(super) events: Vec<Event>,
+    pub(super) not_after: Option<Timestamp>,
+    pub(super) plan: Option<Plan>,
+}
+
+impl Checked {
+    fn of(events: impl IntoIterator<Item = Event>) -> Self {
+        Self {
+            events: events.into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
+    fn about(effect: &EffectRecord, bodies: impl IntoIterator<Item = Body>) -> Self {
+        Self::of(bodies.into_iter().map(|body| effect.event(body)))
+    }
+}
+
+impl Command {
+    /// Whether the run after it starts failed and sleeping work before its time.
+    pub(crate) fn resumes(&self) -> bool {
+        matches!(self, Self::Resume | Self::Cancel)
+    }
+
+    pub(super) async fn check(&self, access: &Access, journal: &Journal) -> Result<Checked, Error> {
+        let fold = &journal.fold;
+        let user = access.user.clone().unwrap_or_else(|| owner_of(fold));
+        check_name("a user's id", user.id()).map_err(Error::invalid)?;
+        if self.is_repeat(access, fold, user.id())? {
+            return Ok(Checked::default());
+        }
+        let mut checked = self
+            .events(access.deploy(), fold, &user, journal.now())
+            .await?;
+        if !matches!(self, Self::Late(_)) {
+            for event in &mut checked.events {
+                event.actor = Some(user.id().to_owned());
+                event.once = self.once(access, fold);
+            }
+        }
+        Ok(checked)
+    }
+
+    async fn events(
+        &self,
+        deploy: &Deploy,
+        fold: &Fold,
+        user: &User,
+        now: Timestamp,
+    ) -> Result<Checked, Error> {
+        let effect = |tag| fold.effect(tag).ok_or(Error::UnknownEffect);
+        match self {
+            Self::Open | Self::Resume => Ok(Checked::default()),
+            Self::Turn { input, options } => turn(deploy, fold, input, options).await,
+            Self::Answer(given) => Ok(answer(fold, given, user, now)?),
+            Self::Cancel => Ok(Checked::of(cancel(fold))),
+            Self::Report(tag, seen) => {
+                let effect = effect(*tag)?;
+                let body = report::declared(&effect, seen, KnownBy::Report, now);
+                Ok(Checked::about(
+                    &effect,
+                    body.map_err(AnswerError::TooEarly)?,
+                ))
+            }
+            Self::Release(tag, reason) => release(&effect(*tag)?, reason),
+            Self::Acknowledge(tag, reason) => Ok(acknowledge(&effect(*tag)?, reason)),
+            Self::Late(evidence) => {
+                let effect = effect(evidence.effect)?;
+                let bodies = report::weigh(&effect, evidence, report::Arrival::Late, now);
+                Ok(Checked::about(&effect, bodies))
+            }
+        }
+    }
+
+    /// Whether this user has sent this command with this idempotency key before.
+    pub(super) fn is_repeat(
+        &self,
+        access: &Access,
+        fold: &Fold,
+        user: &str,
+    ) -> Result<bool, Error> {
+        let Some((once, content)) = self.once(access, fold) else {
+            return Ok(false);
+        };
+        for event in fold.trace.iter() {
+            if let Some((earlier_once, earlier_content)) = &event.once
+                && *earlier_once == once
+                && event.actor.as_deref() == Some(user)
+            {
+                return if *earlier_content == content {
+                    Ok(true)
+                } else {
+                    Err(Error::KeyReused)
+                };
+            }
+        }
+        Ok(false)
+    }
+
+    /// The hashes of the caller's idempotency key and of this command.
+    fn once(&self, access: &Access, fold: &Fold) -> Option<(String, String)> {
+        let once = access.once.clone()?;
+        let content = match self {
+            Self::Turn { input, options } => {
+                json!(["turn", fold.opened().agent, input, options.model])
+            }
+            Self::Answer(answer) => {
+                json!(["answer", answer.request.tag, answer.value, answer.dismissed])
+            }
+            Self::Cancel => json!(["cancel"]),
+            Self::Report(tag, seen) => json!(["report", tag, seen.end, seen.data]),
+            Self::Release(tag, reason) => json!(["release", tag, reason]),
+            Self::Acknowledge(tag, reason) => json!(["acknowledge", tag, reason]),
+            Self::Open | Self::Resume | Self::Late(_) => return None,
+        };
+        Some((once, digest::of_values(&[&content])))
+    }
+}
+
+fn owner_of(fold: &Fold) -> Arc<User> {
+    let opened = fold.opened();
+    Arc::new(User::new(&opened.owner).in_tenant(&opened.tenant))
+}
+
+fn cancel(fold: &Fold) -> Option<Event> {
+    let is_open = fold.phase == Phase::Open;
+    is_open.then(|| Event::new(fold.trace.turn(), Body::Cancelled(Cancelled {})))
+}
+
+async fn turn(
+    deploy: &Deploy,
+    fold: &Fold,
+    value: &Value,
+    options: &TurnOptions,
+) -> Result<Checked, Error> {
+    let agent = deploy.agent(&fold.opened().agent)?;
+    agent.info.input.check(value).map_err(Error::InvalidInput)?;
+    let mut checked = Checked::of(cancel(fold));
+    if !checked.events.is_empty() && !options.cancel_if_busy {
+        return Err(Error::Busy);
+    }
+    let input = Input {
+        value: value.clone(),
+        model: options.model.clone(),
+        max_steps: options.max_steps,
+        max_output_tokens: options.max_output_tokens,
+        ..Input::default()
+    };
+    let number = fold.trace.turn() + 1;
+    checked.plan = Some(deploy.plan(fold, number, &input).await?);
+    checked.events.push(Event::new(number, Body::Input(input)));
+    Ok(checked)
+}
+
+fn answer(
+    fold: &Fold,
+    given: &Answer,
+    user: &User,
+    now: Timestamp,
+) -> Result<Checked, AnswerError> {
+    let Some(input) = check_answer(fold, given, user, now)? else {
+        return Ok(Checked::default());
+    };
+    let request = fold
+        .request(given.request.tag)
+        .ok_or(AnswerError::UnknownRequest)?;
+    let mut checked = Checked::of([input]);
+    checked.not_after = request.expires_at();
+    if let Some(effect) = request.effect().and_then(|id| fold.effect(id.tag)) {
+        let result =
+            report::reconciled(&effect, &given.value, now).map_err(AnswerError::TooEarly)?;
+        checked.events.extend(result.map(|body| effect.event(body)));
+    }
+    Ok(checked)
+}
+
+fn release(effect: &EffectRecord, reason: &str) -> Result<Checked, Error> {
+    match effect.state() {
+        EffectState::Done => {
+            let released = Released {
+                effect: effect.id().tag,
+                reason: reason.to_owned(),
+            };
+            Ok(Checked::about(effect, [Body::Released(released)]))
+        }
+        EffectState::Released => Ok(Checked::default()),
+        _ => Err(Error::NotDone),
+    }
+}
+
+fn acknowledge(effect: &EffectRecord, reason: &str) -> Checked {
+    if !effect.has_open_alarm() {
+        return Checked::default();
+    }
+    let acknowledged = Acknowledged {
+        effect: effect.id().tag,
+        reason: reason.to_owned(),
+    };
+    Checked::about(effect, [Body::Acknowledged(acknowledged)])
+}

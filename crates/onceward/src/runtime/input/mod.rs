@@ -1,0 +1,12 @@
+//! Outside input: each command is checked against the fold and becomes events.
+//!
+//! The append then names the `seq` that was checked, and the store compares it under the thread's row
+//! lock. So a command is recorded only against the very trace that it was checked against.
+
+mod command;
+mod open;
+mod write;
+
+pub(crate) use command::Command;
+pub(crate) use open::NewThread;
+pub(crate) use write::{Written, may_run, write};

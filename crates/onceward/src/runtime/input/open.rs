@@ -1,0 +1,57 @@
+//! A thread that is about to be opened.
+
+use crate::request::{User, check_name};
+use crate::runtime::engine::Access;
+use crate::runtime::error::Error;
+use crate::runtime::journal::Journal;
+use crate::trace::{Body, Event, Opened, ThreadId, Timestamp};
+
+pub(crate) struct NewThread {
+    pub(crate) agent: String,
+    pub(crate) name: Option<String>,
+}
+
+impl NewThread {
+    /// A journal whose `Opened` is not saved yet.
+    pub(crate) async fn open(self, access: &Access) -> Result<Journal, Error> {
+        access.deploy().agent(&self.agent)?;
+        check_name("a user's id", access.user_id()).map_err(Error::invalid)?;
+        check_name("a tenant", access.tenant()).map_err(Error::invalid)?;
+        if let Some(name) = &self.name {
+            check_name("a thread's name", name).map_err(Error::invalid)?;
+        }
+
+        let clock = access.process().clock().await?;
+        let mut journal = Journal::new(self.id(access, clock.now()), clock);
+        let opened = Opened {
+            agent: self.agent,
+            version: access.deploy().version.clone(),
+            tenant: access.tenant().to_owned(),
+            owner: access.user_id().to_owned(),
+            name: self.name,
+            nonce: access.process().random(),
+            aliases: access
+                .user
+                .as_deref()
+                .map(User::alias_hashes)
+                .unwrap_or_default(),
+        };
+        let mut event = Event::new(0, Body::Opened(opened));
+        event.actor = Some(access.user_id().to_owned());
+        journal.push(event);
+        Ok(journal)
+    }
+
+    fn id(&self, access: &Access, now: Timestamp) -> ThreadId {
+        if let Some(name) = &self.name {
+            return ThreadId::named(access.tenant(), access.user_id(), name);
+        }
+        if let Some(once) = &access.once {
+            return ThreadId::keyed(access.tenant(), access.user_id(), once);
+        }
+        let high = u128::from(access.process().random());
+        let low = u128::from(access.process().random());
+        let bytes = (high << 64 | low).to_le_bytes();
+        ThreadId::fresh(now, std::array::from_fn(|index| bytes[index]))
+    }
+}

@@ -1,0 +1,80 @@
+//! Those who are told of every commit: subscribers through the outbox, and observers at once.
+
+use std::sync::Arc;
+
+use crate::runtime::process::guarded;
+use crate::store::{NewNotice, NoticeKind};
+use crate::trace::{Body, Changes, EffectRecord, EffectState, Event, Fold, Opened, ThreadId};
+
+type Observer = dyn Fn(ThreadId, &Opened, &Event) + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(crate) struct Watchers {
+    pub(crate) subscribers: Vec<Subscriber>,
+    pub(crate) observers: Vec<Arc<Observer>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Subscriber {
+    pub(crate) name: Arc<str>,
+    pub(crate) kinds: Vec<NoticeKind>,
+}
+
+impl Watchers {
+    /// The notices of the events from `saved` on.
+    pub(super) fn notices(&self, fold: &Fold, saved: u64, changes: &Changes) -> Vec<NewNotice> {
+        if self.subscribers.is_empty() {
+            return Vec::new();
+        }
+        let mut happened = Vec::new();
+        for event in fold.trace.since(saved) {
+            happened.extend(kind_of(event).map(|kind| (event.seq, kind)));
+        }
+        for effect in changes.effects.iter().filter_map(|tag| fold.effect(*tag)) {
+            if fell_in_doubt(&effect, saved) {
+                // Doubt has no event of its own, so its notice goes by the effect's first intent.
+                happened.push((effect.first().seq, NoticeKind::EffectInDoubt));
+            }
+        }
+        let mut notices = Vec::new();
+        for subscriber in &self.subscribers {
+            for &(seq, kind) in &happened {
+                if subscriber.kinds.contains(&kind) {
+                    notices.push(NewNotice {
+                        subscriber: subscriber.name.clone(),
+                        seq,
+                        kind,
+                    });
+                }
+            }
+        }
+        notices
+    }
+
+    pub(super) fn observe(&self, fold: &Fold, first_new: u64) {
+        for observer in &self.observers {
+            for event in fold.trace.since(first_new) {
+                // The commit stands, whatever an observer does.
+                let _ = guarded(|| observer(fold.thread, fold.opened(), event));
+            }
+        }
+    }
+}
+
+fn kind_of(event: &Event) -> Option<NoticeKind> {
+    match &event.body {
+        Body::Request(_) => Some(NoticeKind::RequestOpened),
+        Body::EffectResult(result) if result.effect.is_some() => Some(NoticeKind::EffectSettled),
+        Body::Alarm(_) => Some(NoticeKind::Alarm),
+        Body::Finished(_) => Some(NoticeKind::TurnFinished),
+        _ => None,
+    }
+}
+
+fn fell_in_doubt(effect: &EffectRecord, saved: u64) -> bool {
+    if effect.state() != EffectState::InDoubt {
+        return false;
+    }
+    let before = effect.before(saved);
+    before.is_none_or(|before| before.state() != EffectState::InDoubt)
+}

@@ -1,0 +1,82 @@
+//! What all threads of one process share.
+
+mod clock;
+mod drain;
+mod host;
+pub(crate) mod hub;
+mod leases;
+mod patience;
+#[cfg(feature = "redis")]
+pub(crate) mod relay;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub(crate) use clock::Clock;
+use drain::Drain;
+pub(crate) use host::{Host, Tokio, caught, guarded, guarded_async};
+use hub::Hub;
+use leases::Leases;
+pub(crate) use leases::Renewal;
+pub(crate) use patience::{Backoff, patiently};
+
+use crate::store::{Backend, Store, StoreError};
+
+pub(crate) struct Process {
+    pub(crate) store: Store,
+    pub(crate) host: Arc<dyn Host>,
+    pub(crate) hub: Arc<Hub>,
+    pub(crate) leases: Arc<Leases>,
+    pub(crate) drain: Drain,
+    /// The latest reading of the database's clock, for threads that have none of their own yet.
+    clock: Mutex<Option<Clock>>,
+}
+
+impl Process {
+    pub(crate) fn new(store: Store, host: Arc<dyn Host>) -> Arc<Self> {
+        Arc::new(Self {
+            leases: Arc::new(Leases::new(store.clone(), host.clone())),
+            store,
+            host,
+            hub: Arc::default(),
+            drain: Drain::default(),
+            clock: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.store.0
+    }
+
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.host.spawn(Box::pin(task));
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        self.host.random()
+    }
+
+    pub(crate) async fn clock(&self) -> Result<Clock, StoreError> {
+        let known = *self.clock.lock();
+        match known {
+            Some(clock) => Ok(clock),
+            None => patiently(|| self.backend().now()).await.map(Clock::at),
+        }
+    }
+
+    pub(crate) fn set_clock(&self, clock: Clock) {
+        *self.clock.lock() = Some(clock);
+    }
+
+    /// Whether work that met this error should try again.
+    pub(crate) fn outlasts(&self, error: &StoreError) -> bool {
+        error.is_transient() && !self.drain.has_begun()
+    }
+
+    pub(crate) async fn shutdown(&self) {
+        self.drain.begin();
+        self.leases.wake_all();
+        self.drain.ended().await;
+    }
+}

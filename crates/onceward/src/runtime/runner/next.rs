@@ -1,0 +1,303 @@
+//! What to do next: a pure function of the fold, the plans, the schedule and the time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::place::Place;
+use super::schedule::Schedule;
+use super::work::{PlannedEffect, PlannedJob, Works};
+use crate::effect::AnyEffect;
+use crate::effect::decide::may_have_landed;
+use crate::graph::{FromTrace, Kind, ModelStep, Plain, RequestStep};
+use crate::request::Standing;
+use crate::runtime::deploy::Plan;
+use crate::tool::{self, Job};
+use crate::trace::{
+    EffectRecord, EffectResult, Event, Fold, RequestKind, Route, Site, Sleep, SleepReason, State,
+    Tag, Timestamp, ToolCall, ToolOutput, Wait,
+};
+
+/// By turn. An open effect may belong to an earlier one.
+pub(super) type Plans = BTreeMap<u32, Plan>;
+
+pub(super) enum Next {
+    Expire(Tag),
+    FinishTurn,
+    MakePlan,
+    /// The code for this place is not in this deploy.
+    Park(String),
+    StopAtLimit(String),
+    /// The step was parked and is back, and its calls have reasons of their own to wait.
+    Snooze,
+    /// Take the route out of the step.
+    Leave,
+    RunStep(Plan, Arc<Plain>),
+    CallModel(Arc<ModelStep>),
+    Ask(Arc<RequestStep>),
+    Sleep(FromTrace<Duration>),
+    /// The call's output is known without running anything.
+    EndCall(ToolOutput),
+    /// With a call's arguments. An effect node's are null.
+    StartJob(PlannedJob, Value),
+    LookUp(OpenEffect),
+    /// Decide about an open effect, with no look-up.
+    Recover(OpenEffect),
+}
+
+/// An open effect, with its code in this deploy.
+pub(super) struct OpenEffect {
+    pub(super) record: EffectRecord,
+    pub(super) planned: PlannedEffect,
+}
+
+impl OpenEffect {
+    /// What the author declares of this deploy's service says nothing of another one that got the attempts.
+    pub(super) fn has_same_target(&self) -> bool {
+        self.planned.code.settings().target == self.record.intent().action.target
+    }
+}
+
+/// All that the decision may read.
+pub(super) struct View<'a> {
+    pub(super) fold: &'a Fold,
+    pub(super) plans: &'a Plans,
+    pub(super) schedule: &'a Schedule,
+    pub(super) works: &'a Works,
+    pub(super) now: Timestamp,
+}
+
+impl View<'_> {
+    /// Expiries come first, then open effects, then the current step.
+    pub(super) fn next(&self) -> Option<(Place, Next)> {
+        for request in self.fold.open_requests() {
+            if request.expires_at().is_some_and(|end| end <= self.now) {
+                let place = Place {
+                    site: request.event().site(),
+                    origin: None,
+                };
+                return Some((place, Next::Expire(request.tag)));
+            }
+        }
+        let mut step_is_due = false;
+        for (site, wait) in self.fold.waits() {
+            if !self.is_due(site, wait) {
+                continue;
+            }
+            if let Some(effect) = self.fold.open_effect_at(site) {
+                let place = Place::of(effect.first());
+                let next = self.for_effect(&place, effect);
+                return Some((place, next));
+            }
+            step_is_due = true;
+        }
+        if step_is_due { self.for_step() } else { None }
+    }
+
+    /// How long until idle work is due. What is due already waits for a running call to make room.
+    pub(super) fn time_to_wake(&self) -> Option<Duration> {
+        let waits = self.fold.waits().into_iter();
+        let idle =
+            waits.filter(|(site, wait)| !self.works.has(*site) && wait.state != State::Running);
+        let times =
+            idle.filter_map(|(site, wait)| Some(self.schedule.wake_time(site, wait.wake_at?)));
+        Some(match times.min()?.since(self.now) {
+            Duration::ZERO => Duration::from_millis(50),
+            left => left,
+        })
+    }
+
+    fn is_due(&self, site: Site, wait: Wait) -> bool {
+        !self.works.has(site) && self.schedule.is_due(site, wait, self.now)
+    }
+
+    fn for_effect(&self, place: &Place, record: EffectRecord) -> Next {
+        let Some(plan) = self.plans.get(&place.site.turn) else {
+            return Next::MakePlan;
+        };
+        let code = match code_of(plan, place.node(), record.intent().tool.as_deref()) {
+            Ok(code) => code.clone(),
+            Err(reason) => return Next::Park(reason),
+        };
+        let has_look_up = code.settings().policy.guarantee.look_up;
+        let planned = PlannedEffect {
+            code,
+            plan: plan.clone(),
+        };
+        let open = OpenEffect { record, planned };
+        let can_look = has_look_up && open.has_same_target();
+        if can_look && may_have_landed(&open.record) {
+            Next::LookUp(open)
+        } else {
+            Next::Recover(open)
+        }
+    }
+
+    fn for_step(&self) -> Option<(Place, Next)> {
+        let mut place = Place::of_step(self.fold);
+        if self.fold.at == Some(Route::End) {
+            return Some((place, Next::FinishTurn));
+        }
+        let Some(plan) = self.plans.get(&place.site.turn) else {
+            return Some((place, Next::MakePlan));
+        };
+        place
+            .origin
+            .get_or_insert_with(|| plan.graph.entry().clone());
+        let kind = match self.kind_of(plan, place.node()) {
+            Ok(kind) => kind,
+            Err(reason) => return Some((place, Next::Park(reason))),
+        };
+        if let Some(reason) = self.limit_reached(plan, kind) {
+            return Some((place, Next::StopAtLimit(reason)));
+        }
+        let next = match kind {
+            Kind::Tools(step) => return self.for_calls(place, plan, kind, step.concurrency),
+            Kind::Effect(_) if self.result_at(place.site).is_some() => Next::Leave,
+            Kind::Effect(job) => start_job(job, plan, Value::Null),
+            Kind::Model(step) => Next::CallModel(step.clone()),
+            Kind::Request(step) if self.is_answered(place.site, step) => Next::Leave,
+            Kind::Request(step) => Next::Ask(step.clone()),
+            Kind::Sleep(time) => Next::Sleep(time.clone()),
+            Kind::Plain(step) => Next::RunStep(plan.clone(), step.clone()),
+        };
+        Some((place, next))
+    }
+
+    fn kind_of<'p>(&self, plan: &'p Plan, node: &str) -> Result<&'p Kind, String> {
+        let Some(kind) = plan.graph.get(node) else {
+            return Err(format!("this deploy has no node `{node}`"));
+        };
+        let has_calls = self.fold.step_events().any(|event| event.call.is_some());
+        if has_calls && !matches!(kind, Kind::Tools(_)) {
+            return Err(format!(
+                "node `{node}` has open tool calls, but is no tool step in this deploy"
+            ));
+        }
+        Ok(kind)
+    }
+
+    fn limit_reached(&self, plan: &Plan, kind: &Kind) -> Option<String> {
+        let (graph_steps, max_tokens) = plan.graph.limits();
+        let turn_steps = self.fold.trace.turn_input()?.max_steps;
+        let max_steps = graph_steps.min(turn_steps.unwrap_or(u32::MAX));
+        if self.fold.step >= max_steps {
+            return Some(format!("the turn reached its limit of {max_steps} steps"));
+        }
+        if matches!(kind, Kind::Model(_)) && self.fold.turn_tokens >= max_tokens {
+            return Some(format!("the turn reached its limit of {max_tokens} tokens"));
+        }
+        None
+    }
+
+    fn is_answered(&self, site: Site, step: &RequestStep) -> bool {
+        let mut requests = self.fold.requests_at(site);
+        let Some(request) = requests.rfind(|request| request.kind == RequestKind::Question) else {
+            return false;
+        };
+        // A yes that was given under a looser policy than today's does not count.
+        let is_yes = request.decision().is_some_and(|vote| !vote.rejects());
+        !is_yes || step.question.is_no_stricter_than(&request)
+    }
+
+    fn for_calls(
+        &self,
+        node: Place,
+        plan: &Plan,
+        step: &Kind,
+        concurrency: usize,
+    ) -> Option<(Place, Next)> {
+        if self.fold.open_calls.is_empty() {
+            return Some((node, Next::Leave));
+        }
+        if self.works.len() >= concurrency {
+            return None;
+        }
+        for id in &self.fold.open_calls {
+            let site = Site {
+                call: Some(*id),
+                ..node.site
+            };
+            if self
+                .fold
+                .wait_at(site)
+                .is_some_and(|wait| self.is_due(site, wait))
+            {
+                let next = self.for_call(site, self.fold.trace.call(*id)?, plan, step);
+                return Some((node.of_call(*id), next));
+            }
+        }
+        self.works.is_empty().then_some((node, Next::Snooze))
+    }
+
+    fn for_call(&self, site: Site, call: &ToolCall, plan: &Plan, step: &Kind) -> Next {
+        let not_run =
+            |why: String| Next::EndCall(ToolOutput::error(format!("The call did not run{why}")));
+        if let Some(result) = self.result_at(site) {
+            return Next::EndCall(tool::of_effect(result));
+        }
+        if let Some(first) = self.sibling_output(site) {
+            return Next::EndCall(tool::of_sibling(first));
+        }
+        if let Some(problem) = &call.problem {
+            return not_run(format!(": {problem}"));
+        }
+        let Some(tool) = step.tool(&call.tool) else {
+            return match plan.graph.tool(&call.tool) {
+                Some(_) => not_run(": this tool cannot be used at this point".to_owned()),
+                None => Next::Park(format!("this deploy has no tool `{}`", call.tool)),
+            };
+        };
+        let edits = Standing::of(self.fold, site).edits();
+        match tool.arguments(&self.fold.trace, site.call, &call.args, &edits) {
+            Ok(args) => start_job(&tool.job, plan, args),
+            Err(fault) => not_run(format!(", because its arguments are not valid: {fault}")),
+        }
+    }
+
+    fn result_at(&self, site: Site) -> Option<&EffectResult> {
+        self.fold.events_at(site).find_map(Event::get)
+    }
+
+    /// The output of the equal call that this one has waited for.
+    fn sibling_output(&self, site: Site) -> Option<&ToolOutput> {
+        let mut sleeps = self.fold.events_at(site).filter_map(Event::get::<Sleep>);
+        let first = sleeps.find_map(|sleep| match sleep.reason {
+            SleepReason::Sibling(first) => Some(first),
+            _ => None,
+        })?;
+        let sibling = Site {
+            call: Some(first),
+            ..site
+        };
+        self.fold.events_at(sibling).find_map(Event::get)
+    }
+}
+
+fn start_job(job: &Job, plan: &Plan, args: Value) -> Next {
+    Next::StartJob(
+        PlannedJob {
+            job: job.clone(),
+            plan: plan.clone(),
+        },
+        args,
+    )
+}
+
+fn code_of<'p>(
+    plan: &'p Plan,
+    node: &str,
+    tool: Option<&str>,
+) -> Result<&'p Arc<dyn AnyEffect>, String> {
+    let no_node = || format!("this deploy has no node `{node}` for an open effect");
+    match (plan.graph.get(node), tool) {
+        (Some(Kind::Effect(job)), None) => job.effect().ok_or_else(no_node),
+        (Some(kind), Some(name)) => {
+            let code = kind.tool(name).and_then(|tool| tool.job.effect());
+            code.ok_or_else(|| format!("this deploy has no effect tool `{name}`"))
+        }
+        _ => Err(no_node()),
+    }
+}
