@@ -232,7 +232,7 @@ pub(crate) struct Report {
     /// The service's record of it
     #[arg(long, value_name = "JSON", value_parser = onceward::json::parse)]
     pub(super) data: Option<Value>,
-    /// The same as plain text, such as why it failed
+    /// The same as plain text, such as why it failed. The model and the thread's owner can read either
     #[arg(long, conflicts_with = "data")]
     pub(super) reason: Option<String>,
     #[command(flatten)]
@@ -243,7 +243,7 @@ pub(crate) struct Report {
 pub(crate) struct Reasoned {
     /// The effect
     pub(super) id: EffectId,
-    /// What you found or did
+    /// What you found or did. Only staff can read it
     #[arg(long)]
     pub(super) reason: String,
 }

@@ -1,5 +1,7 @@
 //! A trace as a chat front end shows it. No I/O.
 
+use std::borrow::Cow;
+
 use onceward::model::UserMessage;
 use onceward::trace::{
     Body, CallId, Event, Failure, FailureKind, ModelOutput, Request, RequestId, RequestKind,
@@ -15,7 +17,7 @@ use crate::service::View;
 pub(super) enum Said<'a> {
     User(UserMessage),
     Assistant(&'a ModelOutput),
-    Tool(CallId, &'a ToolCall, &'a ToolOutput),
+    Tool(CallId, &'a ToolCall, Cow<'a, ToolOutput>),
 }
 
 impl<'a> Said<'a> {
@@ -30,6 +32,7 @@ impl<'a> Said<'a> {
             Body::ModelOutput(output) if !output.hidden => Some(Self::Assistant(output)),
             Body::ToolOutput(output) => {
                 let id = shown_call(trace, event)?;
+                let output = trace.without_staff_notes(event.seq, output);
                 Some(Self::Tool(id, trace.call(id)?, output))
             }
             _ => None,

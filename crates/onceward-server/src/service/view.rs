@@ -9,7 +9,8 @@ use std::collections::{HashMap, HashSet};
 
 use onceward::Thread;
 use onceward::trace::{
-    Action, Body, Event, FailureKind, ModelOutput, Request, RequestKind, RequestRecord, Tag,
+    Action, Body, EffectResult, Event, FailureKind, ModelOutput, Request, RequestKind,
+    RequestRecord, Tag,
 };
 use serde_json::Value;
 
@@ -20,6 +21,8 @@ pub(crate) struct View {
     hidden: HashSet<u64>,
     /// The requests that were addressed to a role.
     for_staff: HashMap<Tag, RequestKind>,
+    /// What operators wrote when they settled effects in doubt.
+    staff_notes: Vec<String>,
 }
 
 impl View {
@@ -28,6 +31,7 @@ impl View {
             is_full,
             hidden: HashSet::new(),
             for_staff: HashMap::new(),
+            staff_notes: Vec::new(),
         };
         thread.trace().iter().for_each(|event| view.note(event));
         view
@@ -51,6 +55,11 @@ impl View {
         {
             self.for_staff.insert(request.tag, request.kind);
         }
+        if let Some(result) = event.get::<EffectResult>()
+            && let Some(note) = result.staff_note()
+        {
+            self.staff_notes.push(note.to_owned());
+        }
     }
 
     /// The event without what the caller may not see. Never serialize it: that is the stored format.
@@ -61,6 +70,7 @@ impl View {
                 .call
                 .is_some_and(|call| self.hidden.contains(&call.seq()));
             trim(&mut event.body, is_hidden, event.call.is_some());
+            self.withhold_notes(&mut event.body);
             if let Body::Input(input) = &mut event.body
                 && let Some(tag) = input.request
             {
@@ -68,6 +78,14 @@ impl View {
             }
         }
         event
+    }
+
+    fn withhold_notes(&self, body: &mut Body) {
+        if let Body::ToolOutput(output) = body {
+            for note in &self.staff_notes {
+                output.withhold(note);
+            }
+        }
     }
 
     /// An answer to this request, without what the caller may not see.
@@ -122,12 +140,14 @@ fn trim(body: &mut Body, is_hidden: bool, is_call: bool) {
         Body::Request(request) => trim_request(request, is_hidden),
         Body::EffectIntent(intent) => trim_action(&mut intent.action, is_hidden),
         Body::EffectResult(result) => {
-            result
-                .action
-                .iter_mut()
-                .for_each(|action| trim_action(action, is_hidden));
+            if let Some(action) = &mut result.action {
+                trim_action(action, is_hidden);
+            }
             if is_hidden {
-                (result.data, result.reason) = Default::default();
+                result.data = Value::Null;
+            }
+            if is_hidden || result.staff_note().is_some() {
+                result.reason = None;
             }
         }
         Body::EffectLookUp(look_up) => look_up.message.clear(),
@@ -177,5 +197,26 @@ fn trim_request(request: &mut Request, is_hidden: bool) {
 fn keep_only(value: &mut Value, kept: &[&str]) {
     if let Some(fields) = value.as_object_mut() {
         fields.retain(|name, _| kept.contains(&name.as_str()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use onceward::trace::ToolOutput;
+
+    use super::*;
+
+    #[test]
+    fn a_note_that_version_0_1_copied_into_an_output_is_withheld() {
+        let view = View {
+            is_full: false,
+            hidden: HashSet::new(),
+            for_staff: HashMap::new(),
+            staff_notes: vec!["suspected fraud".to_owned()],
+        };
+        let mut body = Body::ToolOutput(ToolOutput::error("Not done: suspected fraud"));
+        view.withhold_notes(&mut body);
+        let expected = ToolOutput::error("Not done: an operator found that it did not happen.");
+        assert_eq!(body, Body::ToolOutput(expected));
     }
 }

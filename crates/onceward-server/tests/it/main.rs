@@ -9,6 +9,7 @@ mod console;
 mod harness;
 mod limits;
 mod spec;
+mod staff_notes;
 mod streams;
 mod tenx;
 mod webhooks;

@@ -143,7 +143,7 @@ impl<'a> Walk<'a> {
                 let is_effect = self.is_effect(call);
                 let news = self.news.entry(call).or_default();
                 news.is_effect = is_effect;
-                news.add(event);
+                news.add(self.trace, event);
                 None
             }
             _ => None,

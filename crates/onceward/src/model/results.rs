@@ -1,10 +1,12 @@
 //! The one result that a model reads for each of its calls.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use super::{CallResult, citation};
 use crate::trace::{
-    Alarm, Body, CallId, EffectResult, Event, Input, Outcome, ToolCall, ToolOutput,
+    Alarm, Body, CallId, EffectResult, Event, Input, Outcome, ToolCall, ToolOutput, Trace,
 };
 
 pub(crate) const UNKNOWN_OUTCOME: &str =
@@ -14,7 +16,7 @@ const NOT_RUN: &str = "This call was cancelled or not run, and has no result.";
 /// The newest event of each kind that tells of one call.
 #[derive(Default)]
 pub(super) struct News<'a> {
-    output: Option<(u64, &'a ToolOutput)>,
+    output: Option<(u64, Cow<'a, ToolOutput>)>,
     result: Option<&'a EffectResult>,
     done_after_all: Option<(u64, &'a Alarm)>,
     sent: bool,
@@ -29,9 +31,12 @@ pub(super) struct News<'a> {
 
 impl<'a> News<'a> {
     /// Takes in the call's events, newest first.
-    pub(super) fn add(&mut self, event: &'a Event) {
+    pub(super) fn add(&mut self, trace: &Trace, event: &'a Event) {
         match &event.body {
-            Body::ToolOutput(output) => self.output = self.output.or(Some((event.seq, output))),
+            Body::ToolOutput(output) => {
+                let output = trace.without_staff_notes(event.seq, output);
+                self.output.get_or_insert((event.seq, output));
+            }
             Body::EffectResult(result) => self.result = self.result.or(Some(result)),
             Body::Alarm(alarm) if alarm.takes_key_back => {
                 self.done_after_all = Some((event.seq, alarm))
@@ -57,9 +62,10 @@ pub(super) fn of(id: CallId, call: &ToolCall, news: &News<'_>) -> CallResult {
     // An alarm overrules the outputs before it: a model that reads "failed" would try again.
     let output = news
         .output
+        .as_ref()
         .filter(|(seq, _)| news.done_after_all.is_none_or(|(alarm, _)| alarm < *seq));
     let (text, is_error) = match (output, news.done_after_all, news.result, &call.problem) {
-        (Some((seq, output)), ..) => recorded(seq, output),
+        (Some((seq, output)), ..) => recorded(*seq, output),
         (_, Some((_, alarm)), ..) => (with_data("The action was done.".into(), &alarm.data), false),
         (_, _, Some(result), _) => settled(result),
         _ if news.sent => (UNKNOWN_OUTCOME.into(), false),
@@ -113,10 +119,10 @@ fn settled(result: &EffectResult) -> (String, bool) {
         Outcome::Rejected => ("Not done: the action was not approved.", true),
         Outcome::Failed => ("Not done: the action did not happen.", true),
     };
-    let text = result
-        .reason
-        .as_ref()
-        .map_or(outcome.into(), |reason| format!("{outcome} {reason}"));
+    let text = match &result.reason {
+        Some(reason) if result.staff_note().is_none() => format!("{outcome} {reason}"),
+        _ => outcome.to_owned(),
+    };
     (with_data(text, &result.data), is_error)
 }
 

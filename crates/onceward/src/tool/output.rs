@@ -6,7 +6,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::request::Edits;
-use crate::trace::{EffectResult, Outcome, ToolOutput};
+use crate::trace::staff_note::FOUND_NOT_DONE;
+use crate::trace::{EffectResult, KnownBy, Outcome, ToolOutput};
 
 pub(super) fn of_value<T: Serialize + Any>(value: T) -> ToolOutput {
     let mut slot = Some(value);
@@ -45,6 +46,7 @@ pub(crate) fn of_effect(result: &EffectResult) -> ToolOutput {
             "Not done: conflict. An action with the same key and other arguments was done earlier.",
         ),
         Outcome::Refused => ToolOutput::error(format!("Not done, it was refused: {reason}")),
+        Outcome::Failed if result.known_by == KnownBy::Person => ToolOutput::error(FOUND_NOT_DONE),
         Outcome::Rejected | Outcome::Failed => ToolOutput::error(format!("Not done: {reason}")),
     }
 }

@@ -41,6 +41,7 @@ mod id;
 mod log;
 mod request_events;
 mod request_record;
+pub(crate) mod staff_note;
 mod state;
 mod stored;
 mod time;

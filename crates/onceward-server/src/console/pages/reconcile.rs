@@ -54,7 +54,7 @@ pub(super) fn choices(
         }
         div #note .inline-form {
             div.field {
-                label for="reason" { "What you saw " span.soft { "(for the record)" } }
+                label for="reason" { "What you saw " span.soft { "(only staff can read it)" } }
                 input #reason name="reason" maxlength="4000" autocomplete="off" value=(typed("reason"));
             }
             button.primary { "Record decision" }

@@ -33,7 +33,7 @@ pub(super) fn message(trace: &Trace, event: &Event) -> Option<Value> {
             let block = json!({
                 "type": "tool_result",
                 "call_id": id.to_string(),
-                "output": conversation::result(output),
+                "output": conversation::result(&output),
                 "is_error": is_error,
                 "status": if is_error { "failed" } else { "completed" },
             });

@@ -187,3 +187,30 @@ fn markers_resolve_only_to_sources_that_the_model_was_shown() {
         ]
     );
 }
+
+#[test]
+fn an_operators_note_is_kept_from_the_model() {
+    let by_person = |outcome| {
+        Body::EffectResult(EffectResult {
+            reason: Some("suspected fraud".to_owned()),
+            ..EffectResult::new(outcome, KnownBy::Person)
+        })
+    };
+    let mut story = Story::new("pay");
+    let seq = story.calls(&["stored", "equal", "failed", "done"]);
+    story.push(Some((seq, 0)), by_person(Outcome::Failed));
+    // As version 0.1 recorded them.
+    let own = correction("Not done: suspected fraud");
+    let shared = correction("This call equals another. Not done: suspected fraud");
+    story.push(Some((seq, 0)), Body::ToolOutput(own));
+    story.push(Some((seq, 1)), Body::ToolOutput(shared));
+    story.push(Some((seq, 2)), by_person(Outcome::Failed));
+    story.push(Some((seq, 3)), by_person(Outcome::Done));
+    let expected = [
+        "stored error: Not done: an operator found that it did not happen.",
+        "equal error: This call equals another. Not done: an operator found that it did not happen.",
+        "failed error: Not done: the action did not happen.",
+        "done: The action was done.",
+    ];
+    assert_eq!(lines(&story.request())[1..], expected);
+}
