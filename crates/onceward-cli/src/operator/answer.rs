@@ -51,12 +51,7 @@ async fn record(
     verb: &str,
     wait: &Wait,
 ) -> Flow {
-    let mut decided = request.clone();
-    if let (Some(edits), true) = (answer["args"].as_object(), request["kind"] == "approval")
-        && let Some(args) = decided["value"]["args"].as_object_mut()
-    {
-        args.extend(edits.clone());
-    }
+    let decided = with_edits(request, &answer);
     let thread = send(session, request, answer).await?;
     let is_open = show::items(&thread["requests"])
         .iter()
@@ -66,12 +61,31 @@ async fn record(
     session.show(&thread, |thread| {
         let verb = if is_open {
             "Your vote is recorded, and others must agree"
+        } else if show::is_edited(&decided) {
+            "Edited and approved"
         } else {
             verb
         };
         say(format_args!("{}: {}", bold(verb), show::subject(&decided)))?;
         show::thread(thread)
     })
+}
+
+/// The request as it reads once this answer has decided it.
+fn with_edits(request: &Value, answer: &Value) -> Value {
+    let mut decided = request.clone();
+    if request["kind"] == "approval"
+        && answer["approved"] == true
+        && let Some(edits) = answer["args"].as_object()
+        && let Some(asked) = request["value"]["args"].as_object()
+    {
+        let mut args = asked.clone();
+        args.extend(edits.clone());
+        if args != *asked {
+            decided["edited_args"] = args.into();
+        }
+    }
+    decided
 }
 
 pub(super) fn takes_verdict(request: &Value) -> bool {

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use super::args::{Export, Format};
 use super::screen::{Flow, note, progress};
-use super::show::items;
+use super::show::{args_of, is_edited, items};
 use super::{Session, text};
 use crate::Error;
 
 const CONCURRENT_READS: usize = 8;
-const COLUMNS: [&str; 22] = [
+const COLUMNS: [&str; 23] = [
     "record",
     "id",
     "thread_id",
@@ -38,6 +38,7 @@ const COLUMNS: [&str; 22] = [
     "alarm",
     "key_hash",
     "args_hash",
+    "asked_args",
 ];
 
 pub(super) async fn run(session: &Session, args: Export) -> Flow {
@@ -200,17 +201,15 @@ fn of_request(request: &Value) -> Value {
         _ => "answered".into(),
     };
     let is_action = request["kind"] == "approval" || request["kind"] == "reconcile";
-    let (action, args) = if is_action {
-        (value, &value["args"])
-    } else {
-        (&Value::Null, value)
-    };
+    let action = if is_action { value } else { &Value::Null };
+    let args = if is_action { args_of(request) } else { value };
     json!({
         "outcome": outcome,
         "ended_at": decision["time"],
         "tool": action["tool"],
         "key": action["key"],
         "args": exact(args),
+        "asked_args": is_edited(request).then_some(&value["args"]),
         "edits": decision["answer"]["args"],
         "approvers": votes.iter().filter(|vote| says(vote, true)).map(|vote| &vote["user"]).collect::<Vec<_>>(),
         "decided_by": decision["user"],

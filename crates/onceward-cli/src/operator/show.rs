@@ -49,16 +49,51 @@ fn members(label: &str, value: &Value) -> Vec<(String, String)> {
 
 /// What a request is about, on one line.
 pub(super) fn subject(request: &Value) -> String {
+    let value = &request["value"];
     match request["kind"].as_str() {
-        Some("approval" | "reconcile") => joined(
-            [
-                plain(&request["value"]["tool"]),
-                plain(&request["value"]["args"]),
-            ],
-            " ",
-        ),
-        _ => joined([plain(&request["message"]), plain(&request["value"])], " "),
+        Some("approval" | "reconcile") => {
+            joined([plain(&value["tool"]), plain(args_of(request))], " ")
+        }
+        _ => joined([plain(&request["message"]), plain(value)], " "),
     }
+}
+
+pub(super) fn is_edited(request: &Value) -> bool {
+    !request["edited_args"].is_null()
+}
+
+/// The arguments of a request's action, after any edit.
+pub(super) fn args_of(request: &Value) -> &Value {
+    if is_edited(request) {
+        &request["edited_args"]
+    } else {
+        &request["value"]["args"]
+    }
+}
+
+/// The action of an approval or of a request about an effect in doubt.
+fn action(request: &Value) -> Vec<(String, String)> {
+    let value = &request["value"];
+    let mut rows = vec![field("tool", plain(&value["tool"]))];
+    for (label, argument) in members("args", args_of(request)) {
+        rows.push((label, bold(argument)));
+    }
+    if is_edited(request) {
+        // The payload and the key were made from the old arguments. The effect has those that were sent.
+        let before = format!(
+            "{} {}",
+            plain(&request["message"]),
+            text::json(&value["args"])
+        );
+        rows.push(field("before the edit", dim(before)));
+        rows.extend(members("facts", &value["facts"]));
+        return rows;
+    }
+    rows.push(field("editable", plain(&value["editable"])));
+    rows.extend(members("facts", &value["facts"]));
+    rows.extend(members("sends", &value["payload"]));
+    rows.extend(evidence(value, &value["key"]));
+    rows
 }
 
 pub(super) fn request(request: &Value) -> Flow {
@@ -74,24 +109,16 @@ pub(super) fn request(request: &Value) -> Flow {
         dim(relative(&request["created_at"])),
     ];
     say(joined(head, "  "))?;
-    say(format_args!("  {}", plain(&request["message"])))?;
-    let (value, mut rows) = (&request["value"], Vec::new());
-    if matches!(request["kind"].as_str(), Some("approval" | "reconcile")) {
-        rows.push(field("tool", plain(&value["tool"])));
-        rows.extend(
-            members("args", &value["args"])
-                .into_iter()
-                .map(|(label, value)| (label, bold(value))),
-        );
-        rows.push(field("editable", plain(&value["editable"])));
-        rows.extend(
-            members("facts", &value["facts"])
-                .into_iter()
-                .chain(members("sends", &value["payload"])),
-        );
-        rows.extend(evidence(value, &value["key"]));
+    if is_edited(request) {
+        say("  Edited and approved")?;
     } else {
-        rows.extend(members("value", value));
+        say(format_args!("  {}", plain(&request["message"])))?;
+    }
+    let mut rows = Vec::new();
+    if matches!(request["kind"].as_str(), Some("approval" | "reconcile")) {
+        rows.extend(action(request));
+    } else {
+        rows.extend(members("value", &request["value"]));
         rows.push(field("expects", text::json(&request["expects"])));
     }
     rows.push(field(
@@ -215,6 +242,7 @@ pub(super) fn effect(effect: &Value) -> Flow {
             .into_iter()
             .chain(members("sends", &action["payload"])),
     );
+    rows.push(field("edited", plain(&effect["edits"])));
     rows.push(field("approved by", plain(&effect["approvers"])));
     rows.extend(evidence(effect, &effect["key"]));
     rows.push(field("may land until", plain(&effect["doubt_deadline"])));

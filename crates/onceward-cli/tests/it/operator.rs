@@ -493,3 +493,43 @@ async fn chat_takes_a_turn_for_each_line() {
             .contains("unhold")
     );
 }
+
+#[tokio::test]
+async fn after_an_edit_commands_and_exports_show_what_was_sent() {
+    let desk = Desk::new().await;
+    let (_, request) = desk.charge("1043", 2500).await;
+    let said = desk
+        .stdout(&["approve", &request, "--set", "cents=1000"])
+        .await;
+    assert!(
+        said.starts_with("Edited and approved: charge {\"cents\":1000"),
+        "{said}"
+    );
+
+    let effect = id(&desk.json(&["effects"]).await[0]);
+    for command in [["requests", &request], ["effects", &effect]] {
+        let shown = desk.stdout(&command).await;
+        let mut old = shown
+            .lines()
+            .filter(|line| line.contains(":2500") || line.ends_with(" 2500"));
+        assert!(
+            old.all(|line| line.contains("before the edit") || line.contains("their words")),
+            "{shown}"
+        );
+        assert!(
+            shown.contains(" 1000\n") && shown.contains("edit"),
+            "{shown}"
+        );
+    }
+
+    let csv = desk.stdout(&["export", "--format", "csv"]).await;
+    let mut reader = csv::Reader::from_reader(csv.as_bytes());
+    let rows: Vec<std::collections::HashMap<String, String>> =
+        reader.deserialize().map(Result::unwrap).collect();
+    assert_eq!(rows.len(), 2);
+    for row in &rows {
+        assert_eq!(row["args"], r#"{"cents":1000,"order":"1043"}"#);
+        assert_eq!(row["edits"], r#"{"cents":1000}"#);
+    }
+    assert_eq!(rows[0]["asked_args"], r#"{"cents":2500,"order":"1043"}"#);
+}

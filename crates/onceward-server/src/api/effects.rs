@@ -151,7 +151,11 @@ fn detail(caller: &Caller, thread: &Thread, id: EffectId) -> Result<Json<EffectD
     let effect = thread
         .effect(id)
         .ok_or_else(|| Problem::not_found("effect"))?;
-    Ok(Json(EffectDetail::new(&effect, &caller.view(thread))))
+    Ok(Json(EffectDetail::new(
+        &effect,
+        thread,
+        &caller.view(thread),
+    )))
 }
 
 pub(super) async fn holds(caller: Caller) -> Result<Json<wire::Hold>> {

@@ -3,6 +3,7 @@
 //!
 //! What a caller may not see is 404. What they see but may not do is 403.
 
+pub(crate) mod edit;
 mod effects;
 mod follow;
 mod requests;

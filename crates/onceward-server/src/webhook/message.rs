@@ -65,7 +65,7 @@ impl Message {
             thread_id: thread.id().to_string(),
             seq: event.seq,
             request: request.map(|request| wire::Request::new(&request, thread, &view)),
-            effect: effect.map(|effect| wire::EffectDetail::new(&effect, &view)),
+            effect: effect.map(|effect| wire::EffectDetail::new(&effect, thread, &view)),
             answer: last_text(thread, event).filter(|_| notice.kind() == NoticeKind::TurnFinished),
             server_url,
         };

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::Time;
 use crate::service::View;
+use crate::service::edit::edits_of;
 
 /// An action that nobody can take back. Once its thread is deleted, this is its receipt.
 #[derive(Serialize, JsonSchema)]
@@ -83,6 +84,8 @@ pub(crate) struct EffectDetail {
     /// The tool, or the node.
     tool: Option<String>,
     action: Option<Action>,
+    /// The arguments that an approver changed, or null. `action` has them already.
+    edits: Value,
     recovery: Option<Recovery>,
     attempts: Vec<Attempt>,
     /// The look-ups that settled nothing.
@@ -94,8 +97,12 @@ pub(crate) struct EffectDetail {
 }
 
 impl EffectDetail {
-    pub(crate) fn new(effect: &EffectRecord, view: &View) -> Self {
+    pub(crate) fn new(effect: &EffectRecord, thread: &onceward::Thread, view: &View) -> Self {
         let mut detail = Self::from(Effect::new(effect));
+        let edits = edits_of(effect, thread);
+        if !edits.is_empty() {
+            detail.edits = edits.into();
+        }
         detail.attempts = effect
             .attempts()
             .into_iter()
@@ -135,18 +142,17 @@ impl EffectDetail {
 
 impl From<Effect> for EffectDetail {
     fn from(effect: Effect) -> Self {
-        let (tool, action, recovery, attempts, look_ups, result, alarms, doubt_deadline) =
-            Default::default();
         Self {
             effect,
-            tool,
-            action,
-            recovery,
-            attempts,
-            look_ups,
-            result,
-            alarms,
-            doubt_deadline,
+            tool: None,
+            action: None,
+            edits: Value::Null,
+            recovery: None,
+            attempts: Vec::new(),
+            look_ups: Vec::new(),
+            result: None,
+            alarms: Vec::new(),
+            doubt_deadline: None,
         }
     }
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{Effect, Time};
 use crate::service::View;
+use crate::service::edit::Edited;
 
 /// A conversation with one agent.
 #[derive(Serialize, JsonSchema)]
@@ -116,6 +117,8 @@ pub(crate) struct Request {
     question: Question,
     /// The answers so far, oldest first.
     votes: Vec<Vote>,
+    /// If the approver edited the action, all its arguments after the edit. `value` and `message` stay as asked.
+    edited_args: Value,
     /// The effect that a `reconcile` request is about.
     effect_id: Option<String>,
     /// The input that opened the turn: the user's own words.
@@ -192,6 +195,8 @@ impl Request {
             state: request.state().as_str(),
             question: Question::new(request, view.request_value(request), asked.time),
             votes: request.votes().map(vote).collect(),
+            edited_args: Edited::of(request, thread, view)
+                .map_or(Value::Null, |edited| edited.args),
             effect_id: request.effect().map(|id| id.to_string()),
             input: input.map(|input| input.value.clone()).unwrap_or_default(),
             created_at: Time(asked.time),

@@ -15,7 +15,7 @@ use onceward_server::{Auth, Oidc, Server};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::harness::{auth, listen};
+use crate::harness::{FINANCE, Harness, OPERATOR, OWNER, auth, id, listen};
 
 /// `pay {…}` and `quote` call tools, `stall` streams and never ends, `fail` fails once, and all else is echoed.
 #[derive(Default)]
@@ -234,4 +234,56 @@ fn oidc_settings_are_checked_at_start_up() {
             .unwrap()
             .contains("client secret")
     );
+}
+
+#[tokio::test]
+async fn after_an_edit_every_page_shows_what_was_sent() {
+    let server = Harness::new().await;
+    let thread = server.start("charge 1043 2500").await;
+    let request = &thread["requests"][0];
+    let edit = json!({"approved": true, "args": {"amount_cents": 1000, "order_id": "1043"}});
+    server.answer(FINANCE, request, edit).await.expect(200);
+    assert_eq!(server.billing.paid(), [1000]);
+
+    let request = id(request);
+    let pages = [
+        format!("/?answered={request}"),
+        format!("/requests/{request}"),
+        "/?state=decided".to_owned(),
+    ];
+    for page in pages {
+        let html = server.get(FINANCE, &page).await.text;
+        let shown = html.split("Before the edit").next().unwrap();
+        assert!(
+            shown.contains("Charge card, edited to Amount 10.00 (Order ID 1043)"),
+            "{page}: {html}"
+        );
+        assert!(
+            !shown.contains("25.00") && !shown.contains("Charge the card?"),
+            "{page}: {html}"
+        );
+    }
+    let read = server
+        .get(OWNER, &format!("/api/v1/requests/{request}"))
+        .await
+        .expect(200);
+    assert_eq!(
+        read["edited_args"],
+        json!({"order_id": "1043", "amount_cents": 1000})
+    );
+
+    let effects = server.get(OPERATOR, "/api/v1/effects").await.expect(200);
+    let effect = format!("/effects/{}", id(&effects["items"][0]));
+    assert!(
+        server
+            .get(OPERATOR, &effect)
+            .await
+            .text
+            .contains("Edited by the approver")
+    );
+    let detail = server
+        .get(OPERATOR, &format!("/api/v1{effect}"))
+        .await
+        .expect(200);
+    assert_eq!(detail["edits"], json!({"amount_cents": 1000}));
 }

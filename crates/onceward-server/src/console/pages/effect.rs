@@ -9,12 +9,13 @@ use onceward::trace::{
 use super::reconcile;
 use super::request::Asked;
 use crate::console::site::with_query;
-use crate::console::view::parts::{badge, effect_state, more, section};
+use crate::console::view::parts::{Tone, badge, effect_state, more, section};
 use crate::console::view::text::{count, label, text};
 use crate::console::view::time::{exact, relative};
 use crate::console::view::timeline::timeline;
 use crate::console::view::value::value;
 use crate::console::visit::Visit;
+use crate::service::edit::edits_of;
 
 /// Looking goes on for as long as the doubt lasts, and old look-ups would push the choices off the screen.
 const LATEST_LOOK_UPS: usize = 2;
@@ -40,11 +41,13 @@ pub(super) fn sheet(
         event.get::<EffectLookUp>().is_some()
             && old.last().is_some_and(|last| event.seq <= last.seq)
     };
-    let (action, id) = (&intent.action, effect.id());
+    let action = &intent.action;
+    let id = effect.id();
+    let is_edited = !edits_of(effect, thread).is_empty();
     html! {
         article.card.sheet.stack id=(format!("effect-{id}")) {
             header.stack.tight {
-                div.row { h2 { (text(&action.key)) } (badge(effect_state(effect.state()))) }
+                div.row { h2 { (text(&action.key)) } (badge(effect_state(effect.state()))) @if is_edited { (badge((Tone::Info, "Edited by the approver"))) } }
                 p.meta {
                     span { "For " (text(&thread.opened().owner)) }
                     @if !intent.approvers.is_empty() { span { "Approved by " (text(&intent.approvers.join(", "))) } }

@@ -76,7 +76,7 @@ impl Queue {
                 let words = asked.inputs().map(input_text).collect::<String>();
                 format!(
                     "{} {} {} {words}",
-                    request.message,
+                    asked.headline(),
                     thread.opened().owner,
                     asked.value()
                 )
@@ -116,7 +116,7 @@ impl Queue {
                     li id=(format!("queued-{}", request.id())) {
                         a href=(visit.url(&filters.keep(&format!("/requests/{}", request.id()))))
                             aria-current=[(request.id() == current).then_some("true")] {
-                            b.clamp { (text(&clip(&request.message, 200))) }
+                            b.clamp { (text(&clip(&Asked { visit, request, thread }.headline(), 200))) }
                             (Asked { visit, request, thread }.summary())
                         }
                     }

@@ -17,8 +17,9 @@ use crate::console::view::parts::{Tone, badge, effect_state, more, outcome, sect
 use crate::console::view::text::{clip, label, text};
 use crate::console::view::time::relative;
 use crate::console::view::timeline::known_by;
-use crate::console::view::value::{json, value};
+use crate::console::view::value::{in_one_line, json, value};
 use crate::console::visit::{Form, Visit};
+use crate::service::edit::{Edited, edits_in, is_same_place};
 
 /// How many of the user's latest messages are shown beside an action.
 const MESSAGES: usize = 3;
@@ -37,6 +38,33 @@ impl<'a> Asked<'a> {
             .caller
             .view(self.thread)
             .request_value(self.request)
+    }
+
+    fn edited(self) -> Option<Edited> {
+        let view = self.visit.caller.view(self.thread);
+        Edited::of(self.request, self.thread, &view)
+    }
+
+    /// The request's message. That may quote what an edit has replaced, so then it names the edit.
+    pub(super) fn headline(self) -> String {
+        if edits_in(self.request).is_empty() {
+            return self.request.message.clone();
+        }
+        let tool = label(self.request.value["tool"].as_str().unwrap_or_default());
+        let Some(Edited {
+            edits, mut args, ..
+        }) = self.edited()
+        else {
+            return format!("{tool}, edited");
+        };
+        let mut headline = format!("{tool}, edited to {}", in_one_line(&edits));
+        if let Some(others) = args.as_object_mut() {
+            others.retain(|name, _| !edits.contains_key(name));
+            if !others.is_empty() {
+                headline += &format!(" ({})", in_one_line(others));
+            }
+        }
+        headline
     }
 
     /// What the thread's owner wrote before the request, oldest first.
@@ -92,7 +120,7 @@ impl<'a> Asked<'a> {
         match self.request.kind {
             RequestKind::Reconcile => (Tone::Good, "decided"),
             RequestKind::Approval if vote.rejects() => (Tone::Plain, "rejected"),
-            RequestKind::Approval if vote.value.get("args").is_some() => {
+            RequestKind::Approval if !edits_in(self.request).is_empty() => {
                 (Tone::Good, "edited and approved")
             }
             RequestKind::Approval => (Tone::Good, "approved"),
@@ -151,7 +179,7 @@ impl<'a> Asked<'a> {
         html! {
             article.card.sheet.stack id=(format!("request-{}", request.id())) {
                 header.stack.tight {
-                    h2.words { (text(&request.message)) }
+                    h2.words { (text(&self.headline())) }
                     p.meta {
                         span { "Asked " (relative(request.event().time, thread.now())) " by the agent " (text(&thread.opened().agent)) }
                         @if let Some(end) = request.expires_at().filter(|_| self.state() == RequestState::Open) {
@@ -184,7 +212,7 @@ impl<'a> Asked<'a> {
         );
         html! {
             article.card.sheet.stack id=(format!("request-{}", request.id())) {
-                h2.words { (text(&request.message)) }
+                h2.words { (text(&self.headline())) }
                 @if let Some(effect) = request.effect() {
                     div { a.button href=(self.visit.url(&format!("/effects/{effect}"))) { "See the evidence" } }
                 } @else {
@@ -206,15 +234,28 @@ impl<'a> Asked<'a> {
             );
         }
         let name = |field: &str| shown[field].as_str().unwrap_or_default();
+        let facts = html! { @if !shown["facts"].is_null() { (section("Facts from your systems", value(&shown["facts"]))) } };
+        if let Some(edited) = self.edited() {
+            return (self.edited_action(&edited, &shown), facts);
+        }
         let action = html! {
             (section(html! { "The exact action: " (text(&label(name("tool")))) }, html! { div.exact { (value(&shown["args"])) } }))
             @if !shown["payload"].is_null() { (section("What is sent", html! { div.exact.small { (value(&shown["payload"])) } })) }
             (more("Key and raw arguments", html! { p.small { "Key: " code { (text(name("key"))) } } (json(&shown["args"])) }))
         };
-        (
-            action,
-            html! { @if !shown["facts"].is_null() { (section("Facts from your systems", value(&shown["facts"]))) } },
-        )
+        (action, facts)
+    }
+
+    fn edited_action(self, edited: &Edited, asked: &Value) -> Markup {
+        let tool = label(asked["tool"].as_str().unwrap_or_default());
+        html! {
+            (section(html! { "The exact action, as edited: " (text(&tool)) }, html! { div.exact { (value(&edited.args)) } }))
+            @if let Some(sent) = &edited.sent {
+                @if !sent.payload.is_null() { (section("What was sent", html! { div.exact.small { (value(&sent.payload)) } })) }
+                (more("Key and raw arguments", html! { p.small { "Key: " code { (text(&sent.key)) } } (json(&sent.args)) }))
+            }
+            (more("Before the edit", html! { p.words { (text(&self.request.message)) } (value(&asked["args"])) }))
+        }
     }
 
     fn votes(self) -> Markup {
@@ -253,7 +294,6 @@ impl<'a> Asked<'a> {
                 }
                 " " (self.verb(vote).1) " it " (relative(vote.time, thread.now())) ". " (self.result())
                 @if let Some(reason) = self.answer(vote)["reason"].as_str() { p.words { "Reason: " (text(reason)) } }
-                @if let Some(edits) = self.answer(vote).get("args") { (value(edits)) }
                 @if matches!(request.kind, RequestKind::Question | RequestKind::Interrupt) && !vote.dismissed { (value(&self.answer(vote))) }
             },
             (RequestState::Expired, _) => {
@@ -278,9 +318,7 @@ impl<'a> Asked<'a> {
     /// What became of the action after the decision.
     fn result(self) -> Markup {
         let asked = self.request.event();
-        let is_here = |event: &&Event| {
-            (event.turn, event.step, event.call) == (asked.turn, asked.step, asked.call)
-        };
+        let is_here = |event: &&Event| is_same_place(event, asked);
         let view = self.visit.caller.view(self.thread);
         let later = self.thread.trace().since(asked.seq + 1).filter(is_here);
         let later: Vec<_> = later.map(|event| view.event(event)).collect();
@@ -313,7 +351,7 @@ impl<'a> Asked<'a> {
         html! {
             @if let Some(vote) = self.own_vote() {
                 p #receipt .notice.good role="status" {
-                    b { "You " (self.verb(vote).1) } " “" (text(&clip(&self.request.message, 120))) "” "
+                    b { "You " (self.verb(vote).1) } " “" (text(&clip(&self.headline(), 120))) "” "
                     @if self.state() == RequestState::Open { "It waits for more votes." } @else { (self.result()) }
                 }
             }

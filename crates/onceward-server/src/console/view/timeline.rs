@@ -14,6 +14,7 @@ use super::parts::{self, Tone, more};
 use super::text::{clip, count, grouped, text};
 use super::time::{exact, span};
 use super::value::value;
+use crate::service::edit::edits_in;
 
 struct Entry {
     tone: Tone,
@@ -174,12 +175,13 @@ fn failed(kind: &FailureKind) -> Entry {
 fn answer(request: Option<RequestRecord>, input: &Input, who: &str) -> Entry {
     let answer = &input.value;
     let reason = answer["reason"].as_str().unwrap_or_default();
-    let (tone, verb) = match request.map(|request| request.kind) {
+    let is_edited = request
+        .as_ref()
+        .is_some_and(|request| !edits_in(request).is_empty());
+    let (tone, verb) = match request.as_ref().map(|request| request.kind) {
         _ if input.dismissed => (Tone::Plain, "declined to answer"),
         Some(RequestKind::Approval) if answer["approved"] == false => (Tone::Bad, "rejected it"),
-        Some(RequestKind::Approval) if answer.get("args").is_some() => {
-            (Tone::Good, "edited and approved it")
-        }
+        Some(RequestKind::Approval) if is_edited => (Tone::Good, "edited and approved it"),
         Some(RequestKind::Approval) => (Tone::Good, "approved it"),
         Some(RequestKind::Reconcile) if answer["outcome"] == "done" => {
             (Tone::Good, "said that it was done")

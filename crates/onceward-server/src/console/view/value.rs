@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use serde_json::{Map, Value};
 
-use super::text::{escaped_json, grouped, label, text};
+use super::text::{clip, escaped_json, grouped, label, text};
 
 /// Deeper values are shown as JSON, since each level of fields takes a share of the width.
 const MAX_DEPTH: usize = 3;
@@ -69,6 +69,26 @@ fn object(fields: &Map<String, Value>, depth: usize) -> Markup {
             }
         }
     }
+}
+
+/// `Amount 10.00, Order ID 1043`, for a heading. Long values are clipped, and so is a long list.
+pub(crate) fn in_one_line(fields: &Map<String, Value>) -> String {
+    const MAX_FIELDS: usize = 6;
+    let mut parts = Vec::new();
+    for (name, field) in fields.iter().take(MAX_FIELDS) {
+        let title = label(name);
+        let part = match (in_cents(name, field), field) {
+            (Some(money), _) if name == "cents" => money,
+            (Some(money), _) => format!("{} {money}", title.trim_end_matches(" cents")),
+            (None, Value::String(words)) => format!("{title} {}", clip(words, 60)),
+            (None, _) => format!("{title} {field}"),
+        };
+        parts.push(clip(&part, 80));
+    }
+    if fields.len() > MAX_FIELDS {
+        parts.push("…".to_owned());
+    }
+    parts.join(", ")
 }
 
 pub(crate) fn is_cents(name: &str) -> bool {
