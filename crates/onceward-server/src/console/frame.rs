@@ -7,6 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::assets;
 use super::site::{Site, with_query};
 use super::view::parts::{Icon, Tone, badge};
+use super::view::room::PAGE_BYTES;
 use super::view::text::{flat, text};
 use super::view::time::relative;
 use super::visit::{Refused, Visit};
@@ -104,6 +105,13 @@ fn document(site: &Site, status: StatusCode, title: &str, body: Markup) -> Respo
             body { (body) }
         }
     };
+    if page.0.len() > PAGE_BYTES {
+        let detail = format!(
+            "this page would be larger than {} MiB. The API and the command line show what it holds",
+            PAGE_BYTES >> 20
+        );
+        return trouble(site, StatusCode::INTERNAL_SERVER_ERROR, &detail);
+    }
     (status, Html(page.into_string())).into_response()
 }
 

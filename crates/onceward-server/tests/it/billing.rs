@@ -172,7 +172,7 @@ impl Effect for Pay {
         let args: Value = cx.args()?;
         let key = args["order_id"]
             .as_str()
-            .map(|order| format!("charge-{order}"));
+            .map(|order| format!("charge-{order:.40}"));
         let intent = Intent::new(args)
             .facts(json!({"risk": "staff-only"}))
             .payload(json!({"url": "bank.internal"}));

@@ -15,7 +15,7 @@ use onceward_server::{Auth, Oidc, Server};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::harness::{FINANCE, Harness, OPERATOR, OWNER, auth, id, listen};
+use crate::harness::{FINANCE, Harness, OPERATOR, OWNER, Reply, auth, id, listen};
 
 /// `pay {…}` and `quote` call tools, `stall` streams and never ends, `fail` fails once, and all else is echoed.
 #[derive(Default)]
@@ -286,4 +286,65 @@ async fn after_an_edit_every_page_shows_what_was_sent() {
         .await
         .expect(200);
     assert_eq!(detail["edits"], json!({"amount_cents": 1000}));
+}
+
+#[tokio::test]
+async fn pages_are_bounded_and_what_is_cut_cannot_be_approved() {
+    let server = Harness::new().await;
+    let padding = "\u{7f}".repeat(100_000);
+    let thread = server.start(&padding).await;
+    let inputs = format!("/api/v1/threads/{}/inputs?wait=60s", id(&thread));
+    for _ in 0..24 {
+        server
+            .post(OWNER, &inputs, json!({"input": padding}))
+            .await
+            .expect(200);
+    }
+    // The key is made from the start of the order's id.
+    let order = "o".repeat(40) + &padding;
+    let charge = json!({"input": format!("charge {order} 500")});
+    server.post(OWNER, &inputs, charge).await.expect(200);
+    let requests = server.get(FINANCE, "/api/v1/requests").await.expect(200);
+    let request = format!("/requests/{}", id(&requests["items"][0]));
+
+    let timeline = format!("/threads/{}", id(&thread));
+    let chat = format!("/playground/{}", id(&thread));
+    for (user, page) in [
+        (FINANCE, "/"),
+        (OPERATOR, "/threads"),
+        (OPERATOR, &timeline),
+        (OWNER, &chat),
+    ] {
+        let reply = server.get(user, page).await;
+        assert_eq!(reply.status, 200, "{page}");
+        assert!(reply.text.len() < 4 << 20, "{page}: {}", reply.text.len());
+    }
+    assert!(
+        server
+            .get(OPERATOR, &timeline)
+            .await
+            .text
+            .contains("Earlier events")
+    );
+
+    let page = server.get(FINANCE, &request).await;
+    assert!(
+        page.text.contains("too large to show whole") && !page.text.contains(r#"value="approve""#)
+    );
+    let cookie = page.headers["set-cookie"]
+        .to_str()
+        .unwrap()
+        .split(';')
+        .next()
+        .unwrap();
+    let (_, rest) = page.text.split_once(r#"name="csrf" value=""#).unwrap();
+    let (token, _) = rest.split_once('"').unwrap();
+    for (decision, status) in [("approve", 422), ("edit", 422), ("reject", 303)] {
+        let post = server.request(FINANCE, "POST", &format!("{request}/answer"));
+        let post = post
+            .header("cookie", cookie)
+            .body(format!("csrf={token}&decision={decision}"));
+        assert_eq!(Reply::of(post).await.status, status, "{decision}");
+    }
+    assert_eq!(server.billing.bank.requests(), 0);
 }

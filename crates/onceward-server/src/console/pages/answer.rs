@@ -1,15 +1,20 @@
 //! The forms that answer a request, and the answer that a posted one stands for.
 
 use maud::{Markup, html};
-use onceward::trace::{RequestKind, RequestRecord};
+use onceward::trace::RequestKind;
 use serde_json::{Value, json};
 
-use super::request::Asked;
+use super::request::{Asked, Subject};
 use crate::console::view::form::SchemaForm;
 use crate::console::visit::Form;
 
 /// `action` is where they post, and `form` is one that was refused.
-pub(super) fn controls(asked: Asked<'_>, action: &str, form: Option<&Form>) -> Markup {
+pub(super) fn controls(
+    asked: Asked<'_>,
+    subject: &Subject,
+    action: &str,
+    form: Option<&Form>,
+) -> Markup {
     let Asked { visit, request, .. } = asked;
     let id = request.id().to_string();
     let posted = |decision: &str| form.filter(|form| form.get("decision") == decision);
@@ -25,9 +30,15 @@ pub(super) fn controls(asked: Asked<'_>, action: &str, form: Option<&Form>) -> M
     let typed = |name: &str| posted(name).map(|form| &form.0);
     let shown = asked.value();
     html! {
+        @if asked.needs_me() && !subject.is_whole {
+            p.notice.warn id=(format!("too-large-{id}")) {
+                b { "This is too large to show whole, so you can only turn it down here. " }
+                "To read all of it and answer, run " code { "onceward requests " (id) } "."
+            }
+        }
         @if asked.is_mine() && request.kind == RequestKind::Approval {
             div.decide id=(format!("decide-{id}")) {
-                @if asked.needs_me() {
+                @if asked.needs_me() && subject.is_whole {
                     (visit.form(action, "", html! { (decision("approve")) button.primary data-key="a" { "Approve" kbd aria-hidden="true" { "a" } } }))
                     @if shown.get("editable").is_some() {
                         (fold("edit", "Edit", "e", html! {
@@ -48,9 +59,9 @@ pub(super) fn controls(asked: Asked<'_>, action: &str, form: Option<&Form>) -> M
         } @else if asked.needs_me() {
             div.decide.questions id=(format!("decide-{id}")) {
                 (visit.form(action, "stack", html! {
-                    (SchemaForm::new(&request.expects, "Your answer").render(&id, typed("answer")))
+                    @if subject.is_whole { (SchemaForm::new(&request.expects, "Your answer").render(&id, typed("answer"))) }
                     div.row {
-                        button.primary name="decision" value="answer" { "Send answer" }
+                        @if subject.is_whole { button.primary name="decision" value="answer" { "Send answer" } }
                         button name="decision" value="dismiss" formnovalidate { "Decline to answer" }
                     }
                 }))
@@ -60,11 +71,13 @@ pub(super) fn controls(asked: Asked<'_>, action: &str, form: Option<&Form>) -> M
 }
 
 /// The answer that a form stands for. `None` declines to answer.
-pub(super) fn read_answer(
-    request: &RequestRecord,
-    shown: &Value,
-    form: &Form,
-) -> std::result::Result<Option<Value>, String> {
+pub(super) fn read_answer(asked: Asked<'_>, form: &Form) -> Result<Option<Value>, String> {
+    let request = asked.request;
+    let shown = asked.value();
+    let agrees = matches!(form.get("decision"), "approve" | "edit" | "answer");
+    if agrees && !asked.subject().is_whole {
+        return Err("This request is too large to show whole.".to_owned());
+    }
     let mut answer = match (request.kind, form.get("decision")) {
         (RequestKind::Approval, "approve") => json!({"approved": true}),
         (RequestKind::Approval, "reject") => json!({"approved": false}),

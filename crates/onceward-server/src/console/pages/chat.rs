@@ -16,15 +16,18 @@ use serde_json::Value;
 
 use super::request::Asked;
 use crate::console::view::parts::{badge, outcome};
-use crate::console::view::text::{clip, count, flat, text};
+use crate::console::view::room::{Room, SERIES_BYTES};
+use crate::console::view::text::{brief, count, flat, text};
 use crate::console::view::time::relative;
-use crate::console::view::timeline::known_by;
+use crate::console::view::timeline::{self, known_by};
 use crate::console::view::value::value;
 use crate::console::visit::Visit;
 use crate::extract::Id;
 use crate::service::Result;
 
-const WINDOW: u64 = 200;
+const WINDOW: usize = 200;
+/// How many calls of one reply the conversation names.
+const CALLS: usize = 100;
 
 /// The events that one page shows, as the visitor may see them.
 pub(super) struct Window {
@@ -35,16 +38,24 @@ pub(super) struct Window {
 
 impl Window {
     pub(super) fn new(visit: &Visit, thread: &Thread, before: Option<u64>) -> Self {
-        let (trace, view) = (thread.trace(), visit.caller.view(thread));
+        let trace = thread.trace();
+        let view = visit.caller.view(thread);
         let end = before.unwrap_or(u64::MAX).min(trace.len());
-        let start = end.saturating_sub(WINDOW);
-        let events = trace
-            .since(start)
-            .take_while(|event| event.seq < end)
-            .map(|event| view.event(event));
+        let mut room = Room::new(SERIES_BYTES);
+        let mut events = Vec::new();
+        for event in (0..end).rev().take(WINDOW).filter_map(|seq| trace.get(seq)) {
+            let event = view.event(event);
+            let in_chat = line(visit, thread, &event);
+            let in_timeline = timeline::item(thread, &event, true);
+            if !room.fits(in_chat.0.len() + in_timeline.0.len()) {
+                break;
+            }
+            events.push(event);
+        }
+        events.reverse();
         Self {
-            events: events.collect(),
-            start,
+            start: end - events.len() as u64,
+            events,
             is_latest: end == trace.len(),
         }
     }
@@ -88,7 +99,7 @@ pub(super) fn conversation(visit: &Visit, thread: &Thread, window: &Window, back
             @for event in &window.events { (line(visit, thread, event)) }
             @if window.is_latest {
                 p #draft .said.words data-keep aria-hidden="true" {}
-                @for request in &thread.requests() { (Asked { visit, request, thread }.inline(back)) }
+                (open_requests(visit, thread, back))
                 @if let Some(failure) = failure {
                     div #failure .notice.warn {
                         b { @if matches!(failure.kind, FailureKind::Attempt(_)) { "An attempt did not settle. " } @else { "The turn failed. " } }
@@ -98,6 +109,27 @@ pub(super) fn conversation(visit: &Visit, thread: &Thread, window: &Window, back
                 }
             }
         }
+    }
+}
+
+fn open_requests(visit: &Visit, thread: &Thread, back: &str) -> Markup {
+    let mut room = Room::new(SERIES_BYTES);
+    let mut cards = Vec::new();
+    for request in &thread.requests() {
+        let card = Asked {
+            visit,
+            request,
+            thread,
+        }
+        .inline(back);
+        if !room.fits(card.0.len()) {
+            break;
+        }
+        cards.push(card);
+    }
+    html! {
+        @for card in cards { (card) }
+        @if room.is_exceeded() { p #more-requests .aside { a href=(visit.url("/")) { "More requests wait in the inbox" } } }
     }
 }
 
@@ -113,15 +145,16 @@ fn line(visit: &Visit, thread: &Thread, event: &Event) -> Markup {
                         @if output.data.is_null() { p.words { (text(&output.text)) } } @else { (value(&output.data)) }
                     }
                 }
-                @for (index, call) in output.calls.iter().enumerate() {
-                    p.aside id=(format!("{id}-{index}")) { "Called " code { (text(&call.tool)) } }
+                @for (index, call) in output.calls.iter().enumerate().take(CALLS) {
+                    p.aside id=(format!("{id}-{index}")) { "Called " code { (brief(&call.tool, 200)) } }
                 }
+                @if output.calls.len() > CALLS { p.aside { "And " (count((output.calls.len() - CALLS) as u64, "more call", "more calls")) } }
             },
             Body::EffectResult(result) => p.aside id=(id) {
                 @let (tone, words) = outcome(result.outcome);
                 (badge((tone, format!("{words}{}", known_by(result.known_by)))))
                 @if let (Some(tag), Some(action)) = (result.effect, &result.action) {
-                    a href=(visit.url(&format!("/effects/{}", EffectId::new(thread.id(), tag)))) { (text(&clip(&action.key, 60))) }
+                    a href=(visit.url(&format!("/effects/{}", EffectId::new(thread.id(), tag)))) { (brief(&action.key, 60)) }
                 }
             },
             Body::Sleep(Sleep { reason: SleepReason::Hold, .. }) => p.aside id=(id) { "Waiting for the hold to be lifted" },

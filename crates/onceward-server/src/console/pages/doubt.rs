@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::lists::{parsed, split};
 use crate::console::frame::Page;
 use crate::console::view::parts::{Icon, Tone, badge, empty};
-use crate::console::view::text::text;
+use crate::console::view::text::brief;
 use crate::console::view::time::relative;
 use crate::console::visit::{Form, Visit};
 use crate::extract::Query;
@@ -111,7 +111,7 @@ pub(in crate::console) async fn page(
             @for item in &items {
                 li id=(format!("queued-{}", item.id)) {
                     a href=(visit.url(&format!("/doubt?at={}", item.id))) aria-current=[(Some(item.id) == current).then_some("true")] {
-                        b.clamp { (text(&item.title)) }
+                        b.clamp { (brief(&item.title, 200)) }
                         span.meta { (badge(item.status)) (relative(item.since, overview.now)) }
                     }
                 }

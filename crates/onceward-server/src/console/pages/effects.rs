@@ -8,7 +8,7 @@ use onceward::trace::{EffectId, EffectState};
 use super::lists::{Back, Filters, parsed};
 use crate::console::frame::Page;
 use crate::console::view::parts::{Icon, Tone, badge, effect_state, empty, filter};
-use crate::console::view::text::{label, text};
+use crate::console::view::text::{brief, label, text};
 use crate::console::view::time::{exact, now, relative};
 use crate::console::visit::{Form, Visit};
 use crate::extract::{Id, Query};
@@ -79,10 +79,10 @@ pub(in crate::console) async fn list(
                 thead { tr { th { "Key" } th { "Kind" } th { "State" } th { "Approved by" } th { "First sent" } } }
                 tbody { @for row in &rows {
                     tr id=(format!("row-{}", row.id)) {
-                        td { a.clamp href=(visit.url(&format!("/effects/{}", row.id))) { (text(row.key.as_deref().unwrap_or("Receipt of a deleted thread"))) } }
-                        td { (text(&row.kind)) }
+                        td { a.clamp href=(visit.url(&format!("/effects/{}", row.id))) { (brief(row.key.as_deref().unwrap_or("Receipt of a deleted thread"), 200)) } }
+                        td { (brief(&row.kind, 200)) }
                         td { (states_of(row)) }
-                        td data-label="by" { @if !row.approvers.is_empty() { (text(&row.approvers.join(", "))) } }
+                        td data-label="by" { @if !row.approvers.is_empty() { (brief(&row.approvers.join(", "), 200)) } }
                         td.soft { (relative(row.created_at, now().max(row.created_at))) }
                     }
                 } }

@@ -14,7 +14,7 @@ use super::request::Asked;
 use crate::console::frame::Page;
 use crate::console::site::{own_path, with_query};
 use crate::console::view::parts::{Icon, empty, filter};
-use crate::console::view::text::{clip, label, text};
+use crate::console::view::text::{brief, label};
 use crate::console::visit::{Form, Refused, Visit};
 use crate::extract::{Id, Query};
 use crate::problem::{Code, Problem};
@@ -116,7 +116,7 @@ impl Queue {
                     li id=(format!("queued-{}", request.id())) {
                         a href=(visit.url(&filters.keep(&format!("/requests/{}", request.id()))))
                             aria-current=[(request.id() == current).then_some("true")] {
-                            b.clamp { (text(&clip(&Asked { visit, request, thread }.headline(), 200))) }
+                            b.clamp { (brief(&Asked { visit, request, thread }.headline(), 200)) }
                             (Asked { visit, request, thread }.summary())
                         }
                     }
@@ -264,13 +264,12 @@ pub(in crate::console) async fn answer(
     form: Form,
 ) -> Result<Response> {
     let (request, thread) = visit.caller.request(id).await?;
-    let shown = Asked {
+    let asked = Asked {
         visit: &visit,
         request: &request,
         thread: &thread,
-    }
-    .value();
-    let written = match read_answer(&request, &shown, &form) {
+    };
+    let written = match read_answer(asked, &form) {
         Ok(Some(answer)) => visit.caller.answer(id, answer).await,
         Ok(None) => visit.caller.dismiss(id).await,
         Err(fault) => Err(Problem::new(Code::InvalidAnswer, fault)),

@@ -14,10 +14,11 @@ use super::chat::said;
 use super::{effect, reconcile};
 use crate::console::site::with_query;
 use crate::console::view::parts::{Tone, badge, effect_state, more, outcome, section};
-use crate::console::view::text::{clip, label, text};
+use crate::console::view::room::{Room, SUBJECT_BYTES};
+use crate::console::view::text::{brief, label, text, text_in};
 use crate::console::view::time::relative;
 use crate::console::view::timeline::known_by;
-use crate::console::view::value::{in_one_line, json, value};
+use crate::console::view::value::{in_one_line, json, value, value_in};
 use crate::console::visit::{Form, Visit};
 use crate::service::edit::{Edited, edits_in, is_same_place};
 
@@ -29,6 +30,15 @@ pub(super) struct Asked<'a> {
     pub(super) visit: &'a Visit,
     pub(super) request: &'a RequestRecord,
     pub(super) thread: &'a Thread,
+}
+
+/// What a request asks about.
+pub(super) struct Subject {
+    headline: Markup,
+    action: Markup,
+    facts: Markup,
+    /// Whether none of it had to be cut.
+    pub(super) is_whole: bool,
 }
 
 impl<'a> Asked<'a> {
@@ -141,7 +151,7 @@ impl<'a> Asked<'a> {
             .filter(|end| is_open && end.since(now) < Duration::from_hours(6));
         html! {
             span.meta {
-                (text(&clip(&self.thread.opened().owner, 40)))
+                (brief(&self.thread.opened().owner, 40))
                 (relative(request.event().time, now))
                 @if let Some(vote) = request.decision() { @let (tone, verb) = self.verb(vote); (badge((tone, label(&verb.replace(' ', "_"))))) }
                 @if is_open && request.kind == RequestKind::Reconcile { (badge((Tone::Warn, "In doubt"))) }
@@ -176,10 +186,11 @@ impl<'a> Asked<'a> {
         let mut messages: Vec<_> = self.inputs().rev().take(MESSAGES + 1).collect();
         let has_more = messages.drain(MESSAGES.min(messages.len())..).count() > 0;
         let owner = &thread.opened().owner;
+        let subject = self.subject();
         html! {
             article.card.sheet.stack id=(format!("request-{}", request.id())) {
                 header.stack.tight {
-                    h2.words { (text(&self.headline())) }
+                    h2.words { (subject.headline) }
                     p.meta {
                         span { "Asked " (relative(request.event().time, thread.now())) " by the agent " (text(&thread.opened().agent)) }
                         @if let Some(end) = request.expires_at().filter(|_| self.state() == RequestState::Open) {
@@ -189,61 +200,72 @@ impl<'a> Asked<'a> {
                     }
                 }
                 div.pair {
-                    @let (subject, facts) = self.subject();
-                    div.stack { (subject) }
+                    div.stack { (subject.action) }
                     div.stack {
                         (section(html! { "What " (text(owner)) " wrote" @if has_more { " last" } }, html! {
                             @for message in messages.iter().rev() { blockquote { (said(message)) } }
                         }))
-                        (facts)
+                        (subject.facts)
                     }
                 }
-                (self.votes()) (controls(self, action, form)) (ending)
+                (self.votes()) (controls(self, &subject, action, form)) (ending)
             }
         }
     }
 
     /// For a conversation, which shows the user's words already.
     pub(super) fn inline(self, back: &str) -> Markup {
-        let (request, (subject, facts)) = (self.request, self.subject());
+        let request = self.request;
+        let subject = self.subject();
         let action = with_query(
             &format!("/requests/{}/answer", request.id()),
             &[("back", back)],
         );
         html! {
             article.card.sheet.stack id=(format!("request-{}", request.id())) {
-                h2.words { (text(&self.headline())) }
+                h2.words { (subject.headline) }
                 @if let Some(effect) = request.effect() {
                     div { a.button href=(self.visit.url(&format!("/effects/{effect}"))) { "See the evidence" } }
                 } @else {
-                    div.pair { div.stack { (subject) } (facts) }
-                    (self.votes()) (controls(self, &action, None))
+                    div.pair { div.stack { (subject.action) } (subject.facts) }
+                    (self.votes()) (controls(self, &subject, &action, None))
                 }
                 (self.ending())
             }
         }
     }
 
-    /// What is asked about, and the facts.
-    fn subject(self) -> (Markup, Markup) {
+    pub(super) fn subject(self) -> Subject {
         let shown = self.value();
-        if self.request.kind != RequestKind::Approval {
-            return (
-                html! { @if !shown.is_null() { (section("What it is about", html! { div.exact { (value(&shown)) } })) } },
-                html! {},
-            );
-        }
-        let name = |field: &str| shown[field].as_str().unwrap_or_default();
-        let facts = html! { @if !shown["facts"].is_null() { (section("Facts from your systems", value(&shown["facts"]))) } };
-        if let Some(edited) = self.edited() {
-            return (self.edited_action(&edited, &shown), facts);
-        }
-        let action = html! {
-            (section(html! { "The exact action: " (text(&label(name("tool")))) }, html! { div.exact { (value(&shown["args"])) } }))
-            @if !shown["payload"].is_null() { (section("What is sent", html! { div.exact.small { (value(&shown["payload"])) } })) }
-            (more("Key and raw arguments", html! { p.small { "Key: " code { (text(name("key"))) } } (json(&shown["args"])) }))
+        let mut room = Room::new(SUBJECT_BYTES);
+        let headline = text_in(&mut room, &self.headline());
+        let mut facts = html! {};
+        let action = if self.request.kind == RequestKind::Approval {
+            let action = match self.edited() {
+                Some(edited) => self.edited_action(&edited, &shown),
+                None => asked_action(&mut room, &shown),
+            };
+            if !shown["facts"].is_null() {
+                facts = section(
+                    "Facts from your systems",
+                    value_in(&mut room, &shown["facts"]),
+                );
+            }
+            action
+        } else if shown.is_null() {
+            html! {}
+        } else {
+            section(
+                "What it is about",
+                html! { div.exact { (value_in(&mut room, &shown)) } },
+            )
         };
-        (action, facts)
+        Subject {
+            headline,
+            action: html! { (action) (room.notice()) },
+            facts,
+            is_whole: !room.is_exceeded(),
+        }
     }
 
     fn edited_action(self, edited: &Edited, asked: &Value) -> Markup {
@@ -351,10 +373,20 @@ impl<'a> Asked<'a> {
         html! {
             @if let Some(vote) = self.own_vote() {
                 p #receipt .notice.good role="status" {
-                    b { "You " (self.verb(vote).1) } " “" (text(&clip(&self.headline(), 120))) "” "
+                    b { "You " (self.verb(vote).1) } " “" (brief(&self.headline(), 120)) "” "
                     @if self.state() == RequestState::Open { "It waits for more votes." } @else { (self.result()) }
                 }
             }
         }
+    }
+}
+
+fn asked_action(room: &mut Room, asked: &Value) -> Markup {
+    let tool = label(asked["tool"].as_str().unwrap_or_default());
+    let key = asked["key"].as_str().unwrap_or_default();
+    html! {
+        (section(html! { "The exact action: " (text(&tool)) }, html! { div.exact { (value_in(room, &asked["args"])) } }))
+        @if !asked["payload"].is_null() { (section("What is sent", html! { div.exact.small { (value_in(room, &asked["payload"])) } })) }
+        (more("Key and raw arguments", html! { p.small { "Key: " code { (text_in(room, key)) } } (json(&asked["args"])) }))
     }
 }

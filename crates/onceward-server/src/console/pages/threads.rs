@@ -11,7 +11,7 @@ use super::chat::input_text;
 use super::lists::{Filters, parsed};
 use crate::console::frame::Page;
 use crate::console::view::parts::{Icon, badge, empty, filter, thread_state};
-use crate::console::view::text::{clip, text};
+use crate::console::view::text::{brief, clip, text};
 use crate::console::view::time::relative;
 use crate::console::visit::Visit;
 use crate::extract::Query;
@@ -145,9 +145,9 @@ pub(super) fn table(visit: &Visit, section: &str, threads: &[Thread]) -> Markup 
             thead { tr { th { "Thread" } th { "State" } th { "Owner" } th { "Agent" } th { "Last event" } } }
             tbody { @for thread in threads {
                 tr id=(format!("row-{}", thread.id())) {
-                    td { a.clamp href=(visit.url(&format!("{section}/{}", thread.id()))) { (text(&title(thread))) } }
+                    td { a.clamp href=(visit.url(&format!("{section}/{}", thread.id()))) { (brief(&title(thread), 200)) } }
                     td { (badge(thread_state(thread.state()))) }
-                    td { (text(&thread.opened().owner)) }
+                    td { (brief(&thread.opened().owner, 200)) }
                     td { (text(&thread.opened().agent)) }
                     td.soft { @if let Some(last) = thread.trace().iter().next_back() { (relative(last.time, thread.now())) } }
                 }

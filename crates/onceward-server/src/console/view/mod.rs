@@ -4,6 +4,7 @@ pub(super) mod form;
 pub(super) mod graph;
 pub(super) mod parts;
 pub(super) mod plot;
+pub(super) mod room;
 pub(super) mod text;
 pub(super) mod time;
 pub(super) mod timeline;

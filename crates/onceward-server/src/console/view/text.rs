@@ -4,6 +4,11 @@ use std::fmt::Write;
 
 use maud::{Markup, html};
 
+use super::room::{BRIEF_BYTES, Room, TEXT_BYTES};
+
+/// The markup that spells out one concealed character, at most.
+const CONCEALED_BYTES: usize = 90;
+
 /// Characters that draw nothing, or that change how their neighbours are drawn.
 fn is_concealed(c: char) -> bool {
     (c.is_control() && !matches!(c, '\n' | '\t'))
@@ -36,27 +41,58 @@ pub(crate) fn conceals(text: &str) -> bool {
     marked(text).any(|(_, concealed)| concealed)
 }
 
-/// For the body of a page.
+/// For the body of a page. A very long text is cut, with a notice.
 pub(crate) fn text(text: &str) -> Markup {
-    let mut runs = vec![(String::new(), None)];
-    for (c, concealed) in marked(&text.replace("\r\n", "\n")) {
-        let last = runs.len() - 1;
-        if concealed {
-            runs[last].1 = Some(u32::from(c));
-            runs.push((String::new(), None));
+    let mut room = Room::new(TEXT_BYTES);
+    html! { (text_in(&mut room, text)) (room.notice()) }
+}
+
+/// For an entry of a list: the first `chars` characters, or fewer if they take much markup.
+pub(crate) fn brief(text: &str, chars: usize) -> Markup {
+    let mut room = Room::new(BRIEF_BYTES);
+    html! { (text_in(&mut room, &clip(text, chars))) @if room.is_exceeded() { "…" } }
+}
+
+/// As much of a text as fits.
+pub(crate) fn text_in(room: &mut Room, text: &str) -> Markup {
+    let mut runs = Vec::new();
+    let mut run = String::new();
+    let mut characters = marked(text).peekable();
+    while let Some((c, concealed)) = characters.next() {
+        if c == '\r' && matches!(characters.peek(), Some(('\n', _))) {
+            continue;
+        }
+        let bytes = if concealed {
+            CONCEALED_BYTES
         } else {
-            runs[last].0.push(c);
+            escaped_len(c)
+        };
+        if !room.fits(bytes) {
+            break;
+        }
+        if concealed {
+            runs.push((std::mem::take(&mut run), u32::from(c)));
+        } else {
+            run.push(c);
         }
     }
     html! {
         bdi {
-            @for (run, code) in runs {
-                (run)
-                @if let Some(code) = code {
-                    span.concealed title="A character that would be invisible" { (format!("U+{code:04X}")) }
-                }
+            @for (before, code) in runs {
+                (before)
+                span.concealed title="A character that would be invisible" { (format!("U+{code:04X}")) }
             }
+            (run)
         }
+    }
+}
+
+/// The bytes of a character in HTML, at most.
+pub(super) fn escaped_len(c: char) -> usize {
+    if matches!(c, '"' | '&' | '<' | '>') {
+        "&quot;".len()
+    } else {
+        c.len_utf8()
     }
 }
 

@@ -11,7 +11,8 @@ use onceward::trace::{
 use serde_json::Value;
 
 use super::parts::{self, Tone, more};
-use super::text::{clip, count, grouped, text};
+use super::room::{Room, SERIES_BYTES};
+use super::text::{brief, count, grouped, text};
 use super::time::{exact, span};
 use super::value::value;
 use crate::service::edit::edits_in;
@@ -49,26 +50,38 @@ impl Entry {
     }
 }
 
-/// `detailed` adds each event's number, node and data.
+/// `detailed` adds each event's number, node and data. Of very many events it shows the latest.
 pub(crate) fn timeline<'a>(
     thread: &Thread,
-    events: impl Iterator<Item = &'a Event>,
+    events: impl DoubleEndedIterator<Item = &'a Event>,
     detailed: bool,
 ) -> Markup {
+    let mut room = Room::new(SERIES_BYTES);
+    let mut items = Vec::new();
+    for event in events.rev() {
+        let item = item(thread, event, detailed);
+        if !room.fits(item.0.len()) {
+            break;
+        }
+        items.push(item);
+    }
     html! {
-        ol.timeline {
-            @for event in events {
-                @let entry = entry(thread, event);
-                li.(entry.tone) id=(format!("event-{}", event.seq)) {
-                    div.when { b { (entry.title) } (exact(event.time, thread.now())) }
-                    @if entry.words.chars().count() > 400 {
-                        details { summary { (text(&clip(&entry.words, 200))) } p.words { (text(&entry.words)) } }
-                    } @else if !entry.words.is_empty() {
-                        p.words { (text(&entry.words)) }
-                    }
-                    @if detailed { (meta(event, entry.data)) }
-                }
+        @if room.is_exceeded() { p.soft.small { "Earlier events are on the thread's page." } }
+        ol.timeline { @for item in items.iter().rev() { (item) } }
+    }
+}
+
+pub(crate) fn item(thread: &Thread, event: &Event, detailed: bool) -> Markup {
+    let entry = entry(thread, event);
+    html! {
+        li.(entry.tone) id=(format!("event-{}", event.seq)) {
+            div.when { b { (entry.title) } (exact(event.time, thread.now())) }
+            @if entry.words.chars().count() > 400 {
+                details { summary { (brief(&entry.words, 200)) } p.words { (text(&entry.words)) } }
+            } @else if !entry.words.is_empty() {
+                p.words { (text(&entry.words)) }
             }
+            @if detailed { (meta(event, entry.data)) }
         }
     }
 }

@@ -1,74 +1,95 @@
 //! JSON values as labelled fields.
 
+use std::collections::BTreeSet;
+use std::io;
+
 use maud::{Markup, html};
 use serde_json::{Map, Value};
 
-use super::text::{clip, escaped_json, grouped, label, text};
+use super::room::{Room, VALUE_BYTES};
+use super::text::{clip, escaped_json, escaped_len, grouped, label, text_in};
 
 /// Deeper values are shown as JSON, since each level of fields takes a share of the width.
 const MAX_DEPTH: usize = 3;
 
-/// All of a value: an approver must see every part of what they approve.
+/// The tags around an item or a field and a number in them, at most.
+const ITEM_BYTES: usize = 64;
+const FIELD_BYTES: usize = 256;
+
+/// A very large value is cut, with a notice.
 pub(crate) fn value(value: &Value) -> Markup {
-    nested(value, 0)
+    let mut room = Room::new(VALUE_BYTES);
+    html! { (value_in(&mut room, value)) (room.notice()) }
 }
 
-fn nested(value: &Value, depth: usize) -> Markup {
+/// As much of a value as fits.
+pub(crate) fn value_in(room: &mut Room, value: &Value) -> Markup {
+    nested(room, value, 0)
+}
+
+fn nested(room: &mut Room, value: &Value, depth: usize) -> Markup {
     html! {
         @match value {
             Value::Null => i.soft { "none" },
             Value::Bool(yes) => (if *yes { "Yes" } else { "No" }),
             Value::Number(number) => (number.to_string()),
-            Value::String(words) if words.trim().is_empty() => code { (text(&value.to_string())) },
-            Value::String(words) => div.words { (text(words)) },
+            Value::String(words) if words.trim().is_empty() => code { (text_in(room, &value.to_string())) },
+            Value::String(words) => div.words { (text_in(room, words)) },
             Value::Array(items) if items.is_empty() => i.soft { "an empty list" },
             Value::Object(fields) if fields.is_empty() => i.soft { "no fields" },
-            _ if depth >= MAX_DEPTH => (json(value)),
-            Value::Array(items) => ol.items { @for item in items { li { (nested(item, depth + 1)) } } },
-            Value::Object(fields) => (object(fields, depth)),
+            _ if depth >= MAX_DEPTH => (json_in(room, value)),
+            Value::Array(items) => (list(room, items, depth)),
+            Value::Object(fields) => (object(room, fields, depth)),
         }
     }
 }
 
-fn object(fields: &Map<String, Value>, depth: usize) -> Markup {
-    let rows: Vec<_> = fields
-        .iter()
-        .map(|(name, field)| (name, field, in_cents(name, field)))
-        .collect();
-    let title = |name: &str, is_money: bool| {
-        let title = label(name);
-        title
-            .strip_suffix(" cents")
-            .filter(|_| is_money)
-            .map_or(title.clone(), str::to_owned)
-    };
-    let mut titles: Vec<_> = rows
-        .iter()
-        .map(|(name, _, money)| title(name, money.is_some()))
-        .collect();
-    // Two fields must never read as one, as `order_id` and `orderId` would.
-    if titles
-        .iter()
-        .collect::<std::collections::BTreeSet<_>>()
-        .len()
-        < titles.len()
-    {
-        titles = fields.keys().cloned().collect();
+fn list(room: &mut Room, items: &[Value], depth: usize) -> Markup {
+    let mut shown = Vec::new();
+    for item in items {
+        if !room.fits(ITEM_BYTES) {
+            break;
+        }
+        shown.push(nested(room, item, depth + 1));
     }
-    html! {
-        dl.fields {
-            @for ((_, field, money), title) in rows.iter().zip(&titles) {
-                dt { (text(title)) }
-                dd {
-                    @if let Some(money) = money {
-                        span.amount { (money) } " " span.soft.small { (field.to_string()) " cents" }
-                    } @else {
-                        (nested(field, depth + 1))
-                    }
+    html! { ol.items { @for item in shown { li { (item) } } } }
+}
+
+fn object(room: &mut Room, fields: &Map<String, Value>, depth: usize) -> Markup {
+    let mut rows = Vec::new();
+    for ((name, field), title) in fields.iter().zip(titles(fields)) {
+        if !room.fits(FIELD_BYTES) {
+            break;
+        }
+        rows.push(html! {
+            dt { (text_in(room, &title)) }
+            dd {
+                @if let Some(money) = in_cents(name, field) {
+                    span.amount { (money) } " " span.soft.small { (field.to_string()) " cents" }
+                } @else {
+                    (nested(room, field, depth + 1))
                 }
             }
+        });
+    }
+    html! { dl.fields { @for row in rows { (row) } } }
+}
+
+fn titles(fields: &Map<String, Value>) -> Vec<String> {
+    let mut titles = Vec::new();
+    for (name, field) in fields {
+        let title = label(name);
+        match title.strip_suffix(" cents") {
+            Some(shorter) if in_cents(name, field).is_some() => titles.push(shorter.to_owned()),
+            _ => titles.push(title),
         }
     }
+    // Two fields must never read as one, as `order_id` and `orderId` would.
+    let distinct: BTreeSet<_> = titles.iter().collect();
+    if distinct.len() < titles.len() {
+        return fields.keys().cloned().collect();
+    }
+    titles
 }
 
 /// `Amount 10.00, Order ID 1043`, for a heading. Long values are clipped, and so is a long list.
@@ -107,7 +128,42 @@ pub(crate) fn in_cents(name: &str, value: &Value) -> Option<String> {
 }
 
 pub(crate) fn json(value: &Value) -> Markup {
-    html! { pre { (escaped_json(&format!("{value:#}"))) } }
+    let mut room = Room::new(VALUE_BYTES);
+    html! { (json_in(&mut room, value)) (room.notice()) }
+}
+
+fn json_in(room: &mut Room, value: &Value) -> Markup {
+    // Indentation can make a deep value a hundred times larger, so writing stops once it cannot fit.
+    let mut start = Start {
+        bytes: Vec::new(),
+        limit: room.left(),
+    };
+    let _ = serde_json::to_writer_pretty(&mut start, value);
+    let escaped = escaped_json(&String::from_utf8_lossy(&start.bytes));
+    let shown: String = escaped
+        .chars()
+        .take_while(|c| room.fits(escaped_len(*c)))
+        .collect();
+    html! { pre { (shown) } }
+}
+
+/// Takes bytes until it has more than `limit`, and then fails.
+struct Start {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl io::Write for Start {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let wanted = self.limit + 1 - self.bytes.len();
+        let taken = bytes.len().min(wanted);
+        self.bytes.extend_from_slice(&bytes[..taken]);
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -129,6 +185,32 @@ mod tests {
         );
         assert_eq!(shown(json!(-5)).unwrap(), "-0.05");
         assert_eq!((shown(json!(1.5)), shown(json!("5"))), (None, None));
+    }
+
+    #[test]
+    fn no_value_outgrows_its_room_and_every_cut_is_marked() {
+        let many = 200_000;
+        let numbers = json!(vec![u64::MAX; many]);
+        let fields: Map<_, _> = (0..many)
+            .map(|at| (format!("a{at}_cents"), json!(i64::MIN)))
+            .collect();
+        let values = [
+            json!("\u{e0041}".repeat(many)),
+            json!("\"".repeat(many)),
+            json!({"\u{7f}".repeat(many): 1}),
+            json!(vec![json!([]); many]),
+            json!(vec![" "; many]),
+            json!([[[["\u{7f}".repeat(many)]]]]),
+            json!([[[[[[[[numbers]]]]]]]]),
+            numbers,
+            fields.into(),
+        ];
+        for (at, large) in values.iter().enumerate() {
+            for page in [value(large).into_string(), json(large).into_string()] {
+                assert!(page.len() < VALUE_BYTES + 512, "{at}: {}", page.len());
+                assert!(page.contains("the rest is not shown"), "{at}");
+            }
+        }
     }
 
     #[test]
