@@ -16,6 +16,7 @@ use super::{Session, answer, manage, trace};
 use crate::{Error, Result};
 
 const MARGIN: &str = "| ";
+const CODE_CHARS: usize = 4;
 
 pub(super) async fn run(session: &Session, args: Chat) -> Flow {
     let thread = match args.thread {
@@ -80,6 +81,18 @@ fn typed(line: &str, schema: &Value) -> Value {
         .ok()
         .filter(|_| !takes_text)
         .unwrap_or_else(|| line.into())
+}
+
+/// An answer starts with the end of its request's id. A line that was typed before the request was shown
+/// cannot have that.
+fn code_of(request: &Value) -> String {
+    let id: Vec<char> = plain(&request["id"]).chars().collect();
+    id[id.len().saturating_sub(CODE_CHARS)..].iter().collect()
+}
+
+fn after_code<'a>(line: &'a str, code: &str) -> Option<&'a str> {
+    let (first, rest) = line.split_once(' ').unwrap_or((line, ""));
+    (first == code).then_some(rest.trim_start())
 }
 
 struct Conversation<'a> {
@@ -161,18 +174,27 @@ impl Conversation<'_> {
         say("")?;
         show::request(request)?;
         let takes_verdict = answer::takes_verdict(request);
+        let code = code_of(request);
         let prompt = bold(if takes_verdict {
-            "Approve? [y/n] "
+            format!("Approve? Type `{code} y` or `{code} n`: ")
         } else {
-            "Your answer: "
+            format!("Type `{code}`, a space and your answer: ")
         });
         while request["role"].is_null() {
-            let left = || Error::failed("the input ended, and the request is still open");
-            let answer = match self.keyboard.ask(&prompt).await?.ok_or_else(left)?.as_str() {
-                line if !takes_verdict => typed(line, &request["expects"]),
-                line @ ("y" | "yes" | "n" | "no") => {
-                    answer::verdict(request, line.starts_with('y'), None, Map::new())?
-                }
+            let Some(line) = self.keyboard.ask(&prompt).await? else {
+                return Err(Error::failed("the input ended, and the request is still open").into());
+            };
+            let Some(words) = after_code(&line, &code) else {
+                note(format!(
+                    "Not sent, since it does not start with {code}: {}",
+                    text::line(&line)
+                ));
+                continue;
+            };
+            let answer = match words {
+                _ if !takes_verdict => typed(words, &request["expects"]),
+                "y" | "yes" => answer::verdict(request, true, None, Map::new())?,
+                "n" | "no" => answer::verdict(request, false, None, Map::new())?,
                 _ => continue,
             };
             match answer::send(self.session, request, answer).await {

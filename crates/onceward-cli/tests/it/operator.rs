@@ -533,3 +533,34 @@ async fn after_an_edit_commands_and_exports_show_what_was_sent() {
     }
     assert_eq!(rows[0]["asked_args"], r#"{"cents":2500,"order":"1043"}"#);
 }
+
+#[tokio::test]
+#[ignore = "needs Python: scripts/test"]
+async fn lines_typed_ahead_in_a_chat_answer_nothing() {
+    let bank = Mock::start(|_: &Seen| Answer::json(200, json!({}))).await;
+    let (one_agent, _) = TABLES.split_once("[agents.board]").unwrap();
+    let tables = one_agent
+        .replace("BANK_URL", &bank.url)
+        .replace("role = \"finance\"\n", "");
+    let project = Project::new(&tables).await;
+    let output = tokio::process::Command::new(python())
+        .arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/it/typing_ahead.py"
+        ))
+        .arg(env!("CARGO_BIN_EXE_onceward"))
+        .arg(call("charge", json!({"order": "1043", "cents": 500})))
+        .current_dir(project.path(""))
+        .env_clear()
+        .env("MODEL_URL", format!("{}/v1", project.model.url))
+        .output()
+        .await
+        .unwrap();
+    let screen = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        screen.contains(r#"decides {"approved":false}"#),
+        "{output:?}"
+    );
+    assert_eq!(screen.matches("Not sent").count(), 3, "{screen}");
+    assert!(bank.seen("POST /charges").is_empty());
+}

@@ -6,7 +6,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::assets;
 use super::site::{Site, with_query};
-use super::view::parts::{Icon, Tone, badge};
+use super::view::parts::{Icon, Tone, badge, unsent};
 use super::view::room::PAGE_BYTES;
 use super::view::text::{flat, text};
 use super::view::time::relative;
@@ -67,6 +67,8 @@ impl<'a> Page<'a> {
                 }
             }
             p #offline .offline.notice.warn role="status" hidden {}
+            p #hint .hint-keys.notice.info role="status" hidden { "To decide, press " b { "Ctrl+Enter" } " or " b { "⌘+Enter" } ", or click the button." }
+            template #unsent-box { (unsent(html! {})) }
             (shortcuts())
         };
         let status = self
@@ -205,7 +207,8 @@ fn account(visit: &Visit) -> Markup {
 
 fn shortcuts() -> Markup {
     let keys = [
-        (&["a", "Enter"][..], "Approve, or go to the answer"),
+        (&["a"][..], "Go to the Approve button, or to the answer"),
+        (&["Ctrl+Enter"], "Decide. On a Mac, also ⌘+Enter"),
         (&["e"], "Edit, then approve"),
         (&["r"], "Reject with a reason"),
         (&["j", "k"], "Next and previous in the list"),

@@ -205,6 +205,18 @@ impl Site {
         }
     }
 
+    /// A form that decides something. Neither typing nor a click that was aimed at something else sends it.
+    pub(super) fn deciding_form(&self, path: &str, class: &str, fields: Markup) -> Markup {
+        html! {
+            form method="post" action=(self.url(path)) class=(class) data-decides {
+                input type="hidden" name="csrf" value=(self.form_token());
+                // Enter in a field presses a form's first button, even with no script.
+                button disabled hidden {}
+                (fields)
+            }
+        }
+    }
+
     /// The fields of a posted form, if one of the console's own pages sent it.
     pub(super) fn read_form(&self, body: &str) -> Result<Typed, Problem> {
         let pairs = form_urlencoded::parse(body.as_bytes()).take(MAX_FORM_FIELDS + 1);

@@ -94,17 +94,17 @@ test("a request arrives live, and three are approved, rejected and edited by key
   await audit(page, "inbox");
   const keys = async (...all) => {
     await page.waitForLoadState();
-    for (const key of all) await (key.length > 5 ? page.keyboard.type(key) : page.keyboard.press(key));
+    for (const key of all) await (key.includes(" ") ? page.keyboard.type(key) : page.keyboard.press(key));
   };
-  await keys("a", "Enter");
+  await keys("a", "Control+Enter");
   await heading("Pay order a2?");
   await sees(page, "You approved");
-  await keys("r", "Not our order", "Enter");
+  await keys("r", "Not our order", "Control+Enter");
   await heading("Pay order a3?");
   await keys("e", "4", "0", "0");
   await sees(page, "That is 4.00");
   await audit(page, "edit");
-  await keys("Enter");
+  await keys("Control+Enter");
   await sees(page, "Nothing is waiting");
   assert.deepEqual(await Promise.all(threads.map((thread, at) => sent(thread, `a${at + 1}`))), [["4900"], [], ["400"]]);
   assert.match((await api("customer-1", `/threads/${threads[1].id}`)).answer, /Not our order/);
@@ -147,13 +147,109 @@ test("an update keeps a half-filled form, and tells of someone else's decision",
 
   // With no script there is no update, so the answer comes too late.
   const plain = await signIn("finance-1", url, { javaScriptEnabled: false });
+  await plain.locator("summary", { hasText: "Reject" }).click();
+  await plain.getByLabel("Reason").pressSequentially("Too late\n");
+  assert.equal(await stateOf(second), "open");
   await api("finance-2", `/requests/${second.requests[0].id}/answer`, { answer: { approved: false } });
-  await press(plain, "Approve");
+  await press(plain, "Confirm rejection");
   await sees(plain, "Your answer was not recorded");
   await sees(plain, "finance-2 rejected it");
+  assert.equal((await plain.getByLabel("Reason").inputValue()).trim(), "Too late");
   browser.expectStatuses(409);
   assert.deepEqual(await sent(second, "b2"), []);
   await plain.close();
+});
+
+const PROSE = "just a claim, a joke.\nAre we sure? a \na\n\nj a\nr no\ne 1\nk a \t \t\n";
+const answer = (thread, approved) => api("finance-2", `/requests/${thread.requests[0].id}/answer`, { answer: { approved } });
+const votesOf = async (thread) => (await api("operator-1", `/requests/${thread.requests[0].id}`)).votes;
+
+/** Types as a person does, through whatever pages the keys lead to. */
+async function typeProse(words) {
+  for (const key of words) {
+    await page.keyboard.type(key).catch(() => {});
+    await sleep(10);
+  }
+  await page.waitForLoadState();
+}
+
+test("sentences typed while a request is decided, expires or is cancelled answer nothing, and are kept", async () => {
+  const others = [await pay("other1"), await pay("other2")];
+  const endings = {
+    decided: (thread) => answer(thread, false),
+    cancelled: (thread) => api("customer-1", `/threads/${thread.id}/cancel`, {}),
+    brief: () => {},
+  };
+  for (const [order, end] of Object.entries(endings)) {
+    const thread = await pay(order);
+    await show(thread);
+    await page.keyboard.press("r");
+    let typed = "It is ";
+    await page.keyboard.type(typed);
+    await end(thread);
+    while (!(await page.getByText("Not recorded.").isVisible())) {
+      assert(typed.length < 3000, "the page never told of the ending");
+      typed += "just a claim ";
+      await page.keyboard.type("just a claim ", { delay: 40 });
+    }
+    await page.keyboard.type("and a joke.\n");
+    await page.keyboard.press("Control+Enter");
+    assert.equal(await page.getByLabel("Reason").inputValue(), `${typed}and a joke.`);
+    assert(page.url().endsWith(thread.requests[0].id));
+    await audit(page, `unsent-${order}`);
+    await page.getByRole("heading", { name: `Pay order ${order}?` }).click();
+    await typeProse("just a joke, kept as it is\n");
+    assert.equal(await page.getByLabel("Reason").inputValue(), `${typed}and a joke.`);
+    await typeProse(`\t${PROSE}`);
+    assert.deepEqual(await votesOf(thread).then((votes) => votes.filter(({ user }) => user !== "finance-2")), []);
+  }
+
+  // The same from every place that can have the focus.
+  const places = [[], ["a"], ["e"], ["r"], ["r", "Tab"], ["e", "Tab", "Tab"]];
+  for (const keys of places) {
+    for (const words of ["\n \n", PROSE]) {
+      await show(others[0]);
+      for (const key of keys) await page.keyboard.press(key);
+      await typeProse(words);
+    }
+  }
+  for (const other of others) {
+    assert.deepEqual(await votesOf(other), []);
+    await answer(other, false);
+  }
+});
+
+test("a click does not land on a button that has just appeared or moved", async () => {
+  const [first, second] = [await pay("click1"), await pay("click2")];
+  const own = await signIn("finance-1");
+  // Time stands still in this window, so every click comes at once after the change.
+  await own.clock.install();
+  await own.clock.pauseAt(Date.now() + 60_000);
+  const clickApprove = async () => {
+    const { x, y } = await own.getByRole("button", { name: "Approve", exact: true }).boundingBox();
+    await own.mouse.click(x + 10, y + 10);
+  };
+  await show(first, own);
+  await own.clock.runFor(800);
+  await clickApprove();
+  await own.getByRole("heading", { name: "Pay order click2?" }).waitFor();
+  await own.waitForLoadState();
+  await clickApprove();
+  await own.clock.runFor(800);
+
+  // An update takes a line away, which pulls the button up.
+  await own.evaluate(() => document.querySelector("#head").before(Object.assign(document.createElement("p"), { textContent: "Gone at the next update" })));
+  await own.evaluate(() => refresh());
+  await own.getByText("Gone at the next update").waitFor({ state: "detached" });
+  await clickApprove();
+  assert.deepEqual(await sent(first, "click1"), ["4900"]);
+  assert.deepEqual(await votesOf(second), []);
+  await own.clock.runFor(800);
+  await clickApprove();
+  assert.deepEqual(await sent(second, "click2"), ["4900"]);
+  // Closing a window while it navigates can hang.
+  await sees(own, "Nothing is waiting");
+  await own.close();
 });
 
 test("a quorum counts two people, and the owner is not one of them", async () => {
@@ -169,6 +265,7 @@ test("a quorum counts two people, and the owner is not one of them", async () =>
   await sees(second, "1 of 2 votes");
   await press(second, "Approve");
   assert.deepEqual(await sent(thread, "big"), ["4900"]);
+  await sees(second, "You approved");
   await Promise.all([owner.close(), second.close()]);
 });
 
@@ -253,6 +350,8 @@ test("an effect in doubt is settled in each of three ways; an alarm and a releas
   await sees(page, "A look-up found nothing");
   assert(await page.getByLabel("Send it again").isDisabled());
   await audit(page, "doubt");
+  await typeProse("a note that missed its field\n");
+  await page.keyboard.press("Control+Enter");
   await settle("It was done");
   assert.deepEqual(await sent(early.thread, "doubt1"), ["700"]);
 
@@ -265,6 +364,10 @@ test("an effect in doubt is settled in each of three ways; an alarm and a releas
   assert.deepEqual(await sent(failed.thread, "doubt3"), ["700"]);
   await api("reporter-1", `/effects/${failed.effect.id}/report`, { outcome: "done" });
   await sees(page, "Alarm: it was reported as done");
+  const csrf = await page.locator("[name=csrf]").first().inputValue();
+  const form = { csrf, alarms: "0", reason: "About an earlier alarm" };
+  const stale = await page.request.post(`${url}/effects/${failed.effect.id}/acknowledge`, { form });
+  assert.match(await stale.text(), /Another alarm was raised/);
   await page.getByText("Release the key").click();
   await page.getByLabel("Why is the key released?").fill("It bounced");
   await audit(page, "alarm");
@@ -295,6 +398,9 @@ test("the playground streams, cancels, resumes and answers inline", async () => 
   await page.goto(`${url}/playground?agent=billing`);
   await say("stall <b>half\u202e a reply");
   await page.locator("#draft", { hasText: "<b>half[U+202E] a reply" }).waitFor();
+  const form = { csrf: await page.locator("[name=csrf]").first().inputValue(), turn: "0" };
+  const stale = await page.request.post(`${page.url().replace("playground", "threads")}/cancel`, { form });
+  assert.match(await stale.text(), /nothing was cancelled/);
   await page.getByText("Cancel the turn").click();
   await press(page, "Yes, cancel it");
   await sees(page, "The turn was cancelled");

@@ -98,9 +98,10 @@ fn billing(pay: Pay) -> ReactAgent {
         let gate = Approval::by("finance")
             .message(format!("Pay order {order}?"))
             .editable(["amount_cents", "memo"]);
+        let seconds = if order == "brief" { 12 } else { 5 * 3600 };
         let gate = gate
             .quorum(1 + u32::from(order.starts_with("big")))
-            .expires(Duration::from_hours(5));
+            .expires(Duration::from_secs(seconds));
         Ok(Some(gate).filter(|_| !order.starts_with("doubt")))
     });
     let quote = json!({

@@ -3,6 +3,12 @@
 "use strict";
 
 const POLL_MS = 2000;
+// How long a deciding control ignores the pointer after it has appeared or moved.
+const SETTLE_MS = 700;
+// How long after the last key of a sentence the shortcuts stay off.
+const PROSE_MS = 1500;
+const DECIDING = "form[data-decides] :is(button, .choice)";
+const TEXT_FIELD = "textarea, input:not([type=hidden], [type=radio], [type=checkbox])";
 const root = document.documentElement;
 const $ = (selector) => document.querySelector(selector);
 const shown = (selector) => [...document.querySelectorAll(selector)].filter((element) => element.offsetParent);
@@ -17,7 +23,7 @@ function setting(name, value) {
   }
 }
 
-root.classList.add("scripted");
+root.classList.add("scripted", "settling");
 root.dataset.theme = setting("theme") ?? "";
 
 const FORMATS = {
@@ -54,11 +60,41 @@ function morph(old, fresh) {
   if (old.nodeName !== "TEXTAREA") morphChildren(old, fresh);
 }
 
+// A page that refuses a form fills its fields again, so there the text is the reader's too.
+const hasWords = (field) => field.value !== field.defaultValue || (field.value !== "" && $("#refusal") && field.offsetParent);
+let unsentBoxes = 0;
+
+// Removes a node. Fields that the reader has written in, or is in, stay behind in a box that belongs to no form.
+function retire(node) {
+  const focused = document.activeElement;
+  const fields = [...(node.querySelectorAll?.(TEXT_FIELD) ?? [])].filter((field) => field === focused || hasWords(field));
+  if (node.contains(focused)) muteShortcuts();
+  if (fields.length === 0) {
+    node.remove();
+    return;
+  }
+  const { selectionStart, selectionEnd } = focused;
+  const box = $("#unsent-box").content.firstElementChild.cloneNode(true);
+  box.id = `unsent-${++unsentBoxes}`;
+  for (const field of fields) {
+    const label = document.createElement("label");
+    label.className = "field";
+    label.append(field.labels[0]?.textContent ?? field.ariaLabel ?? "", field);
+    for (const name of ["id", "name", "data-cents", "aria-describedby"]) field.removeAttribute(name);
+    box.append(label);
+  }
+  node.replaceWith(box);
+  if (fields.includes(focused)) {
+    focused.focus({ preventScroll: true });
+    focused.setSelectionRange(selectionStart, selectionEnd);
+  }
+}
+
 // Nodes that stay are not moved unless their order changed, since a move would take the focus away.
 function morphChildren(parent, fresh) {
   const spare = Map.groupBy(parent.childNodes, identity);
   const pairs = [...fresh.childNodes].map((node) => [spare.get(identity(node))?.shift(), node]);
-  for (const node of [...spare.values()].flat()) if (!isKept(node)) node.remove();
+  for (const node of [...spare.values()].flat()) if (!isKept(node)) retire(node);
   const matched = new Set(pairs.map(([old]) => old));
   let place = parent.firstChild;
   for (const [old, node] of pairs) {
@@ -72,6 +108,8 @@ function morphChildren(parent, fresh) {
 let leaving = false;
 let refreshing = false;
 let stale = false;
+// An input method loses its half-written word if its field is moved.
+let composing = false;
 
 async function refresh() {
   const url = $("#frame")?.dataset.live;
@@ -86,7 +124,7 @@ async function refresh() {
     if (reply.status === 404) trouble = "This no longer exists.";
     else if (page.querySelector("#door")) trouble = "You are signed out. Reload the page to sign in.";
     else if (!reply.ok) trouble = "The server has a fault, so this page may be out of date.";
-    else if (!leaving) show(page);
+    else if (!leaving && !composing) show(page);
   } catch {
     trouble = "The server cannot be reached, so this page may be out of date.";
   }
@@ -116,8 +154,28 @@ function show(page) {
 
 function followingChat(change) {
   const follows = $(".composer") && innerHeight + scrollY >= root.scrollHeight - 80;
+  const before = placesOfDeciding();
   change();
   if (follows) scrollTo(0, root.scrollHeight);
+  if ([...placesOfDeciding()].some(([control, place]) => before.get(control) !== place)) settle();
+}
+
+function placesOfDeciding() {
+  const places = new Map();
+  for (const control of shown(DECIDING)) {
+    const { left, top } = control.getBoundingClientRect();
+    places.set(control, `${Math.round(left)} ${Math.round(top)}`);
+  }
+  return places;
+}
+
+let settling = null;
+
+// A click that is already on its way was meant for whatever was in that place before.
+function settle() {
+  root.classList.add("settling");
+  clearTimeout(settling);
+  settling = setTimeout(() => root.classList.remove("settling"), SETTLE_MS);
 }
 
 // The reply that a model is writing stays until the page has the event that ends it.
@@ -171,17 +229,54 @@ function step(by) {
   links[at < 0 ? 0 : at + by]?.click();
 }
 
-// No single key decides: `a` only moves to the button, and Enter presses it.
+let mutedUntil = 0;
+
+function muteShortcuts() {
+  mutedUntil = performance.now() + PROSE_MS;
+}
+
+// Whether leaving the page would lose something that the reader has written.
+function hasWriting() {
+  return shown(TEXT_FIELD).some((field) => !field.closest(".filters") && hasWords(field));
+}
+
+// No shortcut decides: `a` only moves to the button.
 function shortcut(key) {
   const target = shown("[data-key]").find((element) => element.dataset.key === key);
+  const leaves = key === "j" || key === "k";
+  if (leaves && hasWriting()) return false;
   const question = key === "a" && $(".questions :is(input:not([type=hidden]), textarea, select)");
   if (target?.nodeName === "SUMMARY") openFold(target.parentElement);
   else if (target?.nodeName === "A") target.click();
   else if (target || question) (target ?? question).focus();
-  else if (key === "j" || key === "k") step(key === "j" ? 1 : -1);
+  else if (leaves) step(key === "j" ? 1 : -1);
   else if (key === "?") $("#help")?.showModal();
   else return false;
   return true;
+}
+
+// Prose has letters, spaces, tabs and line breaks, so the only key that decides is Ctrl+Enter or ⌘+Enter.
+function keyInDecidingForm(event) {
+  const { key, target } = event;
+  if (key === "Enter" && (event.ctrlKey || event.metaKey)) {
+    event.preventDefault();
+    const button = target.matches("button") ? target : target.form.querySelector("button:not([hidden])");
+    if (!event.repeat && button.matches(":enabled")) target.form.requestSubmit(button);
+  } else if (key === "Enter" ? !target.matches("textarea") : key === " " && target.matches("button")) {
+    event.preventDefault();
+    $("#hint").hidden = false;
+  }
+}
+
+function keyOutsideField(event) {
+  const isMuted = performance.now() < mutedUntil;
+  if (!isMuted && setting("shortcuts") !== "off" && shortcut(event.key)) {
+    event.preventDefault();
+    return;
+  }
+  // Any other character is part of a sentence, whose next letters are no shortcuts either.
+  muteShortcuts();
+  if (event.key !== " " && event.target.closest(DECIDING)) event.target.blur();
 }
 
 addEventListener("keydown", (event) => {
@@ -189,20 +284,31 @@ addEventListener("keydown", (event) => {
   if (event.isComposing || target.closest("dialog")) return;
   const modified = event.ctrlKey || event.metaKey || event.altKey;
   const fold = target.closest(".fold[open]");
-  if (key === "Enter" && event.repeat && target.closest("form") && !target.matches("textarea")) {
-    event.preventDefault();
-  } else if (key === "Escape" && fold) {
+  if (key === "Escape" && fold) {
     fold.open = false;
     fold.querySelector("summary").focus();
-  } else if (key === "Enter" && target.matches("textarea")) {
+  } else if (target.form?.matches("[data-decides]") && (key === "Enter" || key === " ")) {
+    keyInDecidingForm(event);
+  } else if (key === "Enter" && event.repeat && target.form && !target.matches("textarea")) {
+    event.preventDefault();
+  } else if (key === "Enter" && target.form && target.matches("textarea")) {
     if (!modified && (event.shiftKey || !target.closest("#composer"))) return;
     event.preventDefault();
     const button = target.form.querySelector("button.primary");
     if (!button?.disabled) target.form.requestSubmit(button);
-  } else if (!modified && !event.repeat && !target.matches("input, textarea, select")) {
-    if (setting("shortcuts") !== "off" && shortcut(key)) event.preventDefault();
+  } else if (key?.length === 1 && !modified && !event.repeat && !target.matches("input:not(.choice *), textarea, select")) {
+    keyOutsideField(event);
   }
 });
+
+// Some browsers press a button when Space comes up, whatever became of its going down.
+addEventListener("keyup", (event) => {
+  if (event.key === " " && event.target.matches(DECIDING)) event.preventDefault();
+});
+
+addEventListener("focusout", () => $("#hint")?.setAttribute("hidden", ""));
+addEventListener("compositionstart", () => (composing = true));
+addEventListener("compositionend", () => (composing = false));
 
 const ACTIONS = {
   help: () => $("#help").showModal(),
@@ -253,6 +359,7 @@ addEventListener("input", ({ target }) => {
 
 addEventListener("pageshow", (event) => {
   leaving = false;
+  settle();
   listen();
   if (event.persisted) refresh();
 });

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use super::request::{Asked, Subject};
 use crate::console::view::form::SchemaForm;
+use crate::console::view::parts::unsent;
+use crate::console::view::text::text;
 use crate::console::visit::Form;
 
 /// `action` is where they post, and `form` is one that was refused.
@@ -23,7 +25,7 @@ pub(super) fn controls(
         html! {
             details.fold id=(format!("{name}-{id}")) open[posted(name).is_some()] {
                 summary.button data-key=(key) { (title) kbd aria-hidden="true" { (key) } }
-                (visit.form(action, "stack", html! { (decision(name)) (fields) }))
+                (visit.deciding_form(action, "stack", html! { (decision(name)) (fields) }))
             }
         }
     };
@@ -39,7 +41,7 @@ pub(super) fn controls(
         @if asked.is_mine() && request.kind == RequestKind::Approval {
             div.decide id=(format!("decide-{id}")) {
                 @if asked.needs_me() && subject.is_whole {
-                    (visit.form(action, "", html! { (decision("approve")) button.primary data-key="a" { "Approve" kbd aria-hidden="true" { "a" } } }))
+                    (visit.deciding_form(action, "", html! { (decision("approve")) button.primary data-key="a" { "Approve" kbd aria-hidden="true" { "a" } } }))
                     @if shown.get("editable").is_some() {
                         (fold("edit", "Edit", "e", html! {
                             (SchemaForm::editing(&request.expects, &shown["args"]).render(&id, typed("edit")))
@@ -58,7 +60,7 @@ pub(super) fn controls(
             }
         } @else if asked.needs_me() {
             div.decide.questions id=(format!("decide-{id}")) {
-                (visit.form(action, "stack", html! {
+                (visit.deciding_form(action, "stack", html! {
                     @if subject.is_whole { (SchemaForm::new(&request.expects, "Your answer").render(&id, typed("answer"))) }
                     div.row {
                         @if subject.is_whole { button.primary name="decision" value="answer" { "Send answer" } }
@@ -68,6 +70,25 @@ pub(super) fn controls(
             }
         }
     }
+}
+
+/// What was typed into a form that came too late, since that form is not shown again.
+pub(super) fn left_over(asked: Asked<'_>, form: &Form) -> Markup {
+    let expects = &asked.request.expects;
+    let fields = match asked.request.kind {
+        RequestKind::Approval => SchemaForm::editing(expects, &asked.value()["args"]),
+        _ => SchemaForm::new(expects, "Your answer"),
+    };
+    let mut written = fields.written(&form.0);
+    written.push(("Reason".to_owned(), form.get("reason")));
+    written.push(("The service's reply".to_owned(), form.get("data")));
+    written.retain(|(_, words)| !words.is_empty());
+    if written.is_empty() {
+        return html! {};
+    }
+    unsent(html! {
+        @for (name, words) in written { label.field { (text(&name)) textarea rows="2" { "\n" (words) } } }
+    })
 }
 
 /// The answer that a form stands for. `None` declines to answer.

@@ -129,14 +129,14 @@ pub(super) fn with_controls(
             div #recovering .notice.info.row.apart {
                 span { b { "No decision is needed yet. " } "If recovery cannot settle this, an operator is asked here." }
                 @if caller.may_manage(thread) {
-                    (visit.form(&back_from(format!("/threads/{}/resume", thread.id())), "", html! { button { "Check now" } }))
+                    (visit.deciding_form(&back_from(format!("/threads/{}/resume", thread.id())), "", html! { button { "Check now" } }))
                 }
             }
         },
         None if effect.state() == EffectState::Done && caller.is_operator() => html! {
             details #release .more {
                 summary { "Release the key" }
-                (visit.form(&back_from(format!("/effects/{id}/release")), "stack tight", html! {
+                (visit.deciding_form(&back_from(format!("/effects/{id}/release")), "stack tight", html! {
                     p { "Do this only if the action was undone at the service, as with a refund that bounced. An agent can then do it again." }
                     div.inline-form {
                         div.field { label for="why" { "Why is the key released?" } input #why name="reason" required maxlength="4000" autocomplete="off"; }
@@ -149,9 +149,11 @@ pub(super) fn with_controls(
     };
     let alarm = html! {
         @if effect.has_open_alarm() && caller.is_operator() {
-            details #acknowledge .more {
+            // A further alarm gets a new form, so that a note about one is not sent for the other.
+            details.more id=(format!("acknowledge-{}", effect.alarms().count())) {
                 summary { "Acknowledge the alarm" }
-                (visit.form(&back_from(format!("/effects/{id}/acknowledge")), "stack tight", html! {
+                (visit.deciding_form(&back_from(format!("/effects/{id}/acknowledge")), "stack tight", html! {
+                    input type="hidden" name="alarms" value=(effect.alarms().count());
                     p { "This takes it off the list of alarms. It changes nothing at the service." }
                     div.inline-form {
                         div.field { label for="found" { "What did you find or do?" } input #found name="reason" required maxlength="4000" autocomplete="off"; }

@@ -153,6 +153,13 @@ pub(in crate::console) async fn acknowledge(
     Query(back): Query<Back>,
     form: Form,
 ) -> Result<Response> {
+    if let Ok(seen) = form.get("alarms").parse::<usize>()
+        && let Some(effect) = visit.caller.thread(id.thread()).await?.effect(id)
+        && effect.alarms().count() != seen
+    {
+        let detail = "another alarm was raised meanwhile, so nothing was acknowledged";
+        return Err(Problem::new(Code::InvalidBody, detail));
+    }
     visit
         .caller
         .acknowledge(id, form.get("reason").trim())

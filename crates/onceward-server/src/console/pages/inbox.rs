@@ -7,7 +7,7 @@ use onceward::store::{Cursor, RequestQuery};
 use onceward::trace::{RequestId, RequestKind, RequestRecord, RequestState};
 use serde::Deserialize;
 
-use super::answer::read_answer;
+use super::answer::{left_over, read_answer};
 use super::chat::input_text;
 use super::lists::{Filters, parsed, split};
 use super::request::Asked;
@@ -174,6 +174,10 @@ async fn page(
                 refused.map(|refused| &refused.form),
                 next.as_deref(),
             );
+            let sheet = html! {
+                (sheet)
+                @if let Some(refused) = refused.filter(|_| !asked.is_mine()) { (left_over(asked, &refused.form)) }
+            };
             split(
                 queue.render(visit, filters, id),
                 &visit.url(&filters.keep("/")),

@@ -67,5 +67,5 @@ pub(super) fn choices(
             }
         }
     };
-    html! { div id=(format!("decide-{}", asked.request.id())) { (asked.visit.form(action, "stack tight", fields)) } }
+    html! { div id=(format!("decide-{}", asked.request.id())) { (asked.visit.deciding_form(action, "stack tight", fields)) } }
 }

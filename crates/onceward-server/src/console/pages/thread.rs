@@ -17,6 +17,7 @@ use crate::console::view::text::{count, text};
 use crate::console::view::timeline::timeline;
 use crate::console::visit::{Form, Visit};
 use crate::extract::{Id, Query};
+use crate::problem::{Code, Problem};
 use crate::service::Result;
 
 #[derive(Deserialize)]
@@ -100,11 +101,13 @@ pub(super) fn controls(visit: &Visit, thread: &Thread, back: &str) -> Markup {
     html! {
         @if visit.caller.may_manage(thread) && !matches!(state, State::Idle | State::Finished | State::Cancelled) {
             @if matches!(state, State::Failed | State::Sleeping) {
-                div #resume { (visit.form(&path("resume"), "", html! { button.primary { "Resume" } })) }
+                div #resume { (visit.deciding_form(&path("resume"), "", html! { button.primary { "Resume" } })) }
             }
-            details #cancel .menu {
+            @let turn = thread.trace().turn();
+            details.menu id=(format!("cancel-{turn}")) {
                 summary.button { "Cancel the turn" }
-                (visit.form(&path("cancel"), "card stack tight", html! {
+                (visit.deciding_form(&path("cancel"), "card stack tight", html! {
+                    input type="hidden" name="turn" value=(turn);
                     p { "Open requests are closed, and nothing new is sent. What was sent already stays sent." }
                     button.danger { "Yes, cancel it" }
                 }))
@@ -127,8 +130,15 @@ pub(in crate::console) async fn cancel(
     visit: Visit,
     Id(id): Id<ThreadId>,
     Query(back): Query<Back>,
-    _: Form,
+    form: Form,
 ) -> Result<Response> {
+    let thread = visit.caller.thread(id).await?;
+    if let Ok(seen) = form.get("turn").parse::<u32>()
+        && seen != thread.trace().turn()
+    {
+        let detail = "that turn is over and another has begun, so nothing was cancelled";
+        return Err(Problem::new(Code::InvalidBody, detail));
+    }
     visit.caller.cancel(id).await?;
     Ok(back.follow(&visit))
 }

@@ -124,6 +124,20 @@ impl SchemaForm {
         }
     }
 
+    /// The label and the text of each field that a person wrote in.
+    pub(crate) fn written<'a>(&self, typed: &'a Typed) -> Vec<(String, &'a str)> {
+        let mut written = Vec::new();
+        for field in &self.fields {
+            if let Some(text) = typed.get(&field.name())
+                && *text != field.initial_text()
+                && !matches!(field.control, Control::Choice(_))
+            {
+                written.push((field.label.clone(), text.as_str()));
+            }
+        }
+        written
+    }
+
     /// The error is a sentence for the person who filled the form.
     pub(crate) fn read(&self, typed: &Typed) -> Result<Value, String> {
         self.collect(typed, |_| true)
