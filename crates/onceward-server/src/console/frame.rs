@@ -1,16 +1,16 @@
-//! What surrounds every page.
+//! What surrounds every page of a person who has signed in.
 
 use axum::http::StatusCode;
-use axum::response::{Html, IntoResponse, Response};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use axum::response::Response;
+use maud::{Markup, PreEscaped, html};
 
-use super::assets;
-use super::site::{Site, with_query};
+use super::document::{brand, document, refusal};
+use super::posted::Refused;
+use super::site::with_query;
 use super::view::parts::{Icon, Tone, badge, unsent};
-use super::view::room::PAGE_BYTES;
 use super::view::text::{flat, text};
 use super::view::time::relative;
-use super::visit::{Refused, Visit};
+use super::visit::Visit;
 use crate::auth::REPORTER;
 use crate::service::Result;
 
@@ -75,78 +75,6 @@ impl<'a> Page<'a> {
             .refused
             .map_or(StatusCode::OK, |refused| refused.problem.status());
         Ok(document(visit, status, self.title, body))
-    }
-}
-
-pub(super) fn refusal(detail: &str) -> Markup {
-    html! { p #refusal .notice.bad role="alert" data-keep { b { "That did not work. " } (sentence(detail)) } }
-}
-
-fn sentence(detail: &str) -> Markup {
-    let mut sentence = format!("{}.", detail.trim_end_matches('.'));
-    sentence
-        .get_mut(..1)
-        .into_iter()
-        .for_each(str::make_ascii_uppercase);
-    text(&sentence)
-}
-
-fn document(site: &Site, status: StatusCode, title: &str, body: Markup) -> Response {
-    let asset = |name| site.url(&assets::path(name));
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (flat(title)) " · Onceward" }
-                link rel="icon" href=(asset("onceward.svg"));
-                link rel="stylesheet" href=(asset("onceward.css"));
-                script src=(asset("onceward.js")) {}
-            }
-            body { (body) }
-        }
-    };
-    if page.0.len() > PAGE_BYTES {
-        let detail = format!(
-            "this page would be larger than {} MiB. The API and the command line show what it holds",
-            PAGE_BYTES >> 20
-        );
-        return trouble(site, StatusCode::INTERNAL_SERVER_ERROR, &detail);
-    }
-    (status, Html(page.into_string())).into_response()
-}
-
-/// A page with one card and no navigation.
-pub(super) fn door(site: &Site, status: StatusCode, title: &str, content: Markup) -> Response {
-    document(
-        site,
-        status,
-        title,
-        html! { main.door { div.card.stack { (brand(site)) h1 { (title) } (content) } } },
-    )
-}
-
-pub(super) fn trouble(site: &Site, status: StatusCode, detail: &str) -> Response {
-    let (title, detail) = match status {
-        StatusCode::NOT_FOUND => ("Not found", detail),
-        StatusCode::SERVICE_UNAVAILABLE => (
-            "Not available",
-            "the server cannot do this now. If you sent a decision, check whether it was recorded",
-        ),
-        _ => ("That did not work", detail),
-    };
-    door(
-        site,
-        status,
-        title,
-        html! { p { (sentence(detail)) } a.button href=(site.url("/")) { "Go to the inbox" } },
-    )
-}
-
-fn brand(site: &Site) -> Markup {
-    html! {
-        a.brand href=(site.url("/")) { img src=(site.url(&assets::path("onceward.svg"))) alt="" width="26" height="26"; "Onceward" }
     }
 }
 

@@ -1,14 +1,20 @@
 //! The web console. Pages are rendered here, and read and write only through a `Caller`.
+//!
+//! Each module imports only from those before it: `view`, `site`, `assets`, `document`, `wrap`, `posted`,
+//! `sign_in`, `visit`, `frame`, `pages`.
 
 mod assets;
+mod document;
 mod frame;
 mod pages;
+mod posted;
 mod sandbox;
 mod settings;
 mod sign_in;
 mod site;
 mod view;
 mod visit;
+mod wrap;
 
 use axum::routing::{get, post};
 use axum::{Router, middleware};
@@ -50,6 +56,6 @@ pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
         pages = pages.route("/bank", get(bank::books).post(bank::press));
     }
     Ok(pages
-        .route_layer(middleware::from_fn_with_state(app.clone(), site::wrap))
+        .route_layer(middleware::from_fn_with_state(app.clone(), wrap::wrap))
         .merge(assets::routes()))
 }

@@ -1,10 +1,10 @@
-//! What holds for every page, signed in or not: its address, its cookies, its headers and the guard on forms.
+//! What holds for every page, signed in or not: its address, its cookies and the guard on forms.
 
 use std::sync::Arc;
 
-use axum::extract::{OriginalUri, Request, State};
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
-use axum::middleware::Next;
+use axum::extract::{OriginalUri, Request};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -13,7 +13,6 @@ use reqwest::Url;
 use ring::rand::{SystemRandom, generate};
 use subtle::ConstantTimeEq;
 
-use super::frame;
 use super::view::form::Typed;
 use crate::app::App;
 use crate::problem::{Code, Problem};
@@ -21,9 +20,6 @@ use crate::problem::{Code, Problem};
 pub(super) const SESSION_COOKIE: &str = "onceward-session";
 const FORM_COOKIE: &str = "onceward-form";
 const MAX_FORM_FIELDS: usize = 1000;
-
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-                      connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 /// One request's view of the console.
 pub(super) struct Site {
@@ -37,53 +33,8 @@ pub(super) struct Site {
     form_secret: String,
 }
 
-/// Gives each handler its [`Site`], turns problems into pages, and sets the headers.
-pub(super) async fn wrap(State(app): State<App>, mut request: Request, next: Next) -> Response {
-    let Ok(site) = Site::new(app, &request).map(Arc::new) else {
-        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
-    };
-    let is_read = request.method() != Method::POST;
-    request.extensions_mut().insert(site.clone());
-    let mut response = next.run(request).await;
-    match response.extensions().get::<Code>() {
-        None => {}
-        Some(Code::Unauthenticated) => {
-            let wanted = if is_read && site.here != "/" {
-                site.here.as_str()
-            } else {
-                ""
-            };
-            response = site.redirect(&with_query("/sign-in", &[("next", wanted)]));
-        }
-        Some(_) => response = problem_page(&site, response).await,
-    }
-    if site.cookie(FORM_COOKIE).is_none() {
-        site.set_cookie(&mut response, FORM_COOKIE, &site.form_secret, None);
-    }
-    for (name, value) in [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::CACHE_CONTROL, "no-store"),
-        (header::REFERRER_POLICY, "same-origin"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ] {
-        response
-            .headers_mut()
-            .insert(name, HeaderValue::from_static(value));
-    }
-    response
-}
-
-async fn problem_page(site: &Site, problem: Response) -> Response {
-    let status = problem.status();
-    let body = axum::body::to_bytes(problem.into_body(), usize::MAX)
-        .await
-        .unwrap_or_default();
-    let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-    frame::trouble(site, status, problem["detail"].as_str().unwrap_or_default())
-}
-
 impl Site {
-    fn new(app: App, request: &Request) -> Result<Self, Problem> {
+    pub(super) fn new(app: App, request: &Request) -> Result<Self, Problem> {
         let public = app
             .public_url
             .as_deref()
@@ -120,6 +71,12 @@ impl Site {
             .cookie(FORM_COOKIE)
             .map_or_else(random, |secret| Ok(secret.to_owned()))?;
         Ok(site)
+    }
+
+    /// The site that the layer around the pages has given a request.
+    pub(super) fn of(parts: &Parts) -> Result<Arc<Self>, Problem> {
+        let site = parts.extensions.get().cloned();
+        site.ok_or_else(|| Problem::new(Code::Internal, "the page has no site"))
     }
 
     /// The address of one of the console's paths. A nested router has its home at `/agents`, not `/agents/`.
@@ -186,6 +143,13 @@ impl Site {
         response
             .headers_mut()
             .extend(HeaderValue::try_from(line).map(|line| (header::SET_COOKIE, line)));
+    }
+
+    /// Gives the browser the secret of its forms, unless it has one.
+    pub(super) fn keep_form_secret(&self, response: &mut Response) {
+        if self.cookie(FORM_COOKIE).is_none() {
+            self.set_cookie(response, FORM_COOKIE, &self.form_secret, None);
+        }
     }
 
     fn form_token(&self) -> String {

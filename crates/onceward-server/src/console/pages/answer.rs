@@ -4,11 +4,12 @@ use maud::{Markup, html};
 use onceward::trace::RequestKind;
 use serde_json::{Value, json};
 
-use super::request::{Asked, Subject};
+use super::asked::Asked;
+use super::subject::Subject;
+use crate::console::posted::Form;
 use crate::console::view::form::SchemaForm;
 use crate::console::view::parts::unsent;
 use crate::console::view::text::text;
-use crate::console::visit::Form;
 
 /// `action` is where they post, and `form` is one that was refused.
 pub(super) fn controls(
@@ -96,7 +97,7 @@ pub(super) fn read_answer(asked: Asked<'_>, form: &Form) -> Result<Option<Value>
     let request = asked.request;
     let shown = asked.value();
     let agrees = matches!(form.get("decision"), "approve" | "edit" | "answer");
-    if agrees && !asked.subject().is_whole {
+    if agrees && !Subject::of(asked).is_whole {
         return Err("This request is too large to show whole.".to_owned());
     }
     let mut answer = match (request.kind, form.get("decision")) {

@@ -5,7 +5,8 @@ use maud::{PreEscaped, html};
 
 use super::lists::Back;
 use crate::console::frame::Page;
-use crate::console::visit::{Form, Visit};
+use crate::console::posted::Form;
+use crate::console::visit::Visit;
 use crate::extract::Query;
 use crate::problem::Problem;
 use crate::service::Result;

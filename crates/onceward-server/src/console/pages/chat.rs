@@ -5,16 +5,16 @@ use std::convert::Infallible;
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
-use onceward::model::UserMessage;
 use onceward::trace::{
     Body, EffectId, Event, Failure, FailureKind, Input, ModelOutput, Sleep, SleepReason, State,
     ThreadId,
 };
 use onceward::{Thread, Update};
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::request::Asked;
+use super::asked::Asked;
+use super::request::inline;
+use crate::console::view::input::said;
 use crate::console::view::parts::{badge, outcome};
 use crate::console::view::room::{Room, SERIES_BYTES};
 use crate::console::view::text::{brief, count, flat, text};
@@ -61,26 +61,6 @@ impl Window {
     }
 }
 
-/// A turn's input on one line, for titles and for search.
-pub(super) fn input_text(input: &Value) -> String {
-    UserMessage::deserialize(input)
-        .ok()
-        .filter(|message| !message.text.is_empty())
-        .map_or_else(|| input.to_string(), |message| message.text)
-}
-
-/// A turn's input in full. Images are counted and not loaded: they may be on any host.
-pub(super) fn said(input: &Value) -> Markup {
-    html! {
-        @if let Ok(message) = UserMessage::deserialize(input) {
-            p.words { (text(&message.text)) }
-            @if !message.images.is_empty() { p.soft.small { "With " (count(message.images.len() as u64, "image", "images")) } }
-        } @else {
-            (value(input))
-        }
-    }
-}
-
 /// Its forms lead `back` to this path.
 pub(super) fn conversation(visit: &Visit, thread: &Thread, window: &Window, back: &str) -> Markup {
     let events = thread.trace().len();
@@ -116,12 +96,7 @@ fn open_requests(visit: &Visit, thread: &Thread, back: &str) -> Markup {
     let mut room = Room::new(SERIES_BYTES);
     let mut cards = Vec::new();
     for request in &thread.requests() {
-        let card = Asked {
-            visit,
-            request,
-            thread,
-        }
-        .inline(back);
+        let card = inline(Asked::new(visit, request, thread), back);
         if !room.fits(card.0.len()) {
             break;
         }

@@ -8,10 +8,11 @@ use serde::Deserialize;
 
 use super::lists::{parsed, split};
 use crate::console::frame::Page;
+use crate::console::posted::Form;
 use crate::console::view::parts::{Icon, Tone, badge, empty};
 use crate::console::view::text::brief;
 use crate::console::view::time::relative;
-use crate::console::visit::{Form, Visit};
+use crate::console::visit::Visit;
 use crate::extract::Query;
 use crate::problem::{Code, Problem};
 use crate::service::Result;

@@ -6,8 +6,8 @@ use onceward::trace::{
     EffectIntent, EffectLookUp, EffectRecord, EffectResult, EffectState, Event, Finding, Request,
 };
 
+use super::asked::Asked;
 use super::reconcile;
-use super::request::Asked;
 use crate::console::site::with_query;
 use crate::console::view::parts::{Tone, badge, effect_state, more, section};
 use crate::console::view::text::{count, label, text};
@@ -115,11 +115,7 @@ pub(super) fn with_controls(
         .find(|request| request.effect() == Some(id))
     {
         Some(request) => {
-            let asked = Asked {
-                visit,
-                request,
-                thread,
-            };
+            let asked = Asked::new(visit, request, thread);
             html! {
                 (reconcile::choices(asked, effect, &back_from(format!("/requests/{}/answer", request.id())), None))
                 @if !asked.needs_me() { p #others .notice.info { "This waits for an operator other than the thread's owner." } }

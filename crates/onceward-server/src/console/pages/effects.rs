@@ -7,10 +7,11 @@ use onceward::trace::{EffectId, EffectState};
 
 use super::lists::{Back, Filters, parsed};
 use crate::console::frame::Page;
+use crate::console::posted::Form;
 use crate::console::view::parts::{Icon, Tone, badge, effect_state, empty, filter};
 use crate::console::view::text::{brief, label, text};
 use crate::console::view::time::{exact, now, relative};
-use crate::console::visit::{Form, Visit};
+use crate::console::visit::Visit;
 use crate::extract::{Id, Query};
 use crate::problem::{Code, Problem};
 use crate::service::Result;

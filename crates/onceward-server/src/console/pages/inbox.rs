@@ -8,14 +8,17 @@ use onceward::trace::{RequestId, RequestKind, RequestRecord, RequestState};
 use serde::Deserialize;
 
 use super::answer::{left_over, read_answer};
-use super::chat::input_text;
+use super::asked::Asked;
 use super::lists::{Filters, parsed, split};
-use super::request::Asked;
+use super::request::sheet;
+use super::status::{receipt, summary};
 use crate::console::frame::Page;
+use crate::console::posted::{Form, Refused};
 use crate::console::site::{own_path, with_query};
+use crate::console::view::input::input_text;
 use crate::console::view::parts::{Icon, empty, filter};
-use crate::console::view::text::{brief, label};
-use crate::console::visit::{Form, Refused, Visit};
+use crate::console::view::text::{brief, capitalized, label};
+use crate::console::visit::Visit;
 use crate::extract::{Id, Query};
 use crate::problem::{Code, Problem};
 use crate::service::Result;
@@ -67,11 +70,7 @@ impl Queue {
             .requests(query.after(parsed("after", &filters.after)?).limit(limit))
             .await?;
         let wanted = |(request, thread): &(RequestRecord, Thread)| {
-            let asked = Asked {
-                visit,
-                request,
-                thread,
-            };
+            let asked = Asked::new(visit, request, thread);
             let content = || {
                 let words = asked.inputs().map(input_text).collect::<String>();
                 format!(
@@ -91,14 +90,10 @@ impl Queue {
 
     /// The first that the visitor can answer: of those that were asked since `previous`, or else of all.
     fn next_for(&self, visit: &Visit, previous: Option<&RequestRecord>) -> Option<RequestId> {
-        let mine = self.items.iter().filter(|(request, thread)| {
-            Asked {
-                visit,
-                request,
-                thread,
-            }
-            .needs_me()
-        });
+        let mine = self
+            .items
+            .iter()
+            .filter(|(request, thread)| Asked::new(visit, request, thread).needs_me());
         let mut mine = mine
             .map(|(request, _)| request)
             .filter(|it| previous.is_none_or(|previous| previous.id() != it.id()));
@@ -114,10 +109,11 @@ impl Queue {
             ul {
                 @for (request, thread) in &self.items {
                     li id=(format!("queued-{}", request.id())) {
+                        @let asked = Asked::new(visit, request, thread);
                         a href=(visit.url(&filters.keep(&format!("/requests/{}", request.id()))))
                             aria-current=[(request.id() == current).then_some("true")] {
-                            b.clamp { (brief(&Asked { visit, request, thread }.headline(), 200)) }
-                            (Asked { visit, request, thread }.summary())
+                            b.clamp { (brief(&asked.headline(), 200)) }
+                            (summary(asked))
                         }
                     }
                 }
@@ -157,11 +153,7 @@ async fn page(
     let main = match current {
         Some(id) => {
             let (request, thread) = visit.caller.request(id).await?;
-            let asked = Asked {
-                visit,
-                request: &request,
-                thread: &thread,
-            };
+            let asked = Asked::new(visit, &request, &thread);
             let action = with_query(
                 &filters.keep(&format!("/requests/{id}/answer")),
                 &[("back", &params.back)],
@@ -169,19 +161,20 @@ async fn page(
             let next = queue
                 .next_for(visit, Some(&request))
                 .map(|next| filters.keep(&format!("/requests/{next}")));
-            let sheet = asked.sheet(
+            let card = sheet(
+                asked,
                 &action,
                 refused.map(|refused| &refused.form),
                 next.as_deref(),
             );
-            let sheet = html! {
-                (sheet)
+            let at_hand = html! {
+                (card)
                 @if let Some(refused) = refused.filter(|_| !asked.is_mine()) { (left_over(asked, &refused.form)) }
             };
             split(
                 queue.render(visit, filters, id),
                 &visit.url(&filters.keep("/")),
-                sheet,
+                at_hand,
                 picked.is_some(),
             )
         }
@@ -208,7 +201,7 @@ async fn page(
             div.row { h1 { "Inbox" } span.soft role="status" { (total) @if filters.are_set() { " found" } @else { " waiting" } } }
             (filters.form(visit, "/", "Search requests", choices(visit, filters)))
         }
-        @if let Some((request, thread)) = &answered { (Asked { visit, request, thread }.receipt()) }
+        @if let Some((request, thread)) = &answered { (receipt(Asked::new(visit, request, thread))) }
         (main)
     };
     let (path, pin) = match picked {
@@ -268,11 +261,7 @@ pub(in crate::console) async fn answer(
     form: Form,
 ) -> Result<Response> {
     let (request, thread) = visit.caller.request(id).await?;
-    let asked = Asked {
-        visit: &visit,
-        request: &request,
-        thread: &thread,
-    };
+    let asked = Asked::new(&visit, &request, &thread);
     let written = match read_answer(asked, &form) {
         Ok(Some(answer)) => visit.caller.answer(id, answer).await,
         Ok(None) => visit.caller.dismiss(id).await,
@@ -310,10 +299,5 @@ fn explain(problem: &Problem) -> String {
             let fault = problem.detail.strip_prefix(path)?;
             Some(format!("{}{fault}", label(path.rsplit('/').next()?)))
         });
-    let mut sentence = at_field.unwrap_or_else(|| problem.detail.clone());
-    sentence
-        .get_mut(..1)
-        .into_iter()
-        .for_each(str::make_ascii_uppercase);
-    sentence
+    capitalized(at_field.unwrap_or_else(|| problem.detail.clone()))
 }

@@ -1,6 +1,10 @@
 //! One module for each page, and the parts that several of them show.
+//!
+//! The parts import only from those before them: `asked`, `subject`, `status`, `answer`, `reconcile`,
+//! `effect`, `request`, `chat`.
 
 mod answer;
+mod asked;
 pub(super) mod bank;
 pub(super) mod chat;
 pub(super) mod doubt;
@@ -12,5 +16,7 @@ pub(super) mod overview;
 pub(super) mod playground;
 mod reconcile;
 mod request;
+mod status;
+mod subject;
 pub(super) mod thread;
 pub(super) mod threads;

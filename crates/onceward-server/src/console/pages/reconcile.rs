@@ -3,9 +3,9 @@
 use maud::{Markup, html};
 use onceward::trace::EffectRecord;
 
-use super::request::Asked;
+use super::asked::Asked;
+use crate::console::posted::Form;
 use crate::console::view::time::relative;
-use crate::console::visit::Form;
 
 pub(super) fn choices(
     asked: Asked<'_>,

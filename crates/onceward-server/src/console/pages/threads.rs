@@ -7,9 +7,9 @@ use onceward::Thread;
 use onceward::store::{Cursor, ThreadQuery};
 use onceward::trace::{Body, Input, Opened, State, ThreadId};
 
-use super::chat::input_text;
 use super::lists::{Filters, parsed};
 use crate::console::frame::Page;
+use crate::console::view::input::input_text;
 use crate::console::view::parts::{Icon, badge, empty, filter, thread_state};
 use crate::console::view::text::{brief, clip, text};
 use crate::console::view::time::relative;

@@ -15,10 +15,10 @@ use serde::Deserialize;
 
 use self::oidc::{Flow, Provider};
 use self::session::Seal;
-use super::frame;
+use super::document;
+use super::posted::Form;
 use super::site::{SESSION_COOKIE, Site, own_path, with_query};
 use super::view::time::now;
-use super::visit::Form;
 use crate::SetupError;
 use crate::app::App;
 use crate::extract::Query;
@@ -65,7 +65,7 @@ fn door(site: &Site, next: &str, refusal: Option<&Problem>) -> Response {
     let has_provider = auth.oidc.is_some();
     let content = html! {
         div #door .stack {
-            @if let Some(problem) = refusal { (frame::refusal(&problem.detail)) }
+            @if let Some(problem) = refusal { (document::refusal(&problem.detail)) }
             @if has_provider { a.button.primary href=(site.url(&to("/sign-in/oidc"))) { "Use your company account" } }
             @if auth.takes_tokens() {
                 (site.form(&to("/sign-in"), "stack", html! {
@@ -81,7 +81,7 @@ fn door(site: &Site, next: &str, refusal: Option<&Problem>) -> Response {
             }
         }
     };
-    frame::door(
+    document::door(
         site,
         refusal.map_or(StatusCode::OK, Problem::status),
         "Sign in",

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::session::Person;
 use crate::app::App;
 use crate::auth::{claim, lists};
-use crate::console::Oidc;
+use crate::console::settings::Oidc;
 use crate::console::site::{fingerprint, random};
 use crate::problem::{Code, Problem};
 use crate::service::Result;

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::app::App;
 use crate::auth::{Auth, Identifiers};
-use crate::console::Oidc;
+use crate::console::settings::Oidc;
 use crate::console::view::time::now;
 use crate::problem::{Code, Problem};
 use crate::service::Result;

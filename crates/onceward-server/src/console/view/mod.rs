@@ -2,6 +2,7 @@
 
 pub(super) mod form;
 pub(super) mod graph;
+pub(super) mod input;
 pub(super) mod parts;
 pub(super) mod plot;
 pub(super) mod room;

@@ -147,9 +147,15 @@ pub(crate) fn label(name: &str) -> String {
         "id" | "url" | "iban" | "sku" | "vat" => word.to_ascii_uppercase(),
         _ => word.to_owned(),
     };
-    let mut label = spaced.split('_').map(word).collect::<Vec<_>>().join(" ");
-    label[..1].make_ascii_uppercase();
-    label
+    let words: Vec<_> = spaced.split('_').map(word).collect();
+    capitalized(words.join(" "))
+}
+
+pub(crate) fn capitalized(mut text: String) -> String {
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text
 }
 
 pub(crate) fn count(number: u64, one: &str, many: &str) -> String {

@@ -1,0 +1,125 @@
+//! A request as one visitor sees it.
+
+use onceward::Thread;
+use onceward::trace::{Event, Input, RequestKind, RequestRecord, RequestState, Vote};
+use serde_json::Value;
+
+use crate::console::view::parts::Tone;
+use crate::console::view::text::label;
+use crate::console::view::value::in_one_line;
+use crate::console::visit::Visit;
+use crate::service::edit::{Edited, edits_in};
+
+#[derive(Clone, Copy)]
+pub(super) struct Asked<'a> {
+    pub(super) visit: &'a Visit,
+    pub(super) request: &'a RequestRecord,
+    pub(super) thread: &'a Thread,
+}
+
+impl<'a> Asked<'a> {
+    pub(super) fn new(visit: &'a Visit, request: &'a RequestRecord, thread: &'a Thread) -> Self {
+        Self {
+            visit,
+            request,
+            thread,
+        }
+    }
+
+    /// The request's value, as the visitor may see it.
+    pub(super) fn value(self) -> Value {
+        self.visit
+            .caller
+            .view(self.thread)
+            .request_value(self.request)
+    }
+
+    pub(super) fn edited(self) -> Option<Edited> {
+        let view = self.visit.caller.view(self.thread);
+        Edited::of(self.request, self.thread, &view)
+    }
+
+    /// The request's message. That may quote what an edit has replaced, so then it names the edit.
+    pub(super) fn headline(self) -> String {
+        if edits_in(self.request).is_empty() {
+            return self.request.message.clone();
+        }
+        let tool = label(self.request.value["tool"].as_str().unwrap_or_default());
+        let Some(Edited {
+            edits, mut args, ..
+        }) = self.edited()
+        else {
+            return format!("{tool}, edited");
+        };
+        let mut headline = format!("{tool}, edited to {}", in_one_line(&edits));
+        if let Some(others) = args.as_object_mut() {
+            others.retain(|name, _| !edits.contains_key(name));
+            if !others.is_empty() {
+                headline += &format!(" ({})", in_one_line(others));
+            }
+        }
+        headline
+    }
+
+    /// What the thread's owner wrote before the request, oldest first.
+    pub(super) fn inputs(self) -> impl DoubleEndedIterator<Item = &'a Value> {
+        let before = self
+            .thread
+            .trace()
+            .iter()
+            .filter(move |event| event.seq < self.request.event().seq);
+        before
+            .filter_map(Event::get::<Input>)
+            .filter(|input| input.request.is_none())
+            .map(|input| &input.value)
+    }
+
+    /// An answer, as the visitor may see it.
+    pub(super) fn answer(self, vote: Vote<'_>) -> Value {
+        self.visit
+            .caller
+            .view(self.thread)
+            .answer(self.request, vote.value)
+    }
+
+    pub(super) fn own_vote(self) -> Option<Vote<'a>> {
+        self.request
+            .votes()
+            .rfind(|vote| vote.user == self.visit.caller.user.id())
+    }
+
+    /// An expiry counts from its time, even before a worker records it.
+    pub(super) fn state(self) -> RequestState {
+        let is_late = self
+            .request
+            .expires_at()
+            .is_some_and(|end| end < self.thread.now());
+        if is_late && self.request.state() == RequestState::Open {
+            RequestState::Expired
+        } else {
+            self.request.state()
+        }
+    }
+
+    pub(super) fn is_mine(self) -> bool {
+        self.state() == RequestState::Open
+            && self.visit.caller.may_answer(self.request, self.thread)
+    }
+
+    pub(super) fn needs_me(self) -> bool {
+        self.is_mine() && self.own_vote().is_none()
+    }
+
+    pub(super) fn verb(self, vote: Vote<'_>) -> (Tone, &'static str) {
+        match self.request.kind {
+            RequestKind::Reconcile => (Tone::Good, "decided"),
+            RequestKind::Approval if vote.rejects() => (Tone::Plain, "rejected"),
+            RequestKind::Approval if !edits_in(self.request).is_empty() => {
+                (Tone::Good, "edited and approved")
+            }
+            RequestKind::Approval => (Tone::Good, "approved"),
+            _ if vote.dismissed => (Tone::Plain, "declined"),
+            _ => (Tone::Good, "answered"),
+        }
+    }
+}
