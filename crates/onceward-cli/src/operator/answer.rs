@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 
 use super::args::{Answer, Approve, Reject, Wait};
 use super::screen::{Flow, bold, say};
-use super::{Session, manage, show, text};
+use super::session::Session;
+use super::{manage, show, text};
 use crate::{Error, Result};
 
 pub(super) async fn approve(session: &Session, args: Approve) -> Flow {
@@ -88,11 +89,6 @@ fn with_edits(request: &Value, answer: &Value) -> Value {
     decided
 }
 
-pub(super) fn takes_verdict(request: &Value) -> bool {
-    request["expects"]["type"] == "boolean"
-        || !request["expects"]["properties"]["approved"].is_null()
-}
-
 /// Yes or no, in the form that the request expects.
 pub(super) fn verdict(
     request: &Value,
@@ -115,7 +111,7 @@ pub(super) fn verdict(
             Err(Error::usage("this request takes no reason and no edit"))
         };
     }
-    if !takes_verdict(request) {
+    if !show::takes_verdict(request) {
         let schema = text::json(expects);
         return Err(Error::usage(format!(
             "this request takes no yes or no: use `onceward answer {id} JSON`, with {schema}"

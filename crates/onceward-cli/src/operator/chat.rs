@@ -10,9 +10,10 @@ use super::client::NOT_FOUND;
 use super::feed::Feed;
 use super::keyboard::Keyboard;
 use super::screen::{Flow, bold, dim, note, print, say};
+use super::session::Session;
 use super::show::{self, items};
 use super::text::{self, plain};
-use super::{Session, answer, manage, trace};
+use super::{answer, manage, trace};
 use crate::{Error, Result};
 
 const MARGIN: &str = "| ";
@@ -173,7 +174,7 @@ impl Conversation<'_> {
     async fn ask(&self, request: &Value) -> Flow {
         say("")?;
         show::request(request)?;
-        let takes_verdict = answer::takes_verdict(request);
+        let takes_verdict = show::takes_verdict(request);
         let code = code_of(request);
         let prompt = bold(if takes_verdict {
             format!("Approve? Type `{code} y` or `{code} n`: ")

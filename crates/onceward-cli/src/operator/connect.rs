@@ -5,24 +5,11 @@ use onceward_server::{Limits, Server};
 
 use super::args::Common;
 use super::client::Client;
+use super::needs::Needs;
 use super::screen::{note, progress};
 use super::text;
 use crate::config::SignIn;
 use crate::{Error, Result, Setup};
-
-/// What a command needs of the config file when it works against the store.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Needs {
-    /// Nothing else, so that it works while keys, models and MCP servers are unavailable.
-    Store,
-    /// A write that `runs` its thread takes the agents if they can be had, and otherwise leaves the thread to a
-    /// worker. One that `settles` an effect needs the webhooks, whose notices are written with it.
-    Write {
-        runs: bool,
-        settles: bool,
-    },
-    Agents,
-}
 
 /// `thread` is the one that the command's id names.
 pub(super) async fn connect(

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::args::{Export, Format};
 use super::screen::{Flow, note, progress};
+use super::session::Session;
 use super::show::{args_of, is_edited, items};
-use super::{Session, text};
+use super::text;
 use crate::Error;
 
 const CONCURRENT_READS: usize = 8;

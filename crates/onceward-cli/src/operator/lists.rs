@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::Session;
 use super::args::{Effects, Limit, Requests, Threads};
 use super::client::{Client, Pages};
 use super::screen::{Flow, note, progress, say, table};
+use super::session::Session;
 use super::show::{self, items, joined, state_of};
 use super::text::{plain, relative};
 

@@ -6,11 +6,11 @@ use axum::http::Method;
 use onceward::User;
 use serde_json::{Value, json};
 
-use super::Session;
 use super::args::{Cancel, Delete, Nothing, Reasoned, Report, Resume, Wait};
 use super::client::{Client, THREAD_FAILED, encode};
 use super::keyboard::Keyboard;
 use super::screen::{Flow, bold, fields, note, progress, say, state};
+use super::session::Session;
 use super::show::{self, after, items, joined};
 use super::text::{self, plain, relative};
 use crate::{Error, Result};

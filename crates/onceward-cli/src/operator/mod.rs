@@ -10,58 +10,23 @@ mod feed;
 mod keyboard;
 mod lists;
 mod manage;
+mod needs;
 mod screen;
+mod session;
 mod show;
 mod text;
 mod trace;
 
 use std::time::Duration;
 
-use onceward::ThreadId;
-use serde_json::Value;
-
 pub(crate) use args::Command;
-use args::{Wait, With};
+use args::With;
 use client::Client;
-use connect::Needs;
+use needs::Job;
 use screen::{Flow, Stop};
+use session::Session;
 
 use crate::{Error, Result, Setup};
-
-/// What a command works with.
-struct Session {
-    client: Client,
-    json: bool,
-    /// `--tenant` was given.
-    names_tenant: bool,
-}
-
-impl Session {
-    /// Prints a value as JSON if that was asked for, and otherwise for a person.
-    fn show(&self, value: &Value, for_person: impl FnOnce(&Value) -> Flow) -> Flow {
-        if self.json {
-            screen::say(text::json(value))
-        } else {
-            for_person(value)
-        }
-    }
-}
-
-impl Wait {
-    fn needs(&self) -> Needs {
-        Needs::Write {
-            runs: !self.no_wait,
-            settles: false,
-        }
-    }
-
-    fn needs_to_settle(&self) -> Needs {
-        Needs::Write {
-            runs: !self.no_wait,
-            settles: true,
-        }
-    }
-}
 
 pub(crate) async fn run(
     command: Command,
@@ -75,102 +40,26 @@ pub(crate) async fn run(
 }
 
 async fn dispatch(command: Command, setup: Setup, tree: impl FnOnce() -> clap::Command) -> Flow {
-    use Needs::{Agents, Store};
     match command {
-        Command::Chat(it) => with(setup, Agents, it.args.thread, it, chat::run).await,
-        Command::Threads(it) => with(setup, Store, None, it, lists::threads).await,
-        Command::Trace(it) => with(setup, Store, Some(it.args.id), it, trace::run).await,
-        Command::Requests(it) => {
-            with(
-                setup,
-                Store,
-                it.args.id.map(|id| id.thread()),
-                it,
-                lists::requests,
-            )
-            .await
-        }
-        Command::Effects(it) => {
-            with(
-                setup,
-                Store,
-                it.args.id.map(|id| id.thread()),
-                it,
-                lists::effects,
-            )
-            .await
-        }
-        Command::Alarms(it) => with(setup, Store, None, it, lists::alarms).await,
-        Command::Approve(it) => {
-            with(
-                setup,
-                it.args.wait.needs(),
-                Some(it.args.id.thread()),
-                it,
-                answer::approve,
-            )
-            .await
-        }
-        Command::Reject(it) => {
-            with(
-                setup,
-                it.args.wait.needs(),
-                Some(it.args.id.thread()),
-                it,
-                answer::reject,
-            )
-            .await
-        }
-        Command::Answer(it) => {
-            with(
-                setup,
-                it.args.wait.needs_to_settle(),
-                Some(it.args.id.thread()),
-                it,
-                answer::answer,
-            )
-            .await
-        }
-        Command::Report(it) => {
-            with(
-                setup,
-                it.args.wait.needs_to_settle(),
-                Some(it.args.id.thread()),
-                it,
-                manage::report,
-            )
-            .await
-        }
-        Command::Acknowledge(it) => {
-            with(
-                setup,
-                Store,
-                Some(it.args.id.thread()),
-                it,
-                manage::acknowledge,
-            )
-            .await
-        }
-        Command::Release(it) => {
-            with(setup, Store, Some(it.args.id.thread()), it, manage::release).await
-        }
-        Command::Resume(it) => {
-            with(
-                setup,
-                it.args.wait.needs(),
-                Some(it.args.id),
-                it,
-                manage::resume,
-            )
-            .await
-        }
-        // A cancel must not wait for an MCP server to start.
-        Command::Cancel(it) => with(setup, Store, Some(it.args.id), it, manage::cancel).await,
-        Command::Delete(it) => with(setup, Store, it.args.id, it, manage::delete).await,
-        Command::Hold(it) => with(setup, Store, None, it, manage::hold).await,
-        Command::Unhold(it) => with(setup, Store, None, it, manage::unhold).await,
-        Command::Status(it) => with(setup, Store, None, it, manage::status).await,
-        Command::Export(it) => with(setup, Store, None, it, export::run).await,
+        Command::Chat(given) => with(setup, given, chat::run).await,
+        Command::Threads(given) => with(setup, given, lists::threads).await,
+        Command::Trace(given) => with(setup, given, trace::run).await,
+        Command::Requests(given) => with(setup, given, lists::requests).await,
+        Command::Effects(given) => with(setup, given, lists::effects).await,
+        Command::Alarms(given) => with(setup, given, lists::alarms).await,
+        Command::Approve(given) => with(setup, given, answer::approve).await,
+        Command::Reject(given) => with(setup, given, answer::reject).await,
+        Command::Answer(given) => with(setup, given, answer::answer).await,
+        Command::Report(given) => with(setup, given, manage::report).await,
+        Command::Acknowledge(given) => with(setup, given, manage::acknowledge).await,
+        Command::Release(given) => with(setup, given, manage::release).await,
+        Command::Resume(given) => with(setup, given, manage::resume).await,
+        Command::Cancel(given) => with(setup, given, manage::cancel).await,
+        Command::Delete(given) => with(setup, given, manage::delete).await,
+        Command::Hold(given) => with(setup, given, manage::hold).await,
+        Command::Unhold(given) => with(setup, given, manage::unhold).await,
+        Command::Status(given) => with(setup, given, manage::status).await,
+        Command::Export(given) => with(setup, given, export::run).await,
         Command::Completions { shell } => {
             // The generator panics on a closed pipe, so it writes to memory.
             let (mut tree, mut script) = (tree(), Vec::new());
@@ -182,14 +71,12 @@ async fn dispatch(command: Command, setup: Setup, tree: impl FnOnce() -> clap::C
 }
 
 /// Connects, runs a command, and then lets any attempt that this process has begun come to its end.
-async fn with<T: clap::Args>(
+async fn with<T: clap::Args + Job>(
     setup: Setup,
-    needs: Needs,
-    thread: Option<ThreadId>,
     With { args, common }: With<T>,
     command: impl AsyncFnOnce(&Session, T) -> Flow,
 ) -> Flow {
-    let client = connect::connect(&common, setup, needs, thread).await?;
+    let client = connect::connect(&common, setup, args.needs(), args.thread()).await?;
     let session = Session {
         client,
         json: common.json,

@@ -162,6 +162,11 @@ pub(super) fn request(request: &Value) -> Flow {
     fields(rows)
 }
 
+pub(super) fn takes_verdict(request: &Value) -> bool {
+    request["expects"]["type"] == "boolean"
+        || !request["expects"]["properties"]["approved"].is_null()
+}
+
 /// The commands that answer an open request.
 pub(super) fn how_to_answer(request: &Value) -> String {
     let id = plain(&request["id"]);
@@ -172,7 +177,7 @@ pub(super) fn how_to_answer(request: &Value) -> String {
              '{{\"outcome\": \"retry\"}}'   it did not happen: send it again. If you are wrong, it happens twice\n  \
              '{{\"outcome\": \"failed\"}}'  it did not happen: give it up, and free its key"
         )
-    } else if super::answer::takes_verdict(request) {
+    } else if takes_verdict(request) {
         format!("onceward approve {id}\nonceward reject {id}")
     } else {
         format!("onceward answer {id} JSON")

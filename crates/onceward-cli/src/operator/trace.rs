@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::Session;
 use super::args::Trace;
 use super::feed::Feed;
 use super::screen::{Flow, dim, note, pad, say};
+use super::session::Session;
 use super::show::{after, items, joined, state_of, subject};
 use super::text::{self, plain};
 

@@ -1,0 +1,155 @@
+//! What each command needs before it can start.
+
+use onceward::ThreadId;
+
+use super::args::{
+    Answer, Approve, Cancel, Chat, Delete, Effects, Export, Limit, Nothing, Reasoned, Reject,
+    Report, Requests, Resume, Threads, Trace, Wait,
+};
+
+/// What a command needs of the config file when it works against the store.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Needs {
+    /// Nothing else, so that it works while keys, models and MCP servers are unavailable.
+    Store,
+    /// A write that `runs` its thread takes the agents if they can be had, and otherwise leaves the thread to a
+    /// worker. One that `settles` an effect needs the webhooks, whose notices are written with it.
+    Write {
+        runs: bool,
+        settles: bool,
+    },
+    Agents,
+}
+
+/// A command's own arguments.
+pub(super) trait Job {
+    fn needs(&self) -> Needs {
+        Needs::Store
+    }
+
+    /// The thread that the arguments name, which gives the tenant.
+    fn thread(&self) -> Option<ThreadId> {
+        None
+    }
+}
+
+impl Wait {
+    fn needs(&self) -> Needs {
+        Needs::Write {
+            runs: !self.no_wait,
+            settles: false,
+        }
+    }
+
+    fn needs_to_settle(&self) -> Needs {
+        Needs::Write {
+            runs: !self.no_wait,
+            settles: true,
+        }
+    }
+}
+
+impl Job for Threads {}
+
+impl Job for Limit {}
+
+impl Job for Nothing {}
+
+impl Job for Export {}
+
+impl Job for Chat {
+    fn needs(&self) -> Needs {
+        Needs::Agents
+    }
+
+    fn thread(&self) -> Option<ThreadId> {
+        self.thread
+    }
+}
+
+impl Job for Trace {
+    fn thread(&self) -> Option<ThreadId> {
+        Some(self.id)
+    }
+}
+
+impl Job for Requests {
+    fn thread(&self) -> Option<ThreadId> {
+        self.id.map(|id| id.thread())
+    }
+}
+
+impl Job for Effects {
+    fn thread(&self) -> Option<ThreadId> {
+        self.id.map(|id| id.thread())
+    }
+}
+
+impl Job for Approve {
+    fn needs(&self) -> Needs {
+        self.wait.needs()
+    }
+
+    fn thread(&self) -> Option<ThreadId> {
+        Some(self.id.thread())
+    }
+}
+
+impl Job for Reject {
+    fn needs(&self) -> Needs {
+        self.wait.needs()
+    }
+
+    fn thread(&self) -> Option<ThreadId> {
+        Some(self.id.thread())
+    }
+}
+
+impl Job for Answer {
+    fn needs(&self) -> Needs {
+        self.wait.needs_to_settle()
+    }
+
+    fn thread(&self) -> Option<ThreadId> {
+        Some(self.id.thread())
+    }
+}
+
+impl Job for Report {
+    fn needs(&self) -> Needs {
+        self.wait.needs_to_settle()
+    }
+
+    fn thread(&self) -> Option<ThreadId> {
+        Some(self.id.thread())
+    }
+}
+
+impl Job for Reasoned {
+    fn thread(&self) -> Option<ThreadId> {
+        Some(self.id.thread())
+    }
+}
+
+impl Job for Resume {
+    fn needs(&self) -> Needs {
+        self.wait.needs()
+    }
+
+    fn thread(&self) -> Option<ThreadId> {
+        Some(self.id)
+    }
+}
+
+/// It needs only the store: a cancel must not wait for an MCP server to start.
+impl Job for Cancel {
+    fn thread(&self) -> Option<ThreadId> {
+        Some(self.id)
+    }
+}
+
+impl Job for Delete {
+    fn thread(&self) -> Option<ThreadId> {
+        self.id
+    }
+}
