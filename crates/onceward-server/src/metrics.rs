@@ -1,224 +1,171 @@
 //! Metrics in Prometheus's text format. No label holds a user's or a model's text.
 
-use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
 use std::time::Duration;
 
+use heck::ToSnakeCase;
 use onceward::store::Overview;
 use onceward::trace::{Body, Event, Timestamp};
-use parking_lot::Mutex;
+use prometheus_client::encoding::{EncodeLabelSet, prometheus_text};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
 
-const BUCKETS_SECONDS: [f64; 8] = [0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, f64::INFINITY];
+const PREFIX: &str = "onceward";
+const BUCKETS_SECONDS: [f64; 7] = [0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0];
 
-/// What this process has done since it started. Each map goes from labels to a value.
-#[derive(Default)]
-pub(crate) struct Metrics(Mutex<Counts>);
-
-#[derive(Clone, Default)]
-struct Counts {
-    calls: BTreeMap<String, u64>,
-    durations: BTreeMap<String, Histogram>,
-    events: BTreeMap<&'static str, u64>,
-    outcomes: BTreeMap<&'static str, u64>,
-    tokens: BTreeMap<&'static str, u64>,
-    deliveries: BTreeMap<&'static str, u64>,
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Route {
+    method: String,
+    route: String,
 }
 
-#[derive(Clone, Default)]
-struct Histogram {
-    at_most: [u64; BUCKETS_SECONDS.len()],
-    sum_seconds: f64,
+/// One label's name and value.
+type Label<T> = [(&'static str, T); 1];
+
+/// What this process has done since it started.
+pub(crate) struct Metrics {
+    calls: Family<(Route, Label<u16>), Counter>,
+    durations: Family<Route, Histogram>,
+    events: Family<Label<String>, Counter>,
+    outcomes: Family<Label<&'static str>, Counter>,
+    tokens: Family<Label<&'static str>, Counter>,
+    deliveries: Family<Label<&'static str>, Counter>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            calls: Family::default(),
+            durations: Family::new_with_constructor(|| Histogram::new(BUCKETS_SECONDS)),
+            events: Family::default(),
+            outcomes: Family::default(),
+            tokens: Family::default(),
+            deliveries: Family::default(),
+        }
+    }
 }
 
 impl Metrics {
     /// `route` is the router's pattern, so there are few of them.
     pub(crate) fn call(&self, method: &str, route: &str, status: u16, took: Duration) {
-        let (labels, seconds) = (
-            format!("method={method:?},route={route:?}"),
-            took.as_secs_f64(),
-        );
-        let mut counts = self.0.lock();
-        *counts
-            .calls
-            .entry(format!("{labels},status=\"{status}\""))
-            .or_default() += 1;
-        let histogram = counts.durations.entry(labels).or_default();
-        histogram.sum_seconds += seconds;
-        for (count, bound) in histogram.at_most.iter_mut().zip(BUCKETS_SECONDS) {
-            *count += u64::from(seconds <= bound);
-        }
+        let route = Route {
+            method: method.to_owned(),
+            route: route.to_owned(),
+        };
+        let seconds = took.as_secs_f64();
+        self.durations.get_or_create(&route).observe(seconds);
+        let labels = (route, [("status", status)]);
+        self.calls.get_or_create(&labels).inc();
     }
 
     pub(crate) fn event(&self, event: &Event) {
-        let mut counts = self.0.lock();
-        *counts.events.entry(event.body.name()).or_default() += 1;
+        let kind = event.body.name().to_snake_case();
+        self.events.get_or_create(&[("type", kind)]).inc();
         if let Body::EffectResult(result) = &event.body {
-            *counts.outcomes.entry(result.outcome.as_str()).or_default() += 1;
+            let outcome = result.outcome.as_str();
+            self.outcomes.get_or_create(&[("outcome", outcome)]).inc();
         }
         let usage = crate::limits::usage(event);
-        for (direction, tokens) in [
-            ("input", usage.input_tokens),
-            ("output", usage.output_tokens),
-        ] {
-            let total = counts.tokens.entry(direction).or_default();
-            *total = total.saturating_add(tokens);
-        }
+        self.add_tokens("input", usage.input_tokens);
+        self.add_tokens("output", usage.output_tokens);
+    }
+
+    fn add_tokens(&self, direction: &'static str, tokens: u64) {
+        let label = [("direction", direction)];
+        self.tokens.get_or_create(&label).inc_by(tokens);
     }
 
     pub(crate) fn delivery(&self, succeeded: bool) {
-        *self
-            .0
-            .lock()
-            .deliveries
-            .entry(if succeeded { "delivered" } else { "failed" })
-            .or_default() += 1;
+        let result = if succeeded { "delivered" } else { "failed" };
+        self.deliveries.get_or_create(&[("result", result)]).inc();
     }
 
+    /// The encoder ends each counter's name with `_total`.
     pub(crate) fn render(&self) -> String {
-        let (counts, mut text) = (self.0.lock().clone(), Text::default());
-        text.family(
-            "http_requests_total",
-            "counter",
-            "Calls that this process answered.",
+        let mut registry = Registry::with_prefix(PREFIX);
+        registry.register(
+            "http_requests",
+            "Calls that this process answered",
+            self.calls.clone(),
         );
-        counts
-            .calls
-            .iter()
-            .for_each(|(labels, count)| text.sample("http_requests_total", labels, count));
-        text.family(
+        registry.register(
             "http_request_duration_seconds",
-            "histogram",
-            "The time until a reply began.",
+            "The time until a reply began",
+            self.durations.clone(),
         );
-        for (labels, histogram) in &counts.durations {
-            text.histogram("http_request_duration_seconds", labels, histogram);
-        }
-        for (name, label, help, values) in [
-            (
-                "events_total",
-                "type",
-                "Events that this process recorded.",
-                &counts.events,
-            ),
-            (
-                "effects_settled_total",
-                "outcome",
-                "Effects that this process settled.",
-                &counts.outcomes,
-            ),
-            (
-                "model_tokens_total",
-                "direction",
-                "Model tokens that this process spent.",
-                &counts.tokens,
-            ),
-            (
-                "webhook_deliveries_total",
-                "result",
-                "This process's tries to deliver a notice.",
-                &counts.deliveries,
-            ),
-        ] {
-            text.family(name, "counter", help);
-            values.iter().for_each(|(value, count)| {
-                text.sample(name, &format!("{label}={:?}", snake_case(value)), count)
-            });
-        }
-        text.0
+        registry.register(
+            "events",
+            "Events that this process recorded",
+            self.events.clone(),
+        );
+        registry.register(
+            "effects_settled",
+            "Effects that this process settled",
+            self.outcomes.clone(),
+        );
+        registry.register(
+            "model_tokens",
+            "Model tokens that this process spent",
+            self.tokens.clone(),
+        );
+        registry.register(
+            "webhook_deliveries",
+            "This process's tries to deliver a notice",
+            self.deliveries.clone(),
+        );
+        text_of(&registry)
     }
-}
-
-/// `EffectIntent` as the API spells it: `effect_intent`.
-fn snake_case(name: &str) -> String {
-    let mut text = String::new();
-    for letter in name.chars() {
-        text.extend((letter.is_ascii_uppercase() && !text.is_empty()).then_some('_'));
-        text.push(letter.to_ascii_lowercase());
-    }
-    text
 }
 
 /// What needs attention. It is read from the store, so every node gives the same.
 pub(crate) fn render_overview(overview: &Overview, holds: usize) -> String {
-    let age =
-        |time: Option<Timestamp>| time.map_or(0.0, |time| overview.now.since(time).as_secs_f64());
-    let gauges: [(_, _, &dyn Display); 7] = [
-        (
-            "open_requests",
-            "Requests that wait for an answer.",
-            &overview.open_requests,
-        ),
-        (
-            "oldest_request_age_seconds",
-            "The age of the oldest open request, or 0.",
-            &age(overview.oldest_request),
-        ),
-        (
-            "effects_in_doubt",
-            "Effects whose outcome is unknown.",
-            &overview.effects_in_doubt,
-        ),
-        (
-            "oldest_effect_in_doubt_age_seconds",
-            "The age of the oldest effect in doubt, or 0.",
-            &age(overview.oldest_in_doubt),
-        ),
-        (
-            "alarms",
-            "Effects whose result a report contradicts.",
-            &overview.alarms,
-        ),
-        (
-            "failed_threads",
-            "Threads that have failed.",
-            &overview.failed_threads,
-        ),
-        ("holds", "Holds that are in force.", &holds),
-    ];
-    let mut text = Text::default();
-    for (name, help, value) in gauges {
-        text.family(name, "gauge", help);
-        text.sample(name, "", value);
-    }
-    text.0
+    let age = |time: Option<Timestamp>| {
+        let age = time.map(|time| overview.now.since(time));
+        ConstGauge::new(age.unwrap_or_default().as_secs_f64())
+    };
+    let mut registry = Registry::with_prefix(PREFIX);
+    registry.register(
+        "open_requests",
+        "Requests that wait for an answer",
+        ConstGauge::new(overview.open_requests),
+    );
+    registry.register(
+        "oldest_request_age_seconds",
+        "The age of the oldest open request, or 0",
+        age(overview.oldest_request),
+    );
+    registry.register(
+        "effects_in_doubt",
+        "Effects whose outcome is unknown",
+        ConstGauge::new(overview.effects_in_doubt),
+    );
+    registry.register(
+        "oldest_effect_in_doubt_age_seconds",
+        "The age of the oldest effect in doubt, or 0",
+        age(overview.oldest_in_doubt),
+    );
+    registry.register(
+        "alarms",
+        "Effects whose result a report contradicts",
+        ConstGauge::new(overview.alarms),
+    );
+    registry.register(
+        "failed_threads",
+        "Threads that have failed",
+        ConstGauge::new(overview.failed_threads),
+    );
+    registry.register(
+        "holds",
+        "Holds that are in force",
+        ConstGauge::new(holds as u64),
+    );
+    text_of(&registry)
 }
 
-#[derive(Default)]
-struct Text(String);
-
-impl Text {
-    fn family(&mut self, name: &str, kind: &str, help: &str) {
-        let _ = writeln!(
-            self.0,
-            "# HELP onceward_{name} {help}\n# TYPE onceward_{name} {kind}"
-        );
-    }
-
-    fn sample(&mut self, name: &str, labels: &str, value: impl Display) {
-        let _ = match labels {
-            "" => writeln!(self.0, "onceward_{name} {value}"),
-            _ => writeln!(self.0, "onceward_{name}{{{labels}}} {value}"),
-        };
-    }
-
-    fn histogram(&mut self, name: &str, labels: &str, histogram: &Histogram) {
-        for (count, bound) in histogram.at_most.iter().zip(BUCKETS_SECONDS) {
-            let bound = if bound.is_finite() {
-                bound.to_string()
-            } else {
-                "+Inf".to_owned()
-            };
-            self.sample(
-                &format!("{name}_bucket"),
-                &format!("{labels},le=\"{bound}\""),
-                count,
-            );
-        }
-        self.sample(&format!("{name}_sum"), labels, histogram.sum_seconds);
-        self.sample(
-            &format!("{name}_count"),
-            labels,
-            histogram.at_most[BUCKETS_SECONDS.len() - 1],
-        );
-    }
+fn text_of(registry: &Registry) -> String {
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, registry).expect("a string takes any text");
+    text
 }

@@ -312,7 +312,7 @@ async fn a_report_settles_doubt_and_a_contradiction_is_an_alarm() {
             && metrics.contains("\nonceward_open_requests 1\n")
     );
     assert!(
-        !metrics.contains("\nonceward_oldest_effect_in_doubt_age_seconds 0\n"),
+        !metrics.contains("\nonceward_oldest_effect_in_doubt_age_seconds 0.0\n"),
         "{metrics}"
     );
     assert!(

@@ -8,6 +8,7 @@ mod billing;
 mod console;
 mod harness;
 mod limits;
+mod metrics;
 mod spec;
 mod staff_notes;
 mod streams;
