@@ -50,7 +50,8 @@ async fn read_body(request: Request, limit: usize) -> Result<Vec<u8>, Problem> {
     if is_too_large && request.headers().contains_key(header::EXPECT) {
         return Err(too_large());
     }
-    let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+    let mut chunks = request.into_body().into_data_stream();
+    let mut bytes = Vec::new();
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|_| Problem::new(Code::InvalidJson, "the body was cut off"))?;
         if is_too_large || bytes.len() + chunk.len() > limit {

@@ -79,14 +79,13 @@ async fn log(State(app): State<App>, request: Request, next: Next) -> Response {
     let mut response = handled
         .unwrap_or_else(|_| Problem::new(Code::Internal, "the server failed").into_response());
 
-    let (status, took) = (response.status().as_u16(), began.elapsed());
-    let (code, ms) = (
-        response
-            .extensions()
-            .get::<Code>()
-            .map(|code| code.as_str()),
-        took.as_millis(),
-    );
+    let status = response.status().as_u16();
+    let took = began.elapsed();
+    let code = response
+        .extensions()
+        .get::<Code>()
+        .map(|code| code.as_str());
+    let ms = took.as_millis();
     app.metrics.call(&method, &route, status, took);
     let is_probe = ["/health", "/ready", "/metrics"]
         .iter()

@@ -24,7 +24,9 @@ pub(crate) async fn serve<T>(
     router: Router,
     work: impl Future<Output = T>,
 ) -> T {
-    let (mut work, mut connections, closing) = (pin!(work), JoinSet::new(), Drain::default());
+    let mut work = pin!(work);
+    let mut connections = JoinSet::new();
+    let closing = Drain::default();
     let result = loop {
         tokio::select! {
             result = &mut work => break result,

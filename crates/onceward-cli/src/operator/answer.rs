@@ -22,14 +22,8 @@ pub(super) async fn reject(session: &Session, args: Reject) -> Flow {
 }
 
 pub(super) async fn answer(session: &Session, args: Answer) -> Flow {
-    record(
-        session,
-        &read(session, args.id).await?,
-        args.answer,
-        "Answered",
-        &args.wait,
-    )
-    .await
+    let request = read(session, args.id).await?;
+    record(session, &request, args.answer, "Answered", &args.wait).await
 }
 
 async fn read(session: &Session, id: RequestId) -> Result<Value> {
@@ -96,7 +90,8 @@ pub(super) fn verdict(
     reason: Option<String>,
     edits: Map<String, Value>,
 ) -> Result<Value> {
-    let (id, expects) = (text::plain(&request["id"]), &request["expects"]);
+    let id = text::plain(&request["id"]);
+    let expects = &request["expects"];
     if request["kind"] == "reconcile" {
         let fix = format!("`onceward requests {id}` shows the evidence and the three answers");
         return Err(Error::usage(format!(

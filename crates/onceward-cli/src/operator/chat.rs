@@ -59,19 +59,17 @@ async fn agent(session: &Session, name: Option<&str>) -> Result<Value> {
     let found = agents
         .iter()
         .find(|agent| name.map_or(agent["default"] == true, |name| agent["name"] == name));
-    found.cloned().ok_or_else(|| {
-        match plain(
-            &agents
-                .iter()
-                .map(|agent| agent["name"].clone())
-                .collect::<Value>(),
-        ) {
-            names if names.is_empty() => {
-                Error::with_code(NOT_FOUND, "there is no agent to talk to")
-            }
-            names => Error::usage(format!("choose an agent with --agent: {names}")),
-        }
-    })
+    if let Some(agent) = found {
+        return Ok(agent.clone());
+    }
+    if agents.is_empty() {
+        return Err(Error::with_code(NOT_FOUND, "there is no agent to talk to"));
+    }
+    let names: Value = agents.iter().map(|agent| agent["name"].clone()).collect();
+    let names = plain(&names);
+    Err(Error::usage(format!(
+        "choose an agent with --agent: {names}"
+    )))
 }
 
 /// Text as it is where the schema takes that, and otherwise as JSON.
@@ -111,19 +109,16 @@ impl Conversation<'_> {
     }
 
     async fn turn(&mut self, message: &str) -> Flow {
-        let (client, after) = (&self.session.client, self.last_seq());
+        let client = &self.session.client;
+        let after = self.last_seq();
         let mut body = json!({"input": typed(message, &self.agent["input"]), "model": self.model});
         if self.thread.is_null() {
             body["agent"] = self.agent["name"].clone();
             self.thread = client.post("/threads", body).await?;
             note(format!("Thread {}", plain(&self.thread["id"])));
         } else {
-            self.thread = client
-                .post(
-                    &format!("/threads/{}/inputs", plain(&self.thread["id"])),
-                    body,
-                )
-                .await?;
+            let path = format!("/threads/{}/inputs", plain(&self.thread["id"]));
+            self.thread = client.post(&path, body).await?;
         }
         self.follow(after).await
     }
@@ -132,7 +127,8 @@ impl Conversation<'_> {
     async fn follow(&mut self, after: i64) -> Flow {
         let client = &self.session.client;
         let mut feed = Feed::open(client, plain(&self.thread["id"]), after).await?;
-        let (mut reply, mut shown) = (Reply::default(), HashSet::new());
+        let mut reply = Reply::default();
+        let mut shown = HashSet::new();
         loop {
             let message = feed.next().await?;
             if message["type"] != "stopped" {
@@ -162,10 +158,9 @@ impl Conversation<'_> {
         self.session
             .show(&self.thread, |thread| match thread["state"].as_str() {
                 Some("finished") => Ok(()),
-                Some("waiting") => items(&thread["requests"]).iter().try_for_each(|request| {
-                    show::request(request)
-                        .map(|()| note(format!("\n{}", show::how_to_answer(request))))
-                }),
+                Some("waiting") => items(&thread["requests"])
+                    .iter()
+                    .try_for_each(show::request_with_hint),
                 _ => show::thread(thread),
             })?;
         Ok(manage::check_not_failed(&self.thread)?)

@@ -306,7 +306,8 @@ impl Pages<'_> {
 
     /// The first items, or with a limit of 0 all, and whether there may be more.
     pub(super) async fn take(mut self, limit: usize) -> Result<(Vec<Value>, bool)> {
-        let (mut items, limit) = (Vec::new(), if limit == 0 { usize::MAX } else { limit });
+        let mut items = Vec::new();
+        let limit = if limit == 0 { usize::MAX } else { limit };
         while items.len() < limit
             && let Some(page) = self.next_of(PAGE.min(limit - items.len())).await?
         {

@@ -34,9 +34,10 @@ pub(super) async fn connect(
             .map(|thread| thread.opened().tenant.clone()),
         (tenant, _) => tenant.clone(),
     };
-    let user = tenant
-        .into_iter()
-        .fold(User::new(name(common)?).role(OPERATOR), User::in_tenant);
+    let mut user = User::new(name(common)?).role(OPERATOR);
+    if let Some(tenant) = tenant {
+        user = user.in_tenant(tenant);
+    }
     Client::store(server, user)
 }
 

@@ -113,9 +113,9 @@ async fn write(
         .await?
         .filter(|page| !page.first().is_some_and(is_late))
     {
-        page.into_iter()
-            .filter(is_wanted)
-            .try_for_each(|request| sink.add("request", request))?;
+        for request in page.into_iter().filter(is_wanted) {
+            sink.add("request", request)?;
+        }
         spinner.set_message(format!("Exporting requests: {} records", sink.count));
     }
     // Newest first.
@@ -134,14 +134,9 @@ async fn write(
             .map(read)
             .buffered(CONCURRENT_READS);
         while let Some(effect) = effects.try_next().await? {
-            sink.add(
-                if effect["key"].is_null() {
-                    "receipt"
-                } else {
-                    "effect"
-                },
-                effect,
-            )?;
+            let is_receipt = effect["key"].is_null();
+            let record = if is_receipt { "receipt" } else { "effect" };
+            sink.add(record, effect)?;
             spinner.set_message(format!("Exporting effects: {} records", sink.count));
         }
     }
@@ -185,7 +180,8 @@ impl<W: Write> Sink<W> {
 
 /// The columns that are not a request's own fields.
 fn of_request(request: &Value) -> Value {
-    let (votes, value) = (items(&request["votes"]), &request["value"]);
+    let votes = items(&request["votes"]);
+    let value = &request["value"];
     let decision = votes
         .last()
         .filter(|_| request["state"] == "decided")

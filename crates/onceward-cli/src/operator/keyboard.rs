@@ -35,15 +35,15 @@ impl Keyboard {
             sender.send(read.map(|_| line))
         });
         let line = line.await.map_err(Error::failed)?;
-        match line.map_err(|error| Error::failed(format!("cannot read standard input: {error}")))? {
-            line if line.len() > MAX_LINE_BYTES => Err(Error::failed(format!(
-                "a line is longer than {} MiB",
-                MAX_LINE_BYTES >> 20
-            ))),
-            line => {
-                Ok((!line.is_empty())
-                    .then(|| line.trim_start_matches('\u{feff}').trim().to_owned()))
-            }
+        let line =
+            line.map_err(|error| Error::failed(format!("cannot read standard input: {error}")))?;
+        if line.len() > MAX_LINE_BYTES {
+            let limit = MAX_LINE_BYTES >> 20;
+            return Err(Error::failed(format!("a line is longer than {limit} MiB")));
         }
+        if line.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(line.trim_start_matches('\u{feff}').trim().to_owned()))
     }
 }

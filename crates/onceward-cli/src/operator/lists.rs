@@ -44,96 +44,65 @@ pub(super) async fn threads(session: &Session, args: Threads) -> Flow {
         ("owner", args.owner.as_deref()),
         ("agent", args.agent.as_deref()),
     ];
-    list(
-        session,
-        "such threads",
-        session.client.pages("/threads", &filters),
-        &args.limit,
-        |threads| {
-            let row = |it: &Value| {
-                vec![
-                    plain(&it["id"]),
-                    state_of(&it["state"]),
-                    relative(&it["updated_at"]),
-                    plain(&it["agent"]),
-                    plain(&it["owner"]),
-                ]
-            };
-            table(
-                &["THREAD", "STATE", "UPDATED", "AGENT", "OWNER"],
-                threads.iter().map(row).collect(),
-            )
-        },
-    )
-    .await
+    let pages = session.client.pages("/threads", &filters);
+    list(session, "such threads", pages, &args.limit, thread_table).await
+}
+
+fn thread_table(threads: &[Value]) -> Flow {
+    let row = |thread: &Value| {
+        vec![
+            plain(&thread["id"]),
+            state_of(&thread["state"]),
+            relative(&thread["updated_at"]),
+            plain(&thread["agent"]),
+            plain(&thread["owner"]),
+        ]
+    };
+    let header = ["THREAD", "STATE", "UPDATED", "AGENT", "OWNER"];
+    table(&header, threads.iter().map(row).collect())
 }
 
 pub(super) async fn requests(session: &Session, args: Requests) -> Flow {
     if let Some(id) = args.id {
-        return session.show(
-            &session.client.get(&format!("/requests/{id}")).await?,
-            |request| {
-                show::request(request)?;
-                if request["state"] == "open" {
-                    note(format!("\n{}", show::how_to_answer(request)));
-                }
-                Ok(())
-            },
-        );
+        let request = session.client.get(&format!("/requests/{id}")).await?;
+        return session.show(&request, show::request_with_hint);
     }
     let state = Some(args.state.as_str()).filter(|state| *state != "all");
-    let pages = session.client.pages(
-        "/requests",
-        &[("state", state), ("kind", args.kind.as_deref())],
-    );
-    // No table: whoever approves must see the whole action.
-    list(
-        session,
-        &joined(
-            [state.unwrap_or_default().to_owned(), "requests".to_owned()],
-            " ",
-        ),
-        pages,
-        &args.limit,
-        |all| {
-            all.iter()
-                .try_for_each(|request| show::request(request).and_then(|()| say("")))
-        },
-    )
-    .await
+    let filters = [("state", state), ("kind", args.kind.as_deref())];
+    let pages = session.client.pages("/requests", &filters);
+    let what = match state {
+        Some(state) => format!("{state} requests"),
+        None => "requests".to_owned(),
+    };
+    list(session, &what, pages, &args.limit, whole_requests).await
+}
+
+/// No table: whoever approves must see the whole action.
+fn whole_requests(requests: &[Value]) -> Flow {
+    for request in requests {
+        show::request(request)?;
+        say("")?;
+    }
+    Ok(())
 }
 
 pub(super) async fn effects(session: &Session, args: Effects) -> Flow {
     if let Some(id) = args.id {
-        return session.show(
-            &session.client.get(&format!("/effects/{id}")).await?,
-            show::effect,
-        );
+        let effect = session.client.get(&format!("/effects/{id}")).await?;
+        return session.show(&effect, show::effect);
     }
     let filters = [
         ("state", args.state.as_deref()),
         ("key", args.key.as_deref()),
         ("idempotency_key", args.idempotency_key.as_deref()),
     ];
-    list(
-        session,
-        "such effects",
-        session.client.pages("/effects", &filters),
-        &args.limit,
-        effect_table,
-    )
-    .await
+    let pages = session.client.pages("/effects", &filters);
+    list(session, "such effects", pages, &args.limit, effect_table).await
 }
 
 pub(super) async fn alarms(session: &Session, limit: Limit) -> Flow {
-    list(
-        session,
-        "alarms",
-        session.client.pages("/alarms", &[]),
-        &limit,
-        effect_table,
-    )
-    .await
+    let pages = session.client.pages("/alarms", &[]);
+    list(session, "alarms", pages, &limit, effect_table).await
 }
 
 fn effect_table(effects: &[Value]) -> Flow {

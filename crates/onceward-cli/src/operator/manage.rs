@@ -46,21 +46,15 @@ pub(super) async fn settled(session: &Session, mut thread: Value, wait: &Wait) -
 }
 
 pub(super) fn check_not_failed(thread: &Value) -> Result {
-    if thread["state"] == "failed" && !items(&thread["in_doubt"]).is_empty() {
+    if thread["state"] != "failed" {
+        return Ok(());
+    }
+    if !items(&thread["in_doubt"]).is_empty() {
         let message = "an action may or may not have happened: do not repeat it, but `onceward resume` the thread";
         return Err(Error::with_code(THREAD_FAILED, message));
     }
-    let failed = || {
-        Error::with_code(
-            THREAD_FAILED,
-            format!("the thread has failed: {}", plain(&thread["failure"])),
-        )
-    };
-    if thread["state"] == "failed" {
-        Err(failed())
-    } else {
-        Ok(())
-    }
+    let message = format!("the thread has failed: {}", plain(&thread["failure"]));
+    Err(Error::with_code(THREAD_FAILED, message))
 }
 
 pub(super) async fn resume(session: &Session, args: Resume) -> Flow {
@@ -78,13 +72,9 @@ pub(super) async fn resume(session: &Session, args: Resume) -> Flow {
 }
 
 pub(super) async fn cancel(session: &Session, args: Cancel) -> Flow {
-    session.show(
-        &session
-            .client
-            .post(&format!("/threads/{}/cancel", args.id), None)
-            .await?,
-        show::thread,
-    )
+    let path = format!("/threads/{}/cancel", args.id);
+    let thread = session.client.post(&path, None).await?;
+    session.show(&thread, show::thread)
 }
 
 pub(super) async fn report(session: &Session, args: Report) -> Flow {
@@ -109,13 +99,9 @@ pub(super) async fn acknowledge(session: &Session, args: Reasoned) -> Flow {
 }
 
 async fn with_reason(session: &Session, verb: &str, args: Reasoned) -> Flow {
-    let effect = session
-        .client
-        .post(
-            &format!("/effects/{}/{verb}", args.id),
-            json!({"reason": args.reason}),
-        )
-        .await?;
+    let path = format!("/effects/{}/{verb}", args.id);
+    let body = json!({"reason": args.reason});
+    let effect = session.client.post(&path, body).await?;
     session.show(&effect, show::effect)
 }
 
@@ -166,26 +152,17 @@ pub(super) async fn unhold(session: &Session, _: Nothing) -> Flow {
 }
 
 pub(super) async fn status(session: &Session, _: Nothing) -> Flow {
-    let (holds, mut overview) = (
-        holds(session).await?,
-        session.client.get("/overview").await?,
-    );
+    let holds = holds(session).await?;
+    let mut overview = session.client.get("/overview").await?;
     if let Some(fields) = overview.as_object_mut() {
         fields.insert("holds".to_owned(), holds["holds"].clone());
     }
     session.show(&overview, |overview| {
         show_holds(&holds)?;
         let row = |label: &str, count: &str, oldest: &str| {
-            (
-                label.to_owned(),
-                joined(
-                    [
-                        plain(&overview[count]),
-                        after("the oldest", relative(&overview[oldest])),
-                    ],
-                    ", ",
-                ),
-            )
+            let oldest = after("the oldest", relative(&overview[oldest]));
+            let value = joined([plain(&overview[count]), oldest], ", ");
+            (label.to_owned(), value)
         };
         fields(vec![
             row("open requests", "open_requests", "oldest_request"),
@@ -219,16 +196,18 @@ fn show_holds(holds: &Value) -> Flow {
     if holds["held"] != true {
         return say("No hold: effects are sent.");
     }
-    items(&holds["holds"]).iter().try_for_each(|hold| {
+    for hold in items(&holds["holds"]) {
         let scope = if hold["tenant"].is_null() {
             "the whole store".to_owned()
         } else {
             after("the tenant", plain(&hold["tenant"]))
         };
-        let (actor, since) = (plain(&hold["actor"]), relative(&hold["since"]));
+        let actor = plain(&hold["actor"]);
+        let since = relative(&hold["since"]);
         say(format_args!(
             "{}: nothing is sent for {scope}. Set by {actor}, {since}.",
             bold(state("On hold"))
-        ))
-    })
+        ))?;
+    }
+    Ok(())
 }

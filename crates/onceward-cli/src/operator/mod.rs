@@ -62,7 +62,8 @@ async fn dispatch(command: Command, setup: Setup, tree: impl FnOnce() -> clap::C
         Command::Export(given) => with(setup, given, export::run).await,
         Command::Completions { shell } => {
             // The generator panics on a closed pipe, so it writes to memory.
-            let (mut tree, mut script) = (tree(), Vec::new());
+            let mut tree = tree();
+            let mut script = Vec::new();
             let name = tree.get_name().to_owned();
             clap_complete::generate(shell, &mut tree, name, &mut script);
             screen::print(String::from_utf8_lossy(&script))

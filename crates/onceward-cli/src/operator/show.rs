@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::screen::{Flow, bold, dim, fields, say, state};
+use super::screen::{Flow, bold, dim, fields, note, say, state};
 use super::text::{self, plain, relative};
 
 pub(super) fn items(list: &Value) -> &[Value] {
@@ -121,45 +121,47 @@ pub(super) fn request(request: &Value) -> Flow {
         rows.extend(members("value", &request["value"]));
         rows.push(field("expects", text::json(&request["expects"])));
     }
-    rows.push(field(
-        "user",
-        format!(
-            "{} to {}",
-            plain(&request["owner"]),
-            plain(&request["agent"])
-        ),
-    ));
+    let owner = plain(&request["owner"]);
+    let agent = plain(&request["agent"]);
+    rows.push(field("user", format!("{owner} to {agent}")));
     rows.push(field("their words", text::json(&request["input"])));
     if is_open {
-        let who = request["role"]
-            .as_str()
-            .map_or("the user".to_owned(), |role| {
-                format!("role {}", text::line(role))
-            });
-        let quorum = request["quorum"].as_u64().filter(|quorum| *quorum > 1);
-        let votes =
-            quorum.map(|quorum| format!("{} of {quorum} votes", items(&request["votes"]).len()));
-        let expiry = after("expires", relative(&request["expires_at"]));
-        rows.push(field(
-            "waits for",
-            joined([who, votes.unwrap_or_default(), expiry], ", "),
-        ));
+        rows.push(field("waits for", awaited(request)));
     }
-    rows.extend(items(&request["votes"]).iter().map(|vote| {
+    for vote in items(&request["votes"]) {
         let answer = if vote["dismissed"] == true {
             "dismissed it".to_owned()
         } else {
             text::json(&vote["answer"])
         };
-        field(
-            "answer",
-            joined(
-                [plain(&vote["user"]), answer, dim(plain(&vote["time"]))],
-                "  ",
-            ),
-        )
-    }));
+        let parts = [plain(&vote["user"]), answer, dim(plain(&vote["time"]))];
+        rows.push(field("answer", joined(parts, "  ")));
+    }
     fields(rows)
+}
+
+/// Who must answer an open request, and by when.
+fn awaited(request: &Value) -> String {
+    let who = match request["role"].as_str() {
+        Some(role) => format!("role {}", text::line(role)),
+        None => "the user".to_owned(),
+    };
+    let cast = items(&request["votes"]).len();
+    let votes = match request["quorum"].as_u64() {
+        Some(quorum @ 2..) => format!("{cast} of {quorum} votes"),
+        _ => String::new(),
+    };
+    let expiry = after("expires", relative(&request["expires_at"]));
+    joined([who, votes, expiry], ", ")
+}
+
+/// A request, and how to answer it while it is open.
+pub(super) fn request_with_hint(shown: &Value) -> Flow {
+    request(shown)?;
+    if shown["state"] == "open" {
+        note(format!("\n{}", how_to_answer(shown)));
+    }
+    Ok(())
 }
 
 pub(super) fn takes_verdict(request: &Value) -> bool {
@@ -186,43 +188,26 @@ pub(super) fn how_to_answer(request: &Value) -> String {
 
 /// The keys, attempts and look-ups of an effect, or of a request about one.
 fn evidence(of: &Value, key: &Value) -> Vec<(String, String)> {
-    let entry = |label: String, entry: &Value, end: String| {
-        (
-            label,
-            joined(
-                [
-                    dim(plain(&entry["time"])),
-                    state(&end),
-                    plain(&entry["message"]),
-                ],
-                "  ",
-            ),
-        )
+    let line = |entry: &Value, end: &str| {
+        let time = dim(plain(&entry["time"]));
+        joined([time, state(end), plain(&entry["message"])], "  ")
     };
     let mut rows = vec![
         field("key", plain(key)),
         field("idempotency key", plain(&of["idempotency_key"])),
     ];
-    rows.extend(items(&of["attempts"]).iter().map(|attempt| {
-        let end = attempt["end"]
-            .as_str()
-            .map_or("no reply recorded".to_owned(), text::line);
-        entry(
-            format!("attempt {}", plain(&attempt["number"])),
-            attempt,
-            end,
-        )
-    }));
-    rows.extend(
-        items(&of["look_ups"])
-            .iter()
-            .map(|it| entry("look-up".to_owned(), it, plain(&it["finding"]))),
-    );
-    rows.extend(
-        items(&of["alarms"])
-            .iter()
-            .map(|it| entry("alarm".to_owned(), it, "alarm".to_owned())),
-    );
+    for attempt in items(&of["attempts"]) {
+        let label = format!("attempt {}", plain(&attempt["number"]));
+        let end = attempt["end"].as_str().unwrap_or("no reply recorded");
+        rows.push((label, line(attempt, &text::line(end))));
+    }
+    for look_up in items(&of["look_ups"]) {
+        let finding = plain(&look_up["finding"]);
+        rows.push(field("look-up", line(look_up, &finding)));
+    }
+    for alarm in items(&of["alarms"]) {
+        rows.push(field("alarm", line(alarm, "alarm")));
+    }
     rows
 }
 
@@ -233,7 +218,8 @@ pub(super) fn effect(effect: &Value) -> Flow {
         dim(relative(&effect["created_at"])),
     ];
     say(joined(head, "  "))?;
-    let (action, result) = (&effect["action"], &effect["result"]);
+    let action = &effect["action"];
+    let result = &effect["result"];
     let mut rows = vec![field("kind", plain(&effect["kind"]))];
     if effect["key"].is_null() {
         rows.push(field("receipt", "its thread was deleted".to_owned()));
@@ -242,28 +228,17 @@ pub(super) fn effect(effect: &Value) -> Flow {
             field("args hash", plain(&effect["args_hash"])),
         ]);
     }
-    rows.extend(
-        members("args", &action["args"])
-            .into_iter()
-            .chain(members("sends", &action["payload"])),
-    );
+    rows.extend(members("args", &action["args"]));
+    rows.extend(members("sends", &action["payload"]));
     rows.push(field("edited", plain(&effect["edits"])));
     rows.push(field("approved by", plain(&effect["approvers"])));
     rows.extend(evidence(effect, &effect["key"]));
     rows.push(field("may land until", plain(&effect["doubt_deadline"])));
     if !result.is_null() {
         let known_by = after("known by", plain(&result["known_by"]));
-        rows.push(field(
-            "result",
-            joined(
-                [
-                    state_of(&result["outcome"]),
-                    known_by,
-                    plain(&result["reason"]),
-                ],
-                ", ",
-            ),
-        ));
+        let outcome = state_of(&result["outcome"]);
+        let parts = [outcome, known_by, plain(&result["reason"])];
+        rows.push(field("result", joined(parts, ", ")));
         rows.extend(members("data", &result["data"]));
     }
     fields(rows)
@@ -284,23 +259,15 @@ pub(super) fn thread(thread: &Value) -> Flow {
         field("agent", text::block(answer, "    | ")),
         field("failure", plain(&thread["failure"])),
     ];
-    let doubt = |effect: &Value| {
-        field(
-            "in doubt",
-            format!("{}  {}", plain(&effect["id"]), plain(&effect["key"])),
-        )
-    };
-    rows.extend(items(&thread["in_doubt"]).iter().map(doubt));
-    let open = |request: &Value| {
-        field(
-            "request",
-            format!("{}  {}", plain(&request["id"]), plain(&request["message"])),
-        )
-    };
-    rows.extend(items(&thread["requests"]).iter().map(open));
-    rows.push(field(
-        "goes on",
-        after("by a worker,", relative(&thread["retry_at"])),
-    ));
+    for effect in items(&thread["in_doubt"]) {
+        let line = format!("{}  {}", plain(&effect["id"]), plain(&effect["key"]));
+        rows.push(field("in doubt", line));
+    }
+    for request in items(&thread["requests"]) {
+        let line = format!("{}  {}", plain(&request["id"]), plain(&request["message"]));
+        rows.push(field("request", line));
+    }
+    let retry = after("by a worker,", relative(&thread["retry_at"]));
+    rows.push(field("goes on", retry));
     fields(rows)
 }

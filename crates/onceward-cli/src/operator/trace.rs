@@ -51,7 +51,8 @@ impl Printer {
             day.clone_into(&mut self.day);
             say(dim(format!("{day}, UTC")))?;
         }
-        let (seq, clock) = (plain(&event["seq"]), clock.trim_end_matches('Z'));
+        let seq = plain(&event["seq"]);
+        let clock = clock.trim_end_matches('Z');
         let who = if event["actor"].is_null() {
             dim(plain(&event["origin"]))
         } else {

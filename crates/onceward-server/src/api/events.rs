@@ -101,7 +101,8 @@ fn last_event_id(headers: &HeaderMap) -> Result<Option<Start>> {
 }
 
 fn page(caller: &Caller, thread: &Thread, start: u64, size: u32) -> Page<wire::Event> {
-    let (view, end) = (caller.view(thread), start + u64::from(size));
+    let view = caller.view(thread);
+    let end = start + u64::from(size);
     let events = thread.trace().since(start).take(size as usize);
     Page {
         items: events

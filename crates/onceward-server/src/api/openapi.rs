@@ -40,18 +40,17 @@ impl Route {
     ) -> Self {
         let filter =
             MethodFilter::try_from(method.clone()).expect("the table has standard methods only");
-        let (id, summary, query, body, reply, text_type) = Default::default();
         Self {
             method,
             path,
             handler: on(filter, handler),
-            id,
-            summary,
-            query,
-            body,
+            id: "",
+            summary: "",
+            query: Default::default(),
+            body: None,
             status: 204,
-            reply,
-            text_type,
+            reply: None,
+            text_type: None,
             needs_token: true,
         }
     }
@@ -183,13 +182,15 @@ impl Route {
 
     fn problem_statuses(&self) -> Vec<u16> {
         let mut statuses = vec![403, 500, 503];
-        statuses.extend(
-            [401, 404, 422, 429]
-                .into_iter()
-                .filter(|_| self.needs_token),
-        );
-        statuses.extend([408, 413].into_iter().filter(|_| self.body.is_some()));
-        statuses.extend((self.method != Method::GET).then_some(409));
+        if self.needs_token {
+            statuses.extend([401, 404, 422, 429]);
+        }
+        if self.body.is_some() {
+            statuses.extend([408, 413]);
+        }
+        if self.method != Method::GET {
+            statuses.push(409);
+        }
         statuses
     }
 }
@@ -202,18 +203,16 @@ pub(super) async fn read(_: Caller) -> Json<&'static Value> {
 fn document() -> Value {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = SCHEMAS.into());
-    let (mut inputs, mut outputs) = (
-        settings.clone().into_generator(),
-        settings.for_serialize().into_generator(),
-    );
-    let (mut paths, mut responses) = (json!({}), json!({}));
+    let mut inputs = settings.clone().into_generator();
+    let mut outputs = settings.for_serialize().into_generator();
+    let mut paths = json!({});
+    let mut responses = json!({});
     for route in super::table() {
         paths[route.path][route.method.as_str().to_lowercase()] =
             route.operation(&mut inputs, &mut outputs);
-        route
-            .problem_statuses()
-            .into_iter()
-            .for_each(|status| responses[status.to_string()] = problem_response(status));
+        for status in route.problem_statuses() {
+            responses[status.to_string()] = problem_response(status);
+        }
     }
     let notice = outputs.subschema_for::<crate::webhook::Message>();
     let mut schemas: Map<_, _> = inputs

@@ -31,7 +31,10 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Param<T> {
 impl<T> Param<T> {
     /// Narrows a query, if the parameter was given.
     pub(super) fn apply<Q>(self, query: Q, narrow: impl Fn(Q, T) -> Q) -> Q {
-        self.0.into_iter().fold(query, narrow)
+        match self.0 {
+            Some(value) => narrow(query, value),
+            None => query,
+        }
     }
 }
 

@@ -67,10 +67,8 @@ fn turn(input: Value, model: Option<String>, limits: Option<TurnLimits>) -> NewT
         steps_per_turn,
         max_output_tokens,
     } = limits.unwrap_or_default();
-    let (max_steps, max_output_tokens) = (
-        steps_per_turn.map(Into::into),
-        max_output_tokens.map(Into::into),
-    );
+    let max_steps = steps_per_turn.map(Into::into);
+    let max_output_tokens = max_output_tokens.map(Into::into);
     NewTurn {
         input,
         model,

@@ -34,7 +34,8 @@ impl<'a> Page<'a> {
     }
 
     pub(super) async fn render(self, visit: &Visit, content: Markup) -> Result<Response> {
-        let (mut in_doubt, mut holds) = (0, html! {});
+        let mut in_doubt = 0;
+        let mut holds = html! {};
         if visit.caller.is_operator() {
             let (overview, all) = tokio::try_join!(visit.caller.overview(), visit.caller.holds())?;
             in_doubt = overview.effects_in_doubt;
@@ -79,7 +80,8 @@ impl<'a> Page<'a> {
 }
 
 fn navigation(visit: &Visit, section: &str, in_doubt: u64) -> Markup {
-    let (caller, is_operator) = (&visit.caller, visit.caller.is_operator());
+    let caller = &visit.caller;
+    let is_operator = visit.caller.is_operator();
     let entries = [
         ("/", "Inbox", Icon::Inbox, true),
         ("/doubt", "In doubt", Icon::Doubt, is_operator),

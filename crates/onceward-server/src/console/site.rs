@@ -82,15 +82,11 @@ impl Site {
     /// The address of one of the console's paths. A nested router has its home at `/agents`, not `/agents/`.
     pub(super) fn url(&self, path: &str) -> String {
         let is_home = path == "/" || path.starts_with("/?");
-        format!(
-            "{}{}",
-            self.base,
-            if is_home && !self.base.is_empty() {
-                &path[1..]
-            } else {
-                path
-            }
-        )
+        if is_home && !self.base.is_empty() {
+            format!("{}{}", self.base, &path[1..])
+        } else {
+            format!("{}{path}", self.base)
+        }
     }
 
     pub(super) fn redirect(&self, path: &str) -> Response {
@@ -105,14 +101,11 @@ impl Site {
 
     /// With the prefix, no other host of the domain can set the cookie.
     fn cookie_name(&self, name: &str) -> String {
-        format!(
-            "{}{name}",
-            if self.is_secure() && self.base.is_empty() {
-                "__Host-"
-            } else {
-                ""
-            }
-        )
+        if self.is_secure() && self.base.is_empty() {
+            format!("__Host-{name}")
+        } else {
+            name.to_owned()
+        }
     }
 
     pub(super) fn cookie(&self, name: &str) -> Option<&str> {
@@ -138,11 +131,15 @@ impl Site {
             self.cookie_name(name),
             self.url("/")
         );
-        line.extend(seconds.map(|seconds| format!("; Max-Age={seconds}")));
-        line.extend(self.is_secure().then_some("; Secure"));
-        response
-            .headers_mut()
-            .extend(HeaderValue::try_from(line).map(|line| (header::SET_COOKIE, line)));
+        if let Some(seconds) = seconds {
+            line += &format!("; Max-Age={seconds}");
+        }
+        if self.is_secure() {
+            line += "; Secure";
+        }
+        if let Ok(line) = HeaderValue::try_from(line) {
+            response.headers_mut().append(header::SET_COOKIE, line);
+        }
     }
 
     /// Gives the browser the secret of its forms, unless it has one.

@@ -56,7 +56,8 @@ impl Window {
             .elapsed()
             .unwrap_or_default()
             .as_secs();
-        let (number, elapsed) = (now / length.as_secs(), now % length.as_secs());
+        let number = now / length.as_secs();
+        let elapsed = now % length.as_secs();
         let mut window = self.0.lock();
         if window.0 < number {
             *window = (number, HashMap::new());
@@ -162,10 +163,8 @@ impl Meter {
     pub(crate) fn observe(self: &Arc<Self>, opened: &Opened, event: &Event) {
         let tokens = usage(event).total();
         if tokens > 0 {
-            let (who, meter) = (
-                Who(opened.tenant.clone(), opened.owner.clone()),
-                self.clone(),
-            );
+            let who = Who(opened.tenant.clone(), opened.owner.clone());
+            let meter = self.clone();
             let (day, _) = self.tokens.add(DAY, &who, tokens);
             let amount = i64::from(u32::try_from(tokens).unwrap_or(u32::MAX));
             tokio::spawn(async move {

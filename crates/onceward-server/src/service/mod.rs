@@ -61,7 +61,8 @@ impl Caller {
         tracing::Span::current()
             .record("user", user.id())
             .record("tenant", user.tenant());
-        let (calls, limit) = (app.meter.call(&user).await, app.limits.calls_per_minute);
+        let calls = app.meter.call(&user).await;
+        let limit = app.limits.calls_per_minute;
         if calls.total > u64::from(limit) {
             let detail = format!("you have made more than {limit} calls this minute");
             return Err(Problem::new(Code::RateLimited, detail).retry_after(calls.resets_in));

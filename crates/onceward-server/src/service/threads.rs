@@ -61,10 +61,14 @@ impl Caller {
         } else {
             Some(self.user.id())
         };
-        let query = wanted.into_iter().fold(query, ThreadQuery::owner);
+        let query = match wanted {
+            Some(owner) => query.owner(owner),
+            None => query,
+        };
         let mut page = self.catalog.threads(query).await?;
         if owner.is_some() && owner != wanted {
-            (page.items, page.next) = (Vec::new(), None);
+            page.items.clear();
+            page.next = None;
         }
         Ok(page)
     }

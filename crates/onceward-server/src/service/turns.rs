@@ -33,16 +33,20 @@ pub(crate) struct NewTurn {
 
 impl NewTurn {
     fn options(&self, limits: &Limits) -> TurnOptions {
-        let lower = |asked: Option<u32>, limit| asked.into_iter().chain(limit).min().into_iter();
-        let mut options = self
-            .model
-            .iter()
-            .fold(TurnOptions::new(), TurnOptions::model);
-        options = self.name.iter().fold(options, TurnOptions::thread_name);
-        options =
-            lower(self.max_steps, limits.steps_per_turn).fold(options, TurnOptions::max_steps);
-        options = lower(self.max_output_tokens, limits.max_output_tokens)
-            .fold(options, TurnOptions::max_output_tokens);
+        let lower = |asked: Option<u32>, limit| asked.into_iter().chain(limit).min();
+        let mut options = TurnOptions::new();
+        if let Some(model) = &self.model {
+            options = options.model(model);
+        }
+        if let Some(name) = &self.name {
+            options = options.thread_name(name);
+        }
+        if let Some(steps) = lower(self.max_steps, limits.steps_per_turn) {
+            options = options.max_steps(steps);
+        }
+        if let Some(tokens) = lower(self.max_output_tokens, limits.max_output_tokens) {
+            options = options.max_output_tokens(tokens);
+        }
         if self.cancel_if_busy {
             options.cancel_if_busy()
         } else {
@@ -66,7 +70,8 @@ impl Caller {
             .at("/agent"));
         };
         let named = turn.name.as_deref().map(|name| self.thread_named(name));
-        let (catalog, options) = (self.catalog.clone(), turn.options(&self.app.limits));
+        let catalog = self.catalog.clone();
+        let options = turn.options(&self.app.limits);
         self.within_limits(named, async move {
             catalog.start_with(&agent, turn.input, options).await
         })
@@ -112,7 +117,8 @@ impl Caller {
             return checked(0).await;
         }
         // In a task of its own, so that a client who leaves cannot free its place before the write lands.
-        let (meter, user) = (self.app.meter.clone(), self.user.clone());
+        let meter = self.app.meter.clone();
+        let user = self.user.clone();
         tokio::spawn(async move { meter.starting(&user, checked).await })
             .await
             .map_err(|_| Error::Stopped)?

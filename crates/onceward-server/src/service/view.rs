@@ -33,7 +33,9 @@ impl View {
             for_staff: HashMap::new(),
             staff_notes: Vec::new(),
         };
-        thread.trace().iter().for_each(|event| view.note(event));
+        for event in thread.trace().iter() {
+            view.note(event);
+        }
         view
     }
 
@@ -120,21 +122,19 @@ impl View {
 fn trim(body: &mut Body, is_hidden: bool, is_call: bool) {
     match body {
         Body::ModelOutput(output) if output.hidden => {
-            (output.text, output.data) = Default::default();
-            output
-                .calls
-                .iter_mut()
-                .for_each(|call| call.args = Value::Null);
+            output.text.clear();
+            output.data = Value::Null;
+            for call in &mut output.calls {
+                call.args = Value::Null;
+            }
         }
         Body::ToolOutput(output) if is_hidden || !is_call => {
-            (output.text, output.data, output.sources) = Default::default();
-            output.error = output.error.take().map(|error| {
-                if is_hidden {
-                    "it failed".to_owned()
-                } else {
-                    error
-                }
-            });
+            output.text.clear();
+            output.data = Value::Null;
+            output.sources.clear();
+            if is_hidden && output.error.is_some() {
+                output.error = Some("it failed".to_owned());
+            }
         }
         Body::ToolOutput(output) if !output.text.is_empty() => output.data = Value::Null,
         Body::Request(request) => trim_request(request, is_hidden),
@@ -151,7 +151,10 @@ fn trim(body: &mut Body, is_hidden: bool, is_call: bool) {
             }
         }
         Body::EffectLookUp(look_up) => look_up.message.clear(),
-        Body::Report(report) => (report.message, report.data) = Default::default(),
+        Body::Report(report) => {
+            report.message.clear();
+            report.data = Value::Null;
+        }
         Body::Alarm(alarm) => alarm.data = Value::Null,
         Body::Acknowledged(acknowledged) => acknowledged.reason.clear(),
         Body::Released(released) => released.reason.clear(),
@@ -170,7 +173,9 @@ fn trim(body: &mut Body, is_hidden: bool, is_call: bool) {
 }
 
 fn trim_action(action: &mut Action, is_hidden: bool) {
-    (action.facts, action.payload, action.target) = Default::default();
+    action.facts = Value::Null;
+    action.payload = Value::Null;
+    action.target = None;
     if is_hidden {
         action.args = Value::Null;
     }

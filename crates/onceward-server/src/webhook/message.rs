@@ -46,11 +46,9 @@ impl Message {
         thread: &Thread,
         server_url: Option<String>,
     ) -> Option<Self> {
-        let (event, opened, view) = (
-            thread.trace().get(notice.seq())?,
-            thread.opened(),
-            View::new(thread, true),
-        );
+        let event = thread.trace().get(notice.seq())?;
+        let opened = thread.opened();
+        let view = View::new(thread, true);
         let request = event
             .get::<Request>()
             .and_then(|request| thread.request(RequestId::new(thread.id(), request.tag)));

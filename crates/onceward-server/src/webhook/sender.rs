@@ -89,7 +89,8 @@ impl Sender {
         let ended = match sent {
             Ok(()) => notice.done().await,
             Err(error) => {
-                let (host, tries) = (self.url.host_str(), notice.tries());
+                let host = self.url.host_str();
+                let tries = notice.tries();
                 tracing::warn!(host, thread = %notice.thread(), tries, error, "a webhook did not take a notice");
                 notice.retry_in(backoff(tries)).await
             }

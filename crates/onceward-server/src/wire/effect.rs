@@ -113,7 +113,8 @@ impl EffectDetail {
             .filter(|_| effect.state().is_open())
             .map(Time);
         for event in effect.events().map(|event| view.event(event)) {
-            let (time, origin) = (Time(event.time), event.origin().map(str::to_owned));
+            let time = Time(event.time);
+            let origin = event.origin().map(str::to_owned);
             match event.body {
                 Body::EffectIntent(intent) => {
                     (detail.tool, detail.recovery) =

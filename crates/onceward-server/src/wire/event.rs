@@ -222,10 +222,8 @@ impl Event {
             body,
             ..
         } = event;
-        let (call_id, content) = (
-            call.map(|call| call.to_string()),
-            content(thread, seq, time, body),
-        );
+        let call_id = call.map(|call| call.to_string());
+        let content = content(thread, seq, time, body);
         Self {
             seq,
             time: Time(time),

@@ -40,7 +40,9 @@ pub(crate) struct Thread {
 
 impl Thread {
     pub(crate) fn new(thread: &onceward::Thread, view: &View) -> Self {
-        let (opened, trace, state) = (thread.opened(), thread.trace(), thread.state());
+        let opened = thread.opened();
+        let trace = thread.trace();
+        let state = thread.state();
         let time = |seq| {
             Time(
                 trace

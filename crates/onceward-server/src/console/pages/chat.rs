@@ -141,7 +141,8 @@ fn line(visit: &Visit, thread: &Thread, event: &Event) -> Markup {
 
 /// The model's words as they arrive, and a hint whenever the page should be read again.
 pub(in crate::console) async fn stream(visit: Visit, Id(id): Id<ThreadId>) -> Result<Response> {
-    let (caller, thread) = (&visit.caller, visit.caller.thread(id).await?);
+    let caller = &visit.caller;
+    let thread = visit.caller.thread(id).await?;
     let follow = caller.follow(caller.stream_slot()?, &thread, thread.trace().len());
     let news = futures_util::stream::unfold(follow, |mut follow| async {
         let (name, data) = match follow.next().await?.ok()? {

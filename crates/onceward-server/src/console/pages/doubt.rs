@@ -38,7 +38,8 @@ struct Item {
 /// Those that wait for a person, those that recovery still works on, and then alarms. The flag says
 /// that there are more.
 async fn items(visit: &Visit) -> Result<(Vec<Item>, bool)> {
-    let (caller, effects) = (&visit.caller, EffectQuery::new().limit(LISTED));
+    let caller = &visit.caller;
+    let effects = EffectQuery::new().limit(LISTED);
     let alarms = caller.alarms(effects.clone()).await?;
     let (asking, in_doubt) = tokio::try_join!(
         caller.requests(
@@ -55,10 +56,8 @@ async fn items(visit: &Visit) -> Result<(Vec<Item>, bool)> {
         .iter()
         .filter_map(|(request, thread)| thread.effect(request.effect()?))
     {
-        let (title, since) = (
-            effect.intent().action.key.clone(),
-            effect.attempts()[0].time,
-        );
+        let title = effect.intent().action.key.clone();
+        let since = effect.attempts()[0].time;
         items.push(Item {
             id: effect.id(),
             title,

@@ -107,7 +107,8 @@ pub(super) fn with_controls(
     thread: &Thread,
     back: &str,
 ) -> Markup {
-    let (id, caller) = (effect.id(), &visit.caller);
+    let id = effect.id();
+    let caller = &visit.caller;
     let back_from = |path: String| with_query(&path, &[("back", back)]);
     let controls = match thread
         .requests()

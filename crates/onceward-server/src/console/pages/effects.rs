@@ -23,16 +23,13 @@ const STATES: [EffectState; 7] = {
 
 /// A whole key is found by its index, however old. Part of one is searched for page by page.
 async fn find(visit: &Visit, filters: &Filters) -> Result<(Vec<EffectRow>, Option<Cursor>)> {
-    let (search, query) = (
-        filters.search()?,
-        EffectQuery::new().after(parsed("after", &filters.after)?),
-    );
-    let mut query = match filters.state.as_str() {
-        "alarm" => query.alarm(true),
-        state => parsed::<EffectState>("state", state)?
-            .into_iter()
-            .fold(query, EffectQuery::state),
-    };
+    let search = filters.search()?;
+    let mut query = EffectQuery::new().after(parsed("after", &filters.after)?);
+    if filters.state == "alarm" {
+        query = query.alarm(true);
+    } else if let Some(state) = parsed::<EffectState>("state", &filters.state)? {
+        query = query.state(state);
+    }
     if !search.is_empty() {
         for exact in [
             query.clone().key(filters.q.trim()),

@@ -47,19 +47,20 @@ struct Queue {
 
 impl Queue {
     async fn read(visit: &Visit, filters: &Filters) -> Result<Self> {
-        let (search, only_mine) = (filters.search()?, filters.state == "mine");
+        let search = filters.search()?;
+        let only_mine = filters.state == "mine";
         let state = if only_mine {
             None
         } else {
             parsed("state", &filters.state)?
         };
         let mut query = RequestQuery::new().state(state.unwrap_or(RequestState::Open));
-        query = parsed::<RequestKind>("kind", &filters.kind)?
-            .into_iter()
-            .fold(query, RequestQuery::kind);
-        query = parsed::<String>("agent", &filters.agent)?
-            .into_iter()
-            .fold(query, RequestQuery::agent);
+        if let Some(kind) = parsed::<RequestKind>("kind", &filters.kind)? {
+            query = query.kind(kind);
+        }
+        if let Some(agent) = parsed::<String>("agent", &filters.agent)? {
+            query = query.agent(agent);
+        }
         let limit = if search.is_empty() && !only_mine {
             PAGE
         } else {
@@ -90,17 +91,18 @@ impl Queue {
 
     /// The first that the visitor can answer: of those that were asked since `previous`, or else of all.
     fn next_for(&self, visit: &Visit, previous: Option<&RequestRecord>) -> Option<RequestId> {
-        let mine = self
-            .items
-            .iter()
-            .filter(|(request, thread)| Asked::new(visit, request, thread).needs_me());
-        let mut mine = mine
-            .map(|(request, _)| request)
-            .filter(|it| previous.is_none_or(|previous| previous.id() != it.id()));
-        let later = mine
-            .clone()
-            .find(|it| previous.is_some_and(|previous| it.event().time >= previous.event().time));
-        later.or(mine.next()).map(RequestRecord::id)
+        let mut first = None;
+        for (request, thread) in &self.items {
+            let is_previous = previous.is_some_and(|previous| previous.id() == request.id());
+            if is_previous || !Asked::new(visit, request, thread).needs_me() {
+                continue;
+            }
+            if previous.is_none_or(|previous| request.event().time >= previous.event().time) {
+                return Some(request.id());
+            }
+            first.get_or_insert(request.id());
+        }
+        first
     }
 
     fn render(&self, visit: &Visit, filters: &Filters, current: RequestId) -> Markup {

@@ -102,7 +102,8 @@ pub(in crate::console) async fn page(visit: Visit, Id(id): Id<ThreadId>) -> Resu
 }
 
 async fn chat_page(visit: &Visit, thread: &Thread, refused: Option<&Refused>) -> Result<Response> {
-    let (id, agent) = (thread.id(), visit.caller.agent(&thread.opened().agent)?);
+    let id = thread.id();
+    let agent = visit.caller.agent(&thread.opened().agent)?;
     if !visit.caller.owns(thread) {
         return Ok(visit.redirect(&format!("/threads/{id}")));
     }
@@ -175,9 +176,10 @@ fn composer(
 }
 
 fn turn(agent: &AgentInfo, form: &Form) -> Result<NewTurn> {
-    let input = input_form(agent).map_or(Ok(Value::from(form.get("message"))), |fields| {
-        fields.read(&form.0)
-    });
+    let input = match input_form(agent) {
+        Some(fields) => fields.read(&form.0),
+        None => Ok(Value::from(form.get("message"))),
+    };
     let model = Some(form.get("model"))
         .filter(|model| !model.is_empty())
         .map(str::to_owned);
@@ -195,10 +197,8 @@ pub(in crate::console) async fn start(
 ) -> Result<Response> {
     let agent = chosen(&visit, &params)?;
     let started = async {
-        visit
-            .caller
-            .start(Some(&agent.name), turn(agent, &form)?)
-            .await
+        let turn = turn(agent, &form)?;
+        visit.caller.start(Some(&agent.name), turn).await
     };
     match started.await {
         Ok(thread) => Ok(visit.redirect(&format!("/playground/{}", thread.id()))),
@@ -213,13 +213,9 @@ pub(in crate::console) async fn send(
 ) -> Result<Response> {
     let thread = visit.caller.thread(id).await?;
     let sent = async {
-        visit
-            .caller
-            .send(
-                id,
-                turn(visit.caller.agent(&thread.opened().agent)?, &form)?,
-            )
-            .await
+        let agent = visit.caller.agent(&thread.opened().agent)?;
+        let turn = turn(agent, &form)?;
+        visit.caller.send(id, turn).await
     };
     match sent.await {
         Ok(_) => Ok(visit.redirect(&format!("/playground/{id}"))),

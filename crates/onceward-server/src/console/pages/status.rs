@@ -15,11 +15,9 @@ use crate::service::edit::is_same_place;
 
 /// Who it is for, its age, its votes and its expiry.
 pub(super) fn summary(asked: Asked<'_>) -> Markup {
-    let (request, now, is_open) = (
-        asked.request,
-        asked.thread.now(),
-        asked.state() == RequestState::Open,
-    );
+    let request = asked.request;
+    let now = asked.thread.now();
+    let is_open = asked.state() == RequestState::Open;
     let soon = request
         .expires_at()
         .filter(|end| is_open && end.since(now) < Duration::from_hours(6));

@@ -33,7 +33,9 @@ pub(in crate::console) async fn page(
     Query(params): Query<Params>,
 ) -> Result<Response> {
     let thread = visit.caller.thread(id).await?;
-    let (opened, trace, here) = (thread.opened(), thread.trace(), format!("/threads/{id}"));
+    let opened = thread.opened();
+    let trace = thread.trace();
+    let here = format!("/threads/{id}");
     let window = Window::new(&visit, &thread, params.before);
     let replies = trace
         .by_type::<ModelOutput>()

@@ -29,17 +29,11 @@ const STATES: [State; 6] = {
 
 /// A thread's first message, or else its name.
 pub(super) fn title(thread: &Thread) -> String {
-    let first = thread
-        .trace()
-        .by_type::<Input>()
-        .next()
-        .map(|input| input_text(&input.value));
-    clip(
-        &first
-            .or(thread.opened().name.clone())
-            .unwrap_or_else(|| "A thread with no turn".to_owned()),
-        120,
-    )
+    if let Some(first) = thread.trace().by_type::<Input>().next() {
+        return clip(&input_text(&first.value), 120);
+    }
+    let name = thread.opened().name.as_deref();
+    clip(name.unwrap_or("A thread with no turn"), 120)
 }
 
 /// Leaves out those that are gone by now.
@@ -61,19 +55,20 @@ async fn read(visit: &Visit, id: ThreadId) -> Result<Option<Thread>> {
 
 /// A whole id or owner is found by its index, however old. Words are searched for page by page.
 async fn find(visit: &Visit, filters: &Filters) -> Result<(Vec<Thread>, Option<Cursor>)> {
-    let (search, words) = (filters.search()?, filters.q.trim());
+    let search = filters.search()?;
+    let words = filters.q.trim();
     if let Ok(id) = words.parse() {
         return Ok((Vec::from_iter(read(visit, id).await?), None));
     }
     let mut query = ThreadQuery::new()
         .after(parsed("after", &filters.after)?)
         .limit(PAGE);
-    query = parsed::<State>("state", &filters.state)?
-        .into_iter()
-        .fold(query, ThreadQuery::state);
-    query = parsed::<String>("agent", &filters.agent)?
-        .into_iter()
-        .fold(query, ThreadQuery::agent);
+    if let Some(state) = parsed::<State>("state", &filters.state)? {
+        query = query.state(state);
+    }
+    if let Some(agent) = parsed::<String>("agent", &filters.agent)? {
+        query = query.agent(agent);
+    }
     let mut page = visit
         .caller
         .threads(Some(words).filter(|_| !search.is_empty()), query.clone())

@@ -358,7 +358,8 @@ impl Field {
     }
 
     fn render(&self, id: &str, typed: &str) -> Markup {
-        let (name, required) = (self.name(), self.blank == Blank::Required);
+        let name = self.name();
+        let required = self.blank == Blank::Required;
         let help_id = (!self.help.is_empty()).then(|| format!("{id}-help"));
         let title = html! { (text(&self.label)) @if !required { span.soft { " (optional)" } } };
         let help =

@@ -94,10 +94,8 @@ fn walk(outline: &Outline, trace: &Trace) -> (Vec<Node>, Vec<Way>, Option<usize>
         })
     };
     let mut ways: Vec<_> = outline.edges.iter().filter_map(way).collect();
-    let (mut here, mut steps) = (
-        find(&outline.entry).filter(|_| trace.turn() > 0),
-        BTreeSet::new(),
-    );
+    let mut here = find(&outline.entry).filter(|_| trace.turn() > 0);
+    let mut steps = BTreeSet::new();
     steps.extend(here.map(|entry| (0, entry)));
     for event in trace.this_turn() {
         // A step that records no event leaves its name only in the route that leads to it.
@@ -116,7 +114,9 @@ fn walk(outline: &Outline, trace: &Trace) -> (Vec<Node>, Vec<Way>, Option<usize>
             here = None;
         }
     }
-    steps.iter().for_each(|(_, at)| nodes[*at].visits += 1);
+    for (_, at) in steps {
+        nodes[at].visits += 1;
+    }
     (nodes, ways, here)
 }
 
@@ -150,7 +150,8 @@ fn top(row: usize) -> f32 {
 
 /// Each node's row: one below the lowest node that leads to it, not counting ways that loop back.
 fn rows(nodes: usize, ways: &[Way]) -> Vec<usize> {
-    let (mut seen, mut order) = (vec![false; nodes], Vec::new());
+    let mut seen = vec![false; nodes];
+    let mut order = Vec::new();
     for start in 0..nodes {
         let mut stack = if std::mem::replace(&mut seen[start], true) {
             vec![]
@@ -167,7 +168,8 @@ fn rows(nodes: usize, ways: &[Way]) -> Vec<usize> {
             }
         }
     }
-    let (mut rows, mut placed) = (vec![0; nodes], vec![false; nodes]);
+    let mut rows = vec![0; nodes];
+    let mut placed = vec![false; nodes];
     for at in order.into_iter().rev() {
         placed[at] = true;
         for way in ways.iter().filter(|way| way.from == at && !placed[way.to]) {
@@ -253,10 +255,8 @@ impl Layout {
 
     fn way(&self, index: usize, way: &Way) -> Markup {
         let (line, tip) = if way.from == way.to {
-            let (x, y) = (
-                self.centres[&Slot::Node(way.from)] + NODE_WIDTH / 2.0,
-                top(self.rows[way.from]),
-            );
+            let x = self.centres[&Slot::Node(way.from)] + NODE_WIDTH / 2.0;
+            let y = top(self.rows[way.from]);
             (
                 format!("M{x} {}c22 -6 22 26 5 21", y + 11.0),
                 format!("M{x} {}l8 -3l-2 8z", y + 31.0),
@@ -283,11 +283,14 @@ impl Layout {
             }
         };
         let x = |slot: Slot| self.centres[&slot] + aside(slot);
-        let (first, last) = (chain[0], chain[chain.len() - 1]);
+        let first = chain[0];
+        let last = chain[chain.len() - 1];
         let start = top(self.row(first)) + NODE_HEIGHT;
         let mut line = format!("M{} {}", x(first), start + if downward { 0.0 } else { 7.0 });
         for link in chain.windows(2) {
-            let (from, to, end) = (x(link[0]), x(link[1]), top(self.row(link[1])));
+            let from = x(link[0]);
+            let to = x(link[1]);
+            let end = top(self.row(link[1]));
             let middle = end - (ROW_HEIGHT - NODE_HEIGHT) / 2.0;
             let stop = if downward && link[1] == last {
                 end - 7.0

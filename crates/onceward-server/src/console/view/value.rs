@@ -119,7 +119,8 @@ pub(crate) fn is_cents(name: &str) -> bool {
 /// `123456` as `1,234.56`, by moving digits, so that no amount is ever rounded.
 pub(crate) fn in_cents(name: &str, value: &Value) -> Option<String> {
     let cents = value.as_number().filter(|_| is_cents(name))?.as_i128()?;
-    let (sign, cents) = (if cents < 0 { "-" } else { "" }, cents.unsigned_abs());
+    let sign = if cents < 0 { "-" } else { "" };
+    let cents = cents.unsigned_abs();
     Some(format!(
         "{sign}{}.{:02}",
         grouped(&(cents / 100).to_string()),

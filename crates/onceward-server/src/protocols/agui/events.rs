@@ -135,7 +135,8 @@ impl Translate for Events {
         match Said::of(thread.trace(), event) {
             Some(Said::Assistant(output)) => self.reply(event.seq, output),
             Some(Said::Tool(call, _, output)) if self.place(event.seq).is_none() => {
-                let (id, call) = (message_id(event.seq), call.to_string());
+                let id = message_id(event.seq);
+                let call = call.to_string();
                 let content = match conversation::result(&output) {
                     Value::String(text) => text,
                     data => data.to_string(),

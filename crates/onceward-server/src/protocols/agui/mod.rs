@@ -31,7 +31,8 @@ async fn run_agent(
     JsonBody(body): JsonBody<Value>,
 ) -> Result<Response> {
     caller.agent(&agent)?;
-    let (mut input, slot) = (parse::input(&body)?, caller.stream_slot()?);
+    let mut input = parse::input(&body)?;
+    let slot = caller.stream_slot()?;
     let events = Events::new(
         input.thread_id.clone(),
         input.run_id.clone(),
@@ -58,7 +59,8 @@ async fn run_agent(
         if let Some(answered) = thread.take_if(|_| asked_at.is_some() && !input.cancel_if_busy) {
             thread = Some(run::settle(&caller, answered).await?.0);
         }
-        let (name, model) = (Some(input.thread_id), input.model);
+        let name = Some(input.thread_id);
+        let model = input.model;
         let turn = NewTurn {
             name,
             model,

@@ -29,7 +29,8 @@ const MAX_IN_A_ROW: usize = 256;
 
 pub(super) fn input(body: &Value) -> Result<Input, Fault> {
     let root = Field::root(body)?;
-    let (messages, props) = (root.get("messages").items()?, root.get("forwardedProps"));
+    let messages = root.get("messages").items()?;
+    let props = root.get("forwardedProps");
     let resume = root.get("resume").items()?;
     if resume.len() > MAX_IN_A_ROW {
         return Err(root
@@ -51,10 +52,8 @@ pub(super) fn input(body: &Value) -> Result<Input, Fault> {
 }
 
 fn entry(entry: &Field) -> Result<Entry, Fault> {
-    let (interrupt_id, status) = (
-        entry.get("interruptId").text()?.to_owned(),
-        entry.get("status"),
-    );
+    let interrupt_id = entry.get("interruptId").text()?.to_owned();
+    let status = entry.get("status");
     let resolved = status.choice(&[("resolved", true), ("cancelled", false)])?;
     let resolved =
         resolved.ok_or_else(|| status.fault("this must be one of: resolved, cancelled"))?;

@@ -85,7 +85,8 @@ impl Translate for Chunks {
     }
 
     fn event(&mut self, thread: &Thread, event: &Event) -> Vec<Value> {
-        let (trace, node) = (thread.trace(), event.origin());
+        let trace = thread.trace();
+        let node = event.origin();
         let message = shapes::message(trace, event);
         let mut chunks: Vec<_> = message
             .map(|it| self.chunk(thread, "message", "message", it))

@@ -38,7 +38,8 @@ pub(super) async fn invoke(
         is_new_thread,
     } = begin(&caller, &headers, call).await?;
     let (thread, ending) = run::settle(&caller, thread).await?;
-    let (trace, thread_id) = (thread.trace(), shapes::thread_id(&thread));
+    let trace = thread.trace();
+    let thread_id = shapes::thread_id(&thread);
     if let Ending::Failed(message) = &ending {
         let details = json!([{"loc": ["thread_id"], "msg": thread_id, "type": "turn_failed"}]);
         let body = envelope::error("TURN_FAILED", message, details);
@@ -63,7 +64,8 @@ pub(super) async fn stream(
     body: Result<JsonBody<Value>>,
 ) -> Reply {
     let call = parse::call(&body?.0)?;
-    let (granularity, slot) = (call.granularity, caller.stream_slot()?);
+    let granularity = call.granularity;
+    let slot = caller.stream_slot()?;
     let Begun {
         thread,
         from,

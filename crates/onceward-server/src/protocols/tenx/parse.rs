@@ -45,10 +45,8 @@ pub(super) fn call(body: &Value) -> Result<Call, Fault> {
         .choice(&levels)?
         .unwrap_or(Granularity::Low);
     let thread_id = thread_id(&root.get("config").object()?.get("thread_id"))?;
-    let (max_steps, cancel_if_busy) = (
-        max_steps(&root.get("recursion_limit"))?,
-        root.get("on_busy").on_busy()?,
-    );
+    let max_steps = max_steps(&root.get("recursion_limit"))?;
+    let cancel_if_busy = root.get("on_busy").on_busy()?;
     let interrupt_id = root.get("interrupt_id").optional_text()?.map(str::to_owned);
     let wants = match body.get("resume") {
         Some(answer) => Wants::Resume {

@@ -51,7 +51,9 @@ pub(super) async fn list(Client(caller): Client, window: Result<Query<Window>>) 
             format!("this list ends at {MAX_READ} threads; /api/v1/threads pages through all");
         return Err(Problem::new(Code::InvalidParameter, detail).into());
     }
-    let (mut threads, mut cursor, search) = (Vec::new(), None, search.to_lowercase());
+    let mut threads = Vec::new();
+    let mut cursor = None;
+    let search = search.to_lowercase();
     for _ in 0..MAX_READ / MAX_PAGE as usize {
         let page = caller
             .threads(
@@ -107,7 +109,8 @@ pub(super) async fn messages(
         offset,
         limit,
     } = window?.0;
-    let (thread, search) = (find(&caller, &name?.0).await?, search.to_lowercase());
+    let thread = find(&caller, &name?.0).await?;
+    let search = search.to_lowercase();
     let says = |message: &Value| {
         let text = message["content"][0]["text"].as_str().unwrap_or_default();
         text.to_lowercase().contains(&search)
