@@ -1,9 +1,9 @@
 //! The server's own calls: for published keys, and to webhooks.
 
-use std::error::Error;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use onceward::__private::causes;
 use reqwest::{Client, Url};
 use rustls::{ClientConfig, RootCertStore};
 
@@ -44,10 +44,5 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
 
 /// The error and its causes, without the URL, which may hold a secret.
 pub(crate) fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-    chain
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(": ")
+    causes(&error.without_url())
 }

@@ -1,4 +1,5 @@
-//! What the code that `#[tool]` generates relies on. Outside the compatibility promise.
+//! What the code that `#[tool]` generates relies on, and the other crates of the project.
+//! Outside the compatibility promise.
 
 use std::any::Any;
 use std::fmt::Display;
@@ -11,6 +12,7 @@ pub use {schemars, serde};
 
 use crate::json::{Invalid, Schema, normalize_numbers};
 use crate::model::ToolSpec;
+pub use crate::step_error::causes;
 use crate::{Context, Effect, EffectError, Intent, StepError, Tool};
 
 /// A tool's name, description and schema. The schema is compiled at its first use.

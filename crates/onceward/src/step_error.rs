@@ -64,15 +64,18 @@ pub(crate) fn clip(message: impl fmt::Display) -> String {
     format!("{:.4000}", message.to_string())
 }
 
-pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let causes = std::iter::successors(error.source(), |cause| (*cause).source())
-        .take(8)
-        .map(ToString::to_string);
-    clip(causes.fold(error.to_string(), |text, cause| {
-        if text.contains(&cause) {
-            text
-        } else {
-            format!("{text}: {cause}")
+/// An error and what caused it. A cause that the text has already is left out.
+pub fn causes(error: &(dyn Error + 'static)) -> String {
+    let mut text = error.to_string();
+    let chain = std::iter::successors(error.source(), |cause| (*cause).source());
+    for cause in chain.take(8).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
         }
-    }))
+    }
+    text
+}
+
+pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
+    clip(causes(error))
 }

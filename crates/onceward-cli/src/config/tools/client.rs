@@ -4,6 +4,7 @@ use std::error::Error;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
+pub(super) use onceward::__private::causes;
 use reqwest::Client;
 use rustls::{ClientConfig, RootCertStore};
 
@@ -100,11 +101,4 @@ pub(super) fn tls_settings(url: &reqwest::Url) -> Result<ClientConfig, rustls::E
     let mut tls = settings.with_root_certificates(roots).with_no_client_auth();
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(tls)
-}
-
-pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |cause| (*cause).source()).take(8);
-    let mut texts: Vec<String> = chain.map(ToString::to_string).collect();
-    texts.dedup_by(|cause, error| error.contains(&**cause));
-    texts.join(": ")
 }

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::object::error_text;
 use super::policy;
 use crate::model::ModelError;
+use crate::step_error::causes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -29,8 +30,9 @@ static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
 )]
 pub(super) fn client(url: &Url, headers: HeaderMap) -> Result<Client, ModelError> {
-    let failed =
-        |error: &dyn Error| ModelError::permanent(format!("cannot set up HTTP: {}", causes(error)));
+    let failed = |error: &(dyn Error + 'static)| {
+        ModelError::permanent(format!("cannot set up HTTP: {}", causes(error)))
+    };
     let mut tls =
         ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
             .with_safe_default_protocol_versions()
@@ -54,14 +56,6 @@ pub(super) fn client(url: &Url, headers: HeaderMap) -> Result<Client, ModelError
 
 pub(super) fn broken(error: reqwest::Error) -> ModelError {
     ModelError::transient(causes(&error.without_url()))
-}
-
-fn causes(error: &dyn Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
-        text += &format!(": {cause}");
-    }
-    text
 }
 
 /// The error that a reply with a status other than 2xx stands for.
