@@ -73,6 +73,8 @@ pub(super) fn trouble(site: &Site, status: StatusCode, detail: &str) -> Response
 
 pub(super) fn brand(site: &Site) -> Markup {
     html! {
-        a.brand href=(site.url("/")) { img src=(site.url(&assets::path("onceward.svg"))) alt="" width="26" height="26"; "Onceward" }
+        a.brand href=(site.url("/")) {
+            img src=(site.url(&assets::path("onceward.svg"))) alt="" width="26" height="26"; "Onceward"
+        }
     }
 }

@@ -43,10 +43,16 @@ impl<'a> Page<'a> {
                 @for hold in all {
                     p.notice.bad id=(if hold.tenant.is_some() { "hold" } else { "store-hold" }) {
                         b { "Nothing is being sent. " } (text(&hold.actor))
-                        @if hold.tenant.is_some() { " put effects on hold " } @else { " put the whole store on hold " }
+                        @if hold.tenant.is_some() {
+                            " put effects on hold "
+                        } @else {
+                            " put the whole store on hold "
+                        }
                         (relative(hold.since, overview.now)) ". "
                         @if hold.tenant.is_none() { "Only " code { "onceward unhold" } " lifts that." }
-                        @else if self.section != "/doubt" { a href=(visit.url("/doubt")) { "Go to the switch" } }
+                        @else if self.section != "/doubt" {
+                            a href=(visit.url("/doubt")) { "Go to the switch" }
+                        }
                     }
                 }
             };
@@ -68,7 +74,9 @@ impl<'a> Page<'a> {
                 }
             }
             p #offline .offline.notice.warn role="status" hidden {}
-            p #hint .hint-keys.notice.info role="status" hidden { "To decide, press " b { "Ctrl+Enter" } " or " b { "⌘+Enter" } ", or click the button." }
+            p #hint .hint-keys.notice.info role="status" hidden {
+                "To decide, press " b { "Ctrl+Enter" } " or " b { "⌘+Enter" } ", or click the button."
+            }
             template #unsent-box { (unsent(html! {})) }
             (shortcuts())
         };
@@ -124,12 +132,16 @@ fn account(visit: &Visit) -> Markup {
         div.account {
             p.who {
                 b title=(flat(user.id())) { (text(visit.session_name.as_deref().unwrap_or(user.id()))) }
-                span.soft.clamp { (text(&roles)) @if user.tenant() != "default" { " at " (text(user.tenant())) } }
+                span.soft.clamp {
+                    (text(&roles)) @if user.tenant() != "default" { " at " (text(user.tenant())) }
+                }
             }
             div.row {
                 button.quiet.scripted-only type="button" data-action="theme" { "Theme" }
                 button.quiet.scripted-only.keys-only type="button" data-action="help" { "Keys" }
-                @if visit.session_name.is_some() { (visit.form("/sign-out", "", html! { button.quiet { "Sign out" } })) }
+                @if visit.session_name.is_some() {
+                    (visit.form("/sign-out", "", html! { button.quiet { "Sign out" } }))
+                }
             }
         }
     }
@@ -149,7 +161,11 @@ fn shortcuts() -> Markup {
         dialog #help .card aria-labelledby="help-title" {
             form.stack method="dialog" {
                 h2 #help-title { "Keyboard" }
-                dl.fields { @for (keys, effect) in keys { dt { @for key in keys { kbd { (key) } " " } } dd { (effect) } } }
+                dl.fields {
+                    @for (keys, effect) in keys {
+                        dt { @for key in keys { kbd { (key) } " " } } dd { (effect) }
+                    }
+                }
                 label.option { input #shortcuts type="checkbox"; "Use these shortcuts" }
                 button autofocus { "Close" }
             }

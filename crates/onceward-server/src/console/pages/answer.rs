@@ -42,7 +42,12 @@ pub(super) fn controls(
         @if asked.is_mine() && request.kind == RequestKind::Approval {
             div.decide id=(format!("decide-{id}")) {
                 @if asked.needs_me() && subject.is_whole {
-                    (visit.deciding_form(action, "", html! { (decision("approve")) button.primary data-key="a" { "Approve" kbd aria-hidden="true" { "a" } } }))
+                    (visit.deciding_form(action, "", html! {
+                        (decision("approve"))
+                        button.primary data-key="a" {
+                            "Approve" kbd aria-hidden="true" { "a" }
+                        }
+                    }))
                     @if shown.get("editable").is_some() {
                         (fold("edit", "Edit", "e", html! {
                             (SchemaForm::editing(&request.expects, &shown["args"]).render(&id, typed("edit")))
@@ -62,7 +67,9 @@ pub(super) fn controls(
         } @else if asked.needs_me() {
             div.decide.questions id=(format!("decide-{id}")) {
                 (visit.deciding_form(action, "stack", html! {
-                    @if subject.is_whole { (SchemaForm::new(&request.expects, "Your answer").render(&id, typed("answer"))) }
+                    @if subject.is_whole {
+                        (SchemaForm::new(&request.expects, "Your answer").render(&id, typed("answer")))
+                    }
                     div.row {
                         @if subject.is_whole { button.primary name="decision" value="answer" { "Send answer" } }
                         button name="decision" value="dismiss" formnovalidate { "Decline to answer" }

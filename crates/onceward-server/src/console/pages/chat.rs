@@ -82,8 +82,16 @@ pub(super) fn conversation(visit: &Visit, thread: &Thread, window: &Window, back
                 (open_requests(visit, thread, back))
                 @if let Some(failure) = failure {
                     div #failure .notice.warn {
-                        b { @if matches!(failure.kind, FailureKind::Attempt(_)) { "An attempt did not settle. " } @else { "The turn failed. " } }
-                        @if let Some(time) = thread.wake_at() { "It is taken up again " (relative(time.max(thread.now()), thread.now())) "." }
+                        b {
+                            @if matches!(failure.kind, FailureKind::Attempt(_)) {
+                                "An attempt did not settle. "
+                            } @else {
+                                "The turn failed. "
+                            }
+                        }
+                        @if let Some(time) = thread.wake_at() {
+                            "It is taken up again " (relative(time.max(thread.now()), thread.now())) "."
+                        }
                         p.words { (text(&failure.message)) }
                     }
                 }
@@ -104,7 +112,9 @@ fn open_requests(visit: &Visit, thread: &Thread, back: &str) -> Markup {
     }
     html! {
         @for card in cards { (card) }
-        @if room.is_exceeded() { p #more-requests .aside { a href=(visit.url("/")) { "More requests wait in the inbox" } } }
+        @if room.is_exceeded() {
+            p #more-requests .aside { a href=(visit.url("/")) { "More requests wait in the inbox" } }
+        }
     }
 }
 
@@ -112,27 +122,39 @@ fn line(visit: &Visit, thread: &Thread, event: &Event) -> Markup {
     let id = format!("said-{}", event.seq);
     html! {
         @match &event.body {
-            Body::Input(Input { request: None, value, .. }) => div.said.user id=(id) { span.unseen { "The user: " } (said(value)) },
+            Body::Input(Input { request: None, value, .. }) => div.said.user id=(id) {
+                span.unseen { "The user: " } (said(value))
+            },
             Body::ModelOutput(output) if !output.hidden => {
                 @if !output.text.is_empty() || !output.data.is_null() {
                     div.said id=(id) {
                         span.unseen { "The agent: " }
-                        @if output.data.is_null() { p.words { (text(&output.text)) } } @else { (value(&output.data)) }
+                        @if output.data.is_null() {
+                            p.words { (text(&output.text)) }
+                        } @else {
+                            (value(&output.data))
+                        }
                     }
                 }
                 @for (index, call) in output.calls.iter().enumerate().take(CALLS) {
                     p.aside id=(format!("{id}-{index}")) { "Called " code { (brief(&call.tool, 200)) } }
                 }
-                @if output.calls.len() > CALLS { p.aside { "And " (count((output.calls.len() - CALLS) as u64, "more call", "more calls")) } }
+                @if output.calls.len() > CALLS {
+                    p.aside { "And " (count((output.calls.len() - CALLS) as u64, "more call", "more calls")) }
+                }
             },
             Body::EffectResult(result) => p.aside id=(id) {
                 @let (tone, words) = outcome(result.outcome);
                 (badge((tone, format!("{words}{}", known_by(result.known_by)))))
                 @if let (Some(tag), Some(action)) = (result.effect, &result.action) {
-                    a href=(visit.url(&format!("/effects/{}", EffectId::new(thread.id(), tag)))) { (brief(&action.key, 60)) }
+                    a href=(visit.url(&format!("/effects/{}", EffectId::new(thread.id(), tag)))) {
+                        (brief(&action.key, 60))
+                    }
                 }
             },
-            Body::Sleep(Sleep { reason: SleepReason::Hold, .. }) => p.aside id=(id) { "Waiting for the hold to be lifted" },
+            Body::Sleep(Sleep { reason: SleepReason::Hold, .. }) => p.aside id=(id) {
+                "Waiting for the hold to be lifted"
+            },
             Body::Cancelled(_) => p.aside id=(id) { "The turn was cancelled" },
             _ => {},
         }

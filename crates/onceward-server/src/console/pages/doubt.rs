@@ -151,7 +151,10 @@ fn switch(visit: &Visit, is_held: bool) -> Markup {
     };
     html! {
         div id=(format!("switch-{position}")) {
-            (visit.deciding_form("/hold", "row", html! { span.soft.small { (hint) } button.danger[!is_held] name="hold" value=(position) { (button) } }))
+            (visit.deciding_form("/hold", "row", html! {
+                span.soft.small { (hint) }
+                button.danger[!is_held] name="hold" value=(position) { (button) }
+            }))
         }
     }
 }

@@ -47,16 +47,26 @@ pub(super) fn sheet(
     html! {
         article.card.sheet.stack id=(format!("effect-{id}")) {
             header.stack.tight {
-                div.row { h2 { (text(&action.key)) } (badge(effect_state(effect.state()))) @if is_edited { (badge((Tone::Info, "Edited by the approver"))) } }
+                div.row {
+                    h2 { (text(&action.key)) }
+                    (badge(effect_state(effect.state())))
+                    @if is_edited {
+                        (badge((Tone::Info, "Edited by the approver")))
+                    }
+                }
                 p.meta {
                     span { "For " (text(&thread.opened().owner)) }
-                    @if !intent.approvers.is_empty() { span { "Approved by " (text(&intent.approvers.join(", "))) } }
+                    @if !intent.approvers.is_empty() {
+                        span { "Approved by " (text(&intent.approvers.join(", "))) }
+                    }
                     @if let Some(target) = &action.target { span { "Sent to " (text(target)) } }
                     a href=(visit.url(&format!("/threads/{}", thread.id()))) { "Open the thread" }
                 }
             }
             @for (index, alarm) in effect.alarms().filter(|_| effect.has_open_alarm()).enumerate() {
-                p.notice.bad id=(format!("alarm-{index}")) { b { "Alarm: " } (text(&alarm.message)) ". Check the service's books." }
+                p.notice.bad id=(format!("alarm-{index}")) {
+                    b { "Alarm: " } (text(&alarm.message)) ". Check the service's books."
+                }
             }
             div #evidence .pair {
                 div.stack {
@@ -66,7 +76,9 @@ pub(super) fn sheet(
                             button.quiet.scripted-only type="button" data-action="copy" { "Copy" }
                         }
                     }))
-                    (section(html! { "The exact action: " (text(&label(&action.kind))) }, html! { div.exact { (value(&action.args)) } }))
+                    (section(html! { "The exact action: " (text(&label(&action.kind))) }, html! {
+                        div.exact { (value(&action.args)) }
+                    }))
                     @if !action.facts.is_null() { (section("Facts from your systems", value(&action.facts))) }
                     @if !action.payload.is_null() { (more("What was sent", value(&action.payload))) }
                     @if let Some(result) = events.iter().find_map(Event::get::<EffectResult>).filter(|result| !result.data.is_null()) {
@@ -91,11 +103,15 @@ fn outlook(effect: &EffectRecord, thread: &Thread) -> Markup {
     html! {
         p #outlook .soft.small {
             "When an outcome is unknown, Onceward " (recovery) ". "
-            @if let Some(deadline) = effect.doubt_deadline() { "The latest attempt could leave until " (exact(deadline, thread.now())) ". " }
+            @if let Some(deadline) = effect.doubt_deadline() {
+                "The latest attempt could leave until " (exact(deadline, thread.now())) ". "
+            }
             @if effect.look_ups().any(|(_, look_up)| look_up.finding == Finding::Absent) {
                 "Finding nothing is no proof, since a request can arrive late. "
             }
-            @if let Some(time) = thread.wake_at().filter(|time| *time > thread.now()) { "Next check " (relative(time, thread.now())) "." }
+            @if let Some(time) = thread.wake_at().filter(|time| *time > thread.now()) {
+                "Next check " (relative(time, thread.now())) "."
+            }
         }
     }
 }
@@ -119,14 +135,21 @@ pub(super) fn with_controls(
             let asked = Asked::new(visit, request, thread);
             html! {
                 (reconcile::choices(asked, effect, &back_from(format!("/requests/{}/answer", request.id())), None))
-                @if !asked.needs_me() { p #others .notice.info { "This waits for an operator other than the thread's owner." } }
+                @if !asked.needs_me() {
+                    p #others .notice.info { "This waits for an operator other than the thread's owner." }
+                }
             }
         }
         None if effect.state().is_open() => html! {
             div #recovering .notice.info.row.apart {
-                span { b { "No decision is needed yet. " } "If recovery cannot settle this, an operator is asked here." }
+                span {
+                    b { "No decision is needed yet. " }
+                    "If recovery cannot settle this, an operator is asked here."
+                }
                 @if caller.may_manage(thread) {
-                    (visit.deciding_form(&back_from(format!("/threads/{}/resume", thread.id())), "", html! { button { "Check now" } }))
+                    (visit.deciding_form(&back_from(format!("/threads/{}/resume", thread.id())), "", html! {
+                        button { "Check now" }
+                    }))
                 }
             }
         },
@@ -134,9 +157,14 @@ pub(super) fn with_controls(
             details #release .more {
                 summary { "Release the key" }
                 (visit.deciding_form(&back_from(format!("/effects/{id}/release")), "stack tight", html! {
-                    p { "Do this only if the action was undone at the service, as with a refund that bounced. An agent can then do it again." }
+                    p {
+                        "Do this only if the action was undone at the service, as with a refund that bounced. An agent can then do it again."
+                    }
                     div.inline-form {
-                        div.field { label for="why" { "Why is the key released?" } input #why name="reason" required maxlength="4000" autocomplete="off"; }
+                        div.field {
+                            label for="why" { "Why is the key released?" }
+                            input #why name="reason" required maxlength="4000" autocomplete="off";
+                        }
                         button.danger { "Release" }
                     }
                 }))
@@ -153,7 +181,10 @@ pub(super) fn with_controls(
                     input type="hidden" name="alarms" value=(effect.alarms().count());
                     p { "This takes it off the list of alarms. It changes nothing at the service." }
                     div.inline-form {
-                        div.field { label for="found" { "What did you find or do?" } input #found name="reason" required maxlength="4000" autocomplete="off"; }
+                        div.field {
+                            label for="found" { "What did you find or do?" }
+                            input #found name="reason" required maxlength="4000" autocomplete="off";
+                        }
                         button { "Acknowledge" }
                     }
                 }))

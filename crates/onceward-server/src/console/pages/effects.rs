@@ -74,13 +74,21 @@ pub(in crate::console) async fn list(
         }
         @if !rows.is_empty() {
             div #rows .card.flush { table {
-                thead { tr { th { "Key" } th { "Kind" } th { "State" } th { "Approved by" } th { "First sent" } } }
+                thead {
+                    tr { th { "Key" } th { "Kind" } th { "State" } th { "Approved by" } th { "First sent" } }
+                }
                 tbody { @for row in &rows {
                     tr id=(format!("row-{}", row.id)) {
-                        td { a.clamp href=(visit.url(&format!("/effects/{}", row.id))) { (brief(row.key.as_deref().unwrap_or("Receipt of a deleted thread"), 200)) } }
+                        td {
+                            a.clamp href=(visit.url(&format!("/effects/{}", row.id))) {
+                                (brief(row.key.as_deref().unwrap_or("Receipt of a deleted thread"), 200))
+                            }
+                        }
                         td { (brief(&row.kind, 200)) }
                         td { (states_of(row)) }
-                        td data-label="by" { @if !row.approvers.is_empty() { (brief(&row.approvers.join(", "), 200)) } }
+                        td data-label="by" {
+                            @if !row.approvers.is_empty() { (brief(&row.approvers.join(", "), 200)) }
+                        }
                         td.soft { (relative(row.created_at, now().max(row.created_at))) }
                     }
                 } }
@@ -118,7 +126,14 @@ pub(super) async fn sheet(visit: &Visit, id: EffectId, back: &str) -> Result<Mar
             div.row { h2 { (text(&label(&row.kind))) } (states_of(&row)) }
             @if row.key.is_none() { p.soft { "Its thread was deleted. This receipt keeps its key taken." } }
             dl.fields {
-                @match &row.key { Some(key) => { dt { "Key" } dd { (text(key)) } }, None => { dt { "Hash of the key" } dd { code { (row.key_hash()) } } } }
+                @match &row.key {
+                    Some(key) => {
+                        dt { "Key" } dd { (text(key)) }
+                    },
+                    None => {
+                        dt { "Hash of the key" } dd { code { (row.key_hash()) } }
+                    }
+                }
                 dt { "Key at the service" } dd { code { (row.idempotency_key()) } }
                 dt { "Hash of the arguments" } dd { code { (row.args_hash) } }
                 @if !row.approvers.is_empty() { dt { "Approved by" } dd { (text(&row.approvers.join(", "))) } }

@@ -171,7 +171,9 @@ async fn page(
             );
             let at_hand = html! {
                 (card)
-                @if let Some(refused) = refused.filter(|_| !asked.is_mine()) { (left_over(asked, &refused.form)) }
+                @if let Some(refused) = refused.filter(|_| !asked.is_mine()) {
+                    (left_over(asked, &refused.form))
+                }
             };
             split(
                 queue.render(visit, filters, id),
@@ -181,7 +183,10 @@ async fn page(
             )
         }
         None if filters.are_set() => {
-            html! { (filters.no_match(visit, "/", queue.next.is_some())) (filters.pager(visit, "/", queue.next.clone())) }
+            html! {
+                (filters.no_match(visit, "/", queue.next.is_some()))
+                (filters.pager(visit, "/", queue.next.clone()))
+            }
         }
         None => empty(
             Icon::Check,
@@ -200,7 +205,10 @@ async fn page(
     );
     let content = html! {
         div #head .head {
-            div.row { h1 { "Inbox" } span.soft role="status" { (total) @if filters.are_set() { " found" } @else { " waiting" } } }
+            div.row {
+                h1 { "Inbox" }
+                span.soft role="status" { (total) @if filters.are_set() { " found" } @else { " waiting" } }
+            }
             (filters.form(visit, "/", "Search requests", choices(visit, filters)))
         }
         @if let Some((request, thread)) = &answered { (receipt(Asked::new(visit, request, thread))) }

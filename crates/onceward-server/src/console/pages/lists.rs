@@ -105,7 +105,9 @@ impl Filters {
                 p.pager.row.apart {
                     @if !self.after.is_empty() { a href=(at(String::new())) { "First page" } }
                     @if let Some(next) = next {
-                        a href=(at(next.to_string())) { @if self.q.is_empty() { "Next page" } @else { "Search further" } }
+                        a href=(at(next.to_string())) {
+                            @if self.q.is_empty() { "Next page" } @else { "Search further" }
+                        }
                     }
                 }
             }

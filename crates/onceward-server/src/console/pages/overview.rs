@@ -55,7 +55,9 @@ pub(in crate::console) async fn page(
             h1 { "Overview" }
             nav.tabs aria-label="Range of the plots" {
                 @for (other, name, ..) in RANGES {
-                    a href=(visit.url(&format!("/overview?range={other}"))) aria-current=[(other == key).then_some("true")] { (name) }
+                    a href=(visit.url(&format!("/overview?range={other}"))) aria-current=[(other == key).then_some("true")] {
+                        (name)
+                    }
                 }
             }
         }
@@ -156,7 +158,15 @@ fn plots(activity: &[Activity], part: std::ops::Range<usize>) -> Markup {
         }
         (more("The numbers. All times are UTC", html! {
             div.card.flush { table {
-                thead { tr { th { "From" } th.number { "Threads" } th.number { "Effects" } th.number { "Decisions" } th.number { "Mean wait" } } }
+                thead {
+                    tr {
+                        th { "From" }
+                        th.number { "Threads" }
+                        th.number { "Effects" }
+                        th.number { "Decisions" }
+                        th.number { "Mean wait" }
+                    }
+                }
                 tbody { @for (period, seconds) in activity.iter().zip(waits).rev() {
                     tr {
                         td { (utc(period.start)) }

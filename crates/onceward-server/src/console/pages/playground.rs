@@ -64,7 +64,9 @@ async fn fresh_page(
                 @if visit.caller.agents().nth(1).is_some() {
                     nav.tabs aria-label="Agents" {
                         @for other in visit.caller.agents() {
-                            a href=(visit.url(&path(other))) aria-current=[(other.name == agent.name).then_some("true")] { (text(&other.name)) }
+                            a href=(visit.url(&path(other))) aria-current=[(other.name == agent.name).then_some("true")] {
+                                (text(&other.name))
+                            }
                         }
                     }
                 }
@@ -73,7 +75,9 @@ async fn fresh_page(
                 div.stack.tight {
                     h2 { "Chat with " (text(&agent.name)) }
                     p.soft {
-                        @if visit.app.sandbox.is_some() { "A stand-in model reads what you type, and the bank is a sandbox." }
+                        @if visit.app.sandbox.is_some() {
+                            "A stand-in model reads what you type, and the bank is a sandbox."
+                        }
                         @else { "This is the real agent with its real tools. What it sends is really sent." }
                     }
                 }
@@ -84,7 +88,9 @@ async fn fresh_page(
                     }))
                 }
             }
-            @if !recent.is_empty() { h2 { "Your latest chats" } (threads::table(visit, "/playground", &recent)) }
+            @if !recent.is_empty() {
+                h2 { "Your latest chats" } (threads::table(visit, "/playground", &recent))
+            }
         }
     };
     Page {
@@ -119,7 +125,9 @@ async fn chat_page(visit: &Visit, thread: &Thread, refused: Option<&Refused>) ->
                 div.row {
                     (thread::controls(visit, thread, &here))
                     a #timeline .button href=(visit.url(&format!("/threads/{id}"))) { "Timeline" }
-                    a #new .button href=(visit.url(&with_query("/playground", &[("agent", &agent.name)]))) { "New chat" }
+                    a #new .button href=(visit.url(&with_query("/playground", &[("agent", &agent.name)]))) {
+                        "New chat"
+                    }
                 }
             }
             div.card { (chat::conversation(visit, thread, &Window::new(visit, thread, None), &here)) }
@@ -156,18 +164,24 @@ fn composer(
     let send = html! {
         @if agent.models.len() > 1 {
             select name="model" aria-label="Model" {
-                @for model in &agent.models { option value=(model) selected[model == typed("model")] { (flat(model)) } }
+                @for model in &agent.models {
+                    option value=(model) selected[model == typed("model")] { (flat(model)) }
+                }
             }
         }
         button.primary disabled[is_busy] { "Send" }
     };
     visit.form(action, "stack", match input_form(agent) {
-        Some(form) => html! { (form.render("input", refused.map(|refused| &refused.form.0))) div.row { (send) } },
+        Some(form) => html! {
+            (form.render("input", refused.map(|refused| &refused.form.0))) div.row { (send) }
+        },
         None => html! {
             div #composer .inline-form {
                 div.field {
                     textarea name="message" rows="1" required autofocus aria-label="Message"
-                        placeholder=(if is_busy { "The turn is not over yet" } else { "Write a message" }) { (typed("message")) }
+                        placeholder=(if is_busy { "The turn is not over yet" } else { "Write a message" }) {
+                            (typed("message"))
+                        }
                 }
                 (send)
             }

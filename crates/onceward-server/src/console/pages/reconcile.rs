@@ -50,7 +50,9 @@ pub(super) fn choices(
             }
         }
         @if let Some(deadline) = too_early {
-            p #too-early .notice.info { "An attempt may still be on its way. The last two choices open " (relative(deadline, now)) "." }
+            p #too-early .notice.info {
+                "An attempt may still be on its way. The last two choices open " (relative(deadline, now)) "."
+            }
         }
         div #note .inline-form {
             div.field {
@@ -67,5 +69,9 @@ pub(super) fn choices(
             }
         }
     };
-    html! { div id=(format!("decide-{}", asked.request.id())) { (asked.visit.deciding_form(action, "stack tight", fields)) } }
+    html! {
+        div id=(format!("decide-{}", asked.request.id())) {
+            (asked.visit.deciding_form(action, "stack tight", fields))
+        }
+    }
 }

@@ -54,7 +54,9 @@ pub(super) fn sheet(
             header.stack.tight {
                 h2.words { (subject.headline) }
                 p.meta {
-                    span { "Asked " (relative(request.event().time, thread.now())) " by the agent " (text(&thread.opened().agent)) }
+                    span {
+                        "Asked " (relative(request.event().time, thread.now())) " by the agent " (text(&thread.opened().agent))
+                    }
                     @if let Some(end) = request.expires_at().filter(|_| asked.state() == RequestState::Open) {
                         span { "Expires " (relative(end, thread.now())) }
                     }
@@ -70,7 +72,9 @@ pub(super) fn sheet(
                     (subject.facts)
                 }
             }
-            (votes(asked)) (controls(asked, &subject, action, form)) (closing)
+            (votes(asked))
+            (controls(asked, &subject, action, form))
+            (closing)
         }
     }
 }

@@ -25,11 +25,18 @@ pub(super) fn summary(asked: Asked<'_>) -> Markup {
         span.meta {
             (brief(&asked.thread.opened().owner, 40))
             (relative(request.event().time, now))
-            @if let Some(vote) = request.decision() { @let (tone, verb) = asked.verb(vote); (badge((tone, label(&verb.replace(' ', "_"))))) }
+            @if let Some(vote) = request.decision() {
+                @let (tone, verb) = asked.verb(vote);
+                (badge((tone, label(&verb.replace(' ', "_")))))
+            }
             @if is_open && request.kind == RequestKind::Reconcile { (badge((Tone::Warn, "In doubt"))) }
-            @if is_open && request.quorum > 1 { (badge((Tone::Info, format!("{} of {} votes", request.votes().count(), request.quorum)))) }
+            @if is_open && request.quorum > 1 {
+                (badge((Tone::Info, format!("{} of {} votes", request.votes().count(), request.quorum))))
+            }
             @if let Some(end) = soon { (badge((Tone::Warn, html! { "Expires " (relative(end, now)) }))) }
-            @if is_open && !asked.needs_me() { (badge((Tone::Plain, if asked.is_mine() { "You voted" } else { "For someone else" }))) }
+            @if is_open && !asked.needs_me() {
+                (badge((Tone::Plain, if asked.is_mine() { "You voted" } else { "For someone else" })))
+            }
         }
     }
 }
@@ -41,7 +48,8 @@ pub(super) fn votes(asked: Asked<'_>) -> Markup {
             (section(format!("Votes: {} people must agree", request.quorum), html! {
                 @for vote in request.votes() {
                     div {
-                        b { (text(vote.user)) } " " (asked.verb(vote).1) " " (relative(vote.time, asked.thread.now()))
+                        b { (text(vote.user)) }
+                        " " (asked.verb(vote).1) " " (relative(vote.time, asked.thread.now()))
                         @if request.kind != RequestKind::Approval { (value(&asked.answer(vote))) }
                     }
                 }
@@ -69,8 +77,12 @@ pub(super) fn ending(asked: Asked<'_>) -> Markup {
                 (text(vote.user))
             }
             " " (asked.verb(vote).1) " it " (relative(vote.time, thread.now())) ". " (result(asked))
-            @if let Some(reason) = asked.answer(vote)["reason"].as_str() { p.words { "Reason: " (text(reason)) } }
-            @if matches!(request.kind, RequestKind::Question | RequestKind::Interrupt) && !vote.dismissed { (value(&asked.answer(vote))) }
+            @if let Some(reason) = asked.answer(vote)["reason"].as_str() {
+                p.words { "Reason: " (text(reason)) }
+            }
+            @if matches!(request.kind, RequestKind::Question | RequestKind::Interrupt) && !vote.dismissed {
+                (value(&asked.answer(vote)))
+            }
         },
         (RequestState::Expired, _) => {
             html! { b { "This request has expired. " } "That counts as a rejection." }
@@ -83,7 +95,10 @@ pub(super) fn ending(asked: Asked<'_>) -> Markup {
         }
         _ => html! {
             @match &request.role {
-                Some(role) => { "This waits for someone with the role " b { (text(role)) } ", other than the thread's owner." },
+                Some(role) => {
+                    "This waits for someone with the role " b { (text(role)) }
+                    ", other than the thread's owner."
+                },
                 None => { "This waits for the thread's owner, " b { (text(&thread.opened().owner)) } "." },
             }
         },
@@ -112,13 +127,17 @@ fn result(asked: Asked<'_>) -> Markup {
         @if let Some(result) = later.iter().find_map(Event::get::<EffectResult>) {
             @let (tone, words) = outcome(result.outcome);
             (badge((tone, format!("{words}{}", known_by(result.known_by)))))
-            @if let Some(reason) = result.reason.as_ref().filter(|_| result.outcome == Outcome::Refused) { " " (text(reason)) }
+            @if let Some(reason) = result.reason.as_ref().filter(|_| result.outcome == Outcome::Refused) {
+                " " (text(reason))
+            }
         } @else if let Some(effect) = &effect {
             (badge(effect_state(effect.state())))
         } @else if again {
             (badge((Tone::Warn, "The action changed, so it was asked anew")))
         }
-        @if let Some(effect) = effect { " " a href=(asked.visit.url(&format!("/effects/{}", effect.id()))) { "Follow the effect" } }
+        @if let Some(effect) = effect {
+            " " a href=(asked.visit.url(&format!("/effects/{}", effect.id()))) { "Follow the effect" }
+        }
     }
 }
 

@@ -53,7 +53,9 @@ pub(in crate::console) async fn page(
             div.head {
                 h1.clamp { (text(&title(&thread))) }
                 div.row {
-                    @if visit.caller.owns(&thread) { a.button href=(visit.url(&format!("/playground/{id}"))) { "Continue the chat" } }
+                    @if visit.caller.owns(&thread) {
+                        a.button href=(visit.url(&format!("/playground/{id}"))) { "Continue the chat" }
+                    }
                     (controls(&visit, &thread, &here))
                 }
             }
@@ -68,7 +70,9 @@ pub(in crate::console) async fn page(
         }
         div #columns .columns {
             div.stack {
-                section.card.stack { h2 { "Conversation" } (chat::conversation(&visit, &thread, &window, &here)) }
+                section.card.stack {
+                    h2 { "Conversation" } (chat::conversation(&visit, &thread, &window, &here))
+                }
                 @if trace.turn() > 0 {
                     section.card.stack {
                         h2 { "Path of the latest turn" }
@@ -81,7 +85,9 @@ pub(in crate::console) async fn page(
             }
             section.card.stack {
                 h2 { "Timeline" }
-                @if window.start > 0 { a #earlier href=(visit.url(&format!("{here}?before={}", window.start))) { "Earlier events" } }
+                @if window.start > 0 {
+                    a #earlier href=(visit.url(&format!("{here}?before={}", window.start))) { "Earlier events" }
+                }
                 (timeline(&thread, window.events.iter(), true))
                 @if !window.is_latest { a #latest href=(visit.url(&here)) { "Latest events" } }
             }
@@ -104,7 +110,9 @@ pub(super) fn controls(visit: &Visit, thread: &Thread, back: &str) -> Markup {
     html! {
         @if visit.caller.may_manage(thread) && !matches!(state, State::Idle | State::Finished | State::Cancelled) {
             @if matches!(state, State::Failed | State::Sleeping) {
-                div #resume { (visit.deciding_form(&path("resume"), "", html! { button.primary { "Resume" } })) }
+                div #resume {
+                    (visit.deciding_form(&path("resume"), "", html! { button.primary { "Resume" } }))
+                }
             }
             @let turn = thread.trace().turn();
             details.menu id=(format!("cancel-{turn}")) {

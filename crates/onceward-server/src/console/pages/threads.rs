@@ -140,11 +140,19 @@ pub(super) fn table(visit: &Visit, section: &str, threads: &[Thread]) -> Markup 
             thead { tr { th { "Thread" } th { "State" } th { "Owner" } th { "Agent" } th { "Last event" } } }
             tbody { @for thread in threads {
                 tr id=(format!("row-{}", thread.id())) {
-                    td { a.clamp href=(visit.url(&format!("{section}/{}", thread.id()))) { (brief(&title(thread), 200)) } }
+                    td {
+                        a.clamp href=(visit.url(&format!("{section}/{}", thread.id()))) {
+                            (brief(&title(thread), 200))
+                        }
+                    }
                     td { (badge(thread_state(thread.state()))) }
                     td { (brief(&thread.opened().owner, 200)) }
                     td { (text(&thread.opened().agent)) }
-                    td.soft { @if let Some(last) = thread.trace().iter().next_back() { (relative(last.time, thread.now())) } }
+                    td.soft {
+                        @if let Some(last) = thread.trace().iter().next_back() {
+                            (relative(last.time, thread.now()))
+                        }
+                    }
                 }
             } }
         } }

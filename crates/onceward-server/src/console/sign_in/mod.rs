@@ -66,11 +66,15 @@ fn door(site: &Site, next: &str, refusal: Option<&Problem>) -> Response {
     let content = html! {
         div #door .stack {
             @if let Some(problem) = refusal { (document::refusal(&problem.detail)) }
-            @if has_provider { a.button.primary href=(site.url(&to("/sign-in/oidc"))) { "Use your company account" } }
+            @if has_provider {
+                a.button.primary href=(site.url(&to("/sign-in/oidc"))) { "Use your company account" }
+            }
             @if auth.takes_tokens() {
                 (site.form(&to("/sign-in"), "stack", html! {
                     div.field {
-                        label for="token" { @if has_provider { "Or use an access token" } @else { "Access token" } }
+                        label for="token" {
+                            @if has_provider { "Or use an access token" } @else { "Access token" }
+                        }
                         input #token type="password" name="token" required autofocus[!has_provider] autocomplete="current-password";
                     }
                     button.primary[!has_provider] { "Sign in" }

@@ -371,7 +371,9 @@ impl Field {
                     legend { (title) }
                     div {
                         @for (at, (option, _)) in options.iter().enumerate() {
-                            label.option { input type="radio" name=(name) value=(at) checked[is_picked(at)] required; (text(option)) }
+                            label.option {
+                                input type="radio" name=(name) value=(at) checked[is_picked(at)] required; (text(option))
+                            }
                         }
                     }
                     (help)
@@ -407,7 +409,9 @@ impl Field {
                 inputmode=[is_money.then_some("numeric")] data-cents=[&preview] aria-describedby=[help_id];
             @if let Some(preview) = preview {
                 output.small.scripted-only id=(preview) data-keep {
-                    @if let Some(money) = typed.parse().ok().and_then(|cents| in_cents("cents", &cents)) { "That is " (money) }
+                    @if let Some(money) = typed.parse().ok().and_then(|cents| in_cents("cents", &cents)) {
+                        "That is " (money)
+                    }
                 }
             }
         }

@@ -62,7 +62,11 @@ pub(crate) fn graph(outline: &Outline, trace: &Trace) -> Markup {
                     text x=(x) y=(y + 19.0) { (clip(&flat(&node.name), 16)) }
                     text.kind x=(x) y=(y + 34.0) {
                         (node.kind)
-                        @if here == Some(index) { " · now" } @else if node.visits > 1 { " · " (node.visits) " times" }
+                        @if here == Some(index) {
+                            " · now"
+                        } @else if node.visits > 1 {
+                            " · " (node.visits) " times"
+                        }
                     }
                 }
             }

@@ -21,7 +21,9 @@ pub(crate) fn said(input: &Value) -> Markup {
     html! {
         @if let Ok(message) = UserMessage::deserialize(input) {
             p.words { (text(&message.text)) }
-            @if !message.images.is_empty() { p.soft.small { "With " (count(message.images.len() as u64, "image", "images")) } }
+            @if !message.images.is_empty() {
+                p.soft.small { "With " (count(message.images.len() as u64, "image", "images")) }
+            }
         } @else {
             (value(input))
         }

@@ -128,7 +128,9 @@ pub(crate) fn filter(name: &str, all: &str, picked: &str, options: &[(&str, &str
 pub(crate) fn unsent(fields: Markup) -> Markup {
     html! {
         div #unsent .notice.warn.stack.tight data-keep {
-            p role="alert" { b { "Not recorded. " } "This changed while you were writing. Your text is kept here." }
+            p role="alert" {
+                b { "Not recorded. " } "This changed while you were writing. Your text is kept here."
+            }
             (fields)
         }
     }

@@ -51,7 +51,9 @@ impl Room {
     pub(crate) fn notice(&self) -> Markup {
         html! {
             @if self.is_exceeded {
-                " " span.badge.warn title="The API and the command line show all of it" { "Too long: the rest is not shown" }
+                " " span.badge.warn title="The API and the command line show all of it" {
+                    "Too long: the rest is not shown"
+                }
             }
         }
     }

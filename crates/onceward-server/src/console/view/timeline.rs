@@ -93,7 +93,9 @@ fn meta(event: &Event, data: Option<(&str, Value)>) -> Markup {
             @if let Some(node) = event.origin() { span { "node " (text(node)) } }
             @if let Some(ModelOutput { model: Some(model), usage, .. }) = event.get() {
                 span { (text(model)) }
-                span { (count(usage.input_tokens, "token", "tokens")) " in, " (grouped(&usage.output_tokens.to_string())) " out" }
+                span {
+                    (count(usage.input_tokens, "token", "tokens")) " in, " (grouped(&usage.output_tokens.to_string())) " out"
+                }
             }
             @if let Some((name, data)) = data { (more(name, value(&data))) }
         }
