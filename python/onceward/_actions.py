@@ -1,0 +1,272 @@
+"""Actions: single tool calls, and the interface that `Catalog` and `Client` share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Literal, TypeAlias
+
+from ._errors import UsageError
+
+Duration: TypeAlias = str | float | timedelta
+"""Text such as "250ms", "20s", "5m", "24h" or "7d", a number of seconds, or a `timedelta`."""
+
+ActionState: TypeAlias = Literal[
+    "running",
+    "waiting",
+    "pending",
+    "in_doubt",
+    "done",
+    "already_done",
+    "conflict",
+    "rejected",
+    "expired",
+    "refused",
+    "failed",
+    "cancelled",
+]
+
+
+@dataclass(frozen=True)
+class User:
+    """A person whom your program has authenticated. One id is one vote."""
+
+    id: str
+    roles: Sequence[str] = ()
+    tenant: str = "default"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.roles, str):
+            raise UsageError(f"`roles` is a list: write roles=[{self.roles!r}]")
+        object.__setattr__(self, "roles", tuple(self.roles))
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """A tool as a model sees it. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    kind: Literal["effect", "repeatable"]
+
+    @classmethod
+    def from_wire(cls, wire: Mapping[str, Any]) -> ToolSpec:
+        """Reads the HTTP API's form."""
+        return cls(wire["name"], wire["description"], wire["parameters"], wire["kind"])
+
+
+@dataclass(frozen=True)
+class Request:
+    """A question to a person. `expects` is the JSON Schema of its answer."""
+
+    id: str
+    kind: Literal["approval", "question", "interrupt", "reconcile"]
+    message: str
+    value: Any
+    expects: dict[str, Any] = field(repr=False)
+    role: str | None = None
+    quorum: int = 1
+    reason: str | None = None
+    expires_at: datetime | None = None
+
+    @classmethod
+    def from_wire(cls, wire: Mapping[str, Any]) -> Request:
+        """Reads the HTTP API's form."""
+        expires_at = wire.get("expires_at")
+        if expires_at is not None:
+            # Python 3.10 does not read the Z.
+            expires_at = datetime.fromisoformat(expires_at.replace("Z", "+00:00"))
+        return cls(
+            id=wire["id"],
+            kind=wire["kind"],
+            message=wire["message"],
+            value=wire["value"],
+            expects=wire["expects"],
+            role=wire.get("role"),
+            quorum=wire["quorum"],
+            reason=wire.get("reason"),
+            expires_at=expires_at,
+        )
+
+
+@dataclass(frozen=True)
+class Action:
+    """One tool call, as it stood when it was read. Its methods return a newer reading."""
+
+    id: str
+    thread_id: str = field(repr=False)
+    tool: str
+    args: dict[str, Any]
+    state: ActionState
+    over: bool = field(repr=False)
+    text: str
+    """One or two sentences for a model to read."""
+    data: Any
+    """What the tool returned."""
+    reason: str | None = field(repr=False)
+    requests: tuple[Request, ...] = field(repr=False)
+    """The open requests."""
+    url: str | None = field(repr=False)
+    """Its page in the console, where there is one."""
+    _source: Actions = field(repr=False, compare=False)
+
+    @classmethod
+    def from_wire(cls, wire: Mapping[str, Any], source: Actions) -> Action:
+        """Reads the HTTP API's form."""
+        return cls(
+            id=wire["id"],
+            thread_id=wire["thread_id"],
+            tool=wire["tool"],
+            args=wire["args"],
+            state=wire["state"],
+            over=wire["over"],
+            text=wire["text"],
+            data=wire.get("data"),
+            reason=wire.get("reason"),
+            requests=tuple(Request.from_wire(request) for request in wire["requests"]),
+            url=wire.get("url"),
+            _source=source,
+        )
+
+    def wait(self, timeout: Duration | None = None) -> Action:
+        """Waits until it is over. At the timeout, it returns the action as it stands."""
+        return self._source.wait(self.id, timeout)
+
+    async def wait_async(self, timeout: Duration | None = None) -> Action:
+        """As `wait`."""
+        return await self._source.wait_async(self.id, timeout)
+
+    def refresh(self) -> Action:
+        """Reads it again."""
+        return self._source.action(self.id)
+
+    async def arefresh(self) -> Action:
+        """As `refresh`."""
+        return await self._source.aaction(self.id)
+
+    def cancel(self) -> Action:
+        """Closes its requests and starts no new attempt. What was sent is not taken back."""
+        return self._source.cancel(self.id)
+
+    async def acancel(self) -> Action:
+        """As `cancel`."""
+        return await self._source.acancel(self.id)
+
+    def retry(self) -> Action:
+        """Starts it anew. Raises `Conflict` unless it certainly did not happen."""
+        return self._source.retry(self.id)
+
+    async def aretry(self) -> Action:
+        """As `retry`."""
+        return await self._source.aretry(self.id)
+
+
+class Actions(ABC):
+    """Where actions run: a `Catalog` in this process, or a `Client` of a server."""
+
+    @abstractmethod
+    def tools(self) -> list[ToolSpec]:
+        """The tools that can be submitted."""
+
+    @abstractmethod
+    async def atools(self) -> list[ToolSpec]:
+        """As `tools`."""
+
+    @abstractmethod
+    def submit(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        scope: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        note: str | None = None,
+        wait: Duration = 30,
+    ) -> Action:
+        """Starts an action, or finds the one with the same tool, arguments and scope.
+
+        It returns once the action is no longer `running`, or after `wait`. `scope` names a
+        conversation, ticket or job. `metadata` is for keys and gates, and `note` for the approver.
+        """
+
+    @abstractmethod
+    async def asubmit(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        scope: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        note: str | None = None,
+        wait: Duration = 30,
+    ) -> Action:
+        """As `submit`."""
+
+    @abstractmethod
+    def propose(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        scope: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        note: str | None = None,
+        wait: Duration = 30,
+    ) -> Action | None:
+        """As `submit`, but an action that needs no approval is not started: that gives `None`."""
+
+    @abstractmethod
+    async def apropose(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        scope: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        note: str | None = None,
+        wait: Duration = 30,
+    ) -> Action | None:
+        """As `propose`."""
+
+    @abstractmethod
+    def action(self, id: str) -> Action:
+        """Reads an action."""
+
+    @abstractmethod
+    async def aaction(self, id: str) -> Action:
+        """As `action`."""
+
+    @abstractmethod
+    def wait(self, id: str, timeout: Duration | None = None) -> Action:
+        """Waits until an action is over. At the timeout, it returns the action as it stands."""
+
+    @abstractmethod
+    async def wait_async(self, id: str, timeout: Duration | None = None) -> Action:
+        """As `wait`."""
+
+    @abstractmethod
+    def cancel(self, id: str) -> Action:
+        """Closes an action's requests and starts no new attempt."""
+
+    @abstractmethod
+    async def acancel(self, id: str) -> Action:
+        """As `cancel`."""
+
+    @abstractmethod
+    def retry(self, id: str) -> Action:
+        """Starts an action anew. Raises `Conflict` unless it certainly did not happen."""
+
+    @abstractmethod
+    async def aretry(self, id: str) -> Action:
+        """As `retry`."""
+
+    @abstractmethod
+    def answer(self, request_id: str, value: Any, *, user: User | None = None) -> None:
+        """Answers a request. An approval's answer is `{"approved": True}`."""
+
+    @abstractmethod
+    async def aanswer(self, request_id: str, value: Any, *, user: User | None = None) -> None:
+        """As `answer`."""
