@@ -1,10 +1,12 @@
 //! The store in PostgreSQL.
 
 mod append;
+mod options;
+mod passfile;
 mod pool;
 mod read;
 mod tls;
-mod url;
+pub(super) mod url;
 mod values;
 
 use std::sync::Arc;
@@ -27,7 +29,11 @@ pub(super) struct Postgres {
 
 impl Postgres {
     pub(super) async fn open(url: &str) -> Result<Self> {
-        let pool = Arc::new(Pool::new(url::parse(url)?)?);
+        Self::open_with(url::parse(url, &url::process_variable)?).await
+    }
+
+    pub(super) async fn open_with(settings: url::Settings) -> Result<Self> {
+        let pool = Arc::new(Pool::new(settings)?);
         let (appends, inbox) = mpsc::unbounded_channel();
         let store = Self {
             pool: pool.clone(),
@@ -176,10 +182,10 @@ impl Database for Postgres {
             FROM pg_stat_replication r
             WHERE (sync_state IN ('async', 'potential') OR current_setting('synchronous_standby_names') = '')
               AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = r.pid AND slot_type = 'logical')";
-        self.read(Statement::new(|_| query.into()))
-            .await?
-            .iter_mut()
-            .map(Row::text)
-            .collect()
+        let mut warnings = self.pool.settings.warnings.clone();
+        for mut row in self.read(Statement::new(|_| query.into())).await? {
+            warnings.push(row.text()?);
+        }
+        Ok(warnings)
     }
 }

@@ -16,7 +16,6 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Config, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::tls;
 use super::url::Settings;
 use super::values::Bound;
 use crate::store::StoreError;
@@ -49,10 +48,8 @@ impl Drop for Connection {
 
 impl Pool {
     pub(super) fn new(settings: Settings) -> Result<Self> {
-        let (tls, turns) = (
-            tls::connector(&settings.trust)?,
-            Semaphore::new(settings.pool_size),
-        );
+        let tls = settings.tls.connector()?;
+        let turns = Semaphore::new(settings.pool_size);
         Ok(Self {
             settings,
             tls,

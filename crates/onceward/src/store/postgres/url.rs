@@ -1,163 +1,180 @@
-//! The store's URL. No error repeats any part of it that could be a password.
+//! From a store's URL to its settings. An option that asks for safety is honoured or refused, and
+//! never ignored.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 
-use super::pool;
-use super::tls::Trust;
-use crate::store::StoreError;
+use super::options::{Environment, Options, invalid};
+use super::tls::Tls;
+use super::{passfile, pool};
 use crate::store::backend::Result;
 
-pub(super) struct Settings {
+const MAX_SECONDS: u16 = 3600;
+
+pub(in crate::store) struct Settings {
     /// One for each host, so that each gets its own time to answer.
-    pub(super) hosts: Vec<Config>,
+    pub(in crate::store) hosts: Vec<Config>,
     pub(super) schema: String,
     pub(super) pool_size: usize,
     pub(super) connect_timeout: Duration,
     pub(super) timeout: Duration,
-    pub(super) trust: Trust,
+    pub(super) tls: Tls,
+    pub(in crate::store) warnings: Vec<String>,
 }
 
-fn invalid(why: impl std::fmt::Display) -> StoreError {
-    StoreError::permanent(format_args!("the PostgreSQL URL is not valid: {why}"))
+pub(super) fn process_variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    Some(value.to_string_lossy().into_owned())
 }
 
-/// The `name=value` pairs of the query. Those that are not taken out go to the driver.
-struct Options<'a>(Vec<&'a str>);
-
-impl Options<'_> {
-    fn take(&mut self, name: &str) -> Result<Option<String>> {
-        let prefix = format!("{name}=");
-        let Some(pair) = self
-            .0
-            .extract_if(.., |pair| pair.starts_with(&prefix))
-            .last()
-        else {
-            return Ok(None);
-        };
-        let value = percent_decode_str(&pair[prefix.len()..]).decode_utf8();
-        Ok(Some(
-            value
-                .map_err(|_| invalid(format_args!("{name} is not UTF-8")))?
-                .into_owned(),
-        ))
-    }
-
-    fn number(&mut self, name: &str, range: RangeInclusive<u16>, default: u16) -> Result<u16> {
-        let Some(text) = self.take(name)? else {
-            return Ok(default);
-        };
-        let number = text.parse().ok().filter(|number| range.contains(number));
-        number.ok_or_else(|| {
-            invalid(format_args!(
-                "{name} is a whole number from {} to {}",
-                range.start(),
-                range.end()
-            ))
-        })
-    }
-
-    fn schema(&mut self) -> Result<String> {
-        let schema = self.take("schema")?.unwrap_or_else(|| "onceward".into());
-        let plain = schema
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-        if !plain || !(1..=63).contains(&schema.len()) {
-            return Err(invalid(
-                "schema is 1 to 63 ASCII letters, digits, `_` and `-`",
-            ));
-        }
-        Ok(schema)
-    }
-
-    /// The modes mean what they mean to libpq.
-    fn tls(&mut self) -> Result<(SslMode, Trust)> {
-        let (mode, roots) = (self.take("sslmode")?, self.take("sslrootcert")?);
-        let system = roots.as_deref() == Some("system");
-        let file = roots.filter(|_| !system);
-        Ok(
-            match mode
-                .as_deref()
-                .unwrap_or(if system { "verify-full" } else { "prefer" })
-            {
-                "verify-full" => (SslMode::Require, Trust::Host(file)),
-                _ if system => return Err(invalid("sslrootcert=system needs sslmode=verify-full")),
-                "verify-ca" if file.is_none() => {
-                    return Err(invalid("sslmode=verify-ca needs sslrootcert=FILE"));
-                }
-                "verify-ca" | "require" => {
-                    (SslMode::Require, file.map_or(Trust::Anyone, Trust::Issuer))
-                }
-                "prefer" => (SslMode::Prefer, file.map_or(Trust::Anyone, Trust::Issuer)),
-                "disable" => (SslMode::Disable, Trust::Anyone),
-                _ => {
-                    return Err(invalid(
-                        "sslmode is disable, prefer, require, verify-ca or verify-full",
-                    ));
-                }
-            },
-        )
-    }
-}
-
-pub(super) fn parse(url: &str) -> Result<Settings> {
-    let (_, rest) = url
-        .split_once("://")
-        .ok_or_else(|| invalid("it starts with postgres://"))?;
-    let (login, rest) = rest.split_at(rest.find('@').map_or(0, |at| at + 1));
-    if rest.contains('@') || login.contains('?') {
-        return Err(invalid(
-            "write `@` as %40 and `?` as %3F in a user name, password or option",
-        ));
-    }
-    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));
-    let mut options = Options(query.split('&').filter(|pair| !pair.is_empty()).collect());
-
-    let schema = options.schema()?;
-    let (ssl_mode, trust) = options.tls()?;
-    let pool_size = options.number("pool_size", 1..=1000, 8)?.into();
-    let connect_timeout =
-        Duration::from_secs(options.number("connect_timeout", 1..=3600, 5)?.into());
-    let timeout = Duration::from_secs(options.number("timeout", 1..=3600, 20)?.into());
-    if !matches!(
-        options.take("target_session_attrs")?.as_deref(),
-        None | Some("any" | "read-write" | "primary")
-    ) {
-        return Err(invalid(
-            "the store works on the primary alone, so target_session_attrs is read-write",
-        ));
-    }
-    let config = |host| {
-        let url = format!(
-            "postgres://{login}{host}/{database}?{}",
-            options.0.join("&")
-        );
-        let mut config: Config = url
-            .parse()
-            .map_err(|error| invalid(pool::describe(&error)))?;
-        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-            return Err(invalid("it names no host"));
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("onceward");
-        }
-        config
-            .ssl_mode(ssl_mode)
-            .target_session_attrs(TargetSessionAttrs::ReadWrite);
-        Ok(config)
+pub(in crate::store) fn parse(url: &str, environment: Environment) -> Result<Settings> {
+    let mut options = Options::read(url, environment)?;
+    let schema = schema(&mut options)?;
+    let tls = Tls::read(&mut options)?;
+    let pool_size = options.take_number("pool_size", 1..=1000)?.unwrap_or(8);
+    let timeout = options.take_number("timeout", 1..=MAX_SECONDS)?;
+    let connect_timeout = match options.take_number("connect_timeout", 0..=MAX_SECONDS)? {
+        // To libpq, 0 means no limit.
+        Some(0) => MAX_SECONDS,
+        seconds => seconds.unwrap_or(5),
     };
-    let hosts = hosts.split(',').map(config).collect::<Result<_>>()?;
+    refuse_the_unsupported(&mut options)?;
+    let hosts = hosts(&mut options, tls.mode, environment)?;
     Ok(Settings {
+        warnings: warnings(&options, &hosts),
         hosts,
         schema,
-        pool_size,
-        connect_timeout,
-        timeout,
-        trust,
+        pool_size: pool_size.into(),
+        connect_timeout: Duration::from_secs(connect_timeout.into()),
+        timeout: Duration::from_secs(timeout.unwrap_or(20).into()),
+        tls,
     })
+}
+
+fn schema(options: &mut Options) -> Result<String> {
+    let schema = options.take("schema")?.unwrap_or_else(|| "onceward".into());
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    if !schema.bytes().all(is_plain) || !(1..=63).contains(&schema.len()) {
+        return Err(options.fault("schema", "is 1 to 63 ASCII letters, digits, `_` and `-`"));
+    }
+    Ok(schema)
+}
+
+fn refuse_the_unsupported(options: &mut Options) -> Result<()> {
+    let mut allow_only = |name, allowed: &[&str], why| match options.take(name)? {
+        Some(value) if !allowed.contains(&value.as_str()) => Err(options.fault(name, why)),
+        _ => Ok(()),
+    };
+    allow_only(
+        "target_session_attrs",
+        &["any", "read-write", "primary"],
+        "is read-write, since the store works on the primary alone",
+    )?;
+    allow_only(
+        "gssencmode",
+        &["disable", "prefer"],
+        "is disable or prefer, since GSSAPI is not supported: use sslmode=verify-full",
+    )?;
+    allow_only(
+        "require_auth",
+        &[""],
+        "is not supported: remove it. channel_binding=require insists on SCRAM",
+    )?;
+    allow_only(
+        "requirepeer",
+        &[""],
+        "is not supported: remove it, and guard the socket's folder",
+    )
+}
+
+fn hosts(options: &mut Options, mode: SslMode, environment: Environment) -> Result<Vec<Config>> {
+    let addresses = options.take_list("hostaddr")?;
+    let mut names = options.take_list("host")?;
+    if names.is_empty() {
+        names.clone_from(&addresses);
+    }
+    if names.is_empty() || names.iter().any(String::is_empty) {
+        return Err(invalid("it names no host, and neither does PGHOST"));
+    }
+    let ports = options.take_list("port")?;
+    for (name, list) in [("port", &ports), ("hostaddr", &addresses)] {
+        if list.len() > 1 && list.len() != names.len() {
+            return Err(options.fault(name, "has one value, or one for each host"));
+        }
+    }
+    let password = options.take_bytes("password");
+    let password_file = options.take_file("passfile", ".pgpass")?;
+    let mut shared: Config = options.rest_as_url().parse().map_err(|error| {
+        let cause = pool::describe(&error);
+        invalid(format_args!("{cause}, in it or in a PG* variable"))
+    })?;
+    if shared.get_application_name().is_none() {
+        shared.application_name("onceward");
+    }
+    shared.target_session_attrs(TargetSessionAttrs::ReadWrite);
+    let user = shared.get_user().map(str::to_owned);
+    let user = user.or_else(|| environment("USER")).unwrap_or_default();
+    let database = shared.get_dbname().unwrap_or(&user);
+
+    let mut hosts = Vec::new();
+    for (index, name) in names.iter().enumerate() {
+        let mut config = shared.clone();
+        let port = item(&ports, index).unwrap_or("5432");
+        let bad_port = |_| options.fault("port", "is a number up to 65535");
+        config.host(name).port(port.parse().map_err(bad_port)?);
+        if let Some(address) = item(&addresses, index) {
+            let bad_address = |_| options.fault("hostaddr", "is an IP address");
+            config.hostaddr(address.parse().map_err(bad_address)?);
+        }
+        // A socket has no TLS. As in libpq, a mode that is set for all connections does not apply to it.
+        let is_socket = name.starts_with('/') && addresses.is_empty();
+        if is_socket && options.source("sslmode").is_some() {
+            config.ssl_mode(SslMode::Disable);
+        } else {
+            config.ssl_mode(mode);
+        }
+        if let Some(password) = &password {
+            config.password(password);
+        } else if let Some(file) = &password_file {
+            let mut found = passfile::password(file, [name, port, database, &user]);
+            if is_socket && found.is_none() {
+                found = passfile::password(file, ["localhost", port, database, &user]);
+            }
+            if let Some(password) = found {
+                config.password(password);
+            }
+        }
+        hosts.push(config);
+    }
+    Ok(hosts)
+}
+
+/// A host's item of a list that has one for each host, or one for all.
+fn item(list: &[String], index: usize) -> Option<&str> {
+    let item = list.get(index).or(list.first())?;
+    Some(item.as_str()).filter(|item| !item.is_empty())
+}
+
+/// A URL that names a host looks complete. But with other variables it would lead to another database,
+/// which knows none of the keys.
+fn warnings(options: &Options, hosts: &[Config]) -> Vec<String> {
+    if options.source("host").is_some() {
+        return Vec::new();
+    }
+    let mut choosers = vec!["hostaddr", "port", "dbname"];
+    if hosts.iter().any(|host| host.get_dbname().is_none()) {
+        choosers.push("user");
+    }
+    let mut warnings = Vec::new();
+    for name in choosers {
+        if let Some(source) = options.source(name) {
+            warnings.push(format!(
+                "the store's {name} comes from {source}, so a process without that uses another \
+                 database and can repeat an action: put it in the URL"
+            ));
+        }
+    }
+    warnings
 }

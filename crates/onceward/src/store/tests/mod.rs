@@ -19,6 +19,8 @@ mod postgres;
 mod servers;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+#[cfg(all(feature = "postgres", unix))]
+mod variables;
 
 use std::time::Duration;
 

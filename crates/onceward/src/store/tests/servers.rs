@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::cluster::Cluster;
 use super::postgres::{Admin, Relay};
+use super::variables::connect;
 use super::*;
 
 #[tokio::test]
@@ -58,6 +59,37 @@ async fn each_sslmode_checks_what_it_promises() {
         assert_refused(&by_name(mode, "stranger.pem"), "UnknownIssuer").await;
     }
     assert_refused(&server.url("sslmode=verify-full"), "certificate").await;
+
+    let [root, stranger] = ["root.pem", "stranger.pem"].map(|name| server.file(name));
+    let [root, stranger] = [&root, &stranger].map(|file| file.to_str().unwrap());
+    let url = server
+        .url("hostaddr=127.0.0.1")
+        .replacen("127.0.0.1", "localhost", 1);
+    let verify = ("PGSSLMODE", "verify-full");
+    assert_eq!(
+        connect(&url, &[verify, ("PGSSLROOTCERT", root)]).await,
+        "ok"
+    );
+    let untrusted = connect(&url, &[verify, ("PGSSLROOTCERT", stranger)]).await;
+    assert!(untrusted.contains("UnknownIssuer"), "{untrusted}");
+    assert!(connect(&url, &[verify]).await.contains("certificate"));
+    let unbound = connect(&url, &[("PGCHANNELBINDING", "require")]).await;
+    assert!(unbound.contains("channel binding"), "{unbound}");
+
+    // A server that speaks only TLS 1.2, and wants a client's certificate.
+    server.crash();
+    let rule = "hostssl all all 127.0.0.1/32 trust clientcert=verify-ca";
+    std::fs::write(server.file("data/pg_hba.conf"), rule).unwrap();
+    let issuers = format!("ssl_ca_file={root}");
+    server.start(&["ssl=on", "ssl_max_protocol_version=TLSv1.2", &issuers]);
+    let url = server.url("");
+    let [chain, key] = ["data/server.crt", "data/server.key"].map(|name| server.file(name));
+    let chain = ("PGSSLCERT", chain.to_str().unwrap());
+    let key = ("PGSSLKEY", key.to_str().unwrap());
+    assert!(connect(&url, &[]).await.contains("client certificate"));
+    assert_eq!(connect(&url, &[chain, key]).await, "ok");
+    let too_old = connect(&url, &[chain, key, ("PGSSLMINPROTOCOLVERSION", "TLSv1.3")]).await;
+    assert!(too_old.contains("handshake"), "{too_old}");
 }
 
 #[tokio::test]
