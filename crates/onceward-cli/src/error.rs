@@ -65,6 +65,9 @@ impl Display for Error {
 
 impl From<onceward::store::StoreError> for Error {
     fn from(error: onceward::store::StoreError) -> Self {
+        if error.is_migration_due() {
+            return Self::failed(error);
+        }
         let message = format!("the store failed: {error}");
         if error.is_transient() {
             Self::unreachable(message)

@@ -1,9 +1,9 @@
 //! From the command line's `--config` to a catalog and its server.
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use futures_util::future::LocalBoxFuture;
+use onceward::store::StoreError;
 use onceward::{Catalog, Model, StepError, Store};
 use onceward_server::{Server, Webhook};
 
@@ -23,60 +23,91 @@ pub(crate) struct Setup {
     pub(crate) add_agents: Option<AddAgents>,
 }
 
+/// Why a command loads the file, which decides what it may touch.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// It reaches neither the store nor an MCP server.
+    CheckOffline,
+    /// It goes on without a store that is due for a migration.
+    Check,
+    /// It refuses a store that is due for a migration, which older processes may still be using.
+    Operate,
+    /// It migrates the store.
+    Serve,
+}
+
 /// All that the config file and the program describe.
 pub(crate) struct Loaded {
     pub(crate) server: Server,
-    pub(crate) listen: SocketAddr,
     pub(crate) has_auth: bool,
     pub(crate) models: Vec<Model>,
     pub(crate) warnings: Vec<String>,
+    /// With this, the catalog's store is an empty one in memory.
+    pub(crate) migration_due: Option<StoreError>,
 }
 
 impl Setup {
     /// A catalog with no agents, for commands that only read or hold. It needs no variable but the store's.
     pub(crate) async fn store(&self) -> Result<Catalog> {
-        Ok(Catalog::open(&config::store_url(&self.read()?)?).await?)
+        let url = config::store_url(&self.read()?)?;
+        Ok(Catalog::new(Store::open_without_migrating(&url).await?))
+    }
+
+    /// Creates the store, or brings it to the current format.
+    pub(crate) async fn migrate(&self) -> Result {
+        let url = config::store_url(&self.read()?)?;
+        Store::open(&url).await?;
+        Ok(())
     }
 
     /// The file's webhooks alone, for a write that needs no agent but may have to be told of.
     pub(crate) fn webhooks(&self) -> Result<Vec<Webhook>> {
-        self.read()?
-            .root()
-            .items_of("notify")?
-            .iter()
-            .map(config::webhook)
-            .collect()
+        let file = self.read()?;
+        let tables = file.root().items_of("notify")?;
+        tables.iter().map(config::webhook).collect()
     }
 
-    /// The file is checked before the store is touched. Without `connects`, neither the store nor an MCP
-    /// server is.
-    pub(crate) async fn load(self, sign_in: SignIn, connects: bool) -> Result<Loaded> {
+    pub(crate) async fn load(self, sign_in: SignIn, purpose: Purpose) -> Result<Loaded> {
+        let (loaded, ()) = self.load_after(sign_in, purpose, async |_| Ok(())).await?;
+        Ok(loaded)
+    }
+
+    /// The file is checked, and `prepare` runs, before the store is touched.
+    pub(crate) async fn load_after<T>(
+        self,
+        sign_in: SignIn,
+        purpose: Purpose,
+        prepare: impl AsyncFnOnce(&Serving<'_>) -> Result<T>,
+    ) -> Result<(Loaded, T)> {
         let file = self.read()?;
-        let (url, root) = (config::store_url(&file)?, file.root());
+        let url = config::store_url(&file)?;
+        let root = file.root();
         let serving = Serving::read(&root, sign_in).await?;
-        let agents = Agents::read(&root, connects).await?;
-        let store = if connects {
-            Store::open(&url).await?
-        } else {
-            Store::memory()
+        let agents = Agents::read(&root, purpose != Purpose::CheckOffline).await?;
+        let prepared = prepare(&serving).await?;
+        let opened = match purpose {
+            Purpose::CheckOffline => Ok(Store::memory()),
+            Purpose::Check | Purpose::Operate => Store::open_without_migrating(&url).await,
+            Purpose::Serve => Store::open(&url).await,
+        };
+        let (store, migration_due) = match opened {
+            Err(due) if due.is_migration_due() && purpose == Purpose::Check => {
+                (Store::memory(), Some(due))
+            }
+            opened => (opened?, None),
         };
         let mut catalog = agents.add_to(config::configure(&root, Catalog::new(store))?);
         if let Some(add) = self.add_agents {
             catalog = add(catalog).await.map_err(Error::failed)?;
         }
-        let (
-            server,
-            Agents {
-                models, warnings, ..
-            },
-        ) = (serving.server(catalog)?, agents);
-        Ok(Loaded {
-            server,
-            listen: serving.listen,
+        let loaded = Loaded {
+            server: serving.server(catalog)?,
             has_auth: serving.has_auth,
-            models,
-            warnings,
-        })
+            models: agents.models,
+            warnings: agents.warnings,
+            migration_due,
+        };
+        Ok((loaded, prepared))
     }
 
     /// A program with agents of its own needs no file.

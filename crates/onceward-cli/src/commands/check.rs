@@ -4,7 +4,9 @@ use futures_util::future::join_all;
 use onceward::trace::Guarantee;
 use onceward::{AgentInfo, Model};
 
+use super::store_warnings;
 use crate::config::SignIn;
+use crate::setup::Purpose;
 use crate::{Error, Result, Setup};
 
 #[derive(clap::Args)]
@@ -15,19 +17,26 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
-    let mut loaded = setup.load(SignIn::Configured, !offline).await?;
+    let purpose = if offline {
+        Purpose::CheckOffline
+    } else {
+        Purpose::Check
+    };
+    let mut loaded = setup.load(SignIn::Configured, purpose).await?;
     let catalog = loaded.server.catalog();
     say!("config: ok");
     catalog.agents().for_each(print_agent);
     let mut unreached = Vec::new();
     if !offline {
-        loaded.warnings.extend(catalog.store().warnings().await?);
-        say!("store: ok");
-        for (model, checked) in loaded
-            .models
-            .iter()
-            .zip(join_all(loaded.models.iter().map(Model::check)).await)
-        {
+        if let Some(due) = &loaded.migration_due {
+            say!("store: reached, and not checked until it is migrated");
+            loaded.warnings.push(due.to_string());
+        } else {
+            loaded.warnings.extend(store_warnings::of(&catalog).await?);
+            say!("store: ok");
+        }
+        let checks = join_all(loaded.models.iter().map(Model::check)).await;
+        for (model, checked) in loaded.models.iter().zip(checks) {
             match checked {
                 Ok(()) => say!("model {}: ok", model.name()),
                 Err(error) => unreached.push(format!("model {}: {error}", model.name())),
@@ -45,10 +54,9 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
             "no auth is configured: `onceward dev` runs, and `onceward serve` does not".to_owned(),
         );
     }
-    loaded
-        .warnings
-        .iter()
-        .for_each(|warning| say!("warning: {warning}"));
+    for warning in &loaded.warnings {
+        say!("warning: {warning}");
+    }
     if unreached.is_empty() {
         Ok(())
     } else {
@@ -59,18 +67,16 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
 fn print_agent(agent: &AgentInfo) {
     say!("agent {}", agent.name);
     for node in agent.graph.iter().flat_map(|graph| &graph.nodes) {
-        node.recovery
-            .into_iter()
-            .for_each(|guarantee| print_effect(&node.name, "effect", guarantee));
+        if let Some(guarantee) = node.recovery {
+            print_effect(&node.name, "effect", guarantee);
+        }
         for tool in &node.tools {
-            let (name, gate) = (
-                &tool.spec().name,
-                if tool.has_approval() {
-                    "with approval"
-                } else {
-                    "with no approval"
-                },
-            );
+            let name = &tool.spec().name;
+            let gate = if tool.has_approval() {
+                "with approval"
+            } else {
+                "with no approval"
+            };
             match tool.recovery() {
                 Some(guarantee) => print_effect(name, &format!("effect, {gate}"), guarantee),
                 None => say!("  {name}: repeatable, {gate}"),

@@ -1,11 +1,13 @@
 //! The command tree.
 
 mod check;
+mod copy;
 mod init;
 pub(crate) mod logs;
 #[cfg(feature = "otlp")]
 mod otlp;
 mod serve;
+mod store_warnings;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -42,23 +44,21 @@ enum Command {
     Serve(serve::Args),
     /// Run a worker alone
     Worker,
-    /// Create or update the store's tables
+    /// Create the store, or bring it to this release's format. Older releases can then no longer use it
     Migrate,
+    /// Move a stopped store to another database, with its keys and open work
+    Copy(copy::Args),
     #[command(flatten)]
     Operator(operator::Command),
 }
 
 pub(crate) async fn run(add_agents: Option<AddAgents>) -> ExitCode {
     let Cli { config, command } = Cli::parse();
-    match dispatch(
-        command,
-        Setup {
-            file: config,
-            add_agents,
-        },
-    )
-    .await
-    {
+    let setup = Setup {
+        file: config,
+        add_agents,
+    };
+    match dispatch(command, setup).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
@@ -75,10 +75,15 @@ async fn dispatch(command: Command, setup: Setup) -> Result {
         Command::Dev(args) => serve::serve(args, setup, SignIn::Dev).await,
         Command::Serve(args) => serve::serve(args, setup, SignIn::Configured).await,
         Command::Worker => serve::work(setup).await,
-        Command::Migrate => setup
-            .store()
-            .await
-            .map(|_| say!("The store is at format {FORMAT}.")),
+        Command::Migrate => migrate(setup).await,
+        Command::Copy(args) => copy::run(args).await,
         Command::Operator(command) => operator::run(command, setup, Cli::command).await,
     }
+}
+
+async fn migrate(setup: Setup) -> Result {
+    let _logs = logs::start(logs::Format::Text)?;
+    setup.migrate().await?;
+    say!("The store is at format {FORMAT}.");
+    Ok(())
 }

@@ -5,8 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use tokio::net::TcpListener;
 
 use super::logs::{self, Format};
-use crate::config::{self, SignIn};
-use crate::setup::Loaded;
+use super::store_warnings;
+use crate::config::{self, Serving, SignIn};
+use crate::setup::{Loaded, Purpose};
 use crate::signals::stop_signal;
 use crate::{Error, Result, Setup};
 
@@ -20,14 +21,27 @@ pub(super) struct Args {
 pub(super) async fn serve(args: Args, setup: Setup, sign_in: SignIn) -> Result {
     let is_dev = sign_in == SignIn::Dev;
     let _logs = logs::start(if is_dev { Format::Text } else { Format::Json })?;
-    let loaded = load(setup, sign_in).await?;
-    if !is_dev && !loaded.has_auth {
+    // Opening the store may migrate it, which stops older processes. One of them may have the port.
+    let bind = async |serving: &Serving<'_>| bind(args, serving, sign_in).await;
+    let (loaded, listener) = setup.load_after(sign_in, Purpose::Serve, bind).await?;
+    log_warnings(&loaded).await?;
+    let stop = stop_signal()?;
+    tracing::info!(url = %format_args!("http://{}", listener.local_addr()?), "listening");
+    let served = loaded.server.serve(listener, stop).await;
+    served.map_err(Error::usage)?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+async fn bind(args: Args, serving: &Serving<'_>, sign_in: SignIn) -> Result<TcpListener> {
+    let is_dev = sign_in == SignIn::Dev;
+    if !is_dev && !serving.has_auth {
         return Err(Error::usage(
             "no auth is configured, so nobody could call. Add [[auth.tokens]], [[auth.jwt]] or [auth.oidc] to \
              the config file, or run `onceward dev`",
         ));
     }
-    let mut address = loaded.listen;
+    let mut address = serving.listen;
     if is_dev && !address.ip().is_loopback() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
@@ -37,43 +51,32 @@ pub(super) async fn serve(args: Args, setup: Setup, sign_in: SignIn) -> Result {
             "`dev` has no sign-in, so it listens on loopback only. Use `onceward serve`",
         ));
     }
-    let listener = TcpListener::bind(address).await.map_err(|error| {
+    TcpListener::bind(address).await.map_err(|error| {
         Error::failed(format!(
             "cannot listen on {address}: {error}. Choose another address with --listen"
         ))
-    })?;
-    let stop = stop_signal()?;
-    tracing::info!(url = %format_args!("http://{}", listener.local_addr()?), "listening");
-    loaded
-        .server
-        .serve(listener, stop)
-        .await
-        .map_err(Error::usage)?;
-    tracing::info!("stopped");
-    Ok(())
+    })
 }
 
 pub(super) async fn work(setup: Setup) -> Result {
     let _logs = logs::start(Format::Json)?;
-    let (loaded, stop) = (load(setup, SignIn::Nobody).await?, stop_signal()?);
+    let loaded = setup.load(SignIn::Nobody, Purpose::Serve).await?;
+    log_warnings(&loaded).await?;
+    let stop = stop_signal()?;
     tracing::info!("working");
     loaded.server.work(stop).await.map_err(Error::usage)?;
     tracing::info!("stopped");
     Ok(())
 }
 
-async fn load(setup: Setup, sign_in: SignIn) -> Result<Loaded> {
-    let loaded = setup.load(sign_in, true).await?;
+async fn log_warnings(loaded: &Loaded) -> Result {
     let catalog = loaded.server.catalog();
     if catalog.agents().next().is_none() {
         tracing::warn!("there is no agent: add an [agents.NAME] to the config file");
     }
-    for warning in loaded
-        .warnings
-        .iter()
-        .chain(&catalog.store().warnings().await?)
-    {
+    let of_store = store_warnings::of(&catalog).await?;
+    for warning in loaded.warnings.iter().chain(&of_store) {
         tracing::warn!("{warning}");
     }
-    Ok(loaded)
+    Ok(())
 }

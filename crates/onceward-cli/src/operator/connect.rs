@@ -9,6 +9,7 @@ use super::needs::Needs;
 use super::screen::{note, progress};
 use super::text;
 use crate::config::SignIn;
+use crate::setup::Purpose;
 use crate::{Error, Result, Setup};
 
 /// `thread` is the one that the command's id names.
@@ -43,7 +44,7 @@ pub(super) async fn connect(
 
 async fn server(setup: Setup, needs: Needs) -> Result<Server> {
     let (runs, settles) = match needs {
-        Needs::Agents => return Ok(setup.load(SignIn::Nobody, true).await?.server),
+        Needs::Agents => return Ok(setup.load(SignIn::Nobody, Purpose::Operate).await?.server),
         Needs::Store => (false, false),
         Needs::Write { runs, settles } => (runs, settles),
     };
@@ -57,7 +58,7 @@ async fn server(setup: Setup, needs: Needs) -> Result<Server> {
         return Ok(bare);
     }
     let spinner = progress("Loading the agents");
-    match setup.load(SignIn::Nobody, true).await {
+    match setup.load(SignIn::Nobody, Purpose::Operate).await {
         Ok(loaded) => Ok(loaded.server),
         Err(error) => {
             spinner.suspend(|| {

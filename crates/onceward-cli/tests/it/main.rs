@@ -12,6 +12,7 @@ mod mcp;
 mod operator;
 mod replies;
 mod requests;
+mod stores;
 mod stripe;
 mod tls;
 mod values;

@@ -16,6 +16,8 @@ pub struct Outline {
     pub nodes: Vec<NodeOutline>,
     /// The edges. A router with undeclared targets has one to each node that nothing else leads to.
     pub edges: Vec<Edge>,
+    /// The kind of each effect, node or tool: the one that it declares, or else its name.
+    pub effect_kinds: Vec<String>,
 }
 
 /// One node of an [`Outline`].
@@ -122,7 +124,28 @@ impl Graph {
             entry: self.0.entry.to_string(),
             nodes: self.0.nodes.iter().map(node).collect(),
             edges: edges.collect(),
+            effect_kinds: self.effect_kinds(),
         }
+    }
+
+    fn effect_kinds(&self) -> Vec<String> {
+        let mut jobs = Vec::new();
+        for (name, step) in &self.0.nodes {
+            if let Kind::Effect(job) = step {
+                jobs.push((&**name, job));
+            }
+            for tool in step.tools() {
+                jobs.push((&tool.spec().name, &tool.job));
+            }
+        }
+        let mut kinds = Vec::new();
+        for (name, job) in jobs {
+            if let Some(effect) = job.effect() {
+                let declared = effect.settings().kind.as_deref();
+                kinds.push(declared.unwrap_or(name).to_owned());
+            }
+        }
+        kinds
     }
 
     /// The graph as a Mermaid flowchart. A router's edges are dotted.
@@ -131,6 +154,7 @@ impl Graph {
             entry,
             nodes,
             edges,
+            ..
         } = self.outline();
         let number = |name: &str| {
             nodes

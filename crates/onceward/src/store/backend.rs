@@ -62,6 +62,9 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Every effect that has claimed this key, by claim number.
     async fn claims(&self, key: KeyHash) -> Result<Vec<EffectRow>>;
 
+    /// The kind of every effect that has claimed a key, sorted.
+    async fn effect_kinds(&self) -> Result<Vec<String>>;
+
     async fn threads(&self, query: ThreadQuery) -> Result<Page<ThreadRow>>;
 
     async fn requests(&self, query: RequestQuery) -> Result<Page<RequestRow>>;

@@ -40,8 +40,11 @@ pub(super) struct Batch {
 impl Batch {
     /// Takes the next batch. What clashes with it stays at the front of the queue, in order.
     pub(super) fn take(queue: &mut VecDeque<Waiting>) -> Option<Self> {
-        let (mut batch, mut bytes, mut clashing) = (Self::default(), 0, vec![]);
-        let (mut threads, mut keys) = (HashSet::new(), HashSet::new());
+        let mut batch = Self::default();
+        let mut bytes = 0;
+        let mut clashing = Vec::new();
+        let mut threads = HashSet::new();
+        let mut keys = HashSet::new();
         while batch.appends.len() + clashing.len() < MAX_APPENDS && bytes < MAX_BYTES {
             let Some(Waiting(append, reply)) = queue.pop_front() else {
                 break;
@@ -61,10 +64,9 @@ impl Batch {
                 batch.replies.push(reply);
             }
         }
-        clashing
-            .into_iter()
-            .rev()
-            .for_each(|waiting| queue.push_front(waiting));
+        for waiting in clashing.into_iter().rev() {
+            queue.push_front(waiting);
+        }
         (!batch.appends.is_empty()).then_some(batch)
     }
 
@@ -97,6 +99,12 @@ pub(super) struct Failed {
     pub(super) error: StoreError,
     /// It was rolled back, and the cause may lie with a single append.
     pub(super) separable: bool,
+}
+
+impl From<Failed> for StoreError {
+    fn from(failed: Failed) -> Self {
+        failed.error
+    }
 }
 
 impl From<StoreError> for Failed {

@@ -2,6 +2,11 @@
 
 mod backend;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod copy;
+mod error;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod format;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod group_commit;
 mod memory;
 #[cfg(feature = "postgres")]
@@ -21,6 +26,9 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use backend::{Backend, TakeDue};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use copy::{CopyProgress, CopyStage, copy};
+pub use error::StoreError;
 #[cfg(feature = "testing")]
 pub(crate) use memory::Memory;
 pub(crate) use query::Audience;
@@ -32,7 +40,7 @@ pub(crate) use write::{
 };
 
 /// The version of the stored format: the tables, and the JSON of events.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// An open store. Cloning is cheap, and clones share it.
 ///
@@ -52,27 +60,44 @@ impl Store {
     }
 
     /// Opens `memory:`, `sqlite://PATH` or `postgres://…`, and creates or migrates its tables.
+    ///
+    /// A migration fences the processes of older releases: they can no longer write, and so send nothing.
     pub async fn open(url: &str) -> Result<Self, StoreError> {
-        match url.split_once(':') {
-            Some(("memory", _)) => Ok(Self::memory()),
+        Self::open_with(url, IfOlder::Migrate).await
+    }
+
+    /// As [`open`](Self::open), but a store of an older format is left alone, with the processes that use
+    /// it. The error then says that [a migration is due](StoreError::is_migration_due).
+    pub async fn open_without_migrating(url: &str) -> Result<Self, StoreError> {
+        Self::open_with(url, IfOlder::Refuse).await
+    }
+
+    #[cfg_attr(
+        not(any(feature = "sqlite", feature = "postgres")),
+        allow(unused_variables)
+    )]
+    async fn open_with(url: &str, if_older: IfOlder) -> Result<Self, StoreError> {
+        match Location::of(url)? {
+            Location::Memory => Ok(Self::memory()),
             #[cfg(feature = "sqlite")]
-            Some(("sqlite", _)) => Ok(Self(Arc::new(sql::Sql(sqlite::Sqlite::open(url).await?)))),
-            #[cfg(not(feature = "sqlite"))]
-            Some(("sqlite", _)) => Err(StoreError::permanent(
-                "this build lacks onceward's `sqlite` feature",
-            )),
+            Location::Sqlite(url) => {
+                let database = sqlite::Sqlite::open(&url, if_older).await?;
+                Ok(Self(Arc::new(sql::Sql(database))))
+            }
             #[cfg(feature = "postgres")]
-            Some(("postgres" | "postgresql", _)) => Ok(Self(Arc::new(sql::Sql(
-                postgres::Postgres::open(url).await?,
-            )))),
-            #[cfg(not(feature = "postgres"))]
-            Some(("postgres" | "postgresql", _)) => Err(StoreError::permanent(
-                "this build lacks onceward's `postgres` feature",
-            )),
-            _ => Err(StoreError::permanent(
-                "a store's URL starts with memory:, sqlite:// or postgres://",
-            )),
+            Location::Postgres(url) => {
+                let database = postgres::Postgres::open(&url, if_older).await?;
+                Ok(Self(Arc::new(sql::Sql(database))))
+            }
         }
+    }
+
+    /// The kinds of effect that have claimed a key, sorted. Its cost does not grow with the store.
+    ///
+    /// A key belongs to its kind. So if no agent [declares](crate::graph::Outline::effect_kinds) one of
+    /// these, an effect may have been renamed, and can then repeat what it did under its old name.
+    pub async fn effect_kinds(&self) -> Result<Vec<String>, StoreError> {
+        self.0.effect_kinds().await
     }
 
     /// Each way in which this database, as it is set up, can lose a commit that it acknowledged.
@@ -87,34 +112,38 @@ impl fmt::Debug for Store {
     }
 }
 
-/// The store failed. The message never holds a password.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct StoreError {
-    message: String,
-    transient: bool,
+/// What opening does with a store of an older format.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfOlder {
+    Migrate,
+    Refuse,
 }
 
-impl StoreError {
-    /// A fault that may pass: a lost connection, a busy file, a full disk.
-    #[cfg(any(test, feature = "sqlite", feature = "postgres", feature = "testing"))]
-    pub(crate) fn transient(message: impl fmt::Display) -> Self {
-        Self {
-            message: message.to_string(),
-            transient: true,
-        }
-    }
+/// A URL, by the kind of store that it names.
+enum Location {
+    Memory,
+    #[cfg(feature = "sqlite")]
+    Sqlite(String),
+    #[cfg(feature = "postgres")]
+    Postgres(String),
+}
 
-    /// A fault that another try will not mend: a bad URL, a newer format, a damaged row.
-    pub(crate) fn permanent(message: impl fmt::Display) -> Self {
-        Self {
-            message: message.to_string(),
-            transient: false,
-        }
-    }
-
-    /// Whether trying again later may work.
-    pub fn is_transient(&self) -> bool {
-        self.transient
+impl Location {
+    fn of(url: &str) -> Result<Self, StoreError> {
+        let fault = match url.split_once(':') {
+            Some(("memory", _)) => return Ok(Self::Memory),
+            #[cfg(feature = "sqlite")]
+            Some(("sqlite", _)) => return Ok(Self::Sqlite(url.to_owned())),
+            #[cfg(not(feature = "sqlite"))]
+            Some(("sqlite", _)) => "this build lacks onceward's `sqlite` feature",
+            #[cfg(feature = "postgres")]
+            Some(("postgres" | "postgresql", _)) => return Ok(Self::Postgres(url.to_owned())),
+            #[cfg(not(feature = "postgres"))]
+            Some(("postgres" | "postgresql", _)) => {
+                "this build lacks onceward's `postgres` feature"
+            }
+            _ => "a store's URL starts with memory:, sqlite:// or postgres://",
+        };
+        Err(StoreError::permanent(fault))
     }
 }

@@ -53,16 +53,18 @@ impl Append {
             Lease::Take(epoch, lease)
                 if row.epoch.is_none_or(|held| held == epoch) || row.due_at <= Some(now) =>
             {
-                row.takeovers = row
-                    .takeovers
-                    .saturating_add(row.epoch.is_some_and(|held| held != epoch).into());
-                (row.epoch, row.due_at) = (Some(epoch), Some(now + lease));
+                if row.epoch.is_some_and(|held| held != epoch) {
+                    row.takeovers = row.takeovers.saturating_add(1);
+                }
+                row.epoch = Some(epoch);
+                row.due_at = Some(now + lease);
                 true
             }
             Lease::Take(..) | Lease::Outside => false,
             Lease::Keep(_) => true,
             Lease::Release(_) => {
-                (row.epoch, row.takeovers) = (None, 0);
+                row.epoch = None;
+                row.takeovers = 0;
                 false
             }
         };
@@ -122,24 +124,17 @@ impl TakeDue {
     ) {
         due.sort_by_key(|thread| describe(thread).1);
         let mut served = HashMap::<String, u32>::new();
-        let mut ranked: Vec<_> = std::mem::take(due)
-            .into_iter()
-            .map(|thread| {
-                let tenant = describe(&thread).0.clone();
-                let round = *served
-                    .entry(tenant.clone())
-                    .and_modify(|round| *round += 1)
-                    .or_default();
-                ((round, tenant <= self.after_tenant, tenant), thread)
-            })
-            .collect();
+        let mut ranked = Vec::new();
+        for thread in due.drain(..) {
+            let tenant = describe(&thread).0.clone();
+            let round = served.entry(tenant.clone()).or_default();
+            *round += 1;
+            let was_served_last = tenant <= self.after_tenant;
+            ranked.push(((*round, was_served_last, tenant), thread));
+        }
         ranked.sort_by(|a, b| a.0.cmp(&b.0));
-        due.extend(
-            ranked
-                .into_iter()
-                .take(self.limit)
-                .map(|(_, thread)| thread),
-        );
+        ranked.truncate(self.limit);
+        due.extend(ranked.into_iter().map(|(_, thread)| thread));
     }
 }
 

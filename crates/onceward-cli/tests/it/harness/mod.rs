@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub(crate) use billing::{BANK_KEY, charge, charging, order_of, with_bank};
 pub(crate) use mock::{Answer, Mock, Seen, call};
-pub(crate) use project::{FINANCE_1, FINANCE_2, OPERATOR, OWNER, Project, python, token};
+pub(crate) use project::{FINANCE_1, FINANCE_2, OPERATOR, OWNER, Project, Ran, python, token};
 pub(crate) use served::{Served, client};
 pub(crate) use stalling::{pay, with_stalling_server};
 

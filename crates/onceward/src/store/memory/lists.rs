@@ -23,28 +23,21 @@ fn page<'a, T: Clone + 'a>(
     rows: impl Iterator<Item = &'a T>,
     cursor: fn(&T) -> Cursor,
     order: Order,
-    after: Option<Cursor>,
+    after: Option<&Cursor>,
     size: usize,
 ) -> Page<T> {
-    let ahead = |at: Cursor| {
-        after.as_ref().is_none_or(|after| {
-            if order == Order::OldestFirst {
-                at > *after
-            } else {
-                at < *after
-            }
-        })
+    let ahead = |at: Cursor| match (after, &order) {
+        (None, _) => true,
+        (Some(after), Order::OldestFirst) => at > *after,
+        (Some(after), Order::NewestFirst) => at < *after,
     };
     let mut rows: Vec<_> = rows.filter(|row| ahead(cursor(row))).collect();
     rows.sort_by_key(|row| cursor(row));
     if order == Order::NewestFirst {
         rows.reverse();
     }
-    Page::cut(
-        rows.into_iter().take(size + 1).cloned().collect(),
-        size,
-        cursor,
-    )
+    let first = rows.into_iter().take(size + 1).cloned().collect();
+    Page::cut(first, size, cursor)
 }
 
 impl Tables {
@@ -77,7 +70,7 @@ impl Tables {
             rows,
             ThreadRow::cursor,
             Order::NewestFirst,
-            query.after.clone(),
+            query.after.as_ref(),
             query.page_size(),
         )
     }
@@ -100,7 +93,7 @@ impl Tables {
             rows,
             RequestRow::cursor,
             Order::OldestFirst,
-            query.after.clone(),
+            query.after.as_ref(),
             query.page_size(),
         )
     }
@@ -120,7 +113,7 @@ impl Tables {
             rows,
             EffectRow::cursor,
             Order::NewestFirst,
-            query.after.clone(),
+            query.after.as_ref(),
             query.page_size(),
         )
     }

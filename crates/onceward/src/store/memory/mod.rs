@@ -102,22 +102,22 @@ impl Backend for Memory {
         seq: u64,
         limit: Option<u32>,
     ) -> Result<Option<Snapshot>> {
-        Ok(self.tables.lock().threads.get(&thread).map(|thread| {
-            let events = thread
-                .events
-                .iter()
-                .skip(seq as usize)
-                .take(limit.map_or(usize::MAX, |n| n as usize));
-            Snapshot {
-                row: thread.row.clone(),
-                events: events.cloned().collect(),
-                now: self.clock(),
-            }
+        let tables = self.tables.lock();
+        let Some(thread) = tables.threads.get(&thread) else {
+            return Ok(None);
+        };
+        let limit = limit.map_or(usize::MAX, |limit| limit as usize);
+        let events = thread.events.iter().skip(seq as usize).take(limit);
+        Ok(Some(Snapshot {
+            row: thread.row.clone(),
+            events: events.cloned().collect(),
+            now: self.clock(),
         }))
     }
 
     async fn take_due(&self, take: TakeDue) -> Result<Vec<(ThreadId, String)>> {
-        let (mut tables, now) = (self.tables.lock(), self.clock());
+        let mut tables = self.tables.lock();
+        let now = self.clock();
         let rows = tables.threads.values_mut().map(|thread| &mut thread.row);
         let mut due: Vec<_> = rows
             .filter(|row| {
@@ -130,7 +130,8 @@ impl Backend for Memory {
         });
         let taken = due.into_iter().map(|row| {
             row.takeovers += u32::from(row.epoch.is_some_and(|held| held != take.epoch));
-            (row.epoch, row.due_at) = (Some(take.epoch), Some(now + take.lease));
+            row.epoch = Some(take.epoch);
+            row.due_at = Some(now + take.lease);
             (row.id, row.tenant.clone())
         });
         Ok(taken.collect())
@@ -138,19 +139,20 @@ impl Backend for Memory {
 
     async fn renew(
         &self,
-        mut leases: Vec<(ThreadId, Epoch)>,
+        leases: Vec<(ThreadId, Epoch)>,
         lease: Duration,
     ) -> Result<Vec<(ThreadId, Epoch)>> {
         let mut tables = self.tables.lock();
-        leases.retain(|(id, epoch)| {
-            let held = tables
-                .threads
-                .get_mut(id)
-                .filter(|thread| thread.row.epoch == Some(*epoch));
-            held.map(|thread| thread.row.due_at = Some(self.clock() + lease))
-                .is_none()
-        });
-        Ok(leases)
+        let mut lost = Vec::new();
+        for (id, epoch) in leases {
+            match tables.threads.get_mut(&id) {
+                Some(thread) if thread.row.epoch == Some(epoch) => {
+                    thread.row.due_at = Some(self.clock() + lease);
+                }
+                _ => lost.push((id, epoch)),
+            }
+        }
+        Ok(lost)
     }
 
     async fn nudged(&self) -> Result<Vec<(ThreadId, u64)>> {
@@ -164,6 +166,12 @@ impl Backend for Memory {
 
     async fn claims(&self, key: KeyHash) -> Result<Vec<EffectRow>> {
         Ok(self.tables.lock().claims(key).cloned().collect())
+    }
+
+    async fn effect_kinds(&self) -> Result<Vec<String>> {
+        let tables = self.tables.lock();
+        let kinds: BTreeSet<_> = tables.effects.values().map(|row| &row.kind).collect();
+        Ok(kinds.into_iter().cloned().collect())
     }
 
     async fn threads(&self, query: ThreadQuery) -> Result<Page<ThreadRow>> {
@@ -208,12 +216,8 @@ impl Backend for Memory {
 
     async fn erase(&self, id: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
         let mut tables = self.tables.lock();
-        if tables
-            .threads
-            .get(&id)
-            .map(|thread| (thread.row.nonce, thread.row.events))
-            != Some((nonce, seq))
-        {
+        let is_unchanged = |thread: &Thread| thread.row.nonce == nonce && thread.row.events == seq;
+        if !tables.threads.get(&id).is_some_and(is_unchanged) {
             return Ok(false);
         }
         tables.threads.remove(&id);
@@ -221,16 +225,17 @@ impl Backend for Memory {
         tables.nudged.remove(&id);
         tables.requests.retain(|request, _| request.thread != id);
         tables.notices.retain(|(_, thread, _), _| *thread != id);
-        tables
-            .effects
-            .values_mut()
-            .filter(|row| row.id.thread == id)
-            .for_each(|row| row.key = None);
+        for row in tables.effects.values_mut() {
+            if row.id.thread == id {
+                row.key = None;
+            }
+        }
         Ok(true)
     }
 
     async fn aged(&self, age: Duration, limit: usize) -> Result<Vec<ThreadRow>> {
-        let (tables, now) = (self.tables.lock(), self.clock());
+        let tables = self.tables.lock();
+        let now = self.clock();
         let aged = tables
             .threads
             .values()
@@ -244,7 +249,8 @@ impl Backend for Memory {
         limit: usize,
         lease: Duration,
     ) -> Result<Vec<NoticeRow>> {
-        let (mut tables, now) = (self.tables.lock(), self.clock());
+        let mut tables = self.tables.lock();
+        let now = self.clock();
         let own = tables
             .notices
             .iter_mut()
@@ -266,8 +272,10 @@ impl Backend for Memory {
         notice: NoticeRow,
         retry_in: Option<Duration>,
     ) -> Result<()> {
-        let (mut tables, id) = (self.tables.lock(), (subscriber, notice.thread, notice.seq));
-        if let (Some((_, notice)), Some(wait)) = (tables.notices.remove(&id), retry_in) {
+        let mut tables = self.tables.lock();
+        let id = (subscriber, notice.thread, notice.seq);
+        let removed = tables.notices.remove(&id);
+        if let (Some((_, notice)), Some(wait)) = (removed, retry_in) {
             tables.notices.insert(id, (self.clock() + wait, notice));
         }
         Ok(())

@@ -21,7 +21,8 @@ const LANES: usize = 2;
 
 /// Runs until the store is dropped.
 pub(super) async fn serve(pool: Arc<Pool>, mut inbox: mpsc::UnboundedReceiver<Waiting>) {
-    let (lanes, mut queue) = (Arc::new(Semaphore::new(LANES)), VecDeque::new());
+    let lanes = Arc::new(Semaphore::new(LANES));
+    let mut queue = VecDeque::new();
     while let Ok(lane) = lanes.clone().acquire_owned().await {
         if queue.is_empty() {
             let Some(waiting) = inbox.recv().await else {
@@ -30,7 +31,8 @@ pub(super) async fn serve(pool: Arc<Pool>, mut inbox: mpsc::UnboundedReceiver<Wa
             queue.push_back(waiting);
         }
         queue.extend(std::iter::from_fn(|| inbox.try_recv().ok()));
-        let (pool, mut batches) = (pool.clone(), Vec::from_iter(Batch::take(&mut queue)));
+        let pool = pool.clone();
+        let mut batches = Vec::from_iter(Batch::take(&mut queue));
         tokio::spawn(async move {
             while let Some(batch) = batches.pop() {
                 let result = commit(&pool, &batch.appends).await;
@@ -50,12 +52,8 @@ async fn commit(pool: &Pool, appends: &[Append]) -> std::result::Result<Vec<Outc
     let places: Vec<_> = (1..=params.len())
         .map(|place| format!("${place}"))
         .collect();
-    let rows = pool
-        .query(
-            &format!("SELECT * FROM @append({})", places.join(",")),
-            &params,
-        )
-        .await?;
+    let call = format!("SELECT * FROM @append{{v}}({})", places.join(","));
+    let rows = pool.query(&call, &params).await?;
     let mut outcomes: Vec<_> = order.into_iter().zip(rows).collect();
     outcomes.sort_by_key(|(index, _)| *index);
     // The batch is committed, so a reply that cannot be read must not have it written again.

@@ -1,9 +1,13 @@
 -- Every write is one statement, so no transaction stays open while the server waits for a client,
 -- and nothing depends on the session, which a pooler may change.
 --
--- Locks are taken in one order: the holds, threads by id, keys by number, new threads by id.
+-- Each function's name ends in its format, and a migration installs this file anew. So a process
+-- never calls a function that was written for other tables than it knows.
+--
+-- Locks are taken in one order: onceward_copy, the holds, threads by id, keys by number, new threads by id,
+-- new kinds by name.
 
-CREATE FUNCTION @begin_read() RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION @begin_read{v}() RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF pg_is_in_recovery() THEN
         RAISE 'this server is a standby' USING ERRCODE = 'read_only_sql_transaction';
@@ -11,9 +15,17 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE FUNCTION @begin_write() RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION @commit_durably{v}() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN set_config('synchronous_commit',
+        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true);
+END $$;
+
+CREATE FUNCTION @begin_write{v}() RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     setting text;
+    stored_format integer;
+    is_closed boolean;
 BEGIN
     -- A check that follows a lock must see what the lock's last holder wrote.
     IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -21,27 +33,34 @@ BEGIN
             quote_ident(current_user);
     END IF;
     setting := set_config('lock_timeout', '5s', true);
-    setting := set_config('synchronous_commit',
-        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true);
-    RETURN @begin_read();
+    setting := @commit_durably{v}();
+    -- The fence. A migration or a copy locks onceward_copy, so this waits for it and sees what it did.
+    SELECT version, EXISTS (SELECT FROM @onceward_copy) INTO stored_format, is_closed FROM @onceward_format;
+    IF '_v' || stored_format IS DISTINCT FROM '{v}' THEN
+        RAISE 'a newer Onceward has migrated this store to format %, so upgrade this one', stored_format;
+    END IF;
+    IF is_closed THEN
+        RAISE 'this store was closed by `onceward copy`';
+    END IF;
+    RETURN @begin_read{v}();
 END $$;
 
 -- Reads a batch of threads in one snapshot. `place` counts from 0. A thread's own row has the `seq` -1
 -- and the clock as its time. Unlike a query that a client sends, this one is planned only once.
-CREATE FUNCTION @read(r_id uuid[], r_seq bigint[], r_end bigint[]) RETURNS TABLE (
+CREATE FUNCTION @read{v}(r_id uuid[], r_seq bigint[], r_end bigint[]) RETURNS TABLE (
     place bigint, seq bigint, "time" bigint, append bigint, body text,
     id uuid, tenant text, owner text, agent text, name text, state text, events bigint,
     created_at bigint, updated_at bigint, due_at bigint, nonce bigint, epoch bigint, takeovers integer
 ) LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
-    ready boolean := @begin_read();
+    ready boolean := @begin_read{v}();
     clock bigint := {clock};
 BEGIN
     RETURN QUERY SELECT r.n - 1, found.*
     FROM unnest(r_id, r_seq, r_end) WITH ORDINALITY r (id, first, last, n), LATERAL (
         SELECT -1::bigint, clock, NULL::bigint, NULL::text, t.id, t.tenant, t.owner, t.agent, t.name, t.state,
-            t.events, t.created_at, t.updated_at, t.due_at, t.nonce, t.epoch, t.takeovers
+            t.events, t.created_at, t.updated_at, t.due_at, t.nonce, t.lease_epoch, t.takeovers
         FROM @threads t WHERE t.id = r.id
         UNION ALL
         SELECT v.seq, v.time, v.append, v.body, NULL, NULL, NULL, NULL, NULL, NULL,
@@ -50,37 +69,37 @@ BEGIN
         OFFSET 0) found;
 END $$;
 
-CREATE FUNCTION @hold(covered text, setter text) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION @hold{v}(covered text, setter text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM @begin_write();
+    PERFORM @begin_write{v}();
     -- Waits for the appends that have already found no hold.
     PERFORM pg_advisory_xact_lock('@holds'::regclass::oid::integer, 0);
     INSERT INTO @holds VALUES (covered, setter, {now}) ON CONFLICT DO NOTHING;
     RETURN true;
 END $$;
 
-CREATE FUNCTION @unhold(covered text) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION @unhold{v}(covered text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM @begin_write();
+    PERFORM @begin_write{v}();
     DELETE FROM @holds WHERE tenant IS NOT DISTINCT FROM covered;
     UPDATE @threads SET due_at = {now} WHERE id IN (
-        SELECT id FROM @threads WHERE on_hold AND epoch IS NULL AND (covered IS NULL OR tenant = covered)
+        SELECT id FROM @threads WHERE on_hold AND lease_epoch IS NULL AND (covered IS NULL OR tenant = covered)
         ORDER BY id FOR UPDATE);
     RETURN true;
 END $$;
 
-CREATE FUNCTION @erase(target uuid, its_nonce bigint, its_events bigint) RETURNS boolean
+CREATE FUNCTION @erase{v}(target uuid, its_nonce bigint, its_events bigint) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
-    PERFORM @begin_write();
+    PERFORM @begin_write{v}();
     DELETE FROM @threads WHERE id = target AND nonce = its_nonce AND events = its_events;
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    INSERT INTO @erased VALUES (target, its_nonce) ON CONFLICT DO NOTHING;
+    INSERT INTO @erased_threads VALUES (target, its_nonce) ON CONFLICT DO NOTHING;
     DELETE FROM @events WHERE thread = target;
     DELETE FROM @requests WHERE thread = target;
-    DELETE FROM @notices WHERE thread = target;
+    DELETE FROM @notice_outbox WHERE thread = target;
     UPDATE @effects SET key = NULL WHERE thread = target;
     RETURN true;
 END $$;
@@ -90,7 +109,7 @@ END $$;
 --   -1 written, and the writer holds the lease    1 missing      3 stale    5 hold
 --    0 written                                    2 lease lost   4 late     6 key taken
 -- The settings keep a plan that was made for empty tables good for large ones.
-CREATE FUNCTION @append(
+CREATE FUNCTION @append{v}(
     a_id uuid[], a_nonce bigint[], a_seq bigint[], a_count bigint[], a_not_after bigint[],
     a_lease text[], a_epoch bigint[], a_lease_ms bigint[],
     a_state text[], a_wake_at bigint[], a_on_hold boolean[], a_over boolean[],
@@ -111,7 +130,7 @@ DECLARE
     places tid[];
     clock bigint;
     hit record;
-    ready boolean := @begin_write();
+    ready boolean := @begin_write{v}();
 BEGIN
     IF g_of <> '{}' THEN
         PERFORM pg_advisory_xact_lock_shared('@holds'::regclass::oid::integer, 0);
@@ -119,13 +138,13 @@ BEGIN
     SELECT array_agg(CASE
             WHEN a.tenant IS NOT NULL AND t.ctid IS NOT NULL THEN 3
             WHEN a.tenant IS NULL AND t.nonce IS DISTINCT FROM a.nonce THEN 1
-            WHEN a.lease IN ('keep', 'release') AND t.epoch IS DISTINCT FROM a.epoch THEN 2
+            WHEN a.lease IN ('keep', 'release') AND t.lease_epoch IS DISTINCT FROM a.epoch THEN 2
             WHEN coalesce(t.events, 0) <> a.seq THEN 3
             ELSE 0 END ORDER BY a.n), array_agg(t.ctid ORDER BY a.n)
     INTO verdict, places
     FROM unnest(a_id, a_nonce, a_seq, a_lease, a_epoch, a_tenant) WITH ORDINALITY
         a (id, nonce, seq, lease, epoch, tenant, n)
-    LEFT JOIN LATERAL (SELECT ctid, nonce, events, epoch FROM @threads WHERE id = a.id FOR UPDATE) t ON true;
+    LEFT JOIN LATERAL (SELECT ctid, nonce, events, lease_epoch FROM @threads WHERE id = a.id FOR UPDATE) t ON true;
     IF g_of <> '{}' THEN
         PERFORM pg_advisory_xact_lock('@effects'::regclass::oid::integer, k) FROM unnest(key_locks) k;
     END IF;
@@ -180,7 +199,7 @@ BEGIN
         -- After the insert, which may have waited for the very erasure.
         FOR hit IN
             SELECT n FROM unnest(a_id, a_nonce, a_tenant) WITH ORDINALITY a (id, nonce, tenant, n),
-                LATERAL (SELECT FROM @erased e WHERE e.thread = a.id AND e.nonce = a.nonce OFFSET 0) e
+                LATERAL (SELECT FROM @erased_threads e WHERE e.thread = a.id AND e.nonce = a.nonce OFFSET 0) e
             WHERE tenant IS NOT NULL AND verdict[n] <= 0
         LOOP
             DELETE FROM @threads WHERE id = a_id[hit.n];
@@ -190,20 +209,20 @@ BEGIN
     IF array_position(a_tenant, NULL) IS NOT NULL THEN
         FOR hit IN
             UPDATE @threads t SET events = t.events + a.count, state = a.state, on_hold = a.on_hold,
-                (epoch, due_at, takeovers, nudged, updated_at, over_since) = (
+                (lease_epoch, due_at, takeovers, nudged, updated_at, over_since) = (
                     SELECT holder,
                         CASE WHEN takes THEN clock + a.lease_ms WHEN holder IS NULL THEN a.wake_at ELSE t.due_at END,
-                        CASE WHEN holder IS NULL THEN 0 WHEN holder <> t.epoch THEN t.takeovers + 1 ELSE t.takeovers END,
+                        CASE WHEN holder IS NULL THEN 0 WHEN holder <> t.lease_epoch THEN t.takeovers + 1 ELSE t.takeovers END,
                         holder IS NOT NULL AND holder IS DISTINCT FROM a.epoch AND (t.nudged OR a.count > 0),
                         last_event, CASE WHEN a.is_over THEN last_event END
-                    FROM (SELECT a.lease = 'take' AND (t.epoch IS NULL OR t.epoch = a.epoch OR t.due_at <= clock),
+                    FROM (SELECT a.lease = 'take' AND (t.lease_epoch IS NULL OR t.lease_epoch = a.epoch OR t.due_at <= clock),
                             CASE WHEN a.count > 0 THEN clock ELSE t.updated_at END) x (takes, last_event),
-                        LATERAL (SELECT CASE WHEN takes THEN a.epoch WHEN a.lease <> 'release' THEN t.epoch END)
+                        LATERAL (SELECT CASE WHEN takes THEN a.epoch WHEN a.lease <> 'release' THEN t.lease_epoch END)
                             y (holder))
             FROM unnest(places, a_count, a_lease, a_epoch, a_lease_ms, a_state, a_wake_at, a_on_hold, a_over)
                 WITH ORDINALITY a (place, count, lease, epoch, lease_ms, state, wake_at, on_hold, is_over, n)
             WHERE t.ctid = a.place AND verdict[a.n] = 0
-            RETURNING a.n, CASE WHEN t.epoch = a.epoch THEN -1 ELSE 0 END AS code
+            RETURNING a.n, CASE WHEN t.lease_epoch = a.epoch THEN -1 ELSE 0 END AS code
         LOOP
             verdict[hit.n] := hit.code;
         END LOOP;
@@ -233,8 +252,12 @@ BEGIN
             key_hash = excluded.key_hash, alarm = excluded.alarm, state = excluded.state, tenant = excluded.tenant,
             kind = excluded.kind, key = excluded.key, args_hash = excluded.args_hash, approvers = excluded.approvers;
     END IF;
+    IF g_of <> '{}' THEN
+        INSERT INTO @effect_kinds SELECT DISTINCT kind FROM unnest(e_of, e_kind) e (n, kind)
+        WHERE verdict[n] <= 0 ORDER BY kind ON CONFLICT DO NOTHING;
+    END IF;
     IF n_of <> '{}' THEN
-        INSERT INTO @notices SELECT a_id[n], seq, clock, 0, subscriber, kind
+        INSERT INTO @notice_outbox SELECT a_id[n], seq, clock, 0, subscriber, kind
         FROM unnest(n_of, n_seq, n_subscriber, n_kind) o (n, seq, subscriber, kind) WHERE verdict[n] <= 0
         ON CONFLICT (thread, seq, subscriber) DO UPDATE SET due_at = clock, tries = 0, kind = excluded.kind;
     END IF;

@@ -1,6 +1,8 @@
 //! The store in PostgreSQL.
 
 mod append;
+mod end;
+mod migrate;
 mod options;
 mod passfile;
 mod pool;
@@ -14,11 +16,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
+pub(super) use self::end::PostgresEnd;
 use self::pool::Pool;
 use super::backend::Result;
+use super::copy::Mark;
 use super::group_commit::{self, Outcome, Waiting};
-use super::sql::{Database, Found, Params, Reads, Row, Statement, Wanted, check_format, only};
-use super::{Append, FORMAT, Refusal};
+use super::sql::{Database, Found, Params, Reads, Row, Statement, Wanted, only};
+use super::{Append, IfOlder, Refusal};
 use crate::trace::ThreadId;
 
 pub(super) struct Postgres {
@@ -28,11 +32,11 @@ pub(super) struct Postgres {
 }
 
 impl Postgres {
-    pub(super) async fn open(url: &str) -> Result<Self> {
-        Self::open_with(url::parse(url, &url::process_variable)?).await
+    pub(super) async fn open(url: &str, if_older: IfOlder) -> Result<Self> {
+        Self::open_with(url::parse(url, &url::process_variable)?, if_older).await
     }
 
-    pub(super) async fn open_with(settings: url::Settings) -> Result<Self> {
+    pub(super) async fn open_with(settings: url::Settings, if_older: IfOlder) -> Result<Self> {
         let pool = Arc::new(Pool::new(settings)?);
         let (appends, inbox) = mpsc::unbounded_channel();
         let store = Self {
@@ -40,65 +44,24 @@ impl Postgres {
             reads: Arc::default(),
             appends,
         };
-        store.migrate().await?;
+        migrate::bring_up_to_date(&pool, if_older).await?;
+        Mark::refuse_any(store.run(Mark::select()).await?)?;
+        // Settings that no write would pass are refused now.
+        store.call(|_| "begin_write{v}()".into()).await?;
         tokio::spawn(append::serve(pool, inbox));
         Ok(store)
-    }
-
-    /// Processes that start at once take turns, and all but the first find the work done.
-    async fn migrate(&self) -> Result<()> {
-        let schema = &self.pool.settings.schema;
-        let [tables, indexes, functions] = [
-            include_str!("tables.sql"),
-            include_str!("../sql/indexes.sql"),
-            include_str!("functions.sql"),
-        ];
-        let script = format!(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-             DO $migrate$ BEGIN
-                IF current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII') THEN
-                    RAISE 'the store needs a database with the encoding UTF8';
-                END IF;
-                PERFORM pg_advisory_xact_lock(hashtextextended('onceward {schema}', 0));
-                IF EXISTS (SELECT FROM pg_tables WHERE schemaname = '{schema}' AND tablename = 'onceward_format') THEN
-                    RETURN;
-                END IF;
-                IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{schema}') THEN
-                    CREATE SCHEMA \"{schema}\";
-                END IF;
-                CREATE TABLE @onceward_format AS SELECT {FORMAT} AS version;
-                {tables} {indexes} {functions}
-                PERFORM @begin_write();
-             EXCEPTION WHEN duplicate_table OR duplicate_function THEN
-                RAISE 'the schema {schema} belongs to another program (%): name a new one with ?schema=', SQLERRM;
-             END $migrate$"
-        );
-        self.pool.script(&script).await?;
-        check_format(
-            self.value(|_| "SELECT version FROM @onceward_format".into(), Row::int)
-                .await?,
-        )?;
-        // Settings that no write would pass are refused now.
-        self.value(|_| "SELECT @begin_write()".into(), Row::flag)
-            .await
-            .map(drop)
     }
 
     /// Runs a statement as it is.
     pub(super) async fn run(&self, statement: Statement) -> Result<Vec<Row>> {
         let params: Vec<_> = statement.params.into_iter().map(values::bound).collect();
-        self.pool
-            .query(&statement.text, &params)
-            .await
-            .map_err(|failed| failed.error)
+        Ok(self.pool.query(&statement.text, &params).await?)
     }
 
-    async fn value<T>(
-        &self,
-        text: impl FnOnce(&mut Params) -> String,
-        read: fn(&mut Row) -> Result<T>,
-    ) -> Result<T> {
-        read(&mut only(self.run(Statement::new(text)).await?)?)
+    /// Calls a function of `functions.sql` that returns a boolean.
+    async fn call(&self, call: impl FnOnce(&mut Params) -> String) -> Result<bool> {
+        let statement = Statement::new(|p| format!("SELECT @{}", call(p)));
+        only(self.run(statement).await?)?.flag()
     }
 }
 
@@ -106,7 +69,7 @@ impl Postgres {
 pub(super) fn on_primary(query: Statement) -> Statement {
     Statement {
         text: format!(
-            "SELECT * FROM ({}) found WHERE (SELECT @begin_read())",
+            "SELECT * FROM ({}) found WHERE (SELECT @begin_read{{v}}())",
             query.text
         ),
         ..query
@@ -129,7 +92,7 @@ impl Database for Postgres {
 
     async fn write(&self, statement: Statement) -> Result<Vec<Row>> {
         let text = format!(
-            "WITH written AS ({}) SELECT * FROM written WHERE (SELECT @begin_write())",
+            "WITH written AS ({}) SELECT * FROM written WHERE (SELECT @begin_write{{v}}())",
             statement.text
         );
         self.run(Statement { text, ..statement }).await
@@ -144,32 +107,24 @@ impl Database for Postgres {
     }
 
     async fn hold(&self, tenant: Option<String>, actor: String) -> Result<()> {
-        self.value(
-            |p| format!("SELECT @hold({}, {})", p.bind(tenant), p.bind(&actor)),
-            Row::flag,
-        )
-        .await
-        .map(drop)
+        self.call(|p| format!("hold{{v}}({}, {})", p.bind(tenant), p.bind(&actor)))
+            .await?;
+        Ok(())
     }
 
     async fn unhold(&self, tenant: Option<String>) -> Result<()> {
-        self.value(|p| format!("SELECT @unhold({})", p.bind(tenant)), Row::flag)
-            .await
-            .map(drop)
+        self.call(|p| format!("unhold{{v}}({})", p.bind(tenant)))
+            .await?;
+        Ok(())
     }
 
     async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
-        self.value(
-            |p| {
-                format!(
-                    "SELECT @erase({}, {}, {})",
-                    p.bind(thread),
-                    p.bind(nonce),
-                    p.bind(seq)
-                )
-            },
-            Row::flag,
-        )
+        self.call(|p| {
+            let thread = p.bind(thread);
+            let nonce = p.bind(nonce);
+            let seq = p.bind(seq);
+            format!("erase{{v}}({thread}, {nonce}, {seq})")
+        })
         .await
     }
 
@@ -183,7 +138,7 @@ impl Database for Postgres {
             WHERE (sync_state IN ('async', 'potential') OR current_setting('synchronous_standby_names') = '')
               AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = r.pid AND slot_type = 'logical')";
         let mut warnings = self.pool.settings.warnings.clone();
-        for mut row in self.read(Statement::new(|_| query.into())).await? {
+        for mut row in self.read(Statement::plain(query)).await? {
             warnings.push(row.text()?);
         }
         Ok(warnings)

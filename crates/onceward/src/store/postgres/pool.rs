@@ -12,16 +12,15 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_postgres::config::Host;
 use tokio_postgres::error::{Severity, SqlState};
-use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Config, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::url::Settings;
-use super::values::Bound;
-use crate::store::StoreError;
+use super::values::{self, Bound};
 use crate::store::backend::Result;
 use crate::store::group_commit::Failed;
-use crate::store::sql::{Row, Value};
+use crate::store::sql::Row;
+use crate::store::{FORMAT, StoreError};
 
 const CLOCK: &str = "floor(date_part('epoch', clock_timestamp()) * 1000)::bigint";
 
@@ -34,8 +33,8 @@ pub(super) struct Pool {
     primary: AtomicUsize,
 }
 
-struct Connection {
-    client: Client,
+pub(super) struct Connection {
+    pub(super) client: Client,
     driver: AbortHandle,
 }
 
@@ -59,9 +58,10 @@ impl Pool {
         })
     }
 
-    /// Spells out the marks of a [`Statement`].
-    fn spell(&self, text: &str) -> String {
+    /// Spells out the marks of a [`Statement`](crate::store::sql::Statement).
+    pub(super) fn spell(&self, text: &str) -> String {
         text.replace('@', &format!("\"{}\".", self.settings.schema))
+            .replace("{v}", &format!("_v{FORMAT}"))
             .replace("{now}", "(SELECT {clock})")
             .replace("{clock}", CLOCK)
             .replace("{lock}", "FOR UPDATE")
@@ -75,32 +75,25 @@ impl Pool {
         params: &[Bound],
     ) -> std::result::Result<Vec<Row>, Failed> {
         let text = self.spell(text);
-        let params: Vec<_> = params
-            .iter()
-            .map(|(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone()))
-            .collect();
-        let lent = self.lend().await?;
-        let reply = timeout(
-            self.settings.timeout,
-            lent.0.client.query_typed(&text, &params),
-        )
-        .await;
-        let rows = self.take_back(lent.0, reply.ok())?;
-        let row = |row: &tokio_postgres::Row| {
-            (0..row.len())
-                .map(|column| row.try_get::<_, Value>(column))
-                .collect()
-        };
-        let rows: std::result::Result<_, Error> = rows.iter().map(row).collect();
-        Ok(rows.map_err(|error| StoreError::transient(describe(&error)))?)
+        let params = values::borrowed(params);
+        let (connection, _turn) = self.lend().await?;
+        let query = connection.client.query_typed(&text, &params);
+        let reply = within(self.settings.timeout, query).await;
+        let rows = self.take_back(connection, reply)?;
+        let rows: Result<_> = rows.iter().map(values::row).collect();
+        Ok(rows?)
     }
 
     /// Runs statements without parameters as one transaction, in one round trip.
-    pub(super) async fn script(&self, text: &str) -> Result<()> {
-        let (text, lent) = (self.spell(text), self.lend().await?);
-        let reply = timeout(self.settings.timeout, lent.0.client.batch_execute(&text)).await;
-        self.take_back(lent.0, reply.ok())
-            .map_err(|failed| failed.error)
+    pub(super) async fn script(
+        &self,
+        text: &str,
+        limit: Duration,
+    ) -> std::result::Result<(), Failed> {
+        let text = self.spell(text);
+        let (connection, _turn) = self.lend().await?;
+        let reply = within(limit, connection.client.batch_execute(&text)).await;
+        self.take_back(connection, reply)
     }
 
     async fn lend(&self) -> Result<(Connection, impl Send)> {
@@ -118,48 +111,43 @@ impl Pool {
     fn take_back<T>(
         &self,
         connection: Connection,
-        reply: Option<std::result::Result<T, Error>>,
+        reply: Result<std::result::Result<T, Error>>,
     ) -> std::result::Result<T, Failed> {
         let error = match reply {
-            Some(Ok(value)) => {
+            Ok(Ok(value)) => {
                 self.idle.lock().push(connection);
                 return Ok(value);
             }
-            Some(Err(error)) if only_the_statement_failed(&error) => {
+            Ok(Err(error)) if only_the_statement_failed(&error) => {
                 self.idle.lock().push(connection);
                 let lock = matches!(
                     error.code(),
                     Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED)
                 );
-                let error = StoreError {
-                    transient: may_pass(&error),
-                    message: format!("PostgreSQL: {}", describe(&error)),
-                };
+                let error = store_error(error);
                 return Err(Failed {
-                    separable: lock || !error.transient,
+                    separable: lock || !error.is_transient(),
                     error,
                 });
             }
-            Some(Err(error)) => {
+            Ok(Err(error)) => {
                 StoreError::transient(format_args!("PostgreSQL: {}", describe(&error)))
             }
-            None => silent(self.settings.timeout),
+            Err(silence) => silence,
         };
         // The other connections lead to the same server, and each would take as long to fail.
         self.idle.lock().clear();
         Err(error.into())
     }
 
-    async fn connect(&self) -> Result<Connection> {
-        let (hosts, limit) = (&self.settings.hosts, self.settings.connect_timeout);
-        let (mut reasons, mut transient) = (vec![], false);
-        for (index, config) in hosts
-            .iter()
-            .enumerate()
-            .cycle()
-            .skip(self.primary.load(Relaxed))
-            .take(hosts.len())
-        {
+    pub(super) async fn connect(&self) -> Result<Connection> {
+        let hosts = &self.settings.hosts;
+        let limit = self.settings.connect_timeout;
+        let mut reasons = vec![];
+        let mut transient = false;
+        let first = self.primary.load(Relaxed);
+        for index in (first..hosts.len()).chain(0..first) {
+            let config = &hosts[index];
             let (reason, passes) = match timeout(limit, config.connect(self.tls.clone())).await {
                 Ok(Ok((client, driver))) => {
                     self.primary.store(index, Relaxed);
@@ -174,13 +162,28 @@ impl Pool {
             reasons.push(format!("{}: {reason}", address(config)));
             transient |= passes;
         }
-        Err(StoreError {
-            message: format!(
-                "cannot connect to PostgreSQL at {}",
-                reasons.join("; or at ")
-            ),
-            transient,
-        })
+        let message = format!(
+            "cannot connect to PostgreSQL at {}",
+            reasons.join("; or at ")
+        );
+        if transient {
+            Err(StoreError::transient(message))
+        } else {
+            Err(StoreError::permanent(message))
+        }
+    }
+}
+
+async fn within<T>(limit: Duration, reply: impl Future<Output = T>) -> Result<T> {
+    timeout(limit, reply).await.map_err(|_| silent(limit))
+}
+
+pub(super) fn store_error(error: Error) -> StoreError {
+    let message = format!("PostgreSQL: {}", describe(&error));
+    if may_pass(&error) {
+        StoreError::transient(message)
+    } else {
+        StoreError::permanent(message)
     }
 }
 
@@ -188,7 +191,7 @@ pub(super) fn silent(limit: Duration) -> StoreError {
     StoreError::transient(format_args!("PostgreSQL did not answer within {limit:?}"))
 }
 
-fn address(config: &Config) -> String {
+pub(super) fn address(config: &Config) -> String {
     let host = match config.get_hosts().first() {
         Some(Host::Tcp(name)) => name.clone(),
         #[cfg(unix)]

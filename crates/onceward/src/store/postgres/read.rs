@@ -31,26 +31,24 @@ async fn threads(pool: &Pool, batch: &[Wanted]) -> Result<Vec<Found>> {
         (Box::new(ends), Type::INT8_ARRAY),
     ];
     let mut by_thread: Vec<_> = batch.iter().map(|_| Vec::new()).collect();
-    for mut row in pool
-        .query("SELECT * FROM @read($1, $2, $3)", &params)
-        .await
-        .map_err(|failed| failed.error)?
-    {
+    let rows = pool.query("SELECT * FROM @read{v}($1, $2, $3)", &params);
+    for mut row in rows.await? {
         let place = row.u64()? as usize;
-        by_thread
-            .get_mut(place)
-            .into_iter()
-            .zip([row])
-            .for_each(|(rows, row)| rows.push(row));
+        if let Some(rows) = by_thread.get_mut(place) {
+            rows.push(row);
+        }
     }
     Ok(by_thread.into_iter().map(snapshot).collect())
 }
 
 /// The rows are the events, and the thread's own under the `seq` -1.
 fn snapshot(rows: Vec<Row>) -> Found {
-    let (mut head, mut events) = (None, Vec::with_capacity(rows.len()));
+    let mut head = None;
+    let mut events = Vec::with_capacity(rows.len());
     for mut row in rows {
-        let (seq, time, append) = (row.int()?, row.time()?, row.optional(Row::u64)?);
+        let seq = row.int()?;
+        let time = row.time()?;
+        let append = row.optional(Row::u64)?;
         match (u64::try_from(seq), row.optional(Row::bytes)?) {
             (Ok(seq), body) => events.push(EventRow {
                 seq,

@@ -2,9 +2,12 @@
 
 use std::error::Error;
 
-use tokio_postgres::types::{FromSql, ToSql, Type};
+use tokio_postgres::types::private::BytesMut;
+use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
-use crate::store::sql::{Param, Value};
+use super::pool::describe;
+use crate::store::StoreError;
+use crate::store::sql::{Param, Row, Value};
 
 /// A parameter with its type, which lets a statement run without being prepared first.
 pub(super) type Bound = (Box<dyn ToSql + Send + Sync>, Type);
@@ -12,7 +15,8 @@ pub(super) type Bound = (Box<dyn ToSql + Send + Sync>, Type);
 /// PostgreSQL's text cannot hold U+0000. So it is stored as U+0001 U+0001, and U+0001 as
 /// U+0001 U+0002, which keeps the order. JSON holds neither, and is stored as it is.
 pub(super) fn escape(text: &str) -> String {
-    if text.bytes().all(|byte| byte > 1) {
+    let bytes = text.as_bytes();
+    if !bytes.contains(&0) && !bytes.contains(&1) {
         return text.to_owned();
     }
     text.replace('\u{1}', "\u{1}\u{2}")
@@ -40,7 +44,43 @@ pub(super) fn bound(param: Param) -> Bound {
     }
 }
 
-type Decoded = std::result::Result<Value, Box<dyn Error + Sync + Send>>;
+/// Parameters as the driver takes them.
+pub(super) fn borrowed(params: &[Bound]) -> Vec<(&(dyn ToSql + Sync), Type)> {
+    let mut borrowed = Vec::new();
+    for (value, kind) in params {
+        borrowed.push((&**value as &(dyn ToSql + Sync), kind.clone()));
+    }
+    borrowed
+}
+
+pub(super) fn row(row: &tokio_postgres::Row) -> Result<Row, StoreError> {
+    let values = (0..row.len()).map(|column| row.try_get::<_, Value>(column));
+    let row: Result<Row, _> = values.collect();
+    row.map_err(|error| StoreError::transient(describe(&error)))
+}
+
+type Failure = Box<dyn Error + Sync + Send>;
+type Decoded = Result<Value, Failure>;
+
+/// The reverse of reading, for a column of any of the store's types.
+impl ToSql for Value {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
+        match (self, kind) {
+            (Self::Null, _) => Ok(IsNull::Yes),
+            (Self::Int(number), &Type::BOOL) => (*number != 0).to_sql(kind, out),
+            (Self::Int(number), &Type::INT4) => i32::try_from(*number)?.to_sql(kind, out),
+            (Self::Int(number), _) => number.to_sql(kind, out),
+            (Self::Bytes(text), &Type::TEXT) => escape(str::from_utf8(text)?).to_sql(kind, out),
+            (Self::Bytes(bytes), _) => bytes.to_sql(kind, out),
+        }
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
 
 impl FromSql<'_> for Value {
     fn from_sql(kind: &Type, raw: &[u8]) -> Decoded {

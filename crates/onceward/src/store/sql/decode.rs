@@ -8,7 +8,7 @@ use crate::store::{EffectRow, Overview, RequestRow, ThreadRow};
 use crate::trace::digest::KeyHash;
 use crate::trace::{EffectId, RequestId, Tag};
 
-pub(in crate::store) const THREAD: &str = "id, tenant, owner, agent, name, state, events, created_at, updated_at, due_at, nonce, epoch, takeovers";
+pub(in crate::store) const THREAD: &str = "id, tenant, owner, agent, name, state, events, created_at, updated_at, due_at, nonce, lease_epoch, takeovers";
 
 pub(in crate::store) fn thread(row: &mut Row) -> Result<ThreadRow> {
     Ok(ThreadRow {

@@ -25,10 +25,8 @@ fn due(row: &mut Row) -> Result<Due> {
 
 pub(in crate::store) fn poll(take: &TakeDue) -> Statement {
     Statement::new(|p| {
-        let (agents, except) = (
-            p.list(&take.agents),
-            p.and("tenant <>", take.except_tenant.as_ref()),
-        );
+        let agents = p.list(&take.agents);
+        let except = p.and("tenant <>", take.except_tenant.as_ref());
         format!(
             "SELECT id, tenant, due_at FROM @threads WHERE agent IN ({agents}) AND due_at <= {{now}}{except}
              ORDER BY agent, due_at LIMIT {SMALL_BACKLOG}"
@@ -40,10 +38,8 @@ pub(in crate::store) fn poll(take: &TakeDue) -> Statement {
 /// PostgreSQL may choose the index without tenants and read the whole backlog.
 pub(in crate::store) fn due_tenants(take: &TakeDue) -> Statement {
     Statement::new(|p| {
-        let (agents, except) = (
-            p.column(&take.agents),
-            p.and("walk.tenant <>", take.except_tenant.as_ref()),
-        );
+        let agents = p.column(&take.agents);
+        let except = p.and("walk.tenant <>", take.except_tenant.as_ref());
         let timed = "FROM @threads t WHERE t.due_at IS NOT NULL AND t.agent";
         format!(
             "WITH RECURSIVE walk (agent, tenant) AS (
@@ -64,7 +60,8 @@ pub(in crate::store) fn longest_due(pairs: &[(String, String)], limit: usize) ->
     Statement::new(|p| {
         let limit = p.bind(limit);
         let each = pairs.iter().map(|(tenant, agent)| {
-            let (tenant, agent) = (p.bind(tenant), p.bind(agent));
+            let tenant = p.bind(tenant);
+            let agent = p.bind(agent);
             format!(
                 "SELECT * FROM (SELECT id, tenant, due_at FROM @threads
                     WHERE agent = {agent} AND tenant >= {tenant} AND due_at IS NOT NULL
@@ -78,9 +75,10 @@ pub(in crate::store) fn longest_due(pairs: &[(String, String)], limit: usize) ->
 
 pub(in crate::store) fn due_notices(subscriber: &String, limit: usize) -> Statement {
     Statement::new(|p| {
-        let (subscriber, limit) = (p.bind(subscriber), p.bind(limit.min(CHUNK)));
+        let subscriber = p.bind(subscriber);
+        let limit = p.bind(limit.min(CHUNK));
         format!(
-            "SELECT thread, seq FROM @notices WHERE subscriber = {subscriber} AND due_at <= {{now}}
+            "SELECT thread, seq FROM @notice_outbox WHERE subscriber = {subscriber} AND due_at <= {{now}}
              ORDER BY due_at, thread, seq LIMIT {limit}"
         )
     })
@@ -88,14 +86,13 @@ pub(in crate::store) fn due_notices(subscriber: &String, limit: usize) -> Statem
 
 /// The condition that a thread's id and a number, in these columns, are one of the pairs.
 fn among(p: &mut Params, [id, number]: [&str; 2], pairs: &[(ThreadId, u64)]) -> String {
-    let (ids, rows): (Vec<_>, Vec<_>) = pairs
-        .iter()
-        .map(|(id, number)| {
-            let id = p.bind(*id);
-            let row = format!("({id}, {})", p.bind(*number));
-            (id, row)
-        })
-        .unzip();
+    let mut ids = Vec::new();
+    let mut rows = Vec::new();
+    for (id, number) in pairs {
+        let id = p.bind(*id);
+        rows.push(format!("({id}, {})", p.bind(*number)));
+        ids.push(id);
+    }
     format!(
         "{id} IN ({}) AND ({id}, {number}) IN (VALUES {})",
         ids.join(", "),
@@ -159,10 +156,11 @@ impl<D: Database> Sql<D> {
         let mut held = HashSet::new();
         for chunk in leases.chunks(CHUNK) {
             let renew = Statement::new(|p| {
-                let (lease, held) = (p.bind(lease), among(p, ["id", "epoch"], chunk));
+                let lease = p.bind(lease);
+                let held = among(p, ["id", "lease_epoch"], chunk);
                 format!(
                     "UPDATE @threads SET due_at = {{now}} + {lease}
-                     WHERE id IN (SELECT id FROM @threads WHERE {held} ORDER BY id {{lock}}) RETURNING id, epoch"
+                     WHERE id IN (SELECT id FROM @threads WHERE {held} ORDER BY id {{lock}}) RETURNING id, lease_epoch"
                 )
             });
             held.extend(
@@ -188,15 +186,13 @@ impl<D: Database> Sql<D> {
             return Ok(vec![]);
         }
         let take = Statement::new(|p| {
-            let (subscriber, lease, chosen) = (
-                p.bind(subscriber),
-                p.bind(lease),
-                among(p, ["thread", "seq"], &chosen),
-            );
+            let subscriber = p.bind(subscriber);
+            let lease = p.bind(lease);
+            let chosen = among(p, ["thread", "seq"], &chosen);
             format!(
-                "UPDATE @notices SET due_at = {{now}} + {lease}, tries = tries + 1
+                "UPDATE @notice_outbox SET due_at = {{now}} + {lease}, tries = tries + 1
                  WHERE (thread, seq, subscriber) IN (
-                    SELECT thread, seq, subscriber FROM @notices
+                    SELECT thread, seq, subscriber FROM @notice_outbox
                     WHERE {chosen} AND subscriber = {subscriber} AND due_at <= {{now}} {{skip_locked}})
                  RETURNING thread, seq, kind, tries"
             )
@@ -221,14 +217,12 @@ impl<D: Database> Sql<D> {
 
 fn take_leases(take: &TakeDue, chosen: &[Due]) -> Statement {
     Statement::new(|p| {
-        let (epoch, lease, ids) = (
-            p.bind(take.epoch),
-            p.bind(take.lease),
-            p.list(chosen.iter().map(|due| due.0)),
-        );
+        let epoch = p.bind(take.epoch);
+        let lease = p.bind(take.lease);
+        let ids = p.list(chosen.iter().map(|due| due.0));
         format!(
-            "UPDATE @threads SET epoch = {epoch}, due_at = {{now}} + {lease},
-                takeovers = takeovers + CASE WHEN epoch <> {epoch} THEN 1 ELSE 0 END
+            "UPDATE @threads SET lease_epoch = {epoch}, due_at = {{now}} + {lease},
+                takeovers = takeovers + CASE WHEN lease_epoch <> {epoch} THEN 1 ELSE 0 END
              WHERE id IN (SELECT id FROM @threads WHERE id IN ({ids}) AND due_at <= {{now}} {{skip_locked}})
              RETURNING id"
         )

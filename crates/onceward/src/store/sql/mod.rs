@@ -15,8 +15,8 @@ use uuid::Uuid;
 use super::backend::Result;
 use super::group_commit::Outcome;
 use super::{
-    Activity, Append, Backend, EffectQuery, EffectRow, Epoch, FORMAT, Hold, NoticeRow, Overview,
-    Page, RequestQuery, RequestRow, Snapshot, StoreError, TakeDue, ThreadQuery, ThreadRow, rules,
+    Activity, Append, Backend, EffectQuery, EffectRow, Epoch, Hold, NoticeRow, Overview, Page,
+    RequestQuery, RequestRow, Snapshot, StoreError, TakeDue, ThreadQuery, ThreadRow, rules,
 };
 use crate::trace::digest::KeyHash;
 use crate::trace::{ThreadId, Timestamp};
@@ -48,18 +48,6 @@ pub(super) trait Database: Send + Sync + 'static {
 
 /// A store on a [`Database`].
 pub(super) struct Sql<D>(pub(super) D);
-
-/// Refuses tables that this version did not write.
-pub(super) fn check_format(found: i64) -> Result<()> {
-    let advice = match found.cmp(&FORMAT.into()) {
-        std::cmp::Ordering::Equal => return Ok(()),
-        std::cmp::Ordering::Greater => "a newer Onceward wrote it, so upgrade this one",
-        std::cmp::Ordering::Less => "no Onceward wrote that, so it is damaged",
-    };
-    Err(StoreError::permanent(format_args!(
-        "the store has format {found}, and this version reads format {FORMAT}: {advice}"
-    )))
-}
 
 /// The only row of a query that always has one.
 pub(super) fn only<T>(mut rows: Vec<T>) -> Result<T> {
@@ -136,6 +124,11 @@ impl<D: Database> Backend for Sql<D> {
         self.select(select::claims(key), decode::effect).await
     }
 
+    async fn effect_kinds(&self) -> Result<Vec<String>> {
+        let all = Statement::plain("SELECT kind FROM @effect_kinds ORDER BY kind");
+        self.select(all, Row::text).await
+    }
+
     async fn threads(&self, query: ThreadQuery) -> Result<Page<ThreadRow>> {
         let rows = self.select(select::threads(&query), decode::thread).await?;
         Ok(Page::cut(rows, query.page_size(), ThreadRow::cursor))
@@ -149,16 +142,13 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn effects(&self, query: EffectQuery) -> Result<Page<EffectRow>> {
-        let mut rows = match query
-            .idempotency_key
-            .as_deref()
-            .map(Uuid::try_parse)
-            .transpose()
-        {
+        let idempotency_key = query.idempotency_key.as_deref().map(Uuid::try_parse);
+        let mut rows = match idempotency_key.transpose() {
             Ok(idempotency_key) => {
-                self.select(select::effects(&query, idempotency_key), decode::effect)
-                    .await?
+                let select = select::effects(&query, idempotency_key);
+                self.select(select, decode::effect).await?
             }
+            // No effect has an idempotency key that is not a UUID.
             Err(_) => vec![],
         };
         rows.retain(|row| query.fits_key(row));
@@ -175,9 +165,8 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn holds(&self) -> Result<Vec<Hold>> {
-        let all = Statement::new(|_| {
-            "SELECT tenant, actor, since FROM @holds ORDER BY tenant NULLS FIRST".into()
-        });
+        let all =
+            Statement::plain("SELECT tenant, actor, since FROM @holds ORDER BY tenant NULLS FIRST");
         self.select(all, |row| {
             Ok(Hold {
                 tenant: row.optional(Row::text)?,
@@ -213,14 +202,15 @@ impl<D: Database> Backend for Sql<D> {
     ) -> Result<()> {
         let end = Statement::new(|p| {
             let change = match retry_in {
-                Some(wait) => format!("UPDATE @notices SET due_at = {{now}} + {}", p.bind(wait)),
-                None => "DELETE FROM @notices".into(),
+                Some(wait) => format!(
+                    "UPDATE @notice_outbox SET due_at = {{now}} + {}",
+                    p.bind(wait)
+                ),
+                None => "DELETE FROM @notice_outbox".into(),
             };
-            let (thread, seq, subscriber) = (
-                p.bind(notice.thread),
-                p.bind(notice.seq),
-                p.bind(&subscriber),
-            );
+            let thread = p.bind(notice.thread);
+            let seq = p.bind(notice.seq);
+            let subscriber = p.bind(&subscriber);
             format!(
                 "{change} WHERE thread = {thread} AND seq = {seq} AND subscriber = {subscriber} RETURNING seq"
             )
@@ -229,10 +219,8 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn overview(&self, tenant: Option<String>) -> Result<Overview> {
-        only(
-            self.select(select::overview(tenant.as_ref()), decode::overview)
-                .await?,
-        )
+        let query = select::overview(tenant.as_ref());
+        only(self.select(query, decode::overview).await?)
     }
 
     async fn activity(
@@ -252,15 +240,8 @@ impl<D: Database> Backend for Sql<D> {
         if start_of(periods) == start {
             return Ok(all);
         }
-        for mut row in self
-            .0
-            .read(select::activity(
-                tenant.as_ref(),
-                start..start_of(periods),
-                period,
-            ))
-            .await?
-        {
+        let query = select::activity(tenant.as_ref(), start..start_of(periods), period);
+        for mut row in self.0.read(query).await? {
             if let Some(period) = all.get_mut(row.u32()? as usize) {
                 period.threads += row.u64()?;
                 period.effects += row.u64()?;
@@ -272,10 +253,8 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn now(&self) -> Result<Timestamp> {
-        only(
-            self.select(Statement::new(|_| "SELECT {now}".into()), Row::time)
-                .await?,
-        )
+        let query = Statement::plain("SELECT {now}");
+        only(self.select(query, Row::time).await?)
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {

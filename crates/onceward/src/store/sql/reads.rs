@@ -70,28 +70,30 @@ impl Server {
         let reads = self.reads.take()?;
         let mut queue = reads.0.lock();
         let count = queue.waiting.len().min(MAX_READS);
-        let batch: Vec<_>;
-        (batch, self.replies) = queue.waiting.drain(..count).unzip();
-        queue.is_served = count > 0;
-        self.reads = queue.is_served.then(|| reads.clone());
-        queue.is_served.then_some(batch)
+        if count == 0 {
+            queue.is_served = false;
+            return None;
+        }
+        let (batch, replies) = queue.waiting.drain(..count).unzip();
+        self.replies = replies;
+        self.reads = Some(reads.clone());
+        Some(batch)
     }
 
     /// Answers the last batch, in its order.
     pub(in crate::store) fn reply(&mut self, found: Result<Vec<Found>>) {
         let found = found.unwrap_or_else(|error| vec![Err(error); self.replies.len()]);
-        self.replies
-            .drain(..)
-            .zip(found)
-            .for_each(|(reply, found)| drop(reply.send(found)));
+        for (reply, found) in self.replies.drain(..).zip(found) {
+            let _ = reply.send(found);
+        }
     }
 }
 
 /// Its task was dropped, so those who wait must try again and start another.
 impl Drop for Server {
     fn drop(&mut self) {
-        self.reads
-            .iter()
-            .for_each(|reads| *reads.0.lock() = Queue::default());
+        if let Some(reads) = &self.reads {
+            *reads.0.lock() = Queue::default();
+        }
     }
 }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::decode::{EFFECT, REQUEST, THREAD};
-use super::{Param, Params, Statement};
+use super::{Params, Statement};
 use crate::store::{Audience, Cursor, EffectQuery, RequestQuery, ThreadQuery};
 use crate::trace::digest::{KeyHash, KeyPrefix};
 use crate::trace::{Tag, Timestamp};
 
 pub(in crate::store) fn nudged() -> Statement {
-    Statement::new(|_| "SELECT id, events FROM @threads WHERE nudged ORDER BY id".into())
+    Statement::plain("SELECT id, events FROM @threads WHERE nudged ORDER BY id")
 }
 
 pub(in crate::store) fn claims(key: KeyHash) -> Statement {
@@ -28,7 +28,8 @@ pub(in crate::store) fn claims(key: KeyHash) -> Statement {
 
 pub(in crate::store) fn aged(age: Duration, limit: usize) -> Statement {
     Statement::new(|p| {
-        let (age, limit) = (p.bind(age), p.bind(limit));
+        let age = p.bind(age);
+        let limit = p.bind(limit);
         format!(
             "SELECT {THREAD} FROM @threads WHERE over_since <= {{now}} - {age} ORDER BY over_since LIMIT {limit}"
         )
@@ -40,49 +41,50 @@ fn in_state(state: Option<impl std::fmt::Display>) -> String {
 }
 
 /// The condition that a request or an effect lies on one side of a cursor.
-fn beyond(p: &mut Params, side: char, cursor: Option<Cursor>) -> String {
-    cursor.map_or_else(
-        String::new,
-        |Cursor {
-             created_at,
-             thread,
-             tag,
-         }| {
-            let cursor = p.list([
-                Param::from(created_at),
-                thread.into(),
-                u64::from(tag.0).into(),
-            ]);
-            format!(" AND (created_at, thread, tag) {side} ({cursor})")
-        },
-    )
+fn beyond(p: &mut Params, side: char, cursor: Option<&Cursor>) -> String {
+    let Some(cursor) = cursor else {
+        return String::new();
+    };
+    let created_at = p.bind(cursor.created_at);
+    let thread = p.bind(cursor.thread);
+    let tag = p.bind(u64::from(cursor.tag.0));
+    format!(" AND (created_at, thread, tag) {side} ({created_at}, {thread}, {tag})")
+}
+
+/// The condition that a thread is older than a cursor.
+fn older(p: &mut Params, cursor: Option<&Cursor>) -> String {
+    let Some(cursor) = cursor else {
+        return String::new();
+    };
+    let side = if cursor.tag == Tag(0) { "<" } else { "<=" };
+    let created_at = p.bind(cursor.created_at);
+    let thread = p.bind(cursor.thread);
+    format!(" AND (created_at, id) {side} ({created_at}, {thread})")
+}
+
+fn concerning(p: &mut Params, audience: Option<&Audience>) -> String {
+    let Some(Audience { owner, roles }) = audience else {
+        return String::new();
+    };
+    let roles = if roles.is_empty() {
+        "NULL".into()
+    } else {
+        p.list(roles)
+    };
+    format!(" AND (owner = {} OR role IN ({roles}))", p.bind(owner))
 }
 
 pub(in crate::store) fn threads(query: &ThreadQuery) -> Statement {
     Statement::new(|p| {
-        let before = query.after.clone().map_or_else(
-            String::new,
-            |Cursor {
-                 created_at,
-                 thread,
-                 tag,
-             }| {
-                let side = if tag == Tag(0) { "<" } else { "<=" };
-                format!(
-                    " AND (created_at, id) {side} ({}, {})",
-                    p.bind(created_at),
-                    p.bind(thread)
-                )
-            },
-        );
         let filters = [
             p.and("tenant =", query.tenant.as_ref()),
             p.and("owner =", query.owner.as_ref()),
             p.and("agent =", query.agent.as_ref()),
             in_state(query.state),
-            before,
+            older(p, query.after.as_ref()),
         ];
-        let (filters, limit) = (filters.concat(), query.page_size() + 1);
+        let filters = filters.concat();
+        let limit = query.page_size() + 1;
         format!(
             "SELECT {THREAD} FROM @threads WHERE TRUE{filters} ORDER BY created_at DESC, id DESC LIMIT {limit}"
         )
@@ -91,27 +93,16 @@ pub(in crate::store) fn threads(query: &ThreadQuery) -> Statement {
 
 pub(in crate::store) fn requests(query: &RequestQuery) -> Statement {
     Statement::new(|p| {
-        let audience =
-            query
-                .audience
-                .as_ref()
-                .map_or_else(String::new, |Audience { owner, roles }| {
-                    let roles = if roles.is_empty() {
-                        "NULL".into()
-                    } else {
-                        p.list(roles)
-                    };
-                    format!(" AND (owner = {} OR role IN ({roles}))", p.bind(owner))
-                });
         let filters = [
             p.and("tenant =", query.tenant.as_ref()),
             p.and("agent =", query.agent.as_ref()),
             p.and("kind =", query.kind.map(|kind| kind.to_string()).as_ref()),
             in_state(query.state),
-            audience,
-            beyond(p, '>', query.after.clone()),
+            concerning(p, query.audience.as_ref()),
+            beyond(p, '>', query.after.as_ref()),
         ];
-        let (filters, limit) = (filters.concat(), query.page_size() + 1);
+        let filters = filters.concat();
+        let limit = query.page_size() + 1;
         format!(
             "SELECT {REQUEST} FROM @requests WHERE TRUE{filters} ORDER BY created_at, thread, tag LIMIT {limit}"
         )
@@ -133,6 +124,11 @@ pub(in crate::store) fn effects(query: &EffectQuery, idempotency_key: Option<Uui
             query.page_size() + 1
         )
     };
+    let alarm = match query.alarm {
+        Some(true) => " AND alarm",
+        Some(false) => " AND NOT alarm",
+        None => "",
+    };
     Statement::new(|p| {
         let last = prefix
             .as_ref()
@@ -144,17 +140,8 @@ pub(in crate::store) fn effects(query: &EffectQuery, idempotency_key: Option<Uui
             p.and("thread =", query.thread),
             p.and("tenant =", query.tenant.as_ref()),
             in_state(query.state),
-            query
-                .alarm
-                .map_or("", |alarm| {
-                    if alarm {
-                        " AND alarm"
-                    } else {
-                        " AND NOT alarm"
-                    }
-                })
-                .into(),
-            beyond(p, '<', query.after.clone()),
+            alarm.to_owned(),
+            beyond(p, '<', query.after.as_ref()),
         ];
         format!(
             "SELECT {EFFECT} FROM @effects WHERE TRUE{}{order}",
@@ -185,7 +172,9 @@ pub(super) fn activity(
     period: Duration,
 ) -> Statement {
     Statement::new(|p| {
-        let (start, end, period) = (p.bind(span.start), p.bind(span.end), p.bind(period));
+        let start = p.bind(span.start);
+        let end = p.bind(span.end);
+        let period = p.bind(period);
         let number = format!("(created_at - {start}) / {period}");
         let within = format!(
             "created_at >= {start} AND created_at < {end}{} GROUP BY 1",

@@ -13,6 +13,7 @@ use crate::trace::{ThreadId, Timestamp, whole_ms};
 /// spells these marks in its own way:
 ///
 /// - `@` before a table or function: its schema
+/// - `{v}` after a function's name: the format that it belongs to
 /// - `{now}`: the clock, read once for the statement
 /// - `{lock}`, `{skip_locked}` after a `SELECT`: lock its rows, waiting or not
 #[derive(Clone, Debug, Default)]
@@ -28,6 +29,14 @@ impl Statement {
         Self {
             text: text(&mut params),
             params: params.0,
+        }
+    }
+
+    /// One with no parameters.
+    pub(in crate::store) fn plain(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            params: Vec::new(),
         }
     }
 }
@@ -98,7 +107,7 @@ params_from! {
     ThreadId: value => Self::Uuid(Uuid::from_bytes(*value.as_bytes())),
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub(in crate::store) enum Value {
     Null,
     /// A number or a boolean.
@@ -124,6 +133,11 @@ fn damaged(wanted: &str) -> StoreError {
 }
 
 impl Row {
+    /// The values that have not been read yet.
+    pub(in crate::store) fn values(&self) -> &[Value] {
+        self.0.as_slice()
+    }
+
     pub(in crate::store) fn int(&mut self) -> Result<i64> {
         match self.0.next() {
             Some(Value::Int(number)) => Ok(number),

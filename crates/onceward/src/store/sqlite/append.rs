@@ -58,9 +58,10 @@ fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome>
     if let Some(refusal) = guards(db, append)? {
         return Ok(Err(refusal));
     }
-    let (thread, now) = (append.thread.as_bytes(), time.unix_ms());
+    let thread = append.thread.as_bytes();
+    let now = time.unix_ms();
     if append.open.is_some() {
-        let erased = db.get("SELECT 1 FROM erased WHERE thread = ? AND nonce = ?")?;
+        let erased = db.get("SELECT 1 FROM erased_threads WHERE thread = ? AND nonce = ?")?;
         if erased.exists((thread, append.nonce.cast_signed()))? {
             return Ok(Err(Refusal::Missing));
         }
@@ -73,14 +74,12 @@ fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome>
             params![thread, seq.cast_signed(), now, first, body],
         )?;
     }
-    append
-        .requests
-        .iter()
-        .try_for_each(|row| write_request(db, row, now))?;
-    append
-        .effects
-        .iter()
-        .try_for_each(|write| write_effect(db, write, now))?;
+    for row in &append.requests {
+        write_request(db, row, now)?;
+    }
+    for write in &append.effects {
+        write_effect(db, write, now)?;
+    }
     for NewNotice {
         subscriber,
         seq,
@@ -89,7 +88,7 @@ fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome>
     {
         let notice = params![thread, seq.cast_signed(), &**subscriber, kind.as_str(), now];
         db.execute(
-            "INSERT OR REPLACE INTO notices VALUES (?, ?, ?, ?, ?, 0)",
+            "INSERT OR REPLACE INTO notice_outbox VALUES (?, ?, ?, ?, ?, 0)",
             notice,
         )?;
     }
@@ -97,8 +96,9 @@ fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome>
 }
 
 fn standing(db: &mut Statements, thread: ThreadId) -> Faulty<Option<Standing>> {
-    let select =
-        db.get("SELECT nonce, events, epoch, due_at, takeovers, nudged FROM threads WHERE id = ?")?;
+    let select = db.get(
+        "SELECT nonce, events, lease_epoch, due_at, takeovers, nudged FROM threads WHERE id = ?",
+    )?;
     let found = select.query_row([thread.as_bytes()], |row| {
         Ok(Standing {
             nonce: row.get::<_, i64>(0)?.cast_unsigned(),
@@ -131,13 +131,8 @@ fn guards(db: &mut Statements, append: &Append) -> Faulty<Option<Refusal>> {
         } else {
             Vec::new()
         };
-        if append.key_taken(
-            index,
-            &claims
-                .iter_mut()
-                .map(decode::effect)
-                .collect::<Result<Vec<_>>>()?,
-        ) {
+        let claims: Result<Vec<_>> = claims.iter_mut().map(decode::effect).collect();
+        if append.key_taken(index, &claims?) {
             return Ok(Some(Refusal::KeyTaken));
         }
     }
@@ -156,7 +151,7 @@ fn write_thread(
     macro_rules! update {
         ($more:literal) => {
             concat!(
-                "UPDATE threads SET events = ?2, epoch = ?3, takeovers = ?4, nudged = ?5, on_hold = ?6, state = ?7,
+                "UPDATE threads SET events = ?2, lease_epoch = ?3, takeovers = ?4, nudged = ?5, on_hold = ?6, state = ?7,
                  updated_at = coalesce(?8, updated_at), over_since = CASE WHEN ?9 THEN coalesce(?8, updated_at) END",
                 $more,
                 " WHERE id = ?1"
@@ -269,6 +264,8 @@ fn write_effect(
     ];
     if *guard == Guard::Claim || db.execute(update, columns)? == 0 {
         db.execute(upsert, columns)?;
+        let note_kind = "INSERT OR IGNORE INTO effect_kinds VALUES (?)";
+        db.execute(note_kind, params![row.kind])?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Opening the file, creating its tables, and running statements on it.
+//! Opening the file, and running statements on it.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,11 +6,12 @@ use std::time::Duration;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior, params_from_iter};
 
-use crate::store::sql::{Param, Row, Statement, Value, check_format};
-use crate::store::{FORMAT, StoreError};
+use super::migrate;
+use crate::store::copy::Mark;
+use crate::store::format::{Format, migration_due};
+use crate::store::sql::{Param, Row, Statement, Value};
+use crate::store::{IfOlder, StoreError};
 
-/// `ONCE` in ASCII. It marks the file as a store.
-const APPLICATION_ID: i64 = 0x4f4e_4345;
 /// How long to wait for another process's lock, at least.
 const BUSY_WAIT_MS: i32 = 10_000;
 
@@ -22,6 +23,12 @@ pub(in crate::store) type Faulty<T> = std::result::Result<T, Fault>;
 impl From<StoreError> for Fault {
     fn from(error: StoreError) -> Self {
         Self(error)
+    }
+}
+
+impl From<Fault> for StoreError {
+    fn from(Fault(error): Fault) -> Self {
+        error
     }
 }
 
@@ -53,7 +60,7 @@ fn wait_for_lock(tries: i32) -> bool {
     tries < BUSY_WAIT_MS
 }
 
-fn connect(path: &Path, flags: OpenFlags) -> Faulty<Connection> {
+pub(super) fn connect(path: &Path, flags: OpenFlags) -> Faulty<Connection> {
     let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     #[allow(
         unused_mut,
@@ -79,10 +86,14 @@ pub(super) fn reader(path: &Path) -> Faulty<Connection> {
 }
 
 /// The connection that writes. It creates the file and its tables if they are missing.
-pub(super) fn writer(path: &Path) -> Faulty<Connection> {
+pub(super) fn writer(path: &Path, if_older: IfOlder) -> Faulty<Connection> {
     let mut connection = connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
     // Before any write, so that a file that is refused stays as it was.
-    let has_tables = has_tables(&connection)?;
+    if let Format::Older(found) = migrate::format(&connection)?
+        && if_older == IfOlder::Refuse
+    {
+        return Err(migration_due(found).into());
+    }
     let mode = switch_to_wal(&connection)?;
     let synchronous: i64 = connection.query_row("PRAGMA synchronous", [], |row| row.get(0))?;
     if mode != "wal" || synchronous < 2 {
@@ -91,15 +102,17 @@ pub(super) fn writer(path: &Path) -> Faulty<Connection> {
         );
         return Err(StoreError::permanent(message).into());
     }
+    // Before temporary data is kept in memory, since a migration may sort a whole table.
+    connection.execute_batch("PRAGMA secure_delete = ON")?;
+    migrate::migrate(&mut connection)?;
+    // No copy can begin while this connection is open, so one look is enough.
+    Mark::refuse_any(run(&connection, &Mark::select())?)?;
     // Busy pages are rewritten in every commit, so fewer and larger checkpoints copy less. The cache is
     // small, since a commit that has split a page walks all of it.
     connection.execute_batch(
-        "PRAGMA wal_autocheckpoint = 12000; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
+        "PRAGMA wal_autocheckpoint = 12000; PRAGMA temp_store = MEMORY;
          PRAGMA cache_size = -4096; PRAGMA journal_size_limit = 67108864",
     )?;
-    if !has_tables {
-        transact(&mut connection, create_tables)?;
-    }
     Ok(connection)
 }
 
@@ -120,28 +133,15 @@ fn switch_to_wal(connection: &Connection) -> rusqlite::Result<String> {
     }
 }
 
-fn has_tables(connection: &Connection) -> Faulty<bool> {
-    let marks = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-                 FROM pragma_application_id, pragma_user_version";
-    match connection.query_row(marks, [], |row| <(i64, i64, i64)>::try_from(row))? {
-        (0, 0, 0) => Ok(false),
-        (APPLICATION_ID, format, _) => Ok(check_format(format).map(|()| true)?),
-        _ => Err(StoreError::permanent(
-            "it is another program's database: give the store a file of its own",
-        )
-        .into()),
-    }
-}
-
-fn create_tables(connection: &Connection) -> Faulty<()> {
-    if !has_tables(connection)? {
-        connection.execute_batch(include_str!("tables.sql"))?;
-        connection.execute_batch(&spell(include_str!("../sql/indexes.sql")))?;
-        connection.execute_batch(&format!(
-            "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}"
-        ))?;
-    }
-    Ok(())
+/// As [`transact`], unless a newer version has migrated the file.
+pub(super) fn write<T>(
+    connection: &mut Connection,
+    work: impl FnOnce(&Connection) -> Faulty<T>,
+) -> Faulty<T> {
+    transact(connection, |db| {
+        migrate::check_fence(db)?;
+        work(db)
+    })
 }
 
 /// Does the work under the file's write lock, and commits all of it or none.
@@ -179,13 +179,15 @@ pub(super) fn rows(
     params: impl rusqlite::Params,
 ) -> Faulty<Vec<Row>> {
     let mut prepared = connection.prepare_cached(text)?;
-    let columns = prepared.column_count();
-    let rows = prepared.query_map(params, |row| {
-        (0..columns)
-            .map(|column| row.get_ref(column).map(value))
-            .collect()
-    })?;
+    let width = prepared.column_count();
+    let rows = prepared.query_map(params, |row| decode(row, width))?;
     Ok(rows.collect::<rusqlite::Result<_>>()?)
+}
+
+pub(super) fn decode(row: &rusqlite::Row, width: usize) -> rusqlite::Result<Row> {
+    (0..width)
+        .map(|column| row.get_ref(column).map(value))
+        .collect()
 }
 
 /// How much work a query does, in steps of SQLite's virtual machine.

@@ -2,6 +2,8 @@
 
 mod append;
 mod connection;
+mod end;
+mod migrate;
 mod read;
 
 use std::collections::VecDeque;
@@ -14,16 +16,18 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::{Semaphore, oneshot};
 
-use self::connection::{Fault, Faulty, run, transact};
+use self::connection::{Fault, Faulty, run, write};
 use self::read::Readers;
 use super::backend::Result;
 use super::group_commit::{self, Batch, Outcome, Waiting};
 use super::sql::{Database, Found, Reads, Row, Statement, Wanted};
-use super::{Append, StoreError};
+use super::{Append, IfOlder, StoreError};
 use crate::trace::ThreadId;
 
 #[cfg(test)]
 pub(super) use self::connection::steps;
+
+pub(super) use self::end::{SqliteEnd, place};
 
 const READERS: usize = 4;
 
@@ -53,31 +57,39 @@ fn path_of(url: &str) -> Result<PathBuf> {
     }
 }
 
-fn open_file(path: &Path) -> Result<Connection> {
-    let opened = if path.is_dir() {
-        Err(StoreError::permanent("it is a folder"))
-    } else if !path.parent().is_some_and(Path::is_dir) {
-        Err(StoreError::permanent("its folder does not exist"))
-    } else {
-        connection::writer(path).map_err(|Fault(error)| error)
-    };
-    opened.map_err(|error| StoreError {
-        message: format!("cannot open {}: {error}", path.display()),
-        ..error
+fn check_path(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return Err(StoreError::permanent("it is a folder"));
+    }
+    if !path.parent().is_some_and(Path::is_dir) {
+        return Err(StoreError::permanent("its folder does not exist"));
+    }
+    Ok(())
+}
+
+fn open_file(path: &Path, if_older: IfOlder) -> Result<Connection> {
+    let opened = check_path(path).and_then(|()| Ok(connection::writer(path, if_older)?));
+    opened.map_err(|error| {
+        if error.is_migration_due() {
+            error
+        } else {
+            error.context(format_args!("cannot open {}", path.display()))
+        }
     })
 }
 
 impl Sqlite {
-    pub(super) async fn open(url: &str) -> Result<Self> {
+    pub(super) async fn open(url: &str, if_older: IfOlder) -> Result<Self> {
         let path = path_of(url)?;
         let readers = Arc::new(Readers {
             path: path.clone(),
             idle: Mutex::default(),
         });
-        let ((jobs, inbox), (report, opened)) = (mpsc::channel(), oneshot::channel());
+        let (jobs, inbox) = mpsc::channel();
+        let (report, opened) = oneshot::channel();
         let writer = std::thread::Builder::new()
             .name("onceward-sqlite".into())
-            .spawn(move || match open_file(&path) {
+            .spawn(move || match open_file(&path, if_older) {
                 Ok(connection) => {
                     let _ = report.send(Ok(()));
                     serve(connection, &inbox);
@@ -103,13 +115,12 @@ impl Sqlite {
         work: impl FnOnce(&Connection) -> Faulty<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, result) = oneshot::channel();
-        let _ = self.jobs.send(Job::Other(Box::new(|connection| {
-            drop(reply.send(transact(connection, work)))
-        })));
-        result
-            .await
-            .map_err(|_| group_commit::writer_gone())?
-            .map_err(|Fault(error)| error)
+        let job = Job::Other(Box::new(|connection| {
+            let _ = reply.send(write(connection, work));
+        }));
+        let _ = self.jobs.send(job);
+        let done = result.await.map_err(|_| group_commit::writer_gone())?;
+        Ok(done?)
     }
 }
 
@@ -117,12 +128,12 @@ impl Sqlite {
 fn serve(mut connection: Connection, inbox: &mpsc::Receiver<Job>) {
     let mut queue = VecDeque::new();
     loop {
-        let first = queue.is_empty().then(|| inbox.recv().unwrap_or(Job::Stop));
-        for job in first
-            .into_iter()
-            .chain(inbox.try_iter())
-            .collect::<Vec<_>>()
-        {
+        let mut jobs = Vec::new();
+        if queue.is_empty() {
+            jobs.push(inbox.recv().unwrap_or(Job::Stop));
+        }
+        jobs.extend(inbox.try_iter());
+        for job in jobs {
             match job {
                 Job::Append(waiting) => queue.push_back(waiting),
                 Job::Other(work) => work(&mut connection),
@@ -131,7 +142,7 @@ fn serve(mut connection: Connection, inbox: &mpsc::Receiver<Job>) {
         }
         let mut batches = Vec::from_iter(Batch::take(&mut queue));
         while let Some(batch) = batches.pop() {
-            let result = transact(&mut connection, |db| append::all(db, &batch.appends));
+            let result = write(&mut connection, |db| append::all(db, &batch.appends));
             batches.extend(batch.settle(result.map_err(|Fault(error)| error.into())));
         }
     }
@@ -149,10 +160,8 @@ impl Drop for Sqlite {
 #[async_trait]
 impl Database for Sqlite {
     async fn read(&self, statement: Statement) -> Result<Vec<Row>> {
-        let (readers, turn) = (
-            self.readers.clone(),
-            self.turns.clone().acquire_owned().await,
-        );
+        let readers = self.readers.clone();
+        let turn = self.turns.clone().acquire_owned().await;
         let read = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             readers.with(|connection| run(connection, &statement))
@@ -185,7 +194,7 @@ impl Database for Sqlite {
     }
 
     async fn unhold(&self, tenant: Option<String>) -> Result<()> {
-        let wake = "UPDATE threads SET due_at = {now} WHERE on_hold AND epoch IS NULL AND (?1 IS NULL OR tenant = ?1)";
+        let wake = "UPDATE threads SET due_at = {now} WHERE on_hold AND lease_epoch IS NULL AND (?1 IS NULL OR tenant = ?1)";
         self.commit(move |db| {
             db.execute("DELETE FROM holds WHERE tenant IS ?", [&tenant])?;
             db.execute(&connection::spell(wake), [&tenant])?;
@@ -196,16 +205,18 @@ impl Database for Sqlite {
 
     async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
         self.commit(move |db| {
-            let (id, nonce, seq) = (thread.as_bytes(), nonce.cast_signed(), seq.cast_signed());
-            if db.execute(
-                "DELETE FROM threads WHERE id = ? AND nonce = ? AND events = ?",
-                (id, nonce, seq),
-            )? == 0
-            {
+            let id = thread.as_bytes();
+            let nonce = nonce.cast_signed();
+            let seq = seq.cast_signed();
+            let delete = "DELETE FROM threads WHERE id = ? AND nonce = ? AND events = ?";
+            if db.execute(delete, (id, nonce, seq))? == 0 {
                 return Ok(false);
             }
-            db.execute("INSERT OR IGNORE INTO erased VALUES (?, ?)", (id, nonce))?;
-            for table in ["events", "requests", "notices"] {
+            db.execute(
+                "INSERT OR IGNORE INTO erased_threads VALUES (?, ?)",
+                (id, nonce),
+            )?;
+            for table in ["events", "requests", "notice_outbox"] {
                 db.execute(&format!("DELETE FROM {table} WHERE thread = ?"), [id])?;
             }
             db.execute("UPDATE effects SET key = NULL WHERE thread = ?", [id])?;

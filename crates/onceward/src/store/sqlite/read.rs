@@ -8,7 +8,7 @@ use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
 use super::connection;
-use super::connection::{Fault, Faulty};
+use super::connection::Faulty;
 use crate::store::backend::Result;
 use crate::store::sql::reads::Server;
 use crate::store::sql::{Wanted, decode};
@@ -23,10 +23,11 @@ pub(super) struct Readers {
 impl Readers {
     pub(super) fn with<T>(&self, read: impl FnOnce(&mut Connection) -> Faulty<T>) -> Result<T> {
         let idle = self.idle.lock().pop();
-        let mut connection = idle
-            .map_or_else(|| connection::reader(&self.path), Ok)
-            .map_err(|Fault(error)| error)?;
-        let found = read(&mut connection).map_err(|Fault(error)| error)?;
+        let mut connection = match idle {
+            Some(connection) => connection,
+            None => connection::reader(&self.path)?,
+        };
+        let found = read(&mut connection)?;
         self.idle.lock().push(connection);
         Ok(found)
     }
@@ -36,10 +37,8 @@ impl Readers {
         while let Some(batch) = server.next_batch() {
             server.reply(self.with(|connection| {
                 let snapshot = connection.transaction()?;
-                Ok(batch
-                    .iter()
-                    .map(|wanted| thread(&snapshot, wanted).map_err(|Fault(error)| error))
-                    .collect())
+                let read = |wanted| Ok(thread(&snapshot, wanted)?);
+                Ok(batch.iter().map(read).collect())
             }));
         }
     }
@@ -57,7 +56,8 @@ fn thread(db: &Connection, wanted: &Wanted) -> Faulty<Option<Snapshot>> {
     let Some(mut head) = connection::rows(db, &ROW, [id])?.pop() else {
         return Ok(None);
     };
-    let (now, row) = (head.time()?, decode::thread(&mut head)?);
+    let now = head.time()?;
+    let row = decode::thread(&mut head)?;
     let mut select = db.prepare_cached(
         "SELECT seq, time, append, body FROM events WHERE thread = ? AND seq >= ? AND seq < ? ORDER BY seq",
     )?;

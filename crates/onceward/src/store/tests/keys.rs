@@ -151,3 +151,18 @@ pub(super) async fn a_hold_stops_sending_and_its_end_wakes_threads(bed: &Bed) {
     assert_eq!(send(5, "a", Guard::Claim).verdict(&db).await, "ok");
     assert_eq!(db.holds().await.unwrap().len(), 1);
 }
+
+pub(super) async fn kinds_outlive_their_threads(bed: &Bed) {
+    let db = bed.open().await;
+    for (thread, kind) in (1..).zip(["refund", "Zins", "refund"]) {
+        let row = effect_of("default", kind, &format!("key-{thread}"));
+        open(thread)
+            .with_effect(Guard::Claim, row)
+            .written(&db)
+            .await;
+    }
+    let refused = at(9, 1).with_effect(Guard::Claim, effect_of("default", "mail", "k"));
+    assert_eq!(refused.verdict(&db).await, "Missing");
+    assert!(db.erase(id(2), NONCE, 1).await.unwrap());
+    assert_eq!(db.effect_kinds().await.unwrap(), ["Zins", "refund"]);
+}

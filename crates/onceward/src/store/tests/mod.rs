@@ -12,6 +12,8 @@ mod upkeep;
 #[cfg(all(feature = "postgres", unix))]
 mod cluster;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod formats;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod plans;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -45,6 +47,7 @@ macro_rules! suite {
             leases::tenants_share_a_backlog
             keys::a_key_is_claimed_again_only_after_a_failure
             keys::a_resend_stops_only_for_a_done_rival
+            keys::kinds_outlive_their_threads
             keys::earlier_rows_of_an_append_count
             keys::a_hold_stops_sending_and_its_end_wakes_threads
             lists::threads_are_filtered_and_paged

@@ -120,7 +120,7 @@ async fn in_postgres() {
 
     let bed = postgres::bed();
     let (store, admin) = (
-        Postgres::open(&bed.url).await.unwrap(),
+        Postgres::open(&bed.url, IfOlder::Migrate).await.unwrap(),
         postgres::Admin::at(&bed.url).await,
     );
     let id = "lpad(to_hex(n), 32, '0')::uuid";

@@ -152,9 +152,9 @@ async fn unfit_databases_are_refused() {
     newer.open().await;
     Admin::at(&newer.url)
         .await
-        .run("UPDATE onceward_format SET version = 2")
+        .run("UPDATE onceward_format SET version = 99")
         .await;
-    assert_refused(&newer.url, "has format 2").await;
+    assert_refused(&newer.url, "has format 99").await;
 
     let (admin, schema) = (
         Admin::at(&foreign.url).await,
@@ -220,7 +220,7 @@ async fn every_write_commits_synchronously() {
         // A deferred trigger runs at the commit, so it sees the setting that counts.
         admin.run("CREATE TABLE seen (setting text); CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT
             AS $$ BEGIN INSERT INTO seen VALUES (current_setting('synchronous_commit')); RETURN NULL; END $$").await;
-        for table in ["threads", "holds", "notices"] {
+        for table in ["threads", "holds", "notice_outbox"] {
             admin
                 .run(&format!(
                     "CREATE CONSTRAINT TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON {table}
@@ -261,7 +261,7 @@ async fn commits_are_shared_and_empty_polls_only_read() {
         ["1"]
     );
     admin
-        .run("BEGIN; LOCK threads, notices IN EXCLUSIVE MODE")
+        .run("BEGIN; LOCK threads, notice_outbox IN EXCLUSIVE MODE")
         .await;
     assert_polls_find_nothing(&db).await;
 }

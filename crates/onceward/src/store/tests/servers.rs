@@ -132,9 +132,9 @@ async fn a_store_follows_the_primary_and_loses_nothing() {
     // What stops a read that a pooler has passed to a standby.
     let standby_admin = Admin::at(&standby.url("")).await;
     standby_admin
-        .wait_until("to_regproc('begin_read') IS NOT NULL")
+        .wait_until(&format!("to_regproc('begin_read_v{FORMAT}') IS NOT NULL"))
         .await;
-    standby_admin.run("DO $$ BEGIN PERFORM begin_read(); RAISE 'it passed'; EXCEPTION WHEN read_only_sql_transaction THEN END $$").await;
+    standby_admin.run(&format!("DO $$ BEGIN PERFORM begin_read_v{FORMAT}(); RAISE 'it passed'; EXCEPTION WHEN read_only_sql_transaction THEN END $$")).await;
 
     standby.run("pg_ctl promote -D data");
     assert_eq!(

@@ -22,7 +22,7 @@ async fn bad_urls_and_files_are_refused_and_left_alone() {
     drop(newer.open().await);
     Connection::open(path(&newer))
         .unwrap()
-        .execute_batch("PRAGMA user_version = 2")
+        .execute_batch("PRAGMA user_version = 99")
         .unwrap();
     std::fs::write(
         path(&text),
@@ -31,7 +31,7 @@ async fn bad_urls_and_files_are_refused_and_left_alone() {
     .unwrap();
     for (bed, cause) in [
         (foreign, "another program's database"),
-        (newer, "has format 2"),
+        (newer, "has format 99"),
         (text, "not a database"),
     ] {
         let before = std::fs::read(path(&bed)).unwrap();
@@ -92,7 +92,7 @@ async fn eight_processes_start_on_an_empty_file() {
 #[tokio::test]
 async fn commits_are_synced_and_shared() {
     let bed = Bed::sqlite();
-    let store = Arc::new(Sql(Sqlite::open(&bed.url).await.unwrap()));
+    let store = Arc::new(Sql(Sqlite::open(&bed.url, IfOlder::Migrate).await.unwrap()));
     let settings = "SELECT * FROM pragma_journal_mode, pragma_synchronous";
     let settings = store
         .0
@@ -131,7 +131,7 @@ async fn empty_polls_need_no_write_lock() {
 #[tokio::test]
 async fn a_full_disk_is_transient_and_loses_nothing() {
     let bed = Bed::sqlite();
-    let store = Arc::new(Sql(Sqlite::open(&bed.url).await.unwrap()));
+    let store = Arc::new(Sql(Sqlite::open(&bed.url, IfOlder::Migrate).await.unwrap()));
     let limit = async |pages: u32| {
         store
             .0

@@ -17,7 +17,7 @@ fn parse(url: &str, variables: &[(&str, &str)]) -> Result<Settings, StoreError> 
 
 /// `ok`, or the error.
 pub(super) async fn connect(url: &str, variables: &[(&str, &str)]) -> String {
-    match Postgres::open_with(parse(url, variables).unwrap()).await {
+    match Postgres::open_with(parse(url, variables).unwrap(), IfOlder::Migrate).await {
         Ok(_) => "ok".into(),
         Err(error) => error.to_string(),
     }

@@ -137,6 +137,10 @@ impl Backend for Connection {
         pass!(self, Read, claims(key))
     }
 
+    async fn effect_kinds(&self) -> Reply<Vec<String>> {
+        pass!(self, Read, effect_kinds())
+    }
+
     async fn threads(&self, query: ThreadQuery) -> Reply<Page<ThreadRow>> {
         pass!(self, Read, threads(query))
     }

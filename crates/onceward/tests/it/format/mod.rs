@@ -1,31 +1,61 @@
 //! Stores of format 1 stay readable, and their threads can be finished. See docs/format.md.
 
 mod agent;
+mod copying;
 mod derivations;
+mod migrating;
 mod reading;
 mod writing;
 
 use std::path::{Path, PathBuf};
 
+use onceward::store::FORMAT;
+use sha2::{Digest, Sha256};
+
 use crate::processes::backup::{back_up, restore};
 use crate::processes::database::Database;
 
-/// With this set, the stores that are written today replace the fixtures.
-const REWRITE: &str = "ONCEWARD_REWRITE_FIXTURES";
+/// With this set, the stores that are written today become the fixtures of today's format.
+const WRITE: &str = "ONCEWARD_WRITE_FIXTURES";
 
-fn fixture(database: &Database) -> PathBuf {
-    let name = if database.file().is_some() {
-        "format-1.sqlite"
-    } else {
-        "format-1.sql"
+fn fixture(format: u32, database: &Database) -> PathBuf {
+    let extension = match database {
+        Database::Sqlite(_) => "sqlite",
+        Database::Postgres(_) => "sql",
     };
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/fixtures")
-        .join(name)
+    fixtures().join(format!("format-{format}.{extension}"))
+}
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
+}
+
+/// Fills the database with the fixture of format 1, and leaves it at that format.
+fn restore_released(database: &Database) {
+    restore(&fixture(1, database), database);
+    age(database, "notices");
+}
+
+#[test]
+fn the_released_fixtures_never_change() {
+    for (name, hash) in [
+        (
+            "format-1.sql",
+            "500abb3fdd5447e9f407cb4d3d02fc16c1ace3c551ef8e0f38e8a620749f6639",
+        ),
+        (
+            "format-1.sqlite",
+            "060e86766da62a63f5dfbe835a1cd6d088850a402765c480a3958b9b905b2fbb",
+        ),
+    ] {
+        let digest = Sha256::digest(std::fs::read(fixtures().join(name)).unwrap());
+        let hex: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+        assert_eq!(hex, hash, "{name}");
+    }
 }
 
 /// Moves all times, so that the last event is thirty days old whatever the clock says.
-fn age(database: &Database) {
+fn age(database: &Database, notices_table: &str) {
     let last: i64 = database.sql("SELECT CAST(max(time) AS TEXT) FROM events")[0]
         .parse()
         .unwrap();
@@ -36,7 +66,7 @@ fn age(database: &Database) {
         ("threads", "created_at updated_at due_at over_since"),
         ("requests", "created_at updated_at"),
         ("effects", "created_at updated_at"),
-        ("notices", "due_at"),
+        (notices_table, "due_at"),
         ("holds", "since"),
     ] {
         let moves: Vec<_> = columns
@@ -53,8 +83,7 @@ crate::processes::on_both_databases!(
 );
 
 async fn the_fixture_is_read_and_finished(database: &Database) {
-    restore(&fixture(database), database);
-    age(database);
+    restore_released(database);
     reading::read_and_finish(database).await;
 }
 
@@ -65,9 +94,11 @@ async fn a_store_written_today_is_read_and_finished(database: &Database) {
     let backup = folder.path().join("backup");
     back_up(&original, &backup);
     restore(&backup, database);
-    age(database);
+    age(database, "notice_outbox");
     reading::read_and_finish(database).await;
-    if std::env::var_os(REWRITE).is_some() {
-        std::fs::copy(backup, fixture(database)).unwrap();
+    if std::env::var_os(WRITE).is_some() {
+        let fixture = fixture(FORMAT, database);
+        assert!(!fixture.exists(), "a fixture is never rewritten");
+        std::fs::copy(backup, fixture).unwrap();
     }
 }

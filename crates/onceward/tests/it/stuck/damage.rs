@@ -91,7 +91,7 @@ async fn a_thread_whose_workers_keep_dying_backs_off(database: &Database) {
     let bank = Bank::reliable();
     let desk = Desk::new(database.url(), &bank);
     let mut threads = desk::queue_approved(&desk.open().await, 0..3).await;
-    database.sql("UPDATE threads SET takeovers = 3, epoch = 1, due_at = 0 WHERE name = '0'");
+    database.sql("UPDATE threads SET takeovers = 3, lease_epoch = 1, due_at = 0 WHERE name = '0'");
 
     let worker = Child::worker(&desk).await;
     for (order, thread) in threads.iter_mut().enumerate() {

@@ -1,4 +1,4 @@
--- Format 1. docs/stores.md describes the columns. Names sort by their bytes, as in the other stores.
+-- Format 1 is released, so this file never changes. Names sort by their bytes, as in the other stores.
 
 CREATE TABLE @threads (
     id uuid PRIMARY KEY,

@@ -1,4 +1,4 @@
--- Format 1. docs/stores.md describes the columns.
+-- Format 1 is released, so this file never changes.
 
 CREATE TABLE threads (
     id BLOB PRIMARY KEY,

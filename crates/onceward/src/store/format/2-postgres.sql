@@ -1,0 +1,9 @@
+CREATE TABLE @effect_kinds (
+    kind text COLLATE "C" PRIMARY KEY
+);
+
+CREATE TABLE @onceward_copy (
+    id bigint PRIMARY KEY,
+    state text NOT NULL,
+    peer text NOT NULL
+);
