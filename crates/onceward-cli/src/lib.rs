@@ -1,14 +1,6 @@
 //! The `onceward` command as a library: [`run`] gives a Rust program the same commands and server for
 //! its own agents.
 
-/// As `println!`, which would panic on a closed pipe.
-macro_rules! say {
-    ($($words:tt)*) => {{
-        use std::io::Write;
-        let _ = writeln!(std::io::stdout(), $($words)*);
-    }};
-}
-
 mod commands;
 mod config;
 mod demo;
@@ -19,6 +11,7 @@ mod manual {}
 mod operator;
 mod setup;
 mod signals;
+mod stdout;
 
 use std::process::ExitCode;
 

@@ -7,6 +7,7 @@ use onceward::{AgentInfo, Model};
 use super::store_warnings;
 use crate::config::SignIn;
 use crate::setup::Purpose;
+use crate::stdout::announce;
 use crate::{Error, Result, Setup};
 
 #[derive(clap::Args)]
@@ -24,21 +25,21 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
     };
     let mut loaded = setup.load(SignIn::Configured, purpose).await?;
     let catalog = loaded.server.catalog();
-    say!("config: ok");
+    announce("config: ok");
     catalog.agents().for_each(print_agent);
     let mut unreached = Vec::new();
     if !offline {
         if let Some(due) = &loaded.migration_due {
-            say!("store: reached, and not checked until it is migrated");
+            announce("store: reached, and not checked until it is migrated");
             loaded.warnings.push(due.to_string());
         } else {
             loaded.warnings.extend(store_warnings::of(&catalog).await?);
-            say!("store: ok");
+            announce("store: ok");
         }
         let checks = join_all(loaded.models.iter().map(Model::check)).await;
         for (model, checked) in loaded.models.iter().zip(checks) {
             match checked {
-                Ok(()) => say!("model {}: ok", model.name()),
+                Ok(()) => announce(format!("model {}: ok", model.name())),
                 Err(error) => unreached.push(format!("model {}: {error}", model.name())),
             }
         }
@@ -55,7 +56,7 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
         );
     }
     for warning in &loaded.warnings {
-        say!("warning: {warning}");
+        announce(format!("warning: {warning}"));
     }
     if unreached.is_empty() {
         Ok(())
@@ -65,7 +66,7 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
 }
 
 fn print_agent(agent: &AgentInfo) {
-    say!("agent {}", agent.name);
+    announce(format!("agent {}", agent.name));
     for node in agent.graph.iter().flat_map(|graph| &graph.nodes) {
         if let Some(guarantee) = node.recovery {
             print_effect(&node.name, "effect", guarantee);
@@ -79,7 +80,7 @@ fn print_agent(agent: &AgentInfo) {
             };
             match tool.recovery() {
                 Some(guarantee) => print_effect(name, &format!("effect, {gate}"), guarantee),
-                None => say!("  {name}: repeatable, {gate}"),
+                None => announce(format!("  {name}: repeatable, {gate}")),
             }
         }
     }
@@ -102,14 +103,14 @@ fn print_effect(name: &str, kind: &str, guarantee: Guarantee) {
         .filter(|(applies, _)| *applies)
         .map(|(_, words)| words)
         .collect();
-    say!("  {name}: {kind}");
-    say!("    after an unknown outcome: {guarantee}");
+    announce(format!("  {name}: {kind}"));
+    announce(format!("    after an unknown outcome: {guarantee}"));
     if conditions.is_empty() {
-        say!("    guarantee: never twice by itself");
+        announce("    guarantee: never twice by itself");
     } else {
-        say!(
+        announce(format!(
             "    guarantee: once, unattended, provided that {}",
             conditions.join(", and ")
-        );
+        ));
     }
 }

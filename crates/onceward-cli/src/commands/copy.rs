@@ -7,6 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use onceward::store::{self, CopyProgress, CopyStage};
 
 use super::logs::{self, Format};
+use crate::stdout::announce;
 use crate::{Error, Result};
 
 /// How often a log gets a line of progress. A terminal gets a bar.
@@ -45,10 +46,10 @@ pub(super) async fn run(Args { from, to, yes }: Args) -> Result {
         });
     }
     match meter.verified_rows {
-        Some(rows) => say!("Copied and verified {rows} rows."),
-        None => say!("Finished the copy that was interrupted."),
+        Some(rows) => announce(format!("Copied and verified {rows} rows.")),
+        None => announce("Finished the copy that was interrupted."),
     }
-    say!("The source is closed for good. Set `store` to the target, and start your processes.");
+    announce("The source is closed for good. Set `store` to the target, and start your processes.");
     Ok(())
 }
 

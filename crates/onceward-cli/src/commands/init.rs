@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use crate::stdout::announce;
 use crate::{Error, Result};
 
 const FILES: [(&str, &str); 2] = [
@@ -33,10 +34,10 @@ pub(super) fn run(Args { dir }: Args) -> Result {
         let file = std::fs::create_dir_all(&dir).and_then(|()| std::fs::File::create_new(&path));
         file.and_then(|mut file| file.write_all(text.as_bytes()))
             .map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))?;
-        say!("wrote {}", path.display());
+        announce(format!("wrote {}", path.display()));
     }
-    say!(
-        "Next, in that folder: put in your own URLs, set OPENAI_API_KEY, and run `onceward check` and `onceward dev`."
+    announce(
+        "Next, in that folder: put in your own URLs, set OPENAI_API_KEY, and run `onceward check` and `onceward dev`.",
     );
     Ok(())
 }

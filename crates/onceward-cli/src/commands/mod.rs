@@ -17,6 +17,7 @@ use onceward::store::FORMAT;
 
 use crate::config::SignIn;
 use crate::setup::AddAgents;
+use crate::stdout::announce;
 use crate::{Result, Setup, demo, operator};
 
 /// Runs AI agents that take actions nobody can take back.
@@ -84,6 +85,6 @@ async fn dispatch(command: Command, setup: Setup) -> Result {
 async fn migrate(setup: Setup) -> Result {
     let _logs = logs::start(logs::Format::Text)?;
     setup.migrate().await?;
-    say!("The store is at format {FORMAT}.");
+    announce(format!("The store is at format {FORMAT}."));
     Ok(())
 }

@@ -19,6 +19,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use self::bank::{Bank, Transfer};
 use self::model::StandIn;
+use crate::stdout::announce;
 use crate::{Error, Result};
 
 const DEFAULT_PORT: u16 = 8000;
@@ -89,11 +90,11 @@ pub(crate) async fn run(args: Args) -> Result {
     }
     let catalog = catalog.agent("billing", agent(Duration::from_millis(30))?);
     tokio::spawn(report_late_payments(catalog.clone(), arrivals));
-    say!("The demo is at http://{}", listener.local_addr()?);
-    say!(
-        "Approve a refund. Then make the bank lose a reply or delay a request, and approve another."
+    announce(format!("The demo is at http://{}", listener.local_addr()?));
+    announce(
+        "Approve a refund. Then make the bank lose a reply or delay a request, and approve another.",
     );
-    say!("No money moves and nothing is saved. Ctrl-C stops it.");
+    announce("No money moves and nothing is saved. Ctrl-C stops it.");
     let stop = crate::signals::stop_signal()?;
     Server::new(catalog)
         .auth(Auth::dev())

@@ -7,7 +7,7 @@ use std::time::Duration;
 use console::{Alignment, Style, measure_text_width, pad_str, style};
 use indicatif::ProgressBar;
 
-use crate::Error;
+use crate::{Error, stdout};
 
 /// Why a command ends before its end.
 pub(super) enum Stop {
@@ -35,9 +35,7 @@ impl From<io::Error> for Stop {
 }
 
 pub(super) fn print(text: impl Display) -> Flow {
-    let mut out = io::stdout().lock();
-    write!(out, "{text}")?;
-    Ok(out.flush()?)
+    Ok(stdout::write(text)?)
 }
 
 pub(super) fn say(text: impl Display) -> Flow {
