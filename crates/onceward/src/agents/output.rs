@@ -1,5 +1,7 @@
 //! Typed answers.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -10,27 +12,33 @@ use crate::model::correction;
 use crate::trace::{Failure, ModelOutput, ToolOutput};
 use crate::{Outputs, StepError, Trace};
 
+type Read = dyn Fn(&Value) -> Result<(), String> + Send + Sync;
+
 /// What the final reply must be.
 #[derive(Clone)]
 pub(super) struct Output {
     pub(super) schema: Schema,
     /// A type can refuse what its schema allows.
-    read: fn(&Value) -> Result<(), serde_json::Error>,
+    read: Arc<Read>,
 }
 
 impl Output {
-    pub(super) fn new(schema: Schema) -> Self {
+    pub(super) fn new(
+        schema: Schema,
+        read: impl Fn(&Value) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
         Self {
             schema,
-            read: |_| Ok(()),
+            read: Arc::new(read),
         }
     }
 
     pub(super) fn of<T: DeserializeOwned + JsonSchema>() -> Result<Self, Invalid> {
-        Ok(Self {
-            schema: Schema::of::<T>()?,
-            read: |value| T::deserialize(value).map(drop),
-        })
+        let read: fn(&Value) -> Result<(), String> = |value| match T::deserialize(value) {
+            Ok(_) => Ok(()),
+            Err(fault) => Err(fault.to_string()),
+        };
+        Ok(Self::new(Schema::of::<T>()?, read))
     }
 
     /// Gives the latest reply's value, or a correction for the model.
@@ -78,7 +86,7 @@ impl Output {
         self.schema
             .check(&value)
             .map_err(|fault| fault.to_string())?;
-        (self.read)(&value).map_err(|fault| format!("{:.500}", fault.to_string()))?;
+        (self.read)(&value).map_err(|fault| format!("{fault:.500}"))?;
         Ok(value)
     }
 }

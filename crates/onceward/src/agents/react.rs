@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::Done;
 use super::follow_up::FollowUp;
@@ -145,7 +146,18 @@ impl<I> ReactAgent<I> {
     /// As [`output`](Self::output), for a schema that is known only at run time.
     #[must_use]
     pub fn output_schema(self, schema: Schema) -> Self {
-        self.change(|settings| settings.output = Some(Ok(Output::new(schema))))
+        self.output_checked(schema, |_| Ok(()))
+    }
+
+    /// As [`output_schema`](Self::output_schema), with a further check of a reply that fits. The model
+    /// reads its error, and is asked again.
+    #[must_use]
+    pub fn output_checked(
+        self,
+        schema: Schema,
+        check: impl Fn(&Value) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        self.change(|settings| settings.output = Some(Ok(Output::new(schema, check))))
     }
 
     /// How often the model is asked again after a reply that does not fit the output's schema. The default

@@ -38,6 +38,12 @@ pub trait Agent: Send + Sync + 'static {
     /// whenever the thread wakes.
     fn build(&self, turn: &Turn, input: Self::Input) -> Result<Graph, StepError>;
 
+    /// The input's schema, where that is known only at run time. By default it is that of
+    /// [`Input`](Self::Input).
+    fn input_schema(&self) -> Option<Schema> {
+        None
+    }
+
     /// The models that an input may choose by name. The first is the default.
     fn models(&self) -> &[Model] {
         &[]
@@ -87,7 +93,9 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn new<A: Agent>(name: &str, agent: A) -> Result<Self, String> {
-        let input = Schema::of::<A::Input>()
+        let input = agent
+            .input_schema()
+            .map_or_else(Schema::of::<A::Input>, Ok)
             .map_err(|error| format!("its input's schema is not valid: {error}"))?;
         let sample = agent.sample();
         if let Some(graph) = &sample {

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::thread::Thread;
 use super::worker::Worker;
+use crate::graph::GraphError;
 use crate::json;
 use crate::request::{User, check_name};
 use crate::runtime::deploy::{Agent, AgentInfo, Deploy, Entry, MakeResources};
@@ -85,13 +86,20 @@ impl Catalog {
     #[must_use]
     #[track_caller]
     pub fn agent(self, name: &str, agent: impl Agent) -> Self {
-        let entry = match check_name("its name", name).and_then(|()| Entry::new(name, agent)) {
-            Ok(entry) => Arc::new(entry),
-            Err(fault) => panic!("agent `{name}`: {fault}"),
-        };
-        self.configure(|deploy| {
-            deploy.agents.insert(name.to_owned(), entry);
-        })
+        match self.try_agent(name, agent) {
+            Ok(catalog) => catalog,
+            Err(fault) => panic!("{fault}"),
+        }
+    }
+
+    /// As [`agent`](Self::agent), with an error for a bad name or sample graph.
+    pub fn try_agent(self, name: &str, agent: impl Agent) -> Result<Self, GraphError> {
+        let entry = check_name("its name", name)
+            .and_then(|()| Entry::new(name, agent))
+            .map_err(|fault| GraphError::new(format!("agent `{name}`: {fault}")))?;
+        Ok(self.configure(|deploy| {
+            deploy.agents.insert(name.to_owned(), Arc::new(entry));
+        }))
     }
 
     /// The version of this deploy, recorded in each thread that it opens.
@@ -233,9 +241,18 @@ impl Catalog {
         Ok(Thread::new(access, journal))
     }
 
+    /// A thread that was read from this catalog's store, with this catalog's user and settings.
+    #[doc(hidden)]
+    pub fn adopt(&self, thread: Thread) -> Result<Thread, Error> {
+        self.handle(thread.into_journal())
+    }
+
     /// Reads a thread.
     pub async fn thread(&self, id: ThreadId) -> Result<Thread, Error> {
-        let journal = Journal::read(self.access.process(), id).await?;
+        self.handle(Journal::read(self.access.process(), id).await?)
+    }
+
+    fn handle(&self, journal: Journal) -> Result<Thread, Error> {
         match &self.access.user {
             Some(user) if user.tenant() != journal.fold.opened().tenant => {
                 Err(Error::UnknownThread)

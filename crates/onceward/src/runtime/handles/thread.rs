@@ -50,6 +50,10 @@ impl Thread {
         Self { access, journal }
     }
 
+    pub(super) fn into_journal(self) -> Journal {
+        self.journal
+    }
+
     pub(crate) fn fold(&self) -> &Fold {
         &self.journal.fold
     }
