@@ -196,6 +196,11 @@ impl Provider for Fickle {
                 _ if world.strikes(Fault::BadCall) => {
                     output.and_call(dice.of([tool, "invented"]), json!({"order": "x"}))
                 }
+                _ if world.strikes(Fault::WholeFloat) => {
+                    let args =
+                        json!({"order": order.order as f64, "amount_cents": order.amount_cents});
+                    output.and_call(tool, args)
+                }
                 _ => output.and_call(tool, json!(order)),
             };
             calls.extend(output.calls.last().cloned());

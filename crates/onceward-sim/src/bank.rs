@@ -47,19 +47,20 @@ pub enum Status {
 }
 
 type Reply = Result<usize, EffectError>;
+/// A request's receipt, and its reply to come.
+pub type Sent = (usize, oneshot::Receiver<Reply>);
 
 /// Sends a request. It goes on its way whatever becomes of the sender.
-pub fn send(world: &Arc<World>, entry: Entry) -> (usize, oneshot::Receiver<Reply>) {
-    let (mut books, (sender, receiver)) = (world.books.lock(), oneshot::channel());
-    let (
-        receipt,
-        Intended {
-            process,
-            thread,
-            attempt,
-            ..
-        },
-    ) = (books.len(), &entry.intent);
+pub fn send(world: &Arc<World>, entry: Entry) -> Sent {
+    let mut books = world.books.lock();
+    let (sender, receiver) = oneshot::channel();
+    let receipt = books.len();
+    let Intended {
+        process,
+        thread,
+        attempt,
+        ..
+    } = &entry.intent;
     world.tell(|| {
         format!(
             "p{process} sends r{receipt}: t{thread} attempt {attempt}, {} {:?}",
@@ -209,6 +210,8 @@ pub async fn look_up(
     reference: &str,
     deploy: Deploy,
 ) -> Result<Found<usize>, StepError> {
+    let began = (reference.to_owned(), world.serial());
+    world.history.lock().look_ups.push(began);
     sleep(world.dice.ms(0, 30)).await;
     if world.strikes(Fault::LookUpFails) {
         return Err("503".into());

@@ -16,6 +16,10 @@ pub struct History {
     pub intents: Vec<Intended>,
     pub write_offs: Vec<WriteOff>,
     pub answers: Vec<Given>,
+    /// Each `failed` that a person answered, with its serial.
+    pub called_failed: Vec<(EffectId, u64)>,
+    /// The idempotency key of each look-up, with the serial of its start.
+    pub look_ups: Vec<(String, u64)>,
     /// From its acknowledgement until someone sets out to lift it. It may cover one tenant only.
     pub hold: Option<Option<&'static str>>,
     /// Someone is setting or lifting a hold, or one may be in force.
@@ -32,12 +36,14 @@ pub struct Intended {
     pub key: (String, String),
     pub process: usize,
     pub serial: u64,
+    pub at: Duration,
 }
 
 /// Someone's recorded word that an effect's attempts so far do not count: `retry`, `failed`, or a release.
 pub struct WriteOff {
     pub effect: EffectId,
     pub is_release: bool,
+    pub process: usize,
     pub serial: u64,
     pub at: Duration,
 }
@@ -61,10 +67,12 @@ pub fn committed(world: &World, process: usize, thread: &Recorded, seq: u64) {
         path_of(event)
             .into_iter()
             .for_each(|path| world.count(path));
-        let (serial, id) = (world.serial(), |tag| EffectId::new(thread.id(), tag));
+        let serial = world.serial();
+        let id = |tag| EffectId::new(thread.id(), tag);
         let write_off = |effect, is_release| WriteOff {
             effect,
             is_release,
+            process,
             serial,
             at: world.now(),
         };
@@ -92,20 +100,25 @@ pub fn committed(world: &World, process: usize, thread: &Recorded, seq: u64) {
                     key: (action.kind.clone(), action.key.clone()),
                     process,
                     serial,
+                    at: world.now(),
                 });
             }
             Body::Input(Input {
                 request: Some(tag),
                 value,
                 ..
-            }) if value["outcome"] == "retry" => {
+            }) => {
                 let effect = thread
                     .requests()
                     .find(|request| request.tag == *tag)
                     .and_then(|asked| asked.effect());
-                history
-                    .write_offs
-                    .extend(effect.map(|effect| write_off(effect, false)));
+                match (effect, value["outcome"].as_str()) {
+                    (Some(effect), Some("retry")) => {
+                        history.write_offs.push(write_off(effect, false))
+                    }
+                    (Some(effect), Some("failed")) => history.called_failed.push((effect, serial)),
+                    _ => {}
+                }
             }
             Body::EffectResult(EffectResult {
                 effect: Some(tag),

@@ -3,6 +3,7 @@
 
 mod agents;
 mod bank;
+mod blocking;
 mod check;
 mod deed;
 mod dice;

@@ -9,8 +9,11 @@ use onceward::{
     StepError, Verdict,
 };
 
+use serde_json::{Value, json};
+
 use crate::agents::{Order, dawdle};
 use crate::bank::{self, Entry, Status};
+use crate::blocking;
 use crate::fault::Fault;
 use crate::fleet;
 use crate::history::Intended;
@@ -83,32 +86,40 @@ impl Effect for Pay {
 
     async fn intend(&self, cx: &Context) -> Result<Intent<Order>, StepError> {
         dawdle(&self.world).await?;
-        let order = if self.is_node {
+        let args: Value = if self.is_node {
             let order = cx
                 .trace()
                 .input::<String>()
                 .and_then(|text| text.split(' ').next()?.parse().ok());
             let order = order.ok_or("the input names no order")?;
-            cx.edited(Order {
+            let amount_cents = *self.world.prices.lock().get(&order).unwrap_or(&100);
+            json!(cx.edited(Order {
                 order,
-                amount_cents: *self.world.prices.lock().get(&order).unwrap_or(&100),
-            })?
+                amount_cents
+            })?)
         } else {
             cx.args()?
+        };
+        // As a config file does, it takes any number, and writes the key from the JSON.
+        let number = |field: &str| args[field].as_f64().unwrap_or_default() as u64;
+        let order = Order {
+            order: number("order"),
+            amount_cents: number("amount_cents"),
         };
         if order.amount_cents > 300 {
             return Err(StepError::refuse("that is too much"));
         }
         let intent = Intent::new(order).facts(self.world.serial());
         Ok(match self.service().keying {
-            Keying::Order => intent.key(format!("order-{}", order.order)),
+            Keying::Order => intent.key(format!("order-{}", args["order"])),
             Keying::Arguments => intent,
             Keying::PerCall => intent.per_call(),
         })
     }
 
     async fn perform(&self, order: Order, attempt: &Attempt) -> Result<usize, EffectError> {
-        let (world, mut action) = (&self.world, self.action(order, attempt));
+        let world = &self.world;
+        let mut action = self.action(order, attempt);
         let intent = self.intent_of(attempt).inspect_err(|fault| {
             world.violate(format_args!("p{} sent {action} {fault}", self.process));
         })?;
@@ -127,7 +138,13 @@ impl Effect for Pay {
             landed: None,
             was_heard: false,
         };
-        let (receipt, reply) = bank::send(world, entry);
+        // A key's window is counted from the intent, so it leaves no time for a stall.
+        let may_stall = self.service().resend_within.is_none();
+        let (receipt, reply) = if may_stall && world.strikes(Fault::Blocking) {
+            blocking::send(world, attempt, entry).await?
+        } else {
+            bank::send(world, entry)
+        };
         self.disturb_sender();
         if world.strikes(Fault::Panic) {
             // Unlike `panic!`, this prints nothing.

@@ -63,7 +63,7 @@ mod turn;
 pub use agents::{Done, ReactAgent};
 pub use context::Context;
 pub use effect::{
-    Attempt, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery, Verdict,
+    Attempt, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery, Unstoppable, Verdict,
 };
 #[doc(no_inline)]
 pub use graph::{EffectStep, Graph, ModelStep, Outputs, RequestStep, SleepStep, ToolStep};

@@ -10,7 +10,6 @@ use std::io::ErrorKind;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use onceward::trace::EffectState;
 use onceward::{Catalog, Store, User};
 use onceward_server::{Auth, Server};
 use serde_json::json;
@@ -117,8 +116,8 @@ async fn listen(port: Option<u16>) -> Result<TcpListener> {
     }
 }
 
-/// The bank's webhook. It raises an alarm when a delayed payment arrives after a person called it
-/// failed. An effect that is still open is left to its look-up.
+/// The bank's webhook. It settles a delayed payment that is in doubt, and raises an alarm if a person
+/// has called it failed.
 async fn report_late_payments(catalog: Catalog, mut arrivals: UnboundedReceiver<Transfer>) {
     let catalog = catalog.running(onceward::Run::Background);
     while let Some(transfer) = arrivals.recv().await {
@@ -126,8 +125,7 @@ async fn report_late_payments(catalog: Catalog, mut arrivals: UnboundedReceiver<
             continue;
         };
         for effect in thread.effects() {
-            if effect.state() == EffectState::Failed
-                && effect.intent().idempotency_key() == transfer.reference
+            if effect.intent().idempotency_key() == transfer.reference
                 && let Err(error) = thread
                     .report_done(effect.id(), json!({"amount_cents": transfer.amount_cents}))
                     .await

@@ -11,6 +11,7 @@ macro_rules! ensure {
 
 mod approvals;
 mod books;
+mod looks;
 mod told;
 mod traces;
 
@@ -24,7 +25,9 @@ pub async fn all(world: &World) -> Checked {
     let threads = world.database.threads();
     books::nothing_twice(world)?;
     approvals::everything_approved(world, &threads)?;
+    looks::earlier_payments_are_seen(world)?;
     for thread in &threads {
+        looks::write_offs_are_checked(world, thread)?;
         books::results_agree(world, thread, &threads)?;
         approvals::answers_are_genuine(world, thread)?;
         traces::well_formed(thread)?;

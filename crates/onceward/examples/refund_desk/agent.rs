@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::bank::{Bank, Receipt};
 
+/// The role that approves. It is never the citizen, who owns the thread.
+pub(crate) const CLERK: &str = "clerk";
 const SYSTEM: &str = "You work at a town's refund desk. Call propose_refund with the order number, \
     the amount and the reason from the citizen's complaint. If the order number or the amount is missing, ask for it.";
 
@@ -23,9 +25,15 @@ pub(crate) fn refund_desk(model: Model, bank: Bank) -> Graph {
         .node("propose", ToolStep::new([propose_refund]))
         .node(
             "approve",
-            RequestStep::approval::<bool>().showing(next_claim),
+            RequestStep::approval::<bool>()
+                .by(CLERK)
+                .showing(next_claim),
         )
-        .node("refund", EffectStep::new(Refund { bank }))
+        // The runner pays only what that request showed, and only after a yes.
+        .node(
+            "refund",
+            EffectStep::new(Refund { bank }).approved_at("approve"),
+        )
         .node("confirm", confirm)
         .node("decline", decline)
         .route("intake", |trace| {

@@ -17,9 +17,9 @@ use std::time::Duration;
 
 use onceward::store::ThreadQuery;
 use onceward::trace::ModelOutput;
-use onceward::{Catalog, State, Thread};
+use onceward::{Catalog, State, Thread, User};
 
-use agent::Claim;
+use agent::{CLERK, Claim};
 use bank::Bank;
 use common::{Arguments, Result, ask, confirm, say};
 use sandbox::Sandbox;
@@ -84,7 +84,8 @@ async fn serve(thread: &mut Thread, ahead: Option<bool>) -> Result<()> {
                     &format!("Clerk: refund {transfer}? Reason: {reason:?}"),
                     ahead,
                 )?;
-                let state = thread.answer(request.id(), approved).await?;
+                let clerk = User::new("clerk-1").role(CLERK);
+                let state = thread.answer_as(&clerk, request.id(), approved).await?;
                 say(&format!("After the answer: {state}"));
             }
             State::Finished => {

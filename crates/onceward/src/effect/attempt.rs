@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::unstoppable::{Unstoppable, Unstoppables};
 use crate::json;
 use crate::step_error::{clip, with_causes};
 use crate::trace::{Action, AttemptEnd, EffectIntent, EffectRecord, digest};
@@ -22,6 +23,7 @@ pub struct Attempt {
     pending: Value,
     turn: Arc<Turn>,
     deadline: Instant,
+    pub(crate) unstoppables: Unstoppables,
 }
 
 impl Attempt {
@@ -36,6 +38,20 @@ impl Attempt {
             pending,
             turn,
             deadline,
+            unstoppables: Unstoppables::default(),
+        }
+    }
+
+    /// Another effect's latest attempt, with this one's turn and deadline.
+    pub(crate) fn as_latest_of(&self, effect: &EffectRecord) -> Self {
+        Self::latest_of(effect, self.turn.clone(), self.deadline)
+    }
+
+    pub(crate) fn with_idempotency_key(&self, idempotency_key: String) -> Self {
+        Self {
+            idempotency_key,
+            unstoppables: Unstoppables::default(),
+            ..self.clone()
         }
     }
 
@@ -54,6 +70,7 @@ impl Attempt {
             pending: Value::Null,
             turn: Arc::new(Turn::for_test()),
             deadline: Instant::now() + Duration::from_secs(30),
+            unstoppables: Unstoppables::default(),
         }
     }
 
@@ -72,6 +89,46 @@ impl Attempt {
     /// only code that hands its request to a queue, a thread or another process needs to check it.
     pub fn deadline(&self) -> Instant {
         self.deadline
+    }
+
+    /// Runs blocking code, such as a synchronous SDK, on tokio's pool of threads. Use it in place of
+    /// `spawn_blocking`, whose code may start, or still run, after the action has been sent again.
+    ///
+    /// The code does not start after the deadline. Once it has started, the attempt is not over until it
+    /// returns, and `settle` counts from then. A result that comes after the deadline counts as unknown.
+    /// Give the code a timeout of its own, since nothing else can stop it.
+    ///
+    /// ```
+    /// use onceward::{Attempt, EffectError};
+    ///
+    /// # fn send_mail(id: &str) -> std::io::Result<()> { Ok(()) }
+    /// async fn perform(attempt: &Attempt) -> Result<(), EffectError> {
+    ///     let id = attempt.idempotency_key().to_owned();
+    ///     attempt.blocking(move || Ok(send_mail(&id)?)).await
+    /// }
+    /// ```
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        code: impl FnOnce() -> Result<T, EffectError> + Send + 'static,
+    ) -> Result<T, EffectError> {
+        let attempt = self.clone();
+        let run = move || match attempt.begin_unstoppable() {
+            Some(_running) => code(),
+            // Other code of this attempt may have sent.
+            None => Err(EffectError::unknown(
+                "the attempt was over before its blocking code could start",
+            )),
+        };
+        tokio::task::spawn_blocking(run).await?
+    }
+
+    /// What [`blocking`](Self::blocking) rests on, for code that runs on a thread or an event loop of your own.
+    /// Call it there, just before the code. On `None` the code must not run. Otherwise keep the guard
+    /// for as long as the code can send.
+    pub fn begin_unstoppable(&self) -> Option<Unstoppable> {
+        let running = self.unstoppables.begin()?;
+        let now = tokio::time::Instant::now().into_std();
+        (now < self.deadline).then_some(running)
     }
 
     /// The business key.

@@ -68,12 +68,17 @@ pub(crate) fn refusal_settles(effect: &EffectRecord, policy: &Policy, began: Tim
             .iter()
             .skip(1)
             .all(|attempt| attempt.basis == Basis::KeyWindow);
-    let has_settled = |ms| {
-        reached
-            .iter()
-            .all(|attempt| began >= attempt.deadline.plus_ms(ms))
-    };
+    let has_settled = |ms| over_at(&reached).is_some_and(|time| began >= time.plus_ms(ms));
     is_one_request || allowed(effect, policy).settle_ms.is_some_and(has_settled)
+}
+
+/// When the last of these attempts was over, if that is known.
+fn over_at(attempts: &[AttemptRecord]) -> Option<Timestamp> {
+    let mut latest = Timestamp::default();
+    for attempt in attempts {
+        latest = latest.max(attempt.over_at?);
+    }
+    Some(latest)
 }
 
 pub(crate) fn decide(effect: &EffectRecord, situation: Situation<'_>) -> Decision {
@@ -158,7 +163,11 @@ fn decide_in_doubt(
         && let Some(Look { finding, began }) = look
         && !was_refused
     {
-        let settled_at = deadline.plus_ms(settle_ms);
+        let mut doubtful = effect.attempts();
+        doubtful.retain(AttemptRecord::is_doubtful);
+        // A worker that died may have been in blocking code until just now.
+        let over_at = over_at(&doubtful).unwrap_or(deadline.max(now));
+        let settled_at = over_at.plus_ms(settle_ms);
         if began < settled_at {
             return Decision::Wait(backoff(effect, now).min(settled_at.since(now)));
         }

@@ -6,6 +6,7 @@ pub(crate) mod decide;
 mod erased;
 mod recovery;
 pub(crate) mod report;
+mod unstoppable;
 
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ pub use attempt::{Attempt, EffectError, Found};
 pub(crate) use erased::{AnyEffect, Looked, erase};
 pub(crate) use recovery::Policy;
 pub use recovery::{Recovery, Verdict};
+pub use unstoppable::Unstoppable;
+pub(crate) use unstoppable::Unstoppables;
 
 use crate::context::Context;
 use crate::json::{self, Invalid};
@@ -65,7 +68,8 @@ pub trait Effect: Sized + Send + Sync + 'static {
         async { cx.args().map(Intent::new) }
     }
 
-    /// Sends one attempt, whose intent is durable by now. It must not retry by itself.
+    /// Sends one attempt, whose intent is durable by now. It must not retry by itself. Run a
+    /// synchronous SDK in [`Attempt::blocking`].
     fn perform(
         &self,
         args: Self::Args,

@@ -6,12 +6,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Observation;
-use super::decide::backoff;
+use super::decide::{backoff, may_have_landed};
 use crate::request::OPERATOR;
 use crate::trace::{
-    About, Alarm, AttemptEnd, AttemptNote, AttemptRecord, Basis, Body, EffectLookUp, EffectRecord,
-    EffectResult, EffectState, Failure, FailureKind, Finding, KnownBy, Outcome, Report, Request,
-    RequestKind, Tag, Timestamp, whole_ms,
+    About, Alarm, AttemptEnd, AttemptNote, AttemptRecord, Basis, Body, EffectIntent, EffectLookUp,
+    EffectRecord, EffectResult, EffectState, Event, Failure, FailureKind, Finding, Input, KnownBy,
+    Outcome, Report, Request, RequestKind, Tag, Timestamp, whole_ms,
 };
 
 /// What a worker saw of an effect.
@@ -49,8 +49,7 @@ pub(crate) fn weigh(
     let seen = &evidence.seen;
     let (number, known_by) = match (evidence.source, arrival) {
         (Source::LookUp, _) => {
-            let body = declared(effect, seen, KnownBy::LookUp, now);
-            return body.unwrap_or_default().into_iter().collect();
+            return declared(effect, seen, KnownBy::LookUp, now).unwrap_or_default();
         }
         (Source::LookUpBefore(number), _) => (number, KnownBy::LookUp),
         (Source::Attempt(number), Arrival::InTime) => (number, KnownBy::Reply),
@@ -100,7 +99,7 @@ pub(crate) fn weigh(
         other.did_nothing() || (seen.is_verdict && is_remembered)
     };
     let body = match seen.end {
-        AttemptEnd::Done => settle(Outcome::Done),
+        AttemptEnd::Done => return done_after_all(effect, settle(Outcome::Done)),
         AttemptEnd::Refused if others.iter().all(is_covered) => settle(Outcome::Refused),
         AttemptEnd::Pending => report(Some(wait_ms)),
         _ if arrival == Arrival::Late => report(Some(0)),
@@ -164,6 +163,21 @@ fn contradiction(
     })
 }
 
+/// A done effect's result, with an alarm if a person has just said otherwise. They may have paid by hand.
+fn done_after_all(effect: &EffectRecord, result: Body) -> Vec<Body> {
+    let mut bodies = vec![result];
+    if effect.write_off().is_some() {
+        bodies.push(Body::Alarm(Alarm {
+            effect: effect.id().tag,
+            message: "a person answered that it was not done, but the service has done it"
+                .to_owned(),
+            takes_key_back: false,
+            data: Value::Null,
+        }));
+    }
+    bodies
+}
+
 /// A service's or a person's word that the effect is done, or failed. The error is the time until
 /// which an attempt may still land.
 pub(crate) fn declared(
@@ -171,64 +185,81 @@ pub(crate) fn declared(
     seen: &Observation,
     known_by: KnownBy,
     now: Timestamp,
-) -> Result<Option<Body>, Timestamp> {
+) -> Result<Vec<Body>, Timestamp> {
     let done = seen.end == AttemptEnd::Done;
     let alarm = |message: &str| {
-        let alarm = Alarm {
+        // Services deliver a webhook more than once.
+        if effect.alarms().any(|earlier| earlier.message == message) {
+            return Vec::new();
+        }
+        vec![Body::Alarm(Alarm {
             effect: effect.id().tag,
             message: message.to_owned(),
             takes_key_back: done,
             data: seen.data.clone(),
-        };
-        // Services deliver a webhook more than once.
-        effect
-            .alarms()
-            .all(|earlier| earlier.message != alarm.message)
-            .then_some(Body::Alarm(alarm))
+        })]
     };
+    let settle = |outcome| Body::EffectResult(result(effect, outcome, known_by, seen));
     Ok(match effect.state() {
         EffectState::Refused | EffectState::Failed if done => {
             alarm("it was reported as done, but was recorded as not done")
         }
         EffectState::Done if !done => alarm("it was reported as failed, but was recorded as done"),
-        state if state.is_open() && done => Some(Body::EffectResult(result(
-            effect,
-            Outcome::Done,
-            known_by,
-            seen,
-        ))),
-        state if state.is_open() => {
+        state if !state.is_open() => Vec::new(),
+        _ if done => done_after_all(effect, settle(Outcome::Done)),
+        _ => {
             check_deadline(effect, now)?;
             if known_by == KnownBy::Report && may_be_several(effect) {
-                return Ok(unplaced_failure(effect, seen));
+                unplaced_failure(effect, seen).into_iter().collect()
+            } else {
+                vec![settle(Outcome::Failed)]
             }
-            Some(Body::EffectResult(result(
-                effect,
-                Outcome::Failed,
-                known_by,
-                seen,
-            )))
         }
-        _ => None,
     })
 }
 
-/// What a `reconcile` answer adds to its own `Input`. After `retry` the runner writes the intent.
+/// Whether this deploy could run the effect's look-up.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Agent {
+    Deployed,
+    Missing,
+}
+
+/// What a `reconcile` answer adds to its own `Input`. The runner acts on `retry`, and on a `failed` that
+/// a look-up can check.
 pub(crate) fn reconciled(
     effect: &EffectRecord,
     answer: &Value,
+    agent: Agent,
     now: Timestamp,
-) -> Result<Option<Body>, Timestamp> {
+) -> Result<Vec<Body>, Timestamp> {
+    let has_look_up = effect
+        .all::<EffectIntent>()
+        .any(|intent| intent.recovery.look_up);
+    let can_check = has_look_up && agent == Agent::Deployed && may_have_landed(effect);
     let end = match answer["outcome"].as_str() {
         Some("done") => AttemptEnd::Done,
-        Some("failed") => AttemptEnd::NotTaken,
-        _ => return check_deadline(effect, now).map(|()| None),
+        Some("failed") if !can_check => AttemptEnd::NotTaken,
+        _ => return check_deadline(effect, now).map(|()| Vec::new()),
     };
-    let seen = Observation {
+    declared(effect, &persons_word(end, answer), KnownBy::Person, now)
+}
+
+/// The result of a `failed` answer that no look-up has overruled.
+pub(crate) fn written_off(effect: &EffectRecord, answer: &Event) -> EffectResult {
+    let value = answer
+        .get::<Input>()
+        .map_or(&Value::Null, |input| &input.value);
+    let seen = persons_word(AttemptEnd::NotTaken, value);
+    result(effect, Outcome::Failed, KnownBy::Person, &seen)
+}
+
+fn persons_word(end: AttemptEnd, answer: &Value) -> Observation {
+    let reason = answer["reason"].as_str().unwrap_or_default();
+    Observation {
         data: answer["data"].clone(),
-        ..Observation::new(end, answer["reason"].as_str().unwrap_or_default())
-    };
-    declared(effect, &seen, KnownBy::Person, now)
+        ..Observation::new(end, reason)
+    }
 }
 
 /// Whether the service may count the attempts apart. Within a key's window it takes them for one.

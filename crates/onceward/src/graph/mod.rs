@@ -13,7 +13,7 @@ pub(crate) use outputs::check_storable;
 pub use steps::{EffectStep, ModelStep, RequestStep, SleepStep, Step, ToolStep};
 pub(crate) use steps::{FromTrace, Kind, Plain};
 
-use crate::request::check_name;
+use crate::request::{Question, check_name};
 use crate::tool::Tool;
 use crate::trace::{Route, Trace};
 
@@ -149,11 +149,34 @@ impl Graph {
             .clone()
     }
 
+    fn check_binding(&self, kind: &Kind) -> Result<(), String> {
+        let Kind::Effect(job) = kind else {
+            return Ok(());
+        };
+        match &job.approved_at {
+            Some(_) if job.approval.is_some() => {
+                Err("it has both `approval` and `approved_at`: keep one".to_owned())
+            }
+            Some(node) if self.question_at(node).is_none() => Err(format!(
+                "`approved_at` names `{node}`, which is no node with a RequestStep"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn question_at(&self, node: &str) -> Option<&Question> {
+        match self.get(node)? {
+            Kind::Request(step) => Some(&step.question),
+            _ => None,
+        }
+    }
+
     fn find_fault(&self) -> Result<(), String> {
         let mut names = BTreeSet::new();
         for (name, kind) in &self.0.nodes {
             check_name("a node's name", name)?;
             kind.check()
+                .and_then(|()| self.check_binding(kind))
                 .map_err(|fault| format!("node `{name}`: {fault}"))?;
             if !names.insert(name) {
                 return Err(format!("two nodes are named `{name}`: rename one"));

@@ -207,6 +207,7 @@ impl EffectStep {
         Self(Job {
             code: Code::Effect(erase(effect)),
             approval: None,
+            approved_at: None,
             parameters: None,
         })
     }
@@ -215,6 +216,17 @@ impl EffectStep {
     #[must_use]
     pub fn approval(mut self, approval: Approval) -> Self {
         self.0.approval = Some(Arc::new(approval));
+        self
+    }
+
+    /// Binds the effect to an earlier [`RequestStep`] of the turn, whose answer then serves as its gate.
+    ///
+    /// The effect is sent if that node's latest request got `true` or `{"approved": true}`, and
+    /// [showed](RequestStep::showing) each of the action's arguments. One answer covers one payment. After a
+    /// rejection the effect is rejected. In every other case the node's role is asked about the exact action.
+    #[must_use]
+    pub fn approved_at(mut self, node: &str) -> Self {
+        self.0.approved_at = Some(node.into());
         self
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::gate::GATE_REASON;
 use super::{Gate, Question};
 use crate::step_error::StepError;
 use crate::trace::Action;
@@ -39,7 +40,7 @@ impl Approval {
     /// The thread's owner approves.
     pub fn by_owner() -> Self {
         Self {
-            question: Question::new("").reason("tool_approval"),
+            question: Question::new("").reason(GATE_REASON),
             editable: Vec::new(),
             when: None,
             choice: None,

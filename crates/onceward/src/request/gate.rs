@@ -3,7 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use super::Question;
-use crate::trace::{About, Action, Fold, Request, RequestKind, RequestRecord, Site, Tag, digest};
+use crate::trace::{
+    About, Action, Fold, Request, RequestKind, RequestRecord, Site, Tag, Vote, digest,
+};
+
+/// Tells a client to show the form of a gate.
+pub(super) const GATE_REASON: &str = "tool_approval";
 
 /// Arguments that approvers changed.
 pub(crate) type Edits = Map<String, Value>;
@@ -54,10 +59,9 @@ impl Gate {
         if !self.editable.is_empty() {
             value["editable"] = json!(self.editable);
             for name in ["$defs", "definitions"] {
-                schema
-                    .and_then(|schema| schema.get(name))
-                    .into_iter()
-                    .for_each(|defs| expects[name] = defs.clone());
+                if let Some(defs) = schema.and_then(|schema| schema.get(name)) {
+                    expects[name] = defs.clone();
+                }
             }
         }
         let mut question = Question {
@@ -78,35 +82,51 @@ impl Gate {
         )
     }
 
-    /// Whether this approval lets `action` through. After an edit, `unedited` is what `intend` yields
-    /// now without it: the approver saw that, and may have changed nothing but their own edit.
+    /// Whether this approval lets `action` through.
     pub(crate) fn is_met(
         &self,
         approved: &Approved,
         action: &Action,
         unedited: Option<&Action>,
     ) -> bool {
-        let request = &approved.request;
-        let strict_enough = self.question.is_no_stricter_than(request);
-        let About::Action { digest, .. } = &request.about else {
-            return false;
-        };
-        let same_action = match unedited {
-            None => *digest == action.digest(),
-            Some(unedited) => {
-                let mut shown = approved.new_edits.clone();
-                shown.retain(|field, _| action.args.get(field).is_some());
-                *digest == unedited.digest()
-                    && (&unedited.kind, &unedited.target) == (&action.kind, &action.target)
-                    && approved
-                        .new_edits
-                        .keys()
-                        .all(|field| self.editable.contains(field))
-                    && digest::same(&overlay(&unedited.args, &shown), &action.args)
-            }
-        };
-        strict_enough && same_action
+        let strict_enough = self.question.is_no_stricter_than(&approved.request);
+        let may_edit = approved
+            .new_edits
+            .keys()
+            .all(|field| self.editable.contains(field));
+        strict_enough && may_edit && approved.covers(action, unedited)
     }
+
+    /// The gate of an effect that is bound to a request node with this question.
+    pub(crate) fn of_question(question: &Question) -> Self {
+        Self {
+            question: question.clone().reason(GATE_REASON),
+            editable: Vec::new(),
+        }
+    }
+
+    /// Whether a request node's request got a yes that lets `action` through.
+    pub(crate) fn is_met_at(&self, request: &RequestRecord, action: &Action) -> bool {
+        let is_yes = |vote: Vote<'_>| *vote.value == true || vote.value["approved"] == true;
+        request.decision().is_some_and(is_yes)
+            && self.question.is_no_stricter_than(request)
+            && shows(&request.value, action)
+    }
+}
+
+/// Whether a request's value shows all that the action sends.
+fn shows(value: &Value, action: &Action) -> bool {
+    let has_field = |(name, wanted): (&String, &Value)| {
+        value
+            .get(name)
+            .is_some_and(|shown| digest::same(shown, wanted))
+    };
+    let shows_args = match &action.args {
+        Value::Null => true,
+        Value::Object(fields) => fields.iter().all(has_field),
+        other => digest::same(value, other),
+    };
+    shows_args && (action.payload.is_null() || digest::same(&value["payload"], &action.payload))
 }
 
 fn same_type(value: &Value) -> Value {
@@ -161,11 +181,22 @@ impl Approved {
         matches!(&self.request.about, About::Action { digest, .. } if *digest == action.digest())
     }
 
+    /// Whether this is the action that was approved. After an edit, `unedited` is what `intend` yields
+    /// now without it: the approver saw that, and may have changed nothing but their own edit.
+    pub(crate) fn covers(&self, action: &Action, unedited: Option<&Action>) -> bool {
+        let Some(unedited) = unedited else {
+            return self.showed(action);
+        };
+        let mut edits = self.new_edits.clone();
+        edits.retain(|field, _| action.args.get(field).is_some());
+        self.showed(unedited)
+            && unedited.kind == action.kind
+            && unedited.target == action.target
+            && digest::same(&overlay(&unedited.args, &edits), &action.args)
+    }
+
     pub(crate) fn approvers(&self) -> Vec<String> {
-        self.request
-            .votes()
-            .map(|vote| vote.user.to_owned())
-            .collect()
+        self.request.voters()
     }
 }
 
@@ -187,23 +218,15 @@ impl Standing {
         };
         match (request.decision(), &request.about) {
             (Some(vote), About::Action { edits, .. }) if !vote.rejects() => {
-                let (old_edits, new_edits) = (edits.clone(), edits_in(&request, vote.value));
+                let old_edits = edits.clone();
+                let new_edits = edits_in(&request, vote.value);
                 Self::Approved(Approved {
                     request,
                     old_edits,
                     new_edits,
                 })
             }
-            (Some(vote), _) => Self::Rejected(
-                match vote.value["reason"]
-                    .as_str()
-                    .filter(|reason| !reason.is_empty())
-                {
-                    Some(reason) => format!("the approver rejected it: {reason}"),
-                    None => "the approver rejected it".to_owned(),
-                },
-            ),
-            (None, _) => Self::Rejected("the approval expired before anyone decided".to_owned()),
+            _ => Self::Rejected(rejection(&request)),
         }
     }
 
@@ -222,5 +245,16 @@ impl Standing {
             .flat_map(|approved| approved.old_edits.iter().chain(&approved.new_edits));
         both.map(|(field, value)| (field.clone(), value.clone()))
             .collect()
+    }
+}
+
+/// In words, for a request that was rejected or has expired.
+pub(crate) fn rejection(request: &RequestRecord) -> String {
+    let Some(vote) = request.decision() else {
+        return "the approval expired before anyone decided".to_owned();
+    };
+    match vote.value["reason"].as_str() {
+        None | Some("") => "the approver rejected it".to_owned(),
+        Some(reason) => format!("the approver rejected it: {reason}"),
     }
 }

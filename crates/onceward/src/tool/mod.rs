@@ -52,6 +52,8 @@ pub struct Tool {
 pub(crate) struct Job {
     pub(crate) code: Code,
     pub(crate) approval: Option<Arc<Approval>>,
+    /// The request node whose answer approves an effect node.
+    pub(crate) approved_at: Option<Arc<str>>,
     /// A tool's. An effect node has none.
     pub(crate) parameters: Option<Schema>,
 }
@@ -105,6 +107,7 @@ impl Tool {
             job: Job {
                 code,
                 approval: None,
+                approved_at: None,
                 parameters: Some(parameters),
             },
         }

@@ -36,6 +36,9 @@ pub struct AttemptRecord {
     pub end: Option<AttemptEnd>,
     /// What its worker saw.
     pub message: String,
+    /// From then on it could not leave. Code that blocks may run past the deadline, so this is known only once
+    /// its end is recorded, or recovery has taken over.
+    pub(crate) over_at: Option<Timestamp>,
 }
 
 impl AttemptRecord {
@@ -96,53 +99,31 @@ impl EffectRecord {
     pub fn attempts(&self) -> Vec<AttemptRecord> {
         let mut attempts = Vec::<AttemptRecord>::new();
         for event in self.events() {
-            let (number, end, message) = match &event.body {
-                Body::EffectIntent(EffectIntent {
-                    attempt,
-                    basis,
-                    timeout_ms,
-                    ..
-                }) => {
-                    let (time, deadline) = (event.time, event.time.plus_ms(*timeout_ms));
-                    let (number, basis, message) = (*attempt, *basis, String::new());
-                    attempts.push(AttemptRecord {
-                        number,
-                        basis,
-                        time,
-                        deadline,
-                        end: None,
-                        message,
-                    });
-                    continue;
-                }
-                Body::Failure(Failure {
-                    kind: FailureKind::Attempt(note),
-                    message,
-                    ..
-                })
-                | Body::Report(Report { note, message, .. }) => {
-                    (note.attempt, note.end, message.clone())
-                }
-                Body::EffectResult(EffectResult {
-                    attempt: Some(number),
-                    outcome,
-                    reason,
-                    ..
-                }) => {
-                    let end = if *outcome == Outcome::Done {
-                        AttemptEnd::Done
-                    } else {
-                        AttemptEnd::Refused
-                    };
-                    (*number, end, reason.clone().unwrap_or_default())
-                }
-                _ => continue,
-            };
-            if let Some(attempt) = attempts
-                .iter_mut()
-                .rfind(|attempt| attempt.number == number)
+            if matches!(event.body, Body::EffectIntent(_) | Body::EffectLookUp(_))
+                && let Some(latest) = attempts.last_mut()
             {
-                (attempt.end, attempt.message) = (Some(end), message);
+                latest
+                    .over_at
+                    .get_or_insert(event.time.max(latest.deadline));
+            }
+            if let Some(intent) = event.get::<EffectIntent>() {
+                attempts.push(AttemptRecord {
+                    number: intent.attempt,
+                    basis: intent.basis,
+                    time: event.time,
+                    deadline: event.time.plus_ms(intent.timeout_ms),
+                    end: None,
+                    message: String::new(),
+                    over_at: None,
+                });
+            } else if let Some((number, end, message)) = end_in(event)
+                && let Some(attempt) = attempts
+                    .iter_mut()
+                    .rfind(|attempt| attempt.number == number)
+            {
+                attempt.end = Some(end);
+                attempt.message = message.to_owned();
+                attempt.over_at = Some(event.time.max(attempt.deadline));
             }
         }
         attempts
@@ -207,7 +188,7 @@ impl EffectRecord {
         let recent = self
             .events()
             .rev()
-            .take_while(|event| event.get::<Input>().is_none());
+            .take_while(|event| !answers(event, "retry"));
         recent
             .filter(|event| shows_pending(event))
             .last()
@@ -221,15 +202,23 @@ impl EffectRecord {
             .map_or(&Value::Null, |report| &report.data)
     }
 
-    /// The `seq` of a person's `retry`, if no attempt has used it and the action has not turned up since.
+    /// The `seq` of a person's `retry`, if it stands.
     pub(crate) fn retry_grant(&self) -> Option<u64> {
-        let mut recent = self
-            .events()
-            .rev()
-            .take_while(|event| event.get::<EffectIntent>().is_none() && !shows_pending(event));
-        recent
-            .find(|event| event.get::<Input>().is_some())
-            .map(|event| event.seq)
+        let answer = self.standing_answer()?;
+        answers(answer, "retry").then_some(answer.seq)
+    }
+
+    /// A person's `failed` that stands, and waits for a last look-up.
+    pub(crate) fn write_off(&self) -> Option<&Event> {
+        let answer = self.standing_answer()?;
+        (answers(answer, "failed") && self.result().is_none()).then_some(answer)
+    }
+
+    /// A person's latest answer, if no attempt has used it and the action has not turned up since.
+    pub(crate) fn standing_answer(&self) -> Option<&Event> {
+        let voids = |event: &Event| event.get::<EffectIntent>().is_some() || shows_pending(event);
+        let mut recent = self.events().rev().take_while(|event| !voids(event));
+        recent.find(|event| event.get::<Input>().is_some())
     }
 
     /// The record as it was before the event at `seq`.
@@ -287,6 +276,37 @@ impl EffectRecord {
             ..EffectResult::new(outcome, known_by)
         }
     }
+}
+
+/// The attempt whose end this event records, with that end and its message.
+fn end_in(event: &Event) -> Option<(u32, AttemptEnd, &str)> {
+    match &event.body {
+        Body::Failure(Failure {
+            kind: FailureKind::Attempt(note),
+            message,
+            ..
+        })
+        | Body::Report(Report { note, message, .. }) => Some((note.attempt, note.end, message)),
+        Body::EffectResult(result) => {
+            let end = match result.outcome {
+                Outcome::Done => AttemptEnd::Done,
+                _ => AttemptEnd::Refused,
+            };
+            Some((
+                result.attempt?,
+                end,
+                result.reason.as_deref().unwrap_or_default(),
+            ))
+        }
+        _ => None,
+    }
+}
+
+/// Whether this is an operator's answer with this outcome.
+fn answers(event: &Event, outcome: &str) -> bool {
+    event
+        .get::<Input>()
+        .is_some_and(|input| input.value["outcome"] == outcome)
 }
 
 fn shows_pending(event: &Event) -> bool {

@@ -79,6 +79,10 @@ impl RequestRecord {
         })
     }
 
+    pub(crate) fn voters(&self) -> Vec<String> {
+        self.votes().map(|vote| vote.user.to_owned()).collect()
+    }
+
     /// The answer that decided it.
     pub fn decision(&self) -> Option<Vote<'_>> {
         self.votes()

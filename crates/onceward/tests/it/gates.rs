@@ -558,3 +558,22 @@ async fn resources_that_fail_park_the_thread_each_time_without_growing_its_trace
         );
     }
 }
+
+#[tokio::test]
+async fn an_edit_that_takes_an_action_below_its_gate_keeps_its_approver() {
+    let bank = FakeBank::new();
+    let gate = Approval::by("finance")
+        .editable(["cents"])
+        .when(|action| action.args["cents"].as_u64() > Some(2000));
+    let step = EffectStep::new(Pay::new(&bank, Recovery::ask)).approval(gate);
+    let catalog = catalog(Graph::starting_at("pay").node("pay", step));
+    let mut thread = start(&catalog, order("P-1", 2500)).await;
+    decide(
+        &mut thread,
+        json!({"approved": true, "args": {"cents": 1000}}),
+    )
+    .await
+    .unwrap();
+    assert_eq!(amounts(&bank), [1000]);
+    assert_eq!(thread.effects()[0].intent().approvers, ["staff-1"]);
+}

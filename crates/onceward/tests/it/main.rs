@@ -1,5 +1,7 @@
 //! Tests of the library through its public API, in one binary.
 mod arguments;
+mod blocking;
+mod bound_effects;
 mod crash_test;
 mod cut_short;
 mod desk;
@@ -11,6 +13,7 @@ mod namesakes;
 mod promise;
 #[cfg(feature = "sqlite")]
 mod react;
+mod second_payments;
 mod turns;
 mod workers;
 

@@ -90,7 +90,7 @@ impl Command {
         match self {
             Self::Open | Self::Resume => Ok(Checked::default()),
             Self::Turn { input, options } => turn(deploy, fold, input, options).await,
-            Self::Answer(given) => Ok(answer(fold, given, user, now)?),
+            Self::Answer(given) => Ok(answer(deploy, fold, given, user, now)?),
             Self::Cancel => Ok(Checked::of(cancel(fold))),
             Self::Report(tag, seen) => {
                 let effect = effect(*tag)?;
@@ -191,6 +191,7 @@ async fn turn(
 }
 
 fn answer(
+    deploy: &Deploy,
     fold: &Fold,
     given: &Answer,
     user: &User,
@@ -205,9 +206,14 @@ fn answer(
     let mut checked = Checked::of([input]);
     checked.not_after = request.expires_at();
     if let Some(effect) = request.effect().and_then(|id| fold.effect(id.tag)) {
-        let result =
-            report::reconciled(&effect, &given.value, now).map_err(AnswerError::TooEarly)?;
-        checked.events.extend(result.map(|body| effect.event(body)));
+        let agent = match deploy.agent(&fold.opened().agent) {
+            Ok(_) => report::Agent::Deployed,
+            Err(_) => report::Agent::Missing,
+        };
+        let bodies = report::reconciled(&effect, &given.value, agent, now);
+        for body in bodies.map_err(AnswerError::TooEarly)? {
+            checked.events.push(effect.event(body));
+        }
     }
     Ok(checked)
 }

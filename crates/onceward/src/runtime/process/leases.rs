@@ -69,7 +69,7 @@ impl Renewal {
         self.signal.events.swap(0, SeqCst)
     }
 
-    /// Returns on outside input, on the loss of the lease, and on a shutdown.
+    /// Returns on outside input, and on the loss of the lease.
     pub(crate) async fn woken(&self) {
         self.signal.wake.notified().await;
     }
@@ -92,18 +92,18 @@ impl Leases {
 
     pub(crate) fn keep_renewed(
         self: &Arc<Self>,
-        thread: ThreadId,
-        epoch: Epoch,
+        lease: LeaseId,
         length: Duration,
+        taken: Instant,
     ) -> Renewal {
         let signal = Arc::new(Signal::default());
         let entry = Entry {
             signal: signal.clone(),
             length,
-            renewed: Instant::now(),
+            renewed: taken,
         };
         let mut table = self.table.lock();
-        table.entries.insert((thread, epoch), entry);
+        table.entries.insert(lease, entry);
         table.tick = Some(table.tick.unwrap_or(POLL).min(length / 6));
         let had_keeper = std::mem::replace(&mut table.has_keeper, true);
         drop(table);
@@ -112,7 +112,7 @@ impl Leases {
         }
         Renewal {
             leases: self.clone(),
-            lease: (thread, epoch),
+            lease,
             signal,
         }
     }
@@ -124,12 +124,6 @@ impl Leases {
             if entry.signal.events.fetch_max(events, SeqCst) < events {
                 entry.signal.wake.notify_one();
             }
-        }
-    }
-
-    pub(super) fn wake_all(&self) {
-        for entry in self.table.lock().entries.values() {
-            entry.signal.wake.notify_one();
         }
     }
 

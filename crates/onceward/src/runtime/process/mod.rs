@@ -76,7 +76,7 @@ impl Process {
 
     pub(crate) async fn shutdown(&self) {
         self.drain.begin();
-        self.leases.wake_all();
+
         self.drain.ended().await;
     }
 }

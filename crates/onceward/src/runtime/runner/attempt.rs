@@ -5,18 +5,19 @@ use std::task::Poll;
 
 use tokio::time::Instant;
 
+use super::look_back::EarlierClaim;
 use super::spans;
-use super::work::{Done, InFlight, LookedUp, PlannedEffect, Task};
+use super::work::{Done, InFlight, LookedUp, NotDone, PlannedEffect, Purpose, Task};
 use crate::effect::report::{Evidence, Source};
 use crate::effect::{AnyEffect, Attempt, Found, Looked, Observation};
 use crate::runtime::process::guarded_async;
 use crate::trace::{AttemptEnd, EffectRecord, Timestamp};
 
-/// What an attempt does before it sends.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Before {
-    Nothing,
-    LookUp,
+/// The look-ups that an attempt makes before it sends.
+#[derive(Default)]
+pub(super) struct Precautions {
+    pub(super) earlier_claims: Vec<EarlierClaim>,
+    pub(super) looks_first: bool,
 }
 
 /// The task of the effect's latest attempt.
@@ -24,7 +25,7 @@ pub(super) fn sending(
     effect: &EffectRecord,
     planned: &PlannedEffect,
     deadline: Instant,
-    before: Before,
+    precautions: Precautions,
 ) -> Task {
     let attempt = Attempt::latest_of(effect, planned.plan.turn.clone(), deadline.into_std());
     let code = planned.code.clone();
@@ -33,64 +34,106 @@ pub(super) fn sending(
         effect: tag,
         number: attempt.number(),
         on_cancel: code.settings().on_cancel,
+        unstoppables: attempt.unstoppables.clone(),
     };
     let task = Task::new(spans::attempt(effect, attempt.number()), async move {
-        let (source, seen) = attempt_once(&*code, &attempt, deadline, before).await;
+        let (source, seen) = match look_before(&*code, &attempt, deadline, precautions).await {
+            Some(instead) => instead,
+            None => (
+                Source::Attempt(attempt.number()),
+                perform(&*code, &attempt, deadline).await,
+            ),
+        };
         spans::record_end(seen.end);
-        Done::Attempt(Evidence {
+        Done::Evidence(Evidence {
             effect: tag,
             source,
             seen,
         })
     });
-    task.sending(in_flight)
+    task.with_purpose(Purpose::Attempt(in_flight))
 }
 
 /// `now` is no later than the database's clock.
 pub(super) fn looking(effect: &EffectRecord, planned: PlannedEffect, now: Timestamp) -> Task {
     let deadline = Instant::now() + planned.code.settings().timeout;
     let attempt = Attempt::latest_of(effect, planned.plan.turn.clone(), deadline.into_std());
-    Task::new(spans::look_up(effect), async move {
-        let found = look_up(&*planned.code, &attempt, deadline).await;
+    let tag = effect.id().tag;
+    let after = effect.last().seq;
+    let task = Task::new(spans::look_up(effect), async move {
+        let found = match look_up(&*planned.code, &attempt, deadline).await {
+            Ok(Found::Done(seen)) => {
+                return Done::Evidence(Evidence {
+                    effect: tag,
+                    source: Source::LookUp,
+                    seen,
+                });
+            }
+            Ok(Found::Refused(reason)) => NotDone::Refused(reason),
+            Ok(Found::Pending) => NotDone::Pending,
+            Ok(Found::Absent) => NotDone::Absent,
+            Err(fault) => NotDone::CannotTell(fault),
+        };
         Done::LookUp(Box::new(LookedUp {
             planned,
             began: now,
+            after,
             found,
         }))
-    })
+    });
+    task.with_purpose(Purpose::LookUp(tag))
 }
 
-async fn attempt_once(
+/// How the attempt ends, if a look-up keeps it from sending.
+async fn look_before(
     code: &dyn AnyEffect,
     attempt: &Attempt,
     deadline: Instant,
-    before: Before,
-) -> (Source, Observation) {
-    let own = Source::Attempt(attempt.number());
-    if before == Before::LookUp {
-        let looked = Source::LookUpBefore(attempt.number());
-        match look_up(code, attempt, deadline).await {
-            Ok(Found::Absent) => {}
-            Ok(Found::Done(seen)) => return (looked, seen),
-            Ok(Found::Refused(reason)) => {
-                return (looked, Observation::new(AttemptEnd::Refused, reason));
+    precautions: Precautions,
+) -> Option<(Source, Observation)> {
+    let found = |seen| Some((Source::LookUpBefore(attempt.number()), seen));
+    let put_off = |why: &str| Some((Source::Attempt(attempt.number()), unsent(why)));
+    for earlier in &precautions.earlier_claims {
+        match look_up(code, &earlier.attempt(attempt), deadline).await {
+            Ok(Found::Absent | Found::Refused(_)) => {}
+            Ok(Found::Done(seen)) if earlier.passes_to(attempt) => return found(seen),
+            Ok(Found::Done(seen)) => {
+                // If this fails, the next attempt finds it again.
+                if let Err(error) = earlier.report_done(seen).await {
+                    tracing::warn!(%error, "an earlier effect was done after all, and that could not be recorded");
+                }
+                return put_off("an earlier effect with this key was done after all");
             }
-            Ok(Found::Pending) => return (looked, Observation::new(AttemptEnd::Pending, "")),
+            Ok(Found::Pending) => {
+                return put_off("an earlier effect with this key is pending at the service");
+            }
             Err(fault) => {
-                return (
-                    own,
-                    unsent(&format!("the look-up before it failed: {fault}")),
-                );
+                return put_off(&format!(
+                    "the look-up of an earlier effect with this key failed: {fault}"
+                ));
             }
         }
     }
+    if !precautions.looks_first {
+        return None;
+    }
+    match look_up(code, attempt, deadline).await {
+        Ok(Found::Absent) => None,
+        Ok(Found::Done(seen)) => found(seen),
+        Ok(Found::Refused(reason)) => found(Observation::new(AttemptEnd::Refused, reason)),
+        Ok(Found::Pending) => found(Observation::new(AttemptEnd::Pending, "")),
+        Err(fault) => put_off(&format!("the look-up before it failed: {fault}")),
+    }
+}
+
+async fn perform(code: &dyn AnyEffect, attempt: &Attempt, deadline: Instant) -> Observation {
     if Instant::now() >= deadline {
-        return (own, unsent("its deadline had passed"));
+        return unsent("its deadline had passed");
     }
-    match until(deadline, code.perform(attempt)).await {
-        Ok(seen) => (own, seen),
-        Err(fault) => (own, Observation::new(AttemptEnd::Unknown, fault)),
-    }
+    let performed = until(deadline, code.perform(attempt)).await;
+    attempt.unstoppables.close();
+    attempt.unstoppables.ended().await;
+    performed.unwrap_or_else(|fault| Observation::new(AttemptEnd::Unknown, fault))
 }
 
 async fn look_up(code: &dyn AnyEffect, attempt: &Attempt, deadline: Instant) -> Looked {

@@ -1,14 +1,16 @@
 //! Whether an action may pass its gate: a pure function of the fold and of what `intend` has just said.
 
 use super::work::Intended;
-use crate::request::{Gate, Standing};
-use crate::trace::{About, Action, Body, CallId, Event, Fold, RequestKind, Site};
+use crate::request::{Approved, Gate, Standing, rejection};
+use crate::trace::{About, Action, Body, CallId, Event, Fold, RequestKind, RequestRecord, Site};
 
 pub(super) enum Ruling {
     /// An effect node's `intend` gave the same action with and without the approver's edit.
     EditIgnored,
     /// Another call of this reply has asked for, or sent, this very action.
     WaitFor(CallId),
+    /// At the request node that the effect is bound to.
+    Rejected(String),
     Ask(Gate, Action),
     Pass(Cleared),
 }
@@ -40,6 +42,7 @@ pub(super) fn rule(fold: &Fold, site: Site, intended: Intended) -> Ruling {
         action,
         unedited,
         gate,
+        approved_at,
         ..
     } = intended;
     let standing = Standing::of(fold, site);
@@ -59,22 +62,51 @@ pub(super) fn rule(fold: &Fold, site: Site, intended: Intended) -> Ruling {
         return Ruling::WaitFor(first);
     }
     let Some(gate) = gate else {
+        // An edit may have taken the action below its gate. The editor is still its approver.
+        let approved = approved.filter(|approved| approved.covers(&action, unedited.as_ref()));
+        let approvers = approved.map(Approved::approvers).unwrap_or_default();
         return Ruling::Pass(Cleared {
             action,
-            approvers: Vec::new(),
+            approvers,
             quorum: 0,
         });
     };
-    match approved {
-        Some(approved) if gate.is_met(approved, &action, unedited.as_ref()) => {
-            Ruling::Pass(Cleared {
-                action,
-                approvers: approved.approvers(),
-                quorum: gate.quorum(),
-            })
+    let earlier = approved_at.and_then(|node| unspent_request(fold, &node, &action));
+    let approvers = match (approved, earlier) {
+        (Some(approved), _) if gate.is_met(approved, &action, unedited.as_ref()) => {
+            approved.approvers()
         }
-        _ => Ruling::Ask(gate, action),
+        (None, Some(request)) if gate.is_met_at(&request, &action) => request.voters(),
+        (None, Some(request)) if request.decision().is_none_or(|vote| vote.rejects()) => {
+            return Ruling::Rejected(rejection(&request));
+        }
+        _ => return Ruling::Ask(gate, action),
+    };
+    Ruling::Pass(Cleared {
+        action,
+        approvers,
+        quorum: gate.quorum(),
+    })
+}
+
+/// The node's latest request in this turn, unless an effect of the action's kind has begun since.
+fn unspent_request(fold: &Fold, node: &str, action: &Action) -> Option<RequestRecord> {
+    for event in fold.trace.this_turn().rev() {
+        match &event.body {
+            Body::EffectIntent(intent)
+                if intent.attempt == 1 && intent.action.kind == action.kind =>
+            {
+                return None;
+            }
+            Body::Request(request)
+                if request.kind == RequestKind::Question && event.origin() == Some(node) =>
+            {
+                return fold.request(request.tag);
+            }
+            _ => {}
+        }
     }
+    None
 }
 
 fn equal_sibling(fold: &Fold, site: Site, action: &Action) -> Option<CallId> {

@@ -7,7 +7,7 @@ use super::place::Place;
 use super::work::{Done, Intended, PlannedJob, Task};
 use crate::context::{Given, Stop};
 use crate::effect::{AnyEffect, Intent, Keying};
-use crate::request::{Standing, check_name, overlay};
+use crate::request::{Gate, Standing, check_name, overlay};
 use crate::runtime::process::caught;
 use crate::step_error::{StepError, StepErrorKind};
 use crate::tool::{FormerKeys, Job};
@@ -41,18 +41,18 @@ pub(super) fn task(fold: &Fold, place: &Place, planned: PlannedJob, given: Given
         _ => None,
     };
     Task::new(Span::current(), async move {
-        let intended = caught(intend_and_gate(&planned.job, &naming, given, unedited)).await;
+        let intended = caught(intend_and_gate(&planned, &naming, given, unedited)).await;
         Done::Intend(planned, intended)
     })
 }
 
 async fn intend_and_gate(
-    job: &Job,
+    planned: &PlannedJob,
     naming: &Naming,
     given: Given,
     unedited: Option<Given>,
 ) -> Result<Box<Intended>, Stop> {
-    let turn = given.turn.clone();
+    let PlannedJob { job, plan } = planned;
 
     let (action, former_keys) = action_of(job, naming, given).await?;
 
@@ -60,15 +60,17 @@ async fn intend_and_gate(
         Some(given) => Some(unedited_action_of(job, naming, given).await?),
         None => None,
     };
-    let gate = match &job.approval {
-        Some(approval) => approval.gate(&action, &turn).map_err(Stop::Error)?,
-        None => None,
+    let gate = match (&job.approval, &job.approved_at) {
+        (Some(approval), _) => approval.gate(&action, &plan.turn).map_err(Stop::Error)?,
+        (None, Some(node)) => plan.graph.question_at(node).map(Gate::of_question),
+        (None, None) => None,
     };
     Ok(Box::new(Intended {
         action,
         former_keys,
         unedited,
         gate,
+        approved_at: job.approved_at.clone(),
     }))
 }
 

@@ -76,6 +76,15 @@ impl Runner<'_> {
         }
         match ruling {
             Ruling::EditIgnored => self.thread.fail(place, StepError::permanent(EDIT_IGNORED)),
+            Ruling::Rejected(reason) => {
+                self.end_unsent(
+                    place,
+                    &planned.job,
+                    Outcome::Rejected,
+                    KnownBy::Person,
+                    reason,
+                );
+            }
             Ruling::WaitFor(first) => {
                 let sleep = Sleep {
                     reason: SleepReason::Sibling(first),

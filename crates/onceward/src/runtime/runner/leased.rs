@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::caller::Caller;
 use super::place::Place;
 use super::schedule::Schedule;
@@ -56,7 +58,8 @@ pub(super) struct LeasedThread<'a> {
     journal: &'a mut Journal,
     caller: &'a mut Caller,
     epoch: Epoch,
-    renewal: Renewal,
+    /// A new thread has no lease to renew until its first commit.
+    renewal: Option<Renewal>,
     schedule: Schedule,
     /// The `seq` of each unsaved `Draft::Result`.
     results: Vec<u64>,
@@ -72,22 +75,30 @@ impl<'a> LeasedThread<'a> {
         epoch: Epoch,
         resumes: bool,
     ) -> Self {
-        let leases = &engine.process.leases;
-        let renewal = leases.keep_renewed(journal.fold.thread, epoch, engine.deploy.lease);
         let mut schedule = Schedule::default();
         if resumes {
             schedule.resume();
         }
-        Self {
+        let mut thread = Self {
             engine,
             journal,
             caller,
             epoch,
-            renewal,
+            renewal: None,
             schedule,
             results: Vec::new(),
             evidence: Vec::new(),
+        };
+        if !thread.journal.is_new() {
+            thread.keep_renewed(Instant::now());
         }
+        thread
+    }
+
+    fn keep_renewed(&mut self, taken: Instant) {
+        let Engine { process, deploy } = self.engine;
+        let lease = (self.fold().thread, self.epoch);
+        self.renewal = Some(process.leases.keep_renewed(lease, deploy.lease, taken));
     }
 
     pub(super) fn fold(&self) -> &Fold {
@@ -147,6 +158,15 @@ impl<'a> LeasedThread<'a> {
         };
         self.touch(place.site);
         self.journal.push(place.event(body));
+    }
+
+    /// Records a decision that carries out this person's word.
+    pub(super) fn record_for(&mut self, actor: Option<String>, place: &Place, body: Body) {
+        self.touch(place.site);
+        self.journal.push(Event {
+            actor,
+            ..place.event(body)
+        });
     }
 
     /// Records what an attempt or a look-up has shown.
@@ -227,6 +247,7 @@ impl<'a> LeasedThread<'a> {
             not_after,
         };
         let Engine { process, deploy } = self.engine;
+        let began = Instant::now();
         let appended = loop {
             match self.journal.commit(process, &deploy.watchers, terms).await {
                 Ok(appended) => break appended,
@@ -242,9 +263,14 @@ impl<'a> LeasedThread<'a> {
         };
         self.results.clear();
         self.evidence.clear();
+        if let Lease::Take(..) = lease {
+            self.keep_renewed(began);
+        }
         // An intent whose commit was read back is ours to send, even if the lease has gone since.
-        if !appended.holds {
-            self.renewal.mark_lost();
+        if let Some(renewal) = &self.renewal
+            && !appended.holds
+        {
+            renewal.mark_lost();
         }
         Ok(Admission::Saved)
     }
@@ -282,17 +308,23 @@ impl<'a> LeasedThread<'a> {
         }
     }
 
-    /// Returns on outside input, on the loss of the lease, and on a shutdown.
+    /// Returns on outside input, and on the loss of the lease.
     pub(super) async fn signalled(&self) {
-        self.renewal.woken().await;
+        match &self.renewal {
+            Some(renewal) => renewal.woken().await,
+            None => std::future::pending().await,
+        }
     }
 
     /// Halts if the lease is lost, or if outside input has arrived.
     pub(super) async fn heed_signals(&mut self) -> Flow {
-        if self.renewal.is_lost() {
+        let Some(renewal) = &self.renewal else {
+            return Ok(());
+        };
+        if renewal.is_lost() {
             return Err(Halt::LeaseLost);
         }
-        if self.renewal.take_event_count() > self.journal.saved {
+        if renewal.take_event_count() > self.journal.saved {
             return Err(Halt::CaughtUp(self.catch_up().await?));
         }
         Ok(())

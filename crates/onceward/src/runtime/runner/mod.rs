@@ -5,7 +5,8 @@
 //! 1. Only `LeasedThread` records and commits. Each commit names the lease's epoch and the expected `seq`.
 //! 2. No tool, `intend`, look-up or attempt starts before all earlier events are saved.
 //! 3. An attempt starts only after this runner's write of its intent has won, and its timer starts
-//!    before that write. Its code is never polled past the deadline.
+//!    before that write. Its code is never polled past the deadline, and it is not over while code of it
+//!    that cannot be stopped still runs.
 //! 4. A first intent is written only for an action that has just passed its gate. Later intents repeat
 //!    that action.
 //! 5. A site has at most one piece of work at a time.
@@ -17,7 +18,7 @@
 //! | `next`, `gate` | pure decisions: what is next, and whether an action may pass |
 //! | `leased`, `blocked` | the lease, the commits, and the events that say why a site cannot go on |
 //! | `schedule`, `work` | what is due, and what is under way |
-//! | `steps`, `calls`, `jobs`, `send`, `recover` | the doing |
+//! | `steps`, `calls`, `jobs`, `send`, `look_back`, `recover` | the doing |
 //! | `intend`, `attempt` | the tasks that run an effect's own code |
 
 mod attempt;
@@ -28,6 +29,7 @@ mod gate;
 mod intend;
 mod jobs;
 mod leased;
+mod look_back;
 mod next;
 mod place;
 mod recover;
@@ -132,7 +134,8 @@ impl<'a> Runner<'a> {
             self.thread.save().await?;
         }
 
-        let is_draining = self.engine.process.drain.has_begun();
+        let drain = &self.engine.process.drain;
+        let is_draining = drain.has_begun();
         if is_draining {
             self.works.stop_all_but_attempts();
         } else if let Some((place, next)) = self.view().next() {
@@ -150,6 +153,7 @@ impl<'a> Runner<'a> {
             biased;
             () = self.works.wait() => {}
             () = self.thread.signalled() => {}
+            () = drain.begun(), if !is_draining => {}
             () = tokio::time::sleep(timer.unwrap_or(Duration::from_hours(1))) => {}
         }
         Ok(ControlFlow::Continue(()))
@@ -170,6 +174,7 @@ impl<'a> Runner<'a> {
             Next::Sleep(time) => self.sleep(place, &*time),
             Next::EndCall(output) => self.end_call(place, output),
             Next::StartJob(job, args) => self.start_job(place, job, args).await?,
+            Next::WriteOff(effect) => self.write_off(place, &effect),
             Next::LookUp(open) => Box::pin(self.look_up(place, open)).await?,
             Next::Recover(open) => Box::pin(self.recover(place, &open, None)).await?,
         }
@@ -181,7 +186,7 @@ impl<'a> Runner<'a> {
             Done::Step(outputs) => self.finish_step(place, outputs),
             Done::Call(output) => self.finish_call(place, output),
             Done::Intend(job, intended) => self.finish_intend(place, &job, intended).await?,
-            Done::Attempt(evidence) => self.thread.witness(evidence),
+            Done::Evidence(evidence) => self.thread.witness(evidence),
             Done::LookUp(looked) => Box::pin(self.finish_look_up(place, *looked)).await?,
         }
         Ok(())
@@ -216,7 +221,10 @@ impl<'a> Runner<'a> {
         };
         match planned {
             Ok(plan) => drop(self.plans.insert(turn, plan)),
-            Err(error) => self.thread.park(place, error.to_string()),
+            Err(error) => match fold.open_effect_at(place.site) {
+                Some(effect) if effect.write_off().is_some() => self.write_off(place, &effect),
+                _ => self.thread.park(place, error.to_string()),
+            },
         }
     }
 

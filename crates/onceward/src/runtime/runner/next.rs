@@ -42,6 +42,8 @@ pub(super) enum Next {
     EndCall(ToolOutput),
     /// With a call's arguments. An effect node's are null.
     StartJob(PlannedJob, Value),
+    /// A person said that it was not done, and no look-up can check that.
+    WriteOff(EffectRecord),
     LookUp(OpenEffect),
     /// Decide about an open effect, with no look-up.
     Recover(OpenEffect),
@@ -119,6 +121,7 @@ impl View<'_> {
         };
         let code = match code_of(plan, place.node(), record.intent().tool.as_deref()) {
             Ok(code) => code.clone(),
+            Err(_) if record.write_off().is_some() => return Next::WriteOff(record),
             Err(reason) => return Next::Park(reason),
         };
         let has_look_up = code.settings().policy.guarantee.look_up;
@@ -130,6 +133,8 @@ impl View<'_> {
         let can_look = has_look_up && open.has_same_target();
         if can_look && may_have_landed(&open.record) {
             Next::LookUp(open)
+        } else if open.record.write_off().is_some() {
+            Next::WriteOff(open.record)
         } else {
             Next::Recover(open)
         }

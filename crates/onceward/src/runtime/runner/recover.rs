@@ -5,15 +5,14 @@ use std::time::Duration;
 use super::leased::{Admission, Flow};
 use super::next::OpenEffect;
 use super::place::Place;
-use super::work::LookedUp;
+use super::work::{LookedUp, NotDone};
 use super::{Runner, attempt};
 use crate::effect::decide::{self, Decision, Look, Situation};
-use crate::effect::report::{self, Evidence, Source};
-use crate::effect::{Found, Observation};
+use crate::effect::{Observation, report};
 use crate::runtime::process::guarded;
 use crate::trace::{
-    AttemptEnd, Basis, Body, EffectIntent, EffectLookUp, EffectState, Finding, Fold, KnownBy,
-    Outcome, Timestamp, whole_ms,
+    AttemptEnd, Basis, Body, EffectIntent, EffectLookUp, EffectRecord, EffectState, Finding, Fold,
+    KnownBy, Outcome, Timestamp, whole_ms,
 };
 
 const OTHER_TARGET: &str = "this deploy has another target than the effect's intent names";
@@ -38,36 +37,40 @@ impl Runner<'_> {
         let LookedUp {
             planned,
             began,
+            after,
             found,
         } = looked;
         let Some(record) = self.thread.fold().open_effect_at(place.site) else {
             return Ok(());
         };
+        // A person's answer waits for a look-up that began after it, and that is due now.
+        if record
+            .standing_answer()
+            .is_some_and(|answer| answer.seq > after)
+        {
+            return Ok(());
+        }
+        let has_turned_up = matches!(found, NotDone::Pending) && record.pending_since().is_none();
+        if record.write_off().is_some() && !has_turned_up {
+            self.write_off(place, &record);
+            return Ok(());
+        }
         let policy = &planned.code.settings().policy;
         let (finding, message) = match found {
-            Ok(Found::Done(seen)) => {
-                let effect = record.id().tag;
-                self.thread.witness(Evidence {
-                    effect,
-                    source: Source::LookUp,
-                    seen,
-                });
-                return Ok(());
-            }
-            Ok(Found::Refused(reason)) if decide::refusal_settles(&record, policy, began) => {
+            NotDone::Refused(reason) if decide::refusal_settles(&record, policy, began) => {
                 let seen = Observation::new(AttemptEnd::Refused, reason);
                 let result = report::result(&record, Outcome::Refused, KnownBy::LookUp, &seen);
                 self.decide(place, Body::EffectResult(result));
                 return Ok(());
             }
-            Ok(Found::Refused(reason)) => {
+            NotDone::Refused(reason) => {
                 let message =
                     format!("it shows a refusal, but an attempt may still land: {reason}");
                 (Finding::Unknown, message)
             }
-            Ok(Found::Pending) => (Finding::Pending, String::new()),
-            Ok(Found::Absent) => (Finding::Absent, String::new()),
-            Err(fault) => (Finding::Unknown, fault),
+            NotDone::Pending => (Finding::Pending, String::new()),
+            NotDone::Absent => (Finding::Absent, String::new()),
+            NotDone::CannotTell(fault) => (Finding::Unknown, fault),
         };
         let unsettled = Unsettled {
             look: Look { finding, began },
@@ -118,6 +121,16 @@ impl Runner<'_> {
             Decision::Ask => self.ask_operator(place),
         }
         Ok(())
+    }
+
+    /// Settles the effect as not done, in the name of the person who said so.
+    pub(super) fn write_off(&mut self, place: &Place, effect: &EffectRecord) {
+        let Some(answer) = effect.write_off() else {
+            return;
+        };
+        let result = report::written_off(effect, answer);
+        self.thread
+            .record_for(answer.actor.clone(), place, Body::EffectResult(result));
     }
 
     fn ask_operator(&mut self, place: &Place) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Runner;
-use super::attempt::{self, Before};
+use super::attempt::{self, Precautions};
 use super::gate::Cleared;
 use super::leased::{Admission, Flow};
 use super::place::Place;
@@ -115,14 +115,7 @@ impl Runner<'_> {
         not_after: Option<Timestamp>,
     ) -> Flow<Admission> {
         let tag = intent.effect;
-        let earlier = self.thread.fold().effect(tag);
-        let is_untouched = earlier.is_none_or(|effect| !may_have_landed(&effect));
-        let looks_first = planned.code.settings().policy.look_up_first && is_untouched;
-        let before = if looks_first {
-            Before::LookUp
-        } else {
-            Before::Nothing
-        };
+        let precautions = self.precautions(planned, &intent).await?;
 
         // The recorded time is later than this, but rounded down. So this is before the recorded deadline.
         let deadline = Instant::now() + Duration::from_millis(intent.timeout_ms - 1);
@@ -132,10 +125,38 @@ impl Runner<'_> {
             Admission::OnHold => self.wait_for_unhold(place, tag),
             Admission::Saved => {
                 let effect = self.saved_attempt(tag);
-                self.start(place, attempt::sending(&effect, planned, deadline, before));
+                self.start(
+                    place,
+                    attempt::sending(&effect, planned, deadline, precautions),
+                );
             }
         }
         Ok(admission)
+    }
+
+    async fn precautions(
+        &mut self,
+        planned: &PlannedEffect,
+        intent: &EffectIntent,
+    ) -> Flow<Precautions> {
+        let policy = &planned.code.settings().policy;
+        let effect = self.thread.fold().effect(intent.effect);
+        // Then recovery has just looked.
+        if effect.is_some_and(|effect| may_have_landed(&effect)) {
+            return Ok(Precautions::default());
+        }
+        // A person's `retry` is the way past a look-up that can never tell.
+        let looks_back =
+            policy.guarantee.look_up && intent.claim.number > 0 && intent.basis != Basis::Person;
+        let earlier_claims = if looks_back {
+            Box::pin(self.earlier_claims(intent)).await?
+        } else {
+            Vec::new()
+        };
+        Ok(Precautions {
+            earlier_claims,
+            looks_first: policy.look_up_first,
+        })
     }
 
     /// The effect whose attempt is about to start. A panic here sends nothing, and recovery takes over.

@@ -12,15 +12,13 @@ use super::leased::Decisions;
 use super::place::Place;
 use crate::context::Stop;
 use crate::effect::report::{Evidence, Source};
-use crate::effect::{AnyEffect, Looked, Observation, OnCancel};
+use crate::effect::{AnyEffect, Observation, OnCancel, Unstoppables};
 use crate::request::Gate;
 use crate::runtime::deploy::Plan;
 use crate::runtime::error::Error;
 use crate::runtime::process::Host;
 use crate::tool::{FormerKeys, Job};
-use crate::trace::{
-    Action, AttemptEnd, Body, EffectResult, Fold, Site, Tag, Timestamp, ToolOutput,
-};
+use crate::trace::{Action, AttemptEnd, Body, EffectState, Fold, Site, Tag, Timestamp, ToolOutput};
 
 /// A tool or an effect node, with the plan that it is in.
 #[derive(Clone)]
@@ -41,7 +39,9 @@ pub(super) enum Done {
     Step(Result<Vec<Body>, Stop>),
     Call(Result<ToolOutput, Stop>),
     Intend(PlannedJob, Result<Box<Intended>, Stop>),
-    Attempt(Evidence),
+    /// The end of an attempt, or a look-up that found the action done.
+    Evidence(Evidence),
+    /// Any other look-up.
     LookUp(Box<LookedUp>),
 }
 
@@ -52,34 +52,48 @@ pub(super) struct Intended {
     /// After an approver's edit: the action without it.
     pub(super) unedited: Option<Action>,
     pub(super) gate: Option<Gate>,
+    /// The request node whose answer may meet the gate.
+    pub(super) approved_at: Option<Arc<str>>,
 }
 
 pub(super) struct LookedUp {
     pub(super) planned: PlannedEffect,
     /// No later than the look-up's start.
     pub(super) began: Timestamp,
-    pub(super) found: Looked,
+    /// The `seq` of the effect's last event at its start.
+    pub(super) after: u64,
+    pub(super) found: NotDone,
+}
+
+pub(super) enum NotDone {
+    Refused(String),
+    Pending,
+    Absent,
+    CannotTell(String),
 }
 
 /// A piece of work that has not started.
 pub(super) struct Task {
     future: BoxFuture<'static, Done>,
-    attempt: Option<InFlight>,
+    purpose: Purpose,
+}
+
+pub(super) enum Purpose {
+    Attempt(InFlight),
+    LookUp(Tag),
+    Other,
 }
 
 impl Task {
     pub(super) fn new(span: Span, work: impl Future<Output = Done> + Send + 'static) -> Self {
         Self {
             future: Box::pin(work.instrument(span)),
-            attempt: None,
+            purpose: Purpose::Other,
         }
     }
 
-    pub(super) fn sending(self, attempt: InFlight) -> Self {
-        Self {
-            attempt: Some(attempt),
-            ..self
-        }
+    pub(super) fn with_purpose(self, purpose: Purpose) -> Self {
+        Self { purpose, ..self }
     }
 }
 
@@ -87,22 +101,31 @@ pub(super) struct InFlight {
     pub(super) effect: Tag,
     pub(super) number: u32,
     pub(super) on_cancel: OnCancel,
+    pub(super) unstoppables: Unstoppables,
 }
 
 impl InFlight {
-    fn abandoned(&self) -> Evidence {
+    /// `None` if it must be waited for.
+    fn abandon(&self) -> Option<Evidence> {
+        if self.on_cancel == OnCancel::Finish {
+            return None;
+        }
+        self.unstoppables.close();
+        if self.unstoppables.are_running() {
+            return None;
+        }
         let message = "it was abandoned when the turn was cancelled";
-        Evidence {
+        Some(Evidence {
             effect: self.effect,
             source: Source::Attempt(self.number),
             seen: Observation::new(AttemptEnd::Unknown, message),
-        }
+        })
     }
 }
 
 struct Work {
     place: Place,
-    attempt: Option<InFlight>,
+    purpose: Purpose,
     /// Tells this piece from an earlier one at its site, whose result may still arrive.
     id: u64,
     /// `None` once it is done.
@@ -110,22 +133,40 @@ struct Work {
 }
 
 impl Work {
+    /// An attempt counts unless it is abandoned, and a look-up once it has ended (invariant 7).
+    fn may_bring_evidence(&self) -> bool {
+        match self.purpose {
+            Purpose::Attempt(_) => true,
+            Purpose::LookUp(_) => self.abort.is_none(),
+            Purpose::Other => false,
+        }
+    }
+
     /// Whether it is still of use after outside input.
     fn stands(&self, fold: &Fold, decisions: Decisions) -> bool {
         let site = self.place.site;
-        if let Some(attempt) = &self.attempt {
-            let is_done = self.abort.is_none();
-            return is_done || !fold.is_over(site) || attempt.on_cancel == OnCancel::Finish;
+        match self.purpose {
+            Purpose::Attempt(_) => true,
+            // It may yet find what was settled as not done.
+            Purpose::LookUp(effect) => fold
+                .effect(effect)
+                .is_some_and(|effect| effect.state() != EffectState::Done),
+            Purpose::Other => {
+                let is_current = !fold.is_over(site) && site.step == fold.step;
+                let has_its_ground = site.call.is_some() || decisions == Decisions::NoneDropped;
+                is_current && has_its_ground
+            }
         }
-        if fold.open_effect_at(site).is_some() {
-            return true;
+    }
+
+    /// The end of its attempt, if a cancel gives that up.
+    fn abandon(&self, fold: &Fold) -> Option<Evidence> {
+        match &self.purpose {
+            Purpose::Attempt(attempt) if self.abort.is_some() && fold.is_over(self.place.site) => {
+                attempt.abandon()
+            }
+            _ => None,
         }
-        let is_current = !fold.is_over(site) && site.step == fold.step;
-        let is_settled = fold
-            .events_at(site)
-            .any(|event| event.get::<EffectResult>().is_some());
-        let has_its_ground = site.call.is_some() || decisions == Decisions::NoneDropped;
-        is_current && !is_settled && has_its_ground
     }
 }
 
@@ -160,7 +201,7 @@ impl Works {
         assert!(!self.has(site), "a site has one piece of work at a time");
         let Task {
             mut future,
-            attempt,
+            purpose,
         } = task;
         self.last_id += 1;
         let id = self.last_id;
@@ -188,7 +229,7 @@ impl Works {
             site,
             Work {
                 place: place.clone(),
-                attempt,
+                purpose,
                 id,
                 abort,
             },
@@ -209,18 +250,21 @@ impl Works {
 
     pub(super) fn stop_all_but_attempts(&mut self) {
         self.collect();
-        self.by_site.retain(|_, work| work.attempt.is_some());
+        self.by_site.retain(|_, work| work.may_bring_evidence());
     }
 
     /// Drops the work that outside input has made useless, and returns the ends of the attempts among it.
     pub(super) fn stop_obsolete(&mut self, fold: &Fold, decisions: Decisions) -> Vec<Evidence> {
         self.collect();
-        let obsolete = self
-            .by_site
-            .extract_if(.., |_, work| !work.stands(fold, decisions));
-        obsolete
-            .filter_map(|(_, work)| work.attempt.as_ref().map(InFlight::abandoned))
-            .collect()
+        let mut ends = Vec::new();
+        self.by_site.retain(|_, work| match work.abandon(fold) {
+            Some(end) => {
+                ends.push(end);
+                false
+            }
+            None => work.stands(fold, decisions),
+        });
+        ends
     }
 
     pub(super) fn take_done(&mut self) -> Option<(Place, Done)> {
@@ -283,7 +327,7 @@ impl Leftovers {
     pub(crate) async fn next(&mut self) -> Option<Evidence> {
         while self.evidence.is_empty() && !self.works.is_empty() {
             self.works.wait().await;
-            if let Some((_, Done::Attempt(evidence))) = self.works.take_done() {
+            if let Some((_, Done::Evidence(evidence))) = self.works.take_done() {
                 self.evidence.push_back(evidence);
             }
         }

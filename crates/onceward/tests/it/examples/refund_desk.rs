@@ -9,7 +9,7 @@ mod stand_in;
 
 use onceward::testing::ScriptedModel;
 use onceward::trace::{ModelOutput, ToolOutput};
-use onceward::{Catalog, Model, State, Thread};
+use onceward::{Catalog, Model, State, Thread, User};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -48,7 +48,7 @@ impl Desk {
         let mut thread = self.catalog.start("desk", complaint).await.unwrap();
         for answer in answers {
             thread
-                .answer(thread.requests()[0].id(), answer)
+                .answer_as(&clerk(), thread.requests()[0].id(), answer)
                 .await
                 .unwrap();
             thread.resume().await.unwrap();
@@ -64,6 +64,10 @@ impl Desk {
             .map(|receipt| format!("{} {}", receipt.reference, receipt.amount_cents))
             .collect()
     }
+}
+
+fn clerk() -> User {
+    User::new("clerk-1").role(agent::CLERK)
 }
 
 fn proposing(claims: &[(&str, f64)]) -> ModelOutput {
@@ -86,10 +90,18 @@ async fn a_lost_reply_is_looked_up_and_paid_once() {
         .await
         .unwrap();
     let request = thread.requests()[0].id();
-    assert!(thread.answer(request, "yes").await.is_err());
-    assert_eq!(thread.answer(request, true).await.unwrap(), State::Failed);
+    assert!(
+        thread.answer(request, true).await.is_err(),
+        "the citizen may not approve"
+    );
+    assert!(thread.answer_as(&clerk(), request, "yes").await.is_err());
+    assert_eq!(
+        thread.answer_as(&clerk(), request, true).await.unwrap(),
+        State::Failed
+    );
     assert_eq!(thread.resume().await.unwrap(), State::Finished);
     assert_eq!(thread.trace().to_string(), TRACE);
+    assert_eq!(thread.effects()[0].intent().approvers, ["clerk-1"]);
     assert_eq!(
         thread.text(),
         Some("We have refunded 120.00 euros for order P-2041.")

@@ -18,10 +18,12 @@ fn ruling(scene: &Scene, approval: &Approval, action: Action, unedited: Option<A
         action,
         former_keys: FormerKeys::PerCall,
         unedited,
+        approved_at: None,
     };
     match rule(&scene.fold, scene.place.site, intended) {
         Ruling::EditIgnored => "edit ignored".to_owned(),
         Ruling::WaitFor(call) => format!("wait for {call}"),
+        Ruling::Rejected(reason) => reason,
         Ruling::Ask(..) => "ask".to_owned(),
         Ruling::Pass(cleared) => format!("pass {:?}", cleared.approvers()),
     }

@@ -118,6 +118,7 @@ impl Case {
             Next::Ask(_) => "ask",
             Next::Sleep(_) => "sleep",
             Next::StartJob(..) => "start job",
+            Next::WriteOff(_) => "write off",
             Next::LookUp(_) => "look up",
             Next::Recover(_) => "recover",
         };
