@@ -5,7 +5,8 @@
 //!
 //! A [`Catalog`] holds a store and agents. An [`Agent`] builds a [`Graph`] for each turn. A [`Thread`] is
 //! an append-only [`Trace`] of events, from which everything else is derived. An [`Effect`] is an action
-//! under the promise above, and an [`Approval`] is a gate in front of one.
+//! under the promise above, and an [`Approval`] is a gate in front of one. An agent that runs elsewhere can
+//! send its calls here, as [actions](action).
 //!
 //! ```
 //! use onceward::testing::{FakeBank, Payment, ScriptedModel};
@@ -40,6 +41,7 @@
 #[doc(hidden)]
 #[path = "macro_support.rs"]
 pub mod __private;
+pub mod action;
 mod agents;
 mod context;
 mod effect;
@@ -54,6 +56,7 @@ mod request;
 mod runtime;
 mod step_error;
 pub mod store;
+mod submission;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 mod tool;

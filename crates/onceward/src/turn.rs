@@ -4,6 +4,8 @@ use std::any::{Any, type_name};
 use std::fmt;
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
 use crate::model::Model;
 use crate::step_error::StepError;
 use crate::trace::ThreadId;
@@ -13,6 +15,9 @@ use crate::trace::ThreadId;
 pub struct Turn {
     pub(crate) thread: ThreadId,
     pub(crate) number: u32,
+    /// The turn that default keys name. All tries of an action have its first.
+    pub(crate) key_turn: u32,
+    pub(crate) metadata: Arc<Map<String, Value>>,
     pub(crate) owner: String,
     pub(crate) tenant: String,
     pub(crate) model: Option<Model>,
@@ -38,6 +43,11 @@ impl Turn {
     /// The thread's tenant.
     pub fn tenant(&self) -> &str {
         &self.tenant
+    }
+
+    /// What the caller attached to the thread or the action. No model can change it.
+    pub fn metadata(&self) -> &Map<String, Value> {
+        &self.metadata
     }
 
     /// The model that the input chose, or else the first of [`Agent::models`](crate::Agent::models).
@@ -66,6 +76,8 @@ impl Turn {
         Self {
             thread: ThreadId::named(&tenant, &owner, "test"),
             number: 1,
+            key_turn: 1,
+            metadata: Arc::default(),
             owner,
             tenant,
             model: None,

@@ -16,8 +16,8 @@ const MODEL: &str = "model";
 const TOOLS: &str = "tools";
 const SUMMARIZE: &str = "summarize";
 pub(super) const CHECK_OUTPUT: &str = "check_output";
-const FOLLOW_UP: &str = "follow_up";
-const FOLLOW_UP_TOOLS: &str = "follow_up_tools";
+pub(super) const FOLLOW_UP: &str = "follow_up";
+pub(super) const FOLLOW_UP_TOOLS: &str = "follow_up_tools";
 
 type Prompting = dyn Fn(Messages, &Turn) -> Result<Messages, StepError> + Send + Sync;
 

@@ -1,6 +1,7 @@
 //! JSON that reads back unchanged, and checks against JSON Schema.
 
 mod defaults;
+mod metadata;
 mod numbers;
 mod schema;
 #[cfg(test)]
@@ -12,6 +13,7 @@ use std::fmt;
 use serde::de::{self, Deserialize, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
+pub use metadata::metadata;
 pub(crate) use numbers::float_spellings;
 #[doc(hidden)]
 pub use numbers::{check_exact, normalize_numbers};
@@ -42,7 +44,7 @@ impl Invalid {
     }
 
     /// The same fault, seen from one level up.
-    fn within(mut self, segment: &str) -> Self {
+    pub(crate) fn within(mut self, segment: &str) -> Self {
         self.path = format!("/{segment}{}", self.path);
         self
     }

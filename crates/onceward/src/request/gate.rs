@@ -210,10 +210,13 @@ pub(crate) enum Standing {
 impl Standing {
     /// For a site that has no open request.
     pub(crate) fn of(fold: &Fold, site: Site) -> Self {
-        let Some(request) = fold
-            .requests_at(site)
-            .rfind(|request| request.kind == RequestKind::Approval)
-        else {
+        let mut requests = fold.requests_at(site);
+        Self::after(requests.rfind(|request| request.kind == RequestKind::Approval))
+    }
+
+    /// From the latest approval request. One that is not decided counts as expired.
+    pub(crate) fn after(request: Option<RequestRecord>) -> Self {
+        let Some(request) = request else {
             return Self::NotAsked;
         };
         match (request.decision(), &request.about) {

@@ -1,5 +1,7 @@
 //! The people who own threads and answer requests.
 
+use serde_json::{Map, Value};
+
 use crate::trace::{Opened, digest};
 
 /// A person whom your program has authenticated.
@@ -14,6 +16,7 @@ pub struct User {
     tenant: String,
     roles: Vec<String>,
     aliases: Vec<String>,
+    metadata: Map<String, Value>,
     unrestricted: bool,
 }
 
@@ -25,6 +28,7 @@ impl User {
             tenant: "default".to_owned(),
             roles: Vec::new(),
             aliases: Vec::new(),
+            metadata: Map::new(),
             unrestricted: false,
         }
     }
@@ -53,6 +57,18 @@ impl User {
             self.aliases.push(id);
         }
         self
+    }
+
+    /// Adds fields to the metadata of each thread and action that this user starts. They replace any of
+    /// the same name that come with the call, so the user cannot set them.
+    #[must_use]
+    pub fn metadata(mut self, fields: Map<String, Value>) -> Self {
+        self.metadata.extend(fields);
+        self
+    }
+
+    pub(crate) fn fixed_metadata(&self) -> &Map<String, Value> {
+        &self.metadata
     }
 
     /// Gives the user every role, on their own threads too. This is for development.

@@ -56,6 +56,15 @@ pub enum Error {
     /// The run's task ended without a reply: its tokio runtime shut down, or it panicked.
     #[error("the run was stopped from outside")]
     Stopped,
+    /// The catalog takes no actions for a tool of this name.
+    #[error("there is no tool named {0:.100?}")]
+    UnknownTool(String),
+    /// There is no such action in the caller's tenant.
+    #[error("there is no such action")]
+    UnknownAction,
+    /// Only an action that certainly did not happen can be tried again.
+    #[error("the action cannot be retried: {0}")]
+    CannotRetry(&'static str),
 }
 
 impl From<StoreError> for Error {

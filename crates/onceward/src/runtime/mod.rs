@@ -22,9 +22,10 @@ mod options;
 mod process;
 mod runner;
 
+pub(crate) use deploy::Offer;
 pub use deploy::{Agent, AgentInfo};
 pub use error::Error;
-pub use handles::{Catalog, Notice, Thread, Update, Updates, Worker};
+pub use handles::{Action, Catalog, Notice, Thread, Update, Updates, Worker};
 #[cfg(feature = "testing")]
 pub(crate) use journal::index;
 pub use options::{Run, TurnOptions};

@@ -1,5 +1,7 @@
 //! What a caller can choose about a write.
 
+use serde_json::Value;
+
 /// Who runs a thread after a write, and when the call returns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -18,6 +20,7 @@ pub enum Run {
 #[derive(Clone, Debug, Default)]
 pub struct TurnOptions {
     pub(crate) name: Option<String>,
+    pub(crate) metadata: Option<Value>,
     pub(crate) model: Option<String>,
     pub(crate) cancel_if_busy: bool,
     pub(crate) max_steps: Option<u32>,
@@ -35,6 +38,14 @@ impl TurnOptions {
     #[must_use]
     pub fn thread_name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
+        self
+    }
+
+    /// Attaches a JSON object of up to 16 KiB to the thread that this turn opens. Every turn reads it from
+    /// [`Turn::metadata`](crate::Turn::metadata), and nothing changes it.
+    #[must_use]
+    pub fn metadata(mut self, metadata: impl Into<Value>) -> Self {
+        self.metadata = Some(metadata.into());
         self
     }
 

@@ -129,6 +129,8 @@ pub enum NoticeKind {
     Alarm,
     /// A turn ran to its end.
     TurnFinished,
+    /// An action's outcome is known.
+    ActionOver,
 }
 
 named_variants!(NoticeKind {
@@ -136,7 +138,8 @@ named_variants!(NoticeKind {
     EffectInDoubt: "effect_in_doubt",
     EffectSettled: "effect_settled",
     Alarm: "alarm",
-    TurnFinished: "turn_finished"
+    TurnFinished: "turn_finished",
+    ActionOver: "action_over"
 });
 
 /// A notice in a subscriber's outbox. Subscriber, thread and `seq` identify it.

@@ -30,6 +30,12 @@ impl ThreadId {
         Self::named(tenant, owner, &format!("\0{key}"))
     }
 
+    /// The id of the thread of this owner's equal submissions. No name and no key gives it.
+    pub(crate) fn of_action(tenant: &str, owner: &str, submission_hash: &str) -> Self {
+        let hash = digest::of_parts(&["onceward action", tenant, owner, submission_hash]);
+        Self(Builder::from_custom_bytes(digest::prefix(&hash)).into_uuid())
+    }
+
     /// Sorted by time, so that new threads land on the same index pages.
     pub(crate) fn fresh(now: Timestamp, random: [u8; 10]) -> Self {
         Self(Builder::from_unix_timestamp_millis(now.unix_ms().unsigned_abs(), &random).into_uuid())

@@ -77,6 +77,6 @@ pub(crate) use wait::Wait;
 #[error("expected one of: {}", .0.join(", "))]
 pub struct UnknownName(pub(crate) &'static [&'static str]);
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -1,7 +1,7 @@
 //! Events of a turn's own course.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{AttemptNote, CallId, Tag, is_default};
 
@@ -21,6 +21,9 @@ pub struct Opened {
     /// The name that the owner chose, if any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub name: Option<String>,
+    /// What the caller attached. An action's is in its input instead.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: Map<String, Value>,
     /// Tells this thread from a deleted one that had its id.
     pub(crate) nonce: u64,
     /// Hashes of the owner's other ids.

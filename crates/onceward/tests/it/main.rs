@@ -1,4 +1,5 @@
 //! Tests of the library through its public API, in one binary.
+mod actions;
 mod arguments;
 mod blocking;
 mod bound_effects;

@@ -1,5 +1,6 @@
 //! The agents and settings that this process was given, and the plans that it makes from them.
 
+mod actions;
 mod agent;
 
 use std::any::Any;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+pub(crate) use actions::Offer;
 pub(crate) use agent::Entry;
 pub use agent::{Agent, AgentInfo};
 
@@ -17,6 +19,7 @@ use super::journal::Watchers;
 use super::process::{guarded, guarded_async};
 use crate::graph::Graph;
 use crate::step_error::StepError;
+use crate::submission::{Submitted, is_action_thread};
 use crate::trace::{Fold, Input};
 use crate::turn::Turn;
 
@@ -29,6 +32,7 @@ pub(crate) type MakeResources =
 #[derive(Clone)]
 pub(crate) struct Deploy {
     pub(crate) agents: BTreeMap<String, Arc<Entry>>,
+    pub(crate) actions: Offer,
     pub(crate) version: String,
     pub(crate) lease: Duration,
     pub(crate) retries: u32,
@@ -47,6 +51,7 @@ impl Default for Deploy {
     fn default() -> Self {
         Self {
             agents: BTreeMap::new(),
+            actions: Offer::default(),
             version: String::new(),
             lease: Duration::from_secs(10),
             retries: 8,
@@ -76,11 +81,20 @@ impl Deploy {
         let mut turn = Turn {
             thread: fold.thread,
             number,
+            key_turn: number,
+            metadata: Arc::new(opened.metadata.clone()),
             owner: opened.owner.clone(),
             tenant: opened.tenant.clone(),
             model: agent.model(input.model.as_deref())?.cloned(),
             resources: None,
         };
+        if is_action_thread(fold)
+            && let Some(submitted) = Submitted::read(&input.value)
+        {
+            // Should the first try turn out to be done after all, its key stops the retry.
+            turn.key_turn = submitted.retry_of.unwrap_or(number);
+            turn.metadata = Arc::new(submitted.metadata);
+        }
         if let Some(make) = &self.resources {
             let made = make_resources(&**make, turn.clone()).await;
             turn.resources = Some(made.map_err(Error::Resources)?);

@@ -22,6 +22,7 @@ use crate::runtime::options::{Run, TurnOptions};
 use crate::runtime::process::{Process, Tokio};
 use crate::step_error::StepError;
 use crate::store::{Backend, Store};
+use crate::submission::AGENT;
 use crate::trace::{Event, Opened, ThreadId, digest};
 use crate::turn::Turn;
 
@@ -81,7 +82,7 @@ impl Catalog {
     /// Adds an agent, or replaces the one of that name.
     ///
     /// # Panics
-    /// If the name is empty or too long, or the agent's [sample](Agent::sample) graph fails its
+    /// If the name is empty, too long or [reserved](crate::action::AGENT), or the agent's [sample](Agent::sample) graph fails its
     /// [check](crate::Graph::check). The message names the fix.
     #[must_use]
     #[track_caller]
@@ -94,6 +95,10 @@ impl Catalog {
 
     /// As [`agent`](Self::agent), with an error for a bad name or sample graph.
     pub fn try_agent(self, name: &str, agent: impl Agent) -> Result<Self, GraphError> {
+        if name == AGENT {
+            let fault = format!("agent `{name}`: this name is reserved for actions");
+            return Err(GraphError::new(fault));
+        }
         let entry = check_name("its name", name)
             .and_then(|()| Entry::new(name, agent))
             .map_err(|fault| GraphError::new(format!("agent `{name}`: {fault}")))?;
@@ -200,6 +205,7 @@ impl Catalog {
             .agents
             .values()
             .map(|entry| &entry.info)
+            .filter(|info| info.name != AGENT)
     }
 
     /// Opens a thread and runs its first turn.
@@ -215,19 +221,13 @@ impl Catalog {
         options: TurnOptions,
     ) -> Result<Thread, Error> {
         let input = json::storable(input).map_err(Error::InvalidInput)?;
-        let thread = NewThread {
-            agent: agent.to_owned(),
-            name: options.name.clone(),
-        };
+        let thread = NewThread::of_agent(agent, &options, &self.access)?;
         self.begin(thread, Command::Turn { input, options }).await
     }
 
     /// Opens a thread with no turn. [`Thread::send`] gives it its first.
     pub async fn open_thread(&self, agent: &str) -> Result<Thread, Error> {
-        let thread = NewThread {
-            agent: agent.to_owned(),
-            name: None,
-        };
+        let thread = NewThread::of_agent(agent, &TurnOptions::new(), &self.access)?;
         self.begin(thread, Command::Open).await
     }
 

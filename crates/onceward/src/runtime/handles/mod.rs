@@ -1,13 +1,16 @@
 //! The public face of the runtime.
 
+mod action;
 mod catalog;
 mod notices;
 mod operate;
 mod slots;
+mod submit;
 mod thread;
 mod updates;
 mod worker;
 
+pub use action::Action;
 pub use catalog::Catalog;
 pub use notices::Notice;
 pub use thread::Thread;

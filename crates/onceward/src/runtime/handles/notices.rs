@@ -29,7 +29,8 @@ impl Notice {
         self.row.thread
     }
 
-    /// The event. For an effect in doubt it is the effect's first intent.
+    /// The event. For an effect in doubt it is the effect's first intent, and for an action that is over
+    /// the input that submitted or retried it.
     pub fn seq(&self) -> u64 {
         self.row.seq
     }

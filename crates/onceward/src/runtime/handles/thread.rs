@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::updates::Updates;
 use crate::effect::Observation;
@@ -66,6 +66,12 @@ impl Thread {
     /// Its agent, tenant, owner and name.
     pub fn opened(&self) -> &Opened {
         self.fold().opened()
+    }
+
+    /// What its caller [attached](TurnOptions::metadata) to it. An action has
+    /// [its own](crate::action::Action::metadata).
+    pub fn metadata(&self) -> &Map<String, Value> {
+        &self.opened().metadata
     }
 
     /// Its events.
@@ -176,6 +182,11 @@ impl Thread {
         Ok(self.state())
     }
 
+    /// Adds the next event of its [`updates`](Self::updates), which saves a read.
+    pub(super) fn take_in(&mut self, event: Arc<Event>) {
+        self.journal.take_in(event);
+    }
+
     /// Opens a new turn. The last one must be finished or cancelled.
     pub async fn send(&mut self, input: impl Serialize) -> Result<State, Error> {
         self.send_with(input, TurnOptions::new()).await
@@ -187,6 +198,10 @@ impl Thread {
         input: impl Serialize,
         options: TurnOptions,
     ) -> Result<State, Error> {
+        if options.metadata.is_some() {
+            let fault = "a thread gets its metadata when it is started, and keeps it";
+            return Err(Error::invalid(fault.to_owned()));
+        }
         let input = json::storable(input).map_err(Error::InvalidInput)?;
         self.execute(None, Command::Turn { input, options }).await
     }
@@ -275,7 +290,11 @@ impl Thread {
         }
     }
 
-    async fn execute(&mut self, user: Option<&User>, command: Command) -> Result<State, Error> {
+    pub(super) async fn execute(
+        &mut self,
+        user: Option<&User>,
+        command: Command,
+    ) -> Result<State, Error> {
         let mut access = self.access.clone();
         if let Some(user) = user {
             access.user = Some(Arc::new(user.clone()));

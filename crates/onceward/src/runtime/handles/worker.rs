@@ -12,6 +12,7 @@ use crate::runtime::journal::Journal;
 use crate::runtime::process::Process;
 use crate::runtime::runner::{Caller, Start};
 use crate::store::{Append, Epoch, Head, Lease, Snapshot, StoreError, TakeDue};
+use crate::submission::AGENT;
 use crate::trace::{State, ThreadId};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
@@ -60,7 +61,7 @@ impl Worker {
     }
 
     /// Erases threads, of any agent, that have been over for this long and have no open effect or alarm. Their
-    /// receipts stay.
+    /// receipts stay. An action's thread is kept for its repeat window, if that is longer.
     pub fn retention(mut self, age: Duration) -> Self {
         self.retention = Some(age);
         self
@@ -155,8 +156,15 @@ impl Worker {
 
     async fn erase_aged(&self, age: Duration) -> Result<usize, StoreError> {
         let store = self.engine.process.backend();
+        let window = self.engine.deploy.actions.repeat_window;
         let mut erased = 0;
         for row in store.aged(age, SWEEP_BATCH).await? {
+            if row.agent == AGENT
+                && age < window
+                && store.now().await?.since(row.updated_at) < window
+            {
+                continue;
+            }
             erased += usize::from(store.erase(row.id, row.nonce, row.events).await?);
         }
         Ok(erased)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::action::{self, Submit};
 use crate::effect::Observation;
 use crate::effect::report::{self, Evidence};
 use crate::request::{Answer, AnswerError, User, check_answer, check_name};
@@ -12,6 +13,7 @@ use crate::runtime::engine::Access;
 use crate::runtime::error::Error;
 use crate::runtime::journal::Journal;
 use crate::runtime::options::TurnOptions;
+use crate::submission::{ActionId, is_action_thread};
 use crate::trace::{
     Acknowledged, Body, Cancelled, EffectRecord, EffectState, Event, Fold, Input, KnownBy, Phase,
     Released, Tag, Timestamp, digest,
@@ -23,6 +25,9 @@ pub(crate) enum Command {
         input: Value,
         options: TurnOptions,
     },
+    Submit(Submit),
+    RetryAction(ActionId),
+    CancelAction(ActionId),
     Answer(Answer),
     Resume,
     Cancel,
@@ -42,7 +47,7 @@ pub(super) struct Checked {
 }
 
 impl Checked {
-    fn of(events: impl IntoIterator<Item = Event>) -> Self {
+    pub(super) fn of(events: impl IntoIterator<Item = Event>) -> Self {
         Self {
             events: events.into_iter().collect(),
             ..Self::default()
@@ -57,7 +62,7 @@ impl Checked {
 impl Command {
     /// Whether the run after it starts failed and sleeping work before its time.
     pub(crate) fn resumes(&self) -> bool {
-        matches!(self, Self::Resume | Self::Cancel)
+        matches!(self, Self::Resume | Self::Cancel | Self::CancelAction(_))
     }
 
     pub(super) async fn check(&self, access: &Access, journal: &Journal) -> Result<Checked, Error> {
@@ -90,6 +95,9 @@ impl Command {
         match self {
             Self::Open | Self::Resume => Ok(Checked::default()),
             Self::Turn { input, options } => turn(deploy, fold, input, options).await,
+            Self::Submit(submit) => submit.check(deploy, fold, now).await,
+            Self::RetryAction(id) => action::retry(deploy, fold, *id).await,
+            Self::CancelAction(id) => action::cancel_action(fold, *id),
             Self::Answer(given) => Ok(answer(deploy, fold, given, user, now)?),
             Self::Cancel => Ok(Checked::of(cancel(fold))),
             Self::Report(tag, seen) => {
@@ -140,8 +148,14 @@ impl Command {
         let once = access.once.clone()?;
         let content = match self {
             Self::Turn { input, options } => {
-                json!(["turn", fold.opened().agent, input, options.model])
+                let turn = json!(["turn", fold.opened().agent, input, options.model]);
+                match &options.metadata {
+                    Some(metadata) => json!([turn, metadata]),
+                    None => turn,
+                }
             }
+            Self::RetryAction(id) => json!(["retry action", id.to_string()]),
+            Self::CancelAction(id) => json!(["cancel action", id.to_string()]),
             Self::Answer(answer) => {
                 json!(["answer", answer.request.tag, answer.value, answer.dismissed])
             }
@@ -149,7 +163,7 @@ impl Command {
             Self::Report(tag, seen) => json!(["report", tag, seen.end, seen.data]),
             Self::Release(tag, reason) => json!(["release", tag, reason]),
             Self::Acknowledge(tag, reason) => json!(["acknowledge", tag, reason]),
-            Self::Open | Self::Resume | Self::Late(_) => return None,
+            Self::Open | Self::Resume | Self::Submit(_) | Self::Late(_) => return None,
         };
         Some((once, digest::of_values(&[&content])))
     }
@@ -160,7 +174,7 @@ fn owner_of(fold: &Fold) -> Arc<User> {
     Arc::new(User::new(&opened.owner).in_tenant(&opened.tenant))
 }
 
-fn cancel(fold: &Fold) -> Option<Event> {
+pub(super) fn cancel(fold: &Fold) -> Option<Event> {
     let is_open = fold.phase == Phase::Open;
     is_open.then(|| Event::new(fold.trace.turn(), Body::Cancelled(Cancelled {})))
 }
@@ -171,6 +185,10 @@ async fn turn(
     value: &Value,
     options: &TurnOptions,
 ) -> Result<Checked, Error> {
+    if is_action_thread(fold) {
+        let fault = "an action's thread takes no input: submit an action, or retry one";
+        return Err(Error::invalid(fault.to_owned()));
+    }
     let agent = deploy.agent(&fold.opened().agent)?;
     agent.info.input.check(value).map_err(Error::InvalidInput)?;
     let mut checked = Checked::of(cancel(fold));

@@ -3,10 +3,12 @@
 //! The append then names the `seq` that was checked, and the store compares it under the thread's row
 //! lock. So a command is recorded only against the very trace that it was checked against.
 
+mod action;
 mod command;
 mod open;
 mod write;
 
+pub(crate) use action::{Accepted, Submit};
 pub(crate) use command::Command;
 pub(crate) use open::NewThread;
 pub(crate) use write::{Written, may_run, write};

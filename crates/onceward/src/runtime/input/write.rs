@@ -7,6 +7,7 @@ use crate::runtime::error::Error;
 use crate::runtime::journal::{Journal, Terms, index};
 use crate::runtime::options::Run;
 use crate::store::{Epoch, Head, Lease, Refusal};
+use crate::submission::is_action_thread;
 
 #[derive(Default)]
 pub(crate) struct Written {
@@ -74,7 +75,9 @@ pub(crate) async fn write(
                 return Ok(Written { epoch, plan });
             }
             Err(Refusal::Error(error)) => return Err(error.into()),
-            Err(_) if journal.is_new() => return opened_before(access, journal, command).await,
+            Err(_) if journal.is_new() && !matches!(command, Command::Submit(_)) => {
+                return opened_before(access, journal, command).await;
+            }
             Err(_) => {
                 journal.catch_up(process).await?;
                 is_fresh = true;
@@ -93,7 +96,9 @@ fn head_after(command: &Command, journal: &Journal) -> Head {
 
 /// Nobody else can know of this thread, and nobody is told of it before the run has committed.
 fn may_share_first_commit(access: &Access, journal: &Journal) -> bool {
-    let has_random_id = journal.fold.opened().name.is_none() && access.once.is_none();
+    let fold = &journal.fold;
+    let has_random_id =
+        fold.opened().name.is_none() && access.once.is_none() && !is_action_thread(fold);
     journal.is_new() && has_random_id && access.run == Run::Wait
 }
 

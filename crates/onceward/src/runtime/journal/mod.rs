@@ -142,6 +142,14 @@ impl Journal {
         Ok(dropped)
     }
 
+    /// Adds the store's next event, which a listener was told of. Who has the lease is then unknown.
+    pub(crate) fn take_in(&mut self, event: Arc<Event>) {
+        self.truncate(self.saved);
+        self.fold.apply(event, &mut Changes::default());
+        self.saved += 1;
+        self.leased_until = None;
+    }
+
     /// Commits the unsaved events.
     ///
     /// After `Refusal::Error` the same commit may be tried again, with nothing changed in between.

@@ -1,9 +1,11 @@
 //! Those who are told of every commit: subscribers through the outbox, and observers at once.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::runtime::process::guarded;
 use crate::store::{NewNotice, NoticeKind};
+use crate::submission::{ActionRecord, is_action_thread};
 use crate::trace::{Body, Changes, EffectRecord, EffectState, Event, Fold, Opened, ThreadId};
 
 type Observer = dyn Fn(ThreadId, &Opened, &Event) + Send + Sync;
@@ -35,6 +37,11 @@ impl Watchers {
                 // Doubt has no event of its own, so its notice goes by the effect's first intent.
                 happened.push((effect.first().seq, NoticeKind::EffectInDoubt));
             }
+        }
+        if is_action_thread(fold) {
+            // An event has one notice at most, so this one goes by the input of the try.
+            let ended = inputs_of_ended_actions(fold, saved).into_iter();
+            happened.extend(ended.map(|seq| (seq, NoticeKind::ActionOver)));
         }
         let mut notices = Vec::new();
         for subscriber in &self.subscribers {
@@ -77,4 +84,15 @@ fn fell_in_doubt(effect: &EffectRecord, saved: u64) -> bool {
     }
     let before = effect.before(saved);
     before.is_none_or(|before| before.state() != EffectState::InDoubt)
+}
+
+fn inputs_of_ended_actions(fold: &Fold, saved: u64) -> BTreeSet<u64> {
+    let turns: BTreeSet<u32> = fold.trace.since(saved).map(|event| event.turn).collect();
+    turns
+        .into_iter()
+        .filter_map(|turn| ActionRecord::of_turn(fold, turn))
+        .filter(|action| action.status.ended_by.is_some_and(|seq| seq >= saved))
+        .filter(|action| !action.is_bare_proposal())
+        .map(|action| action.last_input)
+        .collect()
 }

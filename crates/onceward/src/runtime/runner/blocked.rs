@@ -7,14 +7,16 @@ use super::place::Place;
 use crate::context::{Interrupt, Stop};
 use crate::effect::decide::backoff;
 use crate::step_error::{StepError, StepErrorKind, clip};
+use crate::submission::is_submitted_call;
 use crate::trace::{
     About, Body, Event, Failure, FailureKind, Fold, RequestKind, Route, Site, Sleep, SleepReason,
-    Timestamp, whole_ms,
+    Timestamp, ToolOutput, whole_ms,
 };
 
 /// A thread whose workers died this often in a row fails, so that it cannot take every worker down.
 const MAX_CRASHES: u32 = 3;
 const SHORTEST_SNOOZE: Duration = Duration::from_millis(250);
+const NOT_PREPARED: &str = "it could not be prepared, and an operator can see why";
 
 impl LeasedThread<'_> {
     pub(super) fn fail(&mut self, place: &Place, error: StepError) {
@@ -31,6 +33,12 @@ impl LeasedThread<'_> {
             retry_in_ms: retries.then(|| whole_ms(asked).max(backoff_ms)),
         };
         self.record(place, Draft::Result(Body::Failure(failure)));
+        if !retries && is_submitted_call(self.fold(), place.site) {
+            // Its caller needs an outcome. With the call ended, no `resume` can belie that outcome.
+            let mut output = ToolOutput::error(NOT_PREPARED);
+            output.tool = place.job_name(self.fold()).to_owned();
+            self.record(place, Draft::Result(Body::ToolOutput(output)));
+        }
     }
 
     /// Records why an author's code ended without its result.

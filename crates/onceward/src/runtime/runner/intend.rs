@@ -29,7 +29,7 @@ pub(super) fn task(fold: &Fold, place: &Place, planned: PlannedJob, given: Given
             "{}/{:x}/{}",
             fold.thread,
             fold.opened().nonce,
-            place.site.turn
+            given.turn.key_turn
         ),
         site: place.site,
     };

@@ -10,8 +10,9 @@ use super::{Runner, intend};
 use crate::context::Stop;
 use crate::request::{Gate, Standing};
 use crate::step_error::{StepError, StepErrorKind};
+use crate::submission::{ONLY_PROPOSED, is_bare_proposal};
 use crate::tool::{self, Job};
-use crate::trace::{Action, Body, EffectResult, KnownBy, Outcome, Sleep, SleepReason};
+use crate::trace::{Action, Body, EffectResult, KnownBy, Outcome, Sleep, SleepReason, ToolOutput};
 
 const EDIT_IGNORED: &str =
     "`intend` ignored the approver's edit: pass its arguments through `Context::edited`";
@@ -93,6 +94,9 @@ impl Runner<'_> {
                 self.decide(place, Body::Sleep(sleep));
             }
             Ruling::Ask(gate, action) => self.ask_approval(place, planned, gate, &action).await?,
+            Ruling::Pass(_) if is_bare_proposal(self.thread.fold(), place.site) => {
+                self.end_call(place, ToolOutput::error(ONLY_PROPOSED));
+            }
             Ruling::Pass(cleared) => match planned.job.effect() {
                 Some(code) => {
                     let planned = PlannedEffect {
