@@ -161,14 +161,18 @@ async fn inspect_source(source: &dyn End) -> Result<Option<Mark>> {
 /// A source that has moved can only finish its own copy. This returns the target if it is that copy, and
 /// not open yet.
 async fn awaiting_target(location: Location, moved: &Mark) -> Result<Box<dyn End>> {
-    let refusal = in_source(moved.refusal());
     let target = match connect(location, IfMissing::Refuse).await {
         Ok(target) => target,
-        Err(error) => return Err(in_target(error).context(refusal)),
+        Err(error) => {
+            let peer = &moved.peer;
+            return Err(error.context(format_args!(
+                "the source was moved to {peer}, and the target cannot be opened"
+            )));
+        }
     };
     match committed_mark(&*target).await.map_err(in_target)? {
         Some(mark) if mark.id == moved.id && mark.state == State::Incoming => Ok(target),
-        _ => Err(refusal),
+        _ => Err(in_source(moved.refusal())),
     }
 }
 

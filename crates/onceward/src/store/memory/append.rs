@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::{Tables, Thread, lists};
 use crate::store::rules::Standing;
 use crate::store::{
-    Append, Appended, EffectRow, EffectWrite, EventRow, Identity, NewNotice, NoticeRow, Refusal,
-    RequestRow, StoreError, ThreadRow,
+    Append, Appended, EffectRow, EffectWrite, EventRow, Identity, NoticeRow, Refusal, RequestRow,
+    StoreError, ThreadRow,
 };
 use crate::trace::{ThreadId, Timestamp};
 
@@ -23,14 +23,12 @@ impl Tables {
             if self.erased.contains(&(id, append.nonce)) {
                 return Err(Refusal::Missing);
             }
-            self.threads.insert(
-                id,
-                Thread {
-                    row: new_row(&append, identity, now),
-                    head: append.head,
-                    events: vec![],
-                },
-            );
+            let thread = Thread {
+                row: new_row(&append, identity, now),
+                head: append.head,
+                events: vec![],
+            };
+            self.threads.insert(id, thread);
         }
         let thread = self.threads.get_mut(&id).ok_or(Refusal::Missing)?;
         let row = &mut thread.row;
@@ -42,10 +40,14 @@ impl Tables {
                 append: first,
                 body: body.into_bytes(),
             });
-            (row.events, row.updated_at) = (row.events + 1, now);
+            row.events += 1;
+            row.updated_at = now;
         }
-        (thread.head, row.state) = (append.head, append.head.state);
-        (row.epoch, row.due_at, row.takeovers) = (after.epoch, after.due_at, after.takeovers);
+        thread.head = append.head;
+        row.state = append.head.state;
+        row.epoch = after.epoch;
+        row.due_at = after.due_at;
+        row.takeovers = after.takeovers;
         if after.nudged {
             self.nudged.insert(id);
         } else {
@@ -53,51 +55,39 @@ impl Tables {
         }
 
         for row in append.requests {
-            let created_at = self.requests.get(&row.id).map_or(now, |old| old.created_at);
-            self.requests.insert(
-                row.id,
-                RequestRow {
-                    created_at,
-                    updated_at: now,
-                    ..row
-                },
-            );
+            self.write_request(row, now);
         }
-        for EffectWrite { row, .. } in append.effects {
-            let created_at = self.effects.get(&row.id).map_or(now, |old| {
-                self.claims.remove(&(old.key_hash, old.claim));
-                old.created_at
-            });
-            self.claims.insert((row.key_hash, row.claim), row.id);
-            self.effects.insert(
-                row.id,
-                EffectRow {
-                    created_at,
-                    updated_at: now,
-                    ..row
-                },
-            );
+        for write in append.effects {
+            self.write_effect(write.row, now);
         }
-        for NewNotice {
-            subscriber,
-            seq,
-            kind,
-        } in append.notices
-        {
-            self.notices.insert(
-                (subscriber.to_string(), id, seq),
-                (
-                    now,
-                    NoticeRow {
-                        thread: id,
-                        seq,
-                        kind,
-                        tries: 0,
-                    },
-                ),
-            );
+        for new in append.notices {
+            let key = (new.subscriber.to_string(), id, new.seq);
+            let notice = NoticeRow {
+                thread: id,
+                seq: new.seq,
+                kind: new.kind,
+                tries: 0,
+            };
+            self.notices.insert(key, (now, notice));
         }
         Ok(Appended { time: now, holds })
+    }
+
+    fn write_request(&mut self, mut row: RequestRow, now: Timestamp) {
+        row.created_at = self.requests.get(&row.id).map_or(now, |old| old.created_at);
+        row.updated_at = now;
+        self.requests.insert(row.id, row);
+    }
+
+    fn write_effect(&mut self, mut row: EffectRow, now: Timestamp) {
+        row.created_at = now;
+        row.updated_at = now;
+        if let Some(old) = self.effects.get(&row.id) {
+            row.created_at = old.created_at;
+            self.claims.remove(&(old.key_hash, old.claim));
+        }
+        self.claims.insert((row.key_hash, row.claim), row.id);
+        self.effects.insert(row.id, row);
     }
 
     fn standing(&self, id: ThreadId) -> Option<Standing> {
@@ -120,28 +110,24 @@ impl Tables {
     }
 
     fn check_effects(&self, append: &Append) -> std::result::Result<(), Refusal> {
-        if append.guarded().any(|(_, row)| {
-            self.holds
-                .keys()
-                .any(|tenant| lists::fits(tenant, &row.tenant))
-        }) {
-            return Err(Refusal::Hold);
+        for (_, row) in append.guarded() {
+            let covers = |tenant| lists::fits(tenant, &row.tenant);
+            if self.holds.keys().any(covers) {
+                return Err(Refusal::Hold);
+            }
         }
-        if append
-            .guarded()
-            .any(|(index, row)| append.key_taken(index, self.claims(row.key_hash)))
-        {
-            return Err(Refusal::KeyTaken);
+        for (index, row) in append.guarded() {
+            if append.key_taken(index, self.claims(row.key_hash)) {
+                return Err(Refusal::KeyTaken);
+            }
         }
         // What the databases' unique index does, with or without a guard.
         let mut written = BTreeMap::new();
         for EffectWrite { row, .. } in &append.effects {
             let claim = (row.key_hash, row.claim);
-            if *written
-                .entry(claim)
-                .or_insert(*self.claims.get(&claim).unwrap_or(&row.id))
-                != row.id
-            {
+            let stored = self.claims.get(&claim).unwrap_or(&row.id);
+            let claimant = written.entry(claim).or_insert(*stored);
+            if *claimant != row.id {
                 return Err(Refusal::Error(StoreError::permanent(
                     "another effect has this key and claim number",
                 )));

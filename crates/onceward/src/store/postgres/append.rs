@@ -30,7 +30,9 @@ pub(super) async fn serve(pool: Arc<Pool>, mut inbox: mpsc::UnboundedReceiver<Wa
             };
             queue.push_back(waiting);
         }
-        queue.extend(std::iter::from_fn(|| inbox.try_recv().ok()));
+        while let Ok(waiting) = inbox.try_recv() {
+            queue.push_back(waiting);
+        }
         let pool = pool.clone();
         let mut batches = Vec::from_iter(Batch::take(&mut queue));
         tokio::spawn(async move {
@@ -65,18 +67,18 @@ async fn commit(pool: &Pool, appends: &[Append]) -> std::result::Result<Vec<Outc
 }
 
 fn outcome(row: &mut Row) -> Result<Outcome> {
-    Ok(match (row.int()?, row.time()?) {
-        (code @ (-1 | 0), time) => Ok(Appended {
-            time,
-            holds: code == -1,
-        }),
-        (1, _) => Err(Refusal::Missing),
-        (2, _) => Err(Refusal::LeaseLost),
-        (3, _) => Err(Refusal::Stale),
-        (4, _) => Err(Refusal::Late),
-        (5, _) => Err(Refusal::Hold),
-        (6, _) => Err(Refusal::KeyTaken),
-        (code, _) => {
+    let code = row.int()?;
+    let time = row.time()?;
+    Ok(match code {
+        -1 => Ok(Appended { time, holds: true }),
+        0 => Ok(Appended { time, holds: false }),
+        1 => Err(Refusal::Missing),
+        2 => Err(Refusal::LeaseLost),
+        3 => Err(Refusal::Stale),
+        4 => Err(Refusal::Late),
+        5 => Err(Refusal::Hold),
+        6 => Err(Refusal::KeyTaken),
+        _ => {
             return Err(StoreError::permanent(format_args!(
                 "an append ended with the unknown code {code}"
             )));

@@ -5,9 +5,9 @@ use std::pin::pin;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
-use tokio_postgres::Error;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::Type;
+use tokio_postgres::{Column, Error};
 
 use super::pool::{Connection, Pool, address, store_error};
 use super::{migrate, url, values};
@@ -61,8 +61,8 @@ impl PostgresEnd {
         let table = self.pool.spell(&format!("@{table}"));
         let select = format!("SELECT {columns} FROM {table}");
         let select = client.prepare(&select).await?;
-        let columns_of_table = select.columns().iter();
-        let types: Vec<_> = columns_of_table.map(|it| it.type_().clone()).collect();
+        let types = select.columns().iter().map(Column::type_);
+        let types: Vec<_> = types.cloned().collect();
         let copy = format!("COPY {table} ({columns}) FROM STDIN BINARY");
         let sink = client.copy_in(&copy).await?;
         let mut writer = pin!(BinaryCopyInWriter::new(sink, &types));

@@ -83,11 +83,10 @@ impl Database for Postgres {
     }
 
     async fn thread(&self, wanted: Wanted) -> Found {
-        self.reads
-            .submit(wanted, |server| {
-                drop(tokio::spawn(read::serve(self.pool.clone(), server)))
-            })
-            .await
+        let serve = |server| {
+            tokio::spawn(read::serve(self.pool.clone(), server));
+        };
+        self.reads.submit(wanted, serve).await
     }
 
     async fn write(&self, statement: Statement) -> Result<Vec<Row>> {
@@ -100,7 +99,9 @@ impl Database for Postgres {
 
     async fn append(&self, append: Append) -> Outcome {
         let limit = self.pool.settings.timeout;
-        let outcome = group_commit::submit(append, |waiting| drop(self.appends.send(waiting)));
+        let outcome = group_commit::submit(append, |waiting| {
+            let _ = self.appends.send(waiting);
+        });
         tokio::time::timeout(limit, outcome)
             .await
             .unwrap_or_else(|_| Err(Refusal::Error(pool::silent(limit))))

@@ -94,7 +94,9 @@ impl Sqlite {
                     let _ = report.send(Ok(()));
                     serve(connection, &inbox);
                 }
-                Err(error) => drop(report.send(Err(error))),
+                Err(error) => {
+                    let _ = report.send(Err(error));
+                }
             });
         let writer = writer.map_err(|error| {
             StoreError::transient(format_args!("cannot start SQLite's writer: {error}"))
@@ -143,7 +145,8 @@ fn serve(mut connection: Connection, inbox: &mpsc::Receiver<Job>) {
         let mut batches = Vec::from_iter(Batch::take(&mut queue));
         while let Some(batch) = batches.pop() {
             let result = write(&mut connection, |db| append::all(db, &batch.appends));
-            batches.extend(batch.settle(result.map_err(|Fault(error)| error.into())));
+            let result = result.map_err(|Fault(error)| error.into());
+            batches.extend(batch.settle(result));
         }
     }
 }
@@ -153,7 +156,9 @@ impl Drop for Sqlite {
     fn drop(&mut self) {
         self.readers.idle.lock().clear();
         let _ = self.jobs.send(Job::Stop);
-        let _ = self.writer.take().map(JoinHandle::join);
+        if let Some(writer) = self.writer.take() {
+            let _ = writer.join();
+        }
     }
 }
 
@@ -171,11 +176,10 @@ impl Database for Sqlite {
 
     async fn thread(&self, wanted: Wanted) -> Found {
         let readers = self.readers.clone();
-        self.reads
-            .submit(wanted, |server| {
-                drop(tokio::task::spawn_blocking(move || readers.serve(server)))
-            })
-            .await
+        let serve = |server| {
+            tokio::task::spawn_blocking(move || readers.serve(server));
+        };
+        self.reads.submit(wanted, serve).await
     }
 
     async fn write(&self, statement: Statement) -> Result<Vec<Row>> {
@@ -183,14 +187,20 @@ impl Database for Sqlite {
     }
 
     async fn append(&self, append: Append) -> Outcome {
-        group_commit::submit(append, |waiting| drop(self.jobs.send(Job::Append(waiting)))).await
+        let send = |waiting| {
+            let _ = self.jobs.send(Job::Append(waiting));
+        };
+        group_commit::submit(append, send).await
     }
 
     async fn hold(&self, tenant: Option<String>, actor: String) -> Result<()> {
         let hold =
             connection::spell("INSERT INTO holds VALUES (?, ?, {now}) ON CONFLICT DO NOTHING");
-        self.commit(move |db| Ok(db.execute(&hold, (tenant, actor)).map(drop)?))
-            .await
+        self.commit(move |db| {
+            db.execute(&hold, (tenant, actor))?;
+            Ok(())
+        })
+        .await
     }
 
     async fn unhold(&self, tenant: Option<String>) -> Result<()> {
