@@ -44,11 +44,11 @@ impl Catalog {
     ///
     /// It runs the tool's `intend` and gate. If a card opens, or the submission is a repeat, it gives the
     /// action. Otherwise it gives `None`, and [`submit`](Self::submit) starts the action. For a tool with no
-    /// gate it always gives `None`, and records nothing.
+    /// gate it records nothing.
     pub async fn propose(&self, submission: Submission) -> Result<Option<Action>, Error> {
         let mut submitted = self.checked(submission)?;
         let tool = self.access.deploy().actions.tool(&submitted.tool)?;
-        if !tool.has_approval() {
+        if !tool.has_approval() && !self.is_repeat(&submitted).await? {
             return Ok(None);
         }
         submitted.proposed = true;
@@ -74,13 +74,16 @@ impl Catalog {
     /// Whether this submission would be a repeat. A limit on new work can then let it through.
     #[doc(hidden)]
     pub async fn would_repeat(&self, submission: Submission) -> Result<bool, Error> {
-        let submitted = self.checked(submission)?;
-        let thread = match self.thread(self.shared_thread(&submitted)).await {
+        self.is_repeat(&self.checked(submission)?).await
+    }
+
+    async fn is_repeat(&self, submitted: &Submitted) -> Result<bool, Error> {
+        let thread = match self.thread(self.shared_thread(submitted)).await {
             Err(Error::UnknownThread) => return Ok(false),
             read => read?,
         };
         let window = self.access.deploy().actions.repeat_window;
-        let meaning = submission::meaning(thread.fold(), &submitted, window, thread.now());
+        let meaning = submission::meaning(thread.fold(), submitted, window, thread.now());
         Ok(matches!(meaning, Meaning::Repeat(_)))
     }
 

@@ -23,6 +23,16 @@ async fn a_tool_with_no_gate_records_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_tool_with_no_gate_gives_the_action_that_was_submitted() {
+    let bank = FakeBank::new();
+    let catalog = offering(keyless(&bank).tool());
+    let action = submit(&catalog, refund(1)).await;
+    let found = catalog.propose(refund(1)).await.unwrap().unwrap();
+    assert_eq!(found.id(), action.id());
+    assert_eq!(amounts(&bank), [1]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_the_gate_lets_through_starts_only_when_it_is_submitted() {
     let bank = FakeBank::new();
     let catalog = gated_above_5000(&bank);
