@@ -1,7 +1,6 @@
 //! Why a command failed, and the exit code that says so.
 
 use std::fmt::{self, Display};
-use std::process::ExitCode;
 
 pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
 
@@ -50,10 +49,6 @@ impl Error {
 
     pub(crate) fn is_unreachable(&self) -> bool {
         self.code == 3
-    }
-
-    pub(crate) fn exit_code(&self) -> ExitCode {
-        ExitCode::from(self.code)
     }
 }
 

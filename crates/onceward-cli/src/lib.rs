@@ -13,6 +13,8 @@ mod setup;
 mod signals;
 mod stdout;
 
+use std::env::args_os;
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use onceward::{Catalog, StepError};
@@ -21,7 +23,7 @@ use onceward::{Catalog, StepError};
 #[doc(hidden)]
 pub use config::template::render_url;
 use error::{Error, Result};
-use setup::Setup;
+use setup::{AddAgents, Setup};
 
 /// Reads the command line and runs its command, with the agents that `add_agents` puts in the catalog.
 ///
@@ -40,11 +42,42 @@ use setup::Setup;
 pub async fn run(
     add_agents: impl AsyncFnOnce(Catalog) -> Result<Catalog, StepError> + 'static,
 ) -> ExitCode {
-    commands::run(Some(Box::new(|catalog| Box::pin(add_agents(catalog))))).await
+    let add_agents: AddAgents = Box::new(|catalog| Box::pin(add_agents(catalog)));
+    commands::run(args_os(), Some(add_agents), None)
+        .await
+        .into()
 }
 
 /// The `onceward` binary: as [`run`], with the config file's agents alone.
 #[doc(hidden)]
 pub async fn run_file() -> ExitCode {
-    commands::run(None).await
+    commands::run(args_os(), None, None).await.into()
+}
+
+/// What the Python package loads for `--app`. Outside the compatibility promise.
+#[doc(hidden)]
+pub struct App {
+    store: String,
+    add_agents: AddAgents,
+}
+
+impl App {
+    pub fn new(
+        store: String,
+        add_agents: impl AsyncFnOnce(Catalog) -> Result<Catalog, StepError> + 'static,
+    ) -> Self {
+        Self {
+            store,
+            add_agents: Box::new(|catalog| Box::pin(add_agents(catalog))),
+        }
+    }
+}
+
+/// The Python package's command. It gives the exit code. Outside the compatibility promise.
+#[doc(hidden)]
+pub async fn run_app(args: Vec<OsString>, app: Option<App>) -> u8 {
+    match app {
+        Some(app) => commands::run(args, Some(app.add_agents), Some(app.store)).await,
+        None => commands::run(args, None, None).await,
+    }
 }

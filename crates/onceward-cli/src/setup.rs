@@ -21,6 +21,8 @@ pub(crate) type AddAgents =
 pub(crate) struct Setup {
     pub(crate) file: Option<PathBuf>,
     pub(crate) add_agents: Option<AddAgents>,
+    /// The URL of the store that `--app` names.
+    pub(crate) app_store: Option<String>,
 }
 
 /// Why a command loads the file, which decides what it may touch.
@@ -49,13 +51,13 @@ pub(crate) struct Loaded {
 impl Setup {
     /// A catalog with no agents, for commands that only read or hold. It needs no variable but the store's.
     pub(crate) async fn store(&self) -> Result<Catalog> {
-        let url = config::store_url(&self.read()?)?;
+        let url = self.store_url(&self.read()?)?;
         Ok(Catalog::new(Store::open_without_migrating(&url).await?))
     }
 
     /// Creates the store, or brings it to the current format.
     pub(crate) async fn migrate(&self) -> Result {
-        let url = config::store_url(&self.read()?)?;
+        let url = self.store_url(&self.read()?)?;
         Store::open(&url).await?;
         Ok(())
     }
@@ -80,7 +82,7 @@ impl Setup {
         prepare: impl AsyncFnOnce(&Serving<'_>) -> Result<T>,
     ) -> Result<(Loaded, T)> {
         let file = self.read()?;
-        let url = config::store_url(&file)?;
+        let url = self.store_url(&file)?;
         let root = file.root();
         let serving = Serving::read(&root, sign_in).await?;
         let agents = Agents::read(&root, purpose != Purpose::CheckOffline).await?;
@@ -110,6 +112,20 @@ impl Setup {
         Ok((loaded, prepared))
     }
 
+    /// Two stores would not know each other's keys, so an app and its config file must name one.
+    fn store_url(&self, file: &File) -> Result<String> {
+        let url = config::store_url(file)?;
+        let Some(app_store) = &self.app_store else {
+            return Ok(url);
+        };
+        match file.root().get("store") {
+            Some(node) if !is_same_store(&url, app_store) => {
+                Err(node.fault("the catalog of --app names another store: remove this line"))
+            }
+            _ => Ok(app_store.clone()),
+        }
+    }
+
     /// A program with agents of its own needs no file.
     fn read(&self) -> Result<File> {
         match &self.file {
@@ -123,4 +139,9 @@ impl Setup {
             None => File::read(Path::new(DEFAULT_FILE)),
         }
     }
+}
+
+fn is_same_store(one: &str, other: &str) -> bool {
+    let file = |url: &str| std::path::absolute(url.strip_prefix("sqlite://")?).ok();
+    one == other || file(one).is_some() && file(one) == file(other)
 }

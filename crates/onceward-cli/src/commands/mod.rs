@@ -9,8 +9,8 @@ mod otlp;
 mod serve;
 mod store_warnings;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use onceward::store::FORMAT;
@@ -18,7 +18,7 @@ use onceward::store::FORMAT;
 use crate::config::SignIn;
 use crate::setup::AddAgents;
 use crate::stdout::announce;
-use crate::{Result, Setup, demo, operator};
+use crate::{Error, Result, Setup, demo, operator};
 
 /// Runs AI agents that take actions nobody can take back.
 #[derive(Parser)]
@@ -27,6 +27,9 @@ struct Cli {
     /// The config file [default: onceward.toml]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// A Python catalog, whose store, tools and agents are used. Needs the Python package's command
+    #[arg(long, global = true, value_name = "MODULE:NAME")]
+    app: Option<String>,
     #[command(subcommand)]
     command: Command,
 }
@@ -53,17 +56,30 @@ enum Command {
     Operator(operator::Command),
 }
 
-pub(crate) async fn run(add_agents: Option<AddAgents>) -> ExitCode {
-    let Cli { config, command } = Cli::parse();
+/// It gives the exit code.
+pub(crate) async fn run(
+    args: impl IntoIterator<Item = OsString>,
+    add_agents: Option<AddAgents>,
+    app_store: Option<String>,
+) -> u8 {
+    let cli = Cli::parse_from(args);
     let setup = Setup {
-        file: config,
+        file: cli.config,
         add_agents,
+        app_store,
     };
-    match dispatch(command, setup).await {
-        Ok(()) => ExitCode::SUCCESS,
+    let result = if cli.app.is_some() && setup.app_store.is_none() {
+        Err(Error::usage(
+            "this build cannot load Python. Install the Python package, and use its `onceward` command",
+        ))
+    } else {
+        dispatch(cli.command, setup).await
+    };
+    match result {
+        Ok(()) => 0,
         Err(error) => {
             eprintln!("error: {error}");
-            error.exit_code()
+            error.code()
         }
     }
 }
