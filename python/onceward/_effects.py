@@ -1,0 +1,359 @@
+"""Effects: actions that nobody can take back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any, Literal, NoReturn, ParamSpec, TypedDict, TypeVar, overload
+
+from pydantic_core import to_jsonable_python
+from typing_extensions import Unpack
+
+from . import _native
+from ._actions import Duration
+from ._approval import Approval, ChooseApproval, takes
+from ._bridge import Host, is_async, optional_span, span
+from ._context import Attempt, Context, Done, Doubt, Intent, Turn
+from ._errors import InvalidInput, NotTaken, Refused, UsageError
+from ._keys import KeyTemplate
+from ._schema import Signature
+from ._tools import Tool
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class EffectOptions(TypedDict, total=False):
+    """The options of `@effect`."""
+
+    key: str | None
+    approval: Approval | ChooseApproval | None
+    timeout: Duration
+    resend_within: Duration | None
+    settle: Duration | None
+    look_up_first: bool
+    not_taken_limit: Duration | None
+    pending_limit: Duration | None
+    on_cancel: Literal["finish", "abandon"]
+    per_call: bool
+    kind: str | None
+    target: str | None
+    name: str | None
+    description: str | None
+
+
+_PART_NAMES = ("intend", "look_up", "recover", "follow_up")
+
+
+class Effect(Tool[P, R]):
+    """A tool that is sent once. Its methods are decorators that add its other parts."""
+
+    def __init__(self, function: Callable[P, R], **options: Unpack[EffectOptions]) -> None:
+        name, description = options.get("name"), options.get("description")
+        super().__init__(function, Attempt, name, description, options.get("approval"))
+        self._intend: Signature | None = None
+        self._look_up: Signature | None = None
+        self._recover: Callable[[Doubt], Any] | None = None
+        self._next: list[tuple[Effect[..., Any], Callable[[Done], Any]]] = []
+        self._is_in_use = False
+        with self._naming_faults():
+            self._settings = _read_settings(options)
+            key = options.get("key")
+            self._key = None if key is None else KeyTemplate(key, self._parameters.all.names)
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        name = self.name
+        attempt = "onceward.Attempt.for_test(), " if self._parameters.signature.given else ""
+        raise UsageError(
+            f"`{name}` is an effect, and a direct call would have no approval, key or recovery. "
+            f'Run it with `catalog.submit("{name}", {{…}})`, or give it to an agent. '
+            f"To test its body, call `{name}.function({attempt}…)`"
+        )
+
+    def intend(self, function: F) -> F:
+        """Declares the function that checks a call, and says what to do. It must be safe to repeat.
+
+        It takes a `Context` and any of the call's arguments. It may read the world, `interrupt`,
+        raise `Refused`, and return an `Intent` with arguments, facts or a key.
+        """
+        self._check_new_part("intend", self._intend)
+        self._intend = self._signature(function, Context, self._parameters.offered.names)
+        return function
+
+    def look_up(self, function: F) -> F:
+        """Declares the function that asks the service what became of an action.
+
+        It takes an `Attempt` and any of the effect's arguments. It returns what it found, or `None`
+        if the service shows no such action, or raises `Refused` or `Pending`. Any other exception
+        means that it could not tell.
+        """
+        self._check_new_part("look_up", self._look_up)
+        self._look_up = self._signature(function, Attempt, self._parameters.all.names)
+        return function
+
+    def recover(self, function: F) -> F:
+        """Declares the function that decides where a person would otherwise be asked.
+
+        It takes a `Doubt`, and returns "resend", "ask", or how long to wait before deciding again.
+        """
+        self._check_new_part("recover", self._recover)
+        if not takes(function, 1):
+            raise UsageError(f"`{self.name}.recover` takes one argument, an onceward.Doubt")
+        self._recover = function
+        return function
+
+    def follow_up(self, effect: Effect[..., Any]) -> Callable[[F], F]:
+        """Runs another effect, with no model, each time that this one is done.
+
+        The decorated function takes a `Done`, and returns that effect's arguments.
+        """
+        self._check_new_part("follow_up", None)
+        if not isinstance(effect, Effect):
+            raise UsageError(f"a follow-up is an effect: write `@{self.name}.follow_up(an_effect)`")
+
+        def declare(function: F) -> F:
+            if not takes(function, 1):
+                raise UsageError(f"`{self.name}.follow_up` takes one argument, an onceward.Done")
+            self._next.append((effect, function))
+            return function
+
+        return declare
+
+    def _check_new_part(self, part: str, earlier: object) -> None:
+        if earlier is not None:
+            raise UsageError(f"`{self.name}` has a `{part}` already: remove one")
+        if self._is_in_use:
+            raise UsageError(
+                f"`{self.name}` is in a catalog already: move `@{self.name}.{part}` above that"
+            )
+
+    def _signature(
+        self, function: Callable[..., Any], given: type[Attempt | Context], known: list[str]
+    ) -> Signature:
+        signature = Signature(function, given)
+        for name in signature.named:
+            if name not in known:
+                raise signature.fault(
+                    f"`{name}` cannot be filled: take a parameter of type "
+                    f"`onceward.{given.__name__}`, and any of {known}"
+                )
+        return signature
+
+    def _ungated(self, host: Host) -> _native.Tool:
+        declared = self._declare(host)
+        return _native.Tool.effect(self.name, self.description, self.parameters, declared)
+
+    def _declare(self, host: Host) -> _native.Effect:
+        self._check_parts()
+        self._is_in_use = True
+        name = self.name
+        intend = self._intend_async if self._intends_async() else self._intend_sync
+        parts: dict[str, Any] = {
+            "intend": host.callback(intend, name=f"the `intend` of `{name}`"),
+            "perform": host.callback(self._perform, name=f"the effect `{name}`"),
+            "look_up": None,
+            "recover": None,
+        }
+        if self._look_up:
+            host.has_coroutines |= is_async(self._look_up.function)
+            look = partial(self._look, self._look_up)
+            parts["look_up"] = host.callback(look, _finding, name=f"the look-up of `{name}`")
+        if self._recover:
+            decide = partial(_decide, self._recover)
+            parts["recover"] = host.callback(decide, _verdict, name=f"the recovery of `{name}`")
+        return _native.Effect({**self._settings, **parts})
+
+    def _check_parts(self) -> None:
+        with self._naming_faults():
+            for option in ("settle", "look_up_first"):
+                if self._settings[option] not in (None, False) and not self._look_up:
+                    raise UsageError(
+                        f"`{option}` needs a look-up: declare one with `@{self.name}.look_up`, "
+                        "above the catalog"
+                    )
+            if self._parameters.from_intend and not self._intend:
+                raise UsageError(
+                    f"nothing supplies `{self._parameters.from_intend[0]}`: declare "
+                    f"`@{self.name}.intend`, above the catalog"
+                )
+
+    def _follow_ups(self, host: Host) -> list[_native.FollowUp]:
+        """Its own, and those of its follow-ups."""
+        found: list[_native.FollowUp] = []
+        reached: list[Effect[..., Any]] = [self]
+        for earlier in reached:
+            for later, make_args in earlier._next:
+                found.append(earlier._follow_up(host, later, make_args))
+                if later not in reached:
+                    reached.append(later)
+        return found
+
+    def _follow_up(
+        self, host: Host, later: Effect[..., Any], make_args: Callable[[Done], Any]
+    ) -> _native.FollowUp:
+        def args(intent: dict[str, Any], data: Any, turn: _native.Turn) -> Any:
+            return make_args(Done(Intent(**intent), data, Turn(turn)))
+
+        name = f"the follow-up `{later.name}` of `{self.name}`"
+        return self.name, later._build(host), host.callback(args, name=name)
+
+    def _intends_async(self) -> bool:
+        return self._intend is not None and is_async(self._intend.function)
+
+    def _intend_sync(self, context: _native.Context) -> Intent:
+        args, values = self._read_call(context)
+        intent = self._intend.call(Context(context), values) if self._intend else None
+        return self._complete(intent, args, values, context)
+
+    async def _intend_async(self, context: _native.Context) -> Intent:
+        assert self._intend is not None
+        args, values = self._read_call(context)
+        intent = await self._intend.call(Context(context), values)
+        return self._complete(intent, args, values, context)
+
+    def _read_call(self, context: _native.Context) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The call's arguments, as JSON and as values. A graph's node has none."""
+        args = context.args()
+        if args is None:
+            return {}, {}
+        try:
+            return args, self._parameters.offered.read(args)
+        except InvalidInput as fault:
+            raise Refused(str(fault)) from None
+
+    def _complete(
+        self,
+        intent: object,
+        args: dict[str, Any],
+        values: dict[str, Any],
+        context: _native.Context,
+    ) -> Intent:
+        """Fills in the arguments and the key that `intend` left out."""
+        if intent is None:
+            intent = Intent()
+        if not isinstance(intent, Intent) or not isinstance(intent.args, Mapping):
+            raise UsageError(
+                "`intend` returns None or onceward.Intent(args={…}, facts=…), "
+                "and raises onceward.Refused to refuse"
+            )
+        if intent.args or len(values) < len(self._parameters.all.names):
+            # JSON is recorded, and not `values`: a validator that converts must run only once.
+            args = {**args, **to_jsonable_python(dict(intent.args))}
+            try:
+                values = self._parameters.all.read(args)
+            except InvalidInput as fault:
+                raise UsageError(f"after `intend`, {fault}") from None
+        key = intent.key
+        if key is None and self._key:
+            key = self._key.render(values, Turn(context.turn))
+        return replace(intent, args=args, key=key)
+
+    def _perform(self, attempt: _native.Attempt, args: dict[str, Any]) -> Any:
+        try:
+            values = self._parameters.all.read(args)
+        except InvalidInput as fault:
+            raise NotTaken(f"this deploy cannot read what was recorded: {fault}") from None
+        return self._parameters.signature.call(Attempt(attempt), values)
+
+    def _look(self, look_up: Signature, attempt: _native.Attempt, args: dict[str, Any]) -> Any:
+        values = self._parameters.all.read(args) if look_up.named else {}
+        return look_up.call(Attempt(attempt), values)
+
+
+def _finding(found: object) -> object:
+    """`False` or an empty list may mean "absent", and to guess either way could cost money."""
+    is_empty = isinstance(found, bool | int | str | list | tuple | dict) and not found
+    if is_empty:
+        raise UsageError(f"a look-up returns None when it finds nothing, and not {found!r}")
+    return found
+
+
+def _decide(recover: Callable[[Doubt], Any], evidence: dict[str, Any]) -> Any:
+    return recover(Doubt._read(evidence))
+
+
+def _verdict(verdict: Any) -> str | timedelta:
+    if verdict in ("resend", "ask"):
+        return str(verdict)
+    try:
+        return span(verdict, "verdict")
+    except UsageError:
+        raise UsageError(
+            f'a recovery returns "resend", "ask" or a duration, and not {verdict!r}'
+        ) from None
+
+
+def _read_settings(options: EffectOptions) -> dict[str, Any]:
+    for name in options:
+        if name in _PART_NAMES:
+            raise UsageError(f"`{name}` is a decorator: write `@the_effect.{name}` below this one")
+        if name not in EffectOptions.__annotations__:
+            known = ", ".join(EffectOptions.__annotations__)
+            raise UsageError(f"there is no option `{name}`: use {known}")
+    if options.get("on_cancel", "finish") not in ("finish", "abandon"):
+        raise UsageError('`on_cancel` is "finish" or "abandon"')
+    if options.get("per_call") and options.get("key"):
+        raise UsageError("`per_call` makes every call an action of its own: remove it, or `key`")
+    timeout = span(options.get("timeout", "30s"), "timeout")
+    if not timedelta(milliseconds=2) <= timeout <= timedelta(days=1):
+        raise UsageError(
+            '`timeout` is from "2ms" to "24h": for longer work, raise onceward.Pending'
+        )
+    resend_within = optional_span(options.get("resend_within"), "resend_within")
+    if resend_within is not None and resend_within <= timeout:
+        raise UsageError("`resend_within` must be longer than `timeout`, or no resend fits in it")
+    return {
+        "timeout": timeout,
+        "resend_within": resend_within,
+        "settle": optional_span(options.get("settle"), "settle"),
+        "look_up_first": bool(options.get("look_up_first")),
+        "not_taken_limit": optional_span(options.get("not_taken_limit"), "not_taken_limit"),
+        "pending_limit": optional_span(options.get("pending_limit"), "pending_limit"),
+        "abandons": options.get("on_cancel") == "abandon",
+        "per_call": bool(options.get("per_call")),
+        "kind": options.get("kind"),
+        "target": options.get("target"),
+    }
+
+
+@overload
+def effect(function: Callable[P, R], /) -> Effect[P, R]: ...
+
+
+@overload
+def effect(**options: Unpack[EffectOptions]) -> Callable[[Callable[P, R]], Effect[P, R]]: ...
+
+
+def effect(function: Callable[P, R] | None = None, /, **options: Unpack[EffectOptions]) -> Any:
+    """Declares an action that nobody can take back.
+
+    It is sent again only when the service provably did not take it, under a guarantee declared
+    here, or after a person's decision. Any exception is an unknown outcome, but for `Refused`,
+    `NotTaken` and `Pending`. A parameter of type `Attempt` is filled by Onceward.
+
+    Args:
+        key: The business key, such as "refund-{order_id}". The action happens once for each.
+        approval: A gate, or a function that picks one.
+        timeout: How long an attempt, a look-up or `intend` may take. The default is 30 seconds.
+        resend_within: The service remembers an idempotency key for at least this long.
+        settle: No request lands, or shows in a look-up, later than this after its attempt ended.
+        look_up_first: Look before the first attempt too, in case the store was restored.
+        not_taken_limit: How long `NotTaken` goes on before a person is asked: an hour.
+        pending_limit: How long `Pending` goes on before a person is asked: three days.
+        on_cancel: Whether a cancel waits for an attempt in flight.
+        per_call: Every call is an action of its own, even with equal arguments.
+        kind: Keys are unique within it. The default is the name, so declare it before a rename.
+        target: Names the service or account. An open effect waits while this differs.
+        name: The tool's name, in place of the function's.
+        description: The tool's description, in place of the docstring.
+    """
+    if isinstance(function, str):
+        raise UsageError(f"options have names: write `@onceward.effect(key={function!r})`")
+
+    def declare(function: Callable[P, R]) -> Effect[P, R]:
+        return Effect(function, **options)
+
+    return declare if function is None else declare(function)

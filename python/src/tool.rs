@@ -1,0 +1,89 @@
+//! Tools, and the follow-ups of effects.
+
+use std::time::Duration;
+
+use onceward::{Done, StepError, Tool};
+use pyo3::prelude::*;
+use serde_json::Value;
+
+use crate::approval::PyApproval;
+use crate::callback::Callback;
+use crate::context::{PyContext, PyTurn, intent_of};
+use crate::effect::PyEffect;
+use crate::json::Json;
+
+#[pyclass(frozen, name = "Tool", module = "onceward._native")]
+pub(crate) struct PyTool(pub(crate) Tool);
+
+#[pymethods]
+impl PyTool {
+    #[staticmethod]
+    fn repeatable(
+        name: &str,
+        description: &str,
+        parameters: Json,
+        function: Callback,
+        timeout: Duration,
+    ) -> PyResult<Self> {
+        let run = move |cx| {
+            let function = function.clone();
+            async move {
+                let Json(output) = PyContext::run(&function, cx).await?;
+                Ok(output)
+            }
+        };
+        let tool = Tool::repeatable(name, description, parameters.into_schema()?, run);
+        Ok(Self(tool.timeout(timeout)))
+    }
+
+    #[staticmethod]
+    fn effect(
+        name: &str,
+        description: &str,
+        parameters: Json,
+        effect: &PyEffect,
+    ) -> PyResult<Self> {
+        let schema = parameters.into_schema()?;
+        let tool = Tool::effect(name, description, schema, effect.clone());
+        Ok(Self(tool))
+    }
+
+    fn gated(&self, approval: &PyApproval) -> Self {
+        Self(self.0.clone().approval(approval.0.clone()))
+    }
+}
+
+/// An effect that runs, with no model, when the tool `after` is done.
+#[derive(Clone)]
+pub(crate) struct FollowUp {
+    pub(crate) after: String,
+    pub(crate) tool: Tool,
+    make_args: Callback,
+}
+
+impl FollowUp {
+    pub(crate) fn args(&self, done: &Done<'_>) -> Result<Value, StepError> {
+        let intent = Json(intent_of(done.action));
+        let data = Json(done.data.clone());
+        let turn = PyTurn(done.turn.clone());
+        let Json(args) = self.make_args.call_blocking((intent, data, turn))?;
+        Ok(args)
+    }
+}
+
+impl FromPyObject<'_, '_> for FollowUp {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let (after, tool, make_args): (String, Py<PyTool>, Callback) = object.extract()?;
+        Ok(Self {
+            after,
+            tool: tool.get().0.clone(),
+            make_args,
+        })
+    }
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<PyTool>()
+}
