@@ -141,7 +141,7 @@ async fn take_lease(access: &Access, journal: &mut Journal) -> Result<Option<Sta
         .commit(access.process(), &access.deploy().watchers, terms)
         .await
     {
-        Ok(appended) if appended.holds => Ok(Some(Start {
+        Ok(appended) if appended.has_lease => Ok(Some(Start {
             epoch,
             plan: None,
             resumes: was_abandoned,

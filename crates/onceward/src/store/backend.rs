@@ -45,17 +45,17 @@ pub(crate) trait Backend: Send + Sync + 'static {
     ) -> Result<Option<Snapshot>>;
 
     /// Takes the leases of threads whose `due_at` has come, and returns them with their tenants, in
-    /// the order served. Taking one from another holder counts a takeover.
+    /// the order served. Taking one from another worker counts a takeover.
     async fn take_due(&self, take: TakeDue) -> Result<Vec<(ThreadId, String)>>;
 
-    /// Extends leases from now, and returns those that are no longer held with that epoch.
+    /// Extends leases from now, and returns those that no longer have that epoch.
     async fn renew(
         &self,
         leases: Vec<(ThreadId, Epoch)>,
         lease: Duration,
     ) -> Result<Vec<(ThreadId, Epoch)>>;
 
-    /// The held threads that got outside input since their holder's last append, each with its
+    /// The leased threads that got outside input since their runner's last append, each with its
     /// number of events.
     async fn nudged(&self) -> Result<Vec<(ThreadId, u64)>>;
 

@@ -23,7 +23,7 @@ pub(super) struct Standing {
 
 impl Append {
     /// Makes the checks up to `Late`, and returns the row after the append and whether the writer
-    /// holds the lease then.
+    /// has the lease then.
     pub(super) fn apply(
         &self,
         stored: Option<Standing>,
@@ -38,7 +38,7 @@ impl Append {
             (Some(row), None) if row.nonce == self.nonce => row,
             _ => return Err(Refusal::Missing),
         };
-        if matches!(self.lease, Lease::Keep(epoch) | Lease::Release(epoch) if row.epoch != Some(epoch))
+        if matches!(self.lease, Lease::Keep(epoch) | Lease::End(epoch) if row.epoch != Some(epoch))
         {
             return Err(Refusal::LeaseLost);
         }
@@ -49,11 +49,11 @@ impl Append {
             return Err(Refusal::Late);
         }
         row.events += self.events.len() as u64;
-        let holds = match self.lease {
+        let has_lease = match self.lease {
             Lease::Take(epoch, lease)
-                if row.epoch.is_none_or(|held| held == epoch) || row.due_at <= Some(now) =>
+                if row.epoch.is_none_or(|other| other == epoch) || row.due_at <= Some(now) =>
             {
-                if row.epoch.is_some_and(|held| held != epoch) {
+                if row.epoch.is_some_and(|other| other != epoch) {
                     row.takeovers = row.takeovers.saturating_add(1);
                 }
                 row.epoch = Some(epoch);
@@ -62,7 +62,7 @@ impl Append {
             }
             Lease::Take(..) | Lease::Outside => false,
             Lease::Keep(_) => true,
-            Lease::Release(_) => {
+            Lease::End(_) => {
                 row.epoch = None;
                 row.takeovers = 0;
                 false
@@ -71,8 +71,8 @@ impl Append {
         if row.epoch.is_none() {
             row.due_at = self.head.wake_at;
         }
-        row.nudged = !holds && row.epoch.is_some() && (row.nudged || !self.events.is_empty());
-        Ok((row, holds))
+        row.nudged = !has_lease && row.epoch.is_some() && (row.nudged || !self.events.is_empty());
+        Ok((row, has_lease))
     }
 
     /// The rows that have a guard, each with its place in `effects`.

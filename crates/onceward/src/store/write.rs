@@ -53,7 +53,7 @@ pub(crate) struct Identity {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Head {
     pub(crate) state: State,
-    /// Becomes the thread's `due_at` if nobody holds it after the append.
+    /// Becomes the thread's `due_at` if nobody has its lease after the append.
     pub(crate) wake_at: Option<Timestamp>,
     /// It waits for a hold to end, so lifting a hold makes it due.
     pub(crate) on_hold: bool,
@@ -63,19 +63,19 @@ pub(crate) struct Head {
 
 /// What an append does to the thread's lease.
 ///
-/// A held thread's `due_at` is the end of its lease. A lease that has run out is still its
-/// holder's until somebody else takes it.
+/// A leased thread's `due_at` is the end of its lease. A lease that has run out is still its
+/// worker's until somebody else takes it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Lease {
-    /// Outside input: the lease stays as it is. If there is a holder, the thread is nudged.
+    /// Outside input: the lease stays as it is. If somebody has it, the thread is nudged.
     Outside,
     /// Outside input that takes the lease if it is free, has run out or has this epoch, and is
     /// otherwise `Outside`. Taking one that has run out counts a takeover.
     Take(Epoch, Duration),
-    /// The holder goes on. This clears the nudge and does not extend the lease.
+    /// The runner goes on. This clears the nudge and does not extend the lease.
     Keep(Epoch),
-    /// The holder is done. This clears the nudge and the count of takeovers.
-    Release(Epoch),
+    /// The runner is done. This clears the nudge and the count of takeovers.
+    End(Epoch),
 }
 
 /// A change to an effect's row.
@@ -111,15 +111,15 @@ pub(crate) struct NewNotice {
 pub(crate) struct Appended {
     /// The time of its events. It is read from the database's clock after `append` was called.
     pub(crate) time: Timestamp,
-    /// Whether the writer holds the lease now.
-    pub(crate) holds: bool,
+    /// Whether the writer has the lease now.
+    pub(crate) has_lease: bool,
 }
 
 /// Why an append wrote nothing.
 #[derive(Clone, Debug)]
 pub(crate) enum Refusal {
     Missing,
-    /// `Keep` or `Release` with an epoch that is not the thread's.
+    /// `Keep` or `End` with an epoch that is not the thread's.
     LeaseLost,
     /// The thread has more or fewer events than `seq`.
     Stale,

@@ -278,7 +278,7 @@ impl Catalog {
         }
     }
 
-    /// Stops this process's share of the work, and returns when its leases are released.
+    /// Stops this process's share of the work, and returns when its leases are ended.
     ///
     /// Workers take nothing new, and later writes are queued. Attempts in flight are waited for, which
     /// their timeouts bound. Other work is dropped, and another process does it again.

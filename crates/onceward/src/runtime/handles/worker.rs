@@ -218,7 +218,7 @@ async fn set_aside(process: &Process, thread: ThreadId, epoch: Epoch) {
         seq: row.events,
         open: None,
         events: Vec::new(),
-        lease: Lease::Release(epoch),
+        lease: Lease::End(epoch),
         head: Head {
             state: State::Failed,
             wake_at: Some(now + Duration::from_secs(60)),

@@ -71,7 +71,7 @@ pub(crate) async fn write(
             .await
         {
             Ok(appended) => {
-                let epoch = epoch.filter(|_| appended.holds);
+                let epoch = epoch.filter(|_| appended.has_lease);
                 return Ok(Written { epoch, plan });
             }
             Err(Refusal::Error(error)) => return Err(error.into()),

@@ -229,7 +229,7 @@ impl Journal {
         };
         let has_lease = match lease {
             Lease::Take(epoch, _) | Lease::Keep(epoch) => snapshot.row.epoch == Some(epoch),
-            Lease::Release(_) | Lease::Outside => false,
+            Lease::End(_) | Lease::Outside => false,
         };
         let own = snapshot
             .events
@@ -237,7 +237,7 @@ impl Journal {
             .filter(|event| event.append == Some(id));
         Ok(own.map(|event| Appended {
             time: event.time,
-            holds: has_lease,
+            has_lease,
         }))
     }
 
@@ -251,7 +251,7 @@ impl Journal {
         self.set_clock(process, time);
         match lease {
             Lease::Take(_, length) => self.leased_until = Some(time + length),
-            Lease::Release(_) => self.leased_until = None,
+            Lease::End(_) => self.leased_until = None,
             Lease::Keep(_) | Lease::Outside => {}
         }
     }
@@ -259,7 +259,7 @@ impl Journal {
     /// Tells this process's listeners of a commit, and the thread's runner if that is someone else.
     fn announce(&self, process: &Process, first_new: u64, appended: Appended, terms: Terms) {
         let fold = &self.fold;
-        let goes_on = terms.head.state == State::Running || appended.holds || self.is_leased();
+        let goes_on = terms.head.state == State::Running || appended.has_lease || self.is_leased();
         process.hub.send(fold.thread, || Live::Recorded {
             nonce: fold.opened().nonce,
             events: (first_new..self.saved)
@@ -267,7 +267,7 @@ impl Journal {
                 .collect(),
             stopped: (!goes_on).then_some(terms.head.state),
         });
-        if !appended.holds && !matches!(terms.lease, Lease::Release(_)) {
+        if !appended.has_lease && !matches!(terms.lease, Lease::End(_)) {
             process.leases.nudge(fold.thread, self.saved);
         }
     }

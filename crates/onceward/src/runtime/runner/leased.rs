@@ -222,7 +222,7 @@ impl<'a> LeasedThread<'a> {
         let lease = if self.journal.is_new() {
             Lease::Outside
         } else {
-            Lease::Release(self.epoch)
+            Lease::End(self.epoch)
         };
         self.commit(lease, None).await?;
         Ok(())
@@ -268,7 +268,7 @@ impl<'a> LeasedThread<'a> {
         }
         // An intent whose commit was read back is ours to send, even if the lease has gone since.
         if let Some(renewal) = &self.renewal
-            && !appended.holds
+            && !appended.has_lease
         {
             renewal.mark_lost();
         }

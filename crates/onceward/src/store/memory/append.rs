@@ -17,7 +17,7 @@ impl Tables {
         now: Timestamp,
     ) -> std::result::Result<Appended, Refusal> {
         let id = append.thread;
-        let (after, holds) = append.apply(self.standing(id), now)?;
+        let (after, has_lease) = append.apply(self.standing(id), now)?;
         self.check_effects(&append)?;
         if let Some(identity) = &append.open {
             if self.erased.contains(&(id, append.nonce)) {
@@ -70,7 +70,10 @@ impl Tables {
             };
             self.notices.insert(key, (now, notice));
         }
-        Ok(Appended { time: now, holds })
+        Ok(Appended {
+            time: now,
+            has_lease,
+        })
     }
 
     fn write_request(&mut self, mut row: RequestRow, now: Timestamp) {

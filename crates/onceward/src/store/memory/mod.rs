@@ -129,7 +129,7 @@ impl Backend for Memory {
             (&row.tenant, (row.due_at.unwrap_or(now), row.id))
         });
         let taken = due.into_iter().map(|row| {
-            row.takeovers += u32::from(row.epoch.is_some_and(|held| held != take.epoch));
+            row.takeovers += u32::from(row.epoch.is_some_and(|other| other != take.epoch));
             row.epoch = Some(take.epoch);
             row.due_at = Some(now + take.lease);
             (row.id, row.tenant.clone())

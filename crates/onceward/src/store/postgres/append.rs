@@ -70,8 +70,14 @@ fn outcome(row: &mut Row) -> Result<Outcome> {
     let code = row.int()?;
     let time = row.time()?;
     Ok(match code {
-        -1 => Ok(Appended { time, holds: true }),
-        0 => Ok(Appended { time, holds: false }),
+        -1 => Ok(Appended {
+            time,
+            has_lease: true,
+        }),
+        0 => Ok(Appended {
+            time,
+            has_lease: false,
+        }),
         1 => Err(Refusal::Missing),
         2 => Err(Refusal::LeaseLost),
         3 => Err(Refusal::Stale),
@@ -124,7 +130,7 @@ fn threads(appends: &[&Append]) -> Vec<Bound> {
         Lease::Outside => ("outside", None, None),
         Lease::Take(epoch, lease) => ("take", Some(epoch), Some(whole_ms(lease))),
         Lease::Keep(epoch) => ("keep", Some(epoch), None),
-        Lease::Release(epoch) => ("release", Some(epoch), None),
+        Lease::End(epoch) => ("end", Some(epoch), None),
     };
     columns! {
         for (append, open) in appends.iter().map(|append| (append, append.open.as_deref()));

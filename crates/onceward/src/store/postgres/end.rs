@@ -102,7 +102,7 @@ impl End for PostgresEnd {
                     END IF;
                 END LOOP;
                 IF EXISTS (SELECT FROM @threads WHERE {epoch} IS NOT NULL AND due_at > {{now}}) THEN
-                    RAISE 'it is in use: a process holds a lease. Stop it, or if it died, wait for the lease to end';
+                    RAISE 'it is in use: a process has a lease. Stop it, or if it died, wait for the lease to end';
                 END IF;
              END $$"
         ))

@@ -27,7 +27,7 @@ DECLARE
     stored_format integer;
     is_closed boolean;
 BEGIN
-    -- A check that follows a lock must see what the lock's last holder wrote.
+    -- A check that follows a lock must see what the lock's last owner wrote.
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RAISE 'the store needs: ALTER ROLE % SET default_transaction_isolation = ''read committed''',
             quote_ident(current_user);
@@ -106,7 +106,7 @@ END $$;
 
 -- Commits a batch of appends, which come sorted by thread and share no thread or key. Each group of
 -- arrays is a table, and its `_of` column is the place of a row's append. It returns for each append
---   -1 written, and the writer holds the lease    1 missing      3 stale    5 hold
+--   -1 written, and the writer has the lease      1 missing      3 stale    5 hold
 --    0 written                                    2 lease lost   4 late     6 key taken
 -- The settings keep a plan that was made for empty tables good for large ones.
 CREATE FUNCTION @append{v}(
@@ -138,7 +138,7 @@ BEGIN
     SELECT array_agg(CASE
             WHEN a.tenant IS NOT NULL AND t.ctid IS NOT NULL THEN 3
             WHEN a.tenant IS NULL AND t.nonce IS DISTINCT FROM a.nonce THEN 1
-            WHEN a.lease IN ('keep', 'release') AND t.lease_epoch IS DISTINCT FROM a.epoch THEN 2
+            WHEN a.lease IN ('keep', 'end') AND t.lease_epoch IS DISTINCT FROM a.epoch THEN 2
             WHEN coalesce(t.events, 0) <> a.seq THEN 3
             ELSE 0 END ORDER BY a.n), array_agg(t.ctid ORDER BY a.n)
     INTO verdict, places
@@ -210,15 +210,15 @@ BEGIN
         FOR hit IN
             UPDATE @threads t SET events = t.events + a.count, state = a.state, on_hold = a.on_hold,
                 (lease_epoch, due_at, takeovers, nudged, updated_at, over_since) = (
-                    SELECT holder,
-                        CASE WHEN takes THEN clock + a.lease_ms WHEN holder IS NULL THEN a.wake_at ELSE t.due_at END,
-                        CASE WHEN holder IS NULL THEN 0 WHEN holder <> t.lease_epoch THEN t.takeovers + 1 ELSE t.takeovers END,
-                        holder IS NOT NULL AND holder IS DISTINCT FROM a.epoch AND (t.nudged OR a.count > 0),
+                    SELECT epoch_after,
+                        CASE WHEN takes THEN clock + a.lease_ms WHEN epoch_after IS NULL THEN a.wake_at ELSE t.due_at END,
+                        CASE WHEN epoch_after IS NULL THEN 0 WHEN epoch_after <> t.lease_epoch THEN t.takeovers + 1 ELSE t.takeovers END,
+                        epoch_after IS NOT NULL AND epoch_after IS DISTINCT FROM a.epoch AND (t.nudged OR a.count > 0),
                         last_event, CASE WHEN a.is_over THEN last_event END
                     FROM (SELECT a.lease = 'take' AND (t.lease_epoch IS NULL OR t.lease_epoch = a.epoch OR t.due_at <= clock),
                             CASE WHEN a.count > 0 THEN clock ELSE t.updated_at END) x (takes, last_event),
-                        LATERAL (SELECT CASE WHEN takes THEN a.epoch WHEN a.lease <> 'release' THEN t.lease_epoch END)
-                            y (holder))
+                        LATERAL (SELECT CASE WHEN takes THEN a.epoch WHEN a.lease <> 'end' THEN t.lease_epoch END)
+                            y (epoch_after))
             FROM unnest(places, a_count, a_lease, a_epoch, a_lease_ms, a_state, a_wake_at, a_on_hold, a_over)
                 WITH ORDINALITY a (place, count, lease, epoch, lease_ms, state, wake_at, on_hold, is_over, n)
             WHERE t.ctid = a.place AND verdict[a.n] = 0

@@ -153,22 +153,22 @@ impl<D: Database> Sql<D> {
         leases: &[(ThreadId, Epoch)],
         lease: Duration,
     ) -> Result<HashSet<(ThreadId, Epoch)>> {
-        let mut held = HashSet::new();
+        let mut renewed = HashSet::new();
         for chunk in leases.chunks(CHUNK) {
             let renew = Statement::new(|p| {
                 let lease = p.bind(lease);
-                let held = among(p, ["id", "lease_epoch"], chunk);
+                let asked = among(p, ["id", "lease_epoch"], chunk);
                 format!(
                     "UPDATE @threads SET due_at = {{now}} + {lease}
-                     WHERE id IN (SELECT id FROM @threads WHERE {held} ORDER BY id {{lock}}) RETURNING id, lease_epoch"
+                     WHERE id IN (SELECT id FROM @threads WHERE {asked} ORDER BY id {{lock}}) RETURNING id, lease_epoch"
                 )
             });
-            held.extend(
+            renewed.extend(
                 self.change(renew, |row| Ok((row.thread()?, row.u64()?)))
                     .await?,
             );
         }
-        Ok(held)
+        Ok(renewed)
     }
 
     pub(super) async fn lease_notices(

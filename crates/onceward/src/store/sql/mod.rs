@@ -110,8 +110,8 @@ impl<D: Database> Backend for Sql<D> {
         mut leases: Vec<(ThreadId, Epoch)>,
         lease: Duration,
     ) -> Result<Vec<(ThreadId, Epoch)>> {
-        let held = self.extend(&leases, lease).await?;
-        leases.retain(|lease| !held.contains(lease));
+        let renewed = self.extend(&leases, lease).await?;
+        leases.retain(|lease| !renewed.contains(lease));
         Ok(leases)
     }
 

@@ -51,7 +51,7 @@ impl<'a> Statements<'a> {
 
 fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome> {
     let before = standing(db, append.thread)?;
-    let (after, holds) = match append.apply(before, time) {
+    let (after, has_lease) = match append.apply(before, time) {
         Ok(applied) => applied,
         Err(refusal) => return Ok(Err(refusal)),
     };
@@ -92,7 +92,7 @@ fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome>
             notice,
         )?;
     }
-    Ok(Ok(Appended { time, holds }))
+    Ok(Ok(Appended { time, has_lease }))
 }
 
 fn standing(db: &mut Statements, thread: ThreadId) -> Faulty<Option<Standing>> {

@@ -179,7 +179,7 @@ pub(super) async fn refusals_come_in_order_and_write_nothing(bed: &Bed) {
         not_after: Some(PAST),
         ..at(1, 5)
     }
-    .with_lease(Lease::Release(8));
+    .with_lease(Lease::End(8));
     append = append
         .with_claim("k", 1)
         .with_request(request(1, RequestState::Open))
@@ -187,7 +187,7 @@ pub(super) async fn refusals_come_in_order_and_write_nothing(bed: &Bed) {
     assert_eq!(append.clone().verdict(&db).await, "Missing");
     append.nonce = NONCE;
     assert_eq!(append.clone().verdict(&db).await, "LeaseLost");
-    append.lease = Lease::Release(7);
+    append.lease = Lease::End(7);
     assert_eq!(append.clone().verdict(&db).await, "Stale");
     append.seq = 0;
     assert_eq!(append.clone().verdict(&db).await, "Stale");

@@ -61,7 +61,7 @@ impl Dice {
             take,
             take,
             Lease::Keep(epoch),
-            Lease::Release(epoch),
+            Lease::End(epoch),
         ]);
         let past = PAST.plus_ms(self.below(3).into());
         append.head = Head {
@@ -172,7 +172,7 @@ impl Pair {
                 let view = |outcome: &Result<Appended, _>| {
                     (
                         verdict(outcome),
-                        outcome.as_ref().ok().map(|done| done.holds),
+                        outcome.as_ref().ok().map(|done| done.has_lease),
                     )
                 };
                 assert_eq!(view(&real), view(&model), "{append:#?}");

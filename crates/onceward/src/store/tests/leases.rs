@@ -14,20 +14,20 @@ pub(super) async fn a_lease_passes_from_holder_to_holder(bed: &Bed) {
         .with_wake(FUTURE)
         .written(&db)
         .await;
-    assert!(first.holds);
-    // A lease that has run out is still its holder's, and keeping it does not extend it.
+    assert!(first.has_lease);
+    // A lease that has run out is still its worker's, and keeping it does not extend it.
     assert!(
         at(1, 1)
             .with_lease(Lease::Keep(1))
             .with_wake(FUTURE)
             .written(&db)
             .await
-            .holds
+            .has_lease
     );
     assert_eq!(lease_of(&db, 1).await, (Some(1), Some(first.time), 0));
 
     let second = at(1, 2).with_lease(Lease::Take(2, HOUR)).written(&db).await;
-    assert!(second.holds);
+    assert!(second.has_lease);
     assert_eq!(
         at(1, 3).with_lease(Lease::Keep(1)).verdict(&db).await,
         "LeaseLost"
@@ -38,7 +38,7 @@ pub(super) async fn a_lease_passes_from_holder_to_holder(bed: &Bed) {
             .with_wake(PAST)
             .written(&db)
             .await
-            .holds
+            .has_lease
     );
     assert_eq!(
         lease_of(&db, 1).await,
@@ -49,18 +49,18 @@ pub(super) async fn a_lease_passes_from_holder_to_holder(bed: &Bed) {
         .with_lease(Lease::Take(2, 2 * HOUR))
         .written(&db)
         .await;
-    assert!(again.holds);
+    assert!(again.has_lease);
     assert_eq!(
         lease_of(&db, 1).await,
         (Some(2), Some(again.time + 2 * HOUR), 1)
     );
     assert!(
         !at(1, 5)
-            .with_lease(Lease::Release(2))
+            .with_lease(Lease::End(2))
             .with_wake(FUTURE)
             .written(&db)
             .await
-            .holds
+            .has_lease
     );
     assert_eq!(lease_of(&db, 1).await, (None, Some(FUTURE), 0));
     assert_eq!(
@@ -81,7 +81,7 @@ pub(super) async fn outside_input_nudges_a_holder(bed: &Bed) {
         (Lease::Keep(1), false),
         (Lease::Take(2, HOUR), true),
         (Lease::Outside, true),
-        (Lease::Release(1), false),
+        (Lease::End(1), false),
     ];
     for (seq, (lease, nudged)) in (1..).zip(steps) {
         at(1, seq).with_lease(lease).written(&db).await;

@@ -89,7 +89,7 @@ pub(super) async fn one_worker_wins_each_lease(bed: &Bed) {
                     ..at(thread, 1)
                 }
                 .with_lease(Lease::Take(epoch, HOUR));
-                threads.extend(take.written(&db).await.holds.then_some(id(thread)));
+                threads.extend(take.written(&db).await.has_lease.then_some(id(thread)));
             }
             notices.extend(
                 db.take_notices("mail".into(), 2, HOUR)

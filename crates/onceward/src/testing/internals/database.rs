@@ -125,7 +125,7 @@ impl Database {
         let read = |seq| at_once(self.tables.read(id, seq, None)).map_err(Refusal::Error);
         let holder = read(seq)?.and_then(|before| before.row.epoch);
         let appended = at_once(self.tables.append(append))?;
-        if matches!(lease, Lease::Keep(epoch) | Lease::Release(epoch) if holder != Some(epoch)) {
+        if matches!(lease, Lease::Keep(epoch) | Lease::End(epoch) if holder != Some(epoch)) {
             faults.breach(format!(
                 "a worker wrote to thread {id} after it had lost its lease"
             ));
