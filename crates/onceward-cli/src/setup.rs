@@ -98,7 +98,7 @@ impl Setup {
             }
             opened => (opened?, None),
         };
-        let mut catalog = agents.add_to(config::configure(&root, Catalog::new(store))?);
+        let mut catalog = agents.add_to(config::configure(&root, Catalog::new(store))?)?;
         if let Some(add) = self.add_agents {
             catalog = add(catalog).await.map_err(Error::failed)?;
         }

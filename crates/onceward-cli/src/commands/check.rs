@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use onceward::trace::Guarantee;
-use onceward::{AgentInfo, Model};
+use onceward::{AgentInfo, Model, Tool};
 
 use super::store_warnings;
 use crate::config::SignIn;
@@ -27,6 +27,10 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
     let catalog = loaded.server.catalog();
     announce("config: ok");
     catalog.agents().for_each(print_agent);
+    if catalog.tools().next().is_some() {
+        announce("actions");
+        catalog.tools().for_each(print_tool);
+    }
     let mut unreached = Vec::new();
     if !offline {
         if let Some(due) = &loaded.migration_due {
@@ -44,10 +48,10 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
             }
         }
     }
-    if catalog.agents().next().is_none() {
+    if catalog.agents().next().is_none() && catalog.tools().next().is_none() {
         loaded
             .warnings
-            .push("there is no agent: add an [agents.NAME]".to_owned());
+            .push("there is no agent: add [actions] or an [agents.NAME]".to_owned());
     }
     loaded.warnings.extend(loaded.server.sign_in_warnings());
     if !loaded.has_auth {
@@ -71,18 +75,20 @@ fn print_agent(agent: &AgentInfo) {
         if let Some(guarantee) = node.recovery {
             print_effect(&node.name, "effect", guarantee);
         }
-        for tool in &node.tools {
-            let name = &tool.spec().name;
-            let gate = if tool.has_approval() {
-                "with approval"
-            } else {
-                "with no approval"
-            };
-            match tool.recovery() {
-                Some(guarantee) => print_effect(name, &format!("effect, {gate}"), guarantee),
-                None => announce(format!("  {name}: repeatable, {gate}")),
-            }
-        }
+        node.tools.iter().for_each(print_tool);
+    }
+}
+
+fn print_tool(tool: &Tool) {
+    let name = &tool.spec().name;
+    let gate = if tool.has_approval() {
+        "with approval"
+    } else {
+        "with no approval"
+    };
+    match tool.recovery() {
+        Some(guarantee) => print_effect(name, &format!("effect, {gate}"), guarantee),
+        None => announce(format!("  {name}: repeatable, {gate}")),
     }
 }
 

@@ -71,8 +71,8 @@ pub(super) async fn work(setup: Setup) -> Result {
 
 async fn log_warnings(loaded: &Loaded) -> Result {
     let catalog = loaded.server.catalog();
-    if catalog.agents().next().is_none() {
-        tracing::warn!("there is no agent: add an [agents.NAME] to the config file");
+    if catalog.agents().next().is_none() && catalog.tools().next().is_none() {
+        tracing::warn!("there is no agent: add [actions] or an [agents.NAME] to the config file");
     }
     let of_store = store_warnings::of(&catalog).await?;
     for warning in loaded.warnings.iter().chain(&of_store) {

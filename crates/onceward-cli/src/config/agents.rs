@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use onceward::action::Actions;
 use onceward::prompt::Prompt;
 use onceward::{Catalog, Model, ReactAgent, Turn};
 use serde_json::{Value, json};
 
+use super::actions;
 use super::models::Models;
 use crate::config::source::Node;
 use crate::config::tools::{Followed, Toolbox};
@@ -19,11 +21,12 @@ const KEYS: [&str; 6] = [
     "tools",
     "max_history_tokens",
 ];
-const PROMPT_VARIABLES: [&str; 3] = ["user", "tenant", "thread_id"];
+const PROMPT_VARIABLES: [&str; 4] = ["user", "tenant", "thread_id", "metadata"];
 
-/// The file's agents, and what they are made of.
+/// The file's agents and actions, and what they are made of.
 pub(crate) struct Agents {
     agents: Vec<(String, ReactAgent)>,
+    actions: Option<Actions>,
     pub(crate) models: Vec<Model>,
     pub(crate) warnings: Vec<String>,
 }
@@ -49,15 +52,22 @@ impl Agents {
         }
         Ok(Self {
             agents,
+            actions: actions::read(root, &toolbox)?,
             models: models.0.into_values().collect(),
             warnings: toolbox.warnings,
         })
     }
 
-    pub(crate) fn add_to(&self, catalog: Catalog) -> Catalog {
-        self.agents.iter().fold(catalog, |catalog, (name, agent)| {
-            catalog.agent(name, agent.clone())
-        })
+    pub(crate) fn add_to(&self, mut catalog: Catalog) -> Result<Catalog> {
+        for (name, agent) in &self.agents {
+            catalog = catalog
+                .try_agent(name, agent.clone())
+                .map_err(Error::usage)?;
+        }
+        match self.actions.clone() {
+            Some(actions) => catalog.actions(actions).map_err(Error::usage),
+            None => Ok(catalog),
+        }
     }
 }
 
@@ -105,7 +115,12 @@ fn with_prompt(node: &Node<'_>, agent: ReactAgent) -> Result<ReactAgent> {
 }
 
 fn prompt_values(turn: &Turn) -> Value {
-    json!({"user": turn.owner(), "tenant": turn.tenant(), "thread_id": turn.thread_id().to_string()})
+    json!({
+        "user": turn.owner(),
+        "tenant": turn.tenant(),
+        "thread_id": turn.thread_id().to_string(),
+        "metadata": turn.metadata(),
+    })
 }
 
 fn with_tools(node: &Node<'_>, mut agent: ReactAgent, toolbox: &Toolbox) -> Result<ReactAgent> {

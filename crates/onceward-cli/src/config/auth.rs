@@ -7,7 +7,7 @@ use crate::Result;
 use crate::config::source::Node;
 
 const TOKEN_KEYS: [&str; 4] = ["token", "user", "roles", "tenant"];
-const JWT_KEYS: [&str; 9] = [
+const JWT_KEYS: [&str; 10] = [
     "issuer",
     "audience",
     "jwks_url",
@@ -15,6 +15,7 @@ const JWT_KEYS: [&str; 9] = [
     "user_claim",
     "roles_claim",
     "tenant_claim",
+    "metadata_claim",
     "allowed_roles",
     "user_prefix",
 ];
@@ -77,6 +78,9 @@ fn jwt(auth: Auth, node: &Node<'_>) -> Result<Auth> {
     }
     if let Some(claim) = node.optional("tenant_claim", Node::name)? {
         jwt = jwt.tenant_claim(claim);
+    }
+    if let Some(claim) = node.optional("metadata_claim", Node::name)? {
+        jwt = jwt.metadata_claim(claim);
     }
     if let Some(roles) = node.optional("allowed_roles", Node::names)? {
         jwt = jwt.allowed_roles(roles);

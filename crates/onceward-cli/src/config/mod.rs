@@ -1,5 +1,6 @@
 //! `onceward.toml`. Every mistake in it stops start-up with its line and its fix.
 
+mod actions;
 mod agents;
 mod auth;
 mod models;
@@ -16,7 +17,7 @@ pub(crate) use server::{Serving, SignIn, address, webhook};
 use crate::Result;
 use crate::config::source::{File, Node};
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "store",
     "lease",
     "redis",
@@ -25,6 +26,7 @@ const KEYS: [&str; 13] = [
     "auth",
     "models",
     "agents",
+    "actions",
     "tools",
     "mcp",
     "limits",

@@ -177,13 +177,16 @@ fn limits(node: &Node<'_>) -> Result<Limits> {
 }
 
 pub(crate) fn webhook(node: &Node<'_>) -> Result<Webhook> {
-    use NoticeKind::{Alarm, EffectInDoubt, EffectSettled, RequestOpened, TurnFinished};
+    use NoticeKind::{
+        ActionOver, Alarm, EffectInDoubt, EffectSettled, RequestOpened, TurnFinished,
+    };
     let kinds = [
         RequestOpened,
         EffectInDoubt,
         EffectSettled,
         Alarm,
         TurnFinished,
+        ActionOver,
     ];
     let event = |item: &Node<'_>| {
         let name = item.text()?.replace([' ', '.', '-'], "_");

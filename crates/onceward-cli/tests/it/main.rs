@@ -1,5 +1,6 @@
 //! Tests of the real binary.
 
+mod actions;
 mod commands;
 mod config;
 mod deadlines;

@@ -1,5 +1,6 @@
 //! The HTTP API. One table gives both the router and the OpenAPI spec.
 
+mod actions;
 mod effects;
 mod events;
 mod openapi;
@@ -13,10 +14,13 @@ use axum::http::Method;
 use axum::routing::any;
 
 use self::openapi::Route;
-use self::params::Wait;
+use self::params::{ActionWait, Wait};
 use crate::app::App;
 use crate::problem::Problem;
-use crate::wire::{Agent, Effect, EffectDetail, Event, Hold, Me, Overview, Page, Request, Thread};
+use crate::wire::{
+    Action, Agent, Effect, EffectDetail, Event, Hold, Me, OfferedTool, Overview, Page, Request,
+    Thread,
+};
 
 pub(crate) fn routes() -> Router<App> {
     // A route and not a fallback, which would clash with that of an application that merges this router.
@@ -29,6 +33,7 @@ pub(crate) fn routes() -> Router<App> {
 fn table() -> Vec<Route> {
     [
         thread_routes(),
+        action_routes(),
         request_routes(),
         effect_routes(),
         status_routes(),
@@ -80,6 +85,48 @@ fn thread_routes() -> Vec<Route> {
             .reply::<Thread>(200),
         Route::new(Method::DELETE, "/api/v1/users/{user}", threads::delete_user)
             .about("delete_user", "Erase every thread of a user"),
+    ]
+}
+
+fn action_routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::GET, "/api/v1/tools", actions::tools)
+            .about("list_tools", "List the tools that can be submitted")
+            .reply::<Page<OfferedTool>>(200),
+        Route::new(Method::POST, "/api/v1/actions", actions::submit)
+            .about(
+                "submit_action",
+                "Start an action, or read the one that this repeats",
+            )
+            .query::<Wait>()
+            .body::<actions::NewAction>()
+            .reply::<Action>(201)
+            .or_repeat(),
+        Route::new(Method::POST, "/api/v1/actions/propose", actions::propose)
+            .about(
+                "propose_action",
+                "Ask for an action's approval, and start nothing that needs none",
+            )
+            .body::<actions::NewAction>()
+            .reply::<actions::Proposal>(200),
+        Route::new(Method::GET, "/api/v1/actions/{id}", actions::read)
+            .about("get_action", "Read an action")
+            .query::<ActionWait>()
+            .reply::<Action>(200),
+        Route::new(Method::POST, "/api/v1/actions/{id}/cancel", actions::cancel)
+            .about(
+                "cancel_action",
+                "Close an action's requests, and start no new attempt",
+            )
+            .query::<Wait>()
+            .reply::<Action>(200),
+        Route::new(Method::POST, "/api/v1/actions/{id}/retry", actions::retry)
+            .about(
+                "retry_action",
+                "Start anew an action that certainly did not happen",
+            )
+            .query::<Wait>()
+            .reply::<Action>(200),
     ]
 }
 

@@ -28,6 +28,8 @@ pub(super) struct Route {
     body: Option<Describe>,
     status: u16,
     reply: Option<Describe>,
+    /// A repeat gets the same reply with 200.
+    tells_repeats: bool,
     text_type: Option<&'static str>,
     needs_token: bool,
 }
@@ -50,6 +52,7 @@ impl Route {
             body: None,
             status: 204,
             reply: None,
+            tells_repeats: false,
             text_type: None,
             needs_token: true,
         }
@@ -81,6 +84,13 @@ impl Route {
         Self {
             status,
             reply: Some(SchemaGenerator::subschema_for::<T>),
+            ..self
+        }
+    }
+
+    pub(super) fn or_repeat(self) -> Self {
+        Self {
+            tells_repeats: true,
             ..self
         }
     }
@@ -125,6 +135,10 @@ impl Route {
             "parameters": self.parameters(inputs),
             "responses": {self.status.to_string(): success},
         });
+        if self.tells_repeats {
+            success["description"] = "A repeat, which recorded nothing.".into();
+            operation["responses"]["200"] = success;
+        }
         for status in self.problem_statuses() {
             operation["responses"][status.to_string()] =
                 json!({"$ref": format!("#/components/responses/{status}")});

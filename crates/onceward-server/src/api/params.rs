@@ -105,7 +105,7 @@ impl FromStr for Span {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Wait {
-    /// Holds the reply until the thread stops running, for up to this long: `500ms`, `30s`, at most `5m`.
+    /// Holds the reply until the thread or the action stops running, for up to this long: `500ms`, `30s`, at most `5m`.
     #[schemars(with = "String", regex(pattern = r"^[0-9]+(\.[0-9]+)?(ms|s|m)?$"))]
     wait: Param<Span>,
 }
@@ -113,5 +113,19 @@ pub(super) struct Wait {
 impl Wait {
     pub(super) fn limit(self) -> Duration {
         self.wait.0.map_or(Duration::ZERO, |span| span.0)
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ActionWait {
+    /// Holds the reply until the action is over, for up to this long: `500ms`, `30s`, at most `5m`.
+    #[schemars(with = "String", regex(pattern = r"^[0-9]+(\.[0-9]+)?(ms|s|m)?$"))]
+    wait: Param<Span>,
+}
+
+impl ActionWait {
+    pub(super) fn limit(self) -> Duration {
+        Wait { wait: self.wait }.limit()
     }
 }

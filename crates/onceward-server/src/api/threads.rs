@@ -9,7 +9,7 @@ use onceward::store::{Cursor, ThreadQuery, ThreadRow};
 use onceward::{State, ThreadId};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::params::{Name, Param, Size, Wait};
 use crate::extract::{Id, JsonBody, Query};
@@ -29,6 +29,8 @@ pub(super) struct NewThread {
     input: Value,
     /// One of the agent's models.
     model: Option<String>,
+    /// Up to 16 KiB that keys, templates and prompts can read in every turn, and that no model can change.
+    metadata: Option<Map<String, Value>>,
     limits: Option<TurnLimits>,
 }
 
@@ -115,12 +117,15 @@ pub(super) async fn start(
         agent,
         input,
         model,
+        metadata,
         limits,
     }): JsonBody<NewThread>,
 ) -> Result<impl IntoResponse> {
-    let started = caller
-        .start(agent.as_deref(), turn(input, model, limits))
-        .await;
+    let turn = NewTurn {
+        metadata: metadata.map(checked_metadata).transpose()?,
+        ..turn(input, model, limits)
+    };
+    let started = caller.start(agent.as_deref(), turn).await;
     let thread = started.map_err(|problem| problem.within("/input"))?;
     let location = [(header::LOCATION, format!("{}/{}", uri.path(), thread.id()))];
     Ok((
@@ -128,6 +133,12 @@ pub(super) async fn start(
         location,
         reply(&caller, thread, wait).await,
     ))
+}
+
+/// The runtime checks it too, but its fault would pass for one of the input's.
+fn checked_metadata(metadata: Map<String, Value>) -> Result<Value> {
+    let checked = onceward::json::metadata(Some(metadata.into()), None);
+    Ok(checked.map_err(onceward::Error::InvalidInput)?.into())
 }
 
 pub(super) async fn send(

@@ -37,6 +37,7 @@ pub struct Jwt {
     keys: Keys,
     pub(super) claims: ClaimNames,
     allowed_roles: Vec<String>,
+    metadata_claim: Option<String>,
     pub(super) user_prefix: Option<String>,
 }
 
@@ -81,6 +82,7 @@ impl Jwt {
             keys,
             claims: ClaimNames::default(),
             allowed_roles: Vec::new(),
+            metadata_claim: None,
             user_prefix: None,
         }
     }
@@ -91,6 +93,16 @@ impl Jwt {
     pub fn allowed_roles(self, roles: impl IntoIterator<Item: Into<String>>) -> Self {
         Self {
             allowed_roles: roles.into_iter().map(Into::into).collect(),
+            ..self
+        }
+    }
+
+    /// The claim whose fields go into the metadata of each thread and action that the token's holder
+    /// starts, in place of any that they send. A field that the claim lacks is theirs to set, so put each
+    /// field that a tool trusts into every token.
+    pub fn metadata_claim(self, claim: impl Into<String>) -> Self {
+        Self {
+            metadata_claim: Some(claim.into()),
             ..self
         }
     }
@@ -144,7 +156,16 @@ impl Jwt {
                 user = user.role(role);
             }
         }
-        Ok(user)
+        let Some(name) = &self.metadata_claim else {
+            return Ok(user);
+        };
+        match claim(claims, name) {
+            Value::Null => Ok(user),
+            Value::Object(fields) => Ok(user.metadata(fields.clone())),
+            _ => Err(refusal(format!(
+                "the token's `{name}` claim is no JSON object"
+            ))),
+        }
     }
 
     fn check_claims(&self, claims: &Value) -> Result<(), &'static str> {

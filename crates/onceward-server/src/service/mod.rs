@@ -3,6 +3,7 @@
 //!
 //! What a caller may not see is 404. What they see but may not do is 403.
 
+mod actions;
 pub(crate) mod edit;
 mod effects;
 mod follow;
@@ -15,6 +16,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use onceward::{AgentInfo, Catalog, OPERATOR, Run, User};
 
+pub(crate) use actions::Until;
 pub(crate) use follow::Follow;
 pub(crate) use turns::NewTurn;
 pub(crate) use view::View;

@@ -1,5 +1,6 @@
 //! Opening turns, within the caller's limits.
 
+use onceward::action::Submission;
 use onceward::store::{MAX_PAGE, ThreadQuery};
 use onceward::{Error, State, Thread, ThreadId, TurnOptions};
 use serde_json::Value;
@@ -24,6 +25,8 @@ pub(crate) struct NewTurn {
     pub(crate) model: Option<String>,
     /// Names the thread that the turn opens.
     pub(crate) name: Option<String>,
+    /// For the thread that the turn opens.
+    pub(crate) metadata: Option<Value>,
     pub(crate) cancel_if_busy: bool,
     /// It can only lower the server's limit.
     pub(crate) max_steps: Option<u32>,
@@ -41,6 +44,9 @@ impl NewTurn {
         if let Some(name) = &self.name {
             options = options.thread_name(name);
         }
+        if let Some(metadata) = &self.metadata {
+            options = options.metadata(metadata.clone());
+        }
         if let Some(steps) = lower(self.max_steps, limits.steps_per_turn) {
             options = options.max_steps(steps);
         }
@@ -53,6 +59,13 @@ impl NewTurn {
             options
         }
     }
+}
+
+/// New work, as the limits see it.
+pub(super) enum Start {
+    /// With its thread, unless that will get a random id.
+    Turn(Option<ThreadId>),
+    Action(Submission),
 }
 
 impl Caller {
@@ -72,7 +85,7 @@ impl Caller {
         let named = turn.name.as_deref().map(|name| self.thread_named(name));
         let catalog = self.catalog.clone();
         let options = turn.options(&self.app.limits);
-        self.within_limits(named, async move {
+        self.within_limits(Start::Turn(named), async move {
             catalog.start_with(&agent, turn.input, options).await
         })
         .await
@@ -86,32 +99,40 @@ impl Caller {
             return Err(forbidden("only the thread's owner may send it input"));
         }
         let options = turn.options(&self.app.limits);
-        self.within_limits(Some(id), async move {
+        self.within_limits(Start::Turn(Some(id)), async move {
             thread.send_with(turn.input, options).await.map(|_| thread)
         })
         .await
     }
 
-    fn check_may_use_agents(&self) -> Result<()> {
+    pub(super) fn check_may_use_agents(&self) -> Result<()> {
         if self.may_use_agents() {
             Ok(())
         } else {
-            Err(forbidden("a reporter or a monitor may not run agents"))
+            Err(forbidden(
+                "a reporter or a monitor may not run agents or actions",
+            ))
         }
     }
 
-    async fn within_limits(
+    pub(super) async fn within_limits<T: Send + 'static>(
         &self,
-        thread: Option<ThreadId>,
-        write: impl Future<Output = std::result::Result<Thread, Error>> + Send + 'static,
-    ) -> Result<Thread> {
+        start: Start,
+        write: impl Future<Output = std::result::Result<T, Error>> + Send + 'static,
+    ) -> Result<T> {
+        let thread = match start {
+            Start::Turn(thread) => thread,
+            Start::Action(_) => None,
+        };
         let caller = self.clone();
         let checked = async move |elsewhere| {
-            match caller.check_limits(thread, elsewhere).await {
-                // A repeat starts nothing, and its first try may be what used up the limit.
-                Err(refusal) if !caller.catalog.has_used_key(thread).await? => Err(refusal),
-                _ => Ok(write.await?),
+            // A repeat starts nothing, and its first try may be what used up the limit.
+            if let Err(refusal) = caller.check_limits(thread, elsewhere).await
+                && !caller.is_repeat(start).await?
+            {
+                return Err(refusal);
             }
+            Ok(write.await?)
         };
         if self.app.limits.turns_per_user.is_none() {
             return checked(0).await;
@@ -122,6 +143,13 @@ impl Caller {
         tokio::spawn(async move { meter.starting(&user, checked).await })
             .await
             .map_err(|_| Error::Stopped)?
+    }
+
+    async fn is_repeat(&self, start: Start) -> Result<bool> {
+        Ok(match start {
+            Start::Turn(thread) => self.catalog.has_used_key(thread).await?,
+            Start::Action(submission) => self.catalog.would_repeat(submission).await?,
+        })
     }
 
     async fn check_limits(&self, thread: Option<ThreadId>, starting_elsewhere: u64) -> Result<()> {

@@ -9,14 +9,14 @@ use serde::Serialize;
 use crate::service::View;
 use crate::wire::{self, Time};
 
-/// Something that happened. Its request or effect is shown as it stands when the message is sent.
+/// Something that happened. Its request, effect or action is shown as it stands when the message is sent.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Notice")]
 pub(crate) struct Message {
     #[serde(skip)]
     pub(super) id: String,
     #[serde(rename = "type")]
-    #[schemars(extend("enum" = ["request_opened", "effect_in_doubt", "effect_settled", "alarm", "turn_finished"]))]
+    #[schemars(extend("enum" = ["request_opened", "effect_in_doubt", "effect_settled", "alarm", "turn_finished", "action_over"]))]
     kind: &'static str,
     timestamp: Time,
     data: Data,
@@ -29,10 +29,14 @@ struct Data {
     owner: String,
     agent: String,
     thread_id: String,
-    /// The event. For an effect in doubt it is the first intent.
+    /// The event. For an effect in doubt it is the first intent, and for an action that is over its input.
     seq: u64,
     request: Option<wire::Request>,
     effect: Option<wire::EffectDetail>,
+    /// The action that the event belongs to, if any.
+    action: Option<wire::Action>,
+    /// That action's scope.
+    scope: Option<String>,
     /// A finished turn's last text.
     answer: Option<String>,
     /// The server's public URL, if it has one.
@@ -40,7 +44,8 @@ struct Data {
 }
 
 impl Message {
-    /// `None` if the trace lacks the event: the thread was deleted, and another has its name.
+    /// `None` if the trace lacks the event: the thread was deleted, and another has its name. Also
+    /// `None` for an action that was over and is open again, since its next end has a notice too.
     pub(super) fn new(
         notice: &Notice,
         thread: &Thread,
@@ -56,6 +61,27 @@ impl Message {
             .effects()
             .into_iter()
             .find(|effect| effect.events().any(|own| own.seq == event.seq));
+        let action = thread.action_of_turn(event.turn);
+        let action = action.as_ref();
+        // The time tells the event from that of a deleted thread which had the same name.
+        let mut identity = format!(
+            "{} {} {} {}",
+            thread.id(),
+            event.seq,
+            event.time,
+            notice.kind()
+        );
+        let mut time = event.time;
+        if notice.kind() == NoticeKind::ActionOver {
+            // Late news can change an outcome, and a receiver must not drop that as a duplicate.
+            identity += action.filter(|action| action.is_over())?.state().as_str();
+            time = thread
+                .trace()
+                .iter()
+                .rfind(|last| last.turn == event.turn)?
+                .time;
+        }
+
         let data = Data {
             tenant: opened.tenant.clone(),
             owner: opened.owner.clone(),
@@ -64,22 +90,16 @@ impl Message {
             seq: event.seq,
             request: request.map(|request| wire::Request::new(&request, thread, &view)),
             effect: effect.map(|effect| wire::EffectDetail::new(&effect, thread, &view)),
+            action: action.map(|action| wire::Action::new(action, &view, server_url.as_deref())),
+            scope: action.and_then(|action| action.scope().map(str::to_owned)),
             answer: last_text(thread, event).filter(|_| notice.kind() == NoticeKind::TurnFinished),
             server_url,
         };
-        // The time tells the event from that of a deleted thread which had the same name.
-        let identity = format!(
-            "{} {} {} {}",
-            thread.id(),
-            event.seq,
-            event.time,
-            notice.kind()
-        );
         let id = format!("msg_{}", super::short_hash(&identity));
         Some(Self {
             id,
             kind: notice.kind().as_str(),
-            timestamp: Time(event.time),
+            timestamp: Time(time),
             data,
         })
     }

@@ -36,7 +36,8 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    /// A webhook for every kind of notice. The secret is `whsec_` and then its key in base64.
+    /// A webhook for every kind of notice but [`ActionOver`](NoticeKind::ActionOver), which
+    /// [`events`](Self::events) can ask for. The secret is `whsec_` and then its key in base64.
     pub fn new(url: impl Into<String>, secret: impl Into<String>) -> Self {
         use NoticeKind::{Alarm, EffectInDoubt, EffectSettled, RequestOpened, TurnFinished};
         let events = vec![

@@ -1,6 +1,7 @@
 //! What the API and webhooks send. These types are a promise to clients, apart from the stored format,
 //! and their doc comments are the text of the OpenAPI spec.
 
+mod action;
 mod agent;
 mod effect;
 mod event;
@@ -13,6 +14,7 @@ use onceward::trace::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Serialize, Serializer};
 
+pub(crate) use action::{Action, OfferedTool};
 pub(crate) use agent::Agent;
 pub(crate) use effect::{Effect, EffectDetail};
 pub(crate) use event::Event;
@@ -80,6 +82,10 @@ macro_rules! names {
 
 names! {
     ThreadState: ["idle", "running", "waiting", "sleeping", "failed", "finished", "cancelled"],
+    ActionState: [
+        "running", "waiting", "pending", "in_doubt", "done", "already_done", "conflict", "rejected",
+        "expired", "refused", "failed", "cancelled"
+    ],
     RequestState: ["open", "decided", "expired", "closed"],
     RequestKind: ["approval", "question", "interrupt", "reconcile"],
     EffectState: ["sending", "pending", "in_doubt", "done", "refused", "failed", "released"],

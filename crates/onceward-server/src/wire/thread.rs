@@ -4,7 +4,7 @@ use onceward::store::ThreadRow;
 use onceward::trace::{EffectState, Failure, RequestRecord, State, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{Effect, Time};
 use crate::service::View;
@@ -18,6 +18,10 @@ pub(crate) struct Thread {
     owner: String,
     /// The name that its owner gave it through a protocol.
     name: Option<String>,
+    /// What its caller attached.
+    metadata: Map<String, Value>,
+    /// If it records actions, the latest.
+    action_id: Option<String>,
     #[schemars(with = "super::ThreadState")]
     state: &'static str,
     /// The `seq` of its last event.
@@ -66,6 +70,8 @@ impl Thread {
             agent: opened.agent.clone(),
             owner: opened.owner.clone(),
             name: opened.name.clone(),
+            metadata: thread.metadata().clone(),
+            action_id: action_id(thread, trace.turn()),
             state: state.as_str(),
             seq: trace.len() - 1,
             answer: thread.text().map(str::to_owned),
@@ -91,6 +97,8 @@ impl Thread {
             agent: row.agent,
             owner: row.owner,
             name: row.name,
+            metadata: Map::new(),
+            action_id: None,
             state: row.state.as_str(),
             seq: row.events.saturating_sub(1),
             answer: None,
@@ -103,6 +111,10 @@ impl Thread {
             updated_at: Time(row.updated_at),
         }
     }
+}
+
+fn action_id(thread: &onceward::Thread, turn: u32) -> Option<String> {
+    Some(thread.action_of_turn(turn)?.id().to_string())
 }
 
 /// A thread's need for outside input.
@@ -123,7 +135,9 @@ pub(crate) struct Request {
     edited_args: Value,
     /// The effect that a `reconcile` request is about.
     effect_id: Option<String>,
-    /// The input that opened the turn: the user's own words.
+    /// The action that it belongs to, if any.
+    action_id: Option<String>,
+    /// The input that opened the turn: the user's own words, or an action as it was submitted.
     input: Value,
     created_at: Time,
 }
@@ -200,6 +214,7 @@ impl Request {
             edited_args: Edited::of(request, thread, view)
                 .map_or(Value::Null, |edited| edited.args),
             effect_id: request.effect().map(|id| id.to_string()),
+            action_id: action_id(thread, asked.turn),
             input: input.map(|input| input.value.clone()).unwrap_or_default(),
             created_at: Time(asked.time),
         }

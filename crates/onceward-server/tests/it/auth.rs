@@ -397,3 +397,23 @@ async fn a_wrong_setting_stops_start_up_and_shows_no_secret() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_tokens_holder_cannot_set_the_fields_of_its_metadata_claim() {
+    let server = with_auth(Auth::new().jwt(issuer("shop").metadata_claim("shop"))).await;
+    let holder = token(json!({"shop": {"plan": "free"}}));
+    let metadata = json!({"plan": "gold", "ticket": 7});
+    let expected = json!({"plan": "free", "ticket": 7});
+
+    let body = json!({"tool": "send_mail", "args": {}, "metadata": metadata});
+    let action = server.submit(&holder, body).await.expect(201);
+    assert_eq!(action["metadata"], expected);
+    let body = json!({"input": "Hi", "metadata": metadata});
+    let thread = server.post(&holder, "/api/v1/threads", body).await;
+    assert_eq!(thread.expect(201)["metadata"], expected);
+
+    let odd = server
+        .get(&token(json!({"shop": "free"})), "/api/v1/me")
+        .await;
+    odd.problem(401, "unauthenticated");
+}

@@ -8,11 +8,13 @@
 //! - `fail` makes the model fail, and `block` calls a tool that waits for `Billing::unblock`.
 //! - Anything else is echoed as `You said: …`.
 //!
-//! After its calls the model says `Results: …`. Each reply costs 100 tokens.
+//! After its calls the model says `Results: …`. Each reply costs 100 tokens. Its tools can also be submitted
+//! as actions.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use onceward::action::Actions;
 use onceward::json::Schema;
 use onceward::model::{Message, ModelError, ModelRequest};
 use onceward::testing::{FakeBank, Payment, ScriptedModel};
@@ -70,7 +72,9 @@ impl Billing {
                 trace.calls_tools().then_some("tools")
             })
             .edge("tools", "model");
-        Catalog::new(store).agent("billing", graph)
+        let actions = self.tools().into_iter().fold(Actions::new(), Actions::tool);
+        let catalog = Catalog::new(store).agent("billing", graph);
+        catalog.actions(actions).unwrap()
     }
 
     fn tools(&self) -> Vec<Tool> {

@@ -1,6 +1,7 @@
 //! The server, driven over HTTP on loopback.
 
 mod access;
+mod actions;
 mod ag_ui;
 mod api;
 mod auth;

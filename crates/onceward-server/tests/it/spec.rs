@@ -7,6 +7,7 @@ use onceward::Store;
 use onceward::testing::Fault;
 use serde_json::{Value, json};
 
+use crate::actions::charge;
 use crate::billing::Billing;
 use crate::harness::*;
 
@@ -48,14 +49,22 @@ async fn spec_with_ids(server: &Harness) -> Value {
         server.start(input).await;
     }
     let mut spec = server.get(OWNER, "/api/v1/openapi.json").await.expect(200);
+    let mut actions = Vec::new();
+    for order in ["4", "5", "brief"] {
+        actions.push(server.submit(OPERATOR, charge(order)).await.expect(201));
+    }
+    let mut lists = vec![("/api/v1/actions", Value::from(actions))];
     for list in ["/api/v1/threads", "/api/v1/requests", "/api/v1/effects"] {
-        let page = server.get(OPERATOR, list).await.expect(200);
-        let ids: Vec<_> = page["items"].as_array().unwrap().iter().map(id).collect();
+        let mut page = server.get(OPERATOR, list).await.expect(200);
+        lists.push((list, page["items"].take()));
+    }
+    for (list, items) in lists {
+        let ids: Vec<_> = items.as_array().unwrap().iter().map(id).collect();
         let paths = spec["paths"]
             .as_object_mut()
             .unwrap()
             .iter_mut()
-            .filter(|(path, _)| path.starts_with(&format!("{list}/")));
+            .filter(|(path, _)| path.starts_with(&format!("{list}/{{id}}")));
         for operation in
             paths.flat_map(|(_, methods)| methods.as_object_mut().unwrap().values_mut())
         {

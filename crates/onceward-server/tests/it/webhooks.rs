@@ -12,6 +12,7 @@ use onceward_server::{Server, Webhook};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::actions::charge;
 use crate::billing::Billing;
 use crate::harness::*;
 
@@ -137,5 +138,48 @@ async fn a_worker_alone_delivers_what_was_written_before_it_and_retries_with_one
         tries
             .iter()
             .all(|message| body(message)["type"] == "turn_finished")
+    );
+}
+
+#[tokio::test]
+async fn only_a_webhook_that_asks_is_told_that_an_action_is_over() {
+    let (asking, webhook) = Receiver::start(&[]).await;
+    let (default, default_webhook) = Receiver::start(&[]).await;
+    let webhook = webhook.events([NoticeKind::ActionOver]);
+    let server = Harness::with(|server| server.notify(webhook).notify(default_webhook)).await;
+    let mut submission = charge("1043");
+    submission["scope"] = json!("ticket-7");
+    let action = server.submit(OWNER, submission).await.expect(201);
+    assert_eq!(default.data_of("request_opened").await["scope"], "ticket-7");
+
+    server.act_on(OWNER, &action, "cancel").await.expect(200);
+    let cancelled = asking.data_of("action_over").await;
+    assert_eq!(cancelled["scope"], "ticket-7");
+    assert_eq!(cancelled["action"]["id"], action["id"]);
+    assert_eq!(cancelled["action"]["state"], "cancelled");
+
+    // The retry is over only once an operator has settled its doubt.
+    server.billing.bank.fail_next(Fault::LoseReply);
+    let retried = server.act_on(OWNER, &action, "retry").await.expect(200);
+    let approval = json!({"approved": true});
+    server
+        .answer(FINANCE, &retried["requests"][0], approval)
+        .await;
+    let doubt = eventually(async || {
+        let open = server.get(OPERATOR, "/api/v1/requests?state=open").await;
+        open.expect(200)["items"].get(0).cloned()
+    });
+    let settled = json!({"outcome": "done"});
+    server.answer(OPERATOR, &doubt.await, settled).await;
+    let messages = asking.first(2).await;
+    assert_eq!(body(&messages[1])["data"]["action"]["state"], "done");
+    let message_id = |index: usize| &messages[index]["headers"]["webhook-id"];
+    assert_ne!(message_id(0), message_id(1));
+
+    default.data_of("turn_finished").await;
+    let told = default.0.lock();
+    assert!(
+        told.iter()
+            .all(|message| body(message)["type"] != "action_over")
     );
 }

@@ -23,7 +23,7 @@ impl Scope {
     /// What every template of a tool sees.
     pub(crate) fn of_tool(parameters: serde_json::Value) -> Self {
         Self {
-            names: vec!["args", "facts", "user", "tenant", "thread_id"],
+            names: vec!["args", "facts", "user", "tenant", "thread_id", "metadata"],
             parameters,
             facts: Vec::new(),
         }
@@ -209,7 +209,8 @@ impl Values {
     pub(crate) fn of_turn(turn: &Turn) -> Self {
         let values = Self::default()
             .with("user", turn.owner())
-            .with("tenant", turn.tenant());
+            .with("tenant", turn.tenant())
+            .with("metadata", turn.metadata());
         values.with("thread_id", turn.thread_id().to_string())
     }
 

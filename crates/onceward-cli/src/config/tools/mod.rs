@@ -31,7 +31,7 @@ use crate::config::template::Scope;
 
 const MAX_FOLLOW_UP_DEPTH: usize = 8;
 
-/// Every tool that the file describes or that an agent lists.
+/// Every tool that the file describes or that an agent or `[actions]` lists.
 pub(crate) struct Toolbox {
     offered: BTreeMap<String, Offered>,
     follow_ups: BTreeMap<String, Tool>,
@@ -64,8 +64,9 @@ impl Toolbox {
         {
             wanted.push(((*name).to_owned(), node.clone()));
         }
-        for (_, agent) in root.fields_of("agents")? {
-            for item in agent.items_of("tools")? {
+        let agents = root.fields_of("agents")?.into_iter().map(|(_, node)| node);
+        for lister in agents.chain(root.get("actions")) {
+            for item in lister.items_of("tools")? {
                 let name = item.name()?;
                 if name.contains('.') && !tables.iter().any(|(other, _)| *other == name) {
                     wanted.push((name, item));
@@ -141,12 +142,12 @@ impl Toolbox {
         Ok(())
     }
 
-    /// The tool that an item of an agent's `tools` names.
+    /// The tool that an item of a `tools` list names.
     pub(crate) fn offered(&self, item: &Node<'_>) -> Result<&Offered> {
         let name = item.name()?;
         self.offered.get(&name).ok_or_else(|| {
             item.fault(if self.follow_ups.contains_key(&name) {
-                format!("`{name}` is in a `then`, so it is hidden from the model. Remove it here")
+                format!("`{name}` is in a `then`, so it is hidden from models and callers. Remove it here")
             } else {
                 format!(
                     "there is no [tools.{name}]. {}",

@@ -18,6 +18,9 @@ const TABLES: &str = r#"
     [mcp.bank]
     command = ["/bin/sh", "-c", '"$@"; exit', "launcher", "${PYTHON}", "-B", "${SCRIPT}", "${BANK_URL}"]
 
+    [actions]
+    tools = ["refund"]
+
     [agents.main]
     model = "main"
     tools = ["charge", "bank.pay", "bank.quote"]
@@ -25,6 +28,11 @@ const TABLES: &str = r#"
     [tools.charge]
     request = { method = "POST", url = "${BANK_URL}/charges/{{ args.order }}/{{ idempotency_key }}" }
     EFFECT
+
+    [tools.refund]
+    request = { method = "POST", url = "${BANK_URL}/charges/{{ args.order }}/{{ idempotency_key }}" }
+    approval.role = "finance"
+    KEYLESS
 
     [tools."bank.pay"]
     arguments = { order = "{{ args.order }}", reference = "{{ idempotency_key }}" }
@@ -95,9 +103,14 @@ impl Bank {
 }
 
 /// A project with the effects `charge` and `bank.pay`, which are sent again once they are found absent.
+/// The action `refund` is like them, with a gate and no business key.
 pub(crate) async fn with_stalling_server(store: &str, timeout: &str) -> (Project, Bank) {
     let bank = Bank::start().await;
-    let tables = format!("store = '{store}'\n{}", TABLES.replace("EFFECT", EFFECT));
+    let keyless = EFFECT.replace(r#"key = "{{ args.order }}""#, "");
+    let tables = TABLES
+        .replace("EFFECT", EFFECT)
+        .replace("KEYLESS", &keyless);
+    let tables = format!("store = '{store}'\n{tables}");
     let project = Project::new(&tables)
         .await
         .variable("BANK_URL", &bank.mock.url)

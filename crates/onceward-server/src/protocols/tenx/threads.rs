@@ -3,6 +3,7 @@
 use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use onceward::Thread;
+use onceward::action::AGENT;
 use onceward::store::{MAX_PAGE, ThreadQuery};
 use onceward::trace::Timestamp;
 use serde::Deserialize;
@@ -61,7 +62,7 @@ pub(super) async fn list(Client(caller): Client, window: Result<Query<Window>>) 
                 ThreadQuery::new().limit(MAX_PAGE).after(cursor),
             )
             .await?;
-        for row in page.items {
+        for row in page.items.into_iter().filter(|row| row.agent != AGENT) {
             let id = row.name.unwrap_or_else(|| row.id.to_string());
             if id.to_lowercase().contains(&search) {
                 threads.push(describe(id, &row.owner, row.updated_at));
