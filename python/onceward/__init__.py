@@ -1,6 +1,7 @@
 """A runtime for AI agents that take actions nobody can take back."""
 
 from ._actions import Action, Actions, ActionState, Duration, Request, ToolSpec, User
+from ._agents import Agent, ReactAgent, Summarizer, agent
 from ._approval import Approval
 from ._catalog import Catalog
 from ._context import Attempt, Context, Done, Doubt, Intent, PastAttempt, PastLookUp, Turn
@@ -18,27 +19,46 @@ from ._errors import (
     Unavailable,
     UsageError,
 )
+from ._graph import EffectStep, Graph, ModelStep, RequestStep, SleepStep, Step, ToolStep
+from ._models import CallResult, FunctionModel, Message, Model, ModelRequest, Prompt
 from ._native import __version__
 from ._schema import FromIntend
+from ._threads import EffectRecord, Thread, TurnOptions
 from ._tools import Repeatable, Tool, repeatable
+from ._trace import EffectResult, Event, ModelOutput, ToolCall, ToolOutput, Trace
+from ._updates import Delta, Progress, Reset, State, Update, Updates
 
 __all__ = [
     "Action",
     "ActionState",
     "Actions",
+    "Agent",
     "Approval",
     "Attempt",
+    "CallResult",
     "Catalog",
     "Conflict",
     "Context",
+    "Delta",
     "Done",
     "Doubt",
     "Duration",
     "Effect",
+    "EffectRecord",
+    "EffectResult",
+    "EffectStep",
+    "Event",
     "Forbidden",
     "FromIntend",
+    "FunctionModel",
+    "Graph",
     "Intent",
     "InvalidInput",
+    "Message",
+    "Model",
+    "ModelOutput",
+    "ModelRequest",
+    "ModelStep",
     "NotFound",
     "NotTaken",
     "OncewardError",
@@ -46,16 +66,34 @@ __all__ = [
     "PastLookUp",
     "Pending",
     "Permanent",
+    "Progress",
+    "Prompt",
+    "ReactAgent",
     "Refused",
     "Repeatable",
     "Request",
+    "RequestStep",
+    "Reset",
+    "SleepStep",
+    "State",
+    "Step",
+    "Summarizer",
+    "Thread",
     "Tool",
+    "ToolCall",
+    "ToolOutput",
     "ToolSpec",
+    "ToolStep",
+    "Trace",
     "Turn",
+    "TurnOptions",
     "Unavailable",
+    "Update",
+    "Updates",
     "UsageError",
     "User",
     "__version__",
+    "agent",
     "effect",
     "repeatable",
 ]

@@ -15,13 +15,14 @@ from ._context import Turn
 from ._effects import Effect
 from ._engine import Engine, Servable
 from ._errors import UsageError
+from ._threads import Threads
 from ._tools import Tool
 
 _NO_WAIT = timedelta(0)
 _WHILE_RUNNING = timedelta(seconds=30)
 
 
-class Catalog(Actions):
+class Catalog(Actions, Threads):
     """Runs tools and agents in this process, on a store that other processes can share.
 
     It opens at its first use, or with `with` or `async with`, and then runs a worker. Closing it,

@@ -14,6 +14,9 @@ from pydantic_core import to_json
 from . import _native
 from ._actions import Duration
 from ._bridge import Paused, optional_span
+from ._errors import UsageError
+from ._models import Model
+from ._trace import Trace
 
 T = TypeVar("T")
 
@@ -67,6 +70,14 @@ class Turn:
     def resources(self) -> Any:
         """What the catalog's `resources` function made for this owner and tenant."""
         return self._native.resources
+
+    @property
+    def model(self) -> Model:
+        """The model that the caller chose for the turn, or else the agent's first."""
+        native = _native.turn_model(self._native)
+        if native is None:
+            raise UsageError("this agent lists no model: write @onceward.agent(models=[…])")
+        return Model._of(native)
 
     def __repr__(self) -> str:
         return f"Turn(thread_id={self.thread_id!r}, number={self.number})"
@@ -135,6 +146,11 @@ class Context:
     @property
     def turn(self) -> Turn:
         return Turn(self._native.turn)
+
+    @property
+    def trace(self) -> Trace:
+        """The thread's events, as they were when this work began."""
+        return Trace(_native.context_trace(self._native))
 
     def progress(self, message: str) -> None:
         """Tells listeners how the work is going. It is not recorded."""

@@ -24,6 +24,7 @@ from ._tools import Tool
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+ReadCall = Callable[[_native.Context], Any]
 
 
 class EffectOptions(TypedDict, total=False):
@@ -146,13 +147,13 @@ class Effect(Tool[P, R]):
         declared = self._declare(host)
         return _native.Tool.effect(self.name, self.description, self.parameters, declared)
 
-    def _declare(self, host: Host) -> _native.Effect:
+    def _declare(self, host: Host, read_args: ReadCall = _native.Context.args) -> _native.Effect:
         self._check_parts()
         self._is_in_use = True
         name = self.name
         intend = self._intend_async if self._intends_async() else self._intend_sync
         parts: dict[str, Any] = {
-            "intend": host.callback(intend, name=f"the `intend` of `{name}`"),
+            "intend": host.callback(partial(intend, read_args), name=f"the `intend` of `{name}`"),
             "perform": host.callback(self._perform, name=f"the effect `{name}`"),
             "look_up": None,
             "recover": None,
@@ -164,7 +165,9 @@ class Effect(Tool[P, R]):
         if self._recover:
             decide = partial(_decide, self._recover)
             parts["recover"] = host.callback(decide, _verdict, name=f"the recovery of `{name}`")
-        return _native.Effect({**self._settings, **parts})
+        # As a node it would get the node's name, and share no key with its use as a tool.
+        kind = self._settings["kind"] or name
+        return _native.Effect({**self._settings, **parts, "kind": kind})
 
     def _check_parts(self) -> None:
         with self._naming_faults():
@@ -203,20 +206,19 @@ class Effect(Tool[P, R]):
     def _intends_async(self) -> bool:
         return self._intend is not None and is_async(self._intend.function)
 
-    def _intend_sync(self, context: _native.Context) -> Intent:
-        args, values = self._read_call(context)
+    def _intend_sync(self, read_args: ReadCall, context: _native.Context) -> Intent:
+        args, values = self._read_call(read_args(context))
         intent = self._intend.call(Context(context), values) if self._intend else None
         return self._complete(intent, args, values, context)
 
-    async def _intend_async(self, context: _native.Context) -> Intent:
+    async def _intend_async(self, read_args: ReadCall, context: _native.Context) -> Intent:
         assert self._intend is not None
-        args, values = self._read_call(context)
+        args, values = self._read_call(read_args(context))
         intent = await self._intend.call(Context(context), values)
         return self._complete(intent, args, values, context)
 
-    def _read_call(self, context: _native.Context) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The call's arguments, as JSON and as values. A graph's node has none."""
-        args = context.args()
+    def _read_call(self, args: dict[str, Any] | None) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The call's arguments, as JSON and as values. A graph's node may have none."""
         if args is None:
             return {}, {}
         try:

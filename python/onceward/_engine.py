@@ -43,7 +43,7 @@ class Engine:
     ) -> None:
         self.url = _checked_url(url)
         self.host = Host()
-        self.tools = _checked_tools(tools)
+        self.tools = checked_tools(tools)
         self.agents = _checked_agents(agents)
         self._repeat_window = optional_span(repeat_window, "repeat_window")
         self._runs_worker = worker
@@ -69,11 +69,7 @@ class Engine:
         if not self.tools:
             return native
         built = [tool._build(self.host) for tool in self.tools]
-        # Two tools may lead to one chain of follow-ups.
-        follow_ups: list[_native.FollowUp] = []
-        for tool in self.tools:
-            known = {after for after, _, _ in follow_ups}
-            follow_ups += [each for each in tool._follow_ups(self.host) if each[0] not in known]
+        follow_ups = follow_ups_of(self.tools, self.host)
         return _native.with_actions(native, built, follow_ups, self._repeat_window)
 
     def _fill(self, native: _native.Catalog) -> _native.Catalog:
@@ -157,7 +153,7 @@ def _checked_url(url: str) -> str:
     return f"sqlite://{os.path.abspath(path)}"
 
 
-def _checked_tools(tools: Iterable[Tool[..., Any]]) -> list[Tool[..., Any]]:
+def checked_tools(tools: Iterable[Tool[..., Any]]) -> list[Tool[..., Any]]:
     if not isinstance(tools, Iterable):
         raise UsageError("`tools` is a list: write tools=[…]")
     tools = list(tools)
@@ -168,6 +164,15 @@ def _checked_tools(tools: Iterable[Tool[..., Any]]) -> list[Tool[..., Any]]:
                 "@onceward.repeatable if it is safe to run again, or else with @onceward.effect"
             )
     return tools
+
+
+def follow_ups_of(tools: list[Tool[..., Any]], host: Host) -> list[_native.FollowUp]:
+    # Two tools may lead to one chain of follow-ups.
+    follow_ups: list[_native.FollowUp] = []
+    for tool in tools:
+        known = {after for after, _, _ in follow_ups}
+        follow_ups += [each for each in tool._follow_ups(host) if each[0] not in known]
+    return follow_ups
 
 
 def _checked_agents(agents: Mapping[str, Servable]) -> dict[str, Servable]:

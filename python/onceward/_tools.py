@@ -19,6 +19,8 @@ from ._schema import Parameters
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_MAX_CACHED_TOOLS = 4096
+
 
 class Tool(ABC, Generic[P, R]):
     """What `@repeatable` and `@effect` make of a function."""
@@ -60,13 +62,17 @@ class Tool(ABC, Generic[P, R]):
             raise UsageError(f"`{self.name}`: {fault}") from None
 
     def _build(self, host: Host) -> _native.Tool:
-        if self not in host.tools:
+        tool = host.tools.get(self)
+        if tool is None:
             host.has_coroutines |= is_async(self.function)
             tool = self._ungated(host)
             if self._approval is not None:
                 tool = tool.gated(build_gate(self._approval, host, self._parameters.all.read))
+            # An agent that declares tools for each turn must not fill the memory.
+            if len(host.tools) >= _MAX_CACHED_TOOLS:
+                host.tools.clear()
             host.tools[self] = tool
-        return host.tools[self]
+        return tool
 
     @abstractmethod
     def _ungated(self, host: Host) -> _native.Tool: ...

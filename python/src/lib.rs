@@ -4,6 +4,7 @@
 //! runtime calls Python through a queue (`callback`), and Python calls it through tasks (`operation`).
 
 mod actions;
+mod agents;
 mod approval;
 mod callback;
 mod catalog;
@@ -23,6 +24,7 @@ use pyo3::prelude::*;
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     actions::register(module)?;
+    agents::register(module)?;
     approval::register(module)?;
     catalog::register(module)?;
     command::register(module)?;

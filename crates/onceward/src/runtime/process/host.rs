@@ -9,7 +9,7 @@ use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use crate::context::Stop;
-use crate::step_error::clip;
+use crate::step_error::{StepError, clip};
 
 pub(crate) trait Host: Send + Sync + 'static {
     fn spawn(&self, task: BoxFuture<'static, ()>);
@@ -58,6 +58,10 @@ pub(crate) async fn caught<T>(code: impl Future<Output = Result<T, Stop>>) -> Re
 }
 
 fn describe(panic: &(dyn std::any::Any + Send)) -> String {
+    // Bindings unwind with this when a router or its like raises an exception.
+    if let Some(error) = panic.downcast_ref::<StepError>() {
+        return clip(format_args!("failed: {error}"));
+    }
     let literal = panic.downcast_ref::<&str>().copied();
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     let message = literal.or(formatted).unwrap_or("no message");
