@@ -65,6 +65,7 @@ pub use request_record::{RequestRecord, Vote};
 pub use state::{EffectState, RequestState, State};
 pub use time::Timestamp;
 pub(crate) use time::whole_ms;
+#[cfg(feature = "providers")]
 pub(crate) use turn_events::Native;
 pub use turn_events::{
     Cancelled, Failure, FailureKind, Finished, Input, ModelOutput, Opened, Sleep, SleepReason,
