@@ -1,5 +1,6 @@
 """Graphs, their steps and routers, and agents that build one for each turn."""
 
+import ctypes
 import os
 import threading
 import time
@@ -266,7 +267,8 @@ def test_blocked_routers_stall_neither_leases_nor_other_threads(tmp_path):
         started = [pool.submit(catalog.start, "slow", "Go") for _ in range(count)]
         try:
             assert all(waiting.acquire(timeout=60) for _ in range(count))
-            time.sleep(3)
+            # Unlike time.sleep, this keeps the GIL, for three leases.
+            ctypes.PyDLL(None).sleep(3)
             assert catalog.start("quick", "Go").text == "Done."
         finally:
             may_go_on.set()
