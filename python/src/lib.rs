@@ -3,6 +3,11 @@
 //! No thread of the runtime ever takes the GIL, so Python cannot delay a lease or a commit. The
 //! runtime calls Python through a queue (`callback`), and Python calls it through tasks (`operation`).
 
+#![allow(
+    clippy::wildcard_imports,
+    reason = "PyO3's methods are on a dozen traits, which its prelude brings"
+)]
+
 mod actions;
 mod agents;
 mod approval;
