@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -267,8 +267,8 @@ class Effect(Tool[P, R]):
 
 def _finding(found: object) -> object:
     """`False` or an empty list may mean "absent", and to guess either way could cost money."""
-    is_empty = isinstance(found, bool | int | str | list | tuple | dict) and not found
-    if is_empty:
+    is_empty = isinstance(found, int | Sized) and not found
+    if is_empty or isinstance(found, Iterator):
         raise UsageError(f"a look-up returns None when it finds nothing, and not {found!r}")
     return found
 
