@@ -1,5 +1,7 @@
 """A runtime for AI agents that take actions nobody can take back."""
 
+from typing import TYPE_CHECKING
+
 from ._actions import Action, Actions, ActionState, Duration, Request, ToolSpec, User
 from ._agents import Agent, ReactAgent, Summarizer, agent
 from ._approval import Approval
@@ -28,6 +30,19 @@ from ._tools import Repeatable, Tool, repeatable
 from ._trace import EffectResult, Event, ModelOutput, ToolCall, ToolOutput, Trace
 from ._updates import Delta, Progress, Reset, State, Update, Updates
 
+if TYPE_CHECKING:
+    from ._client import Client
+else:
+
+    def __getattr__(name: str) -> object:
+        # httpx is slow to import, and only a client needs it.
+        if name == "Client":
+            from ._client import Client
+
+            return Client
+        raise AttributeError(f"module 'onceward' has no attribute {name!r}")
+
+
 __all__ = [
     "Action",
     "ActionState",
@@ -37,6 +52,7 @@ __all__ = [
     "Attempt",
     "CallResult",
     "Catalog",
+    "Client",
     "Conflict",
     "Context",
     "Delta",
