@@ -36,8 +36,12 @@ def check_durable() -> None:
         if setting(name) != "on":
             raise SystemExit(f"PostgreSQL's {name} is off, so its commits are not durable")
     for folder in (tempfile.gettempdir(), setting("data_directory")):
-        if said("stat", "--file-system", "--format=%T", folder) in ("tmpfs", "ramfs"):
-            raise SystemExit(f"{folder} is in memory, so commits there are not durable")
+        check_on_disk(folder)
+
+
+def check_on_disk(folder: str) -> None:
+    if said("stat", "--file-system", "--format=%T", folder) in ("tmpfs", "ramfs"):
+        raise SystemExit(f"{folder} is in memory, so commits there are not durable")
 
 
 def fdatasync_ms() -> float:
@@ -50,15 +54,21 @@ def fdatasync_ms() -> float:
         return round(1000 * (time.perf_counter() - start) / syncs, 2)
 
 
-def describe() -> Line:
+def describe_hardware() -> Line:
     processor = re.findall(r"Model name:\s*(.*)", said("env", "LC_ALL=C", "lscpu"))[0]
-    npm = json.loads((BENCH / "peers/package.json").read_text())["dependencies"]
-    rival = tomllib.loads((BENCH / "dbos-rust/Cargo.toml").read_text())["dependencies"]["dbos"]
-    temporal = said(str(BENCH / "peers/loopback_only.sh"), os.environ["PEERS_TEMPORAL"], "--version")
     return {
         "commit": said("git", "rev-parse", "--short", "HEAD"),
         "hardware": f"{os.cpu_count()} cores of {processor}, {psutil.virtual_memory().total / 2**30:.0f} GiB, Linux",
         "fdatasync_ms": fdatasync_ms(),
+    }
+
+
+def describe() -> Line:
+    npm = json.loads((BENCH / "peers/package.json").read_text())["dependencies"]
+    rival = tomllib.loads((BENCH / "dbos-rust/Cargo.toml").read_text())["dependencies"]["dbos"]
+    temporal = said(str(BENCH / "peers/loopback_only.sh"), os.environ["PEERS_TEMPORAL"], "--version")
+    return {
+        **describe_hardware(),
         "versions": {
             "Rust": version_of("rustc", "--version"),
             "PostgreSQL": setting("server_version").split()[0],

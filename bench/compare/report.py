@@ -19,6 +19,7 @@ BLOCKS: dict[str, Callable[[Results], str]] = {
     "safety": partial(tables.safety, at_most_once=False),
     "at-most-once": partial(tables.safety, at_most_once=True),
     "aftermath": tables.aftermath,
+    "python": tables.python,
     "long": tables.long,
     "full": tables.full,
     "slow": tables.slow,

@@ -18,7 +18,13 @@ RIVALS = {
     "10xgraph": "10xGraph",
     "temporal": "Temporal",
 }
-NAMES = {"floor": "Storage floor", "onceward": "Onceward", "dbos-rust": "DBOS for Rust", **RIVALS}
+NAMES = {
+    "floor": "Storage floor",
+    "onceward": "Onceward",
+    "onceward-python": "Onceward for Python",
+    "dbos-rust": "DBOS for Rust",
+    **RIVALS,
+}
 
 
 class Results:

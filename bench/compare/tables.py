@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from results import NAMES, OUR_STORES, STORES, Line, Results
 from targets import targets
 
+QUIET_CORES = 0.2  # As in peers/meter.py, which needs more than the standard library.
 AT_MOST_ONCE = ("once", "run-once")
 SETTINGS = {
     ("onceward", "ask"): "default",
@@ -60,6 +61,23 @@ def speed(results: Results, concurrency: int) -> str:
 
     head = "Runtime | Store | Variant | Threads/s | Range | p50 ms | p99 ms | CPU ms per thread"
     return table(head, map(row, configurations(results, concurrency)))
+
+
+def python(results: Results) -> str:
+    def row(line: Line) -> list[str]:
+        rivals = results.where(section="python", peer="langgraph", concurrency=line["concurrency"])
+        ratio = line["threads_per_s"] / max(rival["threads_per_s"] for rival in rivals)
+        spread = " to ".join(dict.fromkeys(number(end(line["runs"])) for end in (min, max)))
+        side = [str(line["concurrency"]), NAMES[line["peer"]], line["variant"]]
+        costs = cells(line, "p50_ms", "p99_ms", "cpu_ms_per_thread")
+        return [*side, number(line["threads_per_s"]), spread, f"{number(ratio)}×", *costs]
+
+    lines = results.where(section="python", test="speed")
+    lines.sort(key=lambda line: (-line["concurrency"], -line["threads_per_s"]))
+    head = "At once | Runtime | Calls | Threads/s | Range | Against LangGraph | p50 ms | p99 ms | CPU ms per thread"
+    others = max((max(line["other_cores"]) for line in lines), default=0)
+    warning = f"\n\nOther programs used up to {number(others)} cores during these timings, so the ratios are rough."
+    return table(head, map(row, lines)) + (warning if others > QUIET_CORES else "")
 
 
 def long(results: Results) -> str:

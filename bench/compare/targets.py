@@ -44,7 +44,16 @@ def targets(results: Results) -> list[Target]:
         alone = results.rate(peer="onceward", store="postgres", concurrency=1)
         return alone / results.rate(peer="dbos-rust", concurrency=1)
 
+    def python_over_langgraph(concurrency: int) -> float:
+        def best(peer: str) -> float:
+            lines = results.where(section="python", peer=peer, concurrency=concurrency)
+            return float(sorted(line["threads_per_s"] for line in lines)[-1])
+
+        return best("onceward-python") / best("langgraph")
+
     return [
+        Target("In Python, 64 at once against LangGraph", "at least", 20, "×", lambda: python_over_langgraph(64)),
+        Target("In Python, one at a time against LangGraph", "at least", 3, "×", lambda: python_over_langgraph(1)),
         Target("64 at once against the best of five rivals, SQLite", "at least", 10, "×", over_rivals),
         Target("64 at once against DBOS for Rust, PostgreSQL", "over", 1, "×", over_rust),
         Target("One at a time against DBOS for Rust, PostgreSQL", "over", 1, "×", over_rust_alone),
