@@ -226,11 +226,12 @@ impl Call {
         // Dropping a Python object can run Python, so no lock is held then.
         let interest = std::mem::replace(&mut *self.interest.lock(), Interest::Over);
         drop(interest);
+        // The function has ended. Saying so first spares the runner a second wait.
+        self.sending.lock().take();
         let reply = self.reply.lock().take();
         if let Some(reply) = reply {
             reply(result);
         }
-        self.sending.lock().take();
     }
 }
 
