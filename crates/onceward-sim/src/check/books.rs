@@ -1,7 +1,7 @@
 //! The bank's books against the promise, and the recorded results against the books.
 
 use onceward::testing::internals::Recorded;
-use onceward::trace::{EffectRecord, EffectResult, EffectState, KnownBy, Outcome};
+use onceward::trace::{AttemptRecord, EffectRecord, EffectResult, EffectState, KnownBy, Outcome};
 
 use super::Checked;
 use crate::agents::Order;
@@ -129,6 +129,15 @@ fn effect_agrees(world: &World, thread: &Recorded, effect: &EffectRecord) -> Che
             is_as_intended,
             "r{receipt} differs from the first intent of its effect"
         );
+        let could_report =
+            !fleet.members[entry.intent.process].process.is_dead() && !thread.is_erased;
+        let is_ended = |attempt: &AttemptRecord| {
+            attempt.number == entry.intent.attempt && attempt.end.is_some()
+        };
+        ensure!(
+            !(entry.was_heard && could_report) || effect.attempts().iter().any(is_ended),
+            "a living worker heard that r{receipt} is paid, and did not record that"
+        );
         if admits_payment {
             continue;
         }
@@ -137,8 +146,7 @@ fn effect_agrees(world: &World, thread: &Recorded, effect: &EffectRecord) -> Che
             "t{number} recorded {} with no alarm, and the bank paid r{receipt}",
             result.outcome
         );
-        let could_report =
-            !fleet.members[entry.intent.process].process.is_dead() && !thread.is_erased;
+
         ensure!(
             !(entry.was_heard && could_report),
             "a living worker heard that r{receipt} is paid, and no alarm says so"

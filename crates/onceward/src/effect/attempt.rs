@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::unstoppable::{Unstoppable, Unstoppables};
 use crate::json;
 use crate::step_error::{clip, with_causes};
-use crate::trace::{Action, AttemptEnd, EffectIntent, EffectRecord, digest};
+use crate::trace::{Action, AttemptEnd, Caution, EffectIntent, EffectRecord, digest};
 use crate::turn::Turn;
 
 /// What `perform` and a look-up know of the attempt.
@@ -179,6 +179,7 @@ pub(crate) struct Observation {
     pub(crate) message: String,
     pub(crate) data: Value,
     pub(crate) is_verdict: bool,
+    pub(crate) caution: Option<Caution>,
     pub(crate) retry_after: Option<Duration>,
 }
 
@@ -189,6 +190,7 @@ impl Observation {
             message: clip(message),
             data: Value::Null,
             is_verdict: false,
+            caution: None,
             retry_after: None,
         }
     }
@@ -216,6 +218,14 @@ impl EffectError {
     /// Nobody knows whether the service did it.
     pub fn unknown(message: impl fmt::Display) -> Self {
         Self::new(AttemptEnd::Unknown, message)
+    }
+
+    /// The service turned it away as a repeat: it knows the key, the batch or the payment already. The outcome
+    /// is unknown. It is looked up, and only a person sends it again, since the service's guard may lapse.
+    pub fn duplicate(message: impl fmt::Display) -> Self {
+        let mut error = Self::unknown(message);
+        error.0.caution = Some(Caution::Duplicate);
+        error
     }
 
     /// The service did nothing, and that is final: a declined card. It settles nothing while an

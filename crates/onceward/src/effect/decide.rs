@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Policy, Verdict};
 use crate::trace::{
-    AttemptEnd, AttemptRecord, Basis, EffectIntent, EffectRecord, Finding, Guarantee, Timestamp,
-    whole_ms,
+    AttemptEnd, AttemptRecord, Basis, Caution, EffectIntent, EffectRecord, Finding, Guarantee,
+    Timestamp, whole_ms,
 };
 
 /// After this many, only a person orders another attempt.
@@ -100,11 +100,12 @@ pub(crate) fn decide(effect: &EffectRecord, situation: Situation<'_>) -> Decisio
     }
     let attempts = effect.attempts();
     let by_itself = !situation.cancelled && attempts.len() < MAX_ATTEMPTS;
+    let is_in_time = now < effect.first().time + policy.not_taken_limit;
     if attempts.iter().all(AttemptRecord::did_nothing) {
         if situation.cancelled {
             return Decision::GiveUp;
         }
-        let is_in_time = now < effect.first().time + policy.not_taken_limit;
+
         return if by_itself && is_in_time {
             resend(Basis::NotTaken)
         } else {
@@ -118,8 +119,14 @@ pub(crate) fn decide(effect: &EffectRecord, situation: Situation<'_>) -> Decisio
         || effect
             .look_ups()
             .any(|(_, look_up)| look_up.finding == Finding::Pending);
+    // So is one that it called a repeat. Resending would only outwait its guard.
+    let was_called_repeat = attempts
+        .iter()
+        .any(|attempt| attempt.caution == Some(Caution::Duplicate));
+    let is_stuck = !is_in_time && effect.kept_back().is_some();
+    let needs_person = was_accepted || was_called_repeat || is_stuck;
     match effect.doubt_deadline() {
-        Some(deadline) if by_itself && !was_accepted => {
+        Some(deadline) if by_itself && !needs_person => {
             decide_in_doubt(effect, situation, deadline)
         }
         _ => Decision::Ask,

@@ -68,6 +68,7 @@ pub(crate) fn weigh(
         effect: evidence.effect,
         attempt: number,
         end: seen.end,
+        caution: seen.caution,
     };
     let report = |next_in_ms| {
         Body::Report(Report {
@@ -218,25 +219,18 @@ pub(crate) fn declared(
     })
 }
 
-/// Whether this deploy could run the effect's look-up.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Agent {
-    Deployed,
-    Missing,
-}
-
 /// What a `reconcile` answer adds to its own `Input`. The runner acts on `retry`, and on a `failed` that
 /// a look-up can check.
 pub(crate) fn reconciled(
     effect: &EffectRecord,
     answer: &Value,
-    agent: Agent,
+
     now: Timestamp,
 ) -> Result<Vec<Body>, Timestamp> {
     let has_look_up = effect
         .all::<EffectIntent>()
         .any(|intent| intent.recovery.look_up);
-    let can_check = has_look_up && agent == Agent::Deployed && may_have_landed(effect);
+    let can_check = has_look_up && may_have_landed(effect);
     let end = match answer["outcome"].as_str() {
         Some("done") => AttemptEnd::Done,
         Some("failed") if !can_check => AttemptEnd::NotTaken,
@@ -352,13 +346,18 @@ pub(crate) fn reconcile_request(effect: &EffectRecord, tag: Tag) -> Request {
         EffectState::Sending => "keeps being turned away",
         _ => "has an unknown outcome",
     };
+    let kind = &intent.action.kind;
+    let message = match effect.kept_back() {
+        Some(attempt) => format!(
+            "{kind} may be a repeat: {}. Check the service for that earlier key too. If you answer retry, it may be done twice.",
+            attempt.message
+        ),
+        None => format!("{kind} {trouble}. Check the service: was it done?"),
+    };
     Request {
         tag,
         kind: RequestKind::Reconcile,
-        message: format!(
-            "{} {trouble}. Check the service: was it done?",
-            intent.action.kind
-        ),
+        message,
         value,
         expects,
         reason: Some(state.to_string()),

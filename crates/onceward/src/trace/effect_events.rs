@@ -166,6 +166,18 @@ pub struct AttemptNote {
     pub attempt: u32,
     /// How it ended.
     pub end: AttemptEnd,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) caution: Option<Caution>,
+}
+
+/// A sign that the action may have been done before this attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Caution {
+    /// The service said that it has seen the request before.
+    Duplicate,
+    /// The attempt sent nothing, since an earlier effect with its key may have been done.
+    EarlierClaim,
 }
 
 /// News of an attempt that is no failure of the thread: it is pending, or it came late.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    Acknowledged, Alarm, AttemptEnd, Basis, Body, EffectId, EffectIntent, EffectLookUp,
-    EffectResult, EffectState, Event, EventKind, Failure, FailureKind, Finding, Input, KnownBy,
-    Outcome, Report, Timestamp,
+    Acknowledged, Alarm, AttemptEnd, AttemptNote, Basis, Body, Caution, EffectId, EffectIntent,
+    EffectLookUp, EffectResult, EffectState, Event, EventKind, Failure, FailureKind, Finding,
+    Input, KnownBy, Outcome, Report, Timestamp,
 };
 
 /// An effect and all that is known of it: attempts, look-ups, result and alarms.
@@ -39,6 +39,7 @@ pub struct AttemptRecord {
     /// From then on it could not leave. Code that blocks may run past the deadline, so this is known only once
     /// its end is recorded, or recovery has taken over.
     pub(crate) over_at: Option<Timestamp>,
+    pub(crate) caution: Option<Caution>,
 }
 
 impl AttemptRecord {
@@ -115,13 +116,15 @@ impl EffectRecord {
                     end: None,
                     message: String::new(),
                     over_at: None,
+                    caution: None,
                 });
-            } else if let Some((number, end, message)) = end_in(event)
+            } else if let Some((note, message)) = end_in(event)
                 && let Some(attempt) = attempts
                     .iter_mut()
-                    .rfind(|attempt| attempt.number == number)
+                    .rfind(|attempt| attempt.number == note.attempt)
             {
-                attempt.end = Some(end);
+                attempt.end = Some(note.end);
+                attempt.caution = note.caution;
                 attempt.message = message.to_owned();
                 attempt.over_at = Some(event.time.max(attempt.deadline));
             }
@@ -170,6 +173,13 @@ impl EffectRecord {
             .filter(|attempt| attempt.is_doubtful())
             .map(|attempt| attempt.deadline)
             .max()
+    }
+
+    /// The latest attempt, if an earlier effect with its key kept it from sending.
+    pub(crate) fn kept_back(&self) -> Option<AttemptRecord> {
+        self.attempts()
+            .pop()
+            .filter(|attempt| attempt.caution == Some(Caution::EarlierClaim))
     }
 
     /// What the service returned: with the result, or with a late report that it was done.
@@ -278,25 +288,27 @@ impl EffectRecord {
     }
 }
 
-/// The attempt whose end this event records, with that end and its message.
-fn end_in(event: &Event) -> Option<(u32, AttemptEnd, &str)> {
+/// The end of an attempt that this event records, with its message.
+fn end_in(event: &Event) -> Option<(AttemptNote, &str)> {
     match &event.body {
         Body::Failure(Failure {
             kind: FailureKind::Attempt(note),
             message,
             ..
         })
-        | Body::Report(Report { note, message, .. }) => Some((note.attempt, note.end, message)),
+        | Body::Report(Report { note, message, .. }) => Some((*note, message)),
         Body::EffectResult(result) => {
             let end = match result.outcome {
                 Outcome::Done => AttemptEnd::Done,
                 _ => AttemptEnd::Refused,
             };
-            Some((
-                result.attempt?,
+            let note = AttemptNote {
+                effect: result.effect?,
+                attempt: result.attempt?,
                 end,
-                result.reason.as_deref().unwrap_or_default(),
-            ))
+                caution: None,
+            };
+            Some((note, result.reason.as_deref().unwrap_or_default()))
         }
         _ => None,
     }

@@ -48,11 +48,11 @@ mod time;
 mod turn_events;
 mod wait;
 
-pub(crate) use effect_events::Claim;
 pub use effect_events::{
     Acknowledged, Action, Alarm, AttemptEnd, AttemptNote, Basis, EffectIntent, EffectLookUp,
     EffectResult, Finding, Guarantee, KnownBy, Outcome, Released, Report,
 };
+pub(crate) use effect_events::{Caution, Claim};
 pub use effect_record::{AttemptRecord, EffectRecord};
 pub(crate) use event::Site;
 pub use event::{Body, Event, EventKind, Route};

@@ -10,7 +10,8 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::desk::{
-    HOUR, MINUTE, Pay, amounts, catalog, decide, order, outcome, paying, start, unattended,
+    HOUR, MINUTE, Pay, amounts, catalog, catalog_on, decide, order, outcome, paying, start,
+    unattended,
 };
 
 /// A payment that lands ten minutes late, and a person who has been asked about it.
@@ -163,7 +164,7 @@ async fn a_new_claim_whose_look_up_cannot_tell_is_sent_only_by_a_person() {
         ..Pay::new(&bank, Recovery::look_up)
     };
     let catalog = catalog(paying(pay));
-    start(&catalog, order("P-1", 900)).await;
+    let first = start(&catalog, order("P-1", 900)).await;
 
     let mut second = start(&catalog, order("P-1", 900)).await;
     assert_eq!(
@@ -171,8 +172,66 @@ async fn a_new_claim_whose_look_up_cannot_tell_is_sent_only_by_a_person() {
         State::Waiting
     );
     assert_eq!(bank.requests(), 1);
+    let message = &second.requests()[0].message;
+    assert!(
+        message.contains(&first.effects()[0].intent().idempotency_key()),
+        "{message}"
+    );
     decide(&mut second, json!({"outcome": "retry"}))
         .await
         .unwrap();
     assert_eq!(amounts(&bank), [900]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resend_looks_for_the_earlier_payment_too() {
+    let by_itself: fn() -> Recovery<Pay> = || Recovery::look_up().settle(HOUR);
+    for (recovery, asks) in [(by_itself, false), (Recovery::look_up, true)] {
+        let bank = FakeBank::new();
+        let (first_deploy, mut first) = in_doubt(Pay::new(&bank, Recovery::look_up)).await;
+        call_failed(&mut first).await;
+        let catalog = catalog_on(first_deploy.store(), paying(Pay::new(&bank, recovery)));
+        bank.fail_next(Fault::LoseRequest);
+        let mut second = start(&catalog, order("P-1", 800)).await;
+
+        unattended(&catalog, &mut second, 2 * HOUR).await;
+        if asks {
+            decide(&mut second, json!({"outcome": "retry"}))
+                .await
+                .unwrap();
+        }
+        assert_eq!(amounts(&bank), [900]);
+        first.refresh().await.unwrap();
+        assert!(first.effects()[0].has_open_alarm());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn not_done_waits_for_a_process_that_can_look() {
+    let bank = FakeBank::new();
+    let (catalog, mut thread) = in_doubt(Pay::new(&bank, Recovery::look_up)).await;
+    sleep(HOUR).await;
+    let without_agents = Catalog::new(catalog.store().clone());
+    call_failed(&mut without_agents.thread(thread.id()).await.unwrap()).await;
+    unattended(&catalog, &mut thread, MINUTE).await;
+    assert_eq!(outcome(&thread), Some(Outcome::Done));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_the_service_calls_a_duplicate_is_never_resent_by_itself() {
+    let settling: fn() -> Recovery<Pay> = || Recovery::look_up().settle(MINUTE);
+    for recovery in [settling, || Recovery::ask().resend_within(HOUR)] {
+        let pay = Pay {
+            perform: |_| Some(Err(EffectError::duplicate("seen before"))),
+            ..Pay::new(&FakeBank::new(), recovery)
+        };
+        let catalog = catalog(paying(pay));
+        let mut thread = start(&catalog, order("P-1", 900)).await;
+        assert_eq!(
+            unattended(&catalog, &mut thread, HOUR).await,
+            State::Waiting
+        );
+        assert_eq!(thread.effects()[0].state(), EffectState::InDoubt);
+        assert_eq!(thread.effects()[0].attempts().len(), 1);
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::command::{Checked, cancel};
+use super::checked::Checked;
 use crate::json;
 use crate::runtime::deploy::Deploy;
 use crate::runtime::error::Error;
@@ -83,7 +83,7 @@ pub(super) fn cancel_action(fold: &Fold, id: ActionId) -> Result<Checked, Error>
     if action.state().is_over() || !action.is_latest(fold) {
         return Ok(Checked::default());
     }
-    Ok(Checked::of(cancel(fold)))
+    Ok(Checked::cancelling(fold))
 }
 
 /// The input and the call share a commit. The turn before may have its outcome and still lack its end.
@@ -95,7 +95,7 @@ async fn open_try(deploy: &Deploy, fold: &Fold, submitted: &Submitted) -> Result
     let call = ModelOutput::call(&submitted.tool, submitted.args.clone());
     let turn = fold.trace.turn() + 1;
 
-    let mut checked = Checked::of(cancel(fold));
+    let mut checked = Checked::cancelling(fold);
     checked.plan = Some(deploy.plan(fold, turn, &input).await?);
     checked.events.push(Event::new(turn, Body::Input(input)));
     checked

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::action::{self, Submit};
+use super::checked::Checked;
 use crate::effect::Observation;
 use crate::effect::report::{self, Evidence};
 use crate::request::{Answer, AnswerError, User, check_answer, check_name};
-use crate::runtime::deploy::{Deploy, Plan};
+use crate::runtime::deploy::Deploy;
 use crate::runtime::engine::Access;
 use crate::runtime::error::Error;
 use crate::runtime::journal::Journal;
 use crate::runtime::options::TurnOptions;
 use crate::submission::{ActionId, is_action_thread};
 use crate::trace::{
-    Acknowledged, Body, Cancelled, EffectRecord, EffectState, Event, Fold, Input, KnownBy, Phase,
-    Released, Tag, Timestamp, digest,
+    Acknowledged, Body, EffectRecord, EffectState, Event, Fold, Input, KnownBy, Released, Tag,
+    Timestamp, digest,
 };
 
 pub(crate) enum Command {
@@ -36,27 +37,6 @@ pub(crate) enum Command {
     Acknowledge(Tag, String),
     /// From a worker that does not have the thread's lease.
     Late(Evidence),
-}
-
-/// What a command comes to.
-#[derive(Default)]
-pub(super) struct Checked {
-    pub(super) events: Vec<Event>,
-    pub(super) not_after: Option<Timestamp>,
-    pub(super) plan: Option<Plan>,
-}
-
-impl Checked {
-    pub(super) fn of(events: impl IntoIterator<Item = Event>) -> Self {
-        Self {
-            events: events.into_iter().collect(),
-            ..Self::default()
-        }
-    }
-
-    fn about(effect: &EffectRecord, bodies: impl IntoIterator<Item = Body>) -> Self {
-        Self::of(bodies.into_iter().map(|body| effect.event(body)))
-    }
 }
 
 impl Command {
@@ -98,8 +78,8 @@ impl Command {
             Self::Submit(submit) => submit.check(deploy, fold, now).await,
             Self::RetryAction(id) => action::retry(deploy, fold, *id).await,
             Self::CancelAction(id) => action::cancel_action(fold, *id),
-            Self::Answer(given) => Ok(answer(deploy, fold, given, user, now)?),
-            Self::Cancel => Ok(Checked::of(cancel(fold))),
+            Self::Answer(given) => Ok(answer(fold, given, user, now)?),
+            Self::Cancel => Ok(Checked::cancelling(fold)),
             Self::Report(tag, seen) => {
                 let effect = effect(*tag)?;
                 let body = report::declared(&effect, seen, KnownBy::Report, now);
@@ -174,11 +154,6 @@ fn owner_of(fold: &Fold) -> Arc<User> {
     Arc::new(User::new(&opened.owner).in_tenant(&opened.tenant))
 }
 
-pub(super) fn cancel(fold: &Fold) -> Option<Event> {
-    let is_open = fold.phase == Phase::Open;
-    is_open.then(|| Event::new(fold.trace.turn(), Body::Cancelled(Cancelled {})))
-}
-
 async fn turn(
     deploy: &Deploy,
     fold: &Fold,
@@ -191,7 +166,7 @@ async fn turn(
     }
     let agent = deploy.agent(&fold.opened().agent)?;
     agent.info.input.check(value).map_err(Error::InvalidInput)?;
-    let mut checked = Checked::of(cancel(fold));
+    let mut checked = Checked::cancelling(fold);
     if !checked.events.is_empty() && !options.cancel_if_busy {
         return Err(Error::Busy);
     }
@@ -209,7 +184,6 @@ async fn turn(
 }
 
 fn answer(
-    deploy: &Deploy,
     fold: &Fold,
     given: &Answer,
     user: &User,
@@ -224,11 +198,7 @@ fn answer(
     let mut checked = Checked::of([input]);
     checked.not_after = request.expires_at();
     if let Some(effect) = request.effect().and_then(|id| fold.effect(id.tag)) {
-        let agent = match deploy.agent(&fold.opened().agent) {
-            Ok(_) => report::Agent::Deployed,
-            Err(_) => report::Agent::Missing,
-        };
-        let bodies = report::reconciled(&effect, &given.value, agent, now);
+        let bodies = report::reconciled(&effect, &given.value, now);
         for body in bodies.map_err(AnswerError::TooEarly)? {
             checked.events.push(effect.event(body));
         }

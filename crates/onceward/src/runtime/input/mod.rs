@@ -4,6 +4,7 @@
 //! lock. So a command is recorded only against the very trace that it was checked against.
 
 mod action;
+mod checked;
 mod command;
 mod open;
 mod write;

@@ -1,6 +1,7 @@
 //! Records a command, and takes the thread's lease with it if this process is to run the thread.
 
-use super::command::{Checked, Command};
+use super::checked::Checked;
+use super::command::Command;
 use crate::runtime::deploy::Plan;
 use crate::runtime::engine::Access;
 use crate::runtime::error::Error;

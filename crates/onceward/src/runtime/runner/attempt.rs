@@ -11,12 +11,13 @@ use super::work::{Done, InFlight, LookedUp, NotDone, PlannedEffect, Purpose, Tas
 use crate::effect::report::{Evidence, Source};
 use crate::effect::{AnyEffect, Attempt, Found, Looked, Observation};
 use crate::runtime::process::guarded_async;
-use crate::trace::{AttemptEnd, EffectRecord, Timestamp};
+use crate::trace::{AttemptEnd, Caution, EffectRecord, Timestamp};
 
 /// The look-ups that an attempt makes before it sends.
-#[derive(Default)]
 pub(super) struct Precautions {
     pub(super) earlier_claims: Vec<EarlierClaim>,
+    /// A person was warned of those claims and said `retry`, so only one that takes the key back stops it.
+    pub(super) needs_proof: bool,
     pub(super) looks_first: bool,
 }
 
@@ -92,26 +93,24 @@ async fn look_before(
     precautions: Precautions,
 ) -> Option<(Source, Observation)> {
     let found = |seen| Some((Source::LookUpBefore(attempt.number()), seen));
-    let put_off = |why: &str| Some((Source::Attempt(attempt.number()), unsent(why)));
+    let own = Source::Attempt(attempt.number());
     for earlier in &precautions.earlier_claims {
-        match look_up(code, &earlier.attempt(attempt), deadline).await {
-            Ok(Found::Absent | Found::Refused(_)) => {}
+        let doubt = match look_up(code, &earlier.attempt(attempt), deadline).await {
+            Ok(Found::Absent | Found::Refused(_)) => continue,
             Ok(Found::Done(seen)) if earlier.passes_to(attempt) => return found(seen),
-            Ok(Found::Done(seen)) => {
+            Ok(Found::Done(seen)) if earlier.has_thread() => {
                 // If this fails, the next attempt finds it again.
                 if let Err(error) = earlier.report_done(seen).await {
                     tracing::warn!(%error, "an earlier effect was done after all, and that could not be recorded");
                 }
-                return put_off("an earlier effect with this key was done after all");
+                return Some((own, kept_back(earlier, "was done after all")));
             }
-            Ok(Found::Pending) => {
-                return put_off("an earlier effect with this key is pending at the service");
-            }
-            Err(fault) => {
-                return put_off(&format!(
-                    "the look-up of an earlier effect with this key failed: {fault}"
-                ));
-            }
+            Ok(Found::Done(_)) => "was done after all, with other arguments".to_owned(),
+            Ok(Found::Pending) => "is pending at the service".to_owned(),
+            Err(fault) => format!("could not be looked up: {fault}"),
+        };
+        if !precautions.needs_proof {
+            return Some((own, kept_back(earlier, &doubt)));
         }
     }
     if !precautions.looks_first {
@@ -122,7 +121,10 @@ async fn look_before(
         Ok(Found::Done(seen)) => found(seen),
         Ok(Found::Refused(reason)) => found(Observation::new(AttemptEnd::Refused, reason)),
         Ok(Found::Pending) => found(Observation::new(AttemptEnd::Pending, "")),
-        Err(fault) => put_off(&format!("the look-up before it failed: {fault}")),
+        Err(fault) => Some((
+            own,
+            unsent(&format!("the look-up before it failed: {fault}")),
+        )),
     }
 }
 
@@ -138,6 +140,15 @@ async fn perform(code: &dyn AnyEffect, attempt: &Attempt, deadline: Instant) -> 
 
 async fn look_up(code: &dyn AnyEffect, attempt: &Attempt, deadline: Instant) -> Looked {
     until(deadline, code.look_up(attempt)).await?
+}
+
+fn kept_back(earlier: &EarlierClaim, finding: &str) -> Observation {
+    let key = earlier.idempotency_key();
+    let why = format!("an earlier effect with this business key (idempotency key {key}) {finding}");
+    Observation {
+        caution: Some(Caution::EarlierClaim),
+        ..unsent(&why)
+    }
 }
 
 fn unsent(why: &str) -> Observation {

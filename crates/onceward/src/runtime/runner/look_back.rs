@@ -4,6 +4,8 @@
 
 use std::collections::BTreeSet;
 
+use uuid::Uuid;
+
 use super::Runner;
 use super::leased::Flow;
 use crate::effect::report::{Evidence, Source};
@@ -65,6 +67,14 @@ fn to_look_for(rows: Vec<EffectRow>) -> Vec<EffectRow> {
 }
 
 impl EarlierClaim {
+    pub(super) fn idempotency_key(&self) -> Uuid {
+        self.row.idempotency_key
+    }
+
+    pub(super) fn has_thread(&self) -> bool {
+        self.record.is_some()
+    }
+
     /// What its look-up is given.
     pub(super) fn attempt(&self, current: &Attempt) -> Attempt {
         match &self.record {

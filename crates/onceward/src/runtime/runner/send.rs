@@ -141,21 +141,23 @@ impl Runner<'_> {
     ) -> Flow<Precautions> {
         let policy = &planned.code.settings().policy;
         let effect = self.thread.fold().effect(intent.effect);
-        // Then recovery has just looked.
-        if effect.is_some_and(|effect| may_have_landed(&effect)) {
-            return Ok(Precautions::default());
+        let is_untouched = effect
+            .as_ref()
+            .is_none_or(|effect| !may_have_landed(effect));
+        let mut earlier_claims = Vec::new();
+        if policy.guarantee.look_up && intent.claim.number > 0 {
+            earlier_claims = Box::pin(self.earlier_claims(intent)).await?;
         }
-        // A person's `retry` is the way past a look-up that can never tell.
-        let looks_back =
-            policy.guarantee.look_up && intent.claim.number > 0 && intent.basis != Basis::Person;
-        let earlier_claims = if looks_back {
-            Box::pin(self.earlier_claims(intent)).await?
-        } else {
-            Vec::new()
-        };
+        if !is_untouched {
+            // Recovery has just looked for this idempotency key.
+            earlier_claims
+                .retain(|earlier| earlier.idempotency_key() != intent.claim.idempotency_key);
+        }
+        let was_warned = effect.is_some_and(|effect| effect.kept_back().is_some());
         Ok(Precautions {
             earlier_claims,
-            looks_first: policy.look_up_first,
+            needs_proof: intent.basis == Basis::Person && was_warned,
+            looks_first: policy.look_up_first && is_untouched,
         })
     }
 

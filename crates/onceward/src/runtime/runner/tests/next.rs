@@ -149,6 +149,7 @@ fn attempt_ended(end: AttemptEnd) -> Body {
         effect: EFFECT,
         attempt: 1,
         end,
+        caution: None,
     }))
 }
 
