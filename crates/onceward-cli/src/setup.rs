@@ -82,6 +82,9 @@ impl Setup {
         prepare: impl AsyncFnOnce(&Serving<'_>) -> Result<T>,
     ) -> Result<(Loaded, T)> {
         let file = self.read()?;
+        if purpose == Purpose::CheckOffline {
+            file.variables.allow_made_up();
+        }
         let url = self.store_url(&file)?;
         let root = file.root();
         let serving = Serving::read(&root, sign_in).await?;
@@ -102,11 +105,15 @@ impl Setup {
         if let Some(add) = self.add_agents {
             catalog = add(catalog).await.map_err(Error::failed)?;
         }
+        let mut warnings = agents.warnings;
+        for name in file.variables.made_up() {
+            warnings.push(format!("{name} is missing, so it was not checked"));
+        }
         let loaded = Loaded {
             server: serving.server(catalog)?,
             has_auth: serving.has_auth,
             models: agents.models,
-            warnings: agents.warnings,
+            warnings,
             migration_due,
         };
         Ok((loaded, prepared))

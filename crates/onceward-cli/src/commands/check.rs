@@ -12,7 +12,7 @@ use crate::{Error, Result, Setup};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Check the files alone: reach no store, model or MCP server
+    /// Check the files alone: reach no store, model or MCP server, and need no API key
     #[arg(long)]
     offline: bool,
 }

@@ -27,7 +27,7 @@ impl Models {
         let tables = root.fields_of("models")?;
         let plain = tables
             .iter()
-            .map(|(name, node)| Ok(((*name).to_owned(), model(node)?.alias(name))));
+            .map(|(name, node)| Ok(((*name).to_owned(), model(name, node)?.alias(name))));
         let plain = Self(plain.collect::<Result<_>>()?);
         let mut fallbacks = BTreeMap::new();
         for (name, node) in &tables {
@@ -63,7 +63,7 @@ impl Models {
     }
 }
 
-fn model(node: &Node<'_>) -> Result<Model> {
+fn model(alias: &str, node: &Node<'_>) -> Result<Model> {
     let apis = [
         ("openai-chat", Api::OpenAiChat),
         ("openai-responses", Api::OpenAiResponses),
@@ -98,5 +98,13 @@ fn model(node: &Node<'_>) -> Result<Model> {
     if node.get("api_key").is_none() {
         model = model.env();
     }
-    model.build().map_err(|fault| node.fault(fault))
+    let built = model.clone().build().or_else(|fault| {
+        // If the model builds with another key, then the key was all that it lacked.
+        let name = format!("the API key of the model {alias}");
+        match node.file.variables.make_up(&name) {
+            Some(key) => model.api_key(key).build(),
+            None => Err(fault),
+        }
+    });
+    built.map_err(|fault| node.fault(fault))
 }

@@ -40,6 +40,54 @@ async fn the_starter_passes_its_check_and_is_never_overwritten() {
 }
 
 #[tokio::test]
+async fn an_offline_check_needs_no_credential() {
+    let project = Project::empty().await;
+    assert_eq!(project.run(&["init"]).await.code, 0);
+    let starter = project.run(&["check", "--offline"]).await;
+    assert_eq!(starter.code, 0, "{starter:?}");
+    assert!(starter.stdout.contains("the API key of"), "{starter:?}");
+
+    let credentials = r#"
+        [models.other]
+        api = "anthropic"
+        name = "any"
+        base_url = "${MODEL_URL}"
+        api_key = "${OTHER_API_KEY}"
+
+        [[auth.tokens]]
+        token = "${FIRST_TOKEN}"
+        user = "first"
+
+        [[auth.tokens]]
+        token = "${SECOND_TOKEN}"
+        user = "second"
+
+        [[notify]]
+        url = "${MODEL_URL}"
+        secret = "${WEBHOOK_SECRET}"
+    "#;
+    project.configure(&charging(credentials));
+    let no_url = project.run(&["check", "--offline"]).await;
+    assert_eq!(no_url.code, 2, "{no_url:?}");
+    assert!(no_url.stderr.contains("BANK_URL is not set"), "{no_url:?}");
+
+    let url = project.model.url.clone();
+    let project = project.variable("BANK_URL", &url);
+    let offline = project.run(&["check", "--offline"]).await;
+    assert_eq!(offline.code, 0, "{offline:?}");
+    for name in ["BANK_KEY", "OTHER_API_KEY", "FIRST_TOKEN", "WEBHOOK_SECRET"] {
+        let warning = format!("warning: {name} is missing");
+        assert!(offline.stdout.contains(&warning), "{offline:?}");
+    }
+    for command in ["check", "serve", "worker"] {
+        let refused = project.run(&[command]).await;
+        assert_eq!(refused.code, 2, "{refused:?}");
+        assert!(refused.stderr.contains("is not set"), "{refused:?}");
+    }
+    assert!(project.model.seen("").is_empty());
+}
+
+#[tokio::test]
 async fn check_warns_and_says_what_it_cannot_reach() {
     let tables =
         charging("recovery.resend_within = '1h'").replace("{{ idempotency_key }}", "fixed");

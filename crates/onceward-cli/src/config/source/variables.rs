@@ -1,6 +1,7 @@
 //! `${NAME}`: the environment's values, and keeping them out of what is stored or logged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use parking_lot::RwLock;
 use serde_json::Value;
@@ -13,12 +14,17 @@ type Read = dyn Fn(&str) -> Option<String> + Send + Sync;
 const MIN_SECRET_BYTES: usize = 8;
 const SECRET_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CRED"];
 
+/// A variable holds a credential if a word of its name ends with one of these.
+const CREDENTIAL_WORDS: [&str; 4] = ["KEY", "TOKEN", "SECRET", "PASSWORD"];
+
 pub(crate) struct Variables {
     read: Box<Read>,
     /// The values that templates need, by what stands between the braces.
     kept: RwLock<BTreeMap<String, String>>,
     /// Each spelling of a secret with its stand-in, longest first.
     hidden: RwLock<Vec<(String, String)>>,
+    /// The credentials that were made up, by name. `None` unless that is allowed.
+    made_up: RwLock<Option<BTreeSet<String>>>,
 }
 
 /// The words of the file that are at fault, and the message.
@@ -30,11 +36,30 @@ impl Variables {
             read: Box::new(read),
             kept: RwLock::default(),
             hidden: RwLock::default(),
+            made_up: RwLock::default(),
         }
     }
 
     pub(crate) fn from_environment() -> Self {
         Self::new(|name| std::env::var(name).ok())
+    }
+
+    /// From now on a credential that is not set is made up. Only for a check that sends nothing.
+    pub(crate) fn allow_made_up(&self) {
+        self.made_up.write().get_or_insert_default();
+    }
+
+    /// A value in place of this credential, if that is [allowed](Self::allow_made_up).
+    pub(crate) fn make_up(&self, name: &str) -> Option<String> {
+        self.made_up.write().as_mut()?.insert(name.to_owned());
+        // Long, different for each name, and in the one form that a webhook's secret can have.
+        let mut hasher = DefaultHasher::new();
+        name.hash(&mut hasher);
+        Some(format!("whsec_{:048x}", hasher.finish()))
+    }
+
+    pub(crate) fn made_up(&self) -> Vec<String> {
+        self.made_up.read().iter().flatten().cloned().collect()
     }
 
     /// `reference` is `NAME` or `NAME:-default`.
@@ -51,6 +76,12 @@ impl Variables {
         match (value, default) {
             (Some(value), _) if !value.is_empty() => Ok(value),
             (_, Some(default)) => Ok(default.to_owned()),
+            (_, None)
+                if is_credential(name)
+                    && let Some(value) = self.make_up(name) =>
+            {
+                Ok(value)
+            }
             (value, None) => Err(fault(format!(
                 "the environment variable {name} is {}. Set it, or give a default: ${{{name}:-default}}",
                 if value.is_some() { "empty" } else { "not set" }
@@ -139,6 +170,12 @@ impl Variables {
             _ => value.clone(),
         }
     }
+}
+
+fn is_credential(name: &str) -> bool {
+    let name = name.to_uppercase();
+    let names_one = |word: &str| CREDENTIAL_WORDS.iter().any(|end| word.ends_with(end));
+    !name.ends_with("URL") && name.split('_').any(names_one)
 }
 
 fn pieces(text: &str) -> Result<Vec<Piece>, Fault> {
