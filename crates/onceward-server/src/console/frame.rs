@@ -104,7 +104,7 @@ fn navigation(visit: &Visit, section: &str, in_doubt: u64) -> Markup {
             "/playground",
             "Playground",
             Icon::Playground,
-            caller.may_use_agents(),
+            caller.agents().next().is_some(),
         ),
         ("/overview", "Overview", Icon::Overview, is_operator),
         ("/bank", "Bank", Icon::Bank, visit.app.sandbox.is_some()),

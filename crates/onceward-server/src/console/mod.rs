@@ -18,7 +18,7 @@ mod wrap;
 
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-use pages::{bank, chat, doubt, effects, inbox, overview, playground, thread, threads};
+use pages::{action, bank, chat, doubt, effects, inbox, overview, playground, thread, threads};
 
 use crate::SetupError;
 use crate::app::App;
@@ -31,6 +31,8 @@ pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
         .route("/", get(inbox::home))
         .route("/requests/{id}", get(inbox::one))
         .route("/requests/{id}/answer", post(inbox::answer))
+        .route("/actions/{id}/cancel", post(action::cancel))
+        .route("/actions/{id}/retry", post(action::retry))
         .route("/doubt", get(doubt::page))
         .route("/hold", post(doubt::hold))
         .route("/effects", get(effects::list))

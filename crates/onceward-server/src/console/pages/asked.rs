@@ -1,6 +1,7 @@
 //! A request as one visitor sees it.
 
 use onceward::Thread;
+use onceward::action::Action;
 use onceward::trace::{Event, Input, RequestKind, RequestRecord, RequestState, Vote};
 use serde_json::Value;
 
@@ -59,6 +60,11 @@ impl<'a> Asked<'a> {
             }
         }
         headline
+    }
+
+    /// The action that was submitted from outside, if the request is about one.
+    pub(super) fn action(self) -> Option<Action> {
+        self.thread.action_of_turn(self.request.event().turn)
     }
 
     /// What the thread's owner wrote before the request, oldest first.

@@ -100,7 +100,20 @@ pub(super) fn conversation(visit: &Visit, thread: &Thread, window: &Window, back
     }
 }
 
-fn open_requests(visit: &Visit, thread: &Thread, back: &str) -> Markup {
+/// The card with the window's timeline, on the page at `here`.
+pub(super) fn events(visit: &Visit, thread: &Thread, window: &Window, here: &str) -> Markup {
+    let earlier = format!("{here}?before={}", window.start);
+    html! {
+        section.card.stack {
+            h2 { "Timeline" }
+            @if window.start > 0 { a #earlier href=(visit.url(&earlier)) { "Earlier events" } }
+            (timeline::timeline(thread, window.events.iter(), true))
+            @if !window.is_latest { a #latest href=(visit.url(here)) { "Latest events" } }
+        }
+    }
+}
+
+pub(super) fn open_requests(visit: &Visit, thread: &Thread, back: &str) -> Markup {
     let mut room = Room::new(SERIES_BYTES);
     let mut cards = Vec::new();
     for request in &thread.requests() {

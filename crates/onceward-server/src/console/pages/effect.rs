@@ -9,6 +9,7 @@ use onceward::trace::{
 use super::asked::Asked;
 use super::reconcile;
 use crate::console::site::with_query;
+use crate::console::view::action::link_words;
 use crate::console::view::parts::{Tone, badge, effect_state, more, section};
 use crate::console::view::text::{count, label, text};
 use crate::console::view::time::{exact, relative};
@@ -60,7 +61,7 @@ pub(super) fn sheet(
                         span { "Approved by " (text(&intent.approvers.join(", "))) }
                     }
                     @if let Some(target) = &action.target { span { "Sent to " (text(target)) } }
-                    a href=(visit.url(&format!("/threads/{}", thread.id()))) { "Open the thread" }
+                    a href=(visit.url(&format!("/threads/{}", thread.id()))) { (link_words(thread)) }
                 }
             }
             @for (index, alarm) in effect.alarms().filter(|_| effect.has_open_alarm()).enumerate() {

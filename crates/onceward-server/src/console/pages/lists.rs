@@ -82,11 +82,14 @@ impl Filters {
     }
 
     pub(super) fn agents(&self, visit: &Visit) -> Markup {
-        let agents: Vec<_> = visit
+        let mut agents: Vec<_> = visit
             .caller
             .agents()
             .map(|agent| (agent.name.as_str(), agent.name.as_str()))
             .collect();
+        if visit.caller.tools().next().is_some() {
+            agents.push((onceward::action::AGENT, "Submitted actions"));
+        }
         html! { @if agents.len() > 1 { (filter("agent", "All agents", &self.agent, &agents)) } }
     }
 

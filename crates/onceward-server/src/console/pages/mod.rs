@@ -1,8 +1,9 @@
 //! One module for each page, and the parts that several of them show.
 //!
 //! The parts import only from those before them: `asked`, `subject`, `status`, `answer`, `reconcile`,
-//! `effect`, `request`, `chat`.
+//! `effect`, `request`, `chat`, `action`.
 
+pub(super) mod action;
 mod answer;
 mod asked;
 pub(super) mod bank;

@@ -13,6 +13,7 @@ use super::{thread, threads};
 use crate::console::frame::Page;
 use crate::console::posted::{Form, Refused};
 use crate::console::site::with_query;
+use crate::console::view::action::is_action;
 use crate::console::view::form::SchemaForm;
 use crate::console::view::parts::{badge, thread_state};
 use crate::console::view::text::{flat, text};
@@ -109,10 +110,10 @@ pub(in crate::console) async fn page(visit: Visit, Id(id): Id<ThreadId>) -> Resu
 
 async fn chat_page(visit: &Visit, thread: &Thread, refused: Option<&Refused>) -> Result<Response> {
     let id = thread.id();
-    let agent = visit.caller.agent(&thread.opened().agent)?;
-    if !visit.caller.owns(thread) {
+    if is_action(thread) || !visit.caller.owns(thread) {
         return Ok(visit.redirect(&format!("/threads/{id}")));
     }
+    let agent = visit.caller.agent(&thread.opened().agent)?;
     let here = format!("/playground/{id}");
     let is_busy = !matches!(
         thread.state(),
@@ -233,7 +234,7 @@ pub(in crate::console) async fn send(
     };
     match sent.await {
         Ok(_) => Ok(visit.redirect(&format!("/playground/{id}"))),
-        Err(problem) if visit.caller.owns(&thread) => {
+        Err(problem) if visit.caller.owns(&thread) && !is_action(&thread) => {
             chat_page(&visit, &thread, Some(&Refused { form, problem })).await
         }
         Err(problem) => Err(problem),

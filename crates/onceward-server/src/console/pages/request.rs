@@ -10,6 +10,7 @@ use super::subject::Subject;
 use super::{effect, reconcile};
 use crate::console::posted::Form;
 use crate::console::site::with_query;
+use crate::console::view::action::{callers_context, link_words};
 use crate::console::view::input::said;
 use crate::console::view::parts::section;
 use crate::console::view::text::text;
@@ -44,31 +45,33 @@ pub(super) fn sheet(
             html! { (reconcile::choices(asked, &effect, action, form)) (closing) },
         );
     }
-    let mut messages: Vec<_> = asked.inputs().rev().take(MESSAGES + 1).collect();
-    let has_more = messages.len() > MESSAGES;
-    messages.truncate(MESSAGES);
-    let owner = &thread.opened().owner;
+    let opened = thread.opened();
+    let submitted = asked.action();
+    let when = relative(request.event().time, thread.now());
     let subject = Subject::of(asked);
     html! {
         article.card.sheet.stack id=(format!("request-{}", request.id())) {
             header.stack.tight {
                 h2.words { (subject.headline) }
                 p.meta {
-                    span {
-                        "Asked " (relative(request.event().time, thread.now())) " by the agent " (text(&thread.opened().agent))
+                    @if submitted.is_some() {
+                        span { "Submitted by " (text(&opened.owner)) " " (when) }
+                    } @else {
+                        span { "Asked " (when) " by the agent " (text(&opened.agent)) }
                     }
                     @if let Some(end) = request.expires_at().filter(|_| asked.state() == RequestState::Open) {
                         span { "Expires " (relative(end, thread.now())) }
                     }
-                    a href=(visit.url(&format!("/threads/{}", thread.id()))) { "Open the thread" }
+                    a href=(visit.url(&format!("/threads/{}", thread.id()))) { (link_words(thread)) }
                 }
             }
             div.pair {
                 div.stack { (subject.action) }
                 div.stack {
-                    (section(html! { "What " (text(owner)) " wrote" @if has_more { " last" } }, html! {
-                        @for message in messages.iter().rev() { blockquote { (said(message)) } }
-                    }))
+                    @match &submitted {
+                        Some(submitted) => (callers_context(submitted)),
+                        None => (latest_messages(asked)),
+                    }
                     (subject.facts)
                 }
             }
@@ -79,7 +82,19 @@ pub(super) fn sheet(
     }
 }
 
-/// For a conversation, which shows the user's words already.
+fn latest_messages(asked: Asked<'_>) -> Markup {
+    let mut messages: Vec<_> = asked.inputs().rev().take(MESSAGES + 1).collect();
+    let has_more = messages.len() > MESSAGES;
+    messages.truncate(MESSAGES);
+    let owner = &asked.thread.opened().owner;
+    let title = html! { "What " (text(owner)) " wrote" @if has_more { " last" } };
+    let quotes = html! {
+        @for message in messages.iter().rev() { blockquote { (said(message)) } }
+    };
+    section(title, quotes)
+}
+
+/// For the page of a conversation or an action, which shows the user's words already.
 pub(super) fn inline(asked: Asked<'_>, back: &str) -> Markup {
     let request = asked.request;
     let subject = Subject::of(asked);

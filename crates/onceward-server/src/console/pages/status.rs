@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use maud::{Markup, html};
+use onceward::action::Action;
 use onceward::trace::{EffectResult, Event, Outcome, Request, RequestKind, RequestState};
 
 use super::asked::Asked;
+use crate::console::view::action::is_action;
 use crate::console::view::parts::{Tone, badge, effect_state, outcome, section};
 use crate::console::view::text::{brief, label, text};
 use crate::console::view::time::relative;
@@ -18,12 +20,16 @@ pub(super) fn summary(asked: Asked<'_>) -> Markup {
     let request = asked.request;
     let now = asked.thread.now();
     let is_open = asked.state() == RequestState::Open;
+    let action = asked.action();
     let soon = request
         .expires_at()
         .filter(|end| is_open && end.since(now) < Duration::from_hours(6));
     html! {
         span.meta {
             (brief(&asked.thread.opened().owner, 40))
+            @if let Some(scope) = action.as_ref().and_then(Action::scope) {
+                code { (brief(scope, 40)) }
+            }
             (relative(request.event().time, now))
             @if let Some(vote) = request.decision() {
                 @let (tone, verb) = asked.verb(vote);
@@ -66,6 +72,11 @@ pub(super) fn ending(asked: Asked<'_>) -> Markup {
         request,
         thread,
     } = asked;
+    let owner = if is_action(thread) {
+        "the action's submitter"
+    } else {
+        "the thread's owner"
+    };
     let words = match (asked.state(), request.decision()) {
         _ if asked.needs_me() => return html! {},
         (_, Some(vote)) => html! {
@@ -88,7 +99,11 @@ pub(super) fn ending(asked: Asked<'_>) -> Markup {
             html! { b { "This request has expired. " } "That counts as a rejection." }
         }
         (RequestState::Closed, _) => {
-            html! { b { "No answer is needed any more. " } "The turn was cancelled, or the effect moved on." }
+            let cancelled = if is_action(thread) { "action" } else { "turn" };
+            html! {
+                b { "No answer is needed any more. " }
+                "The " (cancelled) " was cancelled, or the effect moved on."
+            }
         }
         _ if asked.is_mine() => {
             html! { b { "Your vote is recorded. " } "The request waits for other people." }
@@ -97,9 +112,9 @@ pub(super) fn ending(asked: Asked<'_>) -> Markup {
             @match &request.role {
                 Some(role) => {
                     "This waits for someone with the role " b { (text(role)) }
-                    ", other than the thread's owner."
+                    ", other than " (owner) "."
                 },
-                None => { "This waits for the thread's owner, " b { (text(&thread.opened().owner)) } "." },
+                None => { "This waits for " (owner) ", " b { (text(&thread.opened().owner)) } "." },
             }
         },
     };

@@ -6,16 +6,17 @@ use onceward::Thread;
 use onceward::trace::{ModelOutput, State, Summary, ThreadId};
 use serde::Deserialize;
 
+use super::action;
 use super::chat::{self, Window};
 use super::lists::Back;
 use super::threads::title;
 use crate::console::frame::Page;
 use crate::console::posted::Form;
 use crate::console::site::with_query;
+use crate::console::view::action::is_action;
 use crate::console::view::graph::graph;
 use crate::console::view::parts::{badge, thread_state};
 use crate::console::view::text::{count, text};
-use crate::console::view::timeline::timeline;
 use crate::console::visit::Visit;
 use crate::extract::{Id, Query};
 use crate::problem::{Code, Problem};
@@ -37,6 +38,9 @@ pub(in crate::console) async fn page(
     let trace = thread.trace();
     let here = format!("/threads/{id}");
     let window = Window::new(&visit, &thread, params.before);
+    if is_action(&thread) {
+        return action::page(&visit, &thread, &window, &here).await;
+    }
     let replies = trace
         .by_type::<ModelOutput>()
         .map(|output| output.usage.total());
@@ -83,14 +87,7 @@ pub(in crate::console) async fn page(
                     }
                 }
             }
-            section.card.stack {
-                h2 { "Timeline" }
-                @if window.start > 0 {
-                    a #earlier href=(visit.url(&format!("{here}?before={}", window.start))) { "Earlier events" }
-                }
-                (timeline(&thread, window.events.iter(), true))
-                @if !window.is_latest { a #latest href=(visit.url(&here)) { "Latest events" } }
-            }
+            (chat::events(&visit, &thread, &window, &here))
         }
     };
     Page::new(&visit, "/threads", "Thread")

@@ -4,11 +4,13 @@ use axum::response::Response;
 use futures_util::future::try_join_all;
 use maud::{Markup, html};
 use onceward::Thread;
+use onceward::action::Action;
 use onceward::store::{Cursor, ThreadQuery};
 use onceward::trace::{Body, Input, Opened, State, ThreadId};
 
 use super::lists::{Filters, parsed};
 use crate::console::frame::Page;
+use crate::console::view::action::{action_state, action_title, is_action, latest_action};
 use crate::console::view::input::input_text;
 use crate::console::view::parts::{Icon, badge, empty, filter, thread_state};
 use crate::console::view::text::{brief, clip, text};
@@ -29,6 +31,9 @@ const STATES: [State; 6] = {
 
 /// A thread's first message, or else its name.
 pub(super) fn title(thread: &Thread) -> String {
+    if is_action(thread) {
+        return "An action that was only proposed".to_owned();
+    }
     if let Some(first) = thread.trace().by_type::<Input>().next() {
         return clip(&input_text(&first.value), 120);
     }
@@ -119,7 +124,7 @@ pub(in crate::console) async fn list(
         } @else if filters.are_set() {
             (filters.no_match(&visit, "/threads", next.is_some()))
         } @else {
-            (empty(Icon::Threads, "No threads yet", "Each conversation with an agent is a thread. Start one in the playground."))
+            (empty(Icon::Threads, "No threads yet", "Each conversation with an agent is a thread, and so is each action that is submitted."))
         }
         (filters.pager(&visit, "/threads", next))
     };
@@ -138,23 +143,36 @@ pub(super) fn table(visit: &Visit, section: &str, threads: &[Thread]) -> Markup 
     html! {
         div #rows .card.flush { table.threads {
             thead { tr { th { "Thread" } th { "State" } th { "Owner" } th { "Agent" } th { "Last event" } } }
-            tbody { @for thread in threads {
-                tr id=(format!("row-{}", thread.id())) {
-                    td {
-                        a.clamp href=(visit.url(&format!("{section}/{}", thread.id()))) {
-                            (brief(&title(thread), 200))
-                        }
-                    }
-                    td { (badge(thread_state(thread.state()))) }
-                    td { (brief(&thread.opened().owner, 200)) }
-                    td { (text(&thread.opened().agent)) }
-                    td.soft {
-                        @if let Some(last) = thread.trace().iter().next_back() {
-                            (relative(last.time, thread.now()))
-                        }
-                    }
-                }
-            } }
+            tbody { @for thread in threads { (row(visit, section, thread)) } }
         } }
+    }
+}
+
+fn row(visit: &Visit, section: &str, thread: &Thread) -> Markup {
+    let action = latest_action(thread);
+    let (name, state) = match &action {
+        Some(action) => (action_title(action), action_state(action.state())),
+        None => (title(thread), thread_state(thread.state())),
+    };
+    html! {
+        tr id=(format!("row-{}", thread.id())) {
+            td {
+                a.clamp href=(visit.url(&format!("{section}/{}", thread.id()))) { (brief(&name, 200)) }
+                @if let Some(scope) = action.as_ref().and_then(Action::scope) {
+                    span.soft.small { (brief(scope, 60)) }
+                }
+            }
+            td { (badge(state)) }
+            td { (brief(&thread.opened().owner, 200)) }
+            td {
+                @if is_action(thread) { span.soft { "Submitted action" } }
+                @else { (text(&thread.opened().agent)) }
+            }
+            td.soft {
+                @if let Some(last) = thread.trace().iter().next_back() {
+                    (relative(last.time, thread.now()))
+                }
+            }
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Markup for the library's values. Nothing here does I/O or knows who is looking.
 
+pub(super) mod action;
 pub(super) mod form;
 pub(super) mod graph;
 pub(super) mod input;

@@ -10,6 +10,7 @@ use onceward::trace::{
 };
 use serde_json::Value;
 
+use super::action::is_action;
 use super::parts::{self, Tone, more};
 use super::room::{Room, SERIES_BYTES};
 use super::text::{brief, count, grouped, text};
@@ -104,6 +105,11 @@ fn meta(event: &Event, data: Option<(&str, Value)>) -> Markup {
 
 fn entry(thread: &Thread, event: &Event) -> Entry {
     let who = event.actor.as_deref().unwrap_or(&thread.opened().owner);
+    if is_action(thread)
+        && let Some(entry) = of_action(&event.body, who)
+    {
+        return entry;
+    }
     let ms = |ms: u64| span(Duration::from_millis(ms));
     match &event.body {
         Body::Opened(opened) => {
@@ -174,6 +180,32 @@ fn entry(thread: &Thread, event: &Event) -> Entry {
         Body::Cancelled(_) => Entry::new(Tone::Plain, format!("Turn cancelled by {who}")),
         body => of_effect(body, who),
     }
+}
+
+/// The events that read otherwise in an action's thread, which has no agent and no conversation.
+fn of_action(body: &Body, who: &str) -> Option<Entry> {
+    let plain = |title: String| Entry::new(Tone::Plain, title);
+    let entry = match body {
+        Body::Input(input) if input.request.is_none() => {
+            let tool = input.value["tool"].as_str().unwrap_or_default();
+            let verb = if input.value["retry_of"].is_u64() {
+                "retried"
+            } else if input.value["proposed"] == true {
+                "proposed"
+            } else {
+                "submitted"
+            };
+            plain(format!("{who} {verb} {tool}")).data("Submission", &input.value)
+        }
+        Body::ModelOutput(output) => {
+            let call = output.calls.first()?;
+            plain(format!("The call to {} began", call.tool)).data("Arguments", &call.args)
+        }
+        Body::Finished(_) => plain("The action is over".to_owned()),
+        Body::Cancelled(_) => plain(format!("{who} cancelled it")),
+        _ => return None,
+    };
+    Some(entry)
 }
 
 fn failed(kind: &FailureKind) -> Entry {

@@ -108,6 +108,12 @@ impl Action {
         self.state().is_over()
     }
 
+    /// Whether it is a [proposal](crate::Catalog::propose) that ended with no card, and so started nothing.
+    #[doc(hidden)]
+    pub fn was_only_proposed(&self) -> bool {
+        self.record.is_bare_proposal() && self.is_over()
+    }
+
     /// Whether [`retry`](Self::retry) would start it anew.
     pub fn can_retry(&self) -> bool {
         submission::why_no_retry(self.thread.fold(), &self.record).is_none()

@@ -1,0 +1,230 @@
+//! The page of an action that was submitted from outside. It is the page of the action's thread.
+
+use axum::response::Response;
+use maud::{Markup, html};
+use onceward::Thread;
+use onceward::action::{Action, ActionId, ActionState};
+use onceward::trace::{EffectRecord, State};
+use serde_json::Value;
+
+use super::chat::{self, Window};
+use super::lists::Back;
+use crate::console::frame::Page;
+use crate::console::posted::Form;
+use crate::console::site::with_query;
+use crate::console::view::action::{action_state, action_title, callers_context};
+use crate::console::view::parts::{badge, effect_state, section};
+use crate::console::view::text::{brief, text};
+use crate::console::view::time::relative;
+use crate::console::view::value::value;
+use crate::console::visit::Visit;
+use crate::extract::{Id, Query};
+use crate::problem::{Code, Problem};
+use crate::service::Result;
+
+/// How many earlier actions, or effects of this one, the page lists.
+const LISTED: usize = 20;
+
+pub(super) async fn page(
+    visit: &Visit,
+    thread: &Thread,
+    window: &Window,
+    here: &str,
+) -> Result<Response> {
+    let mut earlier = thread.actions();
+    earlier.retain(|action| !action.was_only_proposed());
+    let latest = earlier.pop();
+    let content = html! {
+        @if let Some(action) = &latest {
+            (head(visit, action, here))
+        } @else {
+            div #head .stack.tight {
+                h1 { "An action that was only proposed" }
+                p.soft { "The caller asked whether it needs approval, and did not submit it. Nothing was sent." }
+            }
+        }
+        div #columns .columns {
+            div.stack {
+                @if let Some(action) = &latest {
+                    (chat::open_requests(visit, thread, here))
+                    (standing(visit, action))
+                    (submitted(action))
+                }
+                @if !earlier.is_empty() { (earlier_actions(&earlier)) }
+            }
+            (chat::events(visit, thread, window, here))
+        }
+    };
+    let page = Page::new(visit, "/threads", "Action");
+    page.render(visit, content).await
+}
+
+fn head(visit: &Visit, action: &Action, here: &str) -> Markup {
+    let thread = action.thread();
+    html! {
+        div #head .stack.tight {
+            div.head {
+                h1.clamp { (text(&action_title(action))) }
+                div.row { (controls(visit, action, here)) }
+            }
+            p.meta {
+                (badge(action_state(action.state())))
+                span {
+                    "Submitted by " (text(&thread.opened().owner))
+                    " " (relative(action.created_at(), thread.now()))
+                }
+                code { (action.id()) }
+            }
+        }
+    }
+}
+
+/// Where it stands, in the words that the caller reads.
+fn standing(visit: &Visit, action: &Action) -> Markup {
+    let thread = action.thread();
+    let is_staff = visit.caller.view(thread).is_full();
+    let effects = effects_of(action);
+    html! {
+        section #standing .card.stack {
+            h2 { "What the caller is told" }
+            p.words { (text(&action.text())) }
+            @if !action.data().is_null() { (section("Result", value(action.data()))) }
+            @if let Some(fault) = action.fault().filter(|_| is_staff) {
+                (section("The cause, which only staff see", html! { p.words { (text(fault)) } }))
+            }
+            @for effect in effects.iter().rev().take(LISTED).rev() {
+                p.aside {
+                    (badge(effect_state(effect.state())))
+                    a href=(visit.url(&format!("/effects/{}", effect.id()))) {
+                        "The effect " (brief(&effect.intent().action.key, 60))
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Its own effects and those of its follow-ups, without those of the thread's earlier actions.
+fn effects_of(action: &Action) -> Vec<EffectRecord> {
+    let mut effects = action.thread().effects();
+    effects.retain(|effect| {
+        let first = effect.events().next();
+        first.is_some_and(|event| event.time >= action.created_at())
+    });
+    effects
+}
+
+fn submitted(action: &Action) -> Markup {
+    let call = html! { "The call to " code { (text(action.tool())) } };
+    let edits = Value::from(action.edits().clone());
+    html! {
+        section #submitted .card.sheet.stack {
+            h2 { "What was submitted" }
+            div.pair {
+                div.stack {
+                    (section(call, html! { div.exact { (value(action.args())) } }))
+                    @if !action.edits().is_empty() {
+                        (section("Changed by the approver", html! { div.exact { (value(&edits)) } }))
+                    }
+                }
+                div.stack { (callers_context(action)) }
+            }
+        }
+    }
+}
+
+fn earlier_actions(actions: &[Action]) -> Markup {
+    html! {
+        section #earlier-actions .card.stack.tight {
+            h2 { "Equal actions before this one" }
+            @for action in actions.iter().rev().take(LISTED) {
+                p.aside {
+                    (badge(action_state(action.state())))
+                    (relative(action.created_at(), action.thread().now()))
+                    code { (action.id()) }
+                }
+            }
+            @if actions.len() > LISTED { p.soft.small { "The timeline has the others." } }
+        }
+    }
+}
+
+/// Resume, cancel and retry, where they apply.
+fn controls(visit: &Visit, action: &Action, back: &str) -> Markup {
+    let thread = action.thread();
+    let turn = thread.trace().turn();
+    let path = |verb: &str| {
+        let path = format!("/actions/{}/{verb}", action.id());
+        with_query(&path, &[("back", back)])
+    };
+    let resume = format!("/threads/{}/resume", thread.id());
+    let is_open = !action.is_over() && visit.caller.may_manage(thread);
+    let is_stopped = matches!(thread.state(), State::Failed | State::Sleeping);
+    // Nothing is left to cancel, though an attempt may still be in doubt.
+    let is_cancelled = thread.state() == State::Cancelled;
+    let may_have_happened = matches!(action.state(), ActionState::InDoubt | ActionState::Pending);
+    html! {
+        @if is_open && is_stopped {
+            div #resume {
+                (visit.deciding_form(&with_query(&resume, &[("back", back)]), "", html! {
+                    button { "Check now" }
+                }))
+            }
+        }
+        @if is_open && !is_cancelled {
+            details.menu id=(format!("cancel-{turn}")) {
+                summary.button { "Cancel the action" }
+                (visit.deciding_form(&path("cancel"), "card stack tight", html! {
+                    input type="hidden" name="turn" value=(turn);
+                    p {
+                        "Its open requests are closed, and nothing new is sent. "
+                        @if may_have_happened { "It may have happened already, and a cancel does not undo it." }
+                    }
+                    button.danger { "Yes, cancel it" }
+                }))
+            }
+        }
+        @if action.can_retry() && visit.caller.owns(thread) {
+            details.menu id=(format!("retry-{turn}")) {
+                summary.button { "Retry" }
+                (visit.deciding_form(&path("retry"), "card stack tight", html! {
+                    input type="hidden" name="turn" value=(turn);
+                    p { "It did not happen. A retry starts it anew, with its checks and any approval." }
+                    button.primary { "Yes, retry it" }
+                }))
+            }
+        }
+    }
+}
+
+pub(in crate::console) async fn cancel(
+    visit: Visit,
+    Id(id): Id<ActionId>,
+    Query(back): Query<Back>,
+    form: Form,
+) -> Result<Response> {
+    check_unchanged(&visit, id, &form).await?;
+    visit.caller.cancel_action(id).await?;
+    Ok(back.follow(&visit))
+}
+
+pub(in crate::console) async fn retry(
+    visit: Visit,
+    Id(id): Id<ActionId>,
+    Query(back): Query<Back>,
+    form: Form,
+) -> Result<Response> {
+    check_unchanged(&visit, id, &form).await?;
+    visit.caller.retry_action(id).await?;
+    Ok(back.follow(&visit))
+}
+
+/// A form is about the try that its page showed.
+async fn check_unchanged(visit: &Visit, id: ActionId, form: &Form) -> Result<()> {
+    let thread = visit.caller.thread(id.thread()).await?;
+    if form.get("turn").parse() == Ok(thread.trace().turn()) {
+        return Ok(());
+    }
+    let detail = "the action was started anew since that page was shown, so nothing was changed";
+    Err(Problem::new(Code::InvalidBody, detail))
+}
