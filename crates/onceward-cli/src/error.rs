@@ -43,6 +43,15 @@ impl Error {
         }
     }
 
+    /// An exit code that tells an outcome, which the command has shown already.
+    pub(crate) fn only_code(code: u8) -> Self {
+        Self::with_code(code, "")
+    }
+
+    pub(crate) fn has_message(&self) -> bool {
+        !self.message.is_empty()
+    }
+
     pub(crate) fn code(&self) -> u8 {
         self.code
     }

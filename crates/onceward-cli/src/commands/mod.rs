@@ -6,6 +6,7 @@ mod init;
 pub(crate) mod logs;
 #[cfg(feature = "otlp")]
 mod otlp;
+mod sandbox;
 mod serve;
 mod store_warnings;
 
@@ -38,8 +39,10 @@ struct Cli {
 enum Command {
     /// Run the billing agent, a sandbox bank and the console. Needs no key, file or service
     Demo(demo::Args),
-    /// Write a starter config and prompt
+    /// Write a starter config
     Init(init::Args),
+    /// Run a stand-in shop and bank, for the starter of `init --no-model`
+    Sandbox(sandbox::Args),
     /// Check the config, reach the store and the models, and print each effect's guarantee
     Check(check::Args),
     /// Serve on loopback with no sign-in, as one local user with every role
@@ -53,7 +56,7 @@ enum Command {
     /// Move a stopped store to another database, with its keys and open work
     Copy(copy::Args),
     #[command(flatten)]
-    Operator(operator::Command),
+    Operator(Box<operator::Command>),
 }
 
 /// It gives the exit code.
@@ -78,7 +81,9 @@ pub(crate) async fn run(
     match result {
         Ok(()) => 0,
         Err(error) => {
-            eprintln!("error: {error}");
+            if error.has_message() {
+                eprintln!("error: {error}");
+            }
             error.code()
         }
     }
@@ -88,13 +93,14 @@ async fn dispatch(command: Command, setup: Setup) -> Result {
     match command {
         Command::Demo(args) => demo::run(args).await,
         Command::Init(args) => init::run(args),
+        Command::Sandbox(args) => sandbox::run(args).await,
         Command::Check(args) => check::run(args, setup).await,
         Command::Dev(args) => serve::serve(args, setup, SignIn::Dev).await,
         Command::Serve(args) => serve::serve(args, setup, SignIn::Configured).await,
         Command::Worker => serve::work(setup).await,
         Command::Migrate => migrate(setup).await,
         Command::Copy(args) => copy::run(args).await,
-        Command::Operator(command) => operator::run(command, setup, Cli::command).await,
+        Command::Operator(command) => operator::run(*command, setup, Cli::command).await,
     }
 }
 

@@ -53,6 +53,8 @@ async fn record(
         .any(|open| open["id"] == request["id"]);
     // The run comes before any output: a closed pipe must not cut it short.
     let thread = manage::settled(session, thread, wait).await?;
+    // The answer is recorded, so a failed read must not look like a failed answer.
+    let action = session.client.action_of(&thread).await.unwrap_or_default();
     session.show(&thread, |thread| {
         let verb = if is_open {
             "Your vote is recorded, and others must agree"
@@ -62,7 +64,10 @@ async fn record(
             verb
         };
         say(format_args!("{}: {}", bold(verb), show::subject(&decided)))?;
-        show::thread(thread)
+        match &action {
+            Some(action) => show::action(action),
+            None => show::thread(thread),
+        }
     })
 }
 

@@ -1,10 +1,12 @@
 //! The operator's commands and their flags.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use onceward::ThreadId;
+use onceward::action::ActionId;
 use onceward::trace::{EffectId, RequestId};
 use serde_json::Value;
 
@@ -12,6 +14,14 @@ use serde_json::Value;
 pub(crate) enum Command {
     /// Talk to an agent
     Chat(With<Chat>),
+    /// List the tools that can be submitted as actions
+    Tools(With<Tools>),
+    /// Submit one tool call as an action. Exits with 0 if it is done, 8 if it is not over, 9 if it did not happen
+    Submit(With<Submit>),
+    /// List actions, newest first, or show or follow one
+    Actions(With<Actions>),
+    /// Start anew an action that certainly did not happen
+    Retry(With<Retry>),
     /// List threads, newest first
     Threads(With<Threads>),
     /// Show a thread's events
@@ -36,7 +46,7 @@ pub(crate) enum Command {
     Acknowledge(With<Reasoned>),
     /// Retry a failed thread, or recover its effect, now
     Resume(With<Resume>),
-    /// End a thread's turn
+    /// Withdraw an action, or end a thread's turn
     Cancel(With<Cancel>),
     /// Erase a thread, or all of a user's. Effects leave receipts
     Delete(With<Delete>),
@@ -131,6 +141,62 @@ pub(crate) struct Chat {
 }
 
 #[derive(Args)]
+pub(crate) struct Tools {}
+
+#[derive(Args)]
+#[group(skip)]
+pub(crate) struct Follow {
+    /// Wait until the action is over, through approval and recovery
+    #[arg(long, short)]
+    pub(super) follow: bool,
+    /// Follow for at most this long, as in 30s or 2h
+    #[arg(long, value_name = "TIME", value_parser = span, requires = "follow")]
+    pub(super) timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub(crate) struct Submit {
+    /// The tool
+    pub(super) tool: String,
+    /// Its arguments, such as '{"order_id": "1043"}'
+    #[arg(value_name = "JSON", default_value = "{}", value_parser = onceward::json::parse)]
+    pub(super) args: Value,
+    /// A conversation, ticket or job. Within it, equal calls are one action
+    #[arg(long)]
+    pub(super) scope: Option<String>,
+    /// An object that keys and templates can read
+    #[arg(long, value_name = "JSON", value_parser = onceward::json::parse)]
+    pub(super) metadata: Option<Value>,
+    /// Your words for the approver
+    #[arg(long)]
+    pub(super) note: Option<String>,
+    #[command(flatten)]
+    pub(super) follow: Follow,
+}
+
+#[derive(Args)]
+pub(crate) struct Actions {
+    /// Show this one, and exit as `submit` does
+    #[arg(required_if_eq("follow", "true"))]
+    pub(super) id: Option<ActionId>,
+    /// Only those that this user submitted
+    #[arg(long, conflicts_with = "id")]
+    pub(super) owner: Option<String>,
+    #[command(flatten)]
+    pub(super) limit: Limit,
+    #[command(flatten)]
+    pub(super) follow: Follow,
+}
+
+#[derive(Args)]
+pub(crate) struct Retry {
+    /// The action
+    pub(super) id: ActionId,
+    #[command(flatten)]
+    pub(super) follow: Follow,
+}
+
+#[derive(Args)]
 pub(crate) struct Threads {
     /// Only those in this state
     #[arg(long, value_parser = ["running", "waiting", "sleeping", "failed", "finished", "cancelled"])]
@@ -147,7 +213,7 @@ pub(crate) struct Threads {
 
 #[derive(Args)]
 pub(crate) struct Trace {
-    /// The thread, or one of its requests or effects
+    /// The thread, or one of its requests, effects or actions
     #[arg(value_parser = thread_of)]
     pub(super) id: ThreadId,
     /// Go on printing events until the turn is over
@@ -258,8 +324,15 @@ pub(crate) struct Resume {
 
 #[derive(Args)]
 pub(crate) struct Cancel {
-    /// The thread
-    pub(super) id: ThreadId,
+    /// The action or the thread
+    #[arg(value_parser = cancellable)]
+    pub(super) id: Cancellable,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Cancellable {
+    Action(ActionId),
+    Thread(ThreadId),
 }
 
 #[derive(Args)]
@@ -303,6 +376,20 @@ fn thread_of(id: &str) -> Result<ThreadId, onceward::trace::InvalidId> {
             .map(|id| id.thread())
             .map_err(|_| fault)
     })
+}
+
+fn cancellable(id: &str) -> Result<Cancellable, onceward::trace::InvalidId> {
+    match id.parse() {
+        Ok(action) => Ok(Cancellable::Action(action)),
+        Err(_) => id.parse().map(Cancellable::Thread),
+    }
+}
+
+fn span(text: &str) -> Result<Duration, &'static str> {
+    let fault = "write a time with its unit, as in 30s, 15m or 2d";
+    let span: jiff::Span = text.parse().map_err(|_| fault)?;
+    let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+    Duration::try_from(signed.map_err(|_| fault)?).map_err(|_| fault)
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {

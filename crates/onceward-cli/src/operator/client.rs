@@ -89,7 +89,24 @@ impl Client {
 
     /// Whether a write leaves this thread for a worker, because this process does not have its agent.
     pub(super) fn only_queues(&self, thread: &Value) -> bool {
-        matches!(self, Self::Store { catalog, .. } if !catalog.agents().any(|agent| thread["agent"] == agent.name))
+        let Self::Store { catalog, .. } = self else {
+            return false;
+        };
+        if thread["agent"] == onceward::action::AGENT {
+            return catalog.tools().next().is_none();
+        }
+        !catalog.agents().any(|agent| thread["agent"] == agent.name)
+    }
+
+    /// The thread's latest action, if it is an action's thread and has not been deleted since.
+    pub(super) async fn action_of(&self, thread: &Value) -> Result<Option<Value>> {
+        let Some(id) = thread["action_id"].as_str() else {
+            return Ok(None);
+        };
+        match self.get(&format!("/actions/{}", encode(id))).await {
+            Err(error) if error.code() == NOT_FOUND => Ok(None),
+            read => read.map(Some),
+        }
     }
 
     pub(super) async fn thread(&self, id: &Value) -> Result<Value> {

@@ -6,7 +6,8 @@ use axum::http::Method;
 use onceward::User;
 use serde_json::{Value, json};
 
-use super::args::{Cancel, Delete, Nothing, Reasoned, Report, Resume, Wait};
+use super::actions;
+use super::args::{Cancel, Cancellable, Delete, Nothing, Reasoned, Report, Resume, Wait};
 use super::client::{Client, THREAD_FAILED, encode};
 use super::keyboard::Keyboard;
 use super::screen::{Flow, bold, fields, note, progress, say, state};
@@ -72,7 +73,10 @@ pub(super) async fn resume(session: &Session, args: Resume) -> Flow {
 }
 
 pub(super) async fn cancel(session: &Session, args: Cancel) -> Flow {
-    let path = format!("/threads/{}/cancel", args.id);
+    let path = match args.id {
+        Cancellable::Action(id) => return actions::cancel(session, id).await,
+        Cancellable::Thread(id) => format!("/threads/{id}/cancel"),
+    };
     let thread = session.client.post(&path, None).await?;
     session.show(&thread, show::thread)
 }

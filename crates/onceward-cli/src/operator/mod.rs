@@ -1,5 +1,6 @@
 //! The operator's commands, against the store or a server.
 
+mod actions;
 mod answer;
 mod args;
 mod chat;
@@ -42,6 +43,10 @@ pub(crate) async fn run(
 async fn dispatch(command: Command, setup: Setup, tree: impl FnOnce() -> clap::Command) -> Flow {
     match command {
         Command::Chat(given) => with(setup, given, chat::run).await,
+        Command::Tools(given) => with(setup, given, actions::tools).await,
+        Command::Submit(given) => with(setup, given, actions::submit).await,
+        Command::Actions(given) => with(setup, given, actions::actions).await,
+        Command::Retry(given) => with(setup, given, actions::retry).await,
         Command::Threads(given) => with(setup, given, lists::threads).await,
         Command::Trace(given) => with(setup, given, trace::run).await,
         Command::Requests(given) => with(setup, given, lists::requests).await,

@@ -3,8 +3,8 @@
 use onceward::ThreadId;
 
 use super::args::{
-    Answer, Approve, Cancel, Chat, Delete, Effects, Export, Limit, Nothing, Reasoned, Reject,
-    Report, Requests, Resume, Threads, Trace, Wait,
+    Actions, Answer, Approve, Cancel, Cancellable, Chat, Delete, Effects, Export, Limit, Nothing,
+    Reasoned, Reject, Report, Requests, Resume, Retry, Submit, Threads, Tools, Trace, Wait,
 };
 
 /// What a command needs of the config file when it works against the store.
@@ -13,7 +13,7 @@ pub(super) enum Needs {
     /// Nothing else, so that it works while keys, models and MCP servers are unavailable.
     Store,
     /// A write that `runs` its thread takes the agents if they can be had, and otherwise leaves the thread to a
-    /// worker. One that `settles` an effect needs the webhooks, whose notices are written with it.
+    /// worker. One that `settles` an effect or an action needs the webhooks, whose notices are written with it.
     Write {
         runs: bool,
         settles: bool,
@@ -56,6 +56,34 @@ impl Job for Limit {}
 impl Job for Nothing {}
 
 impl Job for Export {}
+
+impl Job for Tools {
+    fn needs(&self) -> Needs {
+        Needs::Agents
+    }
+}
+
+impl Job for Submit {
+    fn needs(&self) -> Needs {
+        Needs::Agents
+    }
+}
+
+impl Job for Actions {
+    fn thread(&self) -> Option<ThreadId> {
+        self.id.map(|id| id.thread())
+    }
+}
+
+impl Job for Retry {
+    fn needs(&self) -> Needs {
+        Needs::Agents
+    }
+
+    fn thread(&self) -> Option<ThreadId> {
+        Some(self.id.thread())
+    }
+}
 
 impl Job for Chat {
     fn needs(&self) -> Needs {
@@ -141,10 +169,24 @@ impl Job for Resume {
     }
 }
 
-/// It needs only the store: a cancel must not wait for an MCP server to start.
+/// It loads no agent: a cancel must not wait for an MCP server to start.
 impl Job for Cancel {
+    fn needs(&self) -> Needs {
+        match self.id {
+            // Its caller may wait for the webhook that says that it is over.
+            Cancellable::Action(_) => Needs::Write {
+                runs: false,
+                settles: true,
+            },
+            Cancellable::Thread(_) => Needs::Store,
+        }
+    }
+
     fn thread(&self) -> Option<ThreadId> {
-        Some(self.id)
+        match self.id {
+            Cancellable::Action(id) => Some(id.thread()),
+            Cancellable::Thread(id) => Some(id),
+        }
     }
 }
 

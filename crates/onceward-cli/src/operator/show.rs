@@ -72,7 +72,7 @@ pub(super) fn args_of(request: &Value) -> &Value {
 }
 
 /// The action of an approval or of a request about an effect in doubt.
-fn action(request: &Value) -> Vec<(String, String)> {
+fn asked_action(request: &Value) -> Vec<(String, String)> {
     let value = &request["value"];
     let mut rows = vec![field("tool", plain(&value["tool"]))];
     for (label, argument) in members("args", args_of(request)) {
@@ -116,15 +116,20 @@ pub(super) fn request(request: &Value) -> Flow {
     }
     let mut rows = Vec::new();
     if matches!(request["kind"].as_str(), Some("approval" | "reconcile")) {
-        rows.extend(action(request));
+        rows.extend(asked_action(request));
     } else {
         rows.extend(members("value", &request["value"]));
         rows.push(field("expects", text::json(&request["expects"])));
     }
     let owner = plain(&request["owner"]);
-    let agent = plain(&request["agent"]);
-    rows.push(field("user", format!("{owner} to {agent}")));
-    rows.push(field("their words", text::json(&request["input"])));
+    if request["action_id"].is_null() {
+        let agent = plain(&request["agent"]);
+        rows.push(field("user", format!("{owner} to {agent}")));
+        rows.push(field("their words", text::json(&request["input"])));
+    } else {
+        rows.push(field("action", plain(&request["action_id"])));
+        rows.extend(callers_context(owner, &request["input"]));
+    }
     if is_open {
         rows.push(field("waits for", awaited(request)));
     }
@@ -137,6 +142,39 @@ pub(super) fn request(request: &Value) -> Flow {
         let parts = [plain(&vote["user"]), answer, dim(plain(&vote["time"]))];
         rows.push(field("answer", joined(parts, "  ")));
     }
+    fields(rows)
+}
+
+/// Who submitted an action, and what they gave beside the call.
+fn callers_context(caller: String, submitted: &Value) -> Vec<(String, String)> {
+    let mut rows = vec![field("submitted by", caller)];
+    rows.extend(members("their note", &submitted["note"]));
+    rows.push(field("scope", plain(&submitted["scope"])));
+    rows.extend(members("metadata", &submitted["metadata"]));
+    rows
+}
+
+/// An action's tool and its arguments after any edit, on one line.
+pub(super) fn submitted_call(action: &Value) -> String {
+    let mut args = action["args"].as_object().cloned().unwrap_or_default();
+    args.extend(action["edits"].as_object().cloned().unwrap_or_default());
+    format!("{} {}", plain(&action["tool"]), text::json(&args.into()))
+}
+
+pub(super) fn action(action: &Value) -> Flow {
+    let id = plain(&action["id"]);
+    say(format_args!("Action {id}: {}", state_of(&action["state"])))?;
+    say(format_args!("  {}", plain(&action["text"])))?;
+    let mut rows = vec![field("tool", plain(&action["tool"]))];
+    rows.extend(members("args", &action["args"]));
+    rows.extend(members("edited", &action["edits"]));
+    rows.extend(callers_context(plain(&action["owner"]), action));
+    rows.extend(members("data", &action["data"]));
+    for request in items(&action["requests"]) {
+        let line = format!("{}  {}", plain(&request["id"]), plain(&request["message"]));
+        rows.push(field("request", line));
+    }
+    rows.push(field("in the console", plain(&action["url"])));
     fields(rows)
 }
 
