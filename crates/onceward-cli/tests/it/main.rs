@@ -1,5 +1,6 @@
 //! Tests of the real binary.
 
+mod action_commands;
 mod actions;
 mod commands;
 mod config;
@@ -16,4 +17,5 @@ mod requests;
 mod stores;
 mod stripe;
 mod tls;
+mod typescript;
 mod values;
