@@ -19,6 +19,9 @@ def main() -> NoReturn:
     app = None
     name = _app_named_in(args)
     if name is not None:
+        if "mcp" in args:
+            # Stdout carries the protocol, which the app's `print` would break.
+            sys.stdout = sys.stderr
         engine = _load(name)._engine
         app = (engine.url, engine.host.callback(engine.adopt, name="the catalog of --app"))
         # It does nothing if the app has set up logging.

@@ -148,3 +148,14 @@ def test_the_config_file_and_the_app_must_name_one_store(tmp_path):
     assert run("check", "--app", "billing:catalog").returncode == 0
     (tmp_path / "onceward.toml").write_text('store = "sqlite://other.db"')
     assert "names another store" in run("check", "--app", "billing:catalog").stderr
+
+
+def test_an_app_that_prints_leaves_stdout_to_mcp(tmp_path, monkeypatch):
+    (tmp_path / "billing.py").write_text(f"print('loading')\n{APP}")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    ping = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "ping"})
+    command = [*COMMAND, "mcp", "--app", "billing:catalog"]
+    ran = subprocess.run(command, input=f"{ping}\n", capture_output=True, text=True, timeout=60)
+    assert ran.returncode == 0, ran.stderr
+    assert json.loads(ran.stdout) == {"jsonrpc": "2.0", "id": 1, "result": {}}
+    assert "loading" in ran.stderr

@@ -23,7 +23,9 @@ mod listen;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/api.md")]
 #[doc = include_str!("../../../docs/auth.md")]
+#[doc = include_str!("../../../docs/mcp.md")]
 mod manual {}
+mod mcp;
 mod metrics;
 mod outbound;
 mod problem;
@@ -37,6 +39,7 @@ mod wire;
 pub use auth::{Auth, Jwt};
 pub use console::{Oidc, Sandbox};
 pub use limits::Limits;
+pub use mcp::McpStdio;
 pub use server::Server;
 pub use setup::SetupError;
 pub use webhook::Webhook;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use axum::Router;
+use axum::{Extension, Router};
 use onceward::{Catalog, Worker};
 use tokio::net::TcpListener;
 
@@ -12,7 +12,9 @@ use crate::limits::Meter;
 use crate::metrics::Metrics;
 use crate::problem::{Code, Problem};
 use crate::setup::{SetupError, web_url};
-use crate::{Auth, Limits, Webhook, api, console, layers, listen, protocols, webhook};
+use crate::{
+    Auth, Limits, McpStdio, Webhook, api, console, layers, listen, mcp, protocols, webhook,
+};
 
 /// A catalog behind HTTP. It lets nobody in until it is given an [`Auth`].
 ///
@@ -192,8 +194,19 @@ impl Server {
             .local_addr()
             .map_err(|error| SetupError(format!("cannot listen: {error}")))?;
         self.auth.check_listener(address)?;
-        let router = self.assemble(Router::new().fallback(async || Problem::unknown_route()))?;
+        let mut router =
+            self.assemble(Router::new().fallback(async || Problem::unknown_route()))?;
+        if address.ip().is_loopback() {
+            router = router.layer(Extension(mcp::OnLoopback));
+        }
         listen::serve(listener, router, self.work(shutdown)).await
+    }
+
+    /// Serves the catalog's actions by MCP on this process's stdin and stdout, until stdin closes. Nothing
+    /// else may use either. Run [`serve`](Self::serve) or [`work`](Self::work) beside it, and make this
+    /// future their `shutdown`.
+    pub async fn mcp_stdio(&self, client: McpStdio) -> Result<(), SetupError> {
+        client.serve(&self.app()?).await
     }
 
     fn assemble(&self, base: Router<App>) -> Result<Router, SetupError> {
@@ -203,6 +216,7 @@ impl Server {
         let routes = base
             .merge(api::routes())
             .merge(protocols::routes())
+            .merge(mcp::routes(&app))
             .merge(console::routes(&app)?);
         let wrong_method =
             async || Problem::new(Code::MethodNotAllowed, "this route has no such method");

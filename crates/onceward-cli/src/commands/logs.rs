@@ -38,12 +38,17 @@ pub(crate) struct Logs {
 
 /// A program that has set up `tracing` itself keeps its own settings.
 pub(crate) fn start(format: Format) -> Result<Logs> {
+    start_with_levels(format, "info")
+}
+
+/// `ONCEWARD_LOG` replaces these levels.
+pub(crate) fn start_with_levels(format: Format, default_levels: &str) -> Result<Logs> {
     let levels = std::env::var("ONCEWARD_LOG")
         .ok()
         .filter(|levels| !levels.is_empty());
     let levels: Targets = levels
         .as_deref()
-        .unwrap_or("info")
+        .unwrap_or(default_levels)
         .parse()
         .map_err(|fault| {
             Error::usage(format!(

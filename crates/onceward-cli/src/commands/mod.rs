@@ -4,6 +4,7 @@ mod check;
 mod copy;
 mod init;
 pub(crate) mod logs;
+mod mcp;
 #[cfg(feature = "otlp")]
 mod otlp;
 mod sandbox;
@@ -49,6 +50,8 @@ enum Command {
     Dev(serve::Args),
     /// Serve the API and the console, and run a worker
     Serve(serve::Args),
+    /// Serve the actions by MCP on stdio, or put approvals in front of another MCP server
+    Mcp(mcp::Args),
     /// Run a worker alone
     Worker,
     /// Create the store, or bring it to this release's format. Older releases can then no longer use it
@@ -97,6 +100,7 @@ async fn dispatch(command: Command, setup: Setup) -> Result {
         Command::Check(args) => check::run(args, setup).await,
         Command::Dev(args) => serve::serve(args, setup, SignIn::Dev).await,
         Command::Serve(args) => serve::serve(args, setup, SignIn::Configured).await,
+        Command::Mcp(args) => mcp::run(args, setup).await,
         Command::Worker => serve::work(setup).await,
         Command::Migrate => migrate(setup).await,
         Command::Copy(args) => copy::run(args).await,

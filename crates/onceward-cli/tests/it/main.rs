@@ -11,6 +11,7 @@ mod kills;
 mod look_ups;
 mod manual;
 mod mcp;
+mod mcp_serving;
 mod operator;
 mod replies;
 mod requests;

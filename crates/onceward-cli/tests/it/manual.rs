@@ -42,6 +42,7 @@ async fn config_files_and_prompt_files_are_valid() {
         "auth.md",
         "config.md",
         "console.md",
+        "mcp.md",
         "tutorials/6-serving.md",
         "tutorials/7-no-rust.md",
     ];

@@ -56,6 +56,8 @@ pub struct Auth {
     issuers: Vec<Jwt>,
     hook: Option<Arc<Hook>>,
     dev: bool,
+    /// The command that prints a sign-in link, if the console takes such links.
+    pub(crate) link_command: Option<&'static str>,
     pub(crate) oidc: Option<crate::Oidc>,
 }
 
@@ -118,6 +120,20 @@ impl Auth {
     {
         self.hook = Some(Arc::new(move |request| Box::pin(identify(request))));
         self
+    }
+
+    /// Lets a token sign in to the console as `/sign-in/link?token=…`. The sign-in page names the command
+    /// that prints such a link. Outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn sign_in_links(self, command: &'static str) -> Self {
+        Self {
+            link_command: Some(command),
+            ..self
+        }
+    }
+
+    pub(crate) fn issuer_names(&self) -> impl Iterator<Item = &str> {
+        self.issuers.iter().map(|jwt| jwt.issuer.as_str())
     }
 
     pub(crate) fn is_dev(&self) -> bool {

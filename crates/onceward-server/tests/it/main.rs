@@ -9,6 +9,7 @@ mod billing;
 mod console;
 mod harness;
 mod limits;
+mod mcp;
 mod metrics;
 mod spec;
 mod staff_notes;

@@ -6,5 +6,5 @@ pub(crate) mod pieces;
 mod variables;
 
 pub(crate) use file::{File, typing_hint};
-pub(crate) use node::{Node, choices};
+pub(crate) use node::{Node, choices, duration};
 pub(crate) use variables::Variables;

@@ -11,6 +11,8 @@ use super::file::{Entry, Item, line_at};
 use crate::{Error, Result};
 
 const MAX_DURATION: Duration = Duration::from_hours(24 * 36_500);
+const NO_DURATION: &str =
+    r#"this must be a time above 0 with a unit, such as "20s", "15m" or "90d""#;
 
 #[derive(Clone)]
 pub(crate) struct Node<'f> {
@@ -234,18 +236,8 @@ impl<'f> Node<'f> {
     }
 
     pub(crate) fn duration(&self) -> Result<Duration> {
-        let fault = || {
-            self.fault(r#"this must be a time above 0 with a unit, such as "20s", "15m" or "90d""#)
-        };
-        self.written().map_err(|_| fault())?;
-        let span: jiff::Span = self.text()?.trim().parse().map_err(|_| fault())?;
-        let duration = span
-            .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
-            .map_err(|_| fault())?;
-        let duration = Duration::try_from(duration)
-            .ok()
-            .filter(|time| time.as_millis() > 0);
-        Ok(duration.ok_or_else(fault)?.min(MAX_DURATION))
+        self.written().map_err(|_| self.fault(NO_DURATION))?;
+        duration(&self.text()?).map_err(|fault| self.fault(fault))
     }
 
     /// The value as JSON, with `${NAME}` read from the environment.
@@ -260,6 +252,17 @@ impl<'f> Node<'f> {
                 .map(|(key, node)| Ok((*key, node.json()?)))
                 .collect(),
         }
+    }
+}
+
+/// Reads a time such as `20s`.
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let span: jiff::Span = text.trim().parse().map_err(|_| NO_DURATION)?;
+    let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+    let signed = signed.map_err(|_| NO_DURATION)?;
+    match Duration::try_from(signed) {
+        Ok(duration) if duration.as_millis() > 0 => Ok(duration.min(MAX_DURATION)),
+        _ => Err(NO_DURATION),
     }
 }
 

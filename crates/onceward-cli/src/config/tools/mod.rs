@@ -15,6 +15,7 @@ mod signs;
 mod table;
 mod tree;
 mod wire;
+mod wrapped;
 
 use std::collections::BTreeMap;
 
@@ -24,6 +25,7 @@ pub(crate) use client::{LazyClient, Purpose};
 pub(crate) use effect::Followed;
 use mcp::Servers;
 use table::ToolTable;
+pub(crate) use wrapped::Wrapped;
 
 use crate::Result;
 use crate::config::source::{Node, choices};

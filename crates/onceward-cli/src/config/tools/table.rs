@@ -88,6 +88,17 @@ impl ToolTable<'_> {
         parameters: Value,
         warnings: &mut Vec<String>,
     ) -> Result<(Tool, Scope)> {
+        self.offered_as(self.name, description, parameters, warnings)
+    }
+
+    /// As [`offered`](Self::offered), under another name than the table's.
+    pub(super) fn offered_as(
+        &self,
+        name: &str,
+        description: &str,
+        parameters: Value,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Tool, Scope)> {
         let place = self
             .node
             .get("parameters")
@@ -99,7 +110,7 @@ impl ToolTable<'_> {
             let mut effect = self.effect(&mut scope, false, warnings)?;
             effect.parameters = Some(schema.clone());
             let tool = self.gated(
-                Tool::effect(self.name, description, schema, effect),
+                Tool::effect(name, description, schema, effect),
                 &scope.with(&["key"]),
             )?;
             return Ok((tool, scope));
@@ -122,9 +133,7 @@ impl ToolTable<'_> {
             call,
             output: Output::read(self.node, &scope)?,
         });
-        let tool = Tool::repeatable(self.name, description, schema, move |cx| {
-            read.clone().run(cx)
-        });
+        let tool = Tool::repeatable(name, description, schema, move |cx| read.clone().run(cx));
         Ok((
             self.gated(tool.timeout(reader.timeout), &gate_scope)?,
             scope,

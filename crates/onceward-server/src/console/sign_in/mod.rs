@@ -32,9 +32,12 @@ type WithSite = Extension<Arc<Site>>;
 type WithProvider = Extension<Arc<Provider>>;
 
 pub(super) fn routes(app: &App) -> std::result::Result<Router<App>, SetupError> {
-    let routes = Router::new()
+    let mut routes = Router::new()
         .route("/sign-in", get(page).post(by_token))
         .route("/sign-out", post(sign_out));
+    if app.auth.link_command.is_some() {
+        routes = routes.route("/sign-in/link", get(by_link));
+    }
     let Some(oidc) = &app.auth.oidc else {
         return Ok(routes);
     };
@@ -69,7 +72,10 @@ fn door(site: &Site, next: &str, refusal: Option<&Problem>) -> Response {
             @if has_provider {
                 a.button.primary href=(site.url(&to("/sign-in/oidc"))) { "Use your company account" }
             }
-            @if auth.takes_tokens() {
+            @if let Some(command) = auth.link_command {
+                p { "Run " code { (command) } " in a terminal, and open the link that it prints." }
+                p { "Do this yourself. An agent that gets the link can approve its own calls." }
+            } @else if auth.takes_tokens() {
                 (site.form(&to("/sign-in"), "stack", html! {
                     div.field {
                         label for="token" {
@@ -115,6 +121,16 @@ async fn by_token(Extension(site): WithSite, Query(wanted): Query<Wanted>, form:
         session::of_token(&site.app, form.get("token").trim()).await,
         &wanted.next,
     )
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Link {
+    token: String,
+}
+
+async fn by_link(Extension(site): WithSite, Query(link): Query<Link>) -> Response {
+    enter(&site, session::of_token(&site.app, &link.token).await, "/")
 }
 
 async fn sign_out(Extension(site): WithSite, _: Form) -> Response {

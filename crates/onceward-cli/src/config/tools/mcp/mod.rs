@@ -21,7 +21,7 @@ use stdio::StdioServer;
 use super::client::{Purpose, causes};
 use super::http;
 use super::reply::{Body, MAX_BODY_BYTES, NoReply, Reply};
-use crate::config::source::{Node, Variables, choices};
+use crate::config::source::{File, Node, Variables, choices};
 use crate::config::template::url;
 use crate::{Error, Result};
 
@@ -39,6 +39,12 @@ pub(super) struct McpServer {
     tools: OnceCell<Vec<rmcp::model::Tool>>,
 }
 
+/// The names of a server and of its tools.
+pub(super) struct Listing {
+    pub(super) server: String,
+    pub(super) tools: Vec<String>,
+}
+
 enum Transport {
     Stdio(Arc<StdioServer>),
     Http(Box<RemoteServer>),
@@ -52,6 +58,44 @@ impl Servers {
             servers.insert(name.to_owned(), Arc::new(server));
         }
         Ok(Self(servers))
+    }
+
+    /// Starts one server that no file describes, and asks it for its name and its tools. It gets this
+    /// process's folder and `env`.
+    pub(super) async fn start_one(
+        words: &[String],
+        env: Vec<(String, String)>,
+        file: &File,
+    ) -> Result<(Self, Listing)> {
+        let variables = file.variables.clone();
+        let program = Program {
+            words: words.to_vec(),
+            env,
+            folder: file.folder.clone(),
+        };
+        let stdio = Arc::new(StdioServer::new(&words[0], program, variables.clone()));
+        let ask = async {
+            let tools = stdio.list_tools().await?;
+            Ok::<_, String>((stdio.own_name().await?, tools))
+        };
+        let answer = tokio::time::timeout(START_TIMEOUT, ask).await;
+        let (own_name, tools) = answer.unwrap_or(Err(NO_ANSWER.into())).map_err(|fault| {
+            let fault = variables.redact(&fault);
+            Error::unreachable(format!("cannot list the tools of `{}`: {fault}", words[0]))
+        })?;
+        let name = plain_name(&variables.redact(&own_name));
+        let listing = Listing {
+            server: name.clone(),
+            tools: tools.iter().map(|tool| tool.name.to_string()).collect(),
+        };
+        let server = McpServer {
+            name: name.clone(),
+            target: format!("mcp:{name}"),
+            transport: Transport::Stdio(stdio),
+            variables,
+            tools: OnceCell::new_with(Some(tools)),
+        };
+        Ok((Self(BTreeMap::from([(name, Arc::new(server))])), listing))
     }
 
     /// The server and the tool that `SERVER.tool` names.
@@ -71,6 +115,17 @@ impl Servers {
             ))
         };
         Ok((self.0.get(server).ok_or_else(unknown)?, tool))
+    }
+}
+
+/// What a server calls itself, as a name that a file could give it.
+fn plain_name(own_name: &str) -> String {
+    let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+    let name = format!("{:.100}", own_name.replace(is_odd, "-"));
+    if name.is_empty() {
+        "server".to_owned()
+    } else {
+        name
     }
 }
 

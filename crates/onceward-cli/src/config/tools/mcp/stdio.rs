@@ -66,6 +66,13 @@ impl StdioServer {
         tools.map_err(|error| causes(&error))
     }
 
+    /// What the server calls itself. It may be empty.
+    pub(super) async fn own_name(self: &Arc<Self>) -> Result<String, String> {
+        let info = self.session().await?.service.peer_info();
+        let identity = info.and_then(|info| info.server_info.clone());
+        Ok(identity.map(|identity| identity.name).unwrap_or_default())
+    }
+
     /// Calls a tool that changes nothing.
     pub(super) async fn read(
         self: &Arc<Self>,
