@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use onceward::store::{self, CopyProgress, CopyStage};
+use onceward::store::{self, CopyProgress, CopyStage, StoreError};
 
 use super::logs::{self, Format};
 use crate::stdout::announce;
@@ -28,22 +28,24 @@ pub(super) struct Args {
 
 pub(super) async fn run(Args { from, to, yes }: Args) -> Result {
     if !yes {
-        confirm()?;
+        confirm(&from).await?;
     }
     let _logs = logs::start(Format::Text)?;
     let mut meter = Meter::new();
-    let copied = store::copy(&from, &to, |progress| meter.show(progress)).await;
+    let ended = tokio::select! {
+        copied = store::copy(&from, &to, |progress| meter.show(progress)) => Some(copied),
+        Ok(()) = tokio::signal::ctrl_c() => None,
+    };
     meter.bar.finish_and_clear();
-    if let Err(error) = copied {
-        let mut message = error.to_string();
-        if meter.stage.is_some() {
-            message += ". The copy is unfinished: run the same command again";
+    match ended {
+        Some(Ok(())) => {}
+        Some(Err(error)) => return Err(failure(&error, meter.stage)),
+        None => {
+            let standing = standing(meter.stage);
+            return Err(Error::failed(format!(
+                "the copy was interrupted. {standing}. To finish, run the same command again"
+            )));
         }
-        return Err(if error.is_transient() {
-            Error::unreachable(message)
-        } else {
-            Error::failed(message)
-        });
     }
     match meter.verified_rows {
         Some(rows) => announce(format!("Copied and verified {rows} rows.")),
@@ -53,14 +55,44 @@ pub(super) async fn run(Args { from, to, yes }: Args) -> Result {
     Ok(())
 }
 
-fn confirm() -> Result {
-    if !io::stdin().is_terminal() {
-        return Err(Error::usage("this closes the source for good: add --yes"));
+/// Whether the source is closed, after a copy that stopped at this stage.
+fn standing(stage: Option<CopyStage>) -> &'static str {
+    match stage {
+        None => "This run has not closed the source",
+        Some(CopyStage::ClaimingTarget | CopyStage::Copying | CopyStage::Verifying) => {
+            "The source is not closed, so you can still use it"
+        }
+        Some(CopyStage::OpeningTarget) => "The source is closed, so do not delete the target",
+        Some(_) => "The source may be closed, so do not delete the target",
     }
-    let _ = write!(
-        io::stderr(),
-        "Move the store, and close the source for good? [y/N] "
-    );
+}
+
+fn failure(error: &StoreError, stage: Option<CopyStage>) -> Error {
+    let mut message = error.to_string();
+    if stage.is_some() {
+        message = format!("{message}. {}", standing(stage));
+        if error.is_transient() {
+            message += ". To finish, run the same command again";
+        }
+    }
+    if error.is_transient() {
+        Error::unreachable(message)
+    } else {
+        Error::failed(message)
+    }
+}
+
+async fn confirm(from: &str) -> Result {
+    let mut warning = "this closes the source for good".to_owned();
+    let is_older = store::is_migration_due(from).await;
+    if is_older.map_err(|error| failure(&error, None))? {
+        warning += ". First it migrates the source, which the older release then cannot use, even if \
+                    the copy fails";
+    }
+    if !io::stdin().is_terminal() {
+        return Err(Error::usage(format!("{warning}: add --yes")));
+    }
+    let _ = write!(io::stderr(), "Warning: {warning}.\nMove the store? [y/N] ");
     let mut reply = String::new();
     io::stdin().read_line(&mut reply)?;
     match reply.trim() {

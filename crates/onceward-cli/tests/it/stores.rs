@@ -124,6 +124,34 @@ async fn a_copy_that_cannot_start_says_why_and_creates_nothing() {
         let copy = ["copy", "--from", from, "--to", to, "--yes"];
         assert_fails(project.run(&copy).await, 1, cause);
     }
+    let unconfirmed = [
+        "copy",
+        "--from",
+        "sqlite://old.db",
+        "--to",
+        "sqlite://new.db",
+    ];
+    assert_fails(project.run(&unconfirmed).await, 2, "migrates the source");
     assert!(!project.path("new.db").exists() && !project.path("missing.db").exists());
     assert!(std::fs::read(project.path("old.db")).unwrap() == RELEASED);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_copy_that_meets_a_damaged_event_names_its_thread() {
+    let server = std::env::var("ONCEWARD_TEST_POSTGRES").unwrap();
+    let to = format!("{server}?schema=damaged_{}", std::process::id());
+    let project = Project::empty().await;
+    let mut damaged = RELEASED.to_vec();
+    for (place, bytes) in RELEASED.windows(8).enumerate() {
+        if bytes == br#""opened""# {
+            damaged[place + 1] = 0xff;
+        }
+    }
+    project.write("old.db", damaged);
+    let copy = ["copy", "--from", "sqlite://old.db", "--to", &to, "--yes"];
+    let failed = project.run(&copy).await;
+    assert!(failed.stderr.contains("event 0 of thread "), "{failed:?}");
+    assert!(!failed.stderr.contains("again"), "{failed:?}");
+    assert_fails(failed, 1, "The source is not closed");
 }

@@ -28,6 +28,14 @@ pub(crate) struct TakeDue {
     pub(crate) except_tenant: Option<String>,
 }
 
+/// How [`Backend::erase`] ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Erasure {
+    Done,
+    /// The thread is gone, or has changed since it was read. Nothing was erased.
+    Stale,
+}
+
 /// A database. It knows rows and leases, and nothing of what events mean.
 ///
 /// Every write is durable when it returns. Dropping a future leaves the store usable.
@@ -80,9 +88,8 @@ pub(crate) trait Backend: Send + Sync + 'static {
     async fn holds(&self) -> Result<Vec<Hold>>;
 
     /// Deletes a thread with its events, requests and notices, and clears its effects' plain keys.
-    /// Its id and nonce are kept. Returns false, and changes nothing, unless the thread has this
-    /// nonce and `seq` events.
-    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool>;
+    /// Its id and nonce are kept. The thread must have this nonce and `seq` events.
+    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<Erasure>;
 
     /// Idle, finished and cancelled threads with no open effect or alarm, and no event for `age`.
     async fn aged(&self, age: Duration, limit: usize) -> Result<Vec<ThreadRow>>;

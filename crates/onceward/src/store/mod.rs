@@ -3,11 +3,15 @@
 mod backend;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod copy;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod end;
 mod error;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod format;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod group_commit;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod mark;
 mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -25,9 +29,9 @@ mod write;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use backend::{Backend, TakeDue};
+pub(crate) use backend::{Backend, Erasure, TakeDue};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub use copy::{CopyProgress, CopyStage, copy};
+pub use copy::{CopyProgress, CopyStage, copy, is_migration_due};
 pub use error::StoreError;
 #[cfg(feature = "testing")]
 pub(crate) use memory::Memory;

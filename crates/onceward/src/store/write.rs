@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{EffectRow, NoticeKind, RequestRow, StoreError};
 use crate::trace::{State, ThreadId, Timestamp};
 
-/// Names one hold on a thread. Each take draws a new one at random, so that a worker can tell
+/// Names one lease on a thread. Each take draws a new one at random, so that a worker can tell
 /// whether a take whose reply was lost went through.
 pub(crate) type Epoch = u64;
 

@@ -11,8 +11,8 @@ use crate::request::check_name;
 use crate::runtime::error::Error;
 use crate::runtime::process::patiently;
 use crate::store::{
-    Activity, EffectQuery, EffectRow, Hold, MAX_PAGE, Overview, Page, RequestQuery, RequestRow,
-    ThreadQuery, ThreadRow,
+    Activity, EffectQuery, EffectRow, Erasure, Hold, MAX_PAGE, Overview, Page, RequestQuery,
+    RequestRow, ThreadQuery, ThreadRow,
 };
 use crate::trace::{RequestRecord, ThreadId, Timestamp, whole_ms};
 
@@ -127,7 +127,8 @@ impl Catalog {
             if self.has_open_effect(id).await? {
                 return Err(Error::EffectOpen);
             }
-            if patiently(|| self.backend().erase(id, row.nonce, row.events)).await? {
+            let erasure = patiently(|| self.backend().erase(id, row.nonce, row.events)).await?;
+            if erasure == Erasure::Done {
                 // A runner here finds out at once, and stops its work.
                 self.access.process().leases.nudge(id, u64::MAX);
                 return Ok(());

@@ -11,7 +11,7 @@ use crate::runtime::error::Error;
 use crate::runtime::journal::Journal;
 use crate::runtime::process::Process;
 use crate::runtime::runner::{Caller, Start};
-use crate::store::{Append, Epoch, Head, Lease, Snapshot, StoreError, TakeDue};
+use crate::store::{Append, Epoch, Erasure, Head, Lease, Snapshot, StoreError, TakeDue};
 use crate::submission::AGENT;
 use crate::trace::{State, ThreadId};
 
@@ -165,7 +165,9 @@ impl Worker {
             {
                 continue;
             }
-            erased += usize::from(store.erase(row.id, row.nonce, row.events).await?);
+            if store.erase(row.id, row.nonce, row.events).await? == Erasure::Done {
+                erased += 1;
+            }
         }
         Ok(erased)
     }

@@ -1,26 +1,26 @@
 //! Moving a stopped store to another database.
 //!
-//! A store with a [`Mark`] is closed. A copy commits four times, and after none are both stores open:
+//! A store with a [`Mark`] is closed. A copy commits five times, and after none are both stores open:
 //!
-//! 1. The target is marked `Incoming`.
-//! 2. The target gets every row.
-//! 3. The source is marked `Moved`. It has been locked since before 1, so it still equals the target.
-//! 4. The target's mark is deleted.
+//! 1. The source records the run's random id. Then it is locked.
+//! 2. The target is marked `Incoming`, with that id.
+//! 3. The target gets every row, and is marked `Filled`.
+//! 4. The source is marked `Moved`. It has been locked since 1, so it still equals the target.
+//! 5. The target's mark is deleted.
 //!
-//! Stopped before 3, the source is usable, and another run starts over. Stopped after 3, the two marks
-//! have one id, and another run does only 4.
+//! Stopped before 4, the source is usable, and another run starts over. Stopped after 4, the two marks
+//! have one id, and another run does only 5.
+//!
+//! Starting over empties the target, so only a source that recorded the target's id may do it. A URL
+//! proves nothing: a new store or an old backup can stand where the source was.
 
-mod end;
-mod mark;
 mod tables;
 
-pub(super) use self::end::{Batch, End, Rows, quoted};
-pub(super) use self::mark::Mark;
-
-use self::mark::State;
 use super::backend::Result;
+use super::end::{End, IfMissing};
 use super::format::{Format, TABLES};
-use super::sql::{Statement, only};
+use super::mark::{Mark, State};
+use super::sql::{Row, Statement, only};
 use super::{Location, StoreError};
 
 /// Deadlines and keys' windows were recorded by the source's clock, and will be judged by the target's.
@@ -42,6 +42,8 @@ pub struct CopyProgress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CopyStage {
+    /// Marking the target as this copy's. The source is migrated by now, and not closed.
+    ClaimingTarget,
     /// Writing the rows to the target.
     Copying,
     /// Reading both stores, and comparing every row.
@@ -64,15 +66,8 @@ impl CopyProgress {
 
 type Report<'a> = &'a mut (dyn FnMut(CopyProgress) + Send);
 
-/// Whether connecting may create a SQLite file.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum IfMissing {
-    Create,
-    Refuse,
-}
-
 /// Moves the stopped store at `from` to the empty one at `to`, and closes it for good so that both cannot
-/// send. A source of an older format is migrated first.
+/// send. A source of an [older format](is_migration_due) is migrated first, and stays so if the copy fails.
 ///
 /// If it fails or is interrupted, call it again with the same URLs. The two stores are never both usable.
 pub async fn copy(
@@ -102,6 +97,12 @@ pub async fn copy(
     };
     report(CopyProgress::start(CopyStage::OpeningTarget, 0));
     open_target(&*target, id).await.map_err(in_target)
+}
+
+/// Whether the SQLite or PostgreSQL store at `url` has an older format. This creates and changes nothing.
+pub async fn is_migration_due(url: &str) -> std::result::Result<bool, StoreError> {
+    let store = connect(Location::of(url)?, IfMissing::Refuse).await?;
+    Ok(matches!(store.format().await?, Format::Older(_)))
 }
 
 fn in_source(error: StoreError) -> StoreError {
@@ -153,7 +154,7 @@ async fn inspect_source(source: &dyn End) -> Result<Option<Mark>> {
     }
     source.check_idle().await?;
     match committed_mark(source).await? {
-        Some(mark) if mark.state == State::Incoming => Err(mark.refusal()),
+        Some(mark) if mark.state != State::Moved => Err(mark.refusal()),
         mark => Ok(mark),
     }
 }
@@ -161,38 +162,51 @@ async fn inspect_source(source: &dyn End) -> Result<Option<Mark>> {
 /// A source that has moved can only finish its own copy. This returns the target if it is that copy, and
 /// not open yet.
 async fn awaiting_target(location: Location, moved: &Mark) -> Result<Box<dyn End>> {
-    let target = match connect(location, IfMissing::Refuse).await {
-        Ok(target) => target,
-        Err(error) => {
-            let peer = &moved.peer;
-            return Err(error.context(format_args!(
-                "the source was moved to {peer}, and the target cannot be opened"
-            )));
-        }
+    let peer = &moved.peer;
+    let explain = |error: StoreError| {
+        error.context(format_args!(
+            "the source is closed, since it was moved to {peer}. If that store is lost, see \
+             \"If a store is lost\" in docs/stores.md. The target"
+        ))
     };
-    match committed_mark(&*target).await.map_err(in_target)? {
-        Some(mark) if mark.id == moved.id && mark.state == State::Incoming => Ok(target),
-        _ => Err(in_source(moved.refusal())),
+    let target = connect(location, IfMissing::Refuse).await;
+    let target = target.map_err(explain)?;
+    match committed_mark(&*target).await.map_err(explain)? {
+        Some(mark) if mark.id == moved.id && mark.state == State::Filled => Ok(target),
+        _ => Err(explain(StoreError::permanent(
+            "it is open already, or is not that store",
+        ))),
     }
 }
 
-/// Makes the first three commits, and returns the copy's id.
+/// Makes the first four commits, and returns the copy's id.
 async fn transfer(source: &dyn End, target: &dyn End, report: Report<'_>) -> Result<u64> {
     if source.place() == target.place() {
         return Err(same_store());
     }
     // Every refusal comes before the source's migration, which cannot be undone.
     check_clocks(source, target).await?;
-    prepare_target(target, source.place())
-        .await
-        .map_err(in_target)?;
-    lock_source(source).await.map_err(in_source)?;
-
     let id = getrandom::u64().map_err(StoreError::transient)?;
-    claim_target(target, id, source.place())
+    let incoming = Mark {
+        id,
+        state: State::Incoming,
+        peer: source.place().to_owned(),
+    };
+    let runs = recorded_runs(source).await.map_err(in_source)?;
+    prepare_target(target, &runs).await.map_err(in_target)?;
+    try_writing(target, &incoming).await.map_err(in_target)?;
+    lock_source(source, id).await.map_err(in_source)?;
+
+    report(CopyProgress::start(CopyStage::ClaimingTarget, 0));
+    claim_target(target, &incoming, &runs)
         .await
         .map_err(in_target)?;
     tables::copy(source, target, report).await?;
+    let filled = Mark {
+        state: State::Filled,
+        ..incoming
+    };
+    set_mark(target, &filled).await.map_err(in_target)?;
     commit(target).await.map_err(in_target)?;
 
     report(CopyProgress::start(CopyStage::ClosingSource, 0));
@@ -222,24 +236,42 @@ async fn check_clocks(source: &dyn End, target: &dyn End) -> Result<()> {
     Ok(())
 }
 
-async fn prepare_target(target: &dyn End, source: &str) -> Result<()> {
+async fn prepare_target(target: &dyn End, runs: &[u64]) -> Result<()> {
     match target.format().await? {
         Format::Missing => target.migrate().await,
         Format::Older(number) => Err(StoreError::permanent(format_args!(
             "it is not empty: it holds a store of format {number}"
         ))),
         Format::Current => {
-            check_vacant(target, source).await?;
+            check_vacant(target, runs).await?;
             target.check_idle().await
         }
     }
 }
 
-/// A target is empty, or holds what an interrupted copy of this source left.
-async fn check_vacant(target: &dyn End, source: &str) -> Result<()> {
+/// The id of every copy that has begun from this source.
+async fn recorded_runs(source: &dyn End) -> Result<Vec<u64>> {
+    if source.format().await? == Format::Older(1) {
+        return Ok(Vec::new());
+    }
+    let select = Statement::plain("SELECT id FROM @onceward_copy_runs");
+    let mut rows = source.run(select).await?;
+    rows.iter_mut().map(Row::u64).collect()
+}
+
+/// A target is empty, or holds what one of these runs left.
+async fn check_vacant(target: &dyn End, runs: &[u64]) -> Result<()> {
     match mark(target).await? {
-        Some(mark) if mark.state == State::Incoming && mark.peer == source => return Ok(()),
-        Some(mark) => return Err(mark.refusal().context("it is not empty")),
+        Some(mark) if mark.state == State::Moved => {
+            return Err(mark.refusal().context("it is not empty"));
+        }
+        Some(mark) if runs.contains(&mark.id) => return Ok(()),
+        Some(Mark { peer, .. }) => {
+            return Err(StoreError::permanent(format_args!(
+                "it is not empty: it holds an unfinished copy of the store that was at {peer}, and \
+                 this source is another store. Copy from the original, wherever it is now"
+            )));
+        }
         None => {}
     }
     for table in TABLES {
@@ -254,27 +286,46 @@ async fn check_vacant(target: &dyn End, source: &str) -> Result<()> {
     Ok(())
 }
 
-async fn lock_source(source: &dyn End) -> Result<()> {
+/// Makes each kind of write that the copy will make, and rolls them back.
+async fn try_writing(target: &dyn End, incoming: &Mark) -> Result<()> {
+    target.begin().await?;
+    set_mark(target, incoming).await?;
+    for table in TABLES {
+        let name = table.name;
+        let delete = format!("DELETE FROM @{name} WHERE false");
+        let insert = format!("INSERT INTO @{name} SELECT * FROM @{name} WHERE false");
+        target.run(Statement::plain(delete)).await?;
+        target.run(Statement::plain(insert)).await?;
+    }
+    target.run(Statement::plain("ROLLBACK")).await?;
+    Ok(())
+}
+
+/// Commits the run's id, and leaves the source in the transaction that will close it.
+async fn lock_source(source: &dyn End, id: u64) -> Result<()> {
     source.migrate().await?;
+    begin_unless_closed(source).await?;
+    let record =
+        Statement::new(|p| format!("INSERT INTO @onceward_copy_runs VALUES ({})", p.bind(id)));
+    source.run(record).await?;
+    commit(source).await?;
+    begin_unless_closed(source).await
+}
+
+/// Another copy may finish while this one waits for the lock.
+async fn begin_unless_closed(source: &dyn End) -> Result<()> {
     source.begin().await?;
-    // Another copy may have finished while this one waited for the lock.
     Mark::refuse_any(source.run(Mark::select()).await?)
 }
 
 /// Commits the target's mark, and leaves it emptied, in the transaction that will fill it.
-async fn claim_target(target: &dyn End, id: u64, source: &str) -> Result<()> {
+async fn claim_target(target: &dyn End, incoming: &Mark, runs: &[u64]) -> Result<()> {
     target.begin().await?;
-    check_vacant(target, source).await?;
-    let incoming = Mark {
-        id,
-        state: State::Incoming,
-        peer: source.to_owned(),
-    };
-    target.run(Mark::delete()).await?;
-    target.run(incoming.insert()).await?;
+    check_vacant(target, runs).await?;
+    set_mark(target, incoming).await?;
     commit(target).await?;
 
-    begin_as_claimant(target, id).await?;
+    begin_as_claimant(target, incoming.id).await?;
     for table in TABLES {
         let empty = format!("DELETE FROM @{}", table.name);
         target.run(Statement::plain(empty)).await?;
@@ -298,6 +349,12 @@ async fn begin_as_claimant(target: &dyn End, id: u64) -> Result<()> {
 
 async fn mark(end: &dyn End) -> Result<Option<Mark>> {
     Mark::decode(end.run(Mark::select()).await?)
+}
+
+async fn set_mark(end: &dyn End, mark: &Mark) -> Result<()> {
+    end.run(Mark::delete()).await?;
+    end.run(mark.insert()).await?;
+    Ok(())
 }
 
 /// As [`mark`], for a database that may have no store or an older one.

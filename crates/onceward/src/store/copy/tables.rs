@@ -2,9 +2,10 @@
 
 use futures_util::TryStreamExt;
 
-use super::{Batch, CopyProgress, CopyStage, End, Report, Rows, in_source, in_target, quoted};
+use super::{CopyProgress, CopyStage, Report, in_source, in_target};
 use crate::store::StoreError;
 use crate::store::backend::Result;
+use crate::store::end::{Batch, End, Rows, name_row, quoted};
 use crate::store::format::{TABLES, Table};
 use crate::store::sql::{Row, Statement, only};
 
@@ -113,11 +114,11 @@ impl Transfer<'_> {
             match (original, copy) {
                 (None, None) => break,
                 (Some(original), Some(copy)) if original.values() == copy.values() => compared += 1,
-                _ => {
+                (Some(row), _) | (None, Some(row)) => {
                     return Err(StoreError::permanent(format_args!(
-                        "the copy of the table {} differs from the source at row {}",
+                        "the copy of the table {} differs from the source at {}",
                         table.name,
-                        compared + 1
+                        name_row(table.name, &columns, &row)
                     )));
                 }
             }

@@ -7,3 +7,7 @@ CREATE TABLE @onceward_copy (
     state text NOT NULL,
     peer text NOT NULL
 );
+
+CREATE TABLE @onceward_copy_runs (
+    id bigint PRIMARY KEY
+);

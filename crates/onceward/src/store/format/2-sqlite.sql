@@ -7,3 +7,7 @@ CREATE TABLE onceward_copy (
     state TEXT NOT NULL,
     peer TEXT NOT NULL
 ) STRICT;
+
+CREATE TABLE onceward_copy_runs (
+    id INTEGER PRIMARY KEY
+) STRICT;

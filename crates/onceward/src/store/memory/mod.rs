@@ -12,9 +12,9 @@ use tokio::time::Instant;
 
 use super::backend::Result;
 use super::{
-    Activity, Append, Appended, Backend, EffectQuery, EffectRow, Epoch, EventRow, Head, Hold,
-    NoticeRow, Overview, Page, Refusal, RequestQuery, RequestRow, Snapshot, TakeDue, ThreadQuery,
-    ThreadRow, rules,
+    Activity, Append, Appended, Backend, EffectQuery, EffectRow, Epoch, Erasure, EventRow, Head,
+    Hold, NoticeRow, Overview, Page, Refusal, RequestQuery, RequestRow, Snapshot, TakeDue,
+    ThreadQuery, ThreadRow, rules,
 };
 use crate::trace::digest::KeyHash;
 use crate::trace::{EffectId, RequestId, ThreadId, Timestamp};
@@ -214,11 +214,11 @@ impl Backend for Memory {
         Ok(self.tables.lock().holds.values().cloned().collect())
     }
 
-    async fn erase(&self, id: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
+    async fn erase(&self, id: ThreadId, nonce: u64, seq: u64) -> Result<Erasure> {
         let mut tables = self.tables.lock();
         let is_unchanged = |thread: &Thread| thread.row.nonce == nonce && thread.row.events == seq;
         if !tables.threads.get(&id).is_some_and(is_unchanged) {
-            return Ok(false);
+            return Ok(Erasure::Stale);
         }
         tables.threads.remove(&id);
         tables.erased.insert((id, nonce));
@@ -230,7 +230,7 @@ impl Backend for Memory {
                 row.key = None;
             }
         }
-        Ok(true)
+        Ok(Erasure::Done)
     }
 
     async fn aged(&self, age: Duration, limit: usize) -> Result<Vec<ThreadRow>> {

@@ -9,13 +9,14 @@ use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Column, Error};
 
-use super::pool::{Connection, Pool, address, store_error};
+use super::errors::store_error;
+use super::pool::{Connection, Pool, address};
 use super::{migrate, url, values};
-use crate::store::IfOlder;
 use crate::store::backend::Result;
-use crate::store::copy::{End, Rows, quoted};
+use crate::store::end::{End, Rows, name_row, quoted};
 use crate::store::format::Format;
-use crate::store::sql::{Row, Statement};
+use crate::store::sql::{Row, Statement, Value};
+use crate::store::{IfOlder, StoreError};
 
 pub(in crate::store) struct PostgresEnd {
     place: String,
@@ -50,28 +51,40 @@ impl PostgresEnd {
         done.map_err(store_error)
     }
 
-    /// The statements are prepared and closed within the transaction, which a pooler allows.
+    /// The statement is prepared and closed within the transaction, which a pooler allows.
+    async fn types(&self, table: &str, columns: &[String]) -> Result<Vec<Type>> {
+        let select = format!("SELECT {} FROM @{table}", quoted(columns));
+        let select = self.pool.spell(&select);
+        let select = self.connection.client.prepare(&select).await;
+        let select = select.map_err(store_error)?;
+        let types = select.columns().iter().map(Column::type_);
+        Ok(types.cloned().collect())
+    }
+
     async fn copy_in(
         &self,
-        table: &str,
-        columns: &str,
+        statement: &str,
+        types: &[Type],
         rows: &[Row],
     ) -> std::result::Result<(), Error> {
-        let client = &self.connection.client;
-        let table = self.pool.spell(&format!("@{table}"));
-        let select = format!("SELECT {columns} FROM {table}");
-        let select = client.prepare(&select).await?;
-        let types = select.columns().iter().map(Column::type_);
-        let types: Vec<_> = types.cloned().collect();
-        let copy = format!("COPY {table} ({columns}) FROM STDIN BINARY");
-        let sink = client.copy_in(&copy).await?;
-        let mut writer = pin!(BinaryCopyInWriter::new(sink, &types));
+        let statement = self.pool.spell(statement);
+        let sink = self.connection.client.copy_in(&statement).await?;
+        let mut writer = pin!(BinaryCopyInWriter::new(sink, types));
         for row in rows {
             writer.as_mut().write_raw(row.values()).await?;
         }
         writer.finish().await?;
         Ok(())
     }
+}
+
+/// SQLite stores any bytes as text, and PostgreSQL only UTF-8.
+fn has_bad_text(row: &Row, types: &[Type]) -> bool {
+    let mut values = row.values().iter().zip(types);
+    values.any(|(value, kind)| match value {
+        Value::Bytes(bytes) => *kind == Type::TEXT && str::from_utf8(bytes).is_err(),
+        _ => false,
+    })
 }
 
 #[async_trait]
@@ -153,7 +166,15 @@ impl End for PostgresEnd {
     }
 
     async fn insert(&self, table: &str, columns: &[String], rows: Vec<Row>) -> Result<()> {
-        let copied = self.copy_in(table, &quoted(columns), &rows).await;
+        let types = self.types(table, columns).await?;
+        if let Some(row) = rows.iter().find(|row| has_bad_text(row, &types)) {
+            return Err(StoreError::permanent(format_args!(
+                "{} is not UTF-8, so PostgreSQL cannot store it: repair or erase it in the source",
+                name_row(table, columns, row)
+            )));
+        }
+        let statement = format!("COPY @{table} ({}) FROM STDIN BINARY", quoted(columns));
+        let copied = self.copy_in(&statement, &types, &rows).await;
         copied.map_err(store_error)
     }
 }

@@ -66,6 +66,7 @@ async fn upgrade(pool: &Pool, from: u32) -> Result<()> {
         "IF (SELECT version FROM @onceward_format) <> {from} THEN
             RETURN;
          END IF;
+         {BECOME_OWNER}
          SET LOCAL lock_timeout = '5s';
          {fence}
          UPDATE @onceward_format SET version = {FORMAT};"
@@ -73,7 +74,7 @@ async fn upgrade(pool: &Pool, from: u32) -> Result<()> {
     let script = script(&pool.settings.schema, &start, Format::Older(from));
     let log = MigrationLog::start(from);
     let mut tries = 1;
-    while let Err(failed) = pool.script(&script, MIGRATION_LIMIT).await {
+    while let Err(failed) = pool.transaction(&script, MIGRATION_LIMIT).await {
         let lost_a_lock = failed.separable && failed.error.is_transient();
         if !lost_a_lock || tries == TRIES || !log.has_time_left() {
             return Err(StoreError::from(failed).context("the migration did not finish"));
@@ -83,6 +84,16 @@ async fn upgrade(pool: &Pool, from: u32) -> Result<()> {
     log.finish();
     Ok(())
 }
+
+/// What a migration creates must belong to the tables' owner, who could not use it otherwise.
+const BECOME_OWNER: &str = "DECLARE
+        table_owner name := (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = '@threads'::regclass);
+    BEGIN
+        IF NOT pg_has_role(table_owner, 'MEMBER') THEN
+            RAISE 'run it as the role %, which owns the tables', quote_ident(table_owner);
+        END IF;
+        PERFORM set_config('role', table_owner::text, true);
+    END;";
 
 /// Every write reads this table and the format's number first, so it waits here and then fails.
 const FENCE: &str = "LOCK @onceward_copy;";
@@ -95,7 +106,7 @@ const FENCE_FORMAT_1: &str = "LOCK @threads;
         RAISE 'a newer Onceward has migrated this store, so upgrade this one';
     END $$;";
 
-/// One transaction in one message, so that a client that freezes or dies leaves no lock behind.
+/// The statements of one transaction.
 /// Processes that start at once take turns, and `start` returns for all but the first.
 fn script(schema: &str, start: &str, from: Format) -> String {
     let mut migrations = String::new();

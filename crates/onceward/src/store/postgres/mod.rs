@@ -2,6 +2,7 @@
 
 mod append;
 mod end;
+mod errors;
 mod migrate;
 mod options;
 mod passfile;
@@ -19,10 +20,10 @@ use tokio::sync::mpsc;
 pub(super) use self::end::PostgresEnd;
 use self::pool::Pool;
 use super::backend::Result;
-use super::copy::Mark;
 use super::group_commit::{self, Outcome, Waiting};
+use super::mark::Mark;
 use super::sql::{Database, Found, Params, Reads, Row, Statement, Wanted, only};
-use super::{Append, IfOlder, Refusal};
+use super::{Append, Erasure, IfOlder, Refusal};
 use crate::trace::ThreadId;
 
 pub(super) struct Postgres {
@@ -119,14 +120,18 @@ impl Database for Postgres {
         Ok(())
     }
 
-    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
-        self.call(|p| {
+    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<Erasure> {
+        let erase = |p: &mut Params| {
             let thread = p.bind(thread);
             let nonce = p.bind(nonce);
             let seq = p.bind(seq);
             format!("erase{{v}}({thread}, {nonce}, {seq})")
-        })
-        .await
+        };
+        if self.call(erase).await? {
+            Ok(Erasure::Done)
+        } else {
+            Ok(Erasure::Stale)
+        }
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {

@@ -1,7 +1,6 @@
 //! Connections to the primary. One is lent for a single statement, and comes back only if that
 //! statement was answered, so none is ever reused with a reply still on its way.
 
-use std::error::Error as _;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -11,10 +10,11 @@ use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_postgres::config::Host;
-use tokio_postgres::error::{Severity, SqlState};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::errors::{describe, may_pass, only_the_statement_failed, store_error};
 use super::url::Settings;
 use super::values::{self, Bound};
 use crate::store::backend::Result;
@@ -93,6 +93,31 @@ impl Pool {
         let text = self.spell(text);
         let (connection, _turn) = self.lend().await?;
         let reply = within(limit, connection.client.batch_execute(&text)).await;
+        self.take_back(connection, reply)
+    }
+
+    /// As [`script`](Self::script), but the commit is a message of its own. So if this process stops
+    /// before the statements have ended, the server rolls them back.
+    pub(super) async fn transaction(
+        &self,
+        text: &str,
+        limit: Duration,
+    ) -> std::result::Result<(), Failed> {
+        // The timeout frees the locks of a process that freezes before its commit.
+        let text = self.spell(&format!(
+            "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'; {text}"
+        ));
+        let (connection, _turn) = self.lend().await?;
+        let client = &connection.client;
+        let run = async {
+            if let Err(error) = client.batch_execute(&text).await {
+                // This fails only on a lost connection, which is never lent again.
+                let _ = client.batch_execute("ROLLBACK").await;
+                return Err(error);
+            }
+            client.batch_execute("COMMIT").await
+        };
+        let reply = within(limit, run).await;
         self.take_back(connection, reply)
     }
 
@@ -178,15 +203,6 @@ async fn within<T>(limit: Duration, reply: impl Future<Output = T>) -> Result<T>
     timeout(limit, reply).await.map_err(|_| silent(limit))
 }
 
-pub(super) fn store_error(error: Error) -> StoreError {
-    let message = format!("PostgreSQL: {}", describe(&error));
-    if may_pass(&error) {
-        StoreError::transient(message)
-    } else {
-        StoreError::permanent(message)
-    }
-}
-
 pub(super) fn silent(limit: Duration) -> StoreError {
     StoreError::transient(format_args!("PostgreSQL did not answer within {limit:?}"))
 }
@@ -199,39 +215,4 @@ pub(super) fn address(config: &Config) -> String {
         None => "its hostaddr".into(),
     };
     format!("{host}:{}", config.get_ports().first().unwrap_or(&5432))
-}
-
-/// Leaves out the server's detail, which can quote a row.
-pub(super) fn describe(error: &Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(error), _) => error.message().to_owned(),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
-    }
-}
-
-/// The statement was rolled back, and the connection still leads to a working primary.
-fn only_the_statement_failed(error: &Error) -> bool {
-    error.as_db_error().is_some_and(|error| {
-        error.parsed_severity() == Some(Severity::Error)
-            && *error.code() != SqlState::READ_ONLY_SQL_TRANSACTION
-            && !error.code().code().starts_with("08")
-    })
-}
-
-fn may_pass(error: &Error) -> bool {
-    if let Some(state) = error.code() {
-        // Connection, rollback, resources (a full disk among them), locks, shutdown, system.
-        return ["08", "40", "53", "55P03", "57", "58"]
-            .iter()
-            .any(|class| state.code().starts_with(class));
-    }
-    let io = error
-        .source()
-        .and_then(|cause| cause.downcast_ref::<std::io::Error>());
-    error.is_closed()
-        || io.is_some_and(|io| {
-            !io.get_ref()
-                .is_some_and(|cause| cause.is::<rustls::Error>())
-        })
 }

@@ -8,7 +8,7 @@ use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 
 use super::options::{Environment, Options, invalid};
 use super::tls::Tls;
-use super::{passfile, pool};
+use super::{errors, passfile};
 use crate::store::backend::Result;
 
 const MAX_SECONDS: u16 = 3600;
@@ -107,7 +107,7 @@ fn hosts(options: &mut Options, mode: SslMode, environment: Environment) -> Resu
     let password = options.take_bytes("password");
     let password_file = options.take_file("passfile", ".pgpass")?;
     let mut shared: Config = options.rest_as_url().parse().map_err(|error| {
-        let cause = pool::describe(&error);
+        let cause = errors::describe(&error);
         invalid(format_args!("{cause}, in it or in a PG* variable"))
     })?;
     if shared.get_application_name().is_none() {

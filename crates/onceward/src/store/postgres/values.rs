@@ -5,7 +5,7 @@ use std::error::Error;
 use tokio_postgres::types::private::BytesMut;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
-use super::pool::describe;
+use super::errors::describe;
 use crate::store::StoreError;
 use crate::store::sql::{Param, Row, Value};
 

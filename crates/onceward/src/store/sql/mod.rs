@@ -15,8 +15,8 @@ use uuid::Uuid;
 use super::backend::Result;
 use super::group_commit::Outcome;
 use super::{
-    Activity, Append, Backend, EffectQuery, EffectRow, Epoch, Hold, NoticeRow, Overview, Page,
-    RequestQuery, RequestRow, Snapshot, StoreError, TakeDue, ThreadQuery, ThreadRow, rules,
+    Activity, Append, Backend, EffectQuery, EffectRow, Epoch, Erasure, Hold, NoticeRow, Overview,
+    Page, RequestQuery, RequestRow, Snapshot, StoreError, TakeDue, ThreadQuery, ThreadRow, rules,
 };
 use crate::trace::digest::KeyHash;
 use crate::trace::{ThreadId, Timestamp};
@@ -41,7 +41,7 @@ pub(super) trait Database: Send + Sync + 'static {
 
     async fn unhold(&self, tenant: Option<String>) -> Result<()>;
 
-    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool>;
+    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<Erasure>;
 
     async fn warnings(&self) -> Result<Vec<String>>;
 }
@@ -177,7 +177,7 @@ impl<D: Database> Backend for Sql<D> {
         .await
     }
 
-    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
+    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<Erasure> {
         self.0.erase(thread, nonce, seq).await
     }
 

@@ -14,7 +14,7 @@ use super::connection::{self, Fault, Faulty};
 use super::{check_path, migrate, path_of};
 use crate::store::StoreError;
 use crate::store::backend::Result;
-use crate::store::copy::{Batch, End, IfMissing, Rows, quoted};
+use crate::store::end::{Batch, End, IfMissing, Rows, quoted};
 use crate::store::format::Format;
 use crate::store::sql::{Row, Statement, Value};
 

@@ -5,6 +5,7 @@ mod connection;
 mod end;
 mod migrate;
 mod read;
+mod writing;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -16,12 +17,13 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::{Semaphore, oneshot};
 
-use self::connection::{Fault, Faulty, run, write};
+use self::connection::{Fault, Faulty, run};
 use self::read::Readers;
+use self::writing::write;
 use super::backend::Result;
 use super::group_commit::{self, Batch, Outcome, Waiting};
 use super::sql::{Database, Found, Reads, Row, Statement, Wanted};
-use super::{Append, IfOlder, StoreError};
+use super::{Append, Erasure, IfOlder, StoreError};
 use crate::trace::ThreadId;
 
 #[cfg(test)]
@@ -68,7 +70,7 @@ fn check_path(path: &Path) -> Result<()> {
 }
 
 fn open_file(path: &Path, if_older: IfOlder) -> Result<Connection> {
-    let opened = check_path(path).and_then(|()| Ok(connection::writer(path, if_older)?));
+    let opened = check_path(path).and_then(|()| Ok(writing::open(path, if_older)?));
     opened.map_err(|error| {
         if error.is_migration_due() {
             error
@@ -213,14 +215,14 @@ impl Database for Sqlite {
         .await
     }
 
-    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<bool> {
+    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<Erasure> {
         self.commit(move |db| {
             let id = thread.as_bytes();
             let nonce = nonce.cast_signed();
             let seq = seq.cast_signed();
             let delete = "DELETE FROM threads WHERE id = ? AND nonce = ? AND events = ?";
             if db.execute(delete, (id, nonce, seq))? == 0 {
-                return Ok(false);
+                return Ok(Erasure::Stale);
             }
             db.execute(
                 "INSERT OR IGNORE INTO erased_threads VALUES (?, ?)",
@@ -230,7 +232,7 @@ impl Database for Sqlite {
                 db.execute(&format!("DELETE FROM {table} WHERE thread = ?"), [id])?;
             }
             db.execute("UPDATE effects SET key = NULL WHERE thread = ?", [id])?;
-            Ok(true)
+            Ok(Erasure::Done)
         })
         .await
     }

@@ -53,8 +53,8 @@ mod in_postgres {
     use tokio_postgres::NoTls;
 
     use super::{assert_a_copy_moves, assert_fenced, id, with_work};
-    use crate::store::FORMAT;
     use crate::store::tests::postgres::{Admin, bed};
+    use crate::store::{FORMAT, Store};
 
     #[tokio::test]
     #[ignore = "needs PostgreSQL: run scripts/test"]
@@ -81,6 +81,57 @@ mod in_postgres {
         let (_, indexes) = rest.rsplit_once("\n\\.\n").unwrap();
         let version = "INSERT INTO format_fixture.onceward_format VALUES (1)";
         format!("{tables}\n{indexes}\n{version}").replace("format_fixture", schema)
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL and PgBouncer: run scripts/test"]
+    async fn a_migration_whose_client_is_gone_leaves_the_old_format() {
+        for service in ["ONCEWARD_TEST_POSTGRES", "ONCEWARD_TEST_PGBOUNCER"] {
+            let bed = bed();
+            let (_, schema) = bed.url.split_once("?schema=").unwrap();
+            let builder = Admin::at(&bed.url).await;
+            builder.run(&released_schema(schema)).await;
+            let admin = Admin::at(&bed.url).await;
+            let url = format!("{}?schema={schema}", std::env::var(service).unwrap());
+
+            admin.run("BEGIN; LOCK threads").await;
+            let waits =
+                "count(*) > 0 FROM pg_locks WHERE NOT granted AND relation = 'threads'::regclass";
+            tokio::select! {
+                opened = Store::open(&url) => panic!("it did not wait: {opened:?}"),
+                () = admin.wait_until(waits) => {}
+            }
+            admin.run("COMMIT").await;
+            // The server goes on without its client, and this waits until it has ended.
+            admin.run("BEGIN; LOCK threads; COMMIT").await;
+            let format = "SELECT version FROM onceward_format";
+            assert_eq!(admin.run(format).await, ["1"], "{service}");
+
+            Store::open(&url).await.unwrap();
+            assert_eq!(admin.run(format).await, [FORMAT.to_string()]);
+        }
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: run scripts/test"]
+    async fn what_a_migration_creates_belongs_to_the_owner_of_the_tables() {
+        let bed = bed();
+        let (_, schema) = bed.url.split_once("?schema=").unwrap();
+        let owner = format!("{schema}_owner");
+        let setup = format!(
+            "CREATE ROLE {owner} SUPERUSER; SET ROLE {owner};
+             {};
+             RESET ROLE; ALTER ROLE {owner} NOSUPERUSER",
+            released_schema(schema)
+        );
+        Admin::at(&bed.url).await.run(&setup).await;
+
+        bed.open().await;
+        let owners =
+            "SELECT relowner::regrole FROM pg_class WHERE relnamespace = current_schema::regnamespace
+             UNION
+             SELECT proowner::regrole FROM pg_proc WHERE pronamespace = current_schema::regnamespace";
+        assert_eq!(Admin::at(&bed.url).await.run(owners).await, [owner]);
     }
 
     /// A call of the released `append` with no events. With a tenant, it opens the thread.

@@ -3,6 +3,7 @@
 use EffectState::*;
 
 use super::*;
+use crate::store::Erasure;
 
 pub(super) async fn a_key_is_claimed_again_only_after_a_failure(bed: &Bed) {
     let db = bed.open().await;
@@ -163,6 +164,6 @@ pub(super) async fn kinds_outlive_their_threads(bed: &Bed) {
     }
     let refused = at(9, 1).with_effect(Guard::Claim, effect_of("default", "mail", "k"));
     assert_eq!(refused.verdict(&db).await, "Missing");
-    assert!(db.erase(id(2), NONCE, 1).await.unwrap());
+    assert_eq!(db.erase(id(2), NONCE, 1).await.unwrap(), Erasure::Done);
     assert_eq!(db.effect_kinds().await.unwrap(), ["Zins", "refund"]);
 }

@@ -7,7 +7,7 @@ async fn lease_of(db: &Db, thread: u32) -> (Option<Epoch>, Option<Timestamp>, u3
     (row.epoch, row.due_at, row.takeovers)
 }
 
-pub(super) async fn a_lease_passes_from_holder_to_holder(bed: &Bed) {
+pub(super) async fn a_lease_passes_from_worker_to_worker(bed: &Bed) {
     let db = bed.open().await;
     let first = open(1)
         .with_lease(Lease::Take(1, Duration::ZERO))
@@ -71,7 +71,7 @@ pub(super) async fn a_lease_passes_from_holder_to_holder(bed: &Bed) {
     assert_eq!(lease_of(&db, 1).await, (None, None, 0));
 }
 
-pub(super) async fn outside_input_nudges_a_holder(bed: &Bed) {
+pub(super) async fn outside_input_nudges_a_worker(bed: &Bed) {
     let db = bed.open().await;
     open(1).written(&db).await;
     let steps = [
@@ -93,7 +93,7 @@ pub(super) async fn outside_input_nudges_a_holder(bed: &Bed) {
     }
 }
 
-pub(super) async fn renewal_extends_only_what_is_held(bed: &Bed) {
+pub(super) async fn renewal_extends_only_current_leases(bed: &Bed) {
     let db = bed.open().await;
     at_once(
         &db,

@@ -40,9 +40,9 @@ macro_rules! suite {
             appends::rows_keep_their_first_time
             appends::concurrent_appends_fail_one_by_one
             appends::dropped_futures_leave_the_store_usable
-            leases::a_lease_passes_from_holder_to_holder
-            leases::outside_input_nudges_a_holder
-            leases::renewal_extends_only_what_is_held
+            leases::a_lease_passes_from_worker_to_worker
+            leases::outside_input_nudges_a_worker
+            leases::renewal_extends_only_current_leases
             leases::take_due_takes_only_what_is_due_and_known
             leases::tenants_share_a_backlog
             keys::a_key_is_claimed_again_only_after_a_failure

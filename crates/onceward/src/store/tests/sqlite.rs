@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use rusqlite::Connection;
 
 use super::*;
+use crate::store::Erasure;
 use crate::store::sql::Sql;
 use crate::store::sqlite::Sqlite;
 
@@ -200,7 +201,7 @@ async fn erased_content_leaves_the_file() {
     .with_claim("private", 0)
     .written(&db)
     .await;
-    assert!(db.erase(id(1), NONCE, 2).await.unwrap());
+    assert_eq!(db.erase(id(1), NONCE, 2).await.unwrap(), Erasure::Done);
     drop(db);
     assert!(!std::fs::exists(format!("{}-wal", path(&bed))).unwrap());
     assert!(

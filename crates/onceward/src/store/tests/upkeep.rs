@@ -1,6 +1,7 @@
 //! Erasure, retention and the outbox.
 
 use super::*;
+use crate::store::Erasure;
 
 pub(super) async fn erasing_leaves_receipts(bed: &Bed) {
     let db = bed.open().await;
@@ -18,13 +19,16 @@ pub(super) async fn erasing_leaves_receipts(bed: &Bed) {
     }
     let sent = db.claims(key("1")).await.unwrap().remove(0);
     for (thread, nonce, seq) in [(3, NONCE, 2), (1, 0, 2), (1, NONCE, 1)] {
-        assert!(!db.erase(id(thread), nonce, seq).await.unwrap());
+        assert_eq!(
+            db.erase(id(thread), nonce, seq).await.unwrap(),
+            Erasure::Stale
+        );
     }
     assert_eq!(
         db.claims(key("1")).await.unwrap(),
         std::slice::from_ref(&sent)
     );
-    assert!(db.erase(id(1), NONCE, 2).await.unwrap());
+    assert_eq!(db.erase(id(1), NONCE, 2).await.unwrap(), Erasure::Done);
 
     assert!(db.read(id(1), 0, None).await.unwrap().is_none());
     assert_eq!(db.nudged().await.unwrap(), [(id(2), 2)]);

@@ -13,7 +13,7 @@ use crate::trace::{Fold, Phase, Request, Site, State, Wait};
 pub(super) fn indexes(tables: &Memory, row: &ThreadRow, fold: &Fold) -> Result<(), String> {
     let head = index::head(fold);
     if row.epoch.is_none() {
-        // A holder that shuts down just after a step that recorded nothing leaves the thread due.
+        // A worker that shuts down just after a step that recorded nothing leaves the thread due.
         if !(row.state == State::Running && row.due_at.is_some() && fold.phase == Phase::Open) {
             same(row.state, head.state)?;
         }

@@ -8,8 +8,9 @@ use async_trait::async_trait;
 use super::process::Life;
 use super::{Call, Database, Fate, Faults, Mishap};
 use crate::store::{
-    Activity, Append, Appended, Backend, EffectQuery, EffectRow, Epoch, Hold, NoticeRow, Overview,
-    Page, Refusal, RequestQuery, RequestRow, Snapshot, StoreError, TakeDue, ThreadQuery, ThreadRow,
+    Activity, Append, Appended, Backend, EffectQuery, EffectRow, Epoch, Erasure, Hold, NoticeRow,
+    Overview, Page, Refusal, RequestQuery, RequestRow, Snapshot, StoreError, TakeDue, ThreadQuery,
+    ThreadRow,
 };
 use crate::trace::digest::KeyHash;
 use crate::trace::{ThreadId, Timestamp};
@@ -100,7 +101,7 @@ impl Backend for Connection {
             .map_err(Refusal::Error)?
     }
 
-    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Reply<bool> {
+    async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Reply<Erasure> {
         let faults = self.faults.clone();
         self.call(Call::Write, move |database| {
             database.erase(thread, nonce, seq, &*faults)

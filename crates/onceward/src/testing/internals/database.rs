@@ -1,4 +1,4 @@
-//! The memory store, with a record of every thread that it ever held.
+//! The memory store, with a record of every thread that it ever stored.
 
 use std::sync::Arc;
 
@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 
 use super::{Faults, audit};
 use crate::store::{
-    Append, Appended, Backend, EventRow, Lease, Memory, Refusal, Snapshot, Store, StoreError,
+    Append, Appended, Backend, Erasure, EventRow, Lease, Memory, Refusal, Snapshot, Store,
+    StoreError,
 };
 use crate::trace::{
     Changes, EffectRecord, Event, Fold, Opened, Phase, Request, RequestRecord, State, ThreadId,
@@ -105,7 +106,7 @@ impl Database {
         self.tables.step_clock(ms);
     }
 
-    /// Every thread that it ever held, oldest first.
+    /// Every thread that it ever stored, oldest first.
     pub fn threads(&self) -> Vec<Recorded> {
         self.threads.lock().clone()
     }
@@ -123,9 +124,9 @@ impl Database {
         );
         let mut threads = self.threads.lock();
         let read = |seq| at_once(self.tables.read(id, seq, None)).map_err(Refusal::Error);
-        let holder = read(seq)?.and_then(|before| before.row.epoch);
+        let current_epoch = read(seq)?.and_then(|before| before.row.epoch);
         let appended = at_once(self.tables.append(append))?;
-        if matches!(lease, Lease::Keep(epoch) | Lease::End(epoch) if holder != Some(epoch)) {
+        if matches!(lease, Lease::Keep(epoch) | Lease::End(epoch) if current_epoch != Some(epoch)) {
             faults.breach(format!(
                 "a worker wrote to thread {id} after it had lost its lease"
             ));
@@ -179,19 +180,19 @@ impl Database {
         nonce: u64,
         seq: u64,
         faults: &dyn Faults,
-    ) -> Result<bool, StoreError> {
+    ) -> Result<Erasure, StoreError> {
         let mut threads = self.threads.lock();
-        let erased = at_once(self.tables.erase(id, nonce, seq))?;
+        let erasure = at_once(self.tables.erase(id, nonce, seq))?;
         if let Some(thread) = threads
             .iter_mut()
-            .rfind(|thread| erased && thread.id() == id)
+            .rfind(|thread| erasure == Erasure::Done && thread.id() == id)
         {
             thread.is_erased = true;
             if let Err(fault) = audit::receipts(&self.tables, &thread.fold) {
                 faults.breach(format!("thread {id} was erased, but {fault}"));
             }
         }
-        Ok(erased)
+        Ok(erasure)
     }
 }
 

@@ -11,6 +11,8 @@ crate::processes::on_both_databases!(
     an_interrupted_copy_leaves_one_store_and_can_be_finished,
     a_target_that_is_not_empty_is_refused,
     a_copy_that_was_given_up_never_opens,
+    another_store_at_the_url_of_the_source_cannot_empty_the_target,
+    a_source_can_be_opened_again_if_its_target_is_lost,
 );
 
 async fn copy(from: &Database, to: &Database) -> Result<(), StoreError> {
@@ -70,14 +72,16 @@ async fn the_released_store_goes_to_postgres_and_back_whole() {
 async fn an_interrupted_copy_leaves_one_store_and_can_be_finished(source: &Database) {
     restore_released(source);
     let target = source.another();
-    for stage in [
-        CopyStage::Copying,
-        CopyStage::Verifying,
-        CopyStage::ClosingSource,
+    for (stage, of_the_source) in [
+        (CopyStage::Copying, "has not closed"),
+        (CopyStage::Verifying, "has not closed"),
+        (CopyStage::ClosingSource, "may be closed"),
+        // The source has recorded a new run, and the target still has the last one's mark.
+        (CopyStage::ClaimingTarget, "may be closed"),
     ] {
         interrupt(source, &target, stage).await;
         assert_eq!(standing(source).await, "open");
-        assert_has(standing(&target).await, "run that `onceward copy` again");
+        assert_has(standing(&target).await, of_the_source);
     }
     // The target has every row by now, and the source goes on without it.
     source.sql("UPDATE holds SET actor = 'later'");
@@ -102,6 +106,60 @@ async fn a_copy_that_was_given_up_never_opens(source: &Database) {
     assert_has(copy(&given_up, &stranger).await.unwrap_err(), "unfinished");
     assert_has(copy(&target, &given_up).await.unwrap_err(), "not empty");
     assert_has(standing(&given_up).await, "unfinished");
+}
+
+async fn another_store_at_the_url_of_the_source_cannot_empty_the_target(source: &Database) {
+    restore_released(source);
+    let [target, moved] = [(); 2].map(|()| source.another());
+    interrupt(source, &target, CopyStage::OpeningTarget).await;
+    match (source, &moved) {
+        (Database::Postgres(old), Database::Postgres(new)) => {
+            source.sql(&format!("ALTER SCHEMA {old} RENAME TO {new}"));
+        }
+        _ => std::fs::rename(source.file().unwrap(), moved.file().unwrap()).unwrap(),
+    }
+    assert_eq!(standing(source).await, "open");
+    assert_has(copy(source, &target).await.unwrap_err(), "another store");
+
+    copy(&moved, &target).await.unwrap();
+    reading::read_and_finish(&target).await;
+}
+
+async fn a_source_can_be_opened_again_if_its_target_is_lost(source: &Database) {
+    restore_released(source);
+    let [lost, target] = [(); 2].map(|()| source.another());
+    interrupt(source, &lost, CopyStage::OpeningTarget).await;
+    assert_has(
+        copy(source, &target).await.unwrap_err(),
+        "If a store is lost",
+    );
+    source.sql("DELETE FROM onceward_copy");
+    copy(source, &target).await.unwrap();
+    assert_has(standing(&lost).await, "unfinished");
+    reading::read_and_finish(&target).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_target_that_cannot_be_written_leaves_the_source_unmigrated() {
+    let [source, target] = [Database::sqlite(), Database::postgres()];
+    restore_released(&source);
+    assert_eq!(standing(&target).await, "open");
+    let schema = target.sql("SELECT current_schema").remove(0);
+    let role = format!("{schema}_reader");
+    target.sql(&format!(
+        "CREATE ROLE {role};
+         GRANT USAGE ON SCHEMA {schema} TO {role};
+         GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role}"
+    ));
+    let as_role = format!("{}&options=-c%20role%3D{role}", target.url());
+    for table in ["onceward_copy", "threads"] {
+        let refused = store::copy(&source.url(), &as_role, |_| {}).await;
+        assert_has(refused.unwrap_err(), &format!("denied for table {table}"));
+        assert_eq!(format_of(&source), 1);
+        assert_eq!(standing(&target).await, "open");
+        target.sql(&format!("GRANT ALL ON {table} TO {role}"));
+    }
 }
 
 async fn a_target_that_is_not_empty_is_refused(source: &Database) {
@@ -142,7 +200,7 @@ async fn an_idle_process_cannot_write_to_a_source_that_has_moved() {
     restore_released(&source);
     let idle = Catalog::open(&source.url()).await.unwrap();
     source.sql("UPDATE threads SET due_at = 9000000000000 WHERE lease_epoch IS NOT NULL");
-    assert_has(copy(&source, &target).await.unwrap_err(), "holds a lease");
+    assert_has(copy(&source, &target).await.unwrap_err(), "has a lease");
     source.sql("UPDATE threads SET due_at = 0 WHERE lease_epoch IS NOT NULL");
     copy(&source, &target).await.unwrap();
     assert_has(idle.hold().await.unwrap_err(), "closed by `onceward copy`");

@@ -6,12 +6,20 @@ use futures_util::stream::BoxStream;
 use crate::store::backend::Result;
 use crate::store::format::Format;
 use crate::store::sql::{Row, Statement, Value};
+use crate::trace::ThreadId;
 
-pub(in crate::store) type Rows = BoxStream<'static, Result<Row>>;
+pub(super) type Rows = BoxStream<'static, Result<Row>>;
+
+/// Whether connecting may create a SQLite file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfMissing {
+    Create,
+    Refuse,
+}
 
 /// One connection to a database. Dropping it rolls back what is not committed.
 #[async_trait]
-pub(in crate::store) trait End: Send + Sync {
+pub(super) trait End: Send + Sync {
     /// Its URL, with no user or password.
     fn place(&self) -> &str;
 
@@ -42,13 +50,13 @@ const MAX_BYTES: usize = 2 << 20;
 
 /// The rows that are in memory at once.
 #[derive(Default)]
-pub(in crate::store) struct Batch {
+pub(super) struct Batch {
     rows: Vec<Row>,
     bytes: usize,
 }
 
 impl Batch {
-    pub(in crate::store) fn push(&mut self, row: Row) {
+    pub(super) fn push(&mut self, row: Row) {
         for value in row.values() {
             if let Value::Bytes(bytes) = value {
                 self.bytes += bytes.len();
@@ -57,18 +65,35 @@ impl Batch {
         self.rows.push(row);
     }
 
-    pub(in crate::store) fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.rows.len() >= MAX_ROWS || self.bytes >= MAX_BYTES
     }
 
-    pub(in crate::store) fn take(&mut self) -> Vec<Row> {
+    pub(super) fn take(&mut self) -> Vec<Row> {
         std::mem::take(self).rows
     }
 }
 
 /// Column names for a statement.
-pub(in crate::store) fn quoted(columns: &[String]) -> String {
+pub(super) fn quoted(columns: &[String]) -> String {
     let quote = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
     let names: Vec<_> = columns.iter().map(quote).collect();
     names.join(", ")
+}
+
+/// Names a row for an error, by its thread if it has one, and without its content.
+pub(super) fn name_row(table: &str, columns: &[String], row: &Row) -> String {
+    let value = |name: &str| {
+        let place = columns.iter().position(|column| column == name)?;
+        row.values().get(place)
+    };
+    let thread = match value(if table == "threads" { "id" } else { "thread" }) {
+        Some(Value::Bytes(id)) => id.as_slice().try_into().ok().map(ThreadId::from_bytes),
+        _ => None,
+    };
+    match (thread, value("seq")) {
+        (Some(thread), Some(Value::Int(seq))) => format!("event {seq} of thread {thread}"),
+        (Some(thread), _) => format!("a row of thread {thread}"),
+        (None, _) => "a row".to_owned(),
+    }
 }

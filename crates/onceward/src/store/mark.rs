@@ -5,7 +5,7 @@ use crate::store::backend::Result;
 use crate::store::sql::{Row, Statement};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::store) struct Mark {
+pub(super) struct Mark {
     /// Drawn at random for each run, and the same in its source and its target.
     pub(super) id: u64,
     pub(super) state: State,
@@ -15,14 +15,16 @@ pub(in crate::store) struct Mark {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
-    /// A target that has not been opened yet.
+    /// A target that lacks rows. Its copy has not closed the source.
     Incoming,
+    /// A target that has every row, and is not open yet. Its copy may have closed the source.
+    Filled,
     /// A source whose copy is whole. It stays closed.
     Moved,
 }
 
 impl Mark {
-    pub(in crate::store) fn select() -> Statement {
+    pub(super) fn select() -> Statement {
         Statement::plain("SELECT id, state, peer FROM @onceward_copy")
     }
 
@@ -33,6 +35,7 @@ impl Mark {
         let id = row.u64()?;
         let state = match row.text()?.as_str() {
             "incoming" => State::Incoming,
+            "filled" => State::Filled,
             _ => State::Moved,
         };
         let peer = row.text()?;
@@ -42,6 +45,7 @@ impl Mark {
     pub(super) fn insert(&self) -> Statement {
         let state = match self.state {
             State::Incoming => "incoming",
+            State::Filled => "filled",
             State::Moved => "moved",
         };
         Statement::new(|p| {
@@ -56,7 +60,7 @@ impl Mark {
     }
 
     /// Refuses a store for which [`select`](Self::select) found a row.
-    pub(in crate::store) fn refuse_any(rows: Vec<Row>) -> Result<()> {
+    pub(super) fn refuse_any(rows: Vec<Row>) -> Result<()> {
         match Self::decode(rows)? {
             Some(mark) => Err(mark.refusal()),
             None => Ok(()),
@@ -67,7 +71,12 @@ impl Mark {
         let peer = &self.peer;
         StoreError::permanent(match self.state {
             State::Incoming => format!(
-                "this store holds an unfinished copy of {peer}: run that `onceward copy` again"
+                "this store holds an unfinished copy of {peer}, which that copy has not closed: \
+                 run that `onceward copy` again, or delete this store to give up"
+            ),
+            State::Filled => format!(
+                "this store holds an unfinished copy of {peer}, which may be closed already, so do \
+                 not delete this store: run that `onceward copy` again"
             ),
             State::Moved => format!("this store was moved to {peer}: use that one"),
         })
