@@ -13,9 +13,8 @@ mod text;
 
 pub use id::ActionId;
 pub(crate) use record::ActionRecord;
-pub(crate) use rules::{Meaning, meaning, why_no_retry};
+pub(crate) use rules::{Meaning, is_submitted_call, meaning, why_no_retry, why_no_start};
 pub use state::ActionState;
-pub(crate) use status::{ONLY_PROPOSED, is_bare_proposal, is_submitted_call};
 pub use submitted::Submission;
 pub(crate) use submitted::Submitted;
 

@@ -15,6 +15,8 @@ pub(crate) struct ActionRecord {
     pub(crate) last_turn: u32,
     /// The `seq` of that turn's input.
     pub(crate) last_input: u64,
+    /// Late news has shown that an earlier try happened after all, or may have.
+    pub(crate) is_overruled: bool,
     pub(crate) submitted: Submitted,
     pub(crate) status: Status,
 }
@@ -51,12 +53,19 @@ impl ActionRecord {
         let submitted = Submitted::read(&last.get::<Input>()?.value)?;
 
         let mut status = Status::of_try(fold, last, &submitted);
+        let earlier: Vec<_> = inputs
+            .iter()
+            .map(|input| Status::of_try(fold, input, &submitted))
+            .collect();
+        let overruling = earlier.iter().find(|one| one.overrules_retries());
         if status.state.is_not_done() {
-            // Late news can show that an earlier try happened after all, or may have.
-            let mut earlier = inputs
-                .iter()
-                .map(|input| Status::of_try(fold, input, &submitted));
-            status = earlier.find(Status::overrules_retries).unwrap_or(status);
+            let earlier_ends = earlier.iter().map(|one| one.ended_by);
+            status.ended_by = earlier_ends.fold(status.ended_by, Option::max);
+            if let Some(overruling) = overruling {
+                let ended_by = overruling.ended_by.and(status.ended_by);
+                status = overruling.clone();
+                status.ended_by = ended_by;
+            }
         }
         Some(Self {
             id: ActionId::new(fold, first_turn),
@@ -64,6 +73,7 @@ impl ActionRecord {
             first_turn,
             last_turn: last.turn,
             last_input: last.seq,
+            is_overruled: overruling.is_some(),
             submitted,
             status,
         })

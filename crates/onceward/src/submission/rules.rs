@@ -1,9 +1,10 @@
-//! When a submission is a repeat, and when an action may be tried again.
+//! When a submission is a repeat, and when an action may be tried again or start.
 
 use std::time::Duration;
 
-use super::{ActionRecord, ActionState, Submitted};
-use crate::trace::{Fold, Phase, Timestamp};
+use super::status::ONLY_PROPOSED;
+use super::{ActionRecord, ActionState, Submitted, is_action_thread};
+use crate::trace::{Fold, Phase, Site, Timestamp};
 
 /// What a submission means, given the thread that equal submissions share.
 pub(crate) enum Meaning {
@@ -57,4 +58,24 @@ pub(crate) fn why_no_retry(fold: &Fold, action: &ActionRecord) -> Option<&'stati
         _ if !action.is_latest(fold) => Some("an equal action was submitted after it"),
         _ => None,
     }
+}
+
+/// Whether this is the place of an action's own call, and not of a follow-up.
+pub(crate) fn is_submitted_call(fold: &Fold, site: Site) -> bool {
+    is_action_thread(fold) && site.step == 0 && site.call.is_some()
+}
+
+/// Why the call at this place must not start, though it has passed its gate.
+pub(crate) fn why_no_start(fold: &Fold, site: Site) -> Option<&'static str> {
+    if !is_submitted_call(fold, site) {
+        return None;
+    }
+    let action = ActionRecord::of_turn(fold, site.turn)?;
+    if action.is_bare_proposal() {
+        return Some(ONLY_PROPOSED);
+    }
+    // A key does not always stop this: an approver's edit changes the default key.
+    action
+        .is_overruled
+        .then_some("an earlier try was reported as taken, so this one was not sent")
 }

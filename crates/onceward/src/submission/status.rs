@@ -2,17 +2,17 @@
 
 use serde_json::Value;
 
-use super::{ActionState, Submitted, is_action_thread};
+use super::{ActionState, Submitted};
 use crate::model::UNKNOWN_OUTCOME;
 use crate::request::{Edits, Standing};
 use crate::trace::{
     Body, CallId, Cancelled, EffectIntent, EffectRecord, EffectResult, EffectState, Event,
     EventKind, Failure, FailureKind, Fold, KnownBy, Outcome, Request, RequestKind, RequestRecord,
-    RequestState, Site, ToolOutput,
+    RequestState, ToolOutput,
 };
 
 /// The error that ends the call of a proposal which no gate stopped.
-pub(crate) const ONLY_PROPOSED: &str = "it was only proposed, and needs no approval";
+pub(super) const ONLY_PROPOSED: &str = "it was only proposed, and needs no approval";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Status {
@@ -33,22 +33,6 @@ pub(crate) struct Status {
     pub(crate) is_released: bool,
     /// A person let a repeatable tool go on, and it was stopped before it gave a result.
     pub(crate) may_have_acted: bool,
-}
-
-/// Whether this is the place of an action's own call, and not of a follow-up.
-pub(crate) fn is_submitted_call(fold: &Fold, site: Site) -> bool {
-    is_action_thread(fold) && site.step == 0 && site.call.is_some()
-}
-
-/// Whether the call at this place was only proposed, and has opened no card.
-pub(crate) fn is_bare_proposal(fold: &Fold, site: Site) -> bool {
-    if !is_submitted_call(fold, site) {
-        return false;
-    }
-    let input = fold.trace.input_of(site.turn);
-    let mut requests = fold.requests_at(site);
-    input.is_some_and(|input| input.value["proposed"] == true)
-        && !requests.any(|request| request.kind == RequestKind::Approval)
 }
 
 /// The events that bear on one try.

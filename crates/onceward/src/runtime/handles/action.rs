@@ -243,7 +243,7 @@ impl Action {
     }
 }
 
-fn of_action(error: Error) -> Error {
+pub(super) fn of_action(error: Error) -> Error {
     match error {
         Error::UnknownThread => Error::UnknownAction,
         other => other,

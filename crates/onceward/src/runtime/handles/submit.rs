@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::action::Action;
+use super::action::{Action, of_action};
 use super::catalog::Catalog;
 use super::thread::Thread;
 use crate::runtime::deploy::{Agent, Entry, Offer};
@@ -63,10 +63,7 @@ impl Catalog {
 
     /// Reads an action.
     pub async fn action(&self, id: ActionId) -> Result<Action, Error> {
-        let thread = match self.thread(id.thread()).await {
-            Err(Error::UnknownThread) => return Err(Error::UnknownAction),
-            read => read?,
-        };
+        let thread = self.thread(id.thread()).await.map_err(of_action)?;
         let record = ActionRecord::find(thread.fold(), id).ok_or(Error::UnknownAction)?;
         Ok(Action::new(thread, record))
     }
@@ -114,9 +111,9 @@ impl Catalog {
             let submit = Submit::new(submitted.clone());
             let journal = NewThread::of_action(id).open(&writer).await?;
             let command = Command::Submit(submit.clone());
-            let journal = drive::execute(writer.clone(), journal, command).await?;
+            let written = drive::execute(writer.clone(), journal, command).await;
 
-            let thread = Thread::new(access.clone(), journal);
+            let thread = Thread::new(access.clone(), written.map_err(of_action)?);
             let action = match submit.accepted() {
                 Accepted::New(turn) => thread.action_of_turn(turn),
                 Accepted::Repeat(turn) => {

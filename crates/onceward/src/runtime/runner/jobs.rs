@@ -10,7 +10,7 @@ use super::{Runner, intend};
 use crate::context::Stop;
 use crate::request::{Gate, Standing};
 use crate::step_error::{StepError, StepErrorKind};
-use crate::submission::{ONLY_PROPOSED, is_bare_proposal};
+use crate::submission::why_no_start;
 use crate::tool::{self, Job};
 use crate::trace::{Action, Body, EffectResult, KnownBy, Outcome, Sleep, SleepReason, ToolOutput};
 
@@ -68,6 +68,12 @@ impl Runner<'_> {
             .former_keys
             .actions(&intended.action, &planned.job, &fold.trace);
         let ruling = gate::rule(fold, place.site, intended);
+        if matches!(ruling, Ruling::Pass(_))
+            && let Some(why) = why_no_start(fold, place.site)
+        {
+            self.end_call(place, ToolOutput::error(why));
+            return Ok(());
+        }
         if matches!(ruling, Ruling::Ask(..) | Ruling::Pass(_)) {
             for former in formers {
                 if self.free_claim(place, &former).await?.is_none() {
@@ -94,9 +100,6 @@ impl Runner<'_> {
                 self.decide(place, Body::Sleep(sleep));
             }
             Ruling::Ask(gate, action) => self.ask_approval(place, planned, gate, &action).await?,
-            Ruling::Pass(_) if is_bare_proposal(self.thread.fold(), place.site) => {
-                self.end_call(place, ToolOutput::error(ONLY_PROPOSED));
-            }
             Ruling::Pass(cleared) => match planned.job.effect() {
                 Some(code) => {
                     let planned = PlannedEffect {

@@ -223,3 +223,21 @@ async fn every_turn_reads_the_metadata_and_the_users_fields_win() {
     assert_eq!(thread.text(), Some(&*expected.to_string()));
     assert!(thread.send_with("Change it", options).await.is_err());
 }
+
+/// These ids were computed apart from this crate, in Python, from docs/format.md. They may never change.
+#[tokio::test(start_paused = true)]
+async fn the_id_of_an_actions_thread_is_derived_as_documented() {
+    let catalog = offering(keyless(&FakeBank::new()).tool());
+    for (submission, id) in [
+        (refund(5900), "ac80bb75-96a7-856d-b47f-910fee8105b0"),
+        (
+            refund(5900).scope("ticket-7"),
+            "f925ae56-f6d0-8c8e-9def-8498d4ff3144",
+        ),
+    ] {
+        assert_eq!(
+            submit(&catalog, submission).await.id().thread().to_string(),
+            id
+        );
+    }
+}

@@ -136,9 +136,11 @@ async fn a_first_try_that_was_done_after_all_stops_its_retry() {
     for verdict in [true, false] {
         let bank = FakeBank::new();
         bank.fail_next(Fault::LoseReply);
-        let catalog = offering(gated(keyless(&bank)));
-        let mut action = submit(&catalog, refund(1)).await;
-        answer(&mut action, json!({"approved": true})).await;
+        let gate = Approval::by("finance").editable(["cents"]);
+        let catalog = offering(keyless(&bank).tool().approval(gate));
+        let mut action = submit(&catalog, refund(2)).await;
+        // The edit gives the first try another key than the retry has.
+        answer(&mut action, json!({"approved": true, "args": {"cents": 1}})).await;
         unattended(&catalog, &mut action, MINUTE).await;
         let mistake = json!({"outcome": "failed", "reason": "Staff only: suspected fraud"});
         assert_eq!(answer(&mut action, mistake).await, ActionState::Failed);
@@ -150,10 +152,7 @@ async fn a_first_try_that_was_done_after_all_stops_its_retry() {
         let effect = thread.effects()[0].id();
         thread.report_done(effect, "re_1").await.unwrap();
         let state = answer(&mut action, json!({"approved": verdict})).await;
-        assert!(matches!(
-            state,
-            ActionState::AlreadyDone | ActionState::Done
-        ));
+        assert_eq!(state, ActionState::Done);
         assert_eq!(action.data(), "re_1");
         assert_no_retry(&mut action).await;
         assert_eq!(amounts(&bank), [1]);
