@@ -24,7 +24,7 @@ def bar(line: Line, index: int, most: float) -> str:
 
 
 def draw(results: Results) -> str:
-    lines = configurations(results, 64)
+    lines = [line for line in configurations(results, 64) if line["variant"] != "actions over HTTP"]
     height = TOP + ROW * len(lines) + 12
     title = TITLE if lines else f"{TITLE}: not measured"
     parts = [

@@ -70,6 +70,9 @@ def floor_and_onceward(run: Runner, store: str) -> None:
     with fresh_store(store) as config:
         command = onceward_bench("http", config, *run.load(64))
         run.program(label("onceward", store, "HTTP", "speed", concurrency=64), config, command)
+    with fresh_store(store) as config:
+        command = onceward_bench("http-actions", config, *run.load(64))
+        run.program(label("onceward", store, "actions over HTTP", "speed", concurrency=64), config, command)
 
 
 def long(run: Runner) -> None:

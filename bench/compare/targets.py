@@ -75,6 +75,10 @@ def for_store(results: Results, store: str) -> Iterator[Target]:
     def over_restate() -> float:
         return ours("refund", "threads_per_s", variant="HTTP") / results.rate(peer="restate", concurrency=64)
 
+    def actions_over_threads() -> float:
+        actions = ours("refund", "threads_per_s", variant="actions over HTTP")
+        return actions / ours("refund", "threads_per_s", variant="HTTP")
+
     def of_dbos(field: str) -> float:
         theirs = results.one(section="long", peer="dbos", store=store, rounds=1000)
         return ours("long", field, rounds=1000) / float(theirs[field])
@@ -95,6 +99,7 @@ def for_store(results: Results, store: str) -> Iterator[Target]:
     yield target("64 at once against the floor", "at least", share, "%", lambda: of_floor(64))
     yield target("One at a time against the floor", "at least", 50, "%", lambda: of_floor(1))
     yield target("64 at once over HTTP against Restate", "at least", 4, "×", over_restate)
+    yield target("Actions over HTTP against refund threads", "at least", 1, "×", actions_over_threads)
     yield target("Speed of 1,000 rounds against DBOS", "at least", 5, "×", lambda: 1 / of_dbos("seconds"))
     yield target("Bytes of 1,000 rounds against DBOS", "at most", 100, "%", lambda: 100 * of_dbos("bytes"))
     yield target("Time of 10,000 rounds against 1,000", "at most", 12, "×", lambda: growth("seconds"))

@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::SystemTime;
 
+use onceward::action::Actions;
 use onceward::json::Schema;
 use onceward::model::{Deltas, ModelError, ModelRequest, Provider};
 use onceward::trace::ModelOutput;
 use onceward::{
-    Attempt, Catalog, Context, Effect, EffectError, EffectStep, Graph, Intent, Messages, Model,
-    ModelStep, Outcome, RequestStep, State, StepError, ThreadId, Tool, ToolStep,
+    Approval, Attempt, Catalog, Context, Effect, EffectError, EffectStep, Graph, Intent, Messages,
+    Model, ModelStep, Outcome, RequestStep, State, StepError, ThreadId, Tool, ToolStep,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -42,7 +43,7 @@ pub(crate) async fn run(options: Options) -> Result<Value> {
     Ok(figures)
 }
 
-/// A catalog with the refund agent, whose payments are only counted.
+/// A catalog with the refund agent and the refund action, whose payments are only counted.
 #[derive(Clone)]
 pub(crate) struct Desk {
     pub(crate) catalog: Catalog,
@@ -57,8 +58,11 @@ impl Desk {
     pub(crate) async fn with_model(store: &str, model: Model) -> Result<Self> {
         let ledger = Ledger::default();
         let graph = graph(model, ledger.clone())?;
+        let refund = Tool::effect(AGENT, "Refunds an order.", parameters()?, ledger.clone());
+        let actions = Actions::new().tool(refund.approval(Approval::by_owner()));
+        let catalog = open_durable(store).await?.agent(AGENT, graph);
         Ok(Self {
-            catalog: open_durable(store).await?.agent(AGENT, graph),
+            catalog: catalog.actions(actions)?,
             ledger,
         })
     }
@@ -130,16 +134,24 @@ pub(crate) fn complaint(order: &str) -> String {
     format!("{COMPLAINT}{order}")
 }
 
-pub(crate) fn graph(model: Model, pay: impl Effect) -> Result<Graph> {
-    let parameters = Schema::new(json!({
+/// The arguments of a refund.
+pub(crate) fn claim(order: &str) -> Value {
+    json!({"order": order, "amount": 120.0, "reason": "The citizen paid twice."})
+}
+
+fn parameters() -> Result<Schema> {
+    Ok(Schema::new(json!({
         "type": "object",
         "properties": {"order": {"type": "string"}, "amount": {"type": "number"}, "reason": {"type": "string"}},
         "required": ["order", "amount", "reason"],
-    }))?;
+    }))?)
+}
+
+pub(crate) fn graph(model: Model, pay: impl Effect) -> Result<Graph> {
     let propose = Tool::repeatable(
         "propose_refund",
         "Proposes a refund.",
-        parameters,
+        parameters()?,
         async |_| Ok("The refund waits for approval.".to_owned()),
     );
     Ok(Graph::starting_at("model")
@@ -174,8 +186,7 @@ impl Provider for Proposer {
         _: &Deltas,
     ) -> Result<ModelOutput, ModelError> {
         let order = request.last_user_text().trim_start_matches(COMPLAINT);
-        let claim = json!({"order": order, "amount": 120.0, "reason": "The citizen paid twice."});
-        Ok(ModelOutput::call("propose_refund", claim))
+        Ok(ModelOutput::call("propose_refund", claim(order)))
     }
 }
 

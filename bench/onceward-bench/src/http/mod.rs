@@ -14,13 +14,21 @@ use serde_json::{Value, json};
 use self::client::Client;
 use crate::load::Load;
 use crate::process::Owned;
-use crate::refund::{AGENT, CONFIRMATION, complaint, new_order};
+use crate::refund::{AGENT, CONFIRMATION, claim, complaint, new_order};
 use crate::{Result, random_text};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Refund threads a second through the HTTP API, with tokens, against a server in a child process.
     Http {
+        /// `sqlite://PATH` or `postgres://…`.
+        #[arg(long)]
+        store: String,
+        #[command(flatten)]
+        load: Load,
+    },
+    /// As `http`, with each refund as an action: submit, approve, pay.
+    HttpActions {
         /// `sqlite://PATH` or `postgres://…`.
         #[arg(long)]
         store: String,
@@ -45,7 +53,8 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self) -> Result<Value> {
         match self {
-            Self::Http { store, load } => onceward(&store, load).await,
+            Self::Http { store, load } => onceward(&store, load, refund).await,
+            Self::HttpActions { store, load } => onceward(&store, load, action).await,
             Self::Restate { port, load } => {
                 let client = Client::new(port);
                 load.measure(move || restate_refund(client.clone())).await
@@ -56,7 +65,10 @@ impl Command {
     }
 }
 
-async fn onceward(store: &str, load: Load) -> Result<Value> {
+async fn onceward<F>(store: &str, load: Load, refund: fn(Client) -> F) -> Result<Value>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
     let secret = random_text::<32>();
     let mut command = std::process::Command::new(std::env::current_exe()?);
     command
@@ -99,6 +111,22 @@ async fn refund(client: Client) -> Result<()> {
     let thread = client.post(&path, &json!({"answer": true})).await?;
     if thread["state"] != "finished" || thread["answer"] != CONFIRMATION {
         return Err(format!("the thread did not confirm: {thread}").into());
+    }
+    Ok(())
+}
+
+/// It makes two calls, as a refund thread does. The ledger shows afterwards that each was paid once.
+async fn action(client: Client) -> Result<()> {
+    let submission = json!({"tool": AGENT, "args": claim(&new_order())});
+    let action = client.post("/api/v1/actions?wait=30s", &submission).await?;
+    let request = action["requests"][0]["id"]
+        .as_str()
+        .ok_or_else(|| format!("no request in {action}"))?;
+    let path = format!("/api/v1/requests/{request}/answer?wait=30s");
+    let approval = json!({"answer": {"approved": true}});
+    let thread = client.post(&path, &approval).await?;
+    if thread["state"] != "finished" {
+        return Err(format!("the action did not end: {thread}").into());
     }
     Ok(())
 }
