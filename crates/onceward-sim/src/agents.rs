@@ -1,8 +1,10 @@
-//! The workloads: a hand-built graph for each service, and a model that calls them all as tools.
+//! The workloads: a hand-built graph for each service, and a model that calls them all as tools, and the same
+//! tools as actions.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use onceward::action::Actions;
 use onceward::json::Schema;
 use onceward::model::{Deltas, Message, ModelError, ModelRequest, Provider};
 use onceward::store::NoticeKind;
@@ -22,6 +24,8 @@ use crate::world::World;
 
 pub const REACT: &str = "react";
 pub const SUBSCRIBER: &str = "pager";
+/// The subscriber that is told when an action is over.
+pub const HOST: &str = "host";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Order {
@@ -46,7 +50,8 @@ pub fn catalog(world: &Arc<World>, process: usize, deploy: Deploy) -> Catalog {
     let mut catalog = Catalog::new(world.database.store())
         .lease(world.plan.lease)
         .retries(3)
-        .subscriber(SUBSCRIBER, [NoticeKind::RequestOpened, NoticeKind::Alarm]);
+        .subscriber(SUBSCRIBER, [NoticeKind::RequestOpened, NoticeKind::Alarm])
+        .subscriber(HOST, [NoticeKind::ActionOver]);
     let mut tools = vec![lookup(world)];
     for (number, service) in world.plan.services.iter().enumerate() {
         catalog = catalog.agent(service.name, graph(pay(number, true)));
@@ -65,6 +70,9 @@ pub fn catalog(world: &Arc<World>, process: usize, deploy: Deploy) -> Catalog {
             tool
         });
     }
+    let actions = Actions::new().repeat_window(world.plan.repeat_window);
+    let actions = tools.iter().cloned().fold(actions, Actions::tool);
+    let catalog = catalog.actions(actions).expect("the tools are valid");
     let react = ReactAgent::new(Model::new("fickle", Fickle(world.clone())))
         .concurrency(world.dice.of([1, 2, 8]));
     catalog.agent(REACT, tools.into_iter().fold(react, ReactAgent::tool))

@@ -27,6 +27,12 @@ faults! {
     NewTurn: "user: new turn", 120,
     PriceChange: "shop: price changed", 200,
     StaleAnswer: "person: answer to a closed request", 150,
+    RepeatedSubmission: "caller: submitted an action again", 400,
+    CancelAction: "caller: cancelled an action", 100,
+    RetryAction: "caller: retried an action", 600,
+    // A chance for each new action.
+    RacingSubmissions: "caller: racing submissions", 700,
+    Proposal: "caller: proposed an action", 500,
     // A chance for each call to the database, with more for an intent.
     KillAtCommit: "process: killed at a commit", 40,
     FreezeAtCall: "process: frozen at a call", 30,

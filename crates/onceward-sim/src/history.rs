@@ -1,5 +1,6 @@
 //! What was committed and what people did, in true time and order.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use onceward::testing::internals::Recorded;
@@ -9,6 +10,7 @@ use onceward::trace::{
 };
 use serde_json::Value;
 
+use crate::callers::Known;
 use crate::world::World;
 
 #[derive(Default)]
@@ -16,6 +18,11 @@ pub struct History {
     pub intents: Vec<Intended>,
     pub write_offs: Vec<WriteOff>,
     pub answers: Vec<Given>,
+    /// Each commit's thread and first `seq`.
+    pub commits: BTreeSet<(usize, u64)>,
+    pub actions: Vec<Known>,
+    /// The effects of each action of which a caller was told that it is not done.
+    pub told_not_done: BTreeSet<EffectId>,
     /// Each `failed` that a person answered, with its serial.
     pub called_failed: Vec<(EffectId, u64)>,
     /// The idempotency key of each look-up, with the serial of its start.
@@ -62,6 +69,7 @@ pub struct Given {
 
 pub fn committed(world: &World, process: usize, thread: &Recorded, seq: u64) {
     let mut history = world.history.lock();
+    history.commits.insert((thread.number, seq));
     for event in thread.trace().since(seq) {
         world.tell(|| describe(process, thread, event));
         path_of(event)
@@ -195,6 +203,7 @@ fn path_of(event: &Event) -> Option<&'static str> {
             RequestKind::Interrupt => "request: interrupt",
             _ => "request: question",
         },
+        Body::Input(input) if input.value.get("tool").is_some() => "action: a try opened",
         Body::Input(input) if input.value.get("args").is_some() => "request: edited",
         Body::Expired(_) => "request: expired",
         Body::Sleep(sleep) => match sleep.reason {

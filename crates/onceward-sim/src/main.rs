@@ -4,6 +4,7 @@
 mod agents;
 mod bank;
 mod blocking;
+mod callers;
 mod check;
 mod deed;
 mod dice;

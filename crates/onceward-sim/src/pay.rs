@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::agents::{Order, dawdle};
 use crate::bank::{self, Entry, Status};
 use crate::blocking;
+use crate::check::Try;
 use crate::fault::Fault;
 use crate::fleet;
 use crate::history::Intended;
@@ -74,7 +75,7 @@ impl Pay {
         let (Service { name, keying, .. }, turn) = (self.service(), attempt.turn());
         match keying {
             Keying::Order => format!("{}'s {name} of order {}", turn.tenant(), order.order),
-            Keying::Arguments => format!("{name} of {order:?} in turn {}", turn.number()),
+            Keying::Arguments => format!("{name} of {order:?}"),
             Keying::PerCall => format!("{name} {}", attempt.key()),
         }
     }
@@ -124,7 +125,12 @@ impl Effect for Pay {
             world.violate(format_args!("p{} sent {action} {fault}", self.process));
         })?;
         if self.service().keying == Keying::Arguments {
-            action = format!("{action} of t{}", intent.thread);
+            let thread = &world.database.threads()[intent.thread];
+            let turn = attempt.turn().number();
+            // A retry is the same action as its first try.
+            let retry = Try::all(thread).into_iter().find(|one| one.turn() == turn);
+            let turn = retry.map_or(turn, |retry| retry.first_turn());
+            action = format!("{action} in turn {turn} of t{}", intent.thread);
         }
         let entry = Entry {
             action,

@@ -14,6 +14,9 @@ pub struct Plan {
     pub services: Vec<Service>,
     pub processes: usize,
     pub threads: u64,
+    /// How many new actions callers submit.
+    pub actions: u64,
+    pub repeat_window: Duration,
     pub orders: u64,
     pub tenants: Vec<&'static str>,
     pub storm: Duration,
@@ -95,6 +98,8 @@ impl Plan {
                 .collect(),
             processes: dice.of([1, 2, 2, 3]),
             threads: dice.between(2, 6),
+            actions: dice.of([0, 0, 2, 5]),
+            repeat_window: dice.ms(1000, 30_000),
             orders: dice.between(1, 4),
             tenants: dice.of([vec!["acme"], vec!["acme"], vec!["acme", "globex"]]),
             storm: dice.ms(20_000, 90_000),

@@ -11,7 +11,7 @@ use crate::deed::{self, Deed};
 use crate::fault::Fault;
 use crate::plan::Deploy;
 use crate::world::{Report, World};
-use crate::{check, fleet, people};
+use crate::{callers, check, fleet, people};
 
 /// How long threads may take to end once the faults have stopped. It is well short of the hour after
 /// which an idle runner looks again, so a lost wake-up shows.
@@ -54,15 +54,21 @@ fn living(world: &World) -> Vec<Recorded> {
 
 async fn storm(world: &Arc<World>) {
     let (dice, mut started) = (&world.dice, 0);
+    let mut submitted = 0;
     while world.now() < world.plan.storm && !world.is_violated() {
         fleet::refill(world);
         while started < world.plan.threads && (started == 0 || dice.one_in(4)) {
             started += 1;
             world.errand(people::start(world.clone()));
         }
+        if submitted < world.plan.actions && dice.one_in(3) {
+            submitted += 1;
+            callers::submit_new(world);
+        }
         // Some ticks are close together, so that they meet each other's work half done.
         sleep(dice.ms(0, dice.of([20, 1000, 3000]))).await;
         disturb_machines(world);
+        callers::come_back(world);
         let threads = living(world);
         dice.pick(&threads)
             .iter()

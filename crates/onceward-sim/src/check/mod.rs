@@ -9,12 +9,14 @@ macro_rules! ensure {
     };
 }
 
+mod actions;
 mod approvals;
 mod books;
 mod looks;
 mod told;
 mod traces;
 
+pub use actions::{Try, action_told};
 pub use told::{acknowledged, streamed};
 
 use crate::world::World;
@@ -26,12 +28,16 @@ pub async fn all(world: &World) -> Checked {
     books::nothing_twice(world)?;
     approvals::everything_approved(world, &threads)?;
     looks::earlier_payments_are_seen(world)?;
+    actions::equal_submissions_are_one_action(world, &threads)?;
+    actions::not_done_is_true(world)?;
     for thread in &threads {
+        actions::tries_are_allowed(world, thread)?;
         looks::write_offs_are_checked(world, thread)?;
         books::results_agree(world, thread, &threads)?;
         approvals::answers_are_genuine(world, thread)?;
         traces::well_formed(thread)?;
     }
     traces::inputs_once(&threads)?;
+    actions::all_end_and_are_told(world, &threads).await?;
     told::notices(world, &threads).await
 }

@@ -11,7 +11,7 @@ use crate::agents::SUBSCRIBER;
 use crate::deed::Deed;
 use crate::world::World;
 
-fn stored(world: &World, told: &Thread) -> Result<Recorded, String> {
+pub fn stored(world: &World, told: &Thread) -> Result<Recorded, String> {
     let mut threads = world.database.threads().into_iter();
     let stored =
         threads.rfind(|thread| thread.id() == told.id() && thread.opened() == told.opened());
