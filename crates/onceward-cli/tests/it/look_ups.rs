@@ -240,6 +240,15 @@ fn first_page(order: &str, _: &Seen, _: &str) -> Answer {
         "partial" => return Answer::json(206, body),
         "errors" => body["errors"] = json!([{"message": "one shard is down"}]),
         "empty" => body["data"] = json!([]),
+        "numbered" => body["paging"] = json!({"page": 1, "pages": 9}),
+        "other" => body["next_cursor"] = "page2".into(),
+        "back" => body["prev_cursor"] = "page0".into(),
+        "unflagged" => body["has_more"] = Value::Null,
+        "table" => body["data"] = json!({}),
+        "null" => body["data"] = Value::Null,
+        "html" => return Answer::with(200, "content-type: text/html", "<h1>Back soon</h1>"),
+        "blank" => return Answer::with(200, "content-type: text/plain", ""),
+        "word" => return Answer::with(200, "content-type: text/plain", "NOT_FOUND"),
         _ => {}
     }
     Answer::json(200, body)
@@ -286,7 +295,7 @@ async fn a_single_page_proves_absence_unless_it_shows_that_it_is_not_whole() {
 
     let served = project.serve().await;
     let orders = [
-        "cursor", "uri", "links", "nested", "header", "partial", "errors",
+        "cursor", "uri", "links", "nested", "header", "partial", "errors", "numbered",
     ];
     let (told, _) = tokio::join!(
         served.told("charge", order_of("silent")),
@@ -338,4 +347,70 @@ async fn a_look_up_that_fails_is_neither_absent_nor_refused() {
         ),
     ];
     join_all(cases.map(stays)).await;
+}
+
+async fn is_sent_again(served: &Served, order: &str) {
+    let told = served.told("charge", order_of(order)).await;
+    assert!(told.contains("sent again"), "{order}: {told}");
+}
+
+#[tokio::test]
+async fn a_list_has_not_ended_because_next_found_nothing_where_it_looked() {
+    let next =
+        r#"next = { when = "body.cursor is defined", query = { after = "{{ body.cursor }}" } }"#;
+    let (project, bank) = losing(&format!("{BY_LIST}{next}"), first_page).await;
+    let served = project.serve().await;
+    let orders = ["other", "uri", "numbered", "unflagged", "table"];
+    tokio::join!(
+        join_all(orders.map(|order| stays_in_doubt(&served, &bank, order))),
+        join_all(["silent", "back"].map(|order| is_sent_again(&served, order))),
+    );
+}
+
+fn absent_when(condition: &str) -> String {
+    let look_up = r#"
+        [tools.charge.recovery.look_up]
+        request = { method = "GET", url = "${BANK_URL}/find/{{ args.order }}/{{ idempotency_key }}" }
+        done_when = "status == 201"
+    "#;
+    format!("{look_up}absent_when = \"{condition}\"\n")
+}
+
+#[tokio::test]
+async fn any_search_of_the_body_needs_declared_pages() {
+    for (condition, is_a_search) in [
+        ("idempotency_key not in (body | tojson)", true),
+        ("not (idempotency_key in body | string)", true),
+        ("idempotency_key not in body.by_ref", true),
+        ("body.by_ref[idempotency_key] is undefined", true),
+        ("status in [404] and 'No such' in body.error", false),
+    ] {
+        let (project, _bank) = losing(&absent_when(condition), first_page).await;
+        let checked = project.run(&["check", "--offline"]).await;
+        assert_eq!(checked.code, 0, "{checked:?}");
+        let warns = checked.stdout.contains("`settle` is ignored");
+        assert_eq!(warns, is_a_search, "{condition}");
+    }
+}
+
+#[tokio::test]
+async fn text_and_null_are_absent_only_if_the_condition_names_them() {
+    let settles = async |(condition, order, is_proof): (&str, &str, bool)| {
+        let look_up = absent_when(condition) + "single_page = true";
+        let (project, bank) = losing(&look_up, first_page).await;
+        let served = project.serve().await;
+        if is_proof {
+            is_sent_again(&served, order).await;
+        } else {
+            stays_in_doubt(&served, &bank, order).await;
+        }
+    };
+    let cases = [
+        ("idempotency_key not in body", "html", false),
+        ("not body", "blank", false),
+        ("body == 'NOT_FOUND'", "word", true),
+        ("not body.data", "null", false),
+        ("body.data is none", "null", true),
+    ];
+    join_all(cases.map(settles)).await;
 }

@@ -277,6 +277,22 @@ async fn a_reply_that_a_condition_cannot_compare_is_unknown() {
     join_all(["null", "text"].map(|order| in_doubt(&served, order))).await;
 }
 
+const REUSES: [&str; 13] = [
+    "batch",
+    "invoice",
+    "running",
+    "key",
+    "text",
+    "unreadable",
+    "latin",
+    "wide",
+    "flag",
+    "field",
+    "paid",
+    "code",
+    "exists",
+];
+
 /// Errors that say that a key, a batch or a reference was used before, in the shapes of several services.
 fn reuse(order: &str) -> Answer {
     match order {
@@ -296,6 +312,16 @@ fn reuse(order: &str) -> Answer {
         "key" => Answer::json(400, json!({"error": {"type": "idempotency_error"}})),
         "text" => Answer::with(403, "x: y", "This reference has been used"),
         "unreadable" => Answer::with(400, "x: y", [0xff, 0xfe]),
+        "latin" => Answer::with(403, "x: y", b"d\xe9j\xe0 vu"),
+        "wide" => Answer::with(400, "x: y", "duplicate".replace("", "\0")),
+        "flag" => Answer::json(400, json!({"duplicate": true})),
+        "field" => Answer::json(422, json!({"errors": {"idempotency_key": ["is invalid"]}})),
+        "paid" => Answer::json(400, json!({"error": "This invoice is already paid"})),
+        "code" => Answer::json(400, json!({"error": {"code": "charge_already_refunded"}})),
+        "exists" => Answer::json(400, json!({"error": "A payout with this reference exists"})),
+        "graphql" => Answer::json(200, json!({"errors": [{"message": "Duplicate payment"}]})),
+        "missing" => Answer::json(400, json!({"error": "No such account exists"})),
+        "echo" => Answer::json(400, json!({"idempotency_key": "k-1", "duplicate": false})),
         _ => Answer::json(400, json!({"error": {"type": "card_expired"}})),
     }
 }
@@ -306,11 +332,36 @@ async fn a_refusal_that_speaks_of_an_earlier_request_is_unknown() {
         let (project, _bank) =
             with_bank(&charging(conditions), |request| reuse(order(request))).await;
         let served = project.serve().await;
-        let orders = ["batch", "invoice", "running", "key", "text", "unreadable"];
-        join_all(orders.map(|order| in_doubt(&served, order))).await;
-        let told = served.told("charge", order_of("expired")).await;
-        assert!(told.contains("refused: status 400"), "{told}");
+        join_all(REUSES.map(|order| in_doubt(&served, order))).await;
+        for order in ["expired", "missing", "echo"] {
+            let told = served.told("charge", order_of(order)).await;
+            assert!(told.contains("refused: status 400"), "{order}: {told}");
+        }
     }
+}
+
+#[tokio::test]
+async fn what_was_turned_away_as_a_repeat_is_never_sent_again_by_itself() {
+    let settling = r#"
+        recovery.settle = "1ms"
+        recovery.look_up.request = { method = "GET", url = "${BANK_URL}/find" }
+        recovery.look_up.done_when = "status == 200"
+        recovery.look_up.absent_when = "status == 404"
+    "#;
+    let sends_once = async |recovery: &str| {
+        let tables = charging(&format!("timeout = '8s'\n{recovery}"));
+        let (project, bank) = with_bank(&tables, |request| match request.method.as_str() {
+            "GET" => Answer::json(404, json!({})),
+            _ if request.repeats == 0 => reuse(order(request)),
+            _ => Answer::json(200, json!({"id": "the guard has lapsed"})),
+        })
+        .await;
+        let served = project.serve().await;
+        let orders = ["invoice", "unreadable", "graphql"];
+        join_all(orders.map(|order| in_doubt(&served, order))).await;
+        assert_eq!(bank.seen("POST").len(), orders.len(), "{recovery}");
+    };
+    join_all([settling, "recovery.resend_within = '1h'"].map(sends_once)).await;
 }
 
 #[tokio::test]
@@ -328,6 +379,8 @@ fn failing_200(request: &Seen) -> Answer {
         ("user", _) => json!({"data": {"refund": {"userErrors": [{"message": "no"}]}}}),
         ("rpc", _) => json!({"error": {"code": -32000}}),
         ("flag", _) => json!({"ok": false}),
+        ("capitals", _) => json!({"Success": false, "Errors": ["no"]}),
+        ("batch", _) => json!([{"data": {}}, {"errors": [{"message": "no"}]}]),
         _ => json!({"data": {"refund": {"id": "re_1", "userErrors": []}}, "errors": []}),
     };
     Answer::json(200, body)
@@ -337,7 +390,38 @@ fn failing_200(request: &Seen) -> Answer {
 async fn a_200_that_reports_errors_is_unknown() {
     let (project, _bank) = with_bank(&charging(""), failing_200).await;
     let served = project.serve().await;
-    let orders = ["throttled", "partial", "user", "rpc", "flag"];
+    let orders = [
+        "throttled",
+        "partial",
+        "user",
+        "rpc",
+        "flag",
+        "capitals",
+        "batch",
+    ];
+    join_all(orders.map(|order| in_doubt(&served, order))).await;
+    let told = served.told("charge", order_of("fine")).await;
+    assert!(told.contains("re_1"), "{told}");
+}
+
+#[tokio::test]
+async fn errors_count_in_a_200_that_does_not_parse() {
+    let (project, _bank) = with_bank(&charging(""), |request| {
+        let body: &[u8] = match order(request) {
+            "digits" => br#"{"errors": [{}], "trace": 123456789012345678901234}"#,
+            "twice" => br#"{"errors": [{}], "errors": []}"#,
+            "latin" => b"{\"Success\" : false, \"note\": \"requ\xeates\"}",
+            "cut" => {
+                let cut = b"HTTP/1.1 200 OK\r\ncontent-length: 100\r\n\r\n{\"errors\": [";
+                return Answer::Raw(cut.to_vec());
+            }
+            _ => br#"{"id": "re_1", "errors": [ ], "trace": 123456789012345678901234}"#,
+        };
+        Answer::with(200, "content-type: application/json", body)
+    })
+    .await;
+    let served = project.serve().await;
+    let orders = ["digits", "twice", "latin", "cut"];
     join_all(orders.map(|order| in_doubt(&served, order))).await;
     let told = served.told("charge", order_of("fine")).await;
     assert!(told.contains("re_1"), "{told}");

@@ -54,6 +54,7 @@ async fn a_key_that_was_made_of_arguments_as_they_came_stays_taken() {
     let cases = [
         ("{{ args.order }}", "1043.0"),
         ("{{ args.order * 10 }}", "10430.0"),
+        ("{{ args.order }}-{{ args.cents * 10 }}", "1043-5000.0"),
         ("{{ args.order }}-{{ facts.charge.id + 1 }}", "1043-8.0"),
         (
             "{{ args.order }}-{{ args.cents | default('all') }}",
@@ -73,6 +74,71 @@ async fn a_key_that_was_made_of_arguments_as_they_came_stays_taken() {
         assert_eq!(bank.seen("POST").len(), 1, "{template}: {again}");
         served.told("refund", json!({"order": 1044})).await;
         assert_eq!(bank.seen("POST").len(), 2, "{template}");
+    }
+}
+
+/// A refund with this key, whose `cents` and `note` may be null.
+fn nullable(key: &str) -> String {
+    let tables = r#"
+        [agents.main]
+        model = "main"
+        tools = ["refund"]
+
+        [tools.refund]
+        kind = "effect"
+        description = "Refund an order."
+        parameters.type = "object"
+        parameters.properties.order = { type = "integer" }
+        parameters.properties.cents = { type = ["integer", "null"], default = 500 }
+        parameters.properties.note = { type = ["string", "null"] }
+        request.method = "POST"
+        request.url = "${BANK_URL}/refunds"
+        request.form = { amount = "{{ args.cents }}", note = "{{ args.note }}" }
+    "#;
+    format!("{tables}key = \"{key}\"")
+}
+
+#[tokio::test]
+async fn a_null_never_drops_a_field_that_has_a_default() {
+    let tables = nullable("{{ args.order }}");
+    let (project, bank) = with_bank(&tables, |_| Answer::json(200, json!({}))).await;
+    let served = project.serve().await;
+    let null_cents = json!({"order": 1, "cents": null});
+    let told = served.told("refund", null_cents).await;
+    assert!(told.contains("Give it a value"), "{told}");
+    let null_note = json!({"order": 1, "note": null});
+    served.told("refund", null_note).await;
+
+    let sent = bank.seen("POST");
+    assert_eq!(sent.len(), 1);
+    assert_eq!(sent[0].body, "amount=500");
+}
+
+#[tokio::test]
+async fn a_key_of_many_numbers_is_tried_as_the_model_wrote_them() {
+    let with_lines = |key: &str| nullable(key) + "\nparameters.properties.lines = {}";
+    let stored = "1.0-2-3.0-4-5.0-6-7.0-8-9.0-10.0";
+    let (project, bank) = with_bank(&with_lines(stored), |_| Answer::json(200, json!({}))).await;
+    let args = json!({"lines": [1.0, 2, 3.0, 4, 5.0, 6, 7.0, 8, 9.0, 10.0]});
+    let before = project.serve().await;
+    before.told("refund", args.clone()).await;
+    before.kill().await;
+
+    project.configure(&with_lines("{{ args.lines | join('-') }}"));
+    let again = project.serve().await.told("refund", args).await;
+    assert_eq!(bank.seen("POST").len(), 1, "{again}");
+}
+
+#[tokio::test]
+async fn check_warns_of_a_key_whose_old_spellings_are_too_many() {
+    for (key, is_open) in [
+        ("{{ args | tojson }}", true),
+        ("{{ args.order }}-{{ args.cents * 100 }}", false),
+    ] {
+        let (project, _bank) = with_bank(&nullable(key), |_| Answer::DROP).await;
+        let checked = project.run(&["check", "--offline"]).await;
+        assert_eq!(checked.code, 0, "{checked:?}");
+        assert_eq!(checked.stdout.contains("Old keys"), is_open, "{key}");
     }
 }
 

@@ -6,12 +6,30 @@ use super::{Invalid, MAX_BYTES, Schema, escape, normalize_numbers, size, too_big
 
 /// Fills in the defaults of a value that fits the schema.
 pub(super) fn fill(schema: &Schema, value: &mut Value) -> Result<(), Invalid> {
-    let mut filler = Filler {
-        schema,
-        added_bytes: 0,
-        within_defaults: Vec::new(),
-    };
-    filler.fill_value("#", value)
+    Filler::new(schema).fill_value("#", value)
+}
+
+/// Whether a property of the whole value has a default other than null, in any branch.
+pub(super) fn has_default(schema: &Schema, name: &str) -> bool {
+    let filler = Filler::new(schema);
+    let mut seen = Vec::new();
+    let mut due = vec!["#".to_owned()];
+    while let Some(next) = due.pop() {
+        for part in filler.parts(&next) {
+            if seen.contains(&part) || !filler.at(&part).is_object() {
+                continue;
+            }
+            let default = filler.default_of(&format!("{part}/properties/{}", escape(name)));
+            if default.is_some_and(|default| !default.is_null()) {
+                return true;
+            }
+            due.extend(filler.listed(&part, "anyOf"));
+            due.extend(filler.listed(&part, "oneOf"));
+            due.extend([format!("{part}/then"), format!("{part}/else")]);
+            seen.push(part);
+        }
+    }
+    false
 }
 
 struct Filler<'a> {
@@ -29,6 +47,14 @@ struct Property {
 }
 
 impl<'a> Filler<'a> {
+    fn new(schema: &'a Schema) -> Self {
+        Self {
+            schema,
+            added_bytes: 0,
+            within_defaults: Vec::new(),
+        }
+    }
+
     fn fill_value(&mut self, pointer: &str, value: &mut Value) -> Result<(), Invalid> {
         if !value.is_object() && !value.is_array() {
             return Ok(());
@@ -208,7 +234,7 @@ impl<'a> Filler<'a> {
             next += 1;
             let target = self.at(&part)["$ref"]
                 .as_str()
-                .and_then(|reference| self.resolve(reference));
+                .and_then(|reference| self.resolve(&part, reference));
             for other in target.into_iter().chain(self.listed(&part, "allOf")) {
                 if !parts.contains(&other) {
                     parts.push(other);
@@ -284,13 +310,38 @@ impl<'a> Filler<'a> {
             .collect()
     }
 
-    /// Follows a `$ref`: a pointer, an `$anchor` or an `$id`, as it is written in this schema.
-    fn resolve(&self, reference: &str) -> Option<String> {
+    /// The innermost subschema around `part` that has an `$id`. A `#` means that one.
+    fn resource_of<'p>(&self, mut part: &'p str) -> &'p str {
+        while let Some((parent, _)) = part.rsplit_once('/') {
+            let id = self.at(part)["$id"].as_str();
+            if id.is_some_and(|id| !id.starts_with('#')) {
+                break;
+            }
+            part = parent;
+        }
+        part
+    }
+
+    /// The subschema with this `$id`. Either may be relative, and then is the other's end.
+    fn with_id(&self, id: &str) -> Option<String> {
         let root = self.schema.as_value();
+        let ends_in = |whole: &str, end: &str| {
+            let end = end.trim_start_matches(['.', '/']);
+            whole == end || whole.ends_with(&format!("/{end}"))
+        };
+        let is_alike = |schema: &Value| {
+            let own = schema["$id"].as_str().map(|own| own.trim_end_matches('#'));
+            own.is_some_and(|own| ends_in(own, id) || ends_in(id, own))
+        };
+        find(root, "#", &|schema| schema["$id"] == id).or_else(|| find(root, "#", &is_alike))
+    }
+
+    /// Follows the `$ref` of `part`: a pointer, an `$anchor` or an `$id`.
+    fn resolve(&self, part: &str, reference: &str) -> Option<String> {
         let (id, fragment) = reference.split_once('#').unwrap_or((reference, ""));
         let base = match id {
-            "" => "#".to_owned(),
-            _ => find(root, "#", &|schema| schema["$id"] == id)?,
+            "" => self.resource_of(part).to_owned(),
+            _ => self.with_id(id)?,
         };
         if fragment.is_empty() || fragment.starts_with('/') {
             let fragment = percent_encoding::percent_decode_str(fragment).decode_utf8_lossy();

@@ -107,6 +107,12 @@ impl Schema {
         self.0.has_defaults
     }
 
+    /// Whether this property of the whole value has a `default` other than null.
+    #[doc(hidden)]
+    pub fn has_default(&self, property: &str) -> bool {
+        self.0.has_defaults && defaults::has_default(self, property)
+    }
+
     pub(super) fn part_accepts(&self, pointer: &str, value: &Value) -> bool {
         let parts = self.0.parts.get_or_init(|| {
             let options = jsonschema::options()

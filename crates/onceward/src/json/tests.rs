@@ -88,6 +88,24 @@ fn defaults_are_found_wherever_a_schema_can_put_them() {
 }
 
 #[test]
+fn a_ref_is_followed_from_the_id_around_it() {
+    let inner = json!({
+        "$id": "https://shop.example/inner",
+        "properties": {"n": {"$ref": "#/$defs/n"}},
+        "$defs": {"n": {"default": 5}},
+    });
+    for reference in ["#/$defs/inner", "inner", "https://shop.example/inner"] {
+        let schema = json!({
+            "$id": "https://shop.example/outer",
+            "properties": {"a": {"$ref": reference}},
+            "$defs": {"inner": inner, "n": {"default": 6}},
+        });
+        let filled = normal(&schema, r#"{"a": {}}"#);
+        assert_eq!(filled, r#"{"a":{"n":5}}"#, "{reference}");
+    }
+}
+
+#[test]
 fn a_default_can_choose_the_branch_that_has_the_next() {
     let schema = json!({
         "properties": {"by": {"default": "post"}},

@@ -79,23 +79,45 @@ impl Expression {
         self.run(&LENIENT, values, |value| engine::to_json(&value, true))
     }
 
-    /// Whether its text shows that it searches or counts a list.
+    /// Whether its text shows that it searches or counts a list, or searches the body in another way.
     pub(crate) fn searches_a_list(&self) -> bool {
         let code = scope::without_strings(&self.source);
-        let takes_a_list = |filter: &str| {
-            let filter = filter.trim_start();
-            LIST_FILTERS.iter().any(|name| filter.starts_with(name))
-        };
-        code.contains("[]") || code.split('|').skip(1).any(takes_a_list)
+        code.contains("[]") || code.split('|').skip(1).any(takes_a_list) || searches_body(&code)
     }
 
-    /// Whether a path under `root` that it names is a list.
-    pub(crate) fn reads_a_list(&self, root: &str, values: &Values) -> bool {
+    fn paths_under<'a>(&'a self, root: &'a str) -> impl Iterator<Item = &'a String> {
         self.paths
             .iter()
-            .filter(|path| path.split('.').next() == Some(root))
-            .filter_map(|path| evaluate(&STRICT, path, values).ok())
-            .any(|value| value.kind() == ValueKind::Seq)
+            .filter(move |path| path.split('.').next() == Some(root))
+    }
+
+    /// The kind of value at each path under `root` that it names.
+    fn kinds(&self, root: &str, values: &Values) -> Vec<ValueKind> {
+        let kind = |path: &String| match evaluate(&STRICT, path, values) {
+            Ok(value) => value.kind(),
+            Err(_) => ValueKind::Undefined,
+        };
+        self.paths_under(root).map(kind).collect()
+    }
+
+    pub(crate) fn reads_a_list(&self, root: &str, values: &Values) -> bool {
+        self.kinds(root, values).contains(&ValueKind::Seq)
+    }
+
+    pub(crate) fn reads_a_null(&self, root: &str, values: &Values) -> bool {
+        self.kinds(root, values).contains(&ValueKind::None)
+    }
+
+    pub(crate) fn reads_a_missing_value(&self, root: &str, values: &Values) -> bool {
+        self.kinds(root, values).contains(&ValueKind::Undefined)
+    }
+
+    /// Whether all that it reads under `root` is null, though its text does not speak of null.
+    pub(crate) fn takes_null_for_empty(&self, root: &str, values: &Values) -> bool {
+        let code = scope::without_strings(&self.source);
+        let names_null = words(&code).any(|word| word.eq_ignore_ascii_case("none"));
+        let kinds = self.kinds(root, values);
+        !names_null && !kinds.is_empty() && kinds.iter().all(|kind| *kind == ValueKind::None)
     }
 
     /// If it ends in `| first`, the expression for all the items.
@@ -108,20 +130,45 @@ impl Expression {
         self
     }
 
-    /// Whether each path under `root` that it names is there, and is a list or a table.
+    /// Whether each path under `root` that it names is a list, or a table that it does not take for a list.
     pub(crate) fn finds_lists(&self, root: &str, values: &Values) -> bool {
-        self.paths
-            .iter()
-            .filter(|path| path.split('.').next() == Some(root))
-            .all(|path| {
-                let value = evaluate(&STRICT, path, values);
-                value.is_ok_and(|value| match value.kind() {
-                    ValueKind::Seq => true,
-                    ValueKind::Map => path != root,
-                    _ => false,
-                })
-            })
+        let code = scope::without_strings(&self.source).replace(char::is_whitespace, "");
+        let is_taken_for_a_list =
+            |path: &str| code.split(&format!("{path}|")).skip(1).any(takes_a_list);
+        let mut found = self.paths_under(root).zip(self.kinds(root, values));
+        found.all(|(path, kind)| match kind {
+            ValueKind::Seq => true,
+            ValueKind::Map => path != root && !is_taken_for_a_list(path),
+            _ => false,
+        })
     }
+}
+
+/// `filter` is the code after a `|`.
+fn takes_a_list(filter: &str) -> bool {
+    let filter = filter.trim_start();
+    LIST_FILTERS.iter().any(|name| filter.starts_with(name))
+}
+
+/// Names, paths and keywords.
+fn words(code: &str) -> impl Iterator<Item = &str> {
+    code.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c))
+        .filter(|word| !word.is_empty())
+}
+
+/// As in `key not in body.by_ref` and `body.by_ref[key]`. To find a fixed text there is no search for the action.
+fn searches_body(code: &str) -> bool {
+    let all_words: Vec<&str> = words(code).collect();
+    let tests_membership = all_words.windows(3).any(|three| {
+        // Strings are blanked, so a keyword comes right before the `in` that follows one.
+        let follows_a_string = matches!(three[0], "and" | "or");
+        !follows_a_string && three[1] == "in" && three[2].starts_with("body")
+    });
+    let has_subscript = code.match_indices('[').any(|(at, _)| {
+        let last_word = code[..at].rsplit([' ', '(']).next().unwrap_or_default();
+        last_word.starts_with("body") && code[at + 1..].starts_with(char::is_alphabetic)
+    });
+    tests_membership || has_subscript
 }
 
 pub(super) fn evaluate(

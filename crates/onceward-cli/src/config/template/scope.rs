@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, Value};
 use onceward::Turn;
+use onceward::json::Schema;
 use onceward::trace::Action;
 use serde::Serialize;
 
@@ -34,6 +35,11 @@ impl Scope {
             names: [&self.names, names].concat(),
             ..self.clone()
         }
+    }
+
+    /// Whether this argument has a default other than null.
+    pub(super) fn has_default(&self, argument: &str) -> bool {
+        Schema::new(self.parameters.clone()).is_ok_and(|schema| schema.has_default(argument))
     }
 
     /// `path` is such as `args.order_id`. The error says how to mend it.

@@ -22,6 +22,8 @@ pub(crate) struct Template {
     paths: BTreeSet<String>,
     /// The expression, if the template is nothing else.
     whole: Option<String>,
+    /// It is just an argument, and that has a default other than null.
+    has_default: bool,
 }
 
 impl Template {
@@ -54,12 +56,15 @@ impl Template {
         }
         let is_whole = texts == ["", ""] && source.starts_with("{{") && tags[0] != KEY;
         let whole = is_whole.then(|| order::checked(tags[0]));
+        let argument = whole.as_deref().and_then(argument_name);
+        let has_default = argument.is_some_and(|name| scope.has_default(name));
         Ok(Self {
             source: source.to_owned(),
             checked: order::checked_template(source),
             place: node.place(),
             paths,
             whole,
+            has_default,
         })
     }
 
@@ -122,16 +127,37 @@ impl Template {
 
     /// Whether it is just `{{ args.NAME }}`.
     pub(crate) fn is_argument(&self) -> bool {
-        let name = self
-            .whole
-            .as_deref()
-            .and_then(|code| code.strip_prefix("args."));
-        name.is_some_and(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+        self.whole.as_deref().and_then(argument_name).is_some()
+    }
+
+    /// Whether it is just an argument that has a default other than null.
+    pub(crate) fn has_default(&self) -> bool {
+        self.has_default
+    }
+
+    /// The paths that it reads, such as `args.order_id`.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &str> {
+        self.paths.iter().map(String::as_str)
+    }
+
+    /// Whether its text shows that it prints or adds up a whole list or table.
+    pub(crate) fn walks_a_collection(&self) -> bool {
+        let walking_words = ["for", "tojson", "join", "sum"];
+        let tags = scope::split_tags(&self.source).1;
+        let code = scope::without_strings(&tags.join(" "));
+        code.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c))
+            .any(|word| walking_words.contains(&word))
     }
 
     pub(crate) fn fault(&self, fault: &str) -> String {
         format!("{}: {fault}", self.place)
     }
+}
+
+/// The NAME of code that is just `args.NAME`.
+fn argument_name(code: &str) -> Option<&str> {
+    code.strip_prefix("args.")
+        .filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
 }
 
 impl Values {

@@ -12,6 +12,13 @@ use crate::config::template::{Expression, Scope, Values};
 /// The `*_when` keys of an effect or a look-up, in the order in which they count.
 pub(super) struct Conditions(Vec<(AttemptEnd, Expression)>);
 
+/// What a reply means for its attempt.
+pub(super) enum Meaning {
+    End(AttemptEnd),
+    /// The service may have turned it away as a repeat. Sent again, it would pass once that guard lapses.
+    Duplicate,
+}
+
 /// What the conditions say of one reply.
 pub(super) struct Judgement<'a> {
     pub(super) end: Option<AttemptEnd>,
@@ -103,22 +110,26 @@ impl Conditions {
     }
 
     /// How an attempt with this reply ended.
-    pub(super) fn classify(&self, reply: &Reply, values: &Values) -> AttemptEnd {
+    pub(super) fn classify(&self, reply: &Reply, values: &Values) -> Meaning {
         let replied = reply.beside(values);
         let judgement = self.judge(|when| holds_for(when, reply, &replied));
         let end = judgement.end.unwrap_or(end_by_status(reply.status));
         let stands = match end {
-            AttemptEnd::Done => judgement.proves_done(reply, values),
-            AttemptEnd::Refused => {
-                judgement.proves_nothing_happened(reply, values)
-                    && !judgement.overlooks_reuse(reply, values)
+            AttemptEnd::Done if judgement.proves_done(reply, values) => true,
+            AttemptEnd::Done if reply.reports_failure() && reply.speaks_of_reuse() => {
+                return Meaning::Duplicate;
             }
+            AttemptEnd::Done => false,
+            AttemptEnd::Refused if judgement.overlooks_reuse(reply, values) => {
+                return Meaning::Duplicate;
+            }
+            AttemptEnd::Refused => judgement.proves_nothing_happened(reply, values),
             AttemptEnd::NotTaken if judgement.by.is_some() => {
                 judgement.proves_nothing_happened(reply, values)
             }
             _ => true,
         };
-        if stands { end } else { AttemptEnd::Unknown }
+        Meaning::End(if stands { end } else { AttemptEnd::Unknown })
     }
 }
 
@@ -141,7 +152,7 @@ impl Judgement<'_> {
             AttemptEnd::NotTaken,
             AttemptEnd::Pending,
         ];
-        !self.may_be(&others, reply) && reply.without_failure().is_none()
+        !self.may_be(&others, reply) && !reply.reports_failure()
     }
 
     fn proves_nothing_happened(&self, reply: &Reply, values: &Values) -> bool {
@@ -158,7 +169,7 @@ impl Judgement<'_> {
     /// Whether the reply may say that an earlier request did it, and no condition refused it for that.
     fn overlooks_reuse(&self, reply: &Reply, values: &Values) -> bool {
         let Ok(body) = reply.body.value() else {
-            return matches!(reply.status, 400 | 409 | 422);
+            return (400..500).contains(&reply.status) || reply.speaks_of_reuse();
         };
         let Some(rest) = signs::without_reuse(&body, reply.is_success()) else {
             return false;

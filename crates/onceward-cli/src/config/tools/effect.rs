@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::call::{Call, Payload};
-use super::conditions::Conditions;
+use super::conditions::{Conditions, Meaning};
 use super::facts::{Fact, RESULT, only_exact};
-use super::former_keys::former_keys;
+use super::former_keys::{as_written, former_spellings};
 use super::look_up::Search;
 use super::reply::{NoReply, Output};
 use crate::config::template::{self, KEY, Template, Values};
@@ -156,14 +156,23 @@ impl Effect for FileEffect {
         let Some(key) = key else {
             return Ok(intent);
         };
-        if self.key.is_some() {
+        if let Some(template) = &self.key {
             let key_of = |values: &Values| self.business_key(values).ok().flatten();
             let exact = only_exact(&fetched);
             if exact != fetched && key_of(&values.with("facts", &exact)).as_ref() != Some(&key) {
                 let fault = "the key reads a fact that is a float too large to be exact";
                 return Err(stop(fault.to_owned()));
             }
-            for former in former_keys(&values, &args, &fetched, self.parameters.as_ref(), key_of) {
+            let schema = self.parameters.as_ref();
+            for spelling in former_spellings(template.paths(), &args, &fetched, schema) {
+                let values = values.with("args", &spelling["args"]);
+                if let Some(former) = key_of(&values.with("facts", &spelling["facts"])) {
+                    intent = intent.former_key(former);
+                }
+            }
+            if let Some(written) = as_written(cx.trace(), &args, schema)
+                && let Some(former) = key_of(&values.with("args", written).with("facts", &fetched))
+            {
                 intent = intent.former_key(former);
             }
         }
@@ -186,11 +195,14 @@ impl Effect for FileEffect {
         let output = || self.output.of(&reply, &values, variables);
         let explain = || self.output.explain(&reply, variables);
         let error = match self.conditions.classify(&reply, &values) {
-            AttemptEnd::Done => return output().map_err(EffectError::done_but_unreadable),
-            AttemptEnd::Pending => EffectError::pending(output().unwrap_or_default()),
-            AttemptEnd::Refused => EffectError::refused(explain()),
-            AttemptEnd::NotTaken => EffectError::not_taken(explain()),
-            _ => EffectError::unknown(explain()),
+            Meaning::End(AttemptEnd::Done) => {
+                return output().map_err(EffectError::done_but_unreadable);
+            }
+            Meaning::End(AttemptEnd::Pending) => EffectError::pending(output().unwrap_or_default()),
+            Meaning::End(AttemptEnd::Refused) => EffectError::refused(explain()),
+            Meaning::End(AttemptEnd::NotTaken) => EffectError::not_taken(explain()),
+            Meaning::End(_) => EffectError::unknown(explain()),
+            Meaning::Duplicate => EffectError::duplicate(explain()),
         };
         Err(match reply.retry_after {
             Some(wait) => error.retry_after(wait),

@@ -168,13 +168,13 @@ impl HttpCall {
                 sent.map_err(|error| NoReply::Broke(causes(&error.without_url())))?
             }
         };
-        let body = timeout_at(body_deadline, read_body(&mut response)).await;
+        let body = read_body(&mut response, body_deadline).await;
         let headers = response.headers();
         let wait = headers.get(header::RETRY_AFTER);
         let mut links = headers.get_all(header::LINK).iter();
         Ok(Reply {
             status: response.status().as_u16(),
-            body: body.unwrap_or(Body::Unreadable("it did not arrive in time".to_owned())),
+            body,
             retry_after: wait.and_then(|value| retry_after(value.to_str().ok()?)),
             links_on: links.any(|line| signs::links_on(&String::from_utf8_lossy(line.as_bytes()))),
         })
@@ -265,20 +265,23 @@ fn set_query(url: &mut reqwest::Url, pairs: &[(String, String)]) {
     url.set_query(Some(&query));
 }
 
-async fn read_body(response: &mut Response) -> Body {
+async fn read_body(response: &mut Response, deadline: Instant) -> Body {
     let mut bytes = Vec::new();
     loop {
-        match response.chunk().await {
+        let Ok(chunk) = timeout_at(deadline, response.chunk()).await else {
+            return Body::unreadable("it did not arrive in time", &bytes);
+        };
+        match chunk {
             Ok(Some(chunk)) if bytes.len() + chunk.len() <= MAX_BODY_BYTES => bytes.extend(chunk),
-            Ok(Some(_)) => return Body::too_big(),
+            Ok(Some(_)) => return Body::too_big(&bytes),
             Ok(None) => break,
-            Err(_) => return Body::Unreadable("the connection broke before its end".to_owned()),
+            Err(_) => return Body::unreadable("the connection broke before its end", &bytes),
         }
     }
-    String::from_utf8(bytes).map_or_else(
-        |_| Body::Unreadable("it is not UTF-8".to_owned()),
-        Body::of_text,
-    )
+    match String::from_utf8(bytes) {
+        Ok(text) => Body::of_text(text),
+        Err(error) => Body::unreadable("it is not UTF-8", error.as_bytes()),
+    }
 }
 
 pub(super) fn retry_after(header: &str) -> Option<Duration> {

@@ -2,7 +2,7 @@
 
 use onceward::Found;
 use onceward::trace::AttemptEnd;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::call::{Call, Reader};
 use super::client::Purpose;
@@ -17,6 +17,7 @@ use crate::config::template::{Expression, Scope, Template, Values};
 const MAX_PAGES: usize = 1000;
 const NEEDS_NEXT: &str =
     "the list may have more pages. Give the look-up a `next`, or `single_page = true`";
+const MISSES_NEXT: &str = "the list may have more pages, but `next.when` does not hold";
 const KEYS: [&str; 9] = [
     "request",
     "done_when",
@@ -122,7 +123,7 @@ impl Search {
                     self.prove_absent(&reply, &replied, number)?;
                     return Ok(Found::Absent);
                 };
-                self.check_last_page(&reply)?;
+                self.check_last_page(&reply, &replied)?;
                 return Ok(refusal);
             };
             let next = first.with_query(&query);
@@ -208,7 +209,8 @@ impl Search {
         };
         let is_proof = match reply.status {
             200..300 => {
-                self.check_last_page(reply)?;
+                self.check_last_page(reply, replied)?;
+                self.check_body_is_an_answer(absent, reply, replied)?;
                 let is_list = self.may_miss_pages() || absent.reads_a_list("body", replied);
                 if is_list && matches!(self.pages, Pages::Undeclared) {
                     return Err(NEEDS_NEXT.to_owned());
@@ -239,8 +241,30 @@ impl Search {
             || (absent.reads("status") && absent.holds(&replied.with("match", true)) == Ok(true))
     }
 
+    /// A maintenance page and a null lack the action too. They count only if the condition singles them out.
+    fn check_body_is_an_answer(
+        &self,
+        absent: &Expression,
+        reply: &Reply,
+        replied: &Values,
+    ) -> Result<(), String> {
+        if matches!(reply.body, Body::Json(_)) {
+            if absent.takes_null_for_empty("body", replied) {
+                let fault = "all that it reads is null. If that means absent, write `is none`";
+                return Err(absent.fault(fault));
+            }
+            return Ok(());
+        }
+        let holds_for = |body: Value| self.is_absent(&replied.with("body", body));
+        let holds_for_others = holds_for(json!("?")) || holds_for(json!([]));
+        if reply.status != 204 && holds_for_others {
+            return Err(absent.fault("the reply is not JSON, and this does not name its text"));
+        }
+        Ok(())
+    }
+
     /// An error if anything shows that the list goes on after this reply.
-    fn check_last_page(&self, reply: &Reply) -> Result<(), String> {
+    fn check_last_page(&self, reply: &Reply, replied: &Values) -> Result<(), String> {
         // 202 and 206 say that the answer is not ready, or not whole.
         if !reply.is_success() || matches!(reply.status, 202 | 206) {
             return Err(self.unclear(reply));
@@ -251,10 +275,17 @@ impl Search {
             _ => Paging::Silent,
         };
         let fault = match (&self.pages, paging) {
-            (Pages::Next { .. }, Paging::More) => {
-                "the list has more pages, but `next.when` does not hold"
+            (Pages::Next { .. }, Paging::More) => MISSES_NEXT,
+            // The condition found nothing where it looked, while another field leads on.
+            (Pages::Next { when, .. }, Paging::Cursor | Paging::Next)
+                if when.reads_a_missing_value("body", replied) =>
+            {
+                MISSES_NEXT
             }
-            (Pages::Undeclared | Pages::Single, Paging::More | Paging::Cursor) => {
+            (Pages::Next { when, .. }, Paging::Next) if when.reads_a_null("body", replied) => {
+                MISSES_NEXT
+            }
+            (Pages::Undeclared | Pages::Single, Paging::More | Paging::Next | Paging::Cursor) => {
                 "the list has more pages. Give the look-up a `next`"
             }
             _ => return Ok(()),

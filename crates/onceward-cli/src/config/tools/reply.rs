@@ -22,8 +22,11 @@ pub(super) struct Reply {
 pub(super) enum Body {
     Json(Value),
     Text(String),
-    /// With the reason.
-    Unreadable(String),
+    Unreadable {
+        why: String,
+        /// What arrived of it. It is searched for signs, and never kept.
+        remains: String,
+    },
 }
 
 pub(super) enum NoReply {
@@ -45,15 +48,25 @@ impl Body {
             .map_or(Self::Text(text), Self::Json)
     }
 
-    pub(super) fn too_big() -> Self {
-        Self::Unreadable(format!("it is larger than {} MiB", MAX_BODY_BYTES >> 20))
+    pub(super) fn unreadable(why: &str, remains: &[u8]) -> Self {
+        Self::Unreadable {
+            why: why.to_owned(),
+            remains: String::from_utf8_lossy(remains).into_owned(),
+        }
+    }
+
+    pub(super) fn too_big(remains: &[u8]) -> Self {
+        let why = format!("it is larger than {} MiB", MAX_BODY_BYTES >> 20);
+        Self::unreadable(&why, remains)
     }
 
     pub(super) fn value(&self) -> Result<Value, String> {
         match self {
             Self::Json(value) => Ok(value.clone()),
             Self::Text(text) => Ok(text.as_str().into()),
-            Self::Unreadable(why) => Err(format!("the reply's body could not be read: {why}")),
+            Self::Unreadable { why, .. } => {
+                Err(format!("the reply's body could not be read: {why}"))
+            }
         }
     }
 }
@@ -77,7 +90,27 @@ impl Reply {
         self.is_success() || matches!(self.status, 400 | 404 | 410 | 422)
     }
 
-    /// For a 2xx whose body reports a failure, the body without that report.
+    /// Whether it is a 2xx whose body reports a failure.
+    pub(super) fn reports_failure(&self) -> bool {
+        match &self.body {
+            Body::Json(_) => self.without_failure().is_some(),
+            Body::Text(text) | Body::Unreadable { remains: text, .. } => {
+                self.is_success() && signs::text_reports_failure(text)
+            }
+        }
+    }
+
+    /// Whether its body, taken for an error, says that the request was seen before.
+    pub(super) fn speaks_of_reuse(&self) -> bool {
+        match &self.body {
+            Body::Json(body) => signs::without_reuse(body, false).is_some(),
+            Body::Text(text) | Body::Unreadable { remains: text, .. } => {
+                signs::speaks_of_reuse(text)
+            }
+        }
+    }
+
+    /// For a 2xx whose JSON reports a failure, the body without that report.
     pub(super) fn without_failure(&self) -> Option<Value> {
         match &self.body {
             Body::Json(body) if self.is_success() => signs::without_failure(body),
@@ -91,7 +124,7 @@ impl Reply {
         match &self.body {
             Body::Json(value) => values.with("body", value),
             Body::Text(text) => values.with("body", text),
-            Body::Unreadable(_) => values,
+            Body::Unreadable { .. } => values,
         }
     }
 }
@@ -133,7 +166,7 @@ impl Output {
         let body = match &reply.body {
             Body::Json(value) => Body::Json(variables.redact_json(value)),
             Body::Text(text) => Body::Text(variables.redact(text)),
-            Body::Unreadable(why) => Body::Unreadable(why.clone()),
+            Body::Unreadable { why, .. } => Body::unreadable(why, &[]),
         };
         self.pick(&Reply::new(reply.status, body), values)
     }
@@ -148,7 +181,7 @@ impl Output {
                 String::new()
             }
             Body::Text(text) => variables.redact(text),
-            Body::Unreadable(why) => format!("its body could not be read: {why}"),
+            Body::Unreadable { why, .. } => format!("its body could not be read: {why}"),
         };
         match words.trim() {
             "" => format!("status {}", reply.status),

@@ -6,23 +6,46 @@
 use serde_json::{Map, Value};
 
 /// Alone, each says that the request was seen before.
-const REUSE_WORDS: [&str; 8] = [
+const REUSE_WORDS: [&str; 20] = [
     "idempoten",
     "duplicat",
+    "already",
+    "previously",
     "reused",
+    "replay",
+    "twice",
     "in progress",
+    "in use ",
+    "is taken",
+    "been taken",
     "used before",
     "been used",
     "be unique",
     "not unique",
+    "same reference",
+    "same key",
+    "same id ",
+    "original id ",
+    " existing",
 ];
-/// Each says so beside "already" or "previously".
-const REUSE_VERBS: [&str; 11] = [
-    "exist", "use", "process", "submit", "sent", "taken", "receiv", "seen", "creat", "execut",
-    "complet",
-];
+/// Beside one of these, "exists" says that something is missing.
+const NEGATIONS: [&str; 4] = [" no ", " not ", " none ", " t "];
+/// Fields that report a failure when they are filled, in lower case.
+const ERROR_FIELDS: [&str; 3] = ["errors", "error", "usererrors"];
+/// Fields that report a failure when they are false, in lower case.
+const SUCCESS_FLAGS: [&str; 2] = ["ok", "success"];
 /// Fields that say outright whether a list goes on, in lower case and without punctuation.
-const MORE_FLAGS: [&str; 5] = ["hasmore", "hasnext", "hasnextpage", "more", "istruncated"];
+const MORE_FLAGS: [&str; 6] = [
+    "hasmore",
+    "hasnext",
+    "hasnextpage",
+    "more",
+    "istruncated",
+    "incompleteresults",
+];
+/// Fields that hold a page's number, and those that hold the number of pages, written likewise.
+const PAGE_NUMBERS: [&str; 3] = ["page", "currentpage", "pagenumber"];
+const PAGE_COUNTS: [&str; 4] = ["pages", "totalpages", "pagecount", "lastpage"];
 /// Parts of the names of fields that lead to a next page, written likewise.
 const CURSOR_WORDS: [&str; 6] = [
     "cursor",
@@ -35,10 +58,20 @@ const CURSOR_WORDS: [&str; 6] = [
 /// How deep in tables a list's paging fields are looked for.
 const PAGING_DEPTH: usize = 4;
 
-fn speaks_of_reuse(text: &str) -> bool {
-    let text = text.to_lowercase().replace(['_', '-'], " ");
+pub(super) fn speaks_of_reuse(text: &str) -> bool {
+    // UTF-16 that is read as UTF-8 has a NUL beside each letter.
+    let text = text.replace('\0', "").to_lowercase();
+    let text = format!(" {} ", text.replace(|c: char| !c.is_alphanumeric(), " "));
     let has_any = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    has_any(&REUSE_WORDS) || (has_any(&["already", "previously"]) && has_any(&REUSE_VERBS))
+    has_any(&REUSE_WORDS) || (text.contains("exists ") && !has_any(&NEGATIONS))
+}
+
+/// As in `"duplicate": true`, or in an error that is listed under `idempotency_key`.
+fn names_reuse(name: &str, field: &Value, is_error: bool) -> bool {
+    let is_echoed_key = name.to_lowercase().contains("idempoten")
+        && field.as_str().is_some_and(|text| !text.contains(' '));
+    let counts = *field == true || (is_error && is_filled(field) && !is_echoed_key);
+    counts && speaks_of_reuse(name)
 }
 
 /// Words that say that the key, the batch or the reference was used before. A success mostly echoes the
@@ -58,6 +91,7 @@ fn blank_reuse(value: &mut Value, is_error: bool) {
             }
         }
         Value::Object(fields) => {
+            fields.retain(|name, field| !names_reuse(name, field, is_error));
             for (name, field) in fields {
                 let name = name.to_lowercase();
                 let names_error = name.contains("error") || name.contains("message");
@@ -81,28 +115,57 @@ fn is_filled(value: &Value) -> bool {
 
 /// Fields by which a 2xx reports a failure, as in GraphQL, JSON-RPC and Slack's API.
 pub(super) fn without_failure(body: &Value) -> Option<Value> {
-    let mut rest = body.as_object()?.clone();
-    rest.retain(|name, field| match name.as_str() {
-        "errors" | "error" => !is_filled(field),
-        "ok" | "success" => *field != false,
-        _ => true,
+    let mut rest = body.clone();
+    match &mut rest {
+        Value::Array(batch) => batch.iter_mut().for_each(remove_failure),
+        single => remove_failure(single),
+    }
+    (rest != *body).then_some(rest)
+}
+
+fn remove_failure(body: &mut Value) {
+    let Value::Object(fields) = body else {
+        return;
+    };
+    fields.retain(|name, field| {
+        let name = name.to_lowercase();
+        let is_error = ERROR_FIELDS.contains(&name.as_str()) && is_filled(field);
+        let is_no_success = SUCCESS_FLAGS.contains(&name.as_str()) && *field == false;
+        !is_error && !is_no_success
     });
-    if let Some(Value::Object(mutations)) = rest.get_mut("data") {
+    if let Some(Value::Object(mutations)) = fields.get_mut("data") {
         for mutation in mutations.values_mut().filter_map(Value::as_object_mut) {
             mutation.retain(|name, field| name != "userErrors" || !is_filled(field));
         }
     }
-    let rest = Value::Object(rest);
-    (rest != *body).then_some(rest)
 }
 
-/// What a body says of further pages.
+/// The same fields in JSON that does not parse. Their depth is not known there, so any counts.
+pub(super) fn text_reports_failure(text: &str) -> bool {
+    let is_padding = |c: char| c.is_whitespace() || c == '\0';
+    let text = text.replace(is_padding, "").to_lowercase();
+    let is_empty = |rest: &str| {
+        let empty_values = ["null", "false", "0", "\"\"", "[]", "{}"];
+        empty_values.iter().any(|value| rest.starts_with(value))
+    };
+    let has_filled = |name: &&str| {
+        let label = format!("\"{name}\":");
+        !text.split(&label).skip(1).all(is_empty)
+    };
+    let has_false = |name: &&str| text.contains(&format!("\"{name}\":false"));
+    ERROR_FIELDS.iter().any(has_filled) || SUCCESS_FLAGS.iter().any(has_false)
+}
+
+/// What a body says of further pages, from the weakest sign to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Paging {
     Silent,
-    /// It has a cursor or a link, which some services give on the last page too.
+    /// It has a cursor, which may be that of this page or an earlier one.
     Cursor,
+    /// It names or counts a next page, which some services do on the last page too.
+    Next,
     Last,
+    /// Its flag for more pages is true, or null.
     More,
 }
 
@@ -113,20 +176,34 @@ pub(super) fn paging(body: &Value) -> Paging {
 
 fn paging_in(fields: &Map<String, Value>, depth: usize) -> Paging {
     let mut strongest = Paging::Silent;
+    let mut page_number = None;
+    let mut page_count = None;
     for (name, field) in fields {
         let name = name.to_lowercase().replace(['_', '-', '.', '@'], "");
+        if PAGE_NUMBERS.contains(&name.as_str()) {
+            page_number = field.as_u64();
+        } else if PAGE_COUNTS.contains(&name.as_str()) {
+            page_count = field.as_u64();
+        }
+        let is_flag = MORE_FLAGS.contains(&name.as_str());
         let is_cursor = name == "next" || CURSOR_WORDS.iter().any(|word| name.contains(word));
+        let leads_back = name.contains("prev") || name.contains("before");
         let sign = match field {
-            Value::Bool(true) if MORE_FLAGS.contains(&name.as_str()) => Paging::More,
-            Value::Bool(false) if MORE_FLAGS.contains(&name.as_str()) => Paging::Last,
-            _ if is_cursor && is_filled(field) => Paging::Cursor,
-            Value::Array(links) if links.iter().any(|link| link["rel"] == "next") => Paging::Cursor,
+            Value::Bool(true) | Value::Null if is_flag => Paging::More,
+            Value::Bool(false) if is_flag && name != "incompleteresults" => Paging::Last,
+            _ if is_cursor && is_filled(field) && name.contains("next") => Paging::Next,
+            _ if is_cursor && is_filled(field) && !leads_back => Paging::Cursor,
+            Value::Array(links) if links.iter().any(|link| link["rel"] == "next") => Paging::Next,
             Value::Object(inner) if depth > 1 => paging_in(inner, depth - 1),
             _ => Paging::Silent,
         };
         strongest = strongest.max(sign);
     }
-    strongest
+    match (page_number, page_count) {
+        // Some services count from 0.
+        (Some(number), Some(count)) if number.max(1) < count => strongest.max(Paging::Next),
+        _ => strongest,
+    }
 }
 
 /// Whether one line of a `Link` header names a next page. `rel` may list several relations.

@@ -13,6 +13,7 @@ use super::client::Purpose;
 use super::conditions::Conditions;
 use super::effect::{Declared, FileEffect};
 use super::facts::{Fact, RESULT};
+use super::former_keys::{MAY_MISS_FORMER_KEYS, may_miss_former_keys};
 use super::look_up::Search;
 use super::mcp::Servers;
 use super::reply::Output;
@@ -239,6 +240,12 @@ impl ToolTable<'_> {
             ..scope.clone()
         };
         let key = node.optional("key", |key| Template::read_local(key, &with_facts))?;
+        if key
+            .as_ref()
+            .is_some_and(|key| may_miss_former_keys(key, &scope.parameters))
+        {
+            warnings.push(format!("{}: {MAY_MISS_FORMER_KEYS}", node.place()));
+        }
         let keyed = |is_known: bool| {
             if is_known {
                 scope.with(&["key"])

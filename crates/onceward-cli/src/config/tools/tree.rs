@@ -6,6 +6,9 @@ use crate::Result;
 use crate::config::source::Node;
 use crate::config::template::{self, Piece, Resolve, Template, Values};
 
+const NULL_FOR_DEFAULT: &str =
+    "the argument is null, which could mean its default or no value. Give it a value";
+
 pub(super) type ReadTemplate<'a> = &'a dyn Fn(&Node<'_>) -> Result<Template>;
 
 pub(super) enum Tree {
@@ -58,6 +61,10 @@ impl Tree {
             Self::Plain(value) => value.clone(),
             Self::Text(text) if text.is_whole() => match text.value(values) {
                 Err(_) if text.is_argument() || text.opts_out(values) => return Ok(None),
+                // Some models write null for "the default", and leaving it out may mean "everything".
+                Ok(Value::Null) if text.has_default() && format == Format::Text => {
+                    return Err(text.fault(NULL_FOR_DEFAULT));
+                }
                 Ok(Value::Null) if text.is_argument() && format == Format::Text => return Ok(None),
                 value => map_strings(&value?, &|data| {
                     Ok(template::store(&[Piece::Data(data.to_owned())]))

@@ -317,7 +317,7 @@ fn reply_of_result(result: &CallToolResult) -> Reply {
         .as_ref()
         .map_or_else(|| texts.collect::<Vec<_>>().join("\n"), Value::to_string);
     let body = if text.len() > MAX_BODY_BYTES {
-        Body::too_big()
+        Body::too_big(text.as_bytes())
     } else {
         Body::of_text(text)
     };
