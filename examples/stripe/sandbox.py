@@ -41,9 +41,7 @@ def add_order(order_id: str, customer: str, total_cents: int) -> None:
 
 async def get_order(request: web.Request) -> web.Response:
     order = ORDERS.get(request.match_info["id"])
-    return web.json_response(
-        order or {"error": "no such order"}, status=200 if order else 404
-    )
+    return web.json_response(order or {"error": "no such order"}, status=200 if order else 404)
 
 
 async def mail(request: web.Request) -> web.Response:
@@ -65,13 +63,9 @@ async def sign_in(request: web.Request) -> web.Response:
 
 
 @web.middleware
-async def shop_needs_no_key(
-    request: web.Request, handler: Handler
-) -> web.StreamResponse:
+async def shop_needs_no_key(request: web.Request, handler: Handler) -> web.StreamResponse:
     """The shop's routes are not Stripe's, so they skip localstripe's middleware."""
-    return await (
-        request.match_info.handler if request.path.startswith("/shop/") else handler
-    )(request)
+    return await (request.match_info.handler if request.path.startswith("/shop/") else handler)(request)
 
 
 def main() -> None:
@@ -86,9 +80,7 @@ def main() -> None:
     app.router.add_route("*", "/shop/mail", mail)
     app.router.add_get("/shop/sign-in/{customer}", sign_in)
 
-    listener = socket.create_server(
-        ("127.0.0.1", int(sys.argv[1]) if len(sys.argv) > 1 else 8420)
-    )
+    listener = socket.create_server(("127.0.0.1", int(sys.argv[1]) if len(sys.argv) > 1 else 8420))
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
     web.run_app(app, sock=listener, print=None)
 

@@ -49,13 +49,20 @@ export async function audit(page, name) {
   const folder = process.env.ONCEWARD_TEST_SCREENSHOTS;
   await page.waitForLoadState();
   await page.evaluate(axe.source);
-  for (const [viewport, colorScheme] of [[NARROW, "dark"], [WIDE, "light"]]) {
+  for (const [viewport, colorScheme] of [
+    [NARROW, "dark"],
+    [WIDE, "light"],
+  ]) {
     await page.setViewportSize(viewport);
     await page.emulateMedia({ colorScheme });
-    if (folder) await page.screenshot({ path: `${folder}/${name}-${colorScheme}.png`, fullPage: true, caret: "initial" });
+    if (folder)
+      await page.screenshot({ path: `${folder}/${name}-${colorScheme}.png`, fullPage: true, caret: "initial" });
     const { violations } = await page.evaluate(() => window.axe.run({ resultTypes: ["violations"] }));
     const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-    assert.deepEqual(serious.map(({ id, nodes }) => `${name}, ${colorScheme}: ${id} in ${nodes[0].html}`), []);
+    assert.deepEqual(
+      serious.map(({ id, nodes }) => `${name}, ${colorScheme}: ${id} in ${nodes[0].html}`),
+      [],
+    );
     const overflow = await page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
     assert(overflow <= 0, `${name} is ${overflow}px too wide for ${viewport.width}px`);
   }

@@ -8,6 +8,7 @@ macro_rules! pages {
 }
 
 pages! {
+    actions: "actions.md",
     crash_test: "crash-test.md",
     from_langgraph: "from-langgraph.md",
     models: "models.md",

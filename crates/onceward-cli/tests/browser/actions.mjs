@@ -45,7 +45,8 @@ async function post(path, body) {
   return reply.json();
 }
 
-const refund = (order_id, cents, rest) => post("/actions?wait=60s", { tool: "refund", args: { order_id, cents }, ...rest });
+const refund = (order_id, cents, rest) =>
+  post("/actions?wait=60s", { tool: "refund", args: { order_id, cents }, ...rest });
 const hasState = (state) => page.locator("#head .badge", { hasText: state }).waitFor();
 const open = (action) => page.goto(new URL(action.url, url).href);
 

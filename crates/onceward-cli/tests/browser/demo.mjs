@@ -29,7 +29,10 @@ async function approve(question, fault) {
 
 async function books(order) {
   await page.goto(`${url}/bank`);
-  return page.locator("tr", { hasText: `order ${order}` }).locator(".badge").allInnerTexts();
+  return page
+    .locator("tr", { hasText: `order ${order}` })
+    .locator(".badge")
+    .allInnerTexts();
 }
 
 test("a lost reply is recovered by a look-up", async () => {

@@ -50,6 +50,4 @@ if sys.argv[1] == "stdio":
 else:
     listener = socket.create_server(("127.0.0.1", 0))
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-    uvicorn.Server(
-        uvicorn.Config(server.streamable_http_app(), log_level="warning")
-    ).run([listener])
+    uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="warning")).run([listener])

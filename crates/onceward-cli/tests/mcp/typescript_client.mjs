@@ -20,7 +20,10 @@ async function connect(client, { StreamableHTTPClientTransport }, { StdioClientT
     : new StdioClientTransport(server);
   await client.connect(transport);
   const { tools } = await client.listTools();
-  assert.deepEqual(tools.map((tool) => tool.name), ["charge", "get_action", "retry_action"]);
+  assert.deepEqual(
+    tools.map((tool) => tool.name),
+    ["charge", "get_action", "retry_action"],
+  );
 }
 
 async function until(client, id, isThere) {

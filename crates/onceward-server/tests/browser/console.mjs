@@ -20,7 +20,11 @@ afterEach(() => browser.expectStatuses());
 // Each token is its user's id.
 async function api(token, path, body) {
   const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
-  const reply = await fetch(`${url}/api/v1${path}`, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body) });
+  const reply = await fetch(`${url}/api/v1${path}`, {
+    method: body ? "POST" : "GET",
+    headers,
+    body: JSON.stringify(body),
+  });
   assert(reply.ok, await reply.clone().text());
   return reply.json();
 }
@@ -68,8 +72,17 @@ test("OIDC leads back to the wanted page, and the session holds on another node"
 
 test("every page says so when it is empty", async () => {
   const own = await signIn("operator-1", emptyServer);
-  const pages = { "": "Nothing is waiting", doubt: "Nothing is in doubt", threads: "No threads yet", effects: "No effects yet" };
-  for (const [path, words] of Object.entries({ ...pages, overview: "Nothing in this range", playground: "Chat with" })) {
+  const pages = {
+    "": "Nothing is waiting",
+    doubt: "Nothing is in doubt",
+    threads: "No threads yet",
+    effects: "No effects yet",
+  };
+  for (const [path, words] of Object.entries({
+    ...pages,
+    overview: "Nothing in this range",
+    playground: "Chat with",
+  })) {
     await own.goto(`${emptyServer}/${path}`);
     await sees(own, words);
     await audit(own, `empty-${path}`);
@@ -117,7 +130,10 @@ test("an amount past 2^53 shows and edits exactly, and a refused edit keeps its 
   await page.keyboard.press("e");
   const amount = page.getByLabel("Amount in cents");
   assert.equal(await amount.inputValue(), "9007199254740993");
-  for (const [typed, fault] of [["12.50", "write a whole number"], ["0", "minimum"]]) {
+  for (const [typed, fault] of [
+    ["12.50", "write a whole number"],
+    ["0", "minimum"],
+  ]) {
     await amount.fill(typed);
     await press(page, "Approve with changes");
     await sees(page, fault);
@@ -161,7 +177,8 @@ test("an update keeps a half-filled form, and tells of someone else's decision",
 });
 
 const PROSE = "just a claim, a joke.\nAre we sure? a \na\n\nj a\nr no\ne 1\nk a \t \t\n";
-const answer = (thread, approved) => api("finance-2", `/requests/${thread.requests[0].id}/answer`, { answer: { approved } });
+const answer = (thread, approved) =>
+  api("finance-2", `/requests/${thread.requests[0].id}/answer`, { answer: { approved } });
 const votesOf = async (thread) => (await api("operator-1", `/requests/${thread.requests[0].id}`)).votes;
 
 /** Types as a person does, through whatever pages the keys lead to. */
@@ -238,7 +255,11 @@ test("a click does not land on a button that has just appeared or moved", async 
   await own.clock.runFor(800);
 
   // An update takes a line away, which pulls the button up.
-  await own.evaluate(() => document.querySelector("#head").before(Object.assign(document.createElement("p"), { textContent: "Gone at the next update" })));
+  await own.evaluate(() =>
+    document
+      .querySelector("#head")
+      .before(Object.assign(document.createElement("p"), { textContent: "Gone at the next update" })),
+  );
   await own.evaluate(() => refresh());
   await own.getByText("Gone at the next update").waitFor({ state: "detached" });
   await clickApprove();
@@ -302,6 +323,7 @@ test("markup, escapes and invisible controls stay visible text", async () => {
     await page.goto(`${url}/${path}`);
     await sees(page, "<img src=x onerror=alert(1)> U+001B[31m U+202Egnp.exe U+200B =SUM(A1)");
     assert.equal(await page.locator("main img").count(), 0);
+    // eslint-disable-next-line no-control-regex -- it looks for a raw escape on purpose
     assert.doesNotMatch(await page.content(), /[\u001b\u202e\u200b]/);
     if (at < 2) await audit(page, `odd-${at}`);
   }
@@ -324,7 +346,11 @@ test("any other request gets a form made from its schema", async () => {
   await press(page, "Send answer");
   await sent(thread);
   const { answer } = await api("customer-1", `/threads/${thread.id}`);
-  assert.deepEqual(JSON.parse(answer.replace("The tool said: ", "")), { price_cents: 0, ready: "next_week", urgent: false });
+  assert.deepEqual(JSON.parse(answer.replace("The tool said: ", "")), {
+    price_cents: 0,
+    ready: "next_week",
+    urgent: false,
+  });
 });
 
 async function inDoubt(order, agent) {

@@ -32,10 +32,15 @@ export async function startProvider(redirectUri) {
     if (!accountId) return provider.interactionFinished(request, response, { error: "access_denied" });
     const grant = new provider.Grant({ accountId, clientId: "onceward" });
     grant.addOIDCScope((await provider.interactionDetails(request, response)).params.scope);
-    return provider.interactionFinished(request, response, { login: { accountId }, consent: { grantId: await grant.save() } });
+    return provider.interactionFinished(request, response, {
+      login: { accountId },
+      consent: { grantId: await grant.save() },
+    });
   }
 
   const serve = provider.callback();
-  server.on("request", (request, response) => (request.url.startsWith("/interaction/") ? interact : serve)(request, response));
+  server.on("request", (request, response) =>
+    (request.url.startsWith("/interaction/") ? interact : serve)(request, response),
+  );
   return { issuer, close: () => server.close().closeAllConnections() };
 }
