@@ -11,6 +11,8 @@ pub(crate) struct ActionRecord {
     pub(crate) id: ActionId,
     pub(crate) created_at: Timestamp,
     pub(crate) first_turn: u32,
+    /// The `seq` of that turn's input.
+    pub(crate) first_input: u64,
     /// The turn of the latest try.
     pub(crate) last_turn: u32,
     /// The `seq` of that turn's input.
@@ -48,7 +50,7 @@ impl ActionRecord {
             .filter(|(_, first)| *first == first_turn)
             .map(|(input, _)| input)
             .collect();
-        let created_at = inputs.first()?.time;
+        let first = *inputs.first()?;
         let last = inputs.pop()?;
         let submitted = Submitted::read(&last.get::<Input>()?.value)?;
 
@@ -69,8 +71,9 @@ impl ActionRecord {
         }
         Some(Self {
             id: ActionId::new(fold, first_turn),
-            created_at,
+            created_at: first.time,
             first_turn,
+            first_input: first.seq,
             last_turn: last.turn,
             last_input: last.seq,
             is_overruled: overruling.is_some(),

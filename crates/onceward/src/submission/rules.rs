@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::status::ONLY_PROPOSED;
 use super::{ActionRecord, ActionState, Submitted, is_action_thread};
-use crate::trace::{Fold, Phase, Site, Timestamp};
+use crate::trace::{Alarm, Fold, Phase, Site, Timestamp};
 
 /// What a submission means, given the thread that equal submissions share.
 pub(crate) enum Meaning {
@@ -56,8 +56,23 @@ pub(crate) fn why_no_retry(fold: &Fold, action: &ActionRecord) -> Option<&'stati
         _ if status.may_have_acted => Some("it may have happened"),
         ActionState::Done | ActionState::AlreadyDone if !status.is_released => Some("it is done"),
         _ if !action.is_latest(fold) => Some("an equal action was submitted after it"),
+        _ if is_overtaken(fold, action) => Some("an equal action was reported as done meanwhile"),
         _ => None,
     }
+}
+
+/// Whether an earlier action of this thread has turned out to be done since this one began.
+fn is_overtaken(fold: &Fold, action: &ActionRecord) -> bool {
+    let mut late_news = fold
+        .trace
+        .since(action.first_input)
+        .filter(|event| event.turn < action.first_turn);
+    late_news.any(|event| {
+        let is_done = event
+            .get::<Alarm>()
+            .is_some_and(|alarm| alarm.takes_key_back);
+        is_done && is_submitted_call(fold, event.site())
+    })
 }
 
 /// Whether this is the place of an action's own call, and not of a follow-up.
@@ -73,6 +88,9 @@ pub(crate) fn why_no_start(fold: &Fold, site: Site) -> Option<&'static str> {
     let action = ActionRecord::of_turn(fold, site.turn)?;
     if action.is_bare_proposal() {
         return Some(ONLY_PROPOSED);
+    }
+    if is_overtaken(fold, &action) {
+        return Some("an equal action was reported as done meanwhile, so this one was not sent");
     }
     // A key does not always stop this: an approver's edit changes the default key.
     action

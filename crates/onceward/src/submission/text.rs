@@ -13,7 +13,9 @@ impl Status {
         let mut text = self.outcome_text();
         if !self.edits.is_empty() && !self.state.is_not_done() {
             let edits = Value::Object(self.edits.clone());
-            text += &format!(" The approver changed these arguments first: {edits}.");
+            text += &format!(
+                " The approver changed these arguments first: {edits}. Do not call it again with them."
+            );
         }
         text
     }

@@ -189,7 +189,14 @@ fn controls(visit: &Visit, action: &Action, back: &str) -> Markup {
                 summary.button { "Retry" }
                 (visit.deciding_form(&path("retry"), "card stack tight", html! {
                     input type="hidden" name="turn" value=(turn);
-                    p { "It did not happen. A retry starts it anew, with its checks and any approval." }
+                    p {
+                        @if action.state() == ActionState::Done {
+                            "It was done, and an operator has released it. A retry does it a second time, "
+                        } @else {
+                            "It did not happen. A retry starts it anew, "
+                        }
+                        "with its checks and any approval."
+                    }
                     button.primary { "Yes, retry it" }
                 }))
             }

@@ -12,6 +12,7 @@ use crate::runtime::input::Command;
 use crate::submission::{self, ActionId, ActionRecord, ActionState, Submitted};
 use crate::trace::{RequestRecord, State, Timestamp};
 
+const NOT_SENT_AGAIN: &str = "That is the outcome of the first equal call: nothing was sent again.";
 const OTHER_METADATA: &str =
     "This is the state of an earlier, equal action with other metadata: nothing new was started.";
 
@@ -125,6 +126,9 @@ impl Action {
         let text = self.record.status.text();
         if self.ignored_metadata() {
             return format!("{OTHER_METADATA} {text}");
+        }
+        if self.is_repeat() && self.state() == ActionState::Done {
+            return format!("{text} {NOT_SENT_AGAIN}");
         }
         text
     }

@@ -57,7 +57,9 @@ impl Catalog {
             Run::Wait | Run::Background => Run::Wait,
         };
         let action = self.write_action(submitted, run).await?;
-        let has_lapsed = action.record().is_bare_proposal() && action.is_over();
+        // A submission replaces one that has no card, even if its `intend` is still to be tried again.
+        let has_had_its_turn = action.is_over() || run == Run::Wait;
+        let has_lapsed = action.record().is_bare_proposal() && has_had_its_turn;
         Ok((!has_lapsed).then_some(action))
     }
 

@@ -10,6 +10,7 @@ use super::{Runner, attempt};
 use crate::effect::decide::{self, Decision, Look, Situation};
 use crate::effect::{Observation, report};
 use crate::runtime::process::guarded;
+use crate::submission;
 use crate::trace::{
     AttemptEnd, Basis, Body, EffectIntent, EffectLookUp, EffectRecord, EffectState, Finding, Fold,
     KnownBy, Outcome, Timestamp, whole_ms,
@@ -187,6 +188,7 @@ fn decision_for(fold: &Fold, open: &OpenEffect, look: Option<Look>, now: Timesta
     let settings = open.planned.code.settings();
     let site = open.record.first().site();
     let limits_only = settings.policy.limits_only();
+    let is_called_off = fold.is_over(site) || submission::why_no_start(fold, site).is_some();
     let retry_grant = open.record.retry_grant();
     let situation = Situation {
         policy: if open.has_same_target() {
@@ -196,7 +198,7 @@ fn decision_for(fold: &Fold, open: &OpenEffect, look: Option<Look>, now: Timesta
         },
         timeout: settings.timeout,
         now,
-        cancelled: fold.is_over(site),
+        cancelled: is_called_off,
         may_retry: retry_grant.is_some_and(|seq| !fold.is_cancelled_since(site.turn, seq)),
         look,
     };

@@ -1,6 +1,7 @@
 //! Actions: tool calls from outside.
 
 mod identity;
+mod late_news;
 mod outcomes;
 mod proposals;
 

@@ -69,7 +69,7 @@ async fn what_did_not_happen_stays_so_until_a_retry_asks_anew() {
     assert_eq!(answer(&mut action, edit).await, ActionState::Done);
     assert_eq!(
         action.text(),
-        r#"Done. The approver changed these arguments first: {"cents":500}."#
+        r#"Done. The approver changed these arguments first: {"cents":500}. Do not call it again with them."#
     );
     assert_no_retry(&mut action).await;
     assert_eq!(submit(&catalog, refund(900)).await.id(), action.id());

@@ -193,7 +193,9 @@ async fn check_indexes(catalog: &Catalog, threads: &[Thread]) {
         .take_notices("audit", MAX_PAGE, Duration::from_hours(1))
         .await
         .unwrap();
-    assert_all::<NoticeKind>(notices.iter().map(|notice| notice.kind()));
+    // These cases are those of format 1, which has no actions.
+    let kinds = notices.iter().map(|notice| notice.kind());
+    assert_all::<NoticeKind>(kinds.chain([NoticeKind::ActionOver]));
 }
 
 /// One answer or one `resume` is all that any of them needs. The worker does the rest.
