@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypeAlias
 
-from ._errors import UsageError
+from ._errors import InvalidInput, UsageError
 
 Duration: TypeAlias = str | float | timedelta
 """Text such as "250ms", "20s", "5m", "24h" or "7d", a number of seconds, or a `timedelta`."""
@@ -164,6 +165,35 @@ class Action:
         return await self._source.aretry(self.id)
 
 
+def id_of(record: object, kind: type[Action | Request]) -> str:
+    if isinstance(record, kind):
+        return record.id
+    if not isinstance(record, str):
+        given = type(record).__name__
+        raise UsageError(f"give an onceward.{kind.__name__} or its `id`, and not a `{given}`")
+    return record
+
+
+def checked_name(tool: object) -> str:
+    if not isinstance(tool, str):
+        raise UsageError(
+            f"{getattr(tool, '__name__', tool)!r} is no tool's name. Decorate a function with "
+            "@onceward.effect or @onceward.repeatable, list it in `tools`, and submit its name"
+        )
+    return tool
+
+
+@contextmanager
+def advising_on(answer: object) -> Iterator[None]:
+    """`True` is the likeliest wrong answer to an approval."""
+    try:
+        yield
+    except InvalidInput as fault:
+        if not isinstance(answer, bool):
+            raise
+        raise InvalidInput(f'{fault}. To an approval, answer {{"approved": {answer}}}') from None
+
+
 class Actions(ABC):
     """Where actions run: a `Catalog` in this process, or a `Client` of a server."""
 
@@ -232,41 +262,43 @@ class Actions(ABC):
         """As `propose`."""
 
     @abstractmethod
-    def action(self, id: str) -> Action:
+    def action(self, id: Action | str) -> Action:
         """Reads an action."""
 
     @abstractmethod
-    async def aaction(self, id: str) -> Action:
+    async def aaction(self, id: Action | str) -> Action:
         """As `action`."""
 
     @abstractmethod
-    def wait(self, id: str, timeout: Duration | None = None) -> Action:
+    def wait(self, id: Action | str, timeout: Duration | None = None) -> Action:
         """Waits until an action is over. At the timeout, it returns the action as it stands."""
 
     @abstractmethod
-    async def wait_async(self, id: str, timeout: Duration | None = None) -> Action:
+    async def wait_async(self, id: Action | str, timeout: Duration | None = None) -> Action:
         """As `wait`."""
 
     @abstractmethod
-    def cancel(self, id: str) -> Action:
+    def cancel(self, id: Action | str) -> Action:
         """Closes an action's requests and starts no new attempt."""
 
     @abstractmethod
-    async def acancel(self, id: str) -> Action:
+    async def acancel(self, id: Action | str) -> Action:
         """As `cancel`."""
 
     @abstractmethod
-    def retry(self, id: str) -> Action:
+    def retry(self, id: Action | str) -> Action:
         """Starts an action anew. Raises `Conflict` unless it certainly did not happen."""
 
     @abstractmethod
-    async def aretry(self, id: str) -> Action:
+    async def aretry(self, id: Action | str) -> Action:
         """As `retry`."""
 
     @abstractmethod
-    def answer(self, request_id: str, value: Any, *, user: User | None = None) -> None:
+    def answer(self, request_id: Request | str, value: Any, *, user: User | None = None) -> None:
         """Answers a request. An approval's answer is `{"approved": True}`."""
 
     @abstractmethod
-    async def aanswer(self, request_id: str, value: Any, *, user: User | None = None) -> None:
+    async def aanswer(
+        self, request_id: Request | str, value: Any, *, user: User | None = None
+    ) -> None:
         """As `answer`."""

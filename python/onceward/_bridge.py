@@ -14,13 +14,15 @@ import math
 import os
 import re
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native
 from ._actions import Duration
 from ._errors import NotTaken, Pending, Permanent, Refused, UsageError
+from ._values import AnyFuture, UnprovenResult
 
 if TYPE_CHECKING:
     from ._native import Call, Callback, Operation
@@ -32,6 +34,7 @@ logger = logging.getLogger("onceward")
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"([0-9]{1,12})(ms|s|m|h|d) *"
 LONGEST = timedelta(days=3650)
+_SIGNAL_CHECK = 0.25
 
 
 class Paused(BaseException):
@@ -85,6 +88,49 @@ async def finish(operation: Operation[T]) -> T:
             operation.abort()
             raise
     return operation.result()
+
+
+class Waits:
+    """The waits on one open catalog. They may have no limit, so closing it must end them."""
+
+    def __init__(self) -> None:
+        self._wakers: set[Callable[[], object]] = set()
+        self._is_closed = False
+
+    def close(self) -> None:
+        self._is_closed = True
+        for wake in self._wakers.copy():
+            wake()
+
+    def block(self, operation: Operation[T]) -> T | None:
+        """As `block`, but it gives `None` if the catalog closes first."""
+        start()
+        woken = threading.Event()
+        with self._waking(operation, woken.set):
+            # On Windows, Ctrl-C does not end a wait that has no timeout.
+            while not woken.wait(_SIGNAL_CHECK):
+                pass
+        return None if self._is_closed else operation.result()
+
+    async def finish(self, operation: Operation[T]) -> T | None:
+        """As `finish`, but it gives `None` if the catalog closes first."""
+        start()
+        loop = asyncio.get_running_loop()
+        woken = asyncio.Event()
+        with self._waking(operation, lambda: _call_soon(loop, woken.set)):
+            await woken.wait()
+        return None if self._is_closed else operation.result()
+
+    @contextlib.contextmanager
+    def _waking(self, operation: Operation[T], wake: Callable[[], object]) -> Iterator[None]:
+        self._wakers.add(wake)
+        try:
+            if self._is_closed or not operation.on_end(lambda _: wake()):
+                wake()
+            yield
+        finally:
+            self._wakers.discard(wake)
+            operation.abort()
 
 
 def _call_soon(loop: asyncio.AbstractEventLoop, function: Callable[[], object]) -> None:
@@ -155,6 +201,19 @@ def is_async(function: object) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(call)
 
 
+_sending: ContextVar[asyncio.Task[None] | None] = ContextVar("sending", default=None)
+
+
+class _SendingTask(asyncio.Task[None]):
+    """An effect's task. Only the effect's own code can cancel it, as `asyncio.timeout` does.
+
+    A cancel of all tasks would end the attempt, while a thread that it awaits goes on sending.
+    """
+
+    def cancel(self, msg: Any = None) -> bool:
+        return _sending.get() is self and super().cancel(msg)
+
+
 class Host:
     """Runs one catalog's functions: plain ones in threads, and coroutines on an event loop."""
 
@@ -180,6 +239,7 @@ class Host:
         then: Callable[[Any], Any] | None = None,
         *,
         name: str = "a function",
+        sends: bool = False,
     ) -> Callback:
         """Wraps a function, sync or async, for the runtime. `then` converts its result."""
         self.has_coroutines |= is_async(function)
@@ -191,7 +251,7 @@ class Host:
             try:
                 result = function(*call.args())
                 if inspect.isawaitable(result):
-                    self._schedule(call, result, then, name)
+                    self._schedule(_complete(call, result, then, name), sends)
                 else:
                     call.succeed(then(result) if then else result)
             except BaseException as error:
@@ -199,16 +259,14 @@ class Host:
 
         return handle
 
-    def _schedule(
-        self, call: Call, work: Awaitable[Any], then: Callable[[Any], Any] | None, name: str
-    ) -> None:
+    def _schedule(self, work: Coroutine[Any, Any, None], sends: bool) -> None:
         self.has_coroutines = True
         loop = self.loop
         if loop is None or loop.is_closed():
             loop = _shared_loop()
 
         def begin() -> None:
-            task = loop.create_task(_complete(call, work, then, name))
+            task = _SendingTask(work, loop=loop) if sends else loop.create_task(work)
             _tasks.add(task)
             task.add_done_callback(_tasks.discard)
 
@@ -226,6 +284,7 @@ async def _complete(
         return
     task = asyncio.current_task()
     assert task is not None
+    _sending.set(task)
     call.on_abandon(lambda _: _call_soon(task.get_loop(), task.cancel))
     try:
         result = await work
@@ -238,6 +297,35 @@ async def _complete(
 
 
 def _report(call: Call, error: BaseException, name: str) -> None:
+    """Ends the call with an exception, however broken that is."""
+    if isinstance(error, UnprovenResult) and error.futures:
+        # The attempt lasts for as long as it can send.
+        _when_done(error.futures, lambda: _report(call, UsageError(str(error)), name))
+        return
+    try:
+        _fail(call, error, name)
+    except BaseException:
+        call.fail("unknown", type(error).__name__)
+        logger.exception("%s raised an exception that cannot be read", name)
+
+
+def _when_done(futures: list[AnyFuture], then: Callable[[], None]) -> None:
+    running = [future for future in futures if not future.done()]
+    if not running:
+        then()
+        return
+    first, *rest = running
+
+    def watch() -> None:
+        first.add_done_callback(lambda _: _when_done(rest, then))
+
+    if isinstance(first, asyncio.Future):
+        _call_soon(first.get_loop(), watch)
+    else:
+        watch()
+
+
+def _fail(call: Call, error: BaseException, name: str) -> None:
     message = _storable(str(error))
     if isinstance(error, Refused):
         call.fail("refused_key" if error.of_key else "refused", message)

@@ -9,7 +9,17 @@ from datetime import timedelta
 from typing import Any
 
 from . import _native
-from ._actions import Action, Actions, Duration, Request, ToolSpec, User
+from ._actions import (
+    Action,
+    Actions,
+    Duration,
+    Request,
+    ToolSpec,
+    User,
+    advising_on,
+    checked_name,
+    id_of,
+)
 from ._bridge import LONGEST, Host, block, finish, span
 from ._context import Turn
 from ._effects import Effect
@@ -17,6 +27,7 @@ from ._engine import Engine, Servable
 from ._errors import UsageError
 from ._threads import Threads
 from ._tools import Tool
+from ._values import without_secrets
 
 _NO_WAIT = timedelta(0)
 _WHILE_RUNNING = timedelta(seconds=30)
@@ -186,44 +197,60 @@ class Catalog(Actions, Threads):
         wire = await finish(_native.propose(await self._aopen(), call, span(wait, "wait")))
         return Action.from_wire(wire, self) if wire else None
 
-    def action(self, id: str) -> Action:
-        return self.wait(id, _NO_WAIT)
-
-    async def aaction(self, id: str) -> Action:
-        return await self.wait_async(id, _NO_WAIT)
-
-    def wait(self, id: str, timeout: Duration | None = None) -> Action:
-        wire = block(_native.action(self._open(), id, _limit(timeout)))
+    def action(self, id: Action | str) -> Action:
+        wire = block(_native.action(self._open(), id_of(id, Action), _NO_WAIT))
         return Action.from_wire(wire, self)
 
-    async def wait_async(self, id: str, timeout: Duration | None = None) -> Action:
-        wire = await finish(_native.action(await self._aopen(), id, _limit(timeout)))
+    async def aaction(self, id: Action | str) -> Action:
+        wire = await finish(_native.action(await self._aopen(), id_of(id, Action), _NO_WAIT))
         return Action.from_wire(wire, self)
 
-    def cancel(self, id: str) -> Action:
-        wire = block(_native.cancel_action(self._open(), id, _WHILE_RUNNING))
+    def wait(self, id: Action | str, timeout: Duration | None = None) -> Action:
+        native, id = self._open(), id_of(id, Action)
+        wire = self._engine.waits.block(_native.action(native, id, _limit(timeout)))
+        if wire is None:
+            wire = _over_at_close(block(_native.action(native, id, _NO_WAIT)))
         return Action.from_wire(wire, self)
 
-    async def acancel(self, id: str) -> Action:
-        wire = await finish(_native.cancel_action(await self._aopen(), id, _WHILE_RUNNING))
+    async def wait_async(self, id: Action | str, timeout: Duration | None = None) -> Action:
+        native, id = await self._aopen(), id_of(id, Action)
+        wire = await self._engine.waits.finish(_native.action(native, id, _limit(timeout)))
+        if wire is None:
+            wire = _over_at_close(await finish(_native.action(native, id, _NO_WAIT)))
         return Action.from_wire(wire, self)
 
-    def retry(self, id: str) -> Action:
-        wire = block(_native.retry_action(self._open(), id, _WHILE_RUNNING))
+    def cancel(self, id: Action | str) -> Action:
+        wire = block(_native.cancel_action(self._open(), id_of(id, Action), _WHILE_RUNNING))
         return Action.from_wire(wire, self)
 
-    async def aretry(self, id: str) -> Action:
-        wire = await finish(_native.retry_action(await self._aopen(), id, _WHILE_RUNNING))
+    async def acancel(self, id: Action | str) -> Action:
+        wire = await finish(
+            _native.cancel_action(await self._aopen(), id_of(id, Action), _WHILE_RUNNING)
+        )
         return Action.from_wire(wire, self)
 
-    def answer(self, request_id: str, value: Any, *, user: User | None = None) -> None:
+    def retry(self, id: Action | str) -> Action:
+        wire = block(_native.retry_action(self._open(), id_of(id, Action), _WHILE_RUNNING))
+        return Action.from_wire(wire, self)
+
+    async def aretry(self, id: Action | str) -> Action:
+        wire = await finish(
+            _native.retry_action(await self._aopen(), id_of(id, Action), _WHILE_RUNNING)
+        )
+        return Action.from_wire(wire, self)
+
+    def answer(self, request_id: Request | str, value: Any, *, user: User | None = None) -> None:
         catalog = self if user is None else self.by(user)
-        block(catalog._open().answer(request_id, value))
+        with advising_on(value):
+            block(catalog._open().answer(id_of(request_id, Request), value))
 
-    async def aanswer(self, request_id: str, value: Any, *, user: User | None = None) -> None:
+    async def aanswer(
+        self, request_id: Request | str, value: Any, *, user: User | None = None
+    ) -> None:
         catalog = self if user is None else self.by(user)
         native = await catalog._aopen()
-        await finish(native.answer(request_id, value))
+        with advising_on(value):
+            await finish(native.answer(id_of(request_id, Request), value))
 
     def requests(self, limit: int = 100) -> list[Request]:
         """The requests that wait for an answer."""
@@ -261,6 +288,15 @@ def _spec_of(tool: Tool[..., Any]) -> ToolSpec:
     return ToolSpec(tool.name, tool.description, parameters, "repeatable")
 
 
+def _over_at_close(wire: dict[str, Any]) -> dict[str, Any]:
+    if not wire["over"]:
+        raise UsageError(
+            f"the catalog was closed during this wait, with the action still `{wire['state']}`: "
+            "wait inside its `with` block"
+        )
+    return wire
+
+
 def _limit(timeout: Duration | None) -> timedelta:
     return LONGEST if timeout is None else span(timeout, "timeout")
 
@@ -276,8 +312,8 @@ def _call(
         if not isinstance(text, str | None):
             raise UsageError(f"`{name}` is text: write {name}=str(…)")
     return {
-        "tool": tool.name if isinstance(tool, Tool) else tool,
-        "args": _plain({} if args is None else args),
+        "tool": tool.name if isinstance(tool, Tool) else checked_name(tool),
+        "args": _plain({} if args is None else without_secrets(args)),
         "scope": scope,
         "metadata": _plain(metadata),
         "note": note,

@@ -12,10 +12,21 @@ from urllib.parse import quote
 
 import httpx
 
-from ._actions import Action, Actions, Duration, ToolSpec, User
+from ._actions import (
+    Action,
+    Actions,
+    Duration,
+    Request,
+    ToolSpec,
+    User,
+    advising_on,
+    checked_name,
+    id_of,
+)
 from ._bridge import seconds
 from ._errors import NotFound, Unavailable, UsageError
 from ._transport import Call, Settings, Transport, logger
+from ._values import without_secrets
 
 # Proxies often end a request that has been silent for 30 seconds.
 _LONGEST_HOLD = 25.0
@@ -149,40 +160,44 @@ class Client(Actions):
         reply = await self._transport.asend(Call("/actions/propose", body))
         return None if reply["action"] is None else self._read(reply["action"])
 
-    def action(self, id: str) -> Action:
+    def action(self, id: Action | str) -> Action:
         return self._read(self._transport.send(Call(_action_path(id))))
 
-    async def aaction(self, id: str) -> Action:
+    async def aaction(self, id: Action | str) -> Action:
         return self._read(await self._transport.asend(Call(_action_path(id))))
 
-    def wait(self, id: str, timeout: Duration | None = None) -> Action:
+    def wait(self, id: Action | str, timeout: Duration | None = None) -> Action:
         """Waits until an action is over. At the timeout, it returns the action as last read.
 
         Once it has read the action, it waits through any outage of the server.
         """
         return self._follow(Call(_action_path(id)), _Wait.until_over(timeout))
 
-    async def wait_async(self, id: str, timeout: Duration | None = None) -> Action:
+    async def wait_async(self, id: Action | str, timeout: Duration | None = None) -> Action:
         return await self._afollow(Call(_action_path(id)), _Wait.until_over(timeout))
 
-    def cancel(self, id: str) -> Action:
+    def cancel(self, id: Action | str) -> Action:
         return self._read(self._transport.send(_command(id, "cancel")))
 
-    async def acancel(self, id: str) -> Action:
+    async def acancel(self, id: Action | str) -> Action:
         return self._read(await self._transport.asend(_command(id, "cancel")))
 
-    def retry(self, id: str) -> Action:
+    def retry(self, id: Action | str) -> Action:
         return self._read(self._transport.send(_command(id, "retry")))
 
-    async def aretry(self, id: str) -> Action:
+    async def aretry(self, id: Action | str) -> Action:
         return self._read(await self._transport.asend(_command(id, "retry")))
 
-    def answer(self, request_id: str, value: Any, *, user: User | None = None) -> None:
+    def answer(self, request_id: Request | str, value: Any, *, user: User | None = None) -> None:
         """Answers a request as the token's user. An approval's answer is `{"approved": True}`."""
-        self._transport.send(_answer(request_id, value, user))
+        with advising_on(value):
+            self._transport.send(_answer(request_id, value, user))
 
-    async def aanswer(self, request_id: str, value: Any, *, user: User | None = None) -> None:
-        await self._transport.asend(_answer(request_id, value, user))
+    async def aanswer(
+        self, request_id: Request | str, value: Any, *, user: User | None = None
+    ) -> None:
+        with advising_on(value):
+            await self._transport.asend(_answer(request_id, value, user))
 
     def _read(self, wire: Mapping[str, Any]) -> Action:
         # A server that does not know its public address gives only a path.
@@ -270,8 +285,8 @@ def _submission(
     note: str | None,
 ) -> dict[str, Any]:
     fields = {
-        "tool": tool,
-        "args": {} if args is None else args,
+        "tool": checked_name(tool),
+        "args": {} if args is None else without_secrets(args),
         "scope": scope,
         "metadata": metadata,
         "note": note,
@@ -286,17 +301,18 @@ def _segment(id: str, what: str) -> str:
     return quote(str(id), safe="")
 
 
-def _action_path(id: str) -> str:
-    return f"/actions/{_segment(id, 'action')}"
+def _action_path(id: Action | str) -> str:
+    return f"/actions/{_segment(id_of(id, Action), 'action')}"
 
 
-def _command(id: str, name: str) -> Call:
+def _command(id: Action | str, name: str) -> Call:
     return Call(f"{_action_path(id)}/{name}", {}, _LONGEST_HOLD)
 
 
-def _answer(request_id: str, value: Any, user: User | None) -> Call:
+def _answer(request_id: Request | str, value: Any, user: User | None) -> Call:
     if user is not None:
         raise UsageError(
             "a Client answers as its token's user: leave out `user`, and use that person's token"
         )
-    return Call(f"/requests/{_segment(request_id, 'request')}/answer", {"answer": value})
+    segment = _segment(id_of(request_id, Request), "request")
+    return Call(f"/requests/{segment}/answer", {"answer": value})

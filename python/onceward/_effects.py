@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -20,6 +20,7 @@ from ._errors import InvalidInput, NotTaken, Refused, UsageError
 from ._keys import KeyTemplate
 from ._schema import Signature
 from ._tools import Tool
+from ._values import checked_finding, checked_result, without_secrets
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -154,14 +155,16 @@ class Effect(Tool[P, R]):
         intend = self._intend_async if self._intends_async() else self._intend_sync
         parts: dict[str, Any] = {
             "intend": host.callback(partial(intend, read_args), name=f"the `intend` of `{name}`"),
-            "perform": host.callback(self._perform, name=f"the effect `{name}`"),
+            "perform": host.callback(
+                self._perform, checked_result, name=f"the effect `{name}`", sends=True
+            ),
             "look_up": None,
             "recover": None,
         }
         if self._look_up:
             host.has_coroutines |= is_async(self._look_up.function)
             look = partial(self._look, self._look_up)
-            parts["look_up"] = host.callback(look, _finding, name=f"the look-up of `{name}`")
+            parts["look_up"] = host.callback(look, checked_finding, name=f"the look-up of `{name}`")
         if self._recover:
             decide = partial(_decide, self._recover)
             parts["recover"] = host.callback(decide, _verdict, name=f"the recovery of `{name}`")
@@ -182,6 +185,14 @@ class Effect(Tool[P, R]):
                     f"nothing supplies `{self._parameters.from_intend[0]}`: declare "
                     f"`@{self.name}.intend`, above the catalog"
                 )
+            # The runtime tells repeats by their JSON, before any Python runs.
+            loose_type = self._parameters.all.spelling.loose_type
+            if loose_type and not (self._key or self._intend or self._settings["per_call"]):
+                raise UsageError(
+                    f"equal values of a {loose_type.__name__} can be written in several ways, so "
+                    "a repeat could pass for a new action: give the effect a `key`, or "
+                    "`per_call=True` if each call is meant to act"
+                )
 
     def _follow_ups(self, host: Host) -> list[_native.FollowUp]:
         """Its own, and those of its follow-ups."""
@@ -201,7 +212,7 @@ class Effect(Tool[P, R]):
             return make_args(Done(Intent(**intent), data, Turn(turn)))
 
         name = f"the follow-up `{later.name}` of `{self.name}`"
-        return self.name, later._build(host), host.callback(args, name=name)
+        return self.name, later._build(host), host.callback(args, without_secrets, name=name)
 
     def _intends_async(self) -> bool:
         return self._intend is not None and is_async(self._intend.function)
@@ -241,6 +252,7 @@ class Effect(Tool[P, R]):
                 "`intend` returns None or onceward.Intent(args={…}, facts=…), "
                 "and raises onceward.Refused to refuse"
             )
+        without_secrets([intent.args, intent.payload])
         if intent.args or len(values) < len(self._parameters.all.names):
             # JSON is recorded, and not `values`: a validator that converts must run only once.
             args = {**args, **to_jsonable_python(dict(intent.args))}
@@ -248,6 +260,7 @@ class Effect(Tool[P, R]):
                 values = self._parameters.all.read(args)
             except InvalidInput as fault:
                 raise UsageError(f"after `intend`, {fault}") from None
+        args = self._parameters.all.respelled(args, values)
         key = intent.key
         if key is None and self._key:
             key = self._key.render(values, Turn(context.turn))
@@ -263,14 +276,6 @@ class Effect(Tool[P, R]):
     def _look(self, look_up: Signature, attempt: _native.Attempt, args: dict[str, Any]) -> Any:
         values = self._parameters.all.read(args) if look_up.named else {}
         return look_up.call(Attempt(attempt), values)
-
-
-def _finding(found: object) -> object:
-    """`False` or an empty list may mean "absent", and to guess either way could cost money."""
-    is_empty = isinstance(found, int | Sized) and not found
-    if is_empty or isinstance(found, Iterator):
-        raise UsageError(f"a look-up returns None when it finds nothing, and not {found!r}")
-    return found
 
 
 def _decide(recover: Callable[[Doubt], Any], evidence: dict[str, Any]) -> Any:

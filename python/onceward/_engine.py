@@ -7,11 +7,12 @@ import atexit
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
 from typing import Any, Protocol
 
 from . import _bridge, _native
 from ._actions import Duration
-from ._bridge import Host, block, finish, optional_span
+from ._bridge import Host, Waits, block, finish, optional_span
 from ._context import Turn
 from ._errors import UsageError
 from ._tools import Tool
@@ -48,7 +49,7 @@ class Engine:
         self._repeat_window = optional_span(repeat_window, "repeat_window")
         self._runs_worker = worker
         self._settings: dict[str, Any] = {
-            "lease": optional_span(lease, "lease"),
+            "lease": _checked_lease(lease),
             "retries": retries,
             "version": version,
             "redis": redis,
@@ -62,6 +63,7 @@ class Engine:
         self._lock = threading.Lock()
         self._is_closed = False
         self.native: _native.Catalog | None = None
+        self.waits = Waits()
         # So that a mistake shows at import, and not at the first call.
         self._add_tools(_native.Catalog.scratch())
 
@@ -102,6 +104,7 @@ class Engine:
                 if self._runs_worker:
                     native.start_worker()
                 _open_engines.add(self)
+                self.waits = Waits()
                 self.native = native
             return self.native
 
@@ -123,6 +126,7 @@ class Engine:
         self._is_closed = True
         self.native = None
         self.host.loop = None
+        self.waits.close()
         _open_engines.discard(self)
 
 
@@ -137,6 +141,13 @@ def _drain() -> None:
 if hasattr(os, "register_at_fork"):
     # They are the parent's to drain.
     os.register_at_fork(after_in_child=_open_engines.clear)
+
+
+def _checked_lease(lease: Duration | None) -> timedelta | None:
+    time = optional_span(lease, "lease")
+    if time is not None and not timedelta(milliseconds=100) <= time <= timedelta(days=1):
+        raise UsageError(f'`lease` is from "100ms" to "24h", and not {lease!r}')
+    return time
 
 
 def _checked_url(url: str) -> str:

@@ -20,6 +20,7 @@ from ._schema import name_of
 from ._tools import Tool
 from ._trace import ModelOutput, ToolOutput, Trace
 from ._types import json_type, limit, positive, schema_of
+from ._values import without_secrets
 
 Output: TypeAlias = str | ModelOutput | ToolOutput
 Outputs: TypeAlias = Output | Sequence[Output] | None
@@ -231,7 +232,8 @@ class EffectStep(Step):
         def read_args(context: _native.Context) -> Any:
             if args is None:
                 return None
-            return _native.node_args(context, tool, args(Trace(_native.context_trace(context))))
+            given = args(Trace(_native.context_trace(context)))
+            return _native.node_args(context, tool, without_secrets(given))
 
         gate = None
         if effect._approval is not None:

@@ -12,6 +12,7 @@ from uuid import UUID
 
 from ._context import Turn
 from ._errors import Refused, UsageError
+from ._spelling import plain_digits
 
 
 class KeyTemplate:
@@ -70,8 +71,7 @@ def _part(value: Any, name: str) -> str:
     if isinstance(value, str | int | UUID):
         return str(value)
     if isinstance(value, float | Decimal):
-        digits = format(Decimal(str(value)), "f") if value else "0"
-        return digits.rstrip("0").removesuffix(".") if "." in digits else digits
+        return plain_digits(Decimal(str(value)))
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(timezone.utc).isoformat()
     if isinstance(value, date):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -25,6 +25,8 @@ from pydantic_core import to_json
 
 from ._context import Attempt, Context
 from ._errors import InvalidInput, UsageError
+from ._spelling import Spelling, objects_in
+from ._values import SECRET_ADVICE
 
 T = TypeVar("T")
 
@@ -33,6 +35,7 @@ FromIntend: TypeAlias = Annotated[T, _FROM_INTEND]
 """Marks an effect's parameter that `intend` supplies, and no model sees: `FromIntend[int]`."""
 
 _EMPTY = inspect.Parameter.empty
+_EMPTY_FACTORIES = (list, dict, set, frozenset, tuple)
 
 
 def name_of(function: object) -> str:
@@ -103,11 +106,16 @@ class Signature:
             ) from None
 
 
-class _Untitled(GenerateJsonSchema):
-    """A title that repeats a field's name only costs tokens."""
-
+class _ToolSchema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
+        # A title that repeats a field's name only costs tokens.
         return False
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        # The runtime fills in defaults, so that a call that leaves one out is the same action.
+        if schema.get("default_factory") in _EMPTY_FACTORIES:
+            schema = {**schema, "default": schema["default_factory"]()}
+        return super().default_schema(schema)
 
 
 class Fields:
@@ -123,17 +131,29 @@ class Fields:
             fields[f"p{index}"] = (Annotated[parameter.annotation, Field(alias=name)], default)
         config = ConfigDict(extra="forbid", validate_default=True)
         self._model: type[BaseModel] = create_model(signature.name, __config__=config, **fields)
-        for name, field in zip(names, self._model.model_fields.values(), strict=True):
-            if field.default_factory not in (None, list, dict, set, tuple):
-                raise signature.fault(
-                    f"a factory could give `{name}` a value that nobody approved: "
-                    "use a plain default, or make the value in `intend`"
-                )
+        for part in objects_in(self._model.__pydantic_core_schema__):
+            _check_part(signature, part)
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        return Spelling(self._model)
 
     def schema(self) -> dict[str, Any]:
-        schema = self._model.model_json_schema(schema_generator=_Untitled)
+        schema = self._model.model_json_schema(schema_generator=_ToolSchema)
         del schema["title"]
+        # Pydantic would drop an unknown field that the approver has read on the card.
+        for nested in schema.get("$defs", {}).values():
+            if "properties" in nested:
+                nested.setdefault("additionalProperties", False)
         return schema
+
+    def respelled(self, args: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as equal calls all spell them, if that still reads as `values`."""
+        usual = self.spelling.usual(args)
+        try:
+            return usual if usual != args and self.read(usual) == values else args
+        except InvalidInput:
+            return args
 
     def read(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Turns JSON into the values that the type hints name."""
@@ -203,6 +223,25 @@ class Parameters:
                 raise fault(
                     f"the default of `{name}`, {default!r}, does not fit its type: change one"
                 ) from None
+
+
+def _check_part(signature: Signature, schema: dict[str, Any]) -> None:
+    """Each read of the recorded arguments must give the values that were approved."""
+    factory = schema.get("default_factory")
+    if callable(factory) and factory not in _EMPTY_FACTORIES:
+        raise signature.fault(
+            f"the default factory `{name_of(factory)}` could give an argument a value that nobody "
+            "approved: use a plain default, or require the value"
+        )
+    if _is_secret(schema):
+        raise signature.fault(f"an argument has a secret type, such as SecretStr: {SECRET_ADVICE}")
+
+
+def _is_secret(schema: dict[str, Any]) -> bool:
+    """Only its serializer tells `Secret[T]` from `T`."""
+    function = schema.get("function")
+    is_pydantics = getattr(function, "__module__", None) == "pydantic.types"
+    return is_pydantics and "secret" in name_of(function)
 
 
 def _is_from_intend(hint: Any) -> bool:

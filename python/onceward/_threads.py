@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, overload
 from typing_extensions import Unpack
 
 from . import _native
-from ._actions import Request, User
+from ._actions import Request, User, advising_on
 from ._bridge import block, finish
 from ._errors import UsageError
 from ._trace import Trace
@@ -181,13 +181,16 @@ class Thread:
         self, request: Request | str, value: Any, *, user: User | None = None, wait: bool = True
     ) -> State:
         """Answers a request as `user`, or else as the catalog's user or the thread's owner."""
-        return self._block(self._native.answer(self._writer(user, wait), _id(request), value))
+        writer = self._writer(user, wait)
+        with advising_on(value):
+            return self._block(self._native.answer(writer, _id(request), value))
 
     async def aanswer(
         self, request: Request | str, value: Any, *, user: User | None = None, wait: bool = True
     ) -> State:
         writer = await self._awriter(user, wait)
-        return await self._finish(self._native.answer(writer, _id(request), value))
+        with advising_on(value):
+            return await self._finish(self._native.answer(writer, _id(request), value))
 
     def dismiss(self, request: Request | str, *, user: User | None = None) -> State:
         """Declines to answer: a gate is rejected, and a question gets no answer."""

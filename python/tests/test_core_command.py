@@ -96,6 +96,9 @@ def test_serve_offers_the_apps_tools_by_http(tmp_path):
         call = {"tool": "refund", "args": {"order_id": "7"}}
         action = json.loads(fetch(f"{url}/api/v1/actions?wait=30s", call, **signed_in))
         assert action["state"] == "waiting"
+        listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+        accept = "application/json, text/event-stream"
+        assert "Refund an order." in fetch(f"{url}/mcp", listing, accept=accept, **signed_in)
 
 
 def test_a_worker_performs_what_was_approved_while_no_script_ran(tmp_path):

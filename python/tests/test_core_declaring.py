@@ -149,6 +149,9 @@ MISUSES = {
     "needs a `role`": lambda: Approval(quorum=2),
     "function of one dict": lambda: Approval(when=lambda order_id, cents: True),
     "roles=['finance']": lambda: onceward.User("finance-1", roles="finance"),
+    '"100ms" to "24h"': lambda: Catalog("memory:", lease=0),
+    "'refund' is no tool's name": lambda: in_catalog().submit(refund),
+    "onceward.Action or its `id`": lambda: Catalog("memory:", worker=False).wait(7),
     "sqlite://FILE": lambda: Catalog("billing.db"),
 }
 

@@ -75,6 +75,15 @@ def test_a_gated_effect_waits_and_then_happens_once(refund_with, paid, tmp_path)
     assert paid == [("1043", 5900), ("2", 1)]
 
 
+def test_a_record_stands_for_its_id_and_a_bare_yes_names_the_answer(refund_with):
+    with Catalog("memory:", tools=[refund_with(approval=Approval())]) as catalog:
+        action = catalog.submit("refund", ORDER)
+        with pytest.raises(onceward.InvalidInput, match='"approved": True'):
+            catalog.answer(action.requests[0], True)
+        catalog.answer(action.requests[0], {"approved": True})
+        assert catalog.wait(action, 20).state == "done"
+
+
 def test_every_call_has_an_async_form(refund_with, paid):
     async def main():
         async with Catalog("memory:", tools=[refund_with(approval=Approval("finance"))]) as catalog:
@@ -143,7 +152,20 @@ def until_asked(action):
     raise AssertionError(f"nobody was asked: {action}")
 
 
-@pytest.mark.parametrize("fault", [ConnectionError("reset"), SystemExit(1), ValueError("\ud800")])
+class Unprintable(Exception):
+    def __str__(self):
+        return self.no_such_field
+
+
+class HalfMade(onceward.NotTaken):
+    def __init__(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [ConnectionError("reset"), SystemExit(1), ValueError("\ud800"), Unprintable(), HalfMade()],
+)
 def test_any_exception_is_an_unknown_outcome(refund_with, paid, fault):
     with Catalog("memory:", tools=[refund_with(fault)]) as catalog:
         action = until_asked(catalog.submit("refund", ORDER))
@@ -305,7 +327,7 @@ def test_a_key_reads_equal_values_alike():
         first = catalog.submit(pay, {"payee": payee, "amount": "10.50"}, metadata={"job": 70})
         assert first.data == f"{payee}/10.5/70"
         again = catalog.submit(pay, {"payee": payee.upper(), "amount": 10.5}, metadata={"job": 70})
-        assert again.state == "conflict"
+        assert again.state == "already_done"
         assert catalog.submit(pay, {"payee": payee, "amount": 1}).state == "refused"
 
 

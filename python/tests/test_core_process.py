@@ -16,7 +16,7 @@ import pytest
 from waiting import wait_until
 
 import onceward
-from onceward import Approval, Attempt, Catalog
+from onceward import Action, Approval, Attempt, Catalog
 
 unix_only = pytest.mark.skipif(os.name != "posix", reason="it needs signals, fork or libc")
 
@@ -70,6 +70,64 @@ def test_a_function_that_pays_after_its_deadline_is_not_paid_twice(form):
     with Catalog("memory:", tools=[refund]) as catalog:
         assert catalog.submit(refund).wait(30).state == "done"
     assert paid == [1]
+
+
+@pytest.mark.parametrize("form", ["all tasks are cancelled", "future", "task"])
+def test_an_attempt_lasts_as_long_as_the_thread_that_sends(form):
+    paid = []
+    sending = threading.Event()
+
+    def pay(attempt):
+        sending.set()
+        if attempt.number == 1:
+            time.sleep(3)
+        paid.append(attempt.number)
+
+    @onceward.effect(timeout="500ms", settle="100ms")
+    async def refund(attempt: Attempt):
+        if form == "future":
+            return ThreadPoolExecutor(1).submit(pay, attempt)
+        if form == "task":
+            return asyncio.create_task(asyncio.to_thread(pay, attempt))
+        await asyncio.to_thread(pay, attempt)
+
+    refund.look_up(lambda: {"paid": True} if paid else None)
+
+    async def main():
+        async with Catalog("memory:", tools=[refund]) as catalog:
+            action = await catalog.asubmit(refund, wait=0)
+            assert await asyncio.to_thread(sending.wait, 30)
+            if form == "all tasks are cancelled":
+                for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                    task.cancel()
+            assert (await action.wait_async(30)).state == "done"
+
+    asyncio.run(main())
+    assert paid == [1]
+
+
+def test_an_effect_can_cancel_itself_as_a_timeout_does():
+    @onceward.effect
+    async def refund() -> str:
+        asyncio.get_running_loop().call_later(0.01, asyncio.current_task().cancel)
+        try:
+            await asyncio.sleep(10)
+        except asyncio.CancelledError:
+            return "cancelled"
+        return "slept"
+
+    with Catalog("memory:", tools=[refund]) as catalog:
+        assert catalog.submit(refund).data == "cancelled"
+
+
+@pytest.mark.parametrize("wait", [Action.wait, lambda action: asyncio.run(action.wait_async())])
+def test_closing_ends_a_wait_in_another_thread(wait):
+    refund = onceward.effect(name="refund", approval=Approval("finance"))(lambda: 1)
+    with Catalog("memory:", tools=[refund]) as catalog:
+        waiting = ThreadPoolExecutor(1).submit(wait, catalog.submit(refund))
+        wait_until(lambda: catalog._engine.waits._wakers)
+    with pytest.raises(onceward.UsageError, match="closed during this wait"):
+        waiting.result(30)
 
 
 def test_a_coroutine_does_not_start_after_its_deadline():

@@ -65,8 +65,9 @@ def test_a_bank_that_hangs_leaves_the_effect_in_doubt():
 
 def test_an_effect_survives_every_crash():
     test = CrashTest(FakeBank, desk).send("Refund P-1").approve()
-    assert test.run() >= 10
-    assert asyncio.run(test.arun()) >= 10
+    crashes = test.run()
+    assert crashes >= 10
+    assert asyncio.run(test.arun()) == crashes
 
 
 def test_a_payment_in_a_plain_step_is_caught():
