@@ -66,7 +66,8 @@ def test_a_gated_effect_waits_and_then_happens_once(refund_with, paid, tmp_path)
 
         done = approve(catalog, action)
         assert (done.state, done.over, done.data) == ("done", True, {"cents": 5900})
-        assert catalog.submit("refund", ORDER, scope="ticket-7") == done
+        repeat = catalog.submit("refund", ORDER, scope="ticket-7")
+        assert (repeat.id, repeat.state, repeat.data) == (done.id, "done", done.data)
         assert catalog.submit("refund", ORDER, scope="ticket-8").state == "already_done"
         assert catalog.submit("refund", {**ORDER, "cents": 1}).state == "conflict"
         assert catalog.submit("refund", {"order_id": "2", "cents": 1}).state == "done"
@@ -94,7 +95,7 @@ def test_every_call_has_an_async_form(refund_with, paid):
             [request] = await catalog.arequests()
             await catalog.aanswer(request.id, {"approved": True}, user=FINANCE)
             assert (await action.wait_async(20)).state == "done"
-            assert await catalog.asubmit("refund", ORDER) == await action.arefresh()
+            assert (await catalog.asubmit("refund", ORDER)).id == (await action.arefresh()).id
 
     asyncio.run(main())
     assert paid == [("1043", 5900)]

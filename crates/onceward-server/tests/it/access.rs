@@ -9,6 +9,7 @@ use onceward_server::Server;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
+use crate::actions::charge;
 use crate::billing::Billing;
 use crate::harness::*;
 
@@ -58,6 +59,13 @@ const TABLE: &[(&str, [u16; 9])] = &[
     ("POST /api/v1/effects/{id}/report",    [401, 403, 404, 403, 404, 200, 200, 404, 404]),
     ("POST /api/v1/effects/{id}/release",   [401, 403, 404, 403, 404, 200, 403, 404, 404]),
     ("POST /api/v1/effects/{id}/acknowledge", [401, 403, 404, 403, 404, 200, 403, 404, 404]),
+    ("GET /api/v1/tools",                   ANY),
+    ("POST /api/v1/actions",                START),
+    ("POST /api/v1/actions/propose",        START),
+    ("GET /api/v1/actions/{id}",            READ),
+    ("POST /api/v1/actions/{id}/cancel",    MANAGE),
+    ("POST /api/v1/actions/{id}/retry",     [401, 409, 404, 403, 404, 403, 404, 404, 404]),
+    ("POST /mcp",                           ANY),
     ("GET /ping",                           [NIL; 9]),
     ("POST /v1/graph/invoke",               RESUME),
     ("POST /v1/graph/stream",               RESUME),
@@ -100,36 +108,58 @@ const CONSOLE: &[(&str, [u16; 9])] = &[
     ("GET /threads/{id}/stream",            READ),
     ("POST /threads/{id}/resume",           [401, NIL, 404, 403, 404, NIL, 404, 404, 404]),
     ("POST /threads/{id}/cancel",           MANAGE),
+    ("POST /actions/{id}/cancel",           MANAGE),
+    ("POST /actions/{id}/retry",            [401, 409, 404, 403, 404, 403, 404, 404, 404]),
     ("GET /playground",                     [401, 200, NIL, NIL, NIL, NIL, 404, 404, NIL]),
     ("POST /playground",                    [401, NIL, NIL, NIL, NIL, NIL, 404, 404, NIL]),
     ("GET /playground/{id}",                [401, 200, 404, NIL, 404, NIL, 404, 404, 404]),
     ("POST /playground/{id}",               [401, 409, 404, 403, 404, 403, 404, 404, 404]),
 ];
 
-/// The owner's thread, with one done effect and one request to finance.
+/// The owner's thread, with one request to finance.
 struct Scene {
     server: Harness,
     thread: Value,
-    effect: String,
+    /// The id of the thread's done effect, or of the action that the thread is.
+    subject: String,
 }
 
 impl Scene {
-    async fn new() -> Self {
+    async fn for_route(route: &str) -> Self {
+        if route.contains("/actions/{id}") {
+            Self::of_action().await
+        } else {
+            Self::of_chat().await
+        }
+    }
+
+    async fn of_action() -> Self {
+        let server = Harness::new().await;
+        let action = server.submit(OWNER, charge("1043")).await.expect(201);
+        let path = format!("/api/v1/threads/{}", action["thread_id"].as_str().unwrap());
+        Self {
+            thread: server.get(OWNER, &path).await.expect(200),
+            subject: id(&action).to_owned(),
+            server,
+        }
+    }
+
+    async fn of_chat() -> Self {
         let server = Harness::new().await;
         let thread = server.start("mail > charge 1043 500").await;
-        let effect =
+        let subject =
             id(&server.get(OPERATOR, "/api/v1/effects").await.expect(200)["items"][0]).to_owned();
         Self {
             server,
             thread,
-            effect,
+            subject,
         }
     }
 
     async fn path(&self, pattern: &str) -> String {
         let own = match pattern {
             _ if pattern.contains("/requests/") => id(&self.thread["requests"][0]),
-            _ if pattern.contains("/effects/") => &self.effect,
+            _ if pattern.contains("/effects/") || pattern.contains("/actions/") => &self.subject,
             _ => id(&self.thread),
         };
         let path = pattern
@@ -157,6 +187,8 @@ impl Scene {
         match pattern.rsplit('/').next().unwrap() {
             "threads" => json!({"input": "hello"}),
             "inputs" => json!({"input": "hello", "on_busy": "cancel"}),
+            "actions" | "propose" => charge("2001"),
+            "mcp" => json!({"jsonrpc": "2.0", "id": 1, "method": "ping"}),
             "answer" => json!({"answer": yes}),
             "report" => json!({"outcome": "failed"}),
             "release" | "acknowledge" => json!({"reason": "it bounced"}),
@@ -189,7 +221,10 @@ impl Scene {
         if CONSOLE.iter().any(|(page, _)| *page == route) {
             return visit(request, route).await;
         }
-        let request = request.header("content-type", "application/json");
+        let mut request = request.header("content-type", "application/json");
+        if pattern == "/mcp" {
+            request = request.header("accept", "application/json, text/event-stream");
+        }
         Reply::of(if method == "POST" {
             request.body(self.body(pattern).to_string())
         } else {
@@ -220,7 +255,7 @@ impl Scene {
 /// As a browser that holds one of the console's own forms.
 async fn visit(request: reqwest::RequestBuilder, route: &str) -> Reply {
     let csrf = URL_SAFE_NO_PAD.encode(digest(&SHA256, b"secret\n"));
-    let form = format!("csrf={csrf}&hold=on&reason=why&decision=approve&message=hello");
+    let form = format!("csrf={csrf}&hold=on&reason=why&decision=approve&message=hello&turn=1");
     let request = request.header("cookie", "onceward-form=secret");
     let response = if route.starts_with("POST") {
         request.body(form)
@@ -252,13 +287,14 @@ async fn visit(request: reqwest::RequestBuilder, route: &str) -> Reply {
 
 #[tokio::test]
 async fn each_route_serves_only_those_it_is_for() {
-    let (mut wrong, mut scene) = (Vec::new(), Scene::new().await);
+    let mut wrong = Vec::new();
     for (route, expected) in TABLE.iter().chain(CONSOLE) {
+        let mut scene = Scene::for_route(route).await;
         let mut seen = Vec::new();
         for token in CALLERS {
             seen.push(scene.outcome(token, route).await);
             if !route.starts_with("GET") && seen.last() < Some(&300) {
-                scene = Scene::new().await;
+                scene = Scene::for_route(route).await;
             }
         }
         if seen != expected {
