@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 from ._actions import Action, Actions, ActionState, Duration, Request, ToolSpec, User
 from ._agents import Agent, ReactAgent, Summarizer, agent
 from ._approval import Approval
+from ._budgets import Budget
 from ._catalog import Catalog
 from ._context import Attempt, Context, Done, Doubt, Intent, PastAttempt, PastLookUp, Turn
+from ._counts import BudgetCount, Charge, Rejection
 from ._effects import Effect, effect
 from ._errors import (
     Conflict,
@@ -50,8 +52,11 @@ __all__ = [
     "Agent",
     "Approval",
     "Attempt",
+    "Budget",
+    "BudgetCount",
     "CallResult",
     "Catalog",
+    "Charge",
     "Client",
     "Conflict",
     "Context",
@@ -86,6 +91,7 @@ __all__ = [
     "Prompt",
     "ReactAgent",
     "Refused",
+    "Rejection",
     "Repeatable",
     "Request",
     "RequestStep",

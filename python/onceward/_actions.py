@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypeAlias
 
+from ._counts import Charge, Rejection, read_time
 from ._errors import InvalidInput, UsageError
 
 Duration: TypeAlias = str | float | timedelta
@@ -72,14 +73,18 @@ class Request:
     quorum: int = 1
     reason: str | None = None
     expires_at: datetime | None = None
+    budgets: Sequence[Charge] = ()
+    """The action's budgets as they stood. The figures sum other owners' actions too."""
+    rejection: Rejection | None = None
+    """The latest rejection of the action's business key. Like `budgets`, it is for approvers."""
+    lapsed: bool = False
+    """The action was approved before, and was not sent within `valid_for`."""
 
     @classmethod
     def from_wire(cls, wire: Mapping[str, Any]) -> Request:
         """Reads the HTTP API's form."""
         expires_at = wire.get("expires_at")
-        if expires_at is not None:
-            # Python 3.10 does not read the Z.
-            expires_at = datetime.fromisoformat(expires_at.replace("Z", "+00:00"))
+        rejection = wire.get("rejection")
         return cls(
             id=wire["id"],
             kind=wire["kind"],
@@ -89,7 +94,10 @@ class Request:
             role=wire.get("role"),
             quorum=wire["quorum"],
             reason=wire.get("reason"),
-            expires_at=expires_at,
+            expires_at=read_time(expires_at) if expires_at else None,
+            budgets=tuple(Charge._read(charge) for charge in wire.get("budgets", ())),
+            rejection=Rejection._read(rejection) if rejection else None,
+            lapsed=wire.get("lapsed", False),
         )
 
 

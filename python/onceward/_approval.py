@@ -25,7 +25,10 @@ class Approval:
     role: str | None = None
     """Someone with this role approves, and never the thread's owner. With none, the owner does."""
     when: Callable[[dict[str, Any]], bool | Awaitable[bool]] | None = None
-    """The gate applies only where this is true of the arguments. If it fails, nothing is sent."""
+    """The gate applies where this is true of the arguments. If it fails, nothing is sent.
+
+    It also applies after a rejection of the action's key, and past a budget that asks.
+    """
     quorum: int = 1
     """This many distinct people must approve. One rejection ends it."""
     message: str | None = None
@@ -34,6 +37,8 @@ class Approval:
     """With no decision after this long, the action is rejected."""
     editable: Sequence[str] = ()
     """The approver may change these arguments."""
+    valid_for: Duration | None = None
+    """If the first attempt has not begun this long after the approval, people are asked again."""
 
     def __post_init__(self) -> None:
         if self.role is not None and not (isinstance(self.role, str) and self.role):
@@ -51,6 +56,7 @@ class Approval:
                 '`when` is a function of one dict, as in when=lambda args: args["cents"] > 5000'
             )
         optional_span(self.expires, "expires")
+        optional_span(self.valid_for, "valid_for")
 
     def _check_editable(self, arguments: Collection[str]) -> None:
         for name in self.editable:
@@ -62,7 +68,9 @@ class Approval:
 
     def _unconditional(self) -> _native.Approval:
         expires = optional_span(self.expires, "expires")
-        return _native.Approval(self.role, self.quorum, self.message, expires, list(self.editable))
+        valid_for = optional_span(self.valid_for, "valid_for")
+        editable = list(self.editable)
+        return _native.Approval(self.role, self.quorum, self.message, expires, valid_for, editable)
 
     def _build(self, host: Host, read: ReadArgs = dict) -> _native.Approval:
         """`read` turns the recorded arguments into what `when` gets."""
@@ -70,17 +78,17 @@ class Approval:
         if when is None:
             return gate
 
-        def decide(intent: dict[str, Any], _: _native.Turn) -> Any:
+        def decide(intent: dict[str, Any]) -> Any:
             return when(read(intent["args"]))
 
-        def choose(applies: object) -> _native.Approval | None:
+        def checked(applies: object) -> bool:
             # A forgotten `return` must not open the gate.
             if not isinstance(applies, bool):
                 raise UsageError(f"a gate's `when` returns True or False, not {applies!r}")
-            return gate if applies else None
+            return applies
 
         host.has_coroutines |= is_async(when)
-        return _native.Approval.chosen_by(host.callback(decide, choose, name="a gate's `when`"))
+        return gate.when(host.callback(decide, checked, name="a gate's `when`"))
 
 
 ChooseApproval: TypeAlias = Callable[[Intent, Turn], Approval | Awaitable[Approval | None] | None]

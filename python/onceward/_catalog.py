@@ -22,6 +22,7 @@ from ._actions import (
 )
 from ._bridge import LONGEST, Host, block, finish, span
 from ._context import Turn
+from ._counts import BudgetCount
 from ._effects import Effect
 from ._engine import Engine, Servable
 from ._errors import UsageError
@@ -261,6 +262,21 @@ class Catalog(Actions, Threads):
         native = await self._aopen()
         return [Request.from_wire(wire) for wire in await finish(native.open_requests(limit))]
 
+    def budgets(
+        self, name: str | None = None, *, per: str | int | None = None, limit: int = 100
+    ) -> list[BudgetCount]:
+        """The current counts of budgets, newest first. A count is there from its first charge."""
+        counts = block(self._open().budgets(name, _text(per), limit))
+        return [BudgetCount._read(count) for count in counts]
+
+    async def abudgets(
+        self, name: str | None = None, *, per: str | int | None = None, limit: int = 100
+    ) -> list[BudgetCount]:
+        """As `budgets`."""
+        native = await self._aopen()
+        counts = await finish(native.budgets(name, _text(per), limit))
+        return [BudgetCount._read(count) for count in counts]
+
     def report_done(self, idempotency_key: str, data: Any = None) -> None:
         """Records the service's word, as from its webhook, that it did the action with this key."""
         block(self._open().report_done(idempotency_key, data))
@@ -295,6 +311,10 @@ def _over_at_close(wire: dict[str, Any]) -> dict[str, Any]:
             "wait inside its `with` block"
         )
     return wire
+
+
+def _text(value: str | int | None) -> str | None:
+    return None if value is None else str(value)
 
 
 def _limit(timeout: Duration | None) -> timedelta:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -15,6 +15,7 @@ from . import _native
 from ._actions import Duration
 from ._approval import Approval, ChooseApproval, takes
 from ._bridge import Host, is_async, optional_span, span
+from ._budgets import Books, Budget
 from ._context import Attempt, Context, Done, Doubt, Intent, Turn
 from ._errors import InvalidInput, NotTaken, Refused, UsageError
 from ._keys import KeyTemplate
@@ -33,6 +34,8 @@ class EffectOptions(TypedDict, total=False):
 
     key: str | None
     approval: Approval | ChooseApproval | None
+    budget: Budget | Sequence[Budget] | None
+    audit: Mapping[str, str] | None
     timeout: Duration
     resend_within: Duration | None
     settle: Duration | None
@@ -65,6 +68,8 @@ class Effect(Tool[P, R]):
             self._settings = _read_settings(options)
             key = options.get("key")
             self._key = None if key is None else KeyTemplate(key, self._parameters.all.names)
+            self._books = Books(options.get("budget"), options.get("audit"))
+            self._books.check(self._parameters.all.names, has_gate=self._approval is not None)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         name = self.name
@@ -146,7 +151,11 @@ class Effect(Tool[P, R]):
 
     def _ungated(self, host: Host) -> _native.Tool:
         declared = self._declare(host)
-        return _native.Tool.effect(self.name, self.description, self.parameters, declared)
+        books = self._build_books(host)
+        return _native.Tool.effect(self.name, self.description, self.parameters, declared, books)
+
+    def _build_books(self, host: Host) -> _native.Books:
+        return self._books.build(host, self._parameters.all.read)
 
     def _declare(self, host: Host, read_args: ReadCall = _native.Context.args) -> _native.Effect:
         self._check_parts()
@@ -344,6 +353,8 @@ def effect(function: Callable[P, R] | None = None, /, **options: Unpack[EffectOp
     Args:
         key: The business key, such as "refund-{order_id}". The action happens once for each.
         approval: A gate, or a function that picks one.
+        budget: One or more limits on the sum of its amounts.
+        audit: Values for its receipt, such as {"amount": "args.cents", "refund": "result.id"}.
         timeout: How long an attempt, a look-up or `intend` may take. The default is 30 seconds.
         resend_within: The service remembers an idempotency key for at least this long.
         settle: No request lands, or shows in a look-up, later than this after its attempt ended.

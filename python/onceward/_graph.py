@@ -238,7 +238,8 @@ class EffectStep(Step):
         gate = None
         if effect._approval is not None:
             gate = build_gate(effect._approval, host, effect._parameters.all.read)
-        return _native.Step.effect(effect._declare(host, read_args), gate, self._approved_at)
+        declared = effect._declare(host, read_args)
+        return _native.Step.effect(declared, effect._build_books(host), gate, self._approved_at)
 
 
 class SleepStep(Step):

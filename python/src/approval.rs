@@ -20,6 +20,7 @@ impl PyApproval {
         quorum: u32,
         message: Option<String>,
         expires: Option<Duration>,
+        valid_for: Option<Duration>,
         editable: Vec<String>,
     ) -> Self {
         let mut approval = role
@@ -32,7 +33,17 @@ impl PyApproval {
         if let Some(after) = expires {
             approval = approval.expires(after);
         }
+        if let Some(time) = valid_for {
+            approval = approval.valid_for(time);
+        }
         Self(approval)
+    }
+
+    /// `applies` gets the intent, and returns a bool.
+    fn when(&self, applies: Callback) -> Self {
+        let condition =
+            move |action: &_, _: &_| Ok(applies.call_blocking((Json(intent_of(action)),))?);
+        Self(self.0.clone().try_when(condition))
     }
 
     /// `choose` gets the intent and the turn, and returns a gate or `None`.

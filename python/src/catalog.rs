@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use onceward::store::{EffectQuery, MAX_PAGE, RequestQuery};
+use onceward::store::{BudgetQuery, EffectQuery, MAX_PAGE, RequestQuery};
 use onceward::trace::{EffectId, RequestId, RequestRecord, RequestState};
 use onceward::{AnswerError, Catalog, Error, Run, Store, Thread, User};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 
+use crate::budget::{show_charge, show_count, show_rejection};
 use crate::callback::Callback;
 use crate::context::{PyTurn, Resources};
 use crate::error::{from_runtime, misuse};
@@ -150,6 +151,30 @@ impl PyCatalog {
         })
     }
 
+    fn budgets(
+        &self,
+        name: Option<String>,
+        per: Option<String>,
+        limit: usize,
+    ) -> PyResult<Operation> {
+        let catalog = self.get()?.clone();
+        let mut query = BudgetQuery::new().current(true).limit(MAX_PAGE);
+        query = name.into_iter().fold(query, BudgetQuery::name);
+        query = per.into_iter().fold(query, BudgetQuery::per);
+        json_operation(async move {
+            let mut found = Vec::new();
+            while found.len() < limit {
+                let page = catalog.budgets(query.clone()).await?;
+                found.extend(page.items.iter().take(limit - found.len()).map(show_count));
+                match page.next {
+                    Some(cursor) => query = query.after(cursor),
+                    None => break,
+                }
+            }
+            Ok(Value::Array(found))
+        })
+    }
+
     fn report_done(&self, idempotency_key: String, data: Json) -> PyResult<Operation> {
         let catalog = self.in_background()?;
         json_operation(async move {
@@ -195,6 +220,9 @@ pub(crate) fn show_request(request: &RequestRecord) -> Value {
         "quorum": request.quorum,
         "reason": request.reason,
         "expires_at": request.expires_at().map(|time| time.to_string()),
+        "budgets": Value::from_iter(request.budgets.iter().map(show_charge)),
+        "rejection": request.rejection.as_deref().map(show_rejection),
+        "lapsed": request.lapsed,
     })
 }
 

@@ -11,6 +11,7 @@
 mod actions;
 mod agents;
 mod approval;
+mod budget;
 mod callback;
 mod catalog;
 mod command;
@@ -31,6 +32,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     actions::register(module)?;
     agents::register(module)?;
     approval::register(module)?;
+    budget::register(module)?;
     catalog::register(module)?;
     command::register(module)?;
     context::register(module)?;

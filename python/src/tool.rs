@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use serde_json::Value;
 
 use crate::approval::PyApproval;
+use crate::budget::PyBooks;
 use crate::callback::Callback;
 use crate::context::{PyContext, PyTurn, intent_of};
 use crate::effect::PyEffect;
@@ -42,10 +43,11 @@ impl PyTool {
         description: &str,
         parameters: Json,
         effect: &PyEffect,
+        books: &PyBooks,
     ) -> PyResult<Self> {
         let schema = parameters.into_schema()?;
         let tool = Tool::effect(name, description, schema, effect.clone());
-        Ok(Self(tool))
+        Ok(Self(books.add_to(tool)))
     }
 
     fn gated(&self, approval: &PyApproval) -> Self {

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/python*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "docs/budgets.md", *sorted(ROOT.glob("docs/python*.md"))]
 BLOCK = re.compile(r"^(<!-- not run -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 

@@ -6,12 +6,13 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use onceward::action::Actions;
+use onceward::budget::{MAX_AMOUNT, Period};
 use onceward::json::Schema;
 use onceward::model::{Deltas, ModelError, ModelRequest, Provider};
 use onceward::trace::ModelOutput;
 use onceward::{
-    Approval, Attempt, Catalog, Context, Effect, EffectError, EffectStep, Graph, Intent, Messages,
-    Model, ModelStep, Outcome, RequestStep, State, StepError, ThreadId, Tool, ToolStep,
+    Approval, Attempt, Budget, Catalog, Context, Effect, EffectError, EffectStep, Graph, Intent,
+    Messages, Model, ModelStep, Outcome, RequestStep, State, StepError, ThreadId, Tool, ToolStep,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -28,12 +29,18 @@ pub(crate) struct Options {
     /// `sqlite://PATH` or `postgres://…`.
     #[arg(long)]
     store: String,
+    /// Charges every payment to one daily budget, which is never reached.
+    #[arg(long)]
+    budget: bool,
     #[command(flatten)]
     load: Load,
 }
 
 pub(crate) async fn run(options: Options) -> Result<Value> {
-    let desk = Desk::open(&options.store).await?;
+    let mut desk = Desk::open(&options.store).await?;
+    if options.budget {
+        desk = desk.with_shared_budget()?;
+    }
     let clients = desk.clone();
     let figures = options
         .load
@@ -65,6 +72,16 @@ impl Desk {
             catalog: catalog.actions(actions)?,
             ledger,
         })
+    }
+
+    fn with_shared_budget(mut self) -> Result<Self> {
+        let budget = Budget::new("daily", MAX_AMOUNT)
+            .amount("args.amount")
+            .period(Period::Day);
+        let pay = EffectStep::new(self.ledger.clone()).budget(budget);
+        let graph = graph_around(Model::new("proposer", Proposer), pay)?;
+        self.catalog = Catalog::new(self.catalog.store().clone()).agent(AGENT, graph);
+        Ok(self)
     }
 
     /// One whole thread, which must finish and pay once.
@@ -148,6 +165,10 @@ fn parameters() -> Result<Schema> {
 }
 
 pub(crate) fn graph(model: Model, pay: impl Effect) -> Result<Graph> {
+    graph_around(model, EffectStep::new(pay))
+}
+
+fn graph_around(model: Model, pay: EffectStep) -> Result<Graph> {
     let propose = Tool::repeatable(
         "propose_refund",
         "Proposes a refund.",
@@ -161,7 +182,7 @@ pub(crate) fn graph(model: Model, pay: impl Effect) -> Result<Graph> {
         )
         .node("propose", ToolStep::new([propose]))
         .node("approve", RequestStep::approval::<bool>())
-        .node("pay", EffectStep::new(pay))
+        .node("pay", pay)
         .node("confirm", async |_: Context| Ok(CONFIRMATION))
         .edge("model", "propose")
         .edge("propose", "approve")

@@ -1,14 +1,15 @@
 //! Metrics in Prometheus's text format. No label holds a user's or a model's text.
 
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use heck::ToSnakeCase;
-use onceward::store::Overview;
+use onceward::store::{BudgetRow, Overview};
 use onceward::trace::{Body, Event, Timestamp};
 use prometheus_client::encoding::{EncodeLabelSet, prometheus_text};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
@@ -32,6 +33,7 @@ pub(crate) struct Metrics {
     outcomes: Family<Label<&'static str>, Counter>,
     tokens: Family<Label<&'static str>, Counter>,
     deliveries: Family<Label<&'static str>, Counter>,
+    budget_refusals: Family<Label<String>, Counter>,
 }
 
 impl Default for Metrics {
@@ -43,6 +45,7 @@ impl Default for Metrics {
             outcomes: Family::default(),
             tokens: Family::default(),
             deliveries: Family::default(),
+            budget_refusals: Family::default(),
         }
     }
 }
@@ -66,6 +69,10 @@ impl Metrics {
         if let Body::EffectResult(result) = &event.body {
             let outcome = result.outcome.as_str();
             self.outcomes.get_or_create(&[("outcome", outcome)]).inc();
+            if let Some(charge) = &result.over_budget {
+                let label = budget_label(&charge.budget);
+                self.budget_refusals.get_or_create(&label).inc();
+            }
         }
         let usage = crate::limits::usage(event);
         self.add_tokens("input", usage.input_tokens);
@@ -115,6 +122,11 @@ impl Metrics {
             "This process's tries to deliver a notice",
             self.deliveries.clone(),
         );
+        registry.register(
+            "budget_refusals",
+            "Actions that this process refused, since they would have passed a budget's limit",
+            self.budget_refusals.clone(),
+        );
         text_of(&registry)
     }
 }
@@ -162,6 +174,28 @@ pub(crate) fn render_overview(overview: &Overview, holds: usize) -> String {
         ConstGauge::new(holds as u64),
     );
     text_of(&registry)
+}
+
+/// For each budget, how full its fullest count is.
+pub(crate) fn render_budgets(counts: &[BudgetRow]) -> String {
+    let fullest = Family::<Label<String>, Gauge<f64, AtomicU64>>::default();
+    for count in counts {
+        let gauge = fullest.get_or_create(&budget_label(&count.name));
+        let ratio = count.used as f64 / count.limit.max(1) as f64;
+        gauge.set(gauge.get().max(ratio));
+    }
+    let mut registry = Registry::with_prefix(PREFIX);
+    registry.register(
+        "budget_used_ratio",
+        "The share of its limit that a budget's fullest count has used",
+        fullest,
+    );
+    text_of(&registry)
+}
+
+/// The encoder writes a label as it is, and a name may hold the characters that would end it.
+fn budget_label(name: &str) -> Label<String> {
+    [("budget", name.replace(['"', '\\'], "_"))]
 }
 
 fn text_of(registry: &Registry) -> String {

@@ -64,6 +64,7 @@ pub fn catalog(world: &Arc<World>, process: usize, deploy: Deploy) -> Catalog {
             pay(number, false),
         );
         let tool = Tool::effect(&name, "Pays.", ORDER.clone(), pay.clone());
+        let tool = pay.budget().into_iter().fold(tool, Tool::budget);
         tools.push(if service.gate.is_some() {
             tool.approval(pay.approval())
         } else {
@@ -106,7 +107,8 @@ fn graph(pay: Pay) -> Graph {
             async move { dawdle(&world).await.map(|()| text) }
         }
     };
-    let step = EffectStep::new(pay.clone());
+    let step = EffectStep::new(pay.clone()).audit("receipt", "result");
+    let step = pay.budget().into_iter().fold(step, EffectStep::budget);
     let step = if pay.service().gate.is_some() {
         step.approval(pay.approval())
     } else {

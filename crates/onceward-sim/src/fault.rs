@@ -26,6 +26,7 @@ faults! {
     Cancel: "user: cancel", 100,
     NewTurn: "user: new turn", 120,
     PriceChange: "shop: price changed", 200,
+    LimitChange: "shop: a budget's limit changed", 100,
     StaleAnswer: "person: answer to a closed request", 150,
     RepeatedSubmission: "caller: submitted an action again", 400,
     CancelAction: "caller: cancelled an action", 100,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use onceward::testing::internals::Recorded;
 use onceward::trace::{
-    AttemptEnd, Basis, Body, EffectId, EffectIntent, EffectResult, Event, Failure, FailureKind,
-    Input, KnownBy, Outcome, RequestId, RequestKind, SleepReason,
+    AttemptEnd, Basis, Body, BudgetUse, EffectId, EffectIntent, EffectResult, Event, Failure,
+    FailureKind, Input, KnownBy, Outcome, RequestId, RequestKind, RequestRecord, SleepReason,
 };
 use serde_json::Value;
 
@@ -18,6 +18,8 @@ pub struct History {
     pub intents: Vec<Intended>,
     pub write_offs: Vec<WriteOff>,
     pub answers: Vec<Given>,
+    /// Each approval request that a person rejected, with its thread and the serial of that.
+    pub rejections: Vec<(usize, RequestRecord, u64)>,
     /// Each commit's thread and first `seq`.
     pub commits: BTreeSet<(usize, u64)>,
     pub actions: Vec<Known>,
@@ -116,10 +118,11 @@ pub fn committed(world: &World, process: usize, thread: &Recorded, seq: u64) {
                 value,
                 ..
             }) => {
-                let effect = thread
-                    .requests()
-                    .find(|request| request.tag == *tag)
-                    .and_then(|asked| asked.effect());
+                let asked = thread.requests().find(|request| request.tag == *tag);
+                let effect = asked.as_ref().and_then(RequestRecord::effect);
+                if let Some(asked) = asked.filter(is_rejected_card) {
+                    history.rejections.push((thread.number, asked, serial));
+                }
                 match (effect, value["outcome"].as_str()) {
                     (Some(effect), Some("retry")) => {
                         history.write_offs.push(write_off(effect, false))
@@ -141,6 +144,10 @@ pub fn committed(world: &World, process: usize, thread: &Recorded, seq: u64) {
             _ => {}
         }
     }
+}
+
+fn is_rejected_card(request: &RequestRecord) -> bool {
+    request.kind == RequestKind::Approval && request.decision().is_some_and(|vote| vote.rejects())
 }
 
 fn describe(process: usize, thread: &Recorded, event: &Event) -> String {
@@ -189,6 +196,7 @@ fn path_of(event: &Event) -> Option<&'static str> {
             (Outcome::AlreadyDone, _) => "not sent: already done",
             (Outcome::Conflict, _) => "not sent: conflict",
             (Outcome::Rejected, _) => "not sent: rejected",
+            _ if result.over_budget.is_some() => "not sent: over budget",
             (Outcome::Refused, KnownBy::Runtime) => "not sent: refused by intend",
             (Outcome::Refused, KnownBy::LookUp) => "refused: by look-up",
             (Outcome::Refused, _) => "refused: by reply",
@@ -197,6 +205,9 @@ fn path_of(event: &Event) -> Option<&'static str> {
             _ => "failed: cancelled before it was taken",
         },
         Body::Request(request) => match request.kind {
+            _ if request.lapsed => "request: after an approval ran out",
+            _ if request.rejection.is_some() => "request: after a rejection",
+            _ if request.budgets.iter().any(BudgetUse::is_over) => "request: past a budget",
             RequestKind::Approval if request.quorum > 1 => "request: approval by a quorum",
             RequestKind::Approval => "request: approval",
             RequestKind::Reconcile => "request: reconcile",
@@ -205,6 +216,7 @@ fn path_of(event: &Event) -> Option<&'static str> {
         },
         Body::Input(input) if input.value.get("tool").is_some() => "action: a try opened",
         Body::Input(input) if input.value.get("args").is_some() => "request: edited",
+        Body::Withdrawn(_) => "request: withdrawn",
         Body::Expired(_) => "request: expired",
         Body::Sleep(sleep) => match sleep.reason {
             SleepReason::Hold => "sleep: hold",

@@ -1,12 +1,14 @@
 //! The effect that every workload sends, as a node and as a tool.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use onceward::budget::{Formula, Over, Period};
 use onceward::trace::{EffectRecord, Timestamp};
 use onceward::{
-    Approval, Attempt, Context, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery,
-    StepError, Verdict,
+    Approval, Attempt, Budget, Context, Effect, EffectError, Found, Intent, LookUp, OnCancel,
+    Recovery, StepError, Verdict,
 };
 
 use serde_json::{Value, json};
@@ -39,15 +41,43 @@ impl Pay {
         let (service, deploy) = (self.service().clone(), self.deploy);
         Approval::choose(move |action, _| {
             let quorum = service.quorum(deploy, action.args::<Order>()?.amount_cents);
-            let approval = Approval::by("finance")
-                .quorum(quorum)
+            let mut approval = Approval::by("finance")
+                .when(move |_| quorum > 0)
+                .quorum(quorum.max(1))
                 .editable(["amount_cents"]);
-            Ok(match service.gate.and_then(|gate| gate.expires) {
-                _ if quorum == 0 => None,
-                Some(time) => Some(approval.expires(time)),
-                None => Some(approval),
-            })
+            if let Some(gate) = service.gate {
+                approval = gate.expires.into_iter().fold(approval, Approval::expires);
+                approval = gate
+                    .valid_for
+                    .into_iter()
+                    .fold(approval, Approval::valid_for);
+            }
+            Ok(Some(approval))
         })
+    }
+
+    pub fn budget(&self) -> Option<Budget> {
+        let cap = self.world.plan.budget?;
+        let world = self.world.clone();
+        let limit = Formula::computed("the shop's limit", move |_, _| {
+            let cut = if world.is_limit_lowered.load(Relaxed) {
+                100
+            } else {
+                0
+            };
+            Ok(json!(cap.limit - cut))
+        });
+        let mut budget = Budget::new("cap", limit).amount("args.amount_cents");
+        if cap.is_per_order {
+            budget = budget.per("args.order");
+        }
+        if cap.is_hourly {
+            budget = budget.period(Period::Hour);
+        }
+        if cap.asks && self.service().gate.is_some() {
+            budget = budget.over(Over::Ask);
+        }
+        Some(budget)
     }
 
     /// The durable intent that lets this process send this attempt, once.

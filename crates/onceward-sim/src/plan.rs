@@ -12,6 +12,8 @@ pub const SERVICES: [&str; 2] = ["refund", "charge"];
 #[derive(Debug)]
 pub struct Plan {
     pub services: Vec<Service>,
+    /// All services share it.
+    pub budget: Option<Cap>,
     pub processes: usize,
     pub threads: u64,
     /// How many new actions callers submit.
@@ -59,6 +61,17 @@ pub struct Gate {
     pub from_cents: u64,
     pub two_from_cents: u64,
     pub expires: Option<Duration>,
+    pub valid_for: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cap {
+    /// The shop may lower it for a while.
+    pub limit: u64,
+    pub is_per_order: bool,
+    pub is_hourly: bool,
+    /// Where the service has a gate, a person decides past the limit.
+    pub asks: bool,
 }
 
 /// The code that one process runs.
@@ -76,6 +89,12 @@ pub struct Deploy {
 }
 
 impl Plan {
+    /// An effect's kind is its service's name.
+    pub fn service(&self, kind: &str) -> &Service {
+        let found = self.services.iter().find(|service| service.name == kind);
+        found.expect("every effect is a service's")
+    }
+
     pub fn draw(dice: &Dice) -> Self {
         let skew = if dice.one_in(3) {
             dice.ms(1, 3000)
@@ -96,6 +115,13 @@ impl Plan {
             services: services
                 .map(|name| Service::draw(name, skew, dice))
                 .collect(),
+            budget: dice.one_in(3).then(|| Cap {
+                limit: dice.of([200, 300, 500, 900]),
+                is_per_order: dice.one_in(3),
+                // A clock that steps back has no single hour for an intent.
+                is_hourly: skew.is_zero() && dice.one_in(2),
+                asks: dice.one_in(2),
+            }),
             processes: dice.of([1, 2, 2, 3]),
             threads: dice.between(2, 6),
             actions: dice.of([0, 0, 2, 5]),
@@ -141,6 +167,7 @@ impl Service {
             from_cents: dice.of([0, 0, 200]),
             two_from_cents: dice.of([200, 300, u64::MAX]),
             expires: dice.one_in(3).then(|| dice.ms(500, 15_000)),
+            valid_for: dice.one_in(3).then(|| dice.ms(1500, 6000)),
         };
         Self {
             name,

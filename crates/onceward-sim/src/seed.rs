@@ -1,6 +1,7 @@
 //! One seed: a storm of faults, then calm, then the checks.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use onceward::testing::internals::Recorded;
@@ -95,6 +96,9 @@ fn disturb_machines(world: &Arc<World>) {
     }
     if world.strikes(Fault::Hold) {
         world.errand(people::hold(world.clone()));
+    }
+    if world.plan.budget.is_some() && world.strikes(Fault::LimitChange) {
+        world.is_limit_lowered.fetch_not(Relaxed);
     }
     if world.strikes(Fault::PriceChange) {
         world.prices.lock().insert(

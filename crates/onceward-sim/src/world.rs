@@ -39,6 +39,7 @@ pub struct World {
     pub history: Mutex<History>,
     /// By order. An order that is not here costs 100.
     pub prices: Mutex<BTreeMap<u64, u64>>,
+    pub is_limit_lowered: AtomicBool,
     pub report: Mutex<Report>,
     tells_story: bool,
     is_calm: AtomicBool,
@@ -50,14 +51,18 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, tells_story: bool) -> Arc<Self> {
         let dice = Dice::new(seed);
+        let plan = Plan::draw(&dice);
+        let full_hour = 1_800_000_000_000;
+        let start = full_hour - dice.between(0, 15_000).cast_signed();
         Arc::new(Self {
-            plan: Plan::draw(&dice),
+            plan,
             dice,
-            database: Database::starting_at(Timestamp::from_unix_ms(1_800_000_000_000)),
+            database: Database::starting_at(Timestamp::from_unix_ms(start)),
             fleet: Mutex::default(),
             books: Mutex::default(),
             history: Mutex::default(),
             prices: Mutex::default(),
+            is_limit_lowered: AtomicBool::new(false),
             report: Mutex::default(),
             tells_story,
             is_calm: AtomicBool::new(false),

@@ -5,8 +5,8 @@
 //!
 //! A [`Catalog`] holds a store and agents. An [`Agent`] builds a [`Graph`] for each turn. A [`Thread`] is
 //! an append-only [`Trace`] of events, from which everything else is derived. An [`Effect`] is an action
-//! under the promise above, and an [`Approval`] is a gate in front of one. An agent that runs elsewhere can
-//! send its calls here, as [actions](action).
+//! under the promise above, and an [`Approval`] is a gate in front of one. A [`Budget`] limits their sum. An
+//! agent that runs elsewhere can send its calls here, as [actions](action).
 //!
 //! ```
 //! use onceward::testing::{FakeBank, Payment, ScriptedModel};
@@ -43,6 +43,7 @@
 pub mod __private;
 pub mod action;
 mod agents;
+pub mod budget;
 mod context;
 mod effect;
 pub mod graph;
@@ -50,6 +51,7 @@ pub mod json;
 #[cfg(all(doctest, feature = "prompts", feature = "providers"))]
 mod manual;
 pub mod model;
+mod path;
 #[cfg(feature = "prompts")]
 pub mod prompt;
 mod request;
@@ -64,6 +66,8 @@ pub mod trace;
 mod turn;
 
 pub use agents::{Done, ReactAgent};
+#[doc(no_inline)]
+pub use budget::Budget;
 pub use context::Context;
 pub use effect::{
     Attempt, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery, Unstoppable, Verdict,

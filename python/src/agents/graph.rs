@@ -22,6 +22,7 @@ use serde_json::Value;
 use super::model::{PyMessages, PyModel};
 use super::trace::PyTrace;
 use crate::approval::PyApproval;
+use crate::budget::PyBooks;
 use crate::callback::{Callback, Returned};
 use crate::context::{PyContext, PyQuestion};
 use crate::effect::PyEffect;
@@ -73,8 +74,17 @@ impl PyStep {
     }
 
     #[staticmethod]
-    fn effect(effect: &PyEffect, approval: Option<&PyApproval>, approved_at: Option<&str>) -> Self {
+    fn effect(
+        effect: &PyEffect,
+        books: &PyBooks,
+        approval: Option<&PyApproval>,
+        approved_at: Option<&str>,
+    ) -> Self {
         let mut step = EffectStep::new(effect.clone());
+        step = books.budgets.iter().cloned().fold(step, EffectStep::budget);
+        for (name, path) in &books.audit {
+            step = step.audit(name, path);
+        }
         if let Some(approval) = approval {
             step = step.approval(approval.0.clone());
         }

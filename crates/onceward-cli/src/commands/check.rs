@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use onceward::trace::Guarantee;
-use onceward::{AgentInfo, Model, Tool};
+use onceward::{AgentInfo, Budget, Model, Tool};
 
 use super::store_warnings;
 use crate::config::SignIn;
@@ -74,6 +74,7 @@ fn print_agent(agent: &AgentInfo) {
     for node in agent.graph.iter().flat_map(|graph| &graph.nodes) {
         if let Some(guarantee) = node.recovery {
             print_effect(&node.name, "effect", guarantee);
+            print_budgets(&node.budgets);
         }
         node.tools.iter().for_each(print_tool);
     }
@@ -89,6 +90,13 @@ fn print_tool(tool: &Tool) {
     match tool.recovery() {
         Some(guarantee) => print_effect(name, &format!("effect, {gate}"), guarantee),
         None => announce(format!("  {name}: repeatable, {gate}")),
+    }
+    print_budgets(tool.budgets());
+}
+
+fn print_budgets(budgets: &[Budget]) {
+    for budget in budgets {
+        announce(format!("    budget {budget}"));
     }
 }
 

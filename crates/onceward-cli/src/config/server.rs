@@ -178,7 +178,8 @@ fn limits(node: &Node<'_>) -> Result<Limits> {
 
 pub(crate) fn webhook(node: &Node<'_>) -> Result<Webhook> {
     use NoticeKind::{
-        ActionOver, Alarm, EffectInDoubt, EffectSettled, RequestOpened, TurnFinished,
+        ActionOver, Alarm, BudgetNearlySpent, BudgetRefused, BudgetSpent, EffectInDoubt,
+        EffectSettled, RequestOpened, TurnFinished,
     };
     let kinds = [
         RequestOpened,
@@ -187,6 +188,9 @@ pub(crate) fn webhook(node: &Node<'_>) -> Result<Webhook> {
         Alarm,
         TurnFinished,
         ActionOver,
+        BudgetNearlySpent,
+        BudgetSpent,
+        BudgetRefused,
     ];
     let event = |item: &Node<'_>| {
         let name = item.text()?.replace([' ', '.', '-'], "_");

@@ -36,6 +36,8 @@ pub(crate) enum Command {
     Answer(With<Answer>),
     /// List effects and receipts, newest first, or show one with its attempts
     Effects(With<Effects>),
+    /// List the counts of budgets with their use, newest first
+    Budgets(With<Budgets>),
     /// List the effects whose result a later report has contradicted
     Alarms(With<Limit>),
     /// Record what the service's books say of an effect
@@ -284,6 +286,26 @@ pub(crate) struct Effects {
     /// Only those that gave the service this key
     #[arg(long, value_name = "UUID")]
     pub(super) idempotency_key: Option<String>,
+    /// Only those with exactly this audit value
+    #[arg(long, value_name = "VALUE")]
+    pub(super) audit: Option<String>,
+    /// Only where that value has this name
+    #[arg(long, value_name = "NAME", requires = "audit")]
+    pub(super) audit_name: Option<String>,
+    #[command(flatten)]
+    pub(super) limit: Limit,
+}
+
+#[derive(Args)]
+pub(crate) struct Budgets {
+    /// Only this budget's
+    pub(super) name: Option<String>,
+    /// Only those for this value, such as an order's id
+    #[arg(long, value_name = "VALUE")]
+    pub(super) per: Option<String>,
+    /// Those of past periods too
+    #[arg(long)]
+    pub(super) all: bool,
     #[command(flatten)]
     pub(super) limit: Limit,
 }

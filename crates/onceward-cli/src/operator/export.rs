@@ -1,5 +1,6 @@
 //! `export`: the audit of requests and effects.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
@@ -16,7 +17,7 @@ use super::text;
 use crate::Error;
 
 const CONCURRENT_READS: usize = 8;
-const COLUMNS: [&str; 23] = [
+const COLUMNS: [&str; 24] = [
     "record",
     "id",
     "thread_id",
@@ -40,6 +41,7 @@ const COLUMNS: [&str; 23] = [
     "key_hash",
     "args_hash",
     "asked_args",
+    "audit",
 ];
 
 pub(super) async fn run(session: &Session, args: Export) -> Flow {
@@ -84,11 +86,9 @@ async fn write(
     let mut sink = Sink {
         out: BufWriter::new(out),
         format: args.format,
+        audit_names: BTreeSet::new(),
         count: 0,
     };
-    if matches!(args.format, Format::Csv) {
-        sink.row(COLUMNS.map(str::to_owned))?;
-    }
     let began = |item: &Value| {
         item["created_at"]
             .as_str()
@@ -105,6 +105,23 @@ async fn write(
             .is_some_and(|(time, until)| time >= until)
     };
     let is_wanted = |item: &Value| !is_early(item) && !is_late(item);
+
+    if matches!(args.format, Format::Csv) {
+        // The header comes first, so the names of the audit values need a pass of their own.
+        let mut pages = client.pages("/effects", &[]);
+        while let Some(page) = pages
+            .next()
+            .await?
+            .filter(|page| !page.first().is_some_and(is_early))
+        {
+            for effect in page.iter().filter(|effect| is_wanted(effect)) {
+                let values = effect["audit"].as_object().into_iter().flatten();
+                sink.audit_names
+                    .extend(values.map(|(name, _)| name.clone()));
+            }
+        }
+        sink.header()?;
+    }
 
     // Oldest first, so the first that is too late ends the list.
     let mut pages = client.pages("/requests", &[]);
@@ -147,6 +164,8 @@ async fn write(
 struct Sink<W: Write> {
     out: BufWriter<W>,
     format: Format,
+    /// In CSV, each is a column.
+    audit_names: BTreeSet<String>,
     count: u64,
 }
 
@@ -164,16 +183,27 @@ impl<W: Write> Sink<W> {
                 } else {
                     of_effect(&item)
                 };
-                self.row(
-                    COLUMNS.map(|column| text::cell(derived.get(column).unwrap_or(&item[column]))),
-                )
+                let fixed = COLUMNS.map(|column| derived.get(column).unwrap_or(&item[column]));
+                let audit = self.audit_names.iter().map(|name| &item["audit"][name]);
+                self.row(fixed.into_iter().chain(audit).map(text::cell).collect())
             }
         }
     }
 
+    fn header(&mut self) -> io::Result<()> {
+        let mut names = COLUMNS.map(str::to_owned).to_vec();
+        names.extend(
+            self.audit_names
+                .iter()
+                .map(|name| format!("audit.{}", text::line(name))),
+        );
+        self.row(names)
+    }
+
     /// Every cell is quoted, so that a spreadsheet which splits at semicolons finds no new cell in it.
-    fn row(&mut self, cells: [String; COLUMNS.len()]) -> io::Result<()> {
-        let quoted = cells.map(|cell| format!("\"{}\"", cell.replace('"', "\"\"")));
+    fn row(&mut self, cells: Vec<String>) -> io::Result<()> {
+        let quote = |cell: &String| format!("\"{}\"", cell.replace('"', "\"\""));
+        let quoted: Vec<_> = cells.iter().map(quote).collect();
         write!(self.out, "{}\r\n", quoted.join(","))
     }
 }

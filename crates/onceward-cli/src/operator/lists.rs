@@ -1,8 +1,8 @@
-//! `threads`, `requests`, `effects` and `alarms`.
+//! `threads`, `requests`, `effects`, `alarms` and `budgets`.
 
 use serde_json::Value;
 
-use super::args::{Effects, Limit, Requests, Threads};
+use super::args::{Budgets, Effects, Limit, Requests, Threads};
 use super::client::{Client, Pages};
 use super::screen::{Flow, note, progress, say, table};
 use super::session::Session;
@@ -95,6 +95,8 @@ pub(super) async fn effects(session: &Session, args: Effects) -> Flow {
         ("state", args.state.as_deref()),
         ("key", args.key.as_deref()),
         ("idempotency_key", args.idempotency_key.as_deref()),
+        ("audit", args.audit.as_deref()),
+        ("audit_name", args.audit_name.as_deref()),
     ];
     let pages = session.client.pages("/effects", &filters);
     list(session, "such effects", pages, &args.limit, effect_table).await
@@ -129,4 +131,29 @@ fn effect_table(effects: &[Value]) -> Flow {
         &["EFFECT", "STATE", "SENT", "KIND", "KEY"],
         effects.iter().map(row).collect(),
     )
+}
+
+pub(super) async fn budgets(session: &Session, args: Budgets) -> Flow {
+    let filters = [
+        ("name", args.name.as_deref()),
+        ("per", args.per.as_deref()),
+        ("current", (!args.all).then_some("true")),
+    ];
+    let pages = session.client.pages("/budgets", &filters);
+    list(session, "such counts", pages, &args.limit, budget_table).await
+}
+
+fn budget_table(counts: &[Value]) -> Flow {
+    let row = |count: &Value| {
+        vec![
+            plain(&count["name"]),
+            plain(&count["used"]),
+            plain(&count["limit"]),
+            state_of(&count["level"]),
+            plain(&count["period_end"]),
+            plain(&count["per"]),
+        ]
+    };
+    let header = ["BUDGET", "USED", "LIMIT", "LEVEL", "UNTIL", "FOR"];
+    table(&header, counts.iter().map(row).collect())
 }

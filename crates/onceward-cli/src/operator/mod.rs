@@ -51,6 +51,7 @@ async fn dispatch(command: Command, setup: Setup, tree: impl FnOnce() -> clap::C
         Command::Trace(given) => with(setup, given, trace::run).await,
         Command::Requests(given) => with(setup, given, lists::requests).await,
         Command::Effects(given) => with(setup, given, lists::effects).await,
+        Command::Budgets(given) => with(setup, given, lists::budgets).await,
         Command::Alarms(given) => with(setup, given, lists::alarms).await,
         Command::Approve(given) => with(setup, given, answer::approve).await,
         Command::Reject(given) => with(setup, given, answer::reject).await,

@@ -3,8 +3,9 @@
 use onceward::ThreadId;
 
 use super::args::{
-    Actions, Answer, Approve, Cancel, Cancellable, Chat, Delete, Effects, Export, Limit, Nothing,
-    Reasoned, Reject, Report, Requests, Resume, Retry, Submit, Threads, Tools, Trace, Wait,
+    Actions, Answer, Approve, Budgets, Cancel, Cancellable, Chat, Delete, Effects, Export, Limit,
+    Nothing, Reasoned, Reject, Report, Requests, Resume, Retry, Submit, Threads, Tools, Trace,
+    Wait,
 };
 
 /// What a command needs of the config file when it works against the store.
@@ -50,6 +51,8 @@ impl Wait {
 }
 
 impl Job for Threads {}
+
+impl Job for Budgets {}
 
 impl Job for Limit {}
 

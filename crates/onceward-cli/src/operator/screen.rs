@@ -66,10 +66,10 @@ pub(super) fn bold(text: impl Display) -> String {
 pub(super) fn state(name: &str) -> String {
     let colour = match name {
         "finished" | "done" | "already_done" | "approved" | "effect_result" => Style::new().green(),
-        "waiting" | "open" | "pending" | "sleeping" | "request" | "approval" => {
+        "waiting" | "open" | "pending" | "sleeping" | "request" | "approval" | "nearly_spent" => {
             Style::new().yellow()
         }
-        "failed" | "failure" | "refused" | "rejected" | "conflict" => Style::new().red(),
+        "failed" | "failure" | "refused" | "rejected" | "conflict" | "spent" => Style::new().red(),
         "On hold" | "in_doubt" | "alarm" | "reconcile" => Style::new().red().bold(),
         "running" | "sending" | "effect_intent" => Style::new().cyan(),
         _ => Style::new(),

@@ -96,6 +96,42 @@ fn asked_action(request: &Value) -> Vec<(String, String)> {
     rows
 }
 
+/// An approval's budgets, and why it is asked where the gate alone does not explain that.
+fn books(request: &Value) -> Vec<(String, String)> {
+    let mut rows = Vec::new();
+    for budget in items(&request["budgets"]) {
+        let of = |name: &str| plain(&budget[name]);
+        let mut parts = vec![
+            joined([of("name"), after("for", of("per"))], " "),
+            after("before", of("before")),
+            after("after", of("after")),
+            after("limit", of("limit")),
+        ];
+        if budget["over"] == true {
+            parts.push(bold("OVER THE LIMIT, which an approval allows"));
+        }
+        parts.retain(|part| !part.is_empty());
+        rows.push(field("budget", parts.join(", ")));
+    }
+    let rejection = &request["rejection"];
+    if !rejection.is_null() {
+        let parts = [
+            bold(after("by", plain(&rejection["user"]))),
+            relative(&rejection["time"]),
+            after("reason:", plain(&rejection["reason"])),
+            dim(plain(&rejection["request_id"])),
+        ];
+        rows.push(field("rejected before", joined(parts, "  ")));
+    }
+    if request["lapsed"] == true {
+        rows.push(field(
+            "approved before",
+            "but that ran out before anything was sent".to_owned(),
+        ));
+    }
+    rows
+}
+
 pub(super) fn request(request: &Value) -> Flow {
     let is_open = request["state"] == "open";
     let head = [
@@ -117,6 +153,7 @@ pub(super) fn request(request: &Value) -> Flow {
     let mut rows = Vec::new();
     if matches!(request["kind"].as_str(), Some("approval" | "reconcile")) {
         rows.extend(asked_action(request));
+        rows.extend(books(request));
     } else {
         rows.extend(members("value", &request["value"]));
         rows.push(field("expects", text::json(&request["expects"])));
@@ -269,7 +306,9 @@ pub(super) fn effect(effect: &Value) -> Flow {
     rows.extend(members("args", &action["args"]));
     rows.extend(members("sends", &action["payload"]));
     rows.push(field("edited", plain(&effect["edits"])));
+    rows.push(field("for", plain(&effect["owner"])));
     rows.push(field("approved by", plain(&effect["approvers"])));
+    rows.extend(members("audit", &effect["audit"]));
     rows.extend(evidence(effect, &effect["key"]));
     rows.push(field("may land until", plain(&effect["doubt_deadline"])));
     if !result.is_null() {

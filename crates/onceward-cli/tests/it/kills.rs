@@ -13,7 +13,7 @@ use crate::harness::{
 
 const KILLS: usize = 4;
 
-fn fresh_store() -> String {
+pub(crate) fn fresh_store() -> String {
     let url = std::env::var("ONCEWARD_TEST_POSTGRES").expect("run this test with scripts/services");
     let schema = format!("kills_{}", jiff::Timestamp::now().as_nanosecond());
     format!("{url}?schema={schema}&pool_size=2&connect_timeout=120&timeout=120")

@@ -7,7 +7,7 @@ use crate::harness::*;
 
 const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
 
-fn blocks(page: &str, language: &str) -> Vec<String> {
+pub(crate) fn blocks(page: &str, language: &str) -> Vec<String> {
     let text = std::fs::read_to_string(format!("{DOCS}/{page}")).unwrap();
     let start = format!("```{language}\n");
     let blocks: Vec<_> = text
@@ -40,6 +40,7 @@ async fn billing(command: &str, gate: &str) -> (Served, Mock, impl Sized) {
 async fn config_files_and_prompt_files_are_valid() {
     let pages = [
         "auth.md",
+        "budgets.md",
         "config.md",
         "console.md",
         "mcp.md",
@@ -82,6 +83,7 @@ async fn config_files_and_prompt_files_are_valid() {
 async fn command_lines_parse() {
     for page in [
         "../README.md",
+        "budgets.md",
         "console.md",
         "operator-commands.md",
         "tutorials/7-no-rust.md",

@@ -53,6 +53,12 @@ pub(super) struct Filter {
     /// Only those that sent this idempotency key.
     #[schemars(with = "String")]
     idempotency_key: Param<Name>,
+    /// Only those with exactly this audit value, receipts included.
+    #[schemars(with = "String")]
+    audit: Param<String>,
+    /// With `audit`: only where the value has this name.
+    #[schemars(with = "String")]
+    audit_name: Param<Name>,
     /// Only this thread's.
     #[schemars(with = "String", extend("format" = "uuid"))]
     thread_id: Param<ThreadId>,
@@ -70,6 +76,8 @@ impl From<Filter> for EffectQuery {
         query = filter.state.apply(query, Self::state);
         query = filter.key.apply(query, Self::key);
         query = filter.idempotency_key.apply(query, Self::idempotency_key);
+        query = filter.audit.apply(query, Self::audit);
+        query = filter.audit_name.apply(query, Self::audit_name);
         query = filter.thread_id.apply(query, Self::thread);
         filter.limit.apply(query, |query, size| query.limit(size.0))
     }

@@ -1,6 +1,7 @@
 //! The HTTP API. One table gives both the router and the OpenAPI spec.
 
 mod actions;
+mod budgets;
 mod effects;
 mod events;
 mod openapi;
@@ -18,8 +19,8 @@ use self::params::{ActionWait, Wait};
 use crate::app::App;
 use crate::problem::Problem;
 use crate::wire::{
-    Action, Agent, Effect, EffectDetail, Event, Hold, Me, OfferedTool, Overview, Page, Request,
-    Thread,
+    Action, Agent, Budget, Effect, EffectDetail, Event, Hold, Me, OfferedTool, Overview, Page,
+    Request, Thread,
 };
 
 pub(crate) fn routes() -> Router<App> {
@@ -197,6 +198,13 @@ fn effect_routes() -> Vec<Route> {
         )
         .body::<effects::Reason>()
         .reply::<EffectDetail>(200),
+        Route::new(Method::GET, "/api/v1/budgets", budgets::list)
+            .about(
+                "list_budgets",
+                "List the counts of budgets with their use, newest first",
+            )
+            .query::<budgets::Filter>()
+            .reply::<Page<Budget>>(200),
         Route::new(Method::GET, "/api/v1/hold", effects::holds)
             .about("get_hold", "Read whether the tenant's effects are stopped")
             .reply::<Hold>(200),

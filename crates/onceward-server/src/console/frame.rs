@@ -100,6 +100,7 @@ fn navigation(visit: &Visit, section: &str, in_doubt: u64) -> Markup {
             Icon::Effects,
             is_operator || caller.user.has_role(REPORTER),
         ),
+        ("/budgets", "Budgets", Icon::Budgets, is_operator),
         (
             "/playground",
             "Playground",

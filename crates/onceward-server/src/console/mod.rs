@@ -18,7 +18,9 @@ mod wrap;
 
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-use pages::{action, bank, chat, doubt, effects, inbox, overview, playground, thread, threads};
+use pages::{
+    action, bank, budgets, chat, doubt, effects, inbox, overview, playground, thread, threads,
+};
 
 use crate::SetupError;
 use crate::app::App;
@@ -39,6 +41,7 @@ pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
         .route("/effects/{id}", get(effects::one))
         .route("/effects/{id}/acknowledge", post(effects::acknowledge))
         .route("/effects/{id}/release", post(effects::release))
+        .route("/budgets", get(budgets::list))
         .route("/threads", get(threads::list))
         .route("/threads/{id}", get(thread::page))
         .route("/threads/{id}/stream", get(chat::stream))

@@ -7,9 +7,9 @@ use onceward::trace::{EffectId, EffectRecord};
 use onceward::{Error, OPERATOR, Thread};
 use serde_json::Value;
 
-use super::{Caller, Result, forbidden};
+use super::{Caller, Result, budgets, forbidden};
 use crate::auth::{MONITOR, REPORTER};
-use crate::metrics::render_overview;
+use crate::metrics::{render_budgets, render_overview};
 use crate::problem::{Code, Problem};
 
 impl Caller {
@@ -25,7 +25,14 @@ impl Caller {
                 "only an operator or a reporter sees the list of effects",
             ));
         }
-        Ok(self.catalog.effects(query).await?)
+        let mut page = self.catalog.effects(query).await?;
+        if !self.is_operator() {
+            for row in &mut page.items {
+                row.owner = None;
+                row.audit.clear();
+            }
+        }
+        Ok(page)
     }
 
     /// The effects with an alarm, for an operator.
@@ -54,7 +61,7 @@ impl Caller {
         let mut query = Some(EffectQuery::new().thread(id.thread()).limit(MAX_PAGE))
             .filter(|_| self.finds_effects());
         while let Some(current) = query {
-            let page = self.catalog.effects(current.clone()).await?;
+            let page = self.effects(current.clone()).await?;
             if let Some(row) = page.items.into_iter().find(|row| row.id == id) {
                 return Ok(row);
             }
@@ -178,7 +185,9 @@ impl Caller {
         } else {
             String::new()
         };
-        text += &render_overview(&catalog.overview().await?, catalog.holds().await?.len());
+        let overview = catalog.overview().await?;
+        text += &render_overview(&overview, catalog.holds().await?.len());
+        text += &render_budgets(&budgets::watched(catalog, overview.now).await?);
         Ok(text)
     }
 

@@ -4,6 +4,7 @@
 //! What a caller may not see is 404. What they see but may not do is 403.
 
 mod actions;
+mod budgets;
 pub(crate) mod edit;
 mod effects;
 mod follow;

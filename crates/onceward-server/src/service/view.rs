@@ -3,16 +3,16 @@
 //! Staff see everything but providers' native items, which no public field of an event holds. An owner
 //! may be a customer, and sees the conversation, the actions and their outcomes. They do not see what
 //! was gathered for approvers, what was sent to a service, what a service or a failing node said, or the
-//! data that the agent kept from its own model.
+//! data that the agent kept from its own model. Nor do they see the figures of budgets, which sum others' actions.
 
 use std::collections::{HashMap, HashSet};
 
 use onceward::Thread;
 use onceward::trace::{
-    Action, Body, EffectResult, Event, FailureKind, ModelOutput, Request, RequestKind,
-    RequestRecord, Tag,
+    Action, Body, BudgetUse, EffectRecord, EffectResult, Event, FailureKind, ModelOutput,
+    Rejection, Request, RequestKind, RequestRecord, Tag,
 };
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 #[derive(Clone, Debug)]
 pub(crate) struct View {
@@ -110,6 +110,33 @@ impl View {
         value
     }
 
+    /// An owner who is the approver must know what they allow. Show the figures only if [`is_full`](Self::is_full).
+    pub(crate) fn budgets<'a>(&self, request: &'a Request) -> &'a [BudgetUse] {
+        if self.is_full || request.role.is_none() {
+            &request.budgets
+        } else {
+            &[]
+        }
+    }
+
+    /// The rejection may be on someone else's thread.
+    pub(crate) fn rejection<'a>(
+        &self,
+        request: &'a Request,
+        thread: &Thread,
+    ) -> Option<&'a Rejection> {
+        let rejection = request.rejection.as_deref()?;
+        (self.is_full || rejection.user == thread.opened().owner).then_some(rejection)
+    }
+
+    pub(crate) fn audit(&self, effect: &EffectRecord) -> Map<String, Value> {
+        if self.is_full {
+            effect.audit()
+        } else {
+            Map::new()
+        }
+    }
+
     /// A request's `value`, without what the caller may not see.
     pub(crate) fn request_value(&self, request: &RequestRecord) -> Value {
         match self.event(request.event()).body {
@@ -182,6 +209,8 @@ fn trim_action(action: &mut Action, is_hidden: bool) {
 }
 
 fn trim_request(request: &mut Request, is_hidden: bool) {
+    request.budgets.clear();
+    request.rejection = None;
     let kept: &[&str] = match request.kind {
         // The owner is the approver, and decides on the facts.
         RequestKind::Approval if request.role.is_none() => {

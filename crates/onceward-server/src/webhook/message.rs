@@ -1,7 +1,7 @@
 //! What a webhook is told.
 
 use onceward::store::NoticeKind;
-use onceward::trace::{Event, ModelOutput, Request, RequestId};
+use onceward::trace::{Body, BudgetUse, Charge, Event, ModelOutput, Request, RequestId};
 use onceward::{Notice, Thread};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -9,14 +9,14 @@ use serde::Serialize;
 use crate::service::View;
 use crate::wire::{self, Time};
 
-/// Something that happened. Its request, effect or action is shown as it stands when the message is sent.
+/// Something that happened. Its request, effect, action or budget is shown as it stands when the message is sent.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Notice")]
 pub(crate) struct Message {
     #[serde(skip)]
     pub(super) id: String,
     #[serde(rename = "type")]
-    #[schemars(extend("enum" = ["request_opened", "effect_in_doubt", "effect_settled", "alarm", "turn_finished", "action_over"]))]
+    #[schemars(extend("enum" = ["request_opened", "effect_in_doubt", "effect_settled", "alarm", "turn_finished", "action_over", "budget_nearly_spent", "budget_spent", "budget_refused"]))]
     kind: &'static str,
     timestamp: Time,
     data: Data,
@@ -29,7 +29,7 @@ struct Data {
     owner: String,
     agent: String,
     thread_id: String,
-    /// The event. For an effect in doubt it is the first intent, and for an action that is over its input.
+    /// The event. For an effect in doubt or a spent budget it is the first intent, and for an action that is over its input.
     seq: u64,
     request: Option<wire::Request>,
     effect: Option<wire::EffectDetail>,
@@ -37,6 +37,8 @@ struct Data {
     action: Option<wire::Action>,
     /// That action's scope.
     scope: Option<String>,
+    /// In a notice about a budget: each of the effect's budgets, or the one that refused the action.
+    budgets: Vec<wire::Budget>,
     /// A finished turn's last text.
     answer: Option<String>,
     /// The server's public URL, if it has one.
@@ -49,6 +51,7 @@ impl Message {
     pub(super) fn new(
         notice: &Notice,
         thread: &Thread,
+        budgets: Vec<BudgetUse>,
         server_url: Option<String>,
     ) -> Option<Self> {
         let event = thread.trace().get(notice.seq())?;
@@ -92,6 +95,7 @@ impl Message {
             effect: effect.map(|effect| wire::EffectDetail::new(&effect, thread, &view)),
             action: action.map(|action| wire::Action::new(action, &view, server_url.as_deref())),
             scope: action.and_then(|action| action.scope().map(str::to_owned)),
+            budgets: budgets.into_iter().map(Into::into).collect(),
             answer: last_text(thread, event).filter(|_| notice.kind() == NoticeKind::TurnFinished),
             server_url,
         };
@@ -102,6 +106,22 @@ impl Message {
             timestamp: Time(time),
             data,
         })
+    }
+}
+
+/// The charges that a notice is about.
+pub(super) fn charges_of<'a>(notice: &Notice, thread: &'a Thread) -> &'a [Charge] {
+    let body = thread.trace().get(notice.seq()).map(|event| &event.body);
+    match (notice.kind(), body) {
+        (
+            NoticeKind::BudgetNearlySpent | NoticeKind::BudgetSpent,
+            Some(Body::EffectIntent(intent)),
+        ) => &intent.charges,
+        (NoticeKind::BudgetRefused, Some(Body::EffectResult(result))) => result
+            .over_budget
+            .as_deref()
+            .map_or(&[], std::slice::from_ref),
+        _ => &[],
     }
 }
 

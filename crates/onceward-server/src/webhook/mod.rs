@@ -36,7 +36,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    /// A webhook for every kind of notice but [`ActionOver`](NoticeKind::ActionOver), which
+    /// A webhook for every kind of notice but those about actions and budgets, which
     /// [`events`](Self::events) can ask for. The secret is `whsec_` and then its key in base64.
     pub fn new(url: impl Into<String>, secret: impl Into<String>) -> Self {
         use NoticeKind::{Alarm, EffectInDoubt, EffectSettled, RequestOpened, TurnFinished};

@@ -10,6 +10,7 @@ use onceward::{Error, Notice};
 use reqwest::{Client, Url};
 use ring::hmac;
 
+use super::message::charges_of;
 use super::{Message, Webhook};
 use crate::app::App;
 use crate::setup::web_url;
@@ -105,7 +106,14 @@ impl Sender {
             Err(Error::UnknownThread) => return Ok(()),
             read => read.map_err(|error| error.to_string())?,
         };
-        let Some(message) = Message::new(notice, &thread, self.app.public_url.clone()) else {
+        let budgets = self
+            .app
+            .catalog
+            .budget_use(&thread, charges_of(notice, &thread))
+            .await;
+        let budgets = budgets.map_err(|error| error.to_string())?;
+        let Some(message) = Message::new(notice, &thread, budgets, self.app.public_url.clone())
+        else {
             return Ok(());
         };
         let body = serde_json::to_string(&message).map_err(|error| error.to_string())?;

@@ -4,7 +4,7 @@ use onceward::store::EffectRow;
 use onceward::trace::{self, AttemptRecord, Body, EffectRecord, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Time;
 use crate::service::View;
@@ -28,14 +28,18 @@ pub(crate) struct Effect {
     state: &'static str,
     /// Whether a report has contradicted its result.
     alarm: bool,
+    /// Its thread's owner. Only staff get it, and a receipt from version 0.1 has none.
+    owner: Option<String>,
     approvers: Vec<String>,
+    /// The values that its author named for the receipt. Only staff get them.
+    audit: Map<String, Value>,
     /// The time of its first attempt.
     created_at: Time,
     updated_at: Time,
 }
 
 impl Effect {
-    pub(crate) fn new(effect: &EffectRecord) -> Self {
+    pub(crate) fn new(effect: &EffectRecord, thread: &onceward::Thread, view: &View) -> Self {
         let intent = effect.intent();
         let time = |event: Option<&trace::Event>| {
             Time(event.map_or(Timestamp::default(), |event| event.time))
@@ -50,7 +54,9 @@ impl Effect {
             idempotency_key: intent.idempotency_key(),
             state: effect.state().as_str(),
             alarm: effect.has_open_alarm(),
+            owner: view.is_full().then(|| thread.opened().owner.clone()),
             approvers: intent.approvers.clone(),
+            audit: view.audit(effect),
             created_at: time(effect.events().next()),
             updated_at: time(effect.events().next_back()),
         }
@@ -69,7 +75,9 @@ impl From<EffectRow> for Effect {
             key: row.key,
             state: row.state.as_str(),
             alarm: row.alarm,
+            owner: row.owner,
             approvers: row.approvers,
+            audit: row.audit,
             created_at: Time(row.created_at),
             updated_at: Time(row.updated_at),
         }
@@ -98,7 +106,7 @@ pub(crate) struct EffectDetail {
 
 impl EffectDetail {
     pub(crate) fn new(effect: &EffectRecord, thread: &onceward::Thread, view: &View) -> Self {
-        let mut detail = Self::from(Effect::new(effect));
+        let mut detail = Self::from(Effect::new(effect, thread, view));
         let edits = edits_of(effect, thread);
         if !edits.is_empty() {
             detail.edits = edits.into();

@@ -82,6 +82,8 @@ enum Content {
     },
     /// A request ran out of time.
     Expired { request_id: String },
+    /// A request was closed, since another for its business key was rejected.
+    Withdrawn { request_id: String },
     /// One attempt is about to be sent.
     EffectIntent {
         effect_id: String,
@@ -336,6 +338,9 @@ fn content(thread: ThreadId, seq: u64, time: Timestamp, body: Body) -> Content {
         },
         Body::Expired(expired) => Content::Expired {
             request_id: request_id(expired.request),
+        },
+        Body::Withdrawn(withdrawn) => Content::Withdrawn {
+            request_id: request_id(withdrawn.request),
         },
         Body::Sleep(sleep) => Content::Sleep {
             reason: sleep_reason(sleep.reason),

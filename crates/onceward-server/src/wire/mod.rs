@@ -3,6 +3,7 @@
 
 mod action;
 mod agent;
+mod budget;
 mod effect;
 mod event;
 mod tenant;
@@ -16,6 +17,7 @@ use serde::{Serialize, Serializer};
 
 pub(crate) use action::{Action, OfferedTool};
 pub(crate) use agent::Agent;
+pub(crate) use budget::Budget;
 pub(crate) use effect::{Effect, EffectDetail};
 pub(crate) use event::Event;
 pub(crate) use tenant::{Hold, Me, Overview};
@@ -94,5 +96,6 @@ names! {
     Basis: ["first", "not_taken", "key_window", "settled", "custom", "person"],
     AttemptEnd: ["done", "refused", "not_taken", "pending", "unknown"],
     Finding: ["pending", "absent", "unknown"],
+    BudgetLevel: ["open", "nearly_spent", "spent"],
     NodeKind: ["plain", "model", "tools", "request", "effect", "sleep"],
 }

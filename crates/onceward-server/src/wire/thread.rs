@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::budget::{Charge, Rejection};
 use super::{Effect, Time};
 use crate::service::View;
 use crate::service::edit::Edited;
@@ -58,7 +59,9 @@ impl Thread {
             .effects()
             .into_iter()
             .filter(|effect| effect.state() == EffectState::InDoubt);
-        let in_doubt: Vec<_> = doubts.map(|effect| Effect::new(&effect)).collect();
+        let in_doubt: Vec<_> = doubts
+            .map(|effect| Effect::new(&effect, thread, view))
+            .collect();
         let retries = matches!(state, State::Failed | State::Sleeping) || !in_doubt.is_empty();
         let failed = thread.failure().and(
             trace
@@ -129,6 +132,12 @@ pub(crate) struct Request {
     state: &'static str,
     #[serde(flatten)]
     question: Question,
+    /// An approval's: what the action would take from each of its budgets.
+    budgets: Vec<Charge>,
+    /// An approval's: the latest rejection of its business key. An owner gets only one of their own.
+    rejection: Option<Rejection>,
+    /// The action was approved before, and was not sent within `valid_for`.
+    lapsed: bool,
     /// The answers so far, oldest first.
     votes: Vec<Vote>,
     /// If the approver edited the action, all its arguments after the edit. `value` and `message` stay as asked.
@@ -210,6 +219,13 @@ impl Request {
             owner: thread.opened().owner.clone(),
             state: request.state().as_str(),
             question: Question::new(request, view.request_value(request), asked.time),
+            budgets: view
+                .budgets(request)
+                .iter()
+                .map(|one| Charge::new(one, view))
+                .collect(),
+            rejection: view.rejection(request, thread).map(Into::into),
+            lapsed: request.lapsed,
             votes: request.votes().map(vote).collect(),
             edited_args: Edited::of(request, thread, view)
                 .map_or(Value::Null, |edited| edited.args),

@@ -166,7 +166,7 @@ fn reply(request: &ModelRequest) -> Result<ModelOutput, ModelError> {
 }
 
 /// It declares no recovery, so a person is asked about any doubt.
-struct Pay(FakeBank);
+pub(crate) struct Pay(pub(crate) FakeBank);
 
 impl Effect for Pay {
     type Args = Value;

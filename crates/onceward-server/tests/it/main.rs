@@ -6,6 +6,7 @@ mod ag_ui;
 mod api;
 mod auth;
 mod billing;
+mod budgets;
 mod console;
 mod harness;
 mod limits;

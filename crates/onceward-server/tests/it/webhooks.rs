@@ -20,11 +20,11 @@ const SECRET: &str = "whsec_YSBrZXkgdGhhdCBvbmx5IHRoZXNlIHRlc3RzIHVzZQ==";
 
 /// Keeps each message as `{headers, body}`.
 #[derive(Clone, Default)]
-struct Receiver(Arc<Mutex<Vec<Value>>>);
+pub(crate) struct Receiver(Arc<Mutex<Vec<Value>>>);
 
 impl Receiver {
     /// It answers with these statuses in turn, and then with 200.
-    async fn start(statuses: &'static [u16]) -> (Self, Webhook) {
+    pub(crate) async fn start(statuses: &'static [u16]) -> (Self, Webhook) {
         let (receiver, (listener, url)) = (Self::default(), listen().await);
         let kept = receiver.clone();
         let receive = any(async move |headers: HeaderMap, body: String| {
@@ -49,7 +49,7 @@ impl Receiver {
         eventually(async || self.0.lock().get(..count).map(<[_]>::to_vec)).await
     }
 
-    async fn data_of(&self, kind: &str) -> Value {
+    pub(crate) async fn data_of(&self, kind: &str) -> Value {
         eventually(async || {
             self.0
                 .lock()

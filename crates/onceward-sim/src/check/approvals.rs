@@ -5,8 +5,10 @@ use onceward::trace::{Body, EffectIntent, Event, RequestKind, RequestRecord, Req
 use serde_json::json;
 
 use super::Checked;
+use crate::agents::Order;
 use crate::bank::Entry;
-use crate::history::Given;
+use crate::history::{Given, Intended};
+use crate::plan::Keying;
 use crate::world::World;
 
 fn is_vote(given: &Given, request: &RequestRecord, vote: Vote<'_>) -> bool {
@@ -84,10 +86,7 @@ pub fn everything_approved(world: &World, threads: &[Recorded]) -> Checked {
             !is_second,
             "r{receipt} is a second effect of one step or call"
         );
-        let request = thread
-            .requests()
-            .filter(|request| request.kind == RequestKind::Approval && is_here(request.event()))
-            .last();
+        let request = card_before(thread, intent);
         ensure!(
             request.iter().all(|request| request
                 .decision()
@@ -102,6 +101,90 @@ pub fn everything_approved(world: &World, threads: &[Recorded]) -> Checked {
         );
     }
     Ok(())
+}
+
+/// The latest approval request of an intent's step or call.
+pub(super) fn card_before(thread: &Recorded, intent: &Event) -> Option<RequestRecord> {
+    let place = |event: &Event| (event.turn, event.step, event.call);
+    let is_card = |request: &RequestRecord| {
+        let asked = request.event();
+        request.kind == RequestKind::Approval
+            && asked.seq < intent.seq
+            && place(asked) == place(intent)
+    };
+    thread.requests().filter(is_card).last()
+}
+
+/// Each effect's first intent, with its thread and its event.
+pub(super) fn first_intents<'a>(
+    world: &World,
+    threads: &'a [Recorded],
+) -> Vec<(Intended, &'a Recorded, &'a Event)> {
+    let history = world.history.lock();
+    let with_event = |intent: &Intended| {
+        let thread = &threads[intent.thread];
+        Some((intent.clone(), thread, thread.trace().get(intent.seq)?))
+    };
+    let firsts = history.intents.iter().filter(|intent| intent.attempt == 1);
+    firsts.filter_map(with_event).collect()
+}
+
+/// After a rejection of a business key, only someone who was shown that rejection lets the key be sent.
+pub fn rejections_stick(world: &World, threads: &[Recorded]) -> Checked {
+    for (intent, thread, event) in first_intents(world, threads) {
+        let (kind, key) = &intent.key;
+        if world.plan.service(kind).keying != Keying::Order {
+            continue;
+        }
+        let history = world.history.lock();
+        let latest = history
+            .rejections
+            .iter()
+            .rfind(|(number, rejected, serial)| {
+                let is_of_tenant = threads[*number].opened().tenant == thread.opened().tenant;
+                let is_of_key = rejected.value["kind"] == *kind && rejected.value["key"] == *key;
+                *serial < intent.serial && is_of_tenant && is_of_key
+            });
+        let Some((_, rejected, _)) = latest else {
+            continue;
+        };
+        let shown = card_before(thread, event).and_then(|card| card.rejection.clone());
+        ensure!(
+            shown.is_some_and(|shown| shown.request == rejected.id()),
+            "t{} sent {key} after a rejection that no approver was shown",
+            thread.number
+        );
+        world.count("attempt: approved after a rejection");
+    }
+    Ok(())
+}
+
+/// Where a gate applies, the first intent comes while its approval is valid.
+pub fn none_is_too_old(world: &World, threads: &[Recorded]) -> Checked {
+    for (intent, thread, event) in first_intents(world, threads) {
+        let service = world.plan.service(&intent.key.0);
+        let Some(valid_for) = service.gate.and_then(|gate| gate.valid_for) else {
+            continue;
+        };
+        let deploy = world.fleet.lock().members[intent.process].deploy;
+        let is_gated = service.quorum(deploy, order_in(event)?.amount_cents) > 0;
+        let card = card_before(thread, event);
+        let approved_at = card.and_then(|card| Some(card.decision()?.time));
+        ensure!(
+            !is_gated || approved_at.is_some_and(|time| event.time <= time + valid_for),
+            "t{} sent {} on an approval that had run out",
+            thread.number,
+            intent.key.1
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn order_in(intent: &Event) -> Result<Order, &'static str> {
+    let order = intent
+        .get::<EffectIntent>()
+        .and_then(|intent| intent.action.args().ok());
+    order.ok_or("an intent has no order")
 }
 
 fn approvers(answers: &[Given], request: &RequestRecord, entry: &Entry) -> usize {

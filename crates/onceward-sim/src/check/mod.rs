@@ -12,6 +12,7 @@ macro_rules! ensure {
 mod actions;
 mod approvals;
 mod books;
+mod budgets;
 mod looks;
 mod told;
 mod traces;
@@ -27,6 +28,10 @@ pub async fn all(world: &World) -> Checked {
     let threads = world.database.threads();
     books::nothing_twice(world)?;
     approvals::everything_approved(world, &threads)?;
+    approvals::rejections_stick(world, &threads)?;
+    approvals::none_is_too_old(world, &threads)?;
+    budgets::no_limit_is_passed(world, &threads)?;
+    budgets::counts_are_exact(world, &threads).await?;
     looks::earlier_payments_are_seen(world)?;
     actions::equal_submissions_are_one_action(world, &threads)?;
     actions::not_done_is_true(world)?;

@@ -155,7 +155,9 @@ pub(super) fn check(follow_ups: &[FollowUp], offered: &[Tool]) -> Result<(), Str
 
 /// Clones share their spec. Gates cannot be compared, and none may be dropped.
 fn is_same(one: &Tool, other: &Tool) -> bool {
-    std::ptr::eq(one.spec(), other.spec()) && !one.has_approval() && !other.has_approval()
+    let are_clones =
+        std::ptr::eq(one.spec(), other.spec()) && one.job.shares_books_with(&other.job);
+    are_clones && !one.has_approval() && !other.has_approval()
 }
 
 fn leads_to(follow_ups: &[FollowUp], from: &str, to: &str) -> bool {

@@ -364,6 +364,9 @@ pub(crate) fn reconcile_request(effect: &EffectRecord, tag: Tag) -> Request {
         role: Some(OPERATOR.to_owned()),
         quorum: 1,
         expires_in_ms: None,
+        budgets: Vec::new(),
+        rejection: None,
+        lapsed: false,
         about: About::Effect(effect.id().tag),
     }
 }

@@ -13,6 +13,7 @@ pub(crate) use outputs::check_storable;
 pub use steps::{EffectStep, ModelStep, RequestStep, SleepStep, Step, ToolStep};
 pub(crate) use steps::{FromTrace, Kind, Plain};
 
+use crate::budget::Budget;
 use crate::request::{Question, check_name};
 use crate::tool::Tool;
 use crate::trace::{Route, Trace};
@@ -141,7 +142,7 @@ impl Graph {
         self
     }
 
-    /// Checks names, edges, tools, gates and recoveries. A turn does this before it records anything.
+    /// Checks names, edges, tools, gates, budgets and recoveries. A turn does this before it records anything.
     pub fn check(&self) -> Result<(), GraphError> {
         self.0
             .checked
@@ -182,6 +183,7 @@ impl Graph {
                 return Err(format!("two nodes are named `{name}`: rename one"));
             }
         }
+        Budget::check_namesakes(self.budgets())?;
         let exits = self
             .0
             .exits
@@ -245,6 +247,16 @@ impl Graph {
     /// A tool of any node.
     pub(crate) fn tool(&self, name: &str) -> Option<&Tool> {
         self.0.nodes.iter().find_map(|(_, kind)| kind.tool(name))
+    }
+
+    /// The budgets of every effect, node or tool.
+    pub(crate) fn budgets(&self) -> Vec<&Budget> {
+        let mut budgets = Vec::new();
+        for (_, kind) in &self.0.nodes {
+            budgets.extend(kind.budgets());
+            budgets.extend(kind.tools().iter().flat_map(Tool::budgets));
+        }
+        budgets
     }
 
     pub(crate) fn limits(&self) -> (u32, u64) {

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use super::{Exit, Graph, Kind};
+use crate::budget::Budget;
 use crate::tool::Tool;
 use crate::trace::{Guarantee, named_variants};
 
@@ -32,6 +33,8 @@ pub struct NodeOutline {
     pub tools: Vec<Tool>,
     /// The declared recovery of an effect step.
     pub recovery: Option<Guarantee>,
+    /// The budgets of an effect step.
+    pub budgets: Vec<Budget>,
 }
 
 /// A way from one node to another.
@@ -90,6 +93,7 @@ impl Graph {
                 kind,
                 tools: step.tools().to_vec(),
                 recovery,
+                budgets: step.budgets().to_vec(),
             }
         };
         let declared: Vec<_> = self

@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Outputs;
+use crate::budget::Budget;
 use crate::context::Context;
 use crate::effect::{Effect, erase};
 use crate::json::{self, Invalid, Schema};
@@ -63,6 +64,15 @@ impl Kind {
 
     pub(crate) fn tool(&self, name: &str) -> Option<&Tool> {
         self.tools().iter().find(|tool| tool.spec.name == name)
+    }
+
+    /// An effect step's.
+    pub(super) fn budgets(&self) -> &[Budget] {
+        if let Self::Effect(job) = self {
+            &job.budgets
+        } else {
+            &[]
+        }
     }
 
     pub(super) fn tools(&self) -> &[Tool] {
@@ -204,18 +214,27 @@ pub struct EffectStep(Job);
 impl EffectStep {
     /// A step that runs this effect.
     pub fn new(effect: impl Effect) -> Self {
-        Self(Job {
-            code: Code::Effect(erase(effect)),
-            approval: None,
-            approved_at: None,
-            parameters: None,
-        })
+        Self(Job::new(Code::Effect(erase(effect)), None))
     }
 
     /// Puts a gate in front of the effect.
     #[must_use]
     pub fn approval(mut self, approval: Approval) -> Self {
         self.0.approval = Some(Arc::new(approval));
+        self
+    }
+
+    /// Adds a budget. See [`Tool::budget`].
+    #[must_use]
+    pub fn budget(mut self, budget: Budget) -> Self {
+        Arc::make_mut(&mut self.0.budgets).push(budget);
+        self
+    }
+
+    /// Names a value for the receipt. See [`Tool::audit`].
+    #[must_use]
+    pub fn audit(mut self, name: &str, path: &str) -> Self {
+        Arc::make_mut(&mut self.0.audit).add(name, path);
         self
     }
 

@@ -36,7 +36,7 @@ pub enum AnswerError {
     /// The request ran out of time.
     #[error("the request has expired")]
     Expired,
-    /// The turn was cancelled, or the effect moved on.
+    /// The turn was cancelled, the effect moved on, or another request for its key was rejected.
     #[error("the request was closed and needs no answer")]
     Closed,
     /// An attempt may still be on its way to the service until this time.

@@ -9,7 +9,7 @@ use crate::step_error::StepError;
 use crate::trace::Action;
 use crate::turn::Turn;
 
-type Condition = dyn Fn(&Action) -> bool + Send + Sync;
+type Condition = dyn Fn(&Action, &Turn) -> Result<bool, StepError> + Send + Sync;
 type Choice = dyn Fn(&Action, &Turn) -> Result<Option<Approval>, StepError> + Send + Sync;
 
 /// A gate in front of a tool or an effect node: nothing runs until people approve the exact action.
@@ -27,6 +27,7 @@ type Choice = dyn Fn(&Action, &Turn) -> Result<Option<Approval>, StepError> + Se
 pub struct Approval {
     question: Question,
     editable: Vec<String>,
+    valid_for: Option<Duration>,
     when: Option<Arc<Condition>>,
     choice: Option<Arc<Choice>>,
 }
@@ -42,12 +43,16 @@ impl Approval {
         Self {
             question: Question::new("").reason(GATE_REASON),
             editable: Vec::new(),
+            valid_for: None,
             when: None,
             choice: None,
         }
     }
 
     /// A function picks the gate for each action, or none. If it fails, nothing is sent.
+    ///
+    /// With none, a budget has nobody to [ask](crate::budget::Over::Ask), and refuses. So prefer to return a
+    /// gate with a [`when`](Self::when).
     pub fn choose(
         choice: impl Fn(&Action, &Turn) -> Result<Option<Self>, StepError> + Send + Sync + 'static,
     ) -> Self {
@@ -57,9 +62,19 @@ impl Approval {
         }
     }
 
-    /// The gate applies only to actions that meet this condition.
+    /// The gate applies only to actions that meet this condition. It also applies to one whose business key
+    /// a person has rejected, and to one that passes a budget that [asks](crate::budget::Over::Ask).
     #[must_use]
-    pub fn when(mut self, condition: impl Fn(&Action) -> bool + Send + Sync + 'static) -> Self {
+    pub fn when(self, condition: impl Fn(&Action) -> bool + Send + Sync + 'static) -> Self {
+        self.try_when(move |action, _| Ok(condition(action)))
+    }
+
+    /// As [`when`](Self::when), for a condition that reads the turn or can fail. If it fails, nothing is sent.
+    #[must_use]
+    pub fn try_when(
+        mut self,
+        condition: impl Fn(&Action, &Turn) -> Result<bool, StepError> + Send + Sync + 'static,
+    ) -> Self {
         self.when = Some(Arc::new(condition));
         self
     }
@@ -85,6 +100,13 @@ impl Approval {
         self.with(|question| question.expires(after))
     }
 
+    /// If the first attempt has not begun this long after the deciding answer, people are asked again.
+    #[must_use]
+    pub fn valid_for(mut self, time: Duration) -> Self {
+        self.valid_for = Some(time);
+        self
+    }
+
     /// The approver may change these arguments, if the quorum is 1.
     #[must_use]
     pub fn editable(mut self, arguments: impl IntoIterator<Item: Into<String>>) -> Self {
@@ -105,8 +127,11 @@ impl Approval {
         arguments: Option<&serde_json::Map<String, serde_json::Value>>,
     ) -> Result<(), String> {
         let question = &self.question;
-        let has_settings =
-            question.quorum != 1 || question.expires.is_some() || !question.message.is_empty();
+        let has_times = question.expires.is_some() || self.valid_for.is_some();
+        let has_settings = has_times || question.quorum != 1 || !question.message.is_empty();
+        if self.valid_for.is_some_and(|time| time.as_millis() == 0) {
+            return Err("`valid_for` must be longer than 0, or no approval would count".to_owned());
+        }
         if self.choice.is_some() && (has_settings || !self.editable.is_empty()) {
             return Err(
                 "with Approval::choose, put the settings on the approval that the function returns"
@@ -127,24 +152,44 @@ impl Approval {
 
     /// The gate for this action, if one applies.
     pub(crate) fn gate(&self, action: &Action, turn: &Turn) -> Result<Option<Gate>, StepError> {
-        if self.when.as_ref().is_some_and(|applies| !applies(action)) {
+        if let Some(applies) = &self.when
+            && !applies(action, turn)?
+        {
             return Ok(None);
         }
-        match &self.choice {
-            Some(choice) => {
-                choice(action, turn)?.map_or(Ok(None), |chosen| chosen.gate(action, turn))
-            }
-            None => {
-                let editable = if self.question.quorum == 1 {
-                    self.editable.clone()
-                } else {
-                    Vec::new()
-                };
-                Ok(Some(Gate {
-                    question: self.question.clone(),
-                    editable,
-                }))
-            }
+        self.chosen_gate(action, turn, Self::gate)
+    }
+
+    /// The gate for an action that needs a person, whatever `when` says.
+    pub(crate) fn forced_gate(
+        &self,
+        action: &Action,
+        turn: &Turn,
+    ) -> Result<Option<Gate>, StepError> {
+        self.chosen_gate(action, turn, Self::forced_gate)
+    }
+
+    fn chosen_gate(
+        &self,
+        action: &Action,
+        turn: &Turn,
+        gate_of: fn(&Self, &Action, &Turn) -> Result<Option<Gate>, StepError>,
+    ) -> Result<Option<Gate>, StepError> {
+        if let Some(choice) = &self.choice {
+            return match choice(action, turn)? {
+                Some(chosen) => gate_of(&chosen, action, turn),
+                None => Ok(None),
+            };
         }
+        let editable = if self.question.quorum == 1 {
+            self.editable.clone()
+        } else {
+            Vec::new()
+        };
+        Ok(Some(Gate {
+            question: self.question.clone(),
+            editable,
+            valid_for: self.valid_for,
+        }))
     }
 }

@@ -1,10 +1,13 @@
 //! A gate for one action: the request that it asks, and what an approval covers.
 
+use std::time::Duration;
+
 use serde_json::{Map, Value, json};
 
 use super::Question;
 use crate::trace::{
-    About, Action, Fold, Request, RequestKind, RequestRecord, Site, Tag, Vote, digest,
+    About, Action, Fold, Request, RequestKind, RequestRecord, RequestState, Site, Tag, Timestamp,
+    Vote, digest,
 };
 
 /// Tells a client to show the form of a gate.
@@ -13,9 +16,11 @@ pub(super) const GATE_REASON: &str = "tool_approval";
 /// Arguments that approvers changed.
 pub(crate) type Edits = Map<String, Value>;
 
+#[derive(Clone)]
 pub(crate) struct Gate {
     pub(super) question: Question,
     pub(super) editable: Vec<String>,
+    pub(super) valid_for: Option<Duration>,
 }
 
 impl Gate {
@@ -97,11 +102,25 @@ impl Gate {
         strict_enough && may_edit && approved.covers(action, unedited)
     }
 
+    /// The last moment at which this approval lets a first attempt begin.
+    pub(crate) fn valid_until(&self, approved: &Approved) -> Option<Timestamp> {
+        Some(approved.request.decision()?.time + self.valid_for?)
+    }
+
+    /// The gate for a key that someone with this role has rejected, where the effect has none of its own.
+    pub(crate) fn of_role(role: Option<String>) -> Self {
+        Self::of_question(&Question {
+            role,
+            ..Question::new("")
+        })
+    }
+
     /// The gate of an effect that is bound to a request node with this question.
     pub(crate) fn of_question(question: &Question) -> Self {
         Self {
             question: question.clone().reason(GATE_REASON),
             editable: Vec::new(),
+            valid_for: None,
         }
     }
 
@@ -170,7 +189,7 @@ pub(super) fn edits_in(request: &Request, answer: &Value) -> Edits {
 }
 
 pub(crate) struct Approved {
-    request: RequestRecord,
+    pub(crate) request: RequestRecord,
     /// Edits from earlier requests, which this one showed already.
     pub(crate) old_edits: Edits,
     pub(crate) new_edits: Edits,
@@ -178,7 +197,7 @@ pub(crate) struct Approved {
 
 impl Approved {
     pub(crate) fn showed(&self, action: &Action) -> bool {
-        matches!(&self.request.about, About::Action { digest, .. } if *digest == action.digest())
+        self.request.action_digest() == Some(&action.digest())
     }
 
     /// Whether this is the action that was approved. After an edit, `unedited` is what `intend` yields
@@ -205,16 +224,17 @@ pub(crate) enum Standing {
     NotAsked,
     Approved(Approved),
     Rejected(String),
+    /// It was closed with no decision. It showed these edits from earlier requests.
+    Closed(Edits),
 }
 
 impl Standing {
     /// For a site that has no open request.
     pub(crate) fn of(fold: &Fold, site: Site) -> Self {
-        let mut requests = fold.requests_at(site);
-        Self::after(requests.rfind(|request| request.kind == RequestKind::Approval))
+        Self::after(latest_card(fold, site))
     }
 
-    /// From the latest approval request. One that is not decided counts as expired.
+    /// From the latest approval request. One that is open counts as expired.
     pub(crate) fn after(request: Option<RequestRecord>) -> Self {
         let Some(request) = request else {
             return Self::NotAsked;
@@ -229,6 +249,9 @@ impl Standing {
                     new_edits,
                 })
             }
+            (None, About::Action { edits, .. }) if request.state() == RequestState::Closed => {
+                Self::Closed(edits.clone())
+            }
             _ => Self::Rejected(rejection(&request)),
         }
     }
@@ -242,6 +265,9 @@ impl Standing {
 
     /// Every edit so far.
     pub(crate) fn edits(&self) -> Edits {
+        if let Self::Closed(edits) = self {
+            return edits.clone();
+        }
         let both = self
             .approved()
             .into_iter()
@@ -249,6 +275,12 @@ impl Standing {
         both.map(|(field, value)| (field.clone(), value.clone()))
             .collect()
     }
+}
+
+/// The site's latest approval request.
+pub(crate) fn latest_card(fold: &Fold, site: Site) -> Option<RequestRecord> {
+    let mut requests = fold.requests_at(site);
+    requests.rfind(|request| request.kind == RequestKind::Approval)
 }
 
 /// In words, for a request that was rejected or has expired.

@@ -9,7 +9,7 @@ mod user;
 pub use answer::AnswerError;
 pub(crate) use answer::{Answer, check_answer};
 pub use approval::Approval;
-pub(crate) use gate::{Approved, Edits, Gate, Standing, overlay, rejection};
+pub(crate) use gate::{Approved, Edits, Gate, Standing, latest_card, overlay, rejection};
 pub use question::Question;
 pub use user::User;
 pub(crate) use user::check_name;

@@ -143,6 +143,9 @@ impl Question {
             role,
             quorum,
             expires_in_ms: expires.map(whole_ms),
+            budgets: Vec::new(),
+            rejection: None,
+            lapsed: false,
             about,
         })
     }

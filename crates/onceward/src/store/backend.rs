@@ -5,11 +5,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    Activity, Append, Appended, EffectQuery, EffectRow, Epoch, Hold, NoticeRow, Overview, Page,
-    Refusal, RequestQuery, RequestRow, Snapshot, StoreError, ThreadQuery, ThreadRow,
+    Activity, Append, Appended, BudgetQuery, BudgetRow, EffectQuery, EffectRow, Epoch, Hold,
+    NoticeRow, Overview, Page, Refusal, RejectionRow, RequestQuery, RequestRow, Snapshot,
+    StoreError, Tally, ThreadQuery, ThreadRow,
 };
 use crate::trace::digest::KeyHash;
-use crate::trace::{ThreadId, Timestamp};
+use crate::trace::{CountId, ThreadId, Timestamp};
 
 pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
@@ -70,6 +71,14 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Every effect that has claimed this key, by claim number.
     async fn claims(&self, key: KeyHash) -> Result<Vec<EffectRow>>;
 
+    /// Whether the key has a claim or a rejection, and what each count holds.
+    async fn tally(&self, key: Option<KeyHash>, counts: Vec<CountId>) -> Result<Tally>;
+
+    /// The key's latest rejections, newest first.
+    async fn rejections(&self, key: KeyHash) -> Result<Vec<RejectionRow>>;
+
+    async fn budgets(&self, query: BudgetQuery) -> Result<Page<BudgetRow>>;
+
     /// The kind of every effect that has claimed a key, sorted.
     async fn effect_kinds(&self) -> Result<Vec<String>>;
 
@@ -88,7 +97,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     async fn holds(&self) -> Result<Vec<Hold>>;
 
     /// Deletes a thread with its events, requests and notices, and clears its effects' plain keys.
-    /// Its id and nonce are kept. The thread must have this nonce and `seq` events.
+    /// Its id and nonce are kept, and its owner with each effect. The thread must have this nonce and `seq` events.
     async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<Erasure>;
 
     /// Idle, finished and cancelled threads with no open effect or alarm, and no event for `age`.

@@ -30,7 +30,7 @@ pub(super) fn writer_gone() -> StoreError {
 }
 
 /// Appends for one commit. No two share a thread or a key, so each can be checked against the
-/// tables as they were before the commit.
+/// tables as they were before the commit. They may share a budget, so a store keeps a running sum for that.
 #[derive(Default)]
 pub(super) struct Batch {
     pub(super) appends: Vec<Append>,
@@ -52,7 +52,10 @@ impl Batch {
             if reply.is_closed() {
                 continue;
             }
-            let own_keys = || append.effects.iter().map(|write| write.row.key_hash);
+            let own_keys = || {
+                let claimed = append.effects.iter().map(|write| write.row.key_hash);
+                claimed.chain(append.rejections.iter().map(|new| new.key_hash))
+            };
             let clashes =
                 !threads.insert(append.thread) || own_keys().any(|key| keys.contains(&key));
             keys.extend(own_keys());

@@ -1,6 +1,7 @@
 //! Where threads are kept: memory, SQLite or PostgreSQL.
 
 mod backend;
+mod books;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod copy;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -30,13 +31,15 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use backend::{Backend, Erasure, TakeDue};
+pub use books::BudgetRow;
+pub(crate) use books::{BudgetWrite, Crossing, NewRejection, RejectionRow, Tally};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use copy::{CopyProgress, CopyStage, copy, is_migration_due};
 pub use error::StoreError;
 #[cfg(feature = "testing")]
 pub(crate) use memory::Memory;
 pub(crate) use query::Audience;
-pub use query::{Cursor, EffectQuery, MAX_PAGE, Page, RequestQuery, ThreadQuery};
+pub use query::{BudgetQuery, Cursor, EffectQuery, MAX_PAGE, Page, RequestQuery, ThreadQuery};
 pub use rows::{Activity, EffectRow, Hold, NoticeKind, Overview, ThreadRow};
 pub(crate) use rows::{EventRow, NoticeRow, RequestRow, Snapshot};
 pub(crate) use write::{

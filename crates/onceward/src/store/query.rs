@@ -1,8 +1,9 @@
-//! Filters for the lists of threads, requests and effects. A filter left unset matches everything.
+//! Filters for the lists of threads, requests, effects and budgets. A filter left unset matches everything.
 
 use std::fmt;
 use std::str::FromStr;
 
+use crate::trace::digest::KeyHash;
 use crate::trace::{
     EffectState, InvalidId, RequestId, RequestKind, RequestState, State, Tag, ThreadId, Timestamp,
 };
@@ -24,8 +25,9 @@ pub struct Page<T> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor {
     pub(crate) created_at: Timestamp,
+    /// In the list of budgets, a count's id.
     pub(crate) thread: ThreadId,
-    /// 0 in the list of threads.
+    /// 0 in the lists of threads and budgets.
     pub(crate) tag: Tag,
 }
 
@@ -135,6 +137,7 @@ query! {
         agent: String,
     }
     pub(crate) audience: Option<Audience>,
+    pub(crate) key_hash: Option<KeyHash>,
 }
 
 /// Matches a request whose thread has this owner, or which names one of these roles.
@@ -173,5 +176,23 @@ query! {
         idempotency_key: String,
         /// Only those with, or without, an alarm that nobody has acknowledged.
         alarm: bool,
+        /// Only those with exactly this audit value, receipts included. A number is written as in JSON.
+        audit: String,
+        /// With [`audit`](Self::audit): only where the value has this name.
+        audit_name: String,
+    }
+}
+
+query! {
+    /// Which counts of budgets to list, newest first.
+    BudgetQuery {
+        /// Only this budget's.
+        name: String,
+        /// Only those for this value.
+        per: String,
+        /// Only those of budgets with no `per`, or only the others.
+        shared: bool,
+        /// Only those whose period has not ended, or only the others.
+        current: bool,
     }
 }

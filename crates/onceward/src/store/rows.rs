@@ -1,5 +1,6 @@
 //! The rows of the indexes beside the traces.
 
+use serde_json::{Map, Value};
 use uuid::Uuid;
 
 use super::Epoch;
@@ -69,6 +70,8 @@ pub(crate) struct RequestRow {
     pub(crate) kind: RequestKind,
     pub(crate) role: Option<String>,
     pub(crate) state: RequestState,
+    /// The business key of the action that it asks about.
+    pub(crate) key_hash: Option<KeyHash>,
     pub(crate) created_at: Timestamp,
     pub(crate) updated_at: Timestamp,
 }
@@ -91,8 +94,12 @@ pub struct EffectRow {
     pub state: EffectState,
     /// Whether a report has contradicted its result, and nobody has acknowledged that.
     pub alarm: bool,
+    /// Its thread's owner. A receipt from format 1 has none.
+    pub owner: Option<String>,
     /// The people who approved it.
     pub approvers: Vec<String>,
+    /// The [values](crate::Tool::audit) that its author named for the receipt.
+    pub audit: Map<String, Value>,
     /// The time of its first attempt.
     pub created_at: Timestamp,
     /// When this row last changed.
@@ -131,6 +138,12 @@ pub enum NoticeKind {
     TurnFinished,
     /// An action's outcome is known.
     ActionOver,
+    /// An effect took a budget's count to 80% of its limit.
+    BudgetNearlySpent,
+    /// An effect took a budget's count to its limit.
+    BudgetSpent,
+    /// An action was refused, since it would have passed a budget's limit.
+    BudgetRefused,
 }
 
 named_variants!(NoticeKind {
@@ -139,10 +152,13 @@ named_variants!(NoticeKind {
     EffectSettled: "effect_settled",
     Alarm: "alarm",
     TurnFinished: "turn_finished",
-    ActionOver: "action_over"
+    ActionOver: "action_over",
+    BudgetNearlySpent: "budget_nearly_spent",
+    BudgetSpent: "budget_spent",
+    BudgetRefused: "budget_refused"
 });
 
-/// A notice in a subscriber's outbox. Subscriber, thread and `seq` identify it.
+/// A notice in a subscriber's outbox. Subscriber, thread, `seq` and kind identify it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct NoticeRow {
     pub(crate) thread: ThreadId,

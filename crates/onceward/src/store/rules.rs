@@ -1,6 +1,6 @@
 //! The decisions that every store makes in the same way.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::{
@@ -8,7 +8,7 @@ use super::{
     RequestRow, TakeDue, ThreadRow,
 };
 use crate::trace::digest::KeyHash;
-use crate::trace::{EffectState, State, Tag, ThreadId, Timestamp, whole_ms};
+use crate::trace::{EffectState, State, Tag, ThreadId, Timestamp, audit_text, digest, whole_ms};
 
 /// The part of a thread's row that an append is checked against.
 #[derive(Clone, Copy, Default)]
@@ -83,13 +83,22 @@ impl Append {
             .map(|(index, write)| (index, &write.row))
     }
 
+    /// The key of each claim, with the number of the first rejection that would refuse it.
+    pub(super) fn unseen_rejections(&self) -> impl Iterator<Item = (KeyHash, u32)> {
+        let claims = self
+            .effects
+            .iter()
+            .filter(|write| write.guard == Guard::Claim);
+        claims.map(|write| (write.row.key_hash, write.rejections_seen + 1))
+    }
+
     /// Whether the key of the guarded row at `index` is taken, given the stored claims of that key.
     pub(super) fn key_taken<'a>(
         &'a self,
         index: usize,
         stored: impl IntoIterator<Item = &'a EffectRow>,
     ) -> bool {
-        let EffectWrite { row, guard } = &self.effects[index];
+        let EffectWrite { row, guard, .. } = &self.effects[index];
         let earlier = self.effects[..index].iter().map(|write| &write.row);
         let latest: HashMap<_, _> = stored
             .into_iter()
@@ -143,6 +152,12 @@ impl EffectQuery {
         self.tenant.as_deref().unwrap_or("default")
     }
 
+    /// One of [`EffectRow::audit_hashes`].
+    pub(super) fn audit_hash(&self) -> Option<AuditHash> {
+        let name = self.audit_name.as_deref();
+        Some(audit_hash(name, self.audit.as_ref()?))
+    }
+
     pub(super) fn fits_key(&self, row: &EffectRow) -> bool {
         self.key
             .as_ref()
@@ -179,7 +194,24 @@ impl RequestRow {
     }
 }
 
+pub(super) type AuditHash = [u8; 16];
+
+fn audit_hash(name: Option<&str>, text: &str) -> AuditHash {
+    let parts = ["onceward audit", name.unwrap_or_default(), text];
+    digest::prefix(&digest::of_parts(&parts))
+}
+
 impl EffectRow {
+    /// What it is found by: each audit value alone, and with its name.
+    pub(super) fn audit_hashes(&self) -> BTreeSet<AuditHash> {
+        let mut hashes = BTreeSet::new();
+        for (name, value) in &self.audit {
+            let text = audit_text(value);
+            hashes.extend([audit_hash(None, &text), audit_hash(Some(name), &text)]);
+        }
+        hashes
+    }
+
     pub(super) fn cursor(&self) -> Cursor {
         Cursor {
             created_at: self.created_at,

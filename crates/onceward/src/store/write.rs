@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{EffectRow, NoticeKind, RequestRow, StoreError};
+use super::{BudgetWrite, Crossing, EffectRow, NewRejection, NoticeKind, RequestRow, StoreError};
 use crate::trace::{State, ThreadId, Timestamp};
 
 /// Names one lease on a thread. Each take draws a new one at random, so that a worker can tell
@@ -13,7 +13,7 @@ pub(crate) type Epoch = u64;
 /// Events for one thread and the index rows that they change: all of it is written, or none.
 ///
 /// The store checks, in this order, and answers with the first [`Refusal`] that applies:
-/// `Missing`, `LeaseLost`, `Stale`, `Late`, `Hold`, `KeyTaken`.
+/// `Missing`, `LeaseLost`, `Stale`, `Late`, `Hold`, `KeyTaken`, `Rejected`, `OverBudget`.
 #[derive(Clone, Debug)]
 pub(crate) struct Append {
     pub(crate) thread: ThreadId,
@@ -36,6 +36,10 @@ pub(crate) struct Append {
     pub(crate) requests: Vec<RequestRow>,
     /// Upserts, likewise.
     pub(crate) effects: Vec<EffectWrite>,
+    /// No two are for one count. Earlier appends of the same commit count.
+    pub(crate) budgets: Vec<BudgetWrite>,
+    /// No two are for one key.
+    pub(crate) rejections: Vec<NewRejection>,
     /// New notices, due at once.
     pub(crate) notices: Vec<NewNotice>,
 }
@@ -83,6 +87,8 @@ pub(crate) enum Lease {
 pub(crate) struct EffectWrite {
     pub(crate) row: EffectRow,
     pub(crate) guard: Guard,
+    /// With `Guard::Claim`, the append is `Rejected` if the key has more rejections than this.
+    pub(crate) rejections_seen: u32,
 }
 
 /// What must hold for an effect's row to be written.
@@ -104,6 +110,7 @@ pub(crate) struct NewNotice {
     pub(crate) subscriber: Arc<str>,
     pub(crate) seq: u64,
     pub(crate) kind: NoticeKind,
+    pub(crate) crossing: Option<Crossing>,
 }
 
 /// An append is durable.
@@ -126,6 +133,8 @@ pub(crate) enum Refusal {
     Late,
     Hold,
     KeyTaken,
+    Rejected,
+    OverBudget,
     /// The store failed, so the append may have been written after all.
     Error(StoreError),
 }

@@ -1,6 +1,7 @@
 //! Tools: what a model can call.
 
 mod arguments;
+mod audit;
 mod former_keys;
 mod output;
 
@@ -15,6 +16,8 @@ use serde::Serialize;
 pub(crate) use former_keys::FormerKeys;
 pub(crate) use output::{of_effect, of_sibling, with_edits};
 
+use self::audit::AuditPaths;
+use crate::budget::Budget;
 use crate::context::Context;
 use crate::effect::{AnyEffect, Effect, erase};
 use crate::json::Schema;
@@ -56,6 +59,8 @@ pub(crate) struct Job {
     pub(crate) approved_at: Option<Arc<str>>,
     /// A tool's. An effect node has none.
     pub(crate) parameters: Option<Schema>,
+    pub(crate) budgets: Arc<Vec<Budget>>,
+    pub(crate) audit: Arc<AuditPaths>,
 }
 
 #[derive(Clone)]
@@ -104,12 +109,7 @@ impl Tool {
         };
         Self {
             spec: Arc::new(spec),
-            job: Job {
-                code,
-                approval: None,
-                approved_at: None,
-                parameters: Some(parameters),
-            },
+            job: Job::new(code, Some(parameters)),
         }
     }
 
@@ -117,6 +117,24 @@ impl Tool {
     #[must_use]
     pub fn approval(mut self, approval: Approval) -> Self {
         self.job.approval = Some(Arc::new(approval));
+        self
+    }
+
+    /// Adds a limit on the sum of this effect's amounts. An action fits all its budgets, or takes from none.
+    #[must_use]
+    pub fn budget(mut self, budget: Budget) -> Self {
+        Arc::make_mut(&mut self.job.budgets).push(budget);
+        self
+    }
+
+    /// Names a value for this effect's receipt, such as `("refund", "result.id")`. It outlives the thread's
+    /// erasure, and effects can be [found](crate::store::EffectQuery::audit) by it.
+    ///
+    /// The path starts with `args`, `facts`, `metadata`, `key`, `owner` or `result`. A missing value is left
+    /// out, and one of over 1 KiB is cut.
+    #[must_use]
+    pub fn audit(mut self, name: &str, path: &str) -> Self {
+        Arc::make_mut(&mut self.job.audit).add(name, path);
         self
     }
 
@@ -154,7 +172,14 @@ impl Tool {
         self.job.approval.is_some()
     }
 
-    pub(crate) fn check(&self) -> Result<(), String> {
+    /// Its budgets.
+    pub fn budgets(&self) -> &[Budget] {
+        &self.job.budgets
+    }
+
+    /// Checks its name, gate, recovery, budgets and audit values, as a graph does. The error names the fix.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), String> {
         let ToolSpec {
             name, parameters, ..
         } = &*self.spec;
@@ -167,6 +192,22 @@ impl Tool {
 }
 
 impl Job {
+    pub(crate) fn new(code: Code, parameters: Option<Schema>) -> Self {
+        Self {
+            code,
+            approval: None,
+            approved_at: None,
+            parameters,
+            budgets: Arc::default(),
+            audit: Arc::default(),
+        }
+    }
+
+    /// Whether the two are clones that have had no budget or audit value added since.
+    pub(crate) fn shares_books_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.budgets, &other.budgets) && Arc::ptr_eq(&self.audit, &other.audit)
+    }
+
     pub(crate) fn recovery(&self) -> Option<Guarantee> {
         self.effect()
             .map(|effect| effect.settings().policy.guarantee)
@@ -188,7 +229,12 @@ impl Job {
                 check_name("an effect's kind", kind)?;
             }
             settings.policy.check(settings.timeout)?;
+        } else if !self.budgets.is_empty() || !self.audit.is_empty() {
+            return Err("only an effect can have a budget or an audit value".to_owned());
         }
+        let has_gate = self.approval.is_some() || self.approved_at.is_some();
+        Budget::check_all(&self.budgets, has_gate)?;
+        self.audit.check()?;
         match &self.approval {
             Some(approval) => approval.check(arguments),
             None => Ok(()),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Tag, Timestamp, digest, is_default};
+use super::{Audit, Charge, Tag, Timestamp, digest, is_default};
 
 /// Exactly what an effect will do: what a person approves, and what every attempt sends.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,7 +69,15 @@ pub struct EffectIntent {
     /// The people who approved the action.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approvers: Vec<String>,
+    /// What it takes from its budgets. The first attempt reserves that for all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub charges: Vec<Charge>,
     pub(crate) claim: Claim,
+    /// How many rejections of its key the approvers were shown. The store refuses it if there are more.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) rejections_seen: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) audit: Audit,
 }
 
 impl EffectIntent {
@@ -239,7 +247,7 @@ pub struct EffectResult {
     /// The effect. `None` when this thread never claimed the key, and so sent nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub effect: Option<Tag>,
-    /// The action. `None` when `intend` refused or the gate rejected.
+    /// The action. `None` when `intend` or a budget refused, or the gate rejected.
     #[serde(default, skip_serializing_if = "is_default")]
     pub action: Option<Action>,
     /// What became of it.
@@ -255,6 +263,9 @@ pub struct EffectResult {
     /// The attempt whose reply settled it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: Option<u32>,
+    /// The charge that did not fit its budget, if that is why it was refused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub over_budget: Option<Box<Charge>>,
 }
 
 impl EffectResult {
@@ -267,6 +278,7 @@ impl EffectResult {
             data: Value::Null,
             reason: None,
             attempt: None,
+            over_budget: None,
         }
     }
 
@@ -292,7 +304,7 @@ pub enum Outcome {
     AlreadyDone,
     /// An earlier effect with this key and other arguments is done.
     Conflict,
-    /// The service, or `intend`, refused it.
+    /// The service, `intend` or a budget refused it.
     Refused,
     /// An approver rejected it, or the approval expired.
     Rejected,

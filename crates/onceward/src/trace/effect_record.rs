@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{
     Acknowledged, Alarm, AttemptEnd, AttemptNote, Basis, Body, Caution, EffectId, EffectIntent,
@@ -88,6 +88,24 @@ impl EffectRecord {
             .rev()
             .take_while(|event| event.get::<Acknowledged>().is_none());
         since.any(|event| event.get::<Alarm>().is_some())
+    }
+
+    /// Whether its charges count: it is done, or may be.
+    pub fn is_charged(&self) -> bool {
+        match self.state() {
+            EffectState::Released => false,
+            EffectState::Refused | EffectState::Failed => self.has_open_alarm(),
+            _ => true,
+        }
+    }
+
+    /// The [values](crate::Tool::audit) for its receipt. Those from the result come once it is done.
+    pub fn audit(&self) -> Map<String, Value> {
+        let result = match self.state() {
+            EffectState::Done | EffectState::Released => self.data(),
+            _ => &Value::Null,
+        };
+        self.intent().audit.with_result(result)
     }
 
     /// The look-ups that settled nothing, each with its time.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Acknowledged, Alarm, CallId, Cancelled, EffectIntent, EffectLookUp, EffectResult, Expired,
     Failure, Finished, Input, ModelOutput, Opened, Released, Report, Request, Sleep, Summary,
-    Timestamp, ToolOutput,
+    Timestamp, ToolOutput, Withdrawn,
 };
 
 /// One entry of a thread's trace. It displays as `6 EffectIntent refund`.
@@ -192,4 +192,5 @@ kinds! {
     Failure: "A node or an attempt failed. The thread can be resumed.",
     Finished: "The turn is over.",
     Cancelled: "The turn was cancelled.",
+    Withdrawn: "A request was closed, since another for its key was rejected.",
 }

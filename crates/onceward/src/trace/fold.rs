@@ -182,6 +182,11 @@ impl Fold {
                 RequestState::Expired,
                 changes,
             ),
+            Body::Withdrawn(withdrawn) => self.close(
+                |request| request.tag == withdrawn.request,
+                RequestState::Closed,
+                changes,
+            ),
             Body::Cancelled(_) => self.close(
                 |request| request.kind != RequestKind::Reconcile,
                 RequestState::Closed,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::{Builder, Uuid};
 
 use super::{Timestamp, digest};
@@ -41,7 +41,6 @@ impl ThreadId {
         Self(Builder::from_unix_timestamp_millis(now.unix_ms().unsigned_abs(), &random).into_uuid())
     }
 
-    #[cfg(any(test, feature = "sqlite", feature = "postgres"))]
     pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(Uuid::from_bytes(bytes))
     }
@@ -132,6 +131,19 @@ macro_rules! id_in_thread {
 
 id_in_thread!(RequestId, "a request");
 id_in_thread!(EffectId, "an effect");
+
+impl Serialize for RequestId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for RequestId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        text.parse().map_err(de::Error::custom)
+    }
+}
 
 /// A tool call's identity: its place in the trace. Providers' own ids repeat or are missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

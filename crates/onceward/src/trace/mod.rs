@@ -32,6 +32,8 @@ macro_rules! named_variants {
 }
 pub(crate) use named_variants;
 
+mod audit;
+mod charge;
 pub(crate) mod digest;
 mod effect_events;
 mod effect_record;
@@ -48,6 +50,9 @@ mod time;
 mod turn_events;
 mod wait;
 
+pub(crate) use audit::{Audit, audit_text};
+pub(crate) use charge::CountId;
+pub use charge::{BudgetLevel, BudgetUse, Charge, Over};
 pub use effect_events::{
     Acknowledged, Action, Alarm, AttemptEnd, AttemptNote, Basis, EffectIntent, EffectLookUp,
     EffectResult, Finding, Guarantee, KnownBy, Outcome, Released, Report,
@@ -60,7 +65,7 @@ pub(crate) use fold::{Changes, Fold, Phase};
 pub use id::{CallId, EffectId, InvalidId, RequestId, Tag, ThreadId};
 pub use log::Trace;
 pub(crate) use request_events::About;
-pub use request_events::{Expired, Request, RequestKind};
+pub use request_events::{Expired, Rejection, Request, RequestKind, Withdrawn};
 pub use request_record::{RequestRecord, Vote};
 pub use state::{EffectState, RequestState, State};
 pub use time::Timestamp;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Tag, is_default};
+use super::{BudgetUse, RequestId, Tag, Timestamp, is_default};
 
 /// The thread needs outside input.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,11 +32,27 @@ pub struct Request {
     /// How long it stays open.
     #[serde(default, skip_serializing_if = "is_default")]
     pub expires_in_ms: Option<u64>,
+    /// A gate's: the action's budgets as they stood. The figures include other owners' actions, so they
+    /// are for staff.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budgets: Vec<BudgetUse>,
+    /// A gate's: the latest rejection of an action with this key. It is for staff too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rejection: Option<Box<Rejection>>,
+    /// A gate's: the action was approved before, and was not sent while that was
+    /// [valid](crate::Approval::valid_for).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lapsed: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) about: About,
 }
 
 impl Request {
+    /// How many rejections of its key there had been when it was asked.
+    pub(crate) fn rejections_seen(&self) -> u32 {
+        self.rejection.as_ref().map_or(0, |latest| latest.number)
+    }
+
     /// Whether the work that asked goes on after this deciding answer. Only a gate can stop it.
     pub(crate) fn lets_go(&self, answer: &Value, dismissed: bool) -> bool {
         self.kind != RequestKind::Approval || !dismissed && answer["approved"] == true
@@ -88,4 +104,30 @@ pub(crate) enum About {
 pub struct Expired {
     /// The request.
     pub request: Tag,
+}
+
+/// A request was closed, since a person rejected another one for its business key. Its action is then
+/// rejected too if it is the same one. Otherwise it asks anew, and shows that rejection.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Withdrawn {
+    /// The request.
+    pub request: Tag,
+}
+
+/// A person's rejection of an action with a business key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rejection {
+    /// Its place among the rejections of that key, from 1.
+    pub number: u32,
+    /// The request that they rejected.
+    pub request: RequestId,
+    /// Who rejected it.
+    pub user: String,
+    /// When.
+    pub time: Timestamp,
+    /// Their reason, if they gave one and its thread is still kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::digest::KeyHash;
 use super::{About, EffectId, Event, Input, Request, RequestId, RequestState, ThreadId, Timestamp};
 
 /// A request and what has become of it. It derefs to the [`Request`] as it was asked.
@@ -88,6 +89,23 @@ impl RequestRecord {
         self.votes()
             .next_back()
             .filter(|_| self.state == RequestState::Decided)
+    }
+
+    /// The hash of the action that a gate asks about.
+    pub(crate) fn action_digest(&self) -> Option<&str> {
+        match &self.about {
+            About::Action { digest, .. } => Some(digest),
+            _ => None,
+        }
+    }
+
+    /// The hash of that action's key, if it is a business key. Other keys start with the thread's id.
+    pub(crate) fn business_key(&self, tenant: &str) -> Option<KeyHash> {
+        self.action_digest()?;
+        let kind = self.value["kind"].as_str()?;
+        let key = self.value["key"].as_str()?;
+        let is_default = key.starts_with(&format!("{}/", self.thread));
+        (!is_default).then(|| KeyHash::new(tenant, kind, key))
     }
 
     /// The effect that a `reconcile` request is about.

@@ -40,7 +40,7 @@ pub enum RequestState {
     Decided,
     /// It ran out of time.
     Expired,
-    /// It needs no answer any more: the turn was cancelled, or its effect moved on.
+    /// It needs no answer any more: the turn was cancelled, its effect moved on, or it was withdrawn.
     Closed,
 }
 

@@ -3,6 +3,7 @@ mod actions;
 mod arguments;
 mod blocking;
 mod bound_effects;
+mod budgets;
 mod crash_test;
 mod cut_short;
 mod desk;

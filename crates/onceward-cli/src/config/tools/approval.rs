@@ -15,11 +15,11 @@ const MAX_QUORUM: u32 = 100;
 
 struct Gate {
     message: Option<Template>,
-    when: Option<Expression>,
     role: Option<String>,
     quorum: Quorum,
     editable: Vec<String>,
     expires: Option<Duration>,
+    valid_for: Option<Duration>,
 }
 
 enum Quorum {
@@ -28,12 +28,19 @@ enum Quorum {
 }
 
 pub(super) fn read(node: &Node<'_>, scope: &Scope) -> Result<Approval> {
-    node.with_keys(&["message", "when", "role", "quorum", "editable", "expires"])?;
+    node.with_keys(&[
+        "message",
+        "when",
+        "role",
+        "quorum",
+        "editable",
+        "expires",
+        "valid_for",
+    ])?;
     let role = node.optional("role", Node::name)?;
     let quorum = |node: &Node<'_>| read_quorum(node, scope, role.is_some());
     let gate = Gate {
         message: node.optional("message", |node| Template::read_local(node, scope))?,
-        when: node.optional("when", |node| Expression::read(node, scope))?,
         quorum: node.optional("quorum", quorum)?.unwrap_or(Quorum::Fixed(1)),
         role,
         editable: node
@@ -42,13 +49,20 @@ pub(super) fn read(node: &Node<'_>, scope: &Scope) -> Result<Approval> {
             .map(|item| editable(item, scope))
             .collect::<Result<_>>()?,
         expires: node.optional("expires", Node::duration)?,
+        valid_for: node.optional("valid_for", Node::duration)?,
     };
     let variables = node.file.variables.clone();
-    Ok(Approval::choose(move |action, turn| {
-        gate.choose(action, turn, &|name| {
-            variables.kept(name).map(|value| variables.redact(&value))
-        })
-        .map_err(StepError::permanent)
+    let approval = Approval::choose(move |action, turn| {
+        let variable = |name: &str| variables.kept(name).map(|value| variables.redact(&value));
+        let chosen = gate.choose(action, turn, &variable);
+        chosen.map(Some).map_err(StepError::permanent)
+    });
+    let Some(when) = node.optional("when", |node| Expression::read(node, scope))? else {
+        return Ok(approval);
+    };
+    Ok(approval.try_when(move |action, turn| {
+        let holds = when.holds(&values_of(action, turn));
+        holds.map_err(StepError::permanent)
     }))
 }
 
@@ -93,15 +107,8 @@ impl Gate {
         action: &Action,
         turn: &Turn,
         variable: template::Resolve<'_>,
-    ) -> Result<Option<Approval>, String> {
+    ) -> Result<Approval, String> {
         let values = values_of(action, turn);
-        if !self
-            .when
-            .as_ref()
-            .map_or(Ok(true), |when| when.holds(&values))?
-        {
-            return Ok(None);
-        }
         let approval = self
             .role
             .as_ref()
@@ -118,9 +125,11 @@ impl Gate {
             };
             approval = approval.message(format!("{text:.MAX_MESSAGE_CHARS$}{cut}"));
         }
-        Ok(Some(
-            self.expires.into_iter().fold(approval, Approval::expires),
-        ))
+        approval = self.expires.into_iter().fold(approval, Approval::expires);
+        Ok(self
+            .valid_for
+            .into_iter()
+            .fold(approval, Approval::valid_for))
     }
 
     fn quorum(&self, values: &Values) -> Result<u32, String> {

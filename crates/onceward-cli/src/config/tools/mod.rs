@@ -1,6 +1,7 @@
 //! The config file's tools, made of the library's `Tool::repeatable` and `Tool::effect`.
 
 mod approval;
+mod budget;
 mod call;
 mod client;
 mod conditions;
@@ -19,7 +20,7 @@ mod wrapped;
 
 use std::collections::BTreeMap;
 
-use onceward::Tool;
+use onceward::{Budget, Tool};
 
 pub(crate) use client::{LazyClient, Purpose};
 pub(crate) use effect::Followed;
@@ -92,6 +93,7 @@ impl Toolbox {
             toolbox.follow(root, &table, &scope, 0, &mut follow_ups)?;
             toolbox.offered.insert(name, Offered { tool, follow_ups });
         }
+        toolbox.check_budgets(&tables)?;
         let is_unreached = |name: &str| {
             !toolbox.offered.contains_key(name) && !toolbox.follow_ups.contains_key(name)
         };
@@ -99,6 +101,22 @@ impl Toolbox {
             Some((_, node)) => Err(node.fault("`then` leads back to this tool. Break the circle")),
             None => Ok(toolbox),
         }
+    }
+
+    /// Tools that share a budget may belong to different agents.
+    fn check_budgets(&self, tables: &[(&str, Node<'_>)]) -> Result {
+        let mut seen = Vec::new();
+        for (name, table) in tables {
+            let offered = self.offered.get(*name).map(|offered| &offered.tool);
+            let budgets = offered
+                .or(self.follow_ups.get(*name))
+                .map_or(&[][..], Tool::budgets);
+            for (budget, node) in budgets.iter().zip(table.items_of("budget")?) {
+                seen.push(budget);
+                Budget::check_namesakes(seen.iter().copied()).map_err(|fault| node.fault(fault))?;
+            }
+        }
+        Ok(())
     }
 
     /// A follow-up is checked against each tool that it follows, since it reads that tool's arguments.

@@ -7,7 +7,6 @@ use onceward::json::Schema;
 use onceward::{Approval, Context, OnCancel, StepError, Tool};
 use serde_json::{Map, Value, json};
 
-use super::approval;
 use super::call::{Call, Reader};
 use super::client::Purpose;
 use super::conditions::Conditions;
@@ -17,12 +16,13 @@ use super::former_keys::{MAY_MISS_FORMER_KEYS, may_miss_former_keys};
 use super::look_up::Search;
 use super::mcp::Servers;
 use super::reply::Output;
+use super::{approval, budget};
 use crate::Result;
 use crate::config::source::{Node, choices};
 use crate::config::template::{KEY, Scope, Template, Values};
 
 /// Those of any tool, and then those of effects alone.
-pub(super) const KEYS: [&str; 19] = [
+pub(super) const KEYS: [&str; 21] = [
     "kind",
     "description",
     "parameters",
@@ -35,6 +35,8 @@ pub(super) const KEYS: [&str; 19] = [
     "key",
     "effect_kind",
     "then",
+    "budget",
+    "audit",
     "recovery",
     "on_cancel",
     "done_when",
@@ -110,11 +112,8 @@ impl ToolTable<'_> {
         if self.is_effect()? {
             let mut effect = self.effect(&mut scope, false, warnings)?;
             effect.parameters = Some(schema.clone());
-            let tool = self.gated(
-                Tool::effect(name, description, schema, effect),
-                &scope.with(&["key"]),
-            )?;
-            return Ok((tool, scope));
+            let tool = Tool::effect(name, description, schema, effect);
+            return Ok((self.guarded(tool, &scope, warnings)?, scope));
         }
         if let Some(node) = KEYS[SHARED_KEYS..]
             .iter()
@@ -163,13 +162,21 @@ impl ToolTable<'_> {
             .unwrap_or_default();
         let schema =
             Schema::new(json!({"type": "object"})).map_err(|fault| self.node.fault(fault))?;
-        Ok((
-            self.gated(
-                Tool::effect(self.name, &description, schema, effect),
-                &scope.with(&["key"]),
-            )?,
-            scope,
-        ))
+        let tool = Tool::effect(self.name, &description, schema, effect);
+        Ok((self.guarded(tool, &scope, warnings)?, scope))
+    }
+
+    /// An effect with its gate, its budgets and its audit values.
+    fn guarded(&self, effect: Tool, scope: &Scope, warnings: &mut Vec<String>) -> Result<Tool> {
+        let scope = scope.with(&["key"]);
+        warnings.extend(budget::warnings(self.node)?);
+        let gate = self.node.get("approval");
+        if self.node.get("key").is_none() && gate.is_some_and(|gate| gate.get("editable").is_some())
+        {
+            let fault = "an edited action has another default key, so a repeat of it is not recognised. Add a `key`";
+            warnings.push(format!("{}: {fault}", self.node.place()));
+        }
+        budget::add_to(self.gated(effect, &scope)?, self.node, &scope)
     }
 
     fn is_effect(&self) -> Result<bool> {

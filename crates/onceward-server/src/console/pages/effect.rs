@@ -5,6 +5,7 @@ use onceward::Thread;
 use onceward::trace::{
     EffectIntent, EffectLookUp, EffectRecord, EffectResult, EffectState, Event, Finding, Request,
 };
+use serde_json::{Map, Value};
 
 use super::asked::Asked;
 use super::reconcile;
@@ -85,6 +86,7 @@ pub(super) fn sheet(
                     @if let Some(result) = events.iter().find_map(Event::get::<EffectResult>).filter(|result| !result.data.is_null()) {
                         (section("The service's reply", value(&result.data)))
                     }
+                    (audit_values(view.audit(effect)))
                 }
                 (section("Attempts and look-ups", html! {
                     (timeline(thread, events.iter().filter(|event| !is_old(event) && event.get::<Request>().is_none()), false))
@@ -97,6 +99,10 @@ pub(super) fn sheet(
             (controls)
         }
     }
+}
+
+pub(super) fn audit_values(values: Map<String, Value>) -> Markup {
+    html! { @if !values.is_empty() { (section("Kept on the receipt", value(&values.into()))) } }
 }
 
 fn outlook(effect: &EffectRecord, thread: &Thread) -> Markup {
@@ -159,7 +165,7 @@ pub(super) fn with_controls(
                 summary { "Release the key" }
                 (visit.deciding_form(&back_from(format!("/effects/{id}/release")), "stack tight", html! {
                     p {
-                        "Do this only if the action was undone at the service, as with a refund that bounced. An agent can then do it again."
+                        "Do this only if the action was undone at the service, as with a refund that bounced. An agent can then do it again, and its amount goes back to any budgets."
                     }
                     div.inline-form {
                         div.field {

@@ -21,7 +21,7 @@ const STATES: [EffectState; 7] = {
     [InDoubt, Sending, Pending, Done, Refused, Failed, Released]
 };
 
-/// A whole key is found by its index, however old. Part of one is searched for page by page.
+/// A whole key or audit value is found by its index, however old. Part of one is searched for page by page.
 async fn find(visit: &Visit, filters: &Filters) -> Result<(Vec<EffectRow>, Option<Cursor>)> {
     let search = filters.search()?;
     let mut query = EffectQuery::new().after(parsed("after", &filters.after)?);
@@ -34,6 +34,7 @@ async fn find(visit: &Visit, filters: &Filters) -> Result<(Vec<EffectRow>, Optio
         for exact in [
             query.clone().key(filters.q.trim()),
             query.clone().idempotency_key(filters.q.trim()),
+            query.clone().audit(filters.q.trim()),
         ] {
             let page = visit.caller.effects(exact).await?;
             if !page.items.is_empty() {
@@ -70,7 +71,7 @@ pub(in crate::console) async fn list(
     let content = html! {
         div #head .head {
             h1 { "Effects" }
-            (filters.form(&visit, "/effects", "Key, kind or approver", filter("state", "All states", &filters.state, &states)))
+            (filters.form(&visit, "/effects", "Key, kind, approver or audit value", filter("state", "All states", &filters.state, &states)))
         }
         @if !rows.is_empty() {
             div #rows .card.flush { table {
@@ -136,9 +137,11 @@ pub(super) async fn sheet(visit: &Visit, id: EffectId, back: &str) -> Result<Mar
                 }
                 dt { "Key at the service" } dd { code { (row.idempotency_key()) } }
                 dt { "Hash of the arguments" } dd { code { (row.args_hash) } }
+                @if let Some(owner) = &row.owner { dt { "For" } dd { (text(owner)) } }
                 @if !row.approvers.is_empty() { dt { "Approved by" } dd { (text(&row.approvers.join(", "))) } }
                 dt { "First sent" } dd { (exact(row.created_at, now())) }
             }
+            (super::effect::audit_values(row.audit.clone()))
         }
     })
 }

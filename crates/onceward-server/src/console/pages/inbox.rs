@@ -163,8 +163,10 @@ async fn page(
             let next = queue
                 .next_for(visit, Some(&request))
                 .map(|next| filters.keep(&format!("/requests/{next}")));
+            let budgets_now = visit.caller.budgets_now(&request, &thread).await?;
             let card = sheet(
                 asked,
+                &budgets_now,
                 &action,
                 refused.map(|refused| &refused.form),
                 next.as_deref(),

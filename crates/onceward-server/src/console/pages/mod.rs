@@ -1,12 +1,14 @@
 //! One module for each page, and the parts that several of them show.
 //!
-//! The parts import only from those before them: `asked`, `subject`, `status`, `answer`, `reconcile`,
+//! The parts import only from those before them: `asked`, `books`, `subject`, `status`, `answer`, `reconcile`,
 //! `effect`, `request`, `chat`, `action`.
 
 pub(super) mod action;
 mod answer;
 mod asked;
 pub(super) mod bank;
+mod books;
+pub(super) mod budgets;
 pub(super) mod chat;
 pub(super) mod doubt;
 mod effect;

@@ -1,13 +1,13 @@
 //! The card of one request, with the forms that answer it.
 
 use maud::{Markup, html};
-use onceward::trace::RequestState;
+use onceward::trace::{BudgetUse, RequestState};
 
 use super::answer::controls;
 use super::asked::Asked;
 use super::status::{ending, votes};
 use super::subject::Subject;
-use super::{effect, reconcile};
+use super::{books, effect, reconcile};
 use crate::console::posted::Form;
 use crate::console::site::with_query;
 use crate::console::view::action::{callers_context, link_words};
@@ -22,6 +22,7 @@ const MESSAGES: usize = 3;
 /// `action` is where its forms post, `form` one that was refused, and `next` the path of the next request.
 pub(super) fn sheet(
     asked: Asked<'_>,
+    budgets_now: &[BudgetUse],
     action: &str,
     form: Option<&Form>,
     next: Option<&str>,
@@ -65,6 +66,7 @@ pub(super) fn sheet(
                     a href=(visit.url(&format!("/threads/{}", thread.id()))) { (link_words(thread)) }
                 }
             }
+            (books::warnings(asked))
             div.pair {
                 div.stack { (subject.action) }
                 div.stack {
@@ -75,6 +77,7 @@ pub(super) fn sheet(
                     (subject.facts)
                 }
             }
+            (books::table(asked, budgets_now))
             (votes(asked))
             (controls(asked, &subject, action, form))
             (closing)
@@ -108,7 +111,9 @@ pub(super) fn inline(asked: Asked<'_>, back: &str) -> Markup {
             @if let Some(effect) = request.effect() {
                 div { a.button href=(asked.visit.url(&format!("/effects/{effect}"))) { "See the evidence" } }
             } @else {
+                (books::warnings(asked))
                 div.pair { div.stack { (subject.action) } (subject.facts) }
+                (books::table(asked, &[]))
                 (votes(asked)) (controls(asked, &subject, &action, None))
             }
             (ending(asked))

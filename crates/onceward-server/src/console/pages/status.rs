@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 use onceward::action::Action;
-use onceward::trace::{EffectResult, Event, Outcome, Request, RequestKind, RequestState};
+use onceward::trace::{
+    EffectResult, Event, Outcome, Request, RequestKind, RequestState, Withdrawn,
+};
 
 use super::asked::Asked;
 use crate::console::view::action::is_action;
@@ -36,6 +38,7 @@ pub(super) fn summary(asked: Asked<'_>) -> Markup {
                 (badge((tone, label(&verb.replace(' ', "_")))))
             }
             @if is_open && request.kind == RequestKind::Reconcile { (badge((Tone::Warn, "In doubt"))) }
+            @if is_open && request.rejection.is_some() && asked.is_mine() { (badge((Tone::Bad, "Rejected before"))) }
             @if is_open && request.quorum > 1 {
                 (badge((Tone::Info, format!("{} of {} votes", request.votes().count(), request.quorum))))
             }
@@ -98,6 +101,10 @@ pub(super) fn ending(asked: Asked<'_>) -> Markup {
         (RequestState::Expired, _) => {
             html! { b { "This request has expired. " } "That counts as a rejection." }
         }
+        (RequestState::Closed, _) if is_withdrawn(asked) => html! {
+            b { "No answer is needed any more. " }
+            "Someone rejected another request for this key. " (result(asked))
+        },
         (RequestState::Closed, _) => {
             let cancelled = if is_action(thread) { "action" } else { "turn" };
             html! {
@@ -121,6 +128,11 @@ pub(super) fn ending(asked: Asked<'_>) -> Markup {
     html! { div.notice.info role="status" id=(format!("ending-{}", request.id())) { (words) } }
 }
 
+fn is_withdrawn(asked: Asked<'_>) -> bool {
+    let mut withdrawals = asked.thread.trace().by_type::<Withdrawn>();
+    withdrawals.any(|withdrawn| withdrawn.request == asked.request.tag)
+}
+
 /// What became of the action after the decision.
 fn result(asked: Asked<'_>) -> Markup {
     let opening = asked.request.event();
@@ -133,11 +145,8 @@ fn result(asked: Asked<'_>) -> Markup {
         .effects()
         .into_iter()
         .find(|effect| effect.events().next().as_ref().is_some_and(is_here));
-    let again = later.iter().any(|event| {
-        event
-            .get::<Request>()
-            .is_some_and(|it| it.kind == RequestKind::Approval)
-    });
+    let mut later_requests = later.iter().filter_map(Event::get::<Request>);
+    let again = later_requests.find(|request| request.kind == RequestKind::Approval);
     html! {
         @if let Some(result) = later.iter().find_map(Event::get::<EffectResult>) {
             @let (tone, words) = outcome(result.outcome);
@@ -147,12 +156,24 @@ fn result(asked: Asked<'_>) -> Markup {
             }
         } @else if let Some(effect) = &effect {
             (badge(effect_state(effect.state())))
-        } @else if again {
-            (badge((Tone::Warn, "The action changed, so it was asked anew")))
+        } @else if let Some(again) = again {
+            (badge((Tone::Warn, format!("{}, so it was asked anew", why_again(asked.request, again)))))
         }
         @if let Some(effect) = effect {
             " " a href=(asked.visit.url(&format!("/effects/{}", effect.id()))) { "Follow the effect" }
         }
+    }
+}
+
+fn why_again(first: &Request, again: &Request) -> &'static str {
+    if again.lapsed {
+        "The approval ran out"
+    } else if again.value["args"] == first.value["args"]
+        && again.value["payload"] == first.value["payload"]
+    {
+        "Its budgets or its gate changed, or its key was rejected"
+    } else {
+        "The action changed"
     }
 }
 

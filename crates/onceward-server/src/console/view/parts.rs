@@ -74,6 +74,7 @@ pub(crate) enum Icon {
     Doubt,
     Threads,
     Effects,
+    Budgets,
     Playground,
     Overview,
     Bank,
@@ -90,6 +91,7 @@ impl Render for Icon {
             }
             Self::Threads => "M9 6h11M9 12h11M9 18h11M4 6h.5M4 12h.5M4 18h.5",
             Self::Effects => "M13 3L5 13.5h6L11 21l8-10.5h-6z",
+            Self::Budgets => "M4 18a9 9 0 1 1 16 0zM12 14l4-5",
             Self::Playground => "M4 5h16v11h-9l-4 4v-4H4z",
             Self::Overview => "M4 20h16M7 16v-5M12 16V5M17 16V8",
             Self::Bank => "M3 9l9-5l9 5zM6 12v5M12 12v5M18 12v5M3 20h18",

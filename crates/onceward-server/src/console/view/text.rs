@@ -158,10 +158,15 @@ pub(crate) fn capitalized(mut text: String) -> String {
     text
 }
 
+/// `12,345`.
+pub(crate) fn figure(number: u64) -> String {
+    grouped(&number.to_string())
+}
+
 pub(crate) fn count(number: u64, one: &str, many: &str) -> String {
     format!(
         "{} {}",
-        grouped(&number.to_string()),
+        figure(number),
         if number == 1 { one } else { many }
     )
 }

@@ -166,6 +166,10 @@ fn entry(thread: &Thread, event: &Event) -> Entry {
             Tone::Bad,
             "The request expired, which counts as a rejection",
         ),
+        Body::Withdrawn(_) => Entry::new(
+            Tone::Plain,
+            "The request was closed, since another for its key was rejected",
+        ),
         Body::Sleep(sleep) => Entry::new(
             Tone::Info,
             match sleep.reason {

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::budget::Budget;
 use crate::graph::{Graph, Outline};
 use crate::json::{Invalid, Schema};
 use crate::model::{Model, UserMessage};
@@ -88,6 +89,8 @@ type Build = dyn Fn(&Turn, &Value) -> Result<Graph, Error> + Send + Sync;
 pub(crate) struct Entry {
     pub(crate) info: AgentInfo,
     pub(crate) models: Vec<Model>,
+    /// Those of its sample graph.
+    pub(super) budgets: Vec<Budget>,
     pub(crate) build: Box<Build>,
 }
 
@@ -101,6 +104,7 @@ impl Entry {
         if let Some(graph) = &sample {
             graph.check().map_err(|error| error.to_string())?;
         }
+        let budgets = sample.iter().flat_map(Graph::budgets).cloned().collect();
         let models = agent.models().to_vec();
         let names = models.iter().map(|model| model.name().to_owned()).collect();
         let info = AgentInfo {
@@ -123,6 +127,7 @@ impl Entry {
         Ok(Self {
             info,
             models,
+            budgets,
             build: Box::new(build),
         })
     }

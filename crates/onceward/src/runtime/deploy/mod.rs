@@ -17,6 +17,7 @@ pub use agent::{Agent, AgentInfo};
 use super::error::Error;
 use super::journal::Watchers;
 use super::process::{guarded, guarded_async};
+use crate::budget::Budget;
 use crate::graph::Graph;
 use crate::step_error::StepError;
 use crate::submission::{Submitted, is_action_thread};
@@ -67,6 +68,13 @@ impl Deploy {
             Some(entry) => Ok(entry),
             None => Err(Error::UnknownAgent(name.to_owned())),
         }
+    }
+
+    /// Whether this agent, in place of any of its name, agrees with the others about the budgets they share.
+    pub(crate) fn check_budgets(&self, new: &Entry) -> Result<(), String> {
+        let others = self.agents.values().map(Arc::as_ref);
+        let others = others.filter(|other| other.info.name != new.info.name);
+        Budget::check_namesakes(others.chain([new]).flat_map(|agent| &agent.budgets))
     }
 
     /// Makes the resources and the graph of the turn that `input` opens.

@@ -101,6 +101,7 @@ impl Catalog {
         }
         let entry = check_name("its name", name)
             .and_then(|()| Entry::new(name, agent))
+            .and_then(|entry| self.access.deploy().check_budgets(&entry).map(|()| entry))
             .map_err(|fault| GraphError::new(format!("agent `{name}`: {fault}")))?;
         Ok(self.configure(|deploy| {
             deploy.agents.insert(name.to_owned(), Arc::new(entry));

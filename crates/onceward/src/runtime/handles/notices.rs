@@ -29,8 +29,8 @@ impl Notice {
         self.row.thread
     }
 
-    /// The event. For an effect in doubt it is the effect's first intent, and for an action that is over
-    /// the input that submitted or retried it.
+    /// The event. For an effect in doubt, or a budget that is nearly or fully spent, it is the effect's first
+    /// intent. For an action that is over it is the input that submitted or retried it.
     pub fn seq(&self) -> u64 {
         self.row.seq
     }

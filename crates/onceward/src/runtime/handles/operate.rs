@@ -11,10 +11,10 @@ use crate::request::check_name;
 use crate::runtime::error::Error;
 use crate::runtime::process::patiently;
 use crate::store::{
-    Activity, EffectQuery, EffectRow, Erasure, Hold, MAX_PAGE, Overview, Page, RequestQuery,
-    RequestRow, ThreadQuery, ThreadRow,
+    Activity, BudgetQuery, BudgetRow, EffectQuery, EffectRow, Erasure, Hold, MAX_PAGE, Overview,
+    Page, RequestQuery, RequestRow, ThreadQuery, ThreadRow,
 };
-use crate::trace::{RequestRecord, ThreadId, Timestamp, whole_ms};
+use crate::trace::{BudgetUse, Charge, RequestRecord, ThreadId, Timestamp, whole_ms};
 
 const MAX_PERIODS: u32 = 400;
 
@@ -68,6 +68,27 @@ impl Catalog {
         Ok(patiently(|| self.backend().effects(query.clone())).await?)
     }
 
+    /// A page of the counts of budgets. A count is listed from its first charge on.
+    pub async fn budgets(&self, mut query: BudgetQuery) -> Result<Page<BudgetRow>, Error> {
+        query.tenant = self.tenant().or(query.tenant);
+        Ok(patiently(|| self.backend().budgets(query.clone())).await?)
+    }
+
+    /// What the counts of these charges hold now. The charges are from this thread's trace.
+    pub async fn budget_use(
+        &self,
+        thread: &Thread,
+        charges: &[Charge],
+    ) -> Result<Vec<BudgetUse>, Error> {
+        if charges.is_empty() {
+            return Ok(Vec::new());
+        }
+        let tenant = &thread.opened().tenant;
+        let counts: Vec<_> = charges.iter().map(|one| one.count_id(tenant)).collect();
+        let tally = patiently(|| self.backend().tally(None, counts.clone())).await?;
+        Ok(BudgetUse::of_each(charges, &tally.used))
+    }
+
     /// What needs attention.
     pub async fn overview(&self) -> Result<Overview, Error> {
         Ok(patiently(|| self.backend().overview(self.tenant())).await?)
@@ -118,8 +139,10 @@ impl Catalog {
         Ok(holds)
     }
 
-    /// Erases a thread's content. Each of its effects leaves a receipt, which keeps its key taken. It is
-    /// refused while an effect is open, or has an alarm that nobody has acknowledged.
+    /// Erases a thread's content. Each of its effects leaves a receipt, which keeps its key taken, its owner,
+    /// its approvers and its audit values. Budgets and rejections forget nothing.
+    ///
+    /// It is refused while an effect is open, or has an alarm that nobody has acknowledged.
     pub async fn delete(&self, id: ThreadId) -> Result<(), Error> {
         // It goes by the indexes alone, so that a thread whose events are damaged can be erased too.
         let mut row = self.row(id).await?.ok_or(Error::UnknownThread)?;

@@ -18,6 +18,7 @@ use crate::trace::ThreadId;
 impl Catalog {
     pub(crate) fn offering(self, agent: impl Agent, offer: Offer) -> Result<Self, String> {
         let entry = Arc::new(Entry::new(AGENT, agent)?);
+        self.access.deploy().check_budgets(&entry)?;
         Ok(self.configure(|deploy| {
             deploy.agents.insert(AGENT.to_owned(), entry);
             deploy.actions = offer;

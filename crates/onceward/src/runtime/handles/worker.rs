@@ -230,6 +230,8 @@ async fn set_aside(process: &Process, thread: ThreadId, epoch: Epoch) {
         not_after: None,
         requests: Vec::new(),
         effects: Vec::new(),
+        budgets: Vec::new(),
+        rejections: Vec::new(),
         notices: Vec::new(),
     };
     // Should this fail too, the lease runs out and the thread comes up again.

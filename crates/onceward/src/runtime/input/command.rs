@@ -17,7 +17,7 @@ use crate::runtime::options::TurnOptions;
 use crate::submission::{ActionId, is_action_thread};
 use crate::trace::{
     Acknowledged, Body, EffectRecord, EffectState, Event, Fold, Input, KnownBy, Released, Tag,
-    Timestamp, digest,
+    Timestamp, Withdrawn, digest,
 };
 
 pub(crate) enum Command {
@@ -37,6 +37,8 @@ pub(crate) enum Command {
     Acknowledge(Tag, String),
     /// From a worker that does not have the thread's lease.
     Late(Evidence),
+    /// From the runner of a thread whose request for the same key was rejected.
+    Withdraw(Tag),
 }
 
 impl Command {
@@ -55,7 +57,7 @@ impl Command {
         let mut checked = self
             .events(access.deploy(), fold, &user, journal.now())
             .await?;
-        if !matches!(self, Self::Late(_)) {
+        if !matches!(self, Self::Late(_) | Self::Withdraw(_)) {
             for event in &mut checked.events {
                 event.actor = Some(user.id().to_owned());
                 event.once = self.once(access, fold);
@@ -90,6 +92,7 @@ impl Command {
             }
             Self::Release(tag, reason) => release(&effect(*tag)?, reason),
             Self::Acknowledge(tag, reason) => Ok(acknowledge(&effect(*tag)?, reason)),
+            Self::Withdraw(tag) => Ok(withdraw(fold, *tag)),
             Self::Late(evidence) => {
                 let effect = effect(evidence.effect)?;
                 let bodies = report::weigh(&effect, evidence, report::Arrival::Late, now);
@@ -143,7 +146,9 @@ impl Command {
             Self::Report(tag, seen) => json!(["report", tag, seen.end, seen.data]),
             Self::Release(tag, reason) => json!(["release", tag, reason]),
             Self::Acknowledge(tag, reason) => json!(["acknowledge", tag, reason]),
-            Self::Open | Self::Resume | Self::Submit(_) | Self::Late(_) => return None,
+            Self::Open | Self::Resume | Self::Submit(_) | Self::Late(_) | Self::Withdraw(_) => {
+                return None;
+            }
         };
         Some((once, digest::of_values(&[&content])))
     }
@@ -204,6 +209,18 @@ fn answer(
         }
     }
     Ok(checked)
+}
+
+fn withdraw(fold: &Fold, tag: Tag) -> Checked {
+    let request = fold.open_requests().find(|request| request.tag == tag);
+    Checked::of(request.map(|request| {
+        let asked = request.event();
+        Event {
+            step: asked.step,
+            call: asked.call,
+            ..Event::new(asked.turn, Body::Withdrawn(Withdrawn { request: tag }))
+        }
+    }))
 }
 
 fn release(effect: &EffectRecord, reason: &str) -> Result<Checked, Error> {

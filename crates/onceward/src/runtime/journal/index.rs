@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::store::{EffectRow, EffectWrite, Guard, Head, Identity, RequestRow};
+use crate::store::{
+    BudgetWrite, EffectRow, EffectWrite, Guard, Head, Identity, NewRejection, RequestRow,
+};
 use crate::trace::digest::KeyHash;
 use crate::trace::{
     Changes, EffectIntent, EffectRecord, Event, Fold, RequestRecord, Site, Timestamp,
@@ -49,6 +51,7 @@ pub(super) fn effect_writes(fold: &Fold, saved: u64, changes: &Changes) -> Vec<E
         writes.push(EffectWrite {
             row: effect_row(fold, &effect),
             guard: guard(&effect, saved),
+            rejections_seen: effect.intent().rejections_seen,
         });
     }
     // A result that frees a key comes before a claim of it.
@@ -65,6 +68,53 @@ fn guard(effect: &EffectRecord, saved: u64) -> Guard {
     }
 }
 
+/// What the events from `saved` on take from budgets and give back, with one write for each count.
+pub(super) fn budget_writes(fold: &Fold, saved: u64, changes: &Changes) -> Vec<BudgetWrite> {
+    let tenant = &fold.opened().tenant;
+    let mut writes = Vec::<BudgetWrite>::new();
+    for effect in changes.effects.iter().filter_map(|tag| fold.effect(*tag)) {
+        let charges = &effect.intent().charges;
+        if charges.is_empty() {
+            continue;
+        }
+        let before = effect.before(saved);
+        let was_charged = before.as_ref().is_some_and(EffectRecord::is_charged);
+        let sign = i64::from(effect.is_charged()) - i64::from(was_charged);
+        for charge in charges.iter().filter(|one| sign != 0 && one.amount > 0) {
+            let mut write = BudgetWrite {
+                id: charge.count_id(tenant),
+                tenant: tenant.clone(),
+                charge: charge.clone(),
+                change: sign * charge.amount.cast_signed(),
+                // A late `done` has happened, so it is charged even past the limit.
+                is_capped: before.is_none() && !charge.waived,
+                intent: effect.first().seq,
+            };
+            if let Some(place) = writes.iter().position(|other| other.id == write.id) {
+                write = write.merged_with(writes.swap_remove(place));
+            }
+            writes.push(write);
+        }
+    }
+    writes
+}
+
+/// A decided request changes no further, so each rejection comes here once.
+pub(super) fn new_rejections(fold: &Fold, changes: &Changes) -> Vec<NewRejection> {
+    let of = |request: RequestRecord| {
+        let vote = request.decision().filter(|vote| vote.rejects())?;
+        Some(NewRejection {
+            key_hash: request.business_key(&fold.opened().tenant)?,
+            tag: request.tag,
+            user: vote.user.to_owned(),
+            role: request.role.clone(),
+            digest: request.action_digest()?.to_owned(),
+        })
+    };
+    let requests = changes.requests.iter().filter_map(|tag| fold.request(*tag));
+    requests.filter_map(of).collect()
+}
+
 pub(crate) fn request_row(fold: &Fold, request: &RequestRecord) -> RequestRow {
     let opened = fold.opened();
     let asked_at = request.event().time;
@@ -76,6 +126,7 @@ pub(crate) fn request_row(fold: &Fold, request: &RequestRecord) -> RequestRow {
         kind: request.kind,
         role: request.role.clone(),
         state: request.state(),
+        key_hash: request.business_key(&opened.tenant),
         created_at: asked_at,
         updated_at: asked_at,
     }
@@ -93,7 +144,9 @@ pub(crate) fn effect_row(fold: &Fold, effect: &EffectRecord) -> EffectRow {
         args_hash: action.args_hash(),
         state: effect.state(),
         alarm: effect.has_open_alarm(),
+        owner: Some(fold.opened().owner.clone()),
         approvers: intent.approvers.clone(),
+        audit: effect.audit(),
         created_at: effect.first().time,
         updated_at: effect.last().time,
         key_hash: KeyHash::new(tenant, &action.kind, &action.key),

@@ -193,6 +193,7 @@ impl Journal {
         // The fold's "at once" would jump the queue of all that is due already.
         let latest = fold.trace.at(fold.trace.len() - 1).time;
         let wake_at = terms.head.wake_at.map(|time| time.max(latest));
+        let budgets = index::budget_writes(fold, self.saved, &self.changes);
         Append {
             thread: fold.thread,
             nonce: fold.opened().nonce,
@@ -208,7 +209,9 @@ impl Journal {
             not_after: terms.not_after,
             requests: index::request_rows(fold, &self.changes),
             effects: index::effect_writes(fold, self.saved, &self.changes),
-            notices: watchers.notices(fold, self.saved, &self.changes),
+            rejections: index::new_rejections(fold, &self.changes),
+            notices: watchers.notices(fold, self.saved, &self.changes, &budgets),
+            budgets,
         }
     }
 

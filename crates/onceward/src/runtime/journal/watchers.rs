@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::runtime::process::guarded;
-use crate::store::{NewNotice, NoticeKind};
+use crate::store::{BudgetWrite, Crossing, NewNotice, NoticeKind};
 use crate::submission::{ActionRecord, is_action_thread};
-use crate::trace::{Body, Changes, EffectRecord, EffectState, Event, Fold, Opened, ThreadId};
+use crate::trace::{
+    Body, BudgetLevel, Changes, EffectRecord, EffectState, Event, Fold, Opened, ThreadId,
+};
 
 type Observer = dyn Fn(ThreadId, &Opened, &Event) + Send + Sync;
 
@@ -24,7 +26,13 @@ pub(crate) struct Subscriber {
 
 impl Watchers {
     /// The notices of the events from `saved` on.
-    pub(super) fn notices(&self, fold: &Fold, saved: u64, changes: &Changes) -> Vec<NewNotice> {
+    pub(super) fn notices(
+        &self,
+        fold: &Fold,
+        saved: u64,
+        changes: &Changes,
+        budgets: &[BudgetWrite],
+    ) -> Vec<NewNotice> {
         if self.subscribers.is_empty() {
             return Vec::new();
         }
@@ -39,18 +47,20 @@ impl Watchers {
             }
         }
         if is_action_thread(fold) {
-            // An event has one notice at most, so this one goes by the input of the try.
             let ended = inputs_of_ended_actions(fold, saved).into_iter();
             happened.extend(ended.map(|seq| (seq, NoticeKind::ActionOver)));
         }
+        let certain = happened.into_iter().map(|(seq, kind)| (seq, kind, None));
+        let possible: Vec<_> = certain.chain(crossings(budgets)).collect();
         let mut notices = Vec::new();
         for subscriber in &self.subscribers {
-            for &(seq, kind) in &happened {
+            for &(seq, kind, crossing) in &possible {
                 if subscriber.kinds.contains(&kind) {
                     notices.push(NewNotice {
                         subscriber: subscriber.name.clone(),
                         seq,
                         kind,
+                        crossing,
                     });
                 }
             }
@@ -68,10 +78,29 @@ impl Watchers {
     }
 }
 
+/// Only the store knows whether a write takes its count to a new level.
+fn crossings(budgets: &[BudgetWrite]) -> Vec<(u64, NoticeKind, Option<Crossing>)> {
+    let levels = [
+        (BudgetLevel::NearlySpent, NoticeKind::BudgetNearlySpent),
+        (BudgetLevel::Spent, NoticeKind::BudgetSpent),
+    ];
+    let mut crossings = Vec::new();
+    for (budget, write) in budgets.iter().enumerate() {
+        for (level, kind) in levels {
+            let mark = level.mark(write.charge.limit);
+            crossings.push((write.intent, kind, Some(Crossing { budget, mark })));
+        }
+    }
+    crossings
+}
+
 fn kind_of(event: &Event) -> Option<NoticeKind> {
     match &event.body {
         Body::Request(_) => Some(NoticeKind::RequestOpened),
         Body::EffectResult(result) if result.effect.is_some() => Some(NoticeKind::EffectSettled),
+        Body::EffectResult(result) if result.over_budget.is_some() => {
+            Some(NoticeKind::BudgetRefused)
+        }
         Body::Alarm(_) => Some(NoticeKind::Alarm),
         Body::Finished(_) => Some(NoticeKind::TurnFinished),
         _ => None,

@@ -1,4 +1,4 @@
-//! The task that makes an action, and finds the gate for it.
+//! The task that makes an action, and finds its charges and its gate.
 
 use serde_json::Value;
 use tracing::Span;
@@ -60,6 +60,11 @@ async fn intend_and_gate(
         Some(given) => Some(unedited_action_of(job, naming, given).await?),
         None => None,
     };
+    let mut charges = Vec::new();
+    for budget in job.budgets.iter() {
+        charges.push(budget.charge(&action, &plan.turn).map_err(Stop::Error)?);
+    }
+    let audit = job.audit.read(&action, &plan.turn);
     let gate = match (&job.approval, &job.approved_at) {
         (Some(approval), _) => approval.gate(&action, &plan.turn).map_err(Stop::Error)?,
         (None, Some(node)) => plan.graph.question_at(node).map(Gate::of_question),
@@ -71,6 +76,8 @@ async fn intend_and_gate(
         unedited,
         gate,
         approved_at: job.approved_at.clone(),
+        charges,
+        audit,
     }))
 }
 

@@ -1,21 +1,38 @@
-//! From a call or an effect node to its action, and through its gate.
+//! From a call or an effect node to its action, and through its gate and its budgets.
 
 use serde_json::Value;
 
-use super::gate::{self, Ruling};
-use super::leased::Flow;
+use super::gate::{self, Books, Cleared, Ruling};
+use super::leased::{Admission, Flow};
 use super::place::Place;
 use super::work::{Intended, PlannedEffect, PlannedJob};
-use super::{Runner, intend};
+use super::{Runner, books, intend};
 use crate::context::Stop;
-use crate::request::{Gate, Standing};
+use crate::request::{Gate, Standing, latest_card};
 use crate::step_error::{StepError, StepErrorKind};
 use crate::submission::why_no_start;
 use crate::tool::{self, Job};
-use crate::trace::{Action, Body, EffectResult, KnownBy, Outcome, Sleep, SleepReason, ToolOutput};
+use crate::trace::{Body, Charge, EffectResult, KnownBy, Outcome, Sleep, SleepReason, ToolOutput};
 
 const EDIT_IGNORED: &str =
     "`intend` ignored the approver's edit: pass its arguments through `Context::edited`";
+
+/// An action at its gate.
+struct Case<'a> {
+    place: &'a Place,
+    planned: &'a PlannedJob,
+    intended: Intended,
+    /// They are read only when something depends on them that the store would not check.
+    books: Books,
+    has_read_books: bool,
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    /// The ruling is carried out, or something else has ended or blocked the action.
+    Made,
+    NeedsBooks,
+}
 
 impl Runner<'_> {
     pub(super) async fn start_job(
@@ -25,8 +42,12 @@ impl Runner<'_> {
         args: Value,
     ) -> Flow {
         let job = &planned.job;
-        if let Standing::Rejected(reason) = Standing::of(self.thread.fold(), place.site) {
-            self.end_unsent(place, job, Outcome::Rejected, KnownBy::Person, reason);
+        let card = latest_card(self.thread.fold(), place.site);
+        if let Standing::Rejected(reason) = Standing::after(card.clone())
+            && let Some(card) = card
+        {
+            Box::pin(self.withdraw_other_cards(&card)).await?;
+            self.end_unsent(place, job, rejected(reason));
             return Ok(());
         }
         if job.effect().is_none() && job.approval.is_none() {
@@ -48,50 +69,47 @@ impl Runner<'_> {
     ) -> Flow {
         match intended {
             Ok(intended) => self.pass_gate(place, planned, *intended).await?,
-            Err(Stop::Error(error)) if error.kind == StepErrorKind::Refusal => {
-                self.end_unsent(
-                    place,
-                    &planned.job,
-                    Outcome::Refused,
-                    KnownBy::Runtime,
-                    error.message,
-                );
-            }
-            Err(stop) => self.thread.stop(place, stop),
+            Err(stop) => self.stop_job(place, &planned.job, stop),
         }
         Ok(())
     }
 
     async fn pass_gate(&mut self, place: &Place, planned: &PlannedJob, intended: Intended) -> Flow {
-        let fold = self.thread.fold();
-        let formers = intended
-            .former_keys
-            .actions(&intended.action, &planned.job, &fold.trace);
-        let ruling = gate::rule(fold, place.site, intended);
-        if matches!(ruling, Ruling::Pass(_))
-            && let Some(why) = why_no_start(fold, place.site)
-        {
-            self.end_call(place, ToolOutput::error(why));
-            return Ok(());
+        let mut case = Case {
+            place,
+            planned,
+            intended,
+            books: Books::default(),
+            has_read_books: planned.job.effect().is_none(),
+        };
+        let charges = case.intended.charges.iter_mut();
+        for (charge, budget) in charges.zip(planned.job.budgets.iter()) {
+            charge.period = budget.period_at(self.thread.now());
         }
-        if matches!(ruling, Ruling::Ask(..) | Ruling::Pass(_)) {
-            for former in formers {
-                if self.free_claim(place, &former).await?.is_none() {
-                    return Ok(());
+        while self.rule_and_act(&case).await? == Progress::NeedsBooks {
+            case.books = self.read_books(&case.intended).await?;
+            case.has_read_books = true;
+            let needs_person = case.books.call_for_a_person(&case.intended.charges);
+            if needs_person && case.intended.gate.is_none() {
+                match books::forced_gate(planned, &case.intended, &case.books) {
+                    Ok(gate) => case.intended.gate = gate,
+                    Err(error) => {
+                        self.stop_job(place, &planned.job, Stop::Error(error));
+                        break;
+                    }
                 }
             }
         }
-        match ruling {
+        Ok(())
+    }
+
+    async fn rule_and_act(&mut self, case: &Case<'_>) -> Flow<Progress> {
+        let (place, job) = (case.place, &case.planned.job);
+        let now = self.thread.now();
+        let fold = self.thread.fold();
+        match gate::rule(fold, place.site, &case.intended, &case.books, now) {
             Ruling::EditIgnored => self.thread.fail(place, StepError::permanent(EDIT_IGNORED)),
-            Ruling::Rejected(reason) => {
-                self.end_unsent(
-                    place,
-                    &planned.job,
-                    Outcome::Rejected,
-                    KnownBy::Person,
-                    reason,
-                );
-            }
+            Ruling::Rejected(reason) => self.end_unsent(place, job, rejected(reason)),
             Ruling::WaitFor(first) => {
                 let sleep = Sleep {
                     reason: SleepReason::Sibling(first),
@@ -99,34 +117,77 @@ impl Runner<'_> {
                 };
                 self.decide(place, Body::Sleep(sleep));
             }
-            Ruling::Ask(gate, action) => self.ask_approval(place, planned, gate, &action).await?,
-            Ruling::Pass(cleared) => match planned.job.effect() {
-                Some(code) => {
-                    let planned = PlannedEffect {
-                        code: code.clone(),
-                        plan: planned.plan.clone(),
-                    };
-                    self.send_first(place, &planned, &cleared).await?;
+            Ruling::OverBudget(_) | Ruling::Ask { .. } if !case.has_read_books => {
+                return Ok(Progress::NeedsBooks);
+            }
+            // An action whose key is taken is not refused, and nobody is asked about it.
+            Ruling::OverBudget(charge) => {
+                if self.keys_are_free(case).await? {
+                    self.end_unsent(place, job, over_budget(charge));
                 }
-                None => {
-                    self.run_repeatable(place, planned, cleared.action().args.clone())
-                        .await?
+            }
+            Ruling::Ask { gate, lapsed } => {
+                if self.keys_are_free(case).await? {
+                    self.ask_approval(case, gate, lapsed).await?;
                 }
-            },
+            }
+            Ruling::Pass(cleared) => return self.start_cleared(case, &cleared).await,
         }
-        Ok(())
+        Ok(Progress::Made)
     }
 
-    async fn ask_approval(
-        &mut self,
-        place: &Place,
-        planned: &PlannedJob,
-        gate: Gate,
-        action: &Action,
-    ) -> Flow {
-        // Nobody is asked about a key that is taken.
-        if planned.job.effect().is_some() && self.free_claim(place, action).await?.is_none() {
-            return Ok(());
+    /// If the action's key is known to be taken, or a former one is, it records what that means.
+    async fn keys_are_free(&mut self, case: &Case<'_>) -> Flow<bool> {
+        let Intended {
+            action,
+            former_keys,
+            ..
+        } = &case.intended;
+        let mut keyed = former_keys.actions(action, &case.planned.job, &self.thread.fold().trace);
+        if case.books.is_claimed {
+            keyed.push(action.clone());
+        }
+        for action in keyed {
+            if self.free_claim(case.place, &action).await?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn start_cleared(&mut self, case: &Case<'_>, cleared: &Cleared) -> Flow<Progress> {
+        let Case { place, planned, .. } = case;
+        if let Some(why) = why_no_start(self.thread.fold(), place.site) {
+            // A proposal sends nothing, so only the books can tell that it needs a person.
+            if !case.has_read_books {
+                return Ok(Progress::NeedsBooks);
+            }
+            self.end_call(place, ToolOutput::error(why));
+            return Ok(Progress::Made);
+        }
+        if !self.keys_are_free(case).await? {
+            return Ok(Progress::Made);
+        }
+        let Some(code) = planned.job.effect() else {
+            let args = cleared.action.args.clone();
+            self.run_repeatable(place, planned, args).await?;
+            return Ok(Progress::Made);
+        };
+        let planned = PlannedEffect {
+            code: code.clone(),
+            plan: planned.plan.clone(),
+        };
+        Ok(match self.send_first(place, &planned, cleared).await? {
+            Admission::AgainstBooks => Progress::NeedsBooks,
+            _ => Progress::Made,
+        })
+    }
+
+    async fn ask_approval(&mut self, case: &Case<'_>, gate: Gate, lapsed: bool) -> Flow {
+        let Case { place, planned, .. } = case;
+        let mut rejection = None;
+        if let Some(latest) = case.books.rejections.first() {
+            rejection = Some(Box::new(Box::pin(self.rejection_to_show(latest)).await?));
         }
         let fold = self.thread.fold();
         let tool = place
@@ -134,34 +195,57 @@ impl Runner<'_> {
             .and_then(|call| planned.plan.graph.tool(&call.tool));
         let schema = tool.map(|tool| tool.spec.parameters.as_value());
         let edits = Standing::of(fold, place.site).edits();
-        match gate.request(
-            self.thread.fresh_tag(),
-            place.job_name(fold),
-            schema,
-            action,
-            edits,
-        ) {
-            Ok(request) => self.decide(place, Body::Request(request)),
+        let tag = self.thread.fresh_tag();
+        let name = place.job_name(fold);
+        match gate.request(tag, name, schema, &case.intended.action, edits) {
+            Ok(mut request) => {
+                request.budgets = case.books.uses(&case.intended.charges);
+                request.rejection = rejection;
+                request.lapsed = lapsed;
+                self.decide(place, Body::Request(request));
+            }
             Err(fault) => self.thread.fail(place, StepError::permanent(fault)),
         }
         Ok(())
     }
 
-    fn end_unsent(
-        &mut self,
-        place: &Place,
-        job: &Job,
-        outcome: Outcome,
-        known_by: KnownBy,
-        reason: String,
-    ) {
-        let result = EffectResult {
-            reason: Some(reason),
-            ..EffectResult::new(outcome, known_by)
-        };
+    /// Records why an author's code gave no action, charge or gate.
+    fn stop_job(&mut self, place: &Place, job: &Job, stop: Stop) {
+        match stop {
+            Stop::Error(error) if error.kind == StepErrorKind::Refusal => {
+                self.end_unsent(place, job, refused(error.message));
+            }
+            stop => self.thread.stop(place, stop),
+        }
+    }
+
+    fn end_unsent(&mut self, place: &Place, job: &Job, result: EffectResult) {
         match job.effect() {
             Some(_) => self.decide(place, Body::EffectResult(result)),
             None => self.end_call(place, tool::of_effect(&result)),
         }
+    }
+}
+
+fn rejected(reason: String) -> EffectResult {
+    EffectResult {
+        reason: Some(reason),
+        ..EffectResult::new(Outcome::Rejected, KnownBy::Person)
+    }
+}
+
+fn refused(reason: String) -> EffectResult {
+    EffectResult {
+        reason: Some(reason),
+        ..EffectResult::new(Outcome::Refused, KnownBy::Runtime)
+    }
+}
+
+/// A model reads the reason, so it has no figures: they sum other customers' actions.
+fn over_budget(charge: Charge) -> EffectResult {
+    let reason = format!("it would pass the limit of the budget `{}`", charge.budget);
+    EffectResult {
+        over_budget: Some(Box::new(charge)),
+        ..refused(reason)
     }
 }

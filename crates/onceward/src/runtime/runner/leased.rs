@@ -51,6 +51,8 @@ pub(super) enum Admission {
     Saved,
     OnHold,
     KeyTaken,
+    /// A budget has no room for it, or its key has a rejection that nobody was shown.
+    AgainstBooks,
 }
 
 pub(super) struct LeasedThread<'a> {
@@ -253,6 +255,7 @@ impl<'a> LeasedThread<'a> {
                 Ok(appended) => break appended,
                 Err(Refusal::Hold) => return Ok(Admission::OnHold),
                 Err(Refusal::KeyTaken) => return Ok(Admission::KeyTaken),
+                Err(Refusal::Rejected | Refusal::OverBudget) => return Ok(Admission::AgainstBooks),
                 Err(Refusal::Stale | Refusal::Late) => {
                     return Err(Halt::CaughtUp(self.catch_up().await?));
                 }
@@ -289,9 +292,17 @@ impl<'a> LeasedThread<'a> {
     pub(super) async fn claims(&mut self, action: &Action) -> Flow<Vec<EffectRow>> {
         let key = KeyHash::new(&self.fold().opened().tenant, &action.kind, &action.key);
         let store = self.engine.process.backend();
+        self.ask_store(|| store.claims(key)).await
+    }
+
+    /// Reads from the store, and outlasts its faults.
+    pub(super) async fn ask_store<T, F>(&mut self, read: impl Fn() -> F) -> Flow<T>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
         loop {
-            match patiently(|| store.claims(key)).await {
-                Ok(claims) => return Ok(claims),
+            match patiently(&read).await {
+                Ok(found) => return Ok(found),
                 Err(error) => self.outlast(error)?,
             }
         }

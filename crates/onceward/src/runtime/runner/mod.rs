@@ -8,7 +8,7 @@
 //!    before that write. Its code is never polled past the deadline, and it is not over while code of it
 //!    that cannot be stopped still runs.
 //! 4. A first intent is written only for an action that has just passed its gate. Later intents repeat
-//!    that action.
+//!    that action. The store refuses it if a budget or a rejection has changed what the gate would say.
 //! 5. A site has at most one piece of work at a time.
 //! 6. After outside input, every unsaved decision is dropped and made afresh. Results of work are kept.
 //! 7. Evidence about an effect is never dropped. If the lease is lost, it is reported from outside.
@@ -18,11 +18,12 @@
 //! | `next`, `gate` | pure decisions: what is next, and whether an action may pass |
 //! | `leased`, `blocked` | the lease, the commits, and the events that say why a site cannot go on |
 //! | `schedule`, `work` | what is due, and what is under way |
-//! | `steps`, `calls`, `jobs`, `send`, `look_back`, `recover` | the doing |
+//! | `steps`, `calls`, `jobs`, `books`, `send`, `look_back`, `recover` | the doing |
 //! | `intend`, `attempt` | the tasks that run an effect's own code |
 
 mod attempt;
 mod blocked;
+mod books;
 mod caller;
 mod calls;
 mod gate;

@@ -24,12 +24,12 @@ impl Runner<'_> {
         place: &Place,
         planned: &PlannedEffect,
         cleared: &Cleared,
-    ) -> Flow {
+    ) -> Flow<Admission> {
         assert!(
             cleared.has_quorum(),
             "an action is sent only once its gate is met"
         );
-        let action = cleared.action();
+        let action = &cleared.action;
         let settings = planned.code.settings();
         // Most keys are new, so the first try claims without reading.
         let mut claim = Claim::first(&self.thread.fold().opened().tenant, action);
@@ -42,15 +42,21 @@ impl Runner<'_> {
                 action: action.clone(),
                 timeout_ms: whole_ms(settings.timeout),
                 recovery: settings.policy.guarantee,
-                approvers: cleared.approvers().to_vec(),
+                approvers: cleared.approvers.clone(),
+                charges: cleared.charges.clone(),
                 claim,
+                rejections_seen: cleared.rejections_seen,
+                audit: cleared.audit.clone(),
             };
-            if self.send(place, planned, intent, None).await? != Admission::KeyTaken {
-                return Ok(());
+            let admission = self
+                .send(place, planned, intent, cleared.not_after())
+                .await?;
+            if admission != Admission::KeyTaken {
+                return Ok(admission);
             }
             match Box::pin(self.free_claim(place, action)).await? {
                 Some(free) => claim = free,
-                None => return Ok(()),
+                None => return Ok(admission),
             }
         }
     }
@@ -121,7 +127,7 @@ impl Runner<'_> {
         let deadline = Instant::now() + Duration::from_millis(intent.timeout_ms - 1);
         let admission = self.thread.save_intent(place, intent, not_after).await?;
         match admission {
-            Admission::KeyTaken => {}
+            Admission::KeyTaken | Admission::AgainstBooks => {}
             Admission::OnHold => self.wait_for_unhold(place, tag),
             Admission::Saved => {
                 let effect = self.saved_attempt(tag);

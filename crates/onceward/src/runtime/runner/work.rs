@@ -18,7 +18,9 @@ use crate::runtime::deploy::Plan;
 use crate::runtime::error::Error;
 use crate::runtime::process::Host;
 use crate::tool::{FormerKeys, Job};
-use crate::trace::{Action, AttemptEnd, Body, EffectState, Fold, Site, Tag, Timestamp, ToolOutput};
+use crate::trace::{
+    Action, AttemptEnd, Audit, Body, Charge, EffectState, Fold, Site, Tag, Timestamp, ToolOutput,
+};
 
 /// A tool or an effect node, with the plan that it is in.
 #[derive(Clone)]
@@ -54,6 +56,9 @@ pub(super) struct Intended {
     pub(super) gate: Option<Gate>,
     /// The request node whose answer may meet the gate.
     pub(super) approved_at: Option<Arc<str>>,
+    /// One for each of the job's budgets.
+    pub(super) charges: Vec<Charge>,
+    pub(super) audit: Audit,
 }
 
 pub(super) struct LookedUp {

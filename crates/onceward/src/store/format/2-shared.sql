@@ -6,3 +6,11 @@ ALTER TABLE @erased RENAME TO erased_threads;
 ALTER TABLE @notices RENAME TO notice_outbox;
 
 INSERT INTO @effect_kinds SELECT DISTINCT kind FROM @effects;
+
+CREATE INDEX requests_open_by_key ON @requests (key_hash, created_at, thread, tag)
+    WHERE state = 'open' AND key_hash IS NOT NULL;
+
+-- No index holds `used`, so a busy count changes in place.
+CREATE INDEX budgets_by_time ON @budgets (created_at, id);
+CREATE INDEX budgets_by_per ON @budgets (per, created_at, id) WHERE per IS NOT NULL;
+CREATE INDEX budgets_shared ON @budgets (ends_at) WHERE per IS NULL;

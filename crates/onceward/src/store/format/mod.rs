@@ -49,7 +49,10 @@ pub(super) const TABLES: &[Table] = &[
     table("requests", "thread, tag"),
     table("effects", "thread, tag"),
     table("effect_kinds", "kind"),
-    table("notice_outbox", "thread, seq, subscriber"),
+    table("notice_outbox", "thread, seq, subscriber, kind"),
+    table("budgets", "id"),
+    table("rejections", "key_hash, number"),
+    table("audit_values", "hash, created_at, thread, tag"),
     table("erased_threads", "thread, nonce"),
     table("holds", "tenant NULLS FIRST"),
 ];

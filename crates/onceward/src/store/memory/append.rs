@@ -18,11 +18,14 @@ impl Tables {
     ) -> std::result::Result<Appended, Refusal> {
         let id = append.thread;
         let (after, has_lease) = append.apply(self.standing(id), now)?;
-        self.check_effects(&append)?;
+        self.check_guards(&append)?;
+        let recount = self.check_books(&append)?;
+        if append.open.is_some() && self.erased.contains(&(id, append.nonce)) {
+            return Err(Refusal::Missing);
+        }
+        self.check_claim_numbers(&append)?;
+        self.write_books(&append, &recount, now);
         if let Some(identity) = &append.open {
-            if self.erased.contains(&(id, append.nonce)) {
-                return Err(Refusal::Missing);
-            }
             let thread = Thread {
                 row: new_row(&append, identity, now),
                 head: append.head,
@@ -60,8 +63,8 @@ impl Tables {
         for write in append.effects {
             self.write_effect(write.row, now);
         }
-        for new in append.notices {
-            let key = (new.subscriber.to_string(), id, new.seq);
+        for new in append.notices.iter().filter(|new| recount.calls_for(new)) {
+            let key = (new.subscriber.to_string(), id, new.seq, new.kind.as_str());
             let notice = NoticeRow {
                 thread: id,
                 seq: new.seq,
@@ -112,7 +115,7 @@ impl Tables {
         })
     }
 
-    fn check_effects(&self, append: &Append) -> std::result::Result<(), Refusal> {
+    fn check_guards(&self, append: &Append) -> std::result::Result<(), Refusal> {
         for (_, row) in append.guarded() {
             let covers = |tenant| lists::fits(tenant, &row.tenant);
             if self.holds.keys().any(covers) {
@@ -124,7 +127,11 @@ impl Tables {
                 return Err(Refusal::KeyTaken);
             }
         }
-        // What the databases' unique index does, with or without a guard.
+        Ok(())
+    }
+
+    /// What the databases' unique index does, with or without a guard.
+    fn check_claim_numbers(&self, append: &Append) -> std::result::Result<(), Refusal> {
         let mut written = BTreeMap::new();
         for EffectWrite { row, .. } in &append.effects {
             let claim = (row.key_hash, row.claim);

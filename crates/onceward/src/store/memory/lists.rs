@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::Tables;
 use crate::store::{
-    Activity, Audience, Cursor, EffectQuery, EffectRow, Overview, Page, RequestQuery, RequestRow,
-    ThreadQuery, ThreadRow,
+    Activity, Audience, BudgetQuery, BudgetRow, Cursor, EffectQuery, EffectRow, Overview, Page,
+    RequestQuery, RequestRow, ThreadQuery, ThreadRow,
 };
 use crate::trace::{EffectState, RequestState, State, Timestamp, whole_ms};
 
@@ -87,6 +87,7 @@ impl Tables {
             fits(&query.state, &row.state)
                 && fits(&query.kind, &row.kind)
                 && fits(&query.agent, &row.agent)
+                && query.key_hash.is_none_or(|key| row.key_hash == Some(key))
                 && query.audience.as_ref().is_none_or(concerns)
         });
         page(
@@ -99,11 +100,13 @@ impl Tables {
     }
 
     pub(super) fn list_effects(&self, query: &EffectQuery) -> Page<EffectRow> {
+        let audit_hash = query.audit_hash();
         let rows = self.effect_rows(&query.tenant).filter(|row| {
             fits(&query.state, &row.state)
                 && fits(&query.thread, &row.id.thread)
                 && fits(&query.alarm, &row.alarm)
                 && query.fits_key(row)
+                && audit_hash.is_none_or(|hash| row.audit_hashes().contains(&hash))
                 && query
                     .idempotency_key
                     .as_ref()
@@ -112,6 +115,24 @@ impl Tables {
         page(
             rows,
             EffectRow::cursor,
+            Order::NewestFirst,
+            query.after.as_ref(),
+            query.page_size(),
+        )
+    }
+
+    pub(super) fn list_budgets(&self, query: &BudgetQuery, now: Timestamp) -> Page<BudgetRow> {
+        let rows = self.budgets.values().filter(|row| {
+            let is_current = row.period.as_ref().is_none_or(|period| now < period.end);
+            fits(&query.tenant, &row.tenant)
+                && fits(&query.name, &row.name)
+                && fits(&query.shared, &row.per.is_none())
+                && fits(&query.current, &is_current)
+                && (query.per.is_none() || query.per == row.per)
+        });
+        page(
+            rows,
+            BudgetRow::cursor,
             Order::NewestFirst,
             query.after.as_ref(),
             query.page_size(),

@@ -1,6 +1,7 @@
 //! The store in memory. Its clock is tokio's, so a test can pause and advance it.
 
 mod append;
+mod books;
 mod lists;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,13 +12,14 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::backend::Result;
+use super::books::LATEST_REJECTIONS;
 use super::{
-    Activity, Append, Appended, Backend, EffectQuery, EffectRow, Epoch, Erasure, EventRow, Head,
-    Hold, NoticeRow, Overview, Page, Refusal, RequestQuery, RequestRow, Snapshot, TakeDue,
-    ThreadQuery, ThreadRow, rules,
+    Activity, Append, Appended, Backend, BudgetQuery, BudgetRow, EffectQuery, EffectRow, Epoch,
+    Erasure, EventRow, Head, Hold, NoticeRow, Overview, Page, Refusal, RejectionRow, RequestQuery,
+    RequestRow, Snapshot, TakeDue, Tally, ThreadQuery, ThreadRow, rules,
 };
 use crate::trace::digest::KeyHash;
-use crate::trace::{EffectId, RequestId, ThreadId, Timestamp};
+use crate::trace::{CountId, EffectId, RequestId, ThreadId, Timestamp};
 
 pub(crate) struct Memory {
     started: Mutex<(Timestamp, Instant)>,
@@ -35,8 +37,13 @@ struct Tables {
     nudged: BTreeSet<ThreadId>,
     erased: BTreeSet<(ThreadId, u64)>,
     holds: BTreeMap<Option<String>, Hold>,
-    notices: BTreeMap<(String, ThreadId, u64), (Timestamp, NoticeRow)>,
+    notices: BTreeMap<NoticeId, (Timestamp, NoticeRow)>,
+    budgets: BTreeMap<CountId, BudgetRow>,
+    rejections: BTreeMap<KeyHash, Vec<RejectionRow>>,
 }
+
+/// Subscriber, thread, `seq` and kind.
+type NoticeId = (String, ThreadId, u64, &'static str);
 
 struct Thread {
     row: ThreadRow,
@@ -168,6 +175,25 @@ impl Backend for Memory {
         Ok(self.tables.lock().claims(key).cloned().collect())
     }
 
+    async fn tally(&self, key: Option<KeyHash>, counts: Vec<CountId>) -> Result<Tally> {
+        let tables = self.tables.lock();
+        Ok(Tally {
+            is_claimed: key.is_some_and(|key| tables.claims(key).next().is_some()),
+            is_rejected: key.is_some_and(|key| tables.rejections.contains_key(&key)),
+            used: counts.iter().map(|count| tables.used(count)).collect(),
+        })
+    }
+
+    async fn rejections(&self, key: KeyHash) -> Result<Vec<RejectionRow>> {
+        let tables = self.tables.lock();
+        let newest_first = tables.rejections_of(key).iter().rev();
+        Ok(newest_first.take(LATEST_REJECTIONS).cloned().collect())
+    }
+
+    async fn budgets(&self, query: BudgetQuery) -> Result<Page<BudgetRow>> {
+        Ok(self.tables.lock().list_budgets(&query, self.clock()))
+    }
+
     async fn effect_kinds(&self) -> Result<Vec<String>> {
         let tables = self.tables.lock();
         let kinds: BTreeSet<_> = tables.effects.values().map(|row| &row.kind).collect();
@@ -224,7 +250,7 @@ impl Backend for Memory {
         tables.erased.insert((id, nonce));
         tables.nudged.remove(&id);
         tables.requests.retain(|request, _| request.thread != id);
-        tables.notices.retain(|(_, thread, _), _| *thread != id);
+        tables.notices.retain(|(_, thread, ..), _| *thread != id);
         for row in tables.effects.values_mut() {
             if row.id.thread == id {
                 row.key = None;
@@ -273,7 +299,7 @@ impl Backend for Memory {
         retry_in: Option<Duration>,
     ) -> Result<()> {
         let mut tables = self.tables.lock();
-        let id = (subscriber, notice.thread, notice.seq);
+        let id = (subscriber, notice.thread, notice.seq, notice.kind.as_str());
         let removed = tables.notices.remove(&id);
         if let (Some((_, notice)), Some(wait)) = (removed, retry_in) {
             tables.notices.insert(id, (self.clock() + wait, notice));

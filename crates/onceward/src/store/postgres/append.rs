@@ -11,8 +11,8 @@ use super::pool::Pool;
 use super::values::{Bound, escape};
 use crate::store::backend::Result;
 use crate::store::group_commit::{Batch, Failed, Outcome, Waiting};
-use crate::store::sql::{Row, approvers};
-use crate::store::{Append, Appended, EffectRow, EffectWrite, Guard, Lease, Refusal, StoreError};
+use crate::store::sql::{Row, approvers, audit, period_columns};
+use crate::store::{Append, Appended, EffectWrite, Guard, Lease, Refusal, StoreError};
 use crate::trace::{Timestamp, whole_ms};
 
 /// Commits under way at once. One can wait for a lock or a standby while the next is written; many
@@ -49,7 +49,18 @@ async fn commit(pool: &Pool, appends: &[Append]) -> std::result::Result<Vec<Outc
     let mut order: Vec<_> = (0..appends.len()).collect();
     order.sort_by_key(|index| appends[*index].thread);
     let sorted: Vec<_> = order.iter().map(|index| &appends[*index]).collect();
-    let tables = [threads, events, requests, effects, notices, guards];
+    let tables = [
+        threads,
+        events,
+        requests,
+        effects,
+        audit_values,
+        notices,
+        guards,
+        rejections,
+        budgets,
+        locks,
+    ];
     let params: Vec<_> = tables.iter().flat_map(|columns| columns(&sorted)).collect();
     let places: Vec<_> = (1..=params.len())
         .map(|place| format!("${place}"))
@@ -84,6 +95,8 @@ fn outcome(row: &mut Row) -> Result<Outcome> {
         4 => Err(Refusal::Late),
         5 => Err(Refusal::Hold),
         6 => Err(Refusal::KeyTaken),
+        7 => Err(Refusal::Rejected),
+        8 => Err(Refusal::OverBudget),
         _ => {
             return Err(StoreError::permanent(format_args!(
                 "an append ended with the unknown code {code}"
@@ -176,6 +189,7 @@ fn requests(appends: &[&Append]) -> Vec<Bound> {
         TEXT_ARRAY escape(&row.agent),
         TEXT_ARRAY row.kind.as_str(),
         TEXT_ARRAY row.role.as_deref().map(escape),
+        BYTEA_ARRAY row.key_hash.map(|key| key.0.to_vec()),
     }
 }
 
@@ -195,16 +209,88 @@ fn effects(appends: &[&Append]) -> Vec<Bound> {
         TEXT_ARRAY row.key.as_deref().map(escape),
         TEXT_ARRAY escape(&row.args_hash),
         TEXT_ARRAY approvers(row),
+        TEXT_ARRAY audit(row),
     }
+}
+
+fn audit_values(appends: &[&Append]) -> Vec<Bound> {
+    let of_effect = |write: &EffectWrite| {
+        let tag = write.row.id.tag;
+        write
+            .row
+            .audit_hashes()
+            .into_iter()
+            .map(move |hash| (tag, hash))
+    };
+    columns! {
+        for (place, (tag, hash)) in each(appends, |append| append.effects.iter().flat_map(of_effect));
+        INT8_ARRAY *place,
+        INT8_ARRAY i64::from(tag.0),
+        BYTEA_ARRAY hash.to_vec(),
+    }
+}
+
+fn rejections(appends: &[&Append]) -> Vec<Bound> {
+    columns! {
+        for (place, new) in each(appends, |append| &append.rejections);
+        INT8_ARRAY *place,
+        BYTEA_ARRAY new.key_hash.0.to_vec(),
+        INT8_ARRAY i64::from(new.tag.0),
+        TEXT_ARRAY escape(&new.user),
+        TEXT_ARRAY new.role.as_deref().map(escape),
+        TEXT_ARRAY escape(&new.digest),
+    }
+}
+
+/// The batch's counts, each once, and then the writes with the place of their count from 1.
+fn budgets(appends: &[&Append]) -> Vec<Bound> {
+    let writes = || each(appends, |append| &append.budgets);
+    let counts: Vec<_> = latest(writes().map(|(_, write)| write), |write| write.id).collect();
+    let mut columns = columns! {
+        for write in counts.iter();
+        UUID_ARRAY Uuid::from_bytes(write.id),
+        INT8_ARRAY period_columns(&write.charge).0,
+        INT8_ARRAY period_columns(&write.charge).1,
+        TEXT_ARRAY escape(&write.tenant),
+        TEXT_ARRAY escape(&write.charge.budget),
+        TEXT_ARRAY write.charge.per.as_deref().map(escape),
+    };
+    columns.extend(columns! {
+        for (place, write) in writes();
+        INT8_ARRAY *place,
+        INT8_ARRAY counts.partition_point(|count| count.id <= write.id) as i64,
+        INT8_ARRAY write.change,
+        INT8_ARRAY write.charge.limit.cast_signed(),
+        BOOL_ARRAY write.is_capped,
+    });
+    columns
+}
+
+/// The numbers of the advisory locks on keys and on counts, in the order in which they are taken.
+fn locks(appends: &[&Append]) -> Vec<Bound> {
+    let number = |hash: &[u8]| i32::from_be_bytes(std::array::from_fn(|index| hash[index]));
+    let mut keys = BTreeSet::new();
+    let mut counts = BTreeSet::new();
+    for append in appends {
+        keys.extend(append.guarded().map(|(_, row)| number(&row.key_hash.0)));
+        keys.extend(append.rejections.iter().map(|new| number(&new.key_hash.0)));
+        counts.extend(append.budgets.iter().map(|write| number(&write.id)));
+    }
+    vec![
+        column(Type::INT4_ARRAY, keys.into_iter()),
+        column(Type::INT4_ARRAY, counts.into_iter()),
+    ]
 }
 
 fn notices(appends: &[&Append]) -> Vec<Bound> {
     columns! {
-        for (place, notice) in each(appends, |append| latest(&append.notices, |new| (new.seq, new.subscriber.clone())));
+        for (place, notice) in each(appends, |append| &append.notices);
         INT8_ARRAY *place,
         INT8_ARRAY notice.seq.cast_signed(),
         TEXT_ARRAY escape(&notice.subscriber),
         TEXT_ARRAY notice.kind.as_str(),
+        INT8_ARRAY notice.crossing.map(|crossing| crossing.budget as i64),
+        INT8_ARRAY notice.crossing.map(|crossing| crossing.mark.cast_signed()),
     }
 }
 
@@ -224,18 +310,14 @@ fn guards(appends: &[&Append]) -> Vec<Bound> {
             .map(|write| write.row.id.tag.0.to_string())
             .collect::<Vec<_>>()
     };
-    let mut columns = columns! {
+    columns! {
         for (place, (append, index, row)) in guarded();
         INT8_ARRAY *place,
         TEXT_ARRAY escape(&row.tenant),
         BYTEA_ARRAY row.key_hash.0.to_vec(),
         INT8_ARRAY (append.effects[*index].guard == Guard::Claim).then_some(i64::from(row.claim)),
+        INT8_ARRAY i64::from(append.effects[*index].rejections_seen),
         BOOL_ARRAY append.key_taken(*index, []),
         TEXT_ARRAY format!("{{{}}}", tags(&append.effects[..=*index]).join(",")),
-    };
-    let lock =
-        |row: &EffectRow| i32::from_be_bytes(std::array::from_fn(|index| row.key_hash.0[index]));
-    let locks: BTreeSet<_> = guarded().map(|(_, (_, _, row))| lock(row)).collect();
-    columns.push(column(Type::INT4_ARRAY, locks.into_iter()));
-    columns
+    }
 }

@@ -4,8 +4,8 @@
 -- Each function's name ends in its format, and a migration installs this file anew. So a process
 -- never calls a function that was written for other tables than it knows.
 --
--- Locks are taken in one order: onceward_copy, the holds, threads by id, keys by number, new threads by id,
--- new kinds by name.
+-- Locks are taken in one order: onceward_copy, the holds, threads by id, keys by number, counts by
+-- number, new threads by id, new kinds by name.
 
 CREATE FUNCTION @begin_read{v}() RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -90,9 +90,12 @@ END $$;
 
 CREATE FUNCTION @erase{v}(target uuid, its_nonce bigint, its_events bigint) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    its_owner text;
 BEGIN
     PERFORM @begin_write{v}();
-    DELETE FROM @threads WHERE id = target AND nonce = its_nonce AND events = its_events;
+    DELETE FROM @threads WHERE id = target AND nonce = its_nonce AND events = its_events
+    RETURNING owner INTO its_owner;
     IF NOT FOUND THEN
         RETURN false;
     END IF;
@@ -100,14 +103,38 @@ BEGIN
     DELETE FROM @events WHERE thread = target;
     DELETE FROM @requests WHERE thread = target;
     DELETE FROM @notice_outbox WHERE thread = target;
-    UPDATE @effects SET key = NULL WHERE thread = target;
+    UPDATE @effects SET key = NULL, erased_owner = its_owner WHERE thread = target;
     RETURN true;
+END $$;
+
+-- Refuses each append that would take a count past a limit, with a running sum over those before it. An
+-- amount that another append gives back is not counted on, since that append may yet be refused.
+CREATE FUNCTION @refuse_over_budget{v}(
+    verdict integer[], used bigint[],
+    b_of bigint[], b_count bigint[], b_change bigint[], b_limit bigint[], b_capped boolean[]
+) RETURNS integer[] LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    first_write integer := 1;
+BEGIN
+    FOR w IN 1 .. cardinality(b_of) LOOP
+        IF verdict[b_of[w]] = 0 AND b_capped[w] AND used[b_count[w]] + b_change[w] > b_limit[w] THEN
+            verdict[b_of[w]] := 8;
+        END IF;
+        CONTINUE WHEN b_of[w + 1] = b_of[w];
+        IF verdict[b_of[w]] = 0 THEN
+            FOR own IN first_write .. w LOOP
+                used[b_count[own]] := least(used[b_count[own]] + greatest(b_change[own], 0), 1::bigint << 62);
+            END LOOP;
+        END IF;
+        first_write := w + 1;
+    END LOOP;
+    RETURN verdict;
 END $$;
 
 -- Commits a batch of appends, which come sorted by thread and share no thread or key. Each group of
 -- arrays is a table, and its `_of` column is the place of a row's append. It returns for each append
---   -1 written, and the writer has the lease      1 missing      3 stale    5 hold
---    0 written                                    2 lease lost   4 late     6 key taken
+--   -1 written, and the writer has the lease      1 missing      3 stale    5 hold        7 rejected
+--    0 written                                    2 lease lost   4 late     6 key taken   8 over budget
 -- The settings keep a plan that was made for empty tables good for large ones.
 CREATE FUNCTION @append{v}(
     a_id uuid[], a_nonce bigint[], a_seq bigint[], a_count bigint[], a_not_after bigint[],
@@ -116,13 +143,18 @@ CREATE FUNCTION @append{v}(
     a_tenant text[], a_owner text[], a_agent text[], a_name text[],
     v_of bigint[], v_seq bigint[], v_append bigint[], v_body text[],
     r_of bigint[], r_tag bigint[], r_state text[], r_tenant text[], r_owner text[], r_agent text[],
-    r_kind text[], r_role text[],
+    r_kind text[], r_role text[], r_key_hash bytea[],
     e_of bigint[], e_tag bigint[], e_claim bigint[], e_generation bigint[], e_idempotency_key uuid[],
     e_key_hash bytea[], e_alarm boolean[], e_state text[], e_tenant text[], e_kind text[], e_key text[],
-    e_args_hash text[], e_approvers text[],
-    n_of bigint[], n_seq bigint[], n_subscriber text[], n_kind text[],
-    g_of bigint[], g_tenant text[], g_key_hash bytea[], g_claim bigint[], g_taken boolean[], g_own_tags text[],
-    key_locks integer[]
+    e_args_hash text[], e_approvers text[], e_audit text[],
+    u_of bigint[], u_tag bigint[], u_hash bytea[],
+    n_of bigint[], n_seq bigint[], n_subscriber text[], n_kind text[], n_budget bigint[], n_mark bigint[],
+    g_of bigint[], g_tenant text[], g_key_hash bytea[], g_claim bigint[], g_rejections_seen bigint[],
+    g_taken boolean[], g_own_tags text[],
+    j_of bigint[], j_key_hash bytea[], j_tag bigint[], j_actor text[], j_role text[], j_digest text[],
+    c_id uuid[], c_starts_at bigint[], c_ends_at bigint[], c_tenant text[], c_name text[], c_per text[],
+    b_of bigint[], b_count bigint[], b_change bigint[], b_limit bigint[], b_capped boolean[],
+    key_locks integer[], count_locks integer[]
 ) RETURNS TABLE (outcome integer, written_at bigint) LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -130,6 +162,13 @@ DECLARE
     places tid[];
     clock bigint;
     hit record;
+    -- For each count: what it holds, its limit, and whether it has changed.
+    c_used bigint[];
+    c_limit bigint[];
+    c_changed boolean[];
+    -- For each write to a count: what that holds before and after.
+    b_before bigint[];
+    b_after bigint[];
     ready boolean := @begin_write{v}();
 BEGIN
     IF g_of <> '{}' THEN
@@ -145,8 +184,11 @@ BEGIN
     FROM unnest(a_id, a_nonce, a_seq, a_lease, a_epoch, a_tenant) WITH ORDINALITY
         a (id, nonce, seq, lease, epoch, tenant, n)
     LEFT JOIN LATERAL (SELECT ctid, nonce, events, lease_epoch FROM @threads WHERE id = a.id FOR UPDATE) t ON true;
-    IF g_of <> '{}' THEN
+    IF key_locks <> '{}' THEN
         PERFORM pg_advisory_xact_lock('@effects'::regclass::oid::integer, k) FROM unnest(key_locks) k;
+    END IF;
+    IF count_locks <> '{}' THEN
+        PERFORM pg_advisory_xact_lock('@budgets'::regclass::oid::integer, k) FROM unnest(count_locks) k;
     END IF;
 
     -- The statements below take their snapshots, and this its time, after the locks.
@@ -168,13 +210,21 @@ BEGIN
                       AND NOT (e.thread = a_id[g.n] AND e.tag = ANY (g.own_tags::bigint[]))
                       AND (e.state = 'done' OR e.claim = g.claim
                            OR g.claim IS NOT NULL AND e.state IN ('sending', 'pending', 'in_doubt'))) THEN 6
+                WHEN g.claim IS NOT NULL AND EXISTS (
+                    SELECT FROM @rejections j WHERE j.key_hash = g.key_hash AND j.number = g.rejections_seen + 1) THEN 7
                 END) AS refusal
-            FROM unnest(g_of, g_tenant, g_key_hash, g_claim, g_taken, g_own_tags)
-                g (n, tenant, key_hash, claim, taken, own_tags)
+            FROM unnest(g_of, g_tenant, g_key_hash, g_claim, g_rejections_seen, g_taken, g_own_tags)
+                g (n, tenant, key_hash, claim, rejections_seen, taken, own_tags)
             WHERE verdict[g.n] = 0 GROUP BY g.n
         LOOP
             verdict[hit.n] := coalesce(hit.refusal, 0);
         END LOOP;
+    END IF;
+    IF b_of <> '{}' THEN
+        SELECT array_agg(coalesce(b.used, 0) ORDER BY c.n), array_agg(b.latest_limit ORDER BY c.n) INTO c_used, c_limit
+        FROM unnest(c_id) WITH ORDINALITY c (id, n)
+        LEFT JOIN LATERAL (SELECT used, latest_limit FROM @budgets WHERE id = c.id OFFSET 0) b ON true;
+        verdict := @refuse_over_budget{v}(verdict, c_used, b_of, b_count, b_change, b_limit, b_capped);
     END IF;
 
     IF array_remove(a_tenant, NULL) <> '{}' THEN
@@ -231,35 +281,68 @@ BEGIN
     INSERT INTO @events SELECT a_id[n], seq, clock, append, body
     FROM unnest(v_of, v_seq, v_append, v_body) v (n, seq, append, body) WHERE verdict[n] <= 0;
     IF r_of <> '{}' THEN
-        INSERT INTO @requests SELECT a_id[n], tag, clock, clock, state, tenant, owner, agent, kind, role
-        FROM unnest(r_of, r_tag, r_state, r_tenant, r_owner, r_agent, r_kind, r_role)
-            r (n, tag, state, tenant, owner, agent, kind, role)
+        INSERT INTO @requests SELECT a_id[n], tag, clock, clock, state, tenant, owner, agent, kind, role, key_hash
+        FROM unnest(r_of, r_tag, r_state, r_tenant, r_owner, r_agent, r_kind, r_role, r_key_hash)
+            r (n, tag, state, tenant, owner, agent, kind, role, key_hash)
         WHERE verdict[n] <= 0
         ON CONFLICT (thread, tag) DO UPDATE SET updated_at = clock, state = excluded.state,
             tenant = excluded.tenant, owner = excluded.owner, agent = excluded.agent, kind = excluded.kind,
-            role = excluded.role;
+            role = excluded.role, key_hash = excluded.key_hash;
     END IF;
     IF e_of <> '{}' THEN
         INSERT INTO @effects SELECT a_id[n], tag, clock, clock, claim, generation, idempotency_key, key_hash,
-            alarm, state, tenant, kind, key, args_hash, approvers
+            alarm, state, tenant, kind, key, args_hash, approvers, audit
         FROM unnest(e_of, e_tag, e_claim, e_generation, e_idempotency_key, e_key_hash,
-                e_alarm, e_state, e_tenant, e_kind, e_key, e_args_hash, e_approvers)
+                e_alarm, e_state, e_tenant, e_kind, e_key, e_args_hash, e_approvers, e_audit)
             e (n, tag, claim, generation, idempotency_key, key_hash,
-                alarm, state, tenant, kind, key, args_hash, approvers)
+                alarm, state, tenant, kind, key, args_hash, approvers, audit)
         WHERE verdict[n] <= 0
         ON CONFLICT (thread, tag) DO UPDATE SET updated_at = clock, claim = excluded.claim,
             generation = excluded.generation, idempotency_key = excluded.idempotency_key,
             key_hash = excluded.key_hash, alarm = excluded.alarm, state = excluded.state, tenant = excluded.tenant,
-            kind = excluded.kind, key = excluded.key, args_hash = excluded.args_hash, approvers = excluded.approvers;
+            kind = excluded.kind, key = excluded.key, args_hash = excluded.args_hash, approvers = excluded.approvers,
+            audit = excluded.audit;
+    END IF;
+    IF u_of <> '{}' THEN
+        INSERT INTO @audit_values SELECT u.hash, e.created_at, a_id[u.n], u.tag
+        FROM unnest(u_of, u_tag, u_hash) u (n, tag, hash),
+            LATERAL (SELECT created_at FROM @effects WHERE thread = a_id[u.n] AND tag = u.tag OFFSET 0) e
+        WHERE verdict[u.n] <= 0 ON CONFLICT DO NOTHING;
+    END IF;
+    IF j_of <> '{}' THEN
+        INSERT INTO @rejections
+        SELECT j.key_hash, (SELECT coalesce(max(number), 0) + 1 FROM @rejections WHERE key_hash = j.key_hash),
+            a_id[n], tag, clock, actor, role, digest
+        FROM unnest(j_of, j_key_hash, j_tag, j_actor, j_role, j_digest) j (n, key_hash, tag, actor, role, digest)
+        WHERE verdict[n] <= 0;
+    END IF;
+    IF b_of <> '{}' THEN
+        FOR w IN 1 .. cardinality(b_of) LOOP
+            CONTINUE WHEN verdict[b_of[w]] > 0;
+            b_before[w] := c_used[b_count[w]];
+            b_after[w] := least(greatest(b_before[w] + b_change[w], 0), 1::bigint << 62);
+            c_used[b_count[w]] := b_after[w];
+            c_changed[b_count[w]] := true;
+            IF b_change[w] > 0 OR c_limit[b_count[w]] IS NULL THEN
+                c_limit[b_count[w]] := b_limit[w];
+            END IF;
+        END LOOP;
+        INSERT INTO @budgets SELECT id, c_used[n], c_limit[n], starts_at, ends_at, clock, clock, tenant, name, per
+        FROM unnest(c_id, c_starts_at, c_ends_at, c_tenant, c_name, c_per) WITH ORDINALITY
+            c (id, starts_at, ends_at, tenant, name, per, n)
+        WHERE c_changed[n]
+        ON CONFLICT (id) DO UPDATE SET used = excluded.used, latest_limit = excluded.latest_limit, updated_at = clock;
     END IF;
     IF g_of <> '{}' THEN
         INSERT INTO @effect_kinds SELECT DISTINCT kind FROM unnest(e_of, e_kind) e (n, kind)
         WHERE verdict[n] <= 0 ORDER BY kind ON CONFLICT DO NOTHING;
     END IF;
     IF n_of <> '{}' THEN
-        INSERT INTO @notice_outbox SELECT a_id[n], seq, clock, 0, subscriber, kind
-        FROM unnest(n_of, n_seq, n_subscriber, n_kind) o (n, seq, subscriber, kind) WHERE verdict[n] <= 0
-        ON CONFLICT (thread, seq, subscriber) DO UPDATE SET due_at = clock, tries = 0, kind = excluded.kind;
+        INSERT INTO @notice_outbox SELECT DISTINCT a_id[n], seq, clock, 0, subscriber, kind
+        FROM unnest(n_of, n_seq, n_subscriber, n_kind, n_budget, n_mark) o (n, seq, subscriber, kind, budget, mark),
+            LATERAL (SELECT array_position(b_of, n) + budget) x (w)
+        WHERE verdict[n] <= 0 AND (mark IS NULL OR b_before[w] < mark AND mark <= b_after[w])
+        ON CONFLICT (thread, seq, subscriber, kind) DO UPDATE SET due_at = clock, tries = 0;
     END IF;
     RETURN QUERY SELECT unnest(verdict), clock;
 END $$;

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::Row;
 use crate::store::backend::Result;
-use crate::store::{EffectRow, Overview, RequestRow, ThreadRow};
+use crate::store::{BudgetRow, EffectRow, Overview, RejectionRow, RequestRow, ThreadRow};
 use crate::trace::digest::KeyHash;
 use crate::trace::{EffectId, RequestId, Tag};
 
@@ -29,7 +29,7 @@ pub(in crate::store) fn thread(row: &mut Row) -> Result<ThreadRow> {
 }
 
 pub(super) const REQUEST: &str =
-    "thread, tag, tenant, owner, agent, kind, role, state, created_at, updated_at";
+    "thread, tag, tenant, owner, agent, kind, role, state, key_hash, created_at, updated_at";
 
 pub(super) fn request(row: &mut Row) -> Result<RequestRow> {
     Ok(RequestRow {
@@ -40,12 +40,15 @@ pub(super) fn request(row: &mut Row) -> Result<RequestRow> {
         kind: row.variant()?,
         role: row.optional(Row::text)?,
         state: row.variant()?,
+        key_hash: row.optional(Row::array)?.map(KeyHash),
         created_at: row.time()?,
         updated_at: row.time()?,
     })
 }
 
-pub(super) const EFFECT: &str = "thread, tag, tenant, kind, key, args_hash, state, alarm, approvers, \
+/// An effect's row gets its owner when the thread is erased.
+pub(super) const EFFECT: &str = "thread, tag, tenant, kind, key, args_hash, state, alarm, \
+    coalesce(erased_owner, (SELECT t.owner FROM @threads t WHERE t.id = thread)), approvers, audit, \
     created_at, updated_at, key_hash, claim, generation, idempotency_key";
 
 pub(in crate::store) fn effect(row: &mut Row) -> Result<EffectRow> {
@@ -57,13 +60,47 @@ pub(in crate::store) fn effect(row: &mut Row) -> Result<EffectRow> {
         args_hash: row.text()?,
         state: row.variant()?,
         alarm: row.flag()?,
-        approvers: row.texts()?,
+        owner: row.optional(Row::text)?,
+        approvers: row.json()?,
+        audit: row.optional(Row::json)?.unwrap_or_default(),
         created_at: row.time()?,
         updated_at: row.time()?,
         key_hash: KeyHash(row.array()?),
         claim: row.u32()?,
         generation: row.u32()?,
         idempotency_key: Uuid::from_bytes(row.array()?),
+    })
+}
+
+pub(super) const BUDGET: &str =
+    "starts_at, ends_at, id, tenant, name, per, used, latest_limit, created_at, updated_at";
+
+pub(super) fn budget(row: &mut Row) -> Result<BudgetRow> {
+    let start = row.optional(Row::time)?;
+    let end = row.time()?;
+    Ok(BudgetRow {
+        period: start.map(|start| start..end),
+        id: row.array()?,
+        tenant: row.text()?,
+        name: row.text()?,
+        per: row.optional(Row::text)?,
+        used: row.u64()?,
+        limit: row.u64()?,
+        created_at: row.time()?,
+        updated_at: row.time()?,
+    })
+}
+
+pub(super) const REJECTION: &str = "number, thread, tag, actor, role, digest, created_at";
+
+pub(super) fn rejection(row: &mut Row) -> Result<RejectionRow> {
+    Ok(RejectionRow {
+        number: row.u32()?,
+        request: RequestId::new(row.thread()?, Tag(row.u32()?)),
+        user: row.text()?,
+        role: row.optional(Row::text)?,
+        digest: row.text()?,
+        created_at: row.time()?,
     })
 }
 

@@ -1,12 +1,12 @@
 //! Taking what is due. It is chosen by reading and then taken if it is still due, so a poll that
 //! finds nothing takes no lock and writes nothing.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use super::{Database, Params, Row, Sql, Statement};
 use crate::store::backend::Result;
-use crate::store::{Epoch, NoticeRow, TakeDue};
+use crate::store::{Epoch, NoticeKind, NoticeRow, TakeDue};
 use crate::trace::{ThreadId, Timestamp};
 
 /// Up to this many due threads are shared among tenants from one query. Past it, each tenant's
@@ -78,8 +78,8 @@ pub(in crate::store) fn due_notices(subscriber: &String, limit: usize) -> Statem
         let subscriber = p.bind(subscriber);
         let limit = p.bind(limit.min(CHUNK));
         format!(
-            "SELECT thread, seq FROM @notice_outbox WHERE subscriber = {subscriber} AND due_at <= {{now}}
-             ORDER BY due_at, thread, seq LIMIT {limit}"
+            "SELECT thread, seq, kind FROM @notice_outbox WHERE subscriber = {subscriber} AND due_at <= {{now}}
+             ORDER BY due_at, thread, seq, kind LIMIT {limit}"
         )
     })
 }
@@ -179,7 +179,7 @@ impl<D: Database> Sql<D> {
     ) -> Result<Vec<NoticeRow>> {
         let chosen = self
             .select(due_notices(subscriber, limit), |row| {
-                Ok((row.thread()?, row.u64()?))
+                Ok((row.thread()?, row.u64()?, row.variant::<NoticeKind>()?))
             })
             .await?;
         if chosen.is_empty() {
@@ -188,12 +188,19 @@ impl<D: Database> Sql<D> {
         let take = Statement::new(|p| {
             let subscriber = p.bind(subscriber);
             let lease = p.bind(lease);
-            let chosen = among(p, ["thread", "seq"], &chosen);
+            let mut of_each_kind = Vec::new();
+            for kind in BTreeSet::from_iter(chosen.iter().map(|id| id.2)) {
+                let of_kind = chosen.iter().filter(|id| id.2 == kind);
+                let events: Vec<_> = of_kind.map(|id| (id.0, id.1)).collect();
+                let events = among(p, ["thread", "seq"], &events);
+                of_each_kind.push(format!("kind = '{kind}' AND {events}"));
+            }
+            let chosen = of_each_kind.join(" OR ");
             format!(
                 "UPDATE @notice_outbox SET due_at = {{now}} + {lease}, tries = tries + 1
-                 WHERE (thread, seq, subscriber) IN (
-                    SELECT thread, seq, subscriber FROM @notice_outbox
-                    WHERE {chosen} AND subscriber = {subscriber} AND due_at <= {{now}} {{skip_locked}})
+                 WHERE (thread, seq, subscriber, kind) IN (
+                    SELECT thread, seq, subscriber, kind FROM @notice_outbox
+                    WHERE ({chosen}) AND subscriber = {subscriber} AND due_at <= {{now}} {{skip_locked}})
                  RETURNING thread, seq, kind, tries"
             )
         });
@@ -209,7 +216,7 @@ impl<D: Database> Sql<D> {
         taken.sort_by_cached_key(|notice| {
             chosen
                 .iter()
-                .position(|id| *id == (notice.thread, notice.seq))
+                .position(|id| *id == (notice.thread, notice.seq, notice.kind))
         });
         Ok(taken)
     }

@@ -15,11 +15,12 @@ use uuid::Uuid;
 use super::backend::Result;
 use super::group_commit::Outcome;
 use super::{
-    Activity, Append, Backend, EffectQuery, EffectRow, Epoch, Erasure, Hold, NoticeRow, Overview,
-    Page, RequestQuery, RequestRow, Snapshot, StoreError, TakeDue, ThreadQuery, ThreadRow, rules,
+    Activity, Append, Backend, BudgetQuery, BudgetRow, EffectQuery, EffectRow, Epoch, Erasure,
+    Hold, NoticeRow, Overview, Page, RejectionRow, RequestQuery, RequestRow, Snapshot, StoreError,
+    TakeDue, Tally, ThreadQuery, ThreadRow, rules,
 };
 use crate::trace::digest::KeyHash;
-use crate::trace::{ThreadId, Timestamp};
+use crate::trace::{Charge, CountId, ThreadId, Timestamp};
 
 pub(super) use self::reads::{Found, Reads, Wanted};
 pub(super) use self::statement::{Param, Params, Row, Statement, Value};
@@ -59,6 +60,21 @@ pub(super) fn only<T>(mut rows: Vec<T>) -> Result<T> {
 /// The stored form of an effect's approvers.
 pub(super) fn approvers(row: &EffectRow) -> String {
     serde_json::Value::from(row.approvers.as_slice()).to_string()
+}
+
+/// The stored form of an effect's audit values.
+pub(super) fn audit(row: &EffectRow) -> Option<String> {
+    let has_values = !row.audit.is_empty();
+    has_values.then(|| serde_json::Value::Object(row.audit.clone()).to_string())
+}
+
+/// The stored start and end of a count's period. One with no period ends last, so one range of an index
+/// holds all that are current.
+pub(super) fn period_columns(charge: &Charge) -> (Option<i64>, i64) {
+    match &charge.period {
+        Some(period) => (Some(period.start.unix_ms()), period.end.unix_ms()),
+        None => (None, i64::MAX),
+    }
 }
 
 impl<D: Database> Sql<D> {
@@ -122,6 +138,25 @@ impl<D: Database> Backend for Sql<D> {
 
     async fn claims(&self, key: KeyHash) -> Result<Vec<EffectRow>> {
         self.select(select::claims(key), decode::effect).await
+    }
+
+    async fn tally(&self, key: Option<KeyHash>, counts: Vec<CountId>) -> Result<Tally> {
+        let mut row = only(self.0.read(select::tally(key, &counts)).await?)?;
+        Ok(Tally {
+            is_claimed: row.flag()?,
+            is_rejected: row.flag()?,
+            used: counts.iter().map(|_| row.u64()).collect::<Result<_>>()?,
+        })
+    }
+
+    async fn rejections(&self, key: KeyHash) -> Result<Vec<RejectionRow>> {
+        self.select(select::rejections(key), decode::rejection)
+            .await
+    }
+
+    async fn budgets(&self, query: BudgetQuery) -> Result<Page<BudgetRow>> {
+        let rows = self.select(select::budgets(&query), decode::budget).await?;
+        Ok(Page::cut(rows, query.page_size(), BudgetRow::cursor))
     }
 
     async fn effect_kinds(&self) -> Result<Vec<String>> {
@@ -211,8 +246,10 @@ impl<D: Database> Backend for Sql<D> {
             let thread = p.bind(notice.thread);
             let seq = p.bind(notice.seq);
             let subscriber = p.bind(&subscriber);
+            let kind = notice.kind;
             format!(
-                "{change} WHERE thread = {thread} AND seq = {seq} AND subscriber = {subscriber} RETURNING seq"
+                "{change} WHERE thread = {thread} AND seq = {seq} AND subscriber = {subscriber}
+                 AND kind = '{kind}' RETURNING seq"
             )
         });
         self.0.write(end).await.map(drop)

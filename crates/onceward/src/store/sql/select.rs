@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::decode::{EFFECT, REQUEST, THREAD};
+use super::decode::{BUDGET, EFFECT, REJECTION, REQUEST, THREAD};
 use super::{Params, Statement};
-use crate::store::{Audience, Cursor, EffectQuery, RequestQuery, ThreadQuery};
+use crate::store::books::LATEST_REJECTIONS;
+use crate::store::{Audience, BudgetQuery, Cursor, EffectQuery, RequestQuery, ThreadQuery};
 use crate::trace::digest::{KeyHash, KeyPrefix};
-use crate::trace::{Tag, Timestamp};
+use crate::trace::{CountId, Tag, Timestamp};
 
 pub(in crate::store) fn nudged() -> Statement {
     Statement::plain("SELECT id, events FROM @threads WHERE nudged ORDER BY id")
@@ -22,6 +23,66 @@ pub(in crate::store) fn claims(key: KeyHash) -> Statement {
         format!(
             "SELECT {EFFECT} FROM @effects WHERE key_hash = {} ORDER BY claim",
             p.bind(key)
+        )
+    })
+}
+
+/// One row: whether the key is claimed, whether it is rejected, and each count's use.
+pub(in crate::store) fn tally(key: Option<KeyHash>, counts: &[CountId]) -> Statement {
+    Statement::new(|p| {
+        let key = p.bind(key.map(|key| key.0.to_vec()).unwrap_or_default());
+        let mut columns = vec![
+            format!("EXISTS (SELECT 1 FROM @effects WHERE key_hash = {key})"),
+            format!("EXISTS (SELECT 1 FROM @rejections WHERE key_hash = {key})"),
+        ];
+        for count in counts {
+            let id = p.bind(Uuid::from_bytes(*count));
+            columns.push(format!(
+                "coalesce((SELECT used FROM @budgets WHERE id = {id}), 0)"
+            ));
+        }
+        format!("SELECT {}", columns.join(", "))
+    })
+}
+
+pub(in crate::store) fn rejections(key: KeyHash) -> Statement {
+    Statement::new(|p| {
+        let key = p.bind(key.0.to_vec());
+        format!(
+            "SELECT {REJECTION} FROM @rejections WHERE key_hash = {key}
+             ORDER BY number DESC LIMIT {LATEST_REJECTIONS}"
+        )
+    })
+}
+
+pub(in crate::store) fn budgets(query: &BudgetQuery) -> Statement {
+    let shared = match query.shared {
+        Some(true) => " AND per IS NULL",
+        Some(false) => " AND per IS NOT NULL",
+        None => "",
+    };
+    let current = match query.current {
+        Some(true) => " AND ends_at > {now}",
+        Some(false) => " AND ends_at <= {now}",
+        None => "",
+    };
+    // Shared counts are few, and may be the oldest of all. The sum keeps the index by time from being used.
+    let time = match query.shared {
+        Some(true) => "created_at + 0",
+        _ => "created_at",
+    };
+    Statement::new(|p| {
+        let filters = [
+            p.and("tenant =", query.tenant.as_ref()),
+            p.and("name =", query.name.as_ref()),
+            p.and("per =", query.per.as_ref()),
+            older(p, query.after.as_ref()),
+        ];
+        let filters = filters.concat();
+        let limit = query.page_size() + 1;
+        format!(
+            "SELECT {BUDGET} FROM @budgets WHERE TRUE{filters}{shared}{current}
+             ORDER BY {time} DESC, id DESC LIMIT {limit}"
         )
     })
 }
@@ -51,7 +112,7 @@ fn beyond(p: &mut Params, side: char, cursor: Option<&Cursor>) -> String {
     format!(" AND (created_at, thread, tag) {side} ({created_at}, {thread}, {tag})")
 }
 
-/// The condition that a thread is older than a cursor.
+/// The condition that a thread or a count is older than a cursor.
 fn older(p: &mut Params, cursor: Option<&Cursor>) -> String {
     let Some(cursor) = cursor else {
         return String::new();
@@ -97,6 +158,7 @@ pub(in crate::store) fn requests(query: &RequestQuery) -> Statement {
             p.and("tenant =", query.tenant.as_ref()),
             p.and("agent =", query.agent.as_ref()),
             p.and("kind =", query.kind.map(|kind| kind.to_string()).as_ref()),
+            p.and("key_hash =", query.key_hash.map(|key| key.0.to_vec())),
             in_state(query.state),
             concerning(p, query.audience.as_ref()),
             beyond(p, '>', query.after.as_ref()),
@@ -129,11 +191,17 @@ pub(in crate::store) fn effects(query: &EffectQuery, idempotency_key: Option<Uui
         Some(false) => " AND NOT alarm",
         None => "",
     };
+    let audit_hash = query.audit_hash().map(Vec::from);
+    let tables = match audit_hash {
+        Some(_) => "@audit_values JOIN @effects USING (created_at, thread, tag)",
+        None => "@effects",
+    };
     Statement::new(|p| {
         let last = prefix
             .as_ref()
             .map(|prefix| [prefix, &[0xff; size_of::<KeyHash>()][..]].concat());
         let filters = [
+            p.and("hash =", audit_hash),
             p.and("key_hash >=", prefix),
             p.and("key_hash <=", last),
             p.and("idempotency_key =", idempotency_key),
@@ -144,7 +212,7 @@ pub(in crate::store) fn effects(query: &EffectQuery, idempotency_key: Option<Uui
             beyond(p, '<', query.after.as_ref()),
         ];
         format!(
-            "SELECT {EFFECT} FROM @effects WHERE TRUE{}{order}",
+            "SELECT {EFFECT} FROM {tables} WHERE TRUE{}{order}",
             filters.concat()
         )
     })

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::Result;
@@ -191,8 +192,8 @@ impl Row {
             .map_err(|_| damaged("a known state or kind"))
     }
 
-    pub(super) fn texts(&mut self) -> Result<Vec<String>> {
-        serde_json::from_slice(&self.bytes()?).map_err(|_| damaged("a JSON list of texts"))
+    pub(super) fn json<T: DeserializeOwned>(&mut self) -> Result<T> {
+        serde_json::from_slice(&self.bytes()?).map_err(|_| damaged("JSON of the right shape"))
     }
 
     pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {

@@ -1,16 +1,15 @@
 //! Appends against the file, inside the writer's transaction.
 
-use rusqlite::{CachedStatement, Connection, OptionalExtension, ToSql, params};
+use rusqlite::{Connection, OptionalExtension, params};
 
-use super::connection;
 use super::connection::{Faulty, run};
+use super::statements::Statements;
+use super::{books, connection};
 use crate::store::backend::Result;
 use crate::store::group_commit::Outcome;
 use crate::store::rules::Standing;
-use crate::store::sql::{approvers, decode, select};
-use crate::store::{
-    Append, Appended, EffectWrite, Guard, Identity, NewNotice, Refusal, RequestRow,
-};
+use crate::store::sql::{approvers, audit, decode, select};
+use crate::store::{Append, Appended, EffectWrite, Guard, Identity, Refusal, RequestRow};
 use crate::trace::{ThreadId, Timestamp};
 
 /// Every check comes before the first write, so a refusal needs no savepoint.
@@ -18,35 +17,8 @@ pub(super) fn all(db: &Connection, appends: &[Append]) -> Faulty<Vec<Outcome>> {
     static CLOCK: std::sync::LazyLock<String> =
         std::sync::LazyLock::new(|| format!("SELECT {}", connection::NOW));
     let now = Timestamp::from_unix_ms(db.prepare_cached(&CLOCK)?.query_row([], |row| row.get(0))?);
-    let db = &mut Statements {
-        db,
-        prepared: Vec::new(),
-    };
+    let db = &mut Statements::new(db);
     appends.iter().map(|append| one(db, append, now)).collect()
-}
-
-/// A batch's statements, found by the address of their text: the connection's cache hashes all of it twice.
-struct Statements<'a> {
-    db: &'a Connection,
-    prepared: Vec<(&'static str, CachedStatement<'a>)>,
-}
-
-impl<'a> Statements<'a> {
-    fn get(&mut self, sql: &'static str) -> Faulty<&mut CachedStatement<'a>> {
-        let found = self
-            .prepared
-            .iter()
-            .position(|(text, _)| std::ptr::eq(*text, sql));
-        let place = found.unwrap_or(self.prepared.len());
-        if found.is_none() {
-            self.prepared.push((sql, self.db.prepare_cached(sql)?));
-        }
-        Ok(&mut self.prepared[place].1)
-    }
-
-    fn execute(&mut self, sql: &'static str, params: &[&dyn ToSql]) -> Faulty<usize> {
-        Ok(self.get(sql)?.execute(params)?)
-    }
 }
 
 fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome> {
@@ -58,6 +30,10 @@ fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome>
     if let Some(refusal) = guards(db, append)? {
         return Ok(Err(refusal));
     }
+    let recount = match books::check(db, append)? {
+        Ok(recount) => recount,
+        Err(refusal) => return Ok(Err(refusal)),
+    };
     let thread = append.thread.as_bytes();
     let now = time.unix_ms();
     if append.open.is_some() {
@@ -80,13 +56,10 @@ fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome>
     for write in &append.effects {
         write_effect(db, write, now)?;
     }
-    for NewNotice {
-        subscriber,
-        seq,
-        kind,
-    } in &append.notices
-    {
-        let notice = params![thread, seq.cast_signed(), &**subscriber, kind.as_str(), now];
+    books::write(db, append, &recount, now)?;
+    for new in append.notices.iter().filter(|new| recount.calls_for(new)) {
+        let seq = new.seq.cast_signed();
+        let notice = params![thread, seq, &*new.subscriber, new.kind.as_str(), now];
         db.execute(
             "INSERT OR REPLACE INTO notice_outbox VALUES (?, ?, ?, ?, ?, 0)",
             notice,
@@ -205,11 +178,13 @@ fn write_request(db: &mut Statements, row: &RequestRow, now: i64) -> Faulty<()> 
         kind,
         role,
         state,
+        key_hash,
         ..
     } = row;
     let upsert =
-        "INSERT INTO requests VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE
-        SET updated_at = ?3, state = ?4, tenant = ?5, owner = ?6, agent = ?7, kind = ?8, role = ?9";
+        "INSERT INTO requests VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT DO UPDATE
+        SET updated_at = ?3, state = ?4, tenant = ?5, owner = ?6, agent = ?7, kind = ?8, role = ?9,
+            key_hash = ?10";
     let columns = params![
         id.thread.as_bytes(),
         id.tag.0,
@@ -219,20 +194,21 @@ fn write_request(db: &mut Statements, row: &RequestRow, now: i64) -> Faulty<()> 
         owner,
         agent,
         kind.as_str(),
-        role
+        role,
+        key_hash.map(|key| key.0),
     ];
     db.execute(upsert, columns).map(drop)
 }
 
 fn write_effect(
     db: &mut Statements,
-    EffectWrite { row, guard }: &EffectWrite,
+    EffectWrite { row, guard, .. }: &EffectWrite,
     now: i64,
 ) -> Faulty<()> {
     macro_rules! set {
         () => {
             " SET updated_at = ?3, generation = ?6, idempotency_key = ?7, state = ?8, alarm = ?9, tenant = ?10,
-              kind = ?11, key = ?12, args_hash = ?13, approvers = ?14"
+              kind = ?11, key = ?12, args_hash = ?13, approvers = ?14, audit = ?15"
         };
     }
     let update = concat!(
@@ -241,7 +217,7 @@ fn write_effect(
         " WHERE thread = ?1 AND tag = ?2 AND key_hash = ?4 AND claim = ?5"
     );
     let upsert = concat!(
-        "INSERT INTO effects VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
+        "INSERT INTO effects VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, NULL)
          ON CONFLICT (thread, tag) DO UPDATE",
         set!(),
         ", key_hash = ?4, claim = ?5"
@@ -261,11 +237,17 @@ fn write_effect(
         row.key,
         row.args_hash,
         approvers(row),
+        audit(row),
     ];
     if *guard == Guard::Claim || db.execute(update, columns)? == 0 {
         db.execute(upsert, columns)?;
         let note_kind = "INSERT OR IGNORE INTO effect_kinds VALUES (?)";
         db.execute(note_kind, params![row.kind])?;
+    }
+    for hash in row.audit_hashes() {
+        let index = "INSERT OR IGNORE INTO audit_values
+            SELECT ?, created_at, thread, tag FROM effects WHERE thread = ? AND tag = ?";
+        db.execute(index, params![hash, row.id.thread.as_bytes(), row.id.tag.0])?;
     }
     Ok(())
 }

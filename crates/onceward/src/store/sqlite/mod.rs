@@ -1,10 +1,12 @@
 //! The store in a SQLite file. One thread writes; reads run beside it on connections of their own.
 
 mod append;
+mod books;
 mod connection;
 mod end;
 mod migrate;
 mod read;
+mod statements;
 mod writing;
 
 use std::collections::VecDeque;
@@ -14,7 +16,7 @@ use std::thread::JoinHandle;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 use tokio::sync::{Semaphore, oneshot};
 
 use self::connection::{Fault, Faulty, run};
@@ -220,10 +222,12 @@ impl Database for Sqlite {
             let id = thread.as_bytes();
             let nonce = nonce.cast_signed();
             let seq = seq.cast_signed();
-            let delete = "DELETE FROM threads WHERE id = ? AND nonce = ? AND events = ?";
-            if db.execute(delete, (id, nonce, seq))? == 0 {
+            let delete =
+                "DELETE FROM threads WHERE id = ? AND nonce = ? AND events = ? RETURNING owner";
+            let deleted = db.query_row(delete, (id, nonce, seq), |row| row.get::<_, String>(0));
+            let Some(owner) = deleted.optional()? else {
                 return Ok(Erasure::Stale);
-            }
+            };
             db.execute(
                 "INSERT OR IGNORE INTO erased_threads VALUES (?, ?)",
                 (id, nonce),
@@ -231,7 +235,8 @@ impl Database for Sqlite {
             for table in ["events", "requests", "notice_outbox"] {
                 db.execute(&format!("DELETE FROM {table} WHERE thread = ?"), [id])?;
             }
-            db.execute("UPDATE effects SET key = NULL WHERE thread = ?", [id])?;
+            let to_receipts = "UPDATE effects SET key = NULL, erased_owner = ? WHERE thread = ?";
+            db.execute(to_receipts, (owner, id))?;
             Ok(Erasure::Done)
         })
         .await

@@ -90,6 +90,18 @@ impl Dice {
                 self.effect(thread, tenant),
             );
         }
+        for write in &mut append.effects {
+            write.rejections_seen = self.mostly(99, 0);
+        }
+        for per in ["", "a\0"] {
+            if self.below(4) == 0 {
+                append = append.with_charge(per, self.pick(&[-70, -20, 1, 30, 60]));
+                append = append.with_crossing(NoticeKind::BudgetSpent, 50);
+            }
+        }
+        if self.below(8) == 0 {
+            append = append.with_rejection(KeyHash::new(tenant, "refund", self.pick(&KEYS)));
+        }
         append
     }
 
@@ -199,7 +211,7 @@ impl Pair {
         let (thread, tenant, size) = (id(dice.below(THREADS)), dice.tenant(), dice.pick(&[2, 99]));
         agree!(self.read(thread, 0, None), |found: Option<Snapshot>| found
             .map(|found| (rough(found.row), found.events)));
-        match dice.below(9) {
+        match dice.below(12) {
             0 => agree!(
                 self.threads(ThreadQuery::new().limit(size)),
                 |page: Page<_>| (page.next, Vec::from_iter(page.items.into_iter().map(rough)))
@@ -218,6 +230,9 @@ impl Pair {
             7 => agree!(self.holds(), |holds: Vec<Hold>| Vec::from_iter(
                 holds.into_iter().map(|hold| hold.tenant)
             )),
+            8 => agree!(self.budgets(BudgetQuery::new().limit(size))),
+            9 => agree!(self.rejections(key("k"))),
+            10 => agree!(self.tally(Some(key("k")), vec![charge("").count_id("default")])),
             _ => agree!(self.nudged()),
         }
     }
@@ -246,6 +261,8 @@ pub(super) async fn random_calls_match_the_memory_store(bed: &Bed) {
         "Late",
         "Hold",
         "KeyTaken",
+        "Rejected",
+        "OverBudget",
     ] {
         assert!(
             verdicts.contains(verdict),

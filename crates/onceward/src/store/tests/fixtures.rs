@@ -78,6 +78,8 @@ pub(super) fn at(thread: u32, seq: u64) -> Append {
         not_after: None,
         requests: vec![],
         effects: vec![],
+        budgets: vec![],
+        rejections: vec![],
         notices: vec![],
     }
 }
@@ -136,6 +138,7 @@ impl Append {
                 ..row
             },
             guard,
+            rejections_seen: 0,
         });
         self
     }
@@ -144,11 +147,49 @@ impl Append {
         self.with_effect(Guard::Claim, effect(1, key, claim, EffectState::Sending))
     }
 
+    /// A change to a count whose limit is 100. It is capped if it is positive.
+    pub(super) fn with_charge(mut self, per: &str, change: i64) -> Self {
+        let charge = charge(per);
+        self.budgets.push(BudgetWrite {
+            id: charge.count_id("default"),
+            tenant: "default".into(),
+            charge,
+            change,
+            is_capped: change > 0,
+            intent: self.seq,
+        });
+        self
+    }
+
+    /// A notice for `mail`, if the latest charge takes its count to this mark.
+    pub(super) fn with_crossing(mut self, kind: NoticeKind, mark: u64) -> Self {
+        let budget = self.budgets.len() - 1;
+        self.notices.push(NewNotice {
+            subscriber: "mail".into(),
+            seq: self.seq,
+            kind,
+            crossing: Some(Crossing { budget, mark }),
+        });
+        self
+    }
+
+    pub(super) fn with_rejection(mut self, key_hash: KeyHash) -> Self {
+        self.rejections.push(NewRejection {
+            key_hash,
+            tag: Tag(7),
+            user: "finance-1".into(),
+            role: Some("finance".into()),
+            digest: "00ff".into(),
+        });
+        self
+    }
+
     pub(super) fn with_notice(mut self, subscriber: &str) -> Self {
         self.notices.push(NewNotice {
             subscriber: subscriber.into(),
             seq: self.seq,
             kind: NoticeKind::Alarm,
+            crossing: None,
         });
         self
     }
@@ -181,6 +222,7 @@ pub(super) fn request(tag: u32, state: RequestState) -> RequestRow {
         kind: RequestKind::Approval,
         role: None,
         state,
+        key_hash: None,
         created_at: PAST,
         updated_at: PAST,
     }
@@ -204,13 +246,28 @@ pub(super) fn effect_of(tenant: &str, kind: &str, key: &str) -> EffectRow {
         args_hash: "00ff".into(),
         state: EffectState::Sending,
         alarm: false,
+        owner: Some("ann".into()),
         approvers: vec!["finance-1".into()],
+        audit: serde_json::Map::new(),
         created_at: PAST,
         updated_at: PAST,
         key_hash: KeyHash::new(tenant, kind, key),
         claim: 0,
         generation: 0,
         idempotency_key: digest::idempotency_key(tenant, kind, key, 0),
+    }
+}
+
+/// With an empty `per`, the count is shared. That of `old` has a period, which is over.
+pub(super) fn charge(per: &str) -> Charge {
+    Charge {
+        budget: "cap".into(),
+        per: (!per.is_empty()).then(|| per.into()),
+        period: (per == "old").then(|| PAST..PAST.plus_ms(1)),
+        amount: 1,
+        limit: 100,
+        over: Over::Refuse,
+        waived: false,
     }
 }
 

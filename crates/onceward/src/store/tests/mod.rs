@@ -1,6 +1,7 @@
 //! One suite for every store, and the tests of what only one database has.
 
 mod appends;
+mod books;
 mod differential;
 mod fixtures;
 mod keys;
@@ -40,6 +41,12 @@ macro_rules! suite {
             appends::rows_keep_their_first_time
             appends::concurrent_appends_fail_one_by_one
             appends::dropped_futures_leave_the_store_usable
+            books::an_append_fits_all_its_budgets_or_takes_from_none
+            books::racing_appends_never_pass_a_limit
+            books::one_event_has_a_notice_for_each_mark_that_it_crosses
+            books::counts_are_filtered_and_paged
+            books::a_claim_must_have_seen_every_rejection
+            books::receipts_are_found_by_their_audit_values
             leases::a_lease_passes_from_worker_to_worker
             leases::outside_input_nudges_a_worker
             leases::renewal_extends_only_current_leases

@@ -3,7 +3,7 @@
 use super::*;
 use crate::store::sql::{Statement, due, select};
 
-/// Adds threads with a timer, an open request and a done effect each. `id` and `hash` are SQL over `n`.
+/// Adds threads with a timer, an open request a done effect and a count each. `id` and `hash` are SQL over `n`.
 fn waiting(first: u32, last: u32, id: &str, hash: &str) -> String {
     let each = format!(
         "WITH RECURSIVE numbers (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n < {last})"
@@ -17,7 +17,9 @@ fn waiting(first: u32, last: u32, id: &str, hash: &str) -> String {
          SELECT {id}, 1, n, n, 'open', 'default', 'user-' || n, 'refunds', 'approval' FROM numbers;
          {each} INSERT INTO effects (thread, tag, created_at, updated_at, key_hash, claim, generation, idempotency_key,
             state, alarm, tenant, kind, args_hash, approvers)
-         SELECT {id}, 1, n, n, {hash}, 0, 0, {id}, 'done', FALSE, 'default', 'refund', '', '[]' FROM numbers;"
+         SELECT {id}, 1, n, n, {hash}, 0, 0, {id}, 'done', FALSE, 'default', 'refund', '', '[]' FROM numbers;
+         {each} INSERT INTO audit_values SELECT {hash}, n, {id}, 1 FROM numbers;
+         {each} INSERT INTO budgets SELECT {id}, 1, 9, NULL, {far}, n, n, 'default', 'order', 'order-' || n FROM numbers;"
     )
 }
 
@@ -32,7 +34,25 @@ fn queries() -> Vec<(&'static str, Statement)> {
         agents: vec!["refunds".into(), "orders".into()],
         ..wanting(64, 1)
     };
+    let mut open_for_key = open();
+    open_for_key.key_hash = Some(key("k"));
+    let counts = BudgetQuery::new;
     vec![
+        ("a key's open requests", select::requests(&open_for_key)),
+        ("tally", select::tally(Some(key("k")), &[[0; 16]])),
+        ("counts", select::budgets(&counts())),
+        (
+            "one order's counts",
+            select::budgets(&counts().per("order-7")),
+        ),
+        (
+            "shared counts",
+            select::budgets(&counts().shared(true).current(true)),
+        ),
+        (
+            "effects by audit value",
+            select::effects(&EffectQuery::new().audit("re_1"), None),
+        ),
         ("poll", due::poll(&take)),
         ("due tenants", due::due_tenants(&take)),
         (
@@ -127,7 +147,9 @@ async fn in_postgres() {
     admin
         .run(&waiting(1, 100_000, id, &format!("uuid_send({id})")))
         .await;
-    admin.run("ANALYZE threads, requests, effects").await;
+    admin
+        .run("ANALYZE threads, requests, effects, audit_values, budgets")
+        .await;
     for (name, query) in queries() {
         let Statement { text, params } = on_primary(query);
         let explain = Statement {

@@ -8,12 +8,12 @@ use async_trait::async_trait;
 use super::process::Life;
 use super::{Call, Database, Fate, Faults, Mishap};
 use crate::store::{
-    Activity, Append, Appended, Backend, EffectQuery, EffectRow, Epoch, Erasure, Hold, NoticeRow,
-    Overview, Page, Refusal, RequestQuery, RequestRow, Snapshot, StoreError, TakeDue, ThreadQuery,
-    ThreadRow,
+    Activity, Append, Appended, Backend, BudgetQuery, BudgetRow, EffectQuery, EffectRow, Epoch,
+    Erasure, Hold, NoticeRow, Overview, Page, Refusal, RejectionRow, RequestQuery, RequestRow,
+    Snapshot, StoreError, TakeDue, Tally, ThreadQuery, ThreadRow,
 };
 use crate::trace::digest::KeyHash;
-use crate::trace::{ThreadId, Timestamp};
+use crate::trace::{CountId, ThreadId, Timestamp};
 
 type Reply<T> = Result<T, StoreError>;
 
@@ -136,6 +136,18 @@ impl Backend for Connection {
 
     async fn claims(&self, key: KeyHash) -> Reply<Vec<EffectRow>> {
         pass!(self, Read, claims(key))
+    }
+
+    async fn tally(&self, key: Option<KeyHash>, counts: Vec<CountId>) -> Reply<Tally> {
+        pass!(self, Read, tally(key, counts))
+    }
+
+    async fn rejections(&self, key: KeyHash) -> Reply<Vec<RejectionRow>> {
+        pass!(self, Read, rejections(key))
+    }
+
+    async fn budgets(&self, query: BudgetQuery) -> Reply<Page<BudgetRow>> {
+        pass!(self, Read, budgets(query))
     }
 
     async fn effect_kinds(&self) -> Reply<Vec<String>> {

@@ -33,6 +33,8 @@ pub fn read_stored(events: Vec<String>) -> Result<Thread, Error> {
         not_after: None,
         requests: Vec::new(),
         effects: Vec::new(),
+        budgets: Vec::new(),
+        rejections: Vec::new(),
         notices: Vec::new(),
     };
     assert!(

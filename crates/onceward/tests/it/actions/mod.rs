@@ -26,7 +26,7 @@ fn gated(pay: Pay) -> Tool {
     pay.tool().approval(Approval::by("finance"))
 }
 
-fn offering(tool: Tool) -> Catalog {
+pub(crate) fn offering(tool: Tool) -> Catalog {
     let actions = Actions::new().tool(tool);
     Catalog::new(Store::memory()).actions(actions).unwrap()
 }
@@ -35,12 +35,12 @@ fn refund(cents: u64) -> Submission {
     Submission::new("refund", order("1043", cents))
 }
 
-async fn submit(catalog: &Catalog, submission: Submission) -> Action {
+pub(crate) async fn submit(catalog: &Catalog, submission: Submission) -> Action {
     catalog.submit(submission).await.unwrap()
 }
 
 /// Answers the oldest open request as a member of staff.
-async fn answer(action: &mut Action, answer: Value) -> ActionState {
+pub(crate) async fn answer(action: &mut Action, answer: Value) -> ActionState {
     let request = action.requests()[0].id();
     let mut thread = action.thread().clone();
     let user = staff("staff-1");
@@ -49,7 +49,11 @@ async fn answer(action: &mut Action, answer: Value) -> ActionState {
 }
 
 /// Lets a worker run for this long, and reads the action again.
-async fn unattended(catalog: &Catalog, action: &mut Action, time: Duration) -> ActionState {
+pub(crate) async fn unattended(
+    catalog: &Catalog,
+    action: &mut Action,
+    time: Duration,
+) -> ActionState {
     let worker = catalog.worker().poll(Duration::from_secs(1));
     let _ = tokio::time::timeout(time, worker.run()).await;
     tokio::time::sleep(Duration::from_millis(1)).await;

@@ -2,10 +2,10 @@ use serde_json::json;
 
 use super::{Scene, refund};
 use crate::request::Approval;
-use crate::runtime::runner::gate::{Ruling, rule};
+use crate::runtime::runner::gate::{Books, Ruling, rule};
 use crate::runtime::runner::work::Intended;
 use crate::tool::FormerKeys;
-use crate::trace::Action;
+use crate::trace::{Action, Audit, Timestamp};
 use crate::turn::Turn;
 
 fn finance() -> Approval {
@@ -19,13 +19,23 @@ fn ruling(scene: &Scene, approval: &Approval, action: Action, unedited: Option<A
         former_keys: FormerKeys::PerCall,
         unedited,
         approved_at: None,
+        charges: Vec::new(),
+        audit: Audit::default(),
     };
-    match rule(&scene.fold, scene.place.site, intended) {
+    let now = Timestamp::default();
+    match rule(
+        &scene.fold,
+        scene.place.site,
+        &intended,
+        &Books::default(),
+        now,
+    ) {
         Ruling::EditIgnored => "edit ignored".to_owned(),
         Ruling::WaitFor(call) => format!("wait for {call}"),
         Ruling::Rejected(reason) => reason,
-        Ruling::Ask(..) => "ask".to_owned(),
-        Ruling::Pass(cleared) => format!("pass {:?}", cleared.approvers()),
+        Ruling::OverBudget(charge) => format!("over {}", charge.budget),
+        Ruling::Ask { .. } => "ask".to_owned(),
+        Ruling::Pass(cleared) => format!("pass {:?}", cleared.approvers),
     }
 }
 

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::place::Place;
 use crate::request::{Approval, Edits};
 use crate::trace::{
-    Action, Basis, Body, CallId, Changes, Claim, EffectIntent, Event, Fold, Guarantee, Input,
-    ModelOutput, Opened, Route, Site, Tag, ThreadId, Timestamp,
+    Action, Audit, Basis, Body, CallId, Changes, Claim, EffectIntent, Event, Fold, Guarantee,
+    Input, ModelOutput, Opened, Route, Site, Tag, ThreadId, Timestamp,
 };
 use crate::turn::Turn;
 
@@ -107,7 +107,10 @@ impl Scene {
             timeout_ms: 1000,
             recovery: Guarantee::default(),
             approvers: Vec::new(),
+            charges: Vec::new(),
             claim: Claim::first("acme", action),
+            rejections_seen: 0,
+            audit: Audit::default(),
         };
         self.with(Body::EffectIntent(intent))
     }
