@@ -123,6 +123,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/budgets": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the counts of budgets with their use, newest first */
+        get: operations["list_budgets"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/effects": {
         parameters: {
             query?: never;
@@ -626,12 +643,59 @@ export interface components {
         };
         /** @enum {string} */
         Basis: "first" | "not_taken" | "key_window" | "settled" | "custom" | "person";
+        /** @description One count of a budget: that of one value of `per` and one period. */
+        Budget: {
+            /** @description `nearly_spent` is from 80% of the limit. */
+            level: components["schemas"]["BudgetLevel"];
+            /** Format: uint64 */
+            limit: number;
+            name: string;
+            /** @description Null if the whole tenant shares the count. */
+            per: string | null;
+            /** Format: date-time */
+            period_end: string | null;
+            /** Format: date-time */
+            period_start: string | null;
+            /**
+             * Format: uint64
+             * @description The sum of the amounts that are done, under way or in doubt. It can be above the limit.
+             */
+            used: number;
+        };
+        /** @enum {string} */
+        BudgetLevel: "open" | "nearly_spent" | "spent";
+        /** @description Part of a list. It may be short, or empty, and still have a `next`. */
+        BudgetPage: {
+            items: components["schemas"]["Budget"][];
+            /** @description The `cursor` of the next page, or null at the end. */
+            next: string | null;
+        };
         Call: {
             args: unknown;
             id: string;
             /** @description Why the call cannot run. */
             problem: string | null;
             tool: string;
+        };
+        /**
+         * @description What an action would take from a budget, as that stood when the request was asked. Only staff get `per`,
+         *     `before`, `after` and `limit`.
+         */
+        Charge: {
+            /** Format: uint64 */
+            after: number | null;
+            /** Format: uint64 */
+            amount: number;
+            /** Format: uint64 */
+            before: number | null;
+            /** Format: uint64 */
+            limit: number | null;
+            name: string;
+            /** @description It passes the limit, and an approval allows that. */
+            over: boolean;
+            per: string | null;
+            /** Format: date-time */
+            period_end: string | null;
         };
         Edge: {
             from: string;
@@ -646,6 +710,10 @@ export interface components {
             approvers: string[];
             /** @description Only a receipt has it: the hash of the arguments. */
             args_hash: string | null;
+            /** @description The values that its author named for the receipt. Only staff get them. */
+            audit: {
+                [key: string]: unknown;
+            };
             /**
              * Format: date-time
              * @description The time of its first attempt.
@@ -659,6 +727,8 @@ export interface components {
             /** @description Only a receipt has it: the hash of tenant, kind and key. */
             key_hash: string | null;
             kind: string;
+            /** @description Its thread's owner. Only staff get it, and a receipt from version 0.1 has none. */
+            owner: string | null;
             state: components["schemas"]["EffectState"];
             thread_id: string;
             /** Format: date-time */
@@ -674,6 +744,10 @@ export interface components {
             /** @description Only a receipt has it: the hash of the arguments. */
             args_hash: string | null;
             attempts: components["schemas"]["Attempt"][];
+            /** @description The values that its author named for the receipt. Only staff get them. */
+            audit: {
+                [key: string]: unknown;
+            };
             /**
              * Format: date-time
              * @description The time of its first attempt.
@@ -696,6 +770,8 @@ export interface components {
             kind: string;
             /** @description The look-ups that settled nothing. */
             look_ups: components["schemas"]["LookUp"][];
+            /** @description Its thread's owner. Only staff get it, and a receipt from version 0.1 has none. */
+            owner: string | null;
             recovery: components["schemas"]["Recovery"] | null;
             result: components["schemas"]["EffectResult"] | null;
             state: components["schemas"]["EffectState"];
@@ -807,6 +883,10 @@ export interface components {
             request_id: string;
             /** @constant */
             type: "expired";
+        } | {
+            request_id: string;
+            /** @constant */
+            type: "withdrawn";
         } | {
             action: components["schemas"]["Action"];
             approvers: string[];
@@ -987,13 +1067,13 @@ export interface components {
         };
         /** @enum {string} */
         NodeKind: "plain" | "model" | "tools" | "request" | "effect" | "sleep";
-        /** @description Something that happened. Its request, effect or action is shown as it stands when the message is sent. */
+        /** @description Something that happened. Its request, effect, action or budget is shown as it stands when the message is sent. */
         Notice: {
             data: components["schemas"]["NoticeData"];
             /** Format: date-time */
             timestamp: string;
             /** @enum {string} */
-            type: "request_opened" | "effect_in_doubt" | "effect_settled" | "alarm" | "turn_finished" | "action_over";
+            type: "request_opened" | "effect_in_doubt" | "effect_settled" | "alarm" | "turn_finished" | "action_over" | "budget_nearly_spent" | "budget_spent" | "budget_refused";
         };
         NoticeData: {
             /** @description The action that the event belongs to, if any. */
@@ -1001,6 +1081,8 @@ export interface components {
             agent: string;
             /** @description A finished turn's last text. */
             answer: string | null;
+            /** @description In a notice about a budget: each of the effect's budgets, or the one that refused the action. */
+            budgets: components["schemas"]["Budget"][];
             effect: components["schemas"]["EffectDetail"] | null;
             owner: string;
             request: components["schemas"]["Request"] | null;
@@ -1008,7 +1090,7 @@ export interface components {
             scope: string | null;
             /**
              * Format: uint64
-             * @description The event. For an effect in doubt it is the first intent, and for an action that is over its input.
+             * @description The event. For an effect in doubt or a spent budget it is the first intent, and for an action that is over its input.
              */
             seq: number;
             /** @description The server's public URL, if it has one. */
@@ -1097,6 +1179,19 @@ export interface components {
             /** Format: uint64 */
             settle_ms: number | null;
         };
+        /** @description A person's rejection of an earlier action with the same business key. */
+        Rejection: {
+            /**
+             * Format: uint32
+             * @description Its place among the rejections of that key, from 1.
+             */
+            number: number;
+            reason: string | null;
+            request_id: string;
+            /** Format: date-time */
+            time: string;
+            user: string;
+        };
         /**
          * @description `failed` is refused while an attempt may still reach the service.
          * @enum {string}
@@ -1107,6 +1202,8 @@ export interface components {
             /** @description The action that it belongs to, if any. */
             action_id: string | null;
             agent: string;
+            /** @description An approval's: what the action would take from each of its budgets. */
+            budgets: components["schemas"]["Charge"][];
             /** Format: date-time */
             created_at: string;
             /** @description If the approver edited the action, all its arguments after the edit. `value` and `message` stay as asked. */
@@ -1121,6 +1218,8 @@ export interface components {
             /** @description The input that opened the turn: the user's own words, or an action as it was submitted. */
             input: unknown;
             kind: components["schemas"]["RequestKind"];
+            /** @description The action was approved before, and was not sent within `valid_for`. */
+            lapsed: boolean;
             /** @description The question, for a person. */
             message: string;
             /** @description The thread's owner. */
@@ -1132,6 +1231,8 @@ export interface components {
             quorum: number;
             /** @description A word that tells a client which form to show. */
             reason: string | null;
+            /** @description An approval's: the latest rejection of its business key. An owner gets only one of their own. */
+            rejection: components["schemas"]["Rejection"] | null;
             /** @description The role that may answer. Null means the thread's owner. */
             role: string | null;
             state: components["schemas"]["RequestState"];
@@ -1612,6 +1713,10 @@ export interface operations {
     list_alarms: {
         parameters: {
             query?: {
+                /** @description Only those with exactly this audit value, receipts included. */
+                audit?: string;
+                /** @description With `audit`: only where the value has this name. */
+                audit_name?: string;
                 /** @description The `next` of the page before. */
                 cursor?: string;
                 /** @description Only those that sent this idempotency key. */
@@ -1649,9 +1754,53 @@ export interface operations {
             503: components["responses"]["503"];
         };
     };
+    list_budgets: {
+        parameters: {
+            query?: {
+                /** @description Only those whose period has not ended, or only the others. */
+                current?: boolean;
+                /** @description The `next` of the page before. */
+                cursor?: string;
+                /** @description The size of the page: 50 by default, and at most 500. */
+                limit?: number;
+                /** @description Only this budget's. */
+                name?: string;
+                /** @description Only those for this value. */
+                per?: string;
+                /** @description Only those of budgets with no `per`, or only the others. */
+                shared?: boolean;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["BudgetPage"];
+                };
+            };
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            422: components["responses"]["422"];
+            429: components["responses"]["429"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
     list_effects: {
         parameters: {
             query?: {
+                /** @description Only those with exactly this audit value, receipts included. */
+                audit?: string;
+                /** @description With `audit`: only where the value has this name. */
+                audit_name?: string;
                 /** @description The `next` of the page before. */
                 cursor?: string;
                 /** @description Only those that sent this idempotency key. */

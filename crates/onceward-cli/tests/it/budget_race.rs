@@ -34,7 +34,8 @@ const TABLES: &str = r#"
     ]
     recovery.settle = "2s"
     recovery.look_up.request = { method = "GET", url = "${BANK_URL}/{{ args.order }}/{{ args.cents }}" }
-    recovery.look_up.done_when = "status == 200"
+    recovery.look_up.done_when = "status == 200 and body.paid"
+    recovery.look_up.refused_when = "status == 200 and not body.paid"
     recovery.look_up.absent_when = "status == 404"
 "#;
 
@@ -42,7 +43,7 @@ const TABLES: &str = r#"
 #[derive(Default)]
 struct Bank {
     payments: Vec<(u64, u64)>,
-    declines: usize,
+    declines: Vec<u64>,
 }
 
 impl Bank {
@@ -52,13 +53,15 @@ impl Bank {
         let reply = |status| Answer::json(status, json!({}));
         if request.method == "GET" {
             let is_paid = self.payments.contains(&payment);
-            return reply(if is_paid { 200 } else { 404 });
+            let is_known = is_paid || self.declines.contains(&payment.0);
+            let status = if is_known { 200 } else { 404 };
+            return Answer::json(status, json!({ "paid": is_paid }));
         }
         match (payment.0 % 10, request.repeats) {
             // A request is lost, and for every second such order the next is declined.
             (1 | 2, 0) => Answer::DROP,
             (2 | 3, _) => {
-                self.declines += 1;
+                self.declines.push(payment.0);
                 reply(402)
             }
             (kind, _) => {
@@ -144,10 +147,8 @@ async fn the_banks_sum_never_passes_the_limit_and_equals_the_count() {
     assert_eq!(payments, Vec::from_iter(done));
     let paid: u64 = payments.iter().map(|(_, cents)| cents).sum();
     assert!(paid <= LIMIT, "{paid}");
-    assert!(
-        over_budget > 100 && declines > 100,
-        "{over_budget} {declines}"
-    );
+    assert!(over_budget > 100, "{over_budget}");
+    assert!(declines.len() > 100, "{declines:?}");
     // An amount that went back twice, or never, would show here.
     assert_eq!(used(&nodes[1], "total").await, paid);
     assert_eq!(used(&nodes[2], "shard").await, payments.len() as u64);

@@ -332,7 +332,10 @@ async fn a_report_settles_doubt_and_a_contradiction_is_an_alarm() {
             &format!("/api/v1/effects?state=in_doubt&key=&idempotency_key={key}"),
         )
         .await;
-    assert_eq!(found.json["items"], thread["in_doubt"]);
+    // A reporter is not told whose effect it is.
+    let mut without_owner = thread["in_doubt"].clone();
+    without_owner[0]["owner"] = Value::Null;
+    assert_eq!(found.json["items"], without_owner);
     let effect = format!("/api/v1/effects/{}", id(&thread["in_doubt"][0]));
     assert_eq!(
         server.get(OPERATOR, &effect).await.json["attempts"][0]["message"],

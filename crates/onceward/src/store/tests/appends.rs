@@ -88,6 +88,7 @@ pub(super) async fn odd_text_and_numbers_read_back_unchanged(bed: &Bed) {
     let sent = EffectRow {
         claim: u32::MAX,
         generation: u32::MAX,
+        owner: Some(odd.into()),
         approvers: vec![odd.into(), ",".into()],
         ..effect_of(odd, odd, odd)
     };

@@ -91,7 +91,7 @@ impl Dice {
             );
         }
         for write in &mut append.effects {
-            write.rejections_seen = self.mostly(99, 0);
+            write.rejections_seen = self.pick(&[99, 0, 0]);
         }
         for per in ["", "a\0"] {
             if self.below(4) == 0 {

@@ -199,7 +199,8 @@ fn budgets_of_one_name_must_divide_their_counts_alike() {
     let bank = FakeBank::new();
     let graph = tool_loop(&model(&[]), [refunds(&bank).budget(cents_up_to(1))]);
     let daily = refunds(&bank).budget(cents_up_to(1).period(Period::Day));
-    let offered = catalog_on(&Store::memory(), graph).actions(Actions::new().tool(daily));
+    let catalog = Catalog::new(Store::memory()).agent("desk", graph);
+    let offered = catalog.actions(Actions::new().tool(daily));
     let error = offered.unwrap_err().to_string();
     assert!(error.contains("would not share a count"), "{error}");
 }

@@ -18,6 +18,15 @@ use crate::processes::database::Database;
 use crate::processes::desk::finance;
 use crate::processes::until_thread;
 
+/// These cases are those of format 1, which lacks these kinds of event and of notice.
+const SINCE_FORMAT_2: [&str; 5] = [
+    "withdrawn",
+    "action_over",
+    "budget_nearly_spent",
+    "budget_spent",
+    "budget_refused",
+];
+
 /// Every variant's name, from the error that lists them, so that a new variant cannot be overlooked.
 pub(super) fn names<T: FromStr<Err = UnknownName>>() -> BTreeSet<String> {
     let error = "?".parse::<T>().err().unwrap().to_string();
@@ -31,12 +40,12 @@ pub(super) fn names<T: FromStr<Err = UnknownName>>() -> BTreeSet<String> {
 }
 
 fn assert_all<T: FromStr<Err = UnknownName> + Display>(found: impl Iterator<Item = T>) {
-    assert_eq!(
-        found
-            .map(|value| value.to_string())
-            .collect::<BTreeSet<_>>(),
-        names::<T>()
-    );
+    assert_complete(found.map(|value| value.to_string()), names::<T>());
+}
+
+fn assert_complete(found: impl Iterator<Item = String>, mut all: BTreeSet<String>) {
+    all.retain(|name| !SINCE_FORMAT_2.contains(&name.as_str()));
+    assert_eq!(found.collect::<BTreeSet<_>>(), all);
 }
 
 /// As [`assert_all`], by the names in JSON.
@@ -55,7 +64,7 @@ fn assert_all_stored<'a, T: Serialize + DeserializeOwned + 'a>(found: impl Itera
         Value::Object(fields) => fields.into_iter().next().unwrap().0,
         name => name.as_str().unwrap().to_owned(),
     };
-    assert_eq!(found.map(name).collect::<BTreeSet<_>>(), all);
+    assert_complete(found.map(name), all);
 }
 
 pub(super) async fn read_and_finish(database: &Database) {
@@ -193,9 +202,7 @@ async fn check_indexes(catalog: &Catalog, threads: &[Thread]) {
         .take_notices("audit", MAX_PAGE, Duration::from_hours(1))
         .await
         .unwrap();
-    // These cases are those of format 1, which has no actions.
-    let kinds = notices.iter().map(|notice| notice.kind());
-    assert_all::<NoticeKind>(kinds.chain([NoticeKind::ActionOver]));
+    assert_all::<NoticeKind>(notices.iter().map(|notice| notice.kind()));
 }
 
 /// One answer or one `resume` is all that any of them needs. The worker does the rest.
