@@ -2,7 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from ._actions import Action, Actions, ActionState, Duration, Request, ToolSpec, User
+from ._actions import (
+    Action,
+    Actions,
+    ActionState,
+    Duration,
+    Request,
+    StepRecord,
+    StepState,
+    ToolSpec,
+    User,
+)
 from ._agents import Agent, ReactAgent, Summarizer, agent
 from ._approval import Approval
 from ._budgets import Budget
@@ -27,6 +37,7 @@ from ._graph import EffectStep, Graph, ModelStep, RequestStep, SleepStep, Step, 
 from ._models import CallResult, FunctionModel, Message, Model, ModelRequest, Prompt
 from ._native import __version__
 from ._schema import FromIntend
+from ._sequences import Sequence, sequence
 from ._threads import EffectRecord, Thread, TurnOptions
 from ._tools import Repeatable, Tool, repeatable
 from ._trace import EffectResult, Event, ModelOutput, ToolCall, ToolOutput, Trace
@@ -96,9 +107,12 @@ __all__ = [
     "Request",
     "RequestStep",
     "Reset",
+    "Sequence",
     "SleepStep",
     "State",
     "Step",
+    "StepRecord",
+    "StepState",
     "Summarizer",
     "Thread",
     "Tool",
@@ -118,4 +132,5 @@ __all__ = [
     "agent",
     "effect",
     "repeatable",
+    "sequence",
 ]

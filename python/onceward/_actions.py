@@ -30,6 +30,20 @@ ActionState: TypeAlias = Literal[
     "cancelled",
 ]
 
+StepState: TypeAlias = Literal[
+    "not_started",
+    "running",
+    "waiting",
+    "pending",
+    "in_doubt",
+    "done",
+    "already_done",
+    "not_done",
+    "undoing",
+    "undone",
+    "left",
+]
+
 
 @dataclass(frozen=True)
 class User:
@@ -102,6 +116,15 @@ class Request:
 
 
 @dataclass(frozen=True)
+class StepRecord:
+    """A step of a sequence, and what has become of it."""
+
+    tool: str
+    state: StepState
+    effect_id: str | None = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Action:
     """One tool call, as it stood when it was read. Its methods return a newer reading."""
 
@@ -121,6 +144,8 @@ class Action:
     url: str | None = field(repr=False)
     """Its page in the console, where there is one."""
     _source: Actions = field(repr=False, compare=False)
+    steps: tuple[StepRecord, ...] = field(default=(), repr=False)
+    """A sequence's steps, once it has begun."""
 
     @classmethod
     def from_wire(cls, wire: Mapping[str, Any], source: Actions) -> Action:
@@ -138,6 +163,10 @@ class Action:
             requests=tuple(Request.from_wire(request) for request in wire["requests"]),
             url=wire.get("url"),
             _source=source,
+            steps=tuple(
+                StepRecord(step["tool"], step["state"], step["effect_id"])
+                for step in wire.get("steps", ())
+            ),
         )
 
     def wait(self, timeout: Duration | None = None) -> Action:

@@ -73,7 +73,10 @@ class Books:
     """An effect's budgets and audit values."""
 
     def __init__(
-        self, budget: Budget | Sequence[Budget] | None, audit: Mapping[str, str] | None
+        self,
+        budget: Budget | Sequence[Budget] | None,
+        audit: Mapping[str, str] | None,
+        reference: str | None,
     ) -> None:
         budgets = [budget] if isinstance(budget, Budget) else budget or []
         if not isinstance(budgets, Sequence) or not all(isinstance(b, Budget) for b in budgets):
@@ -85,6 +88,10 @@ class Books:
             raise UsageError('`audit` maps names to paths, as in audit={"refund": "result.id"}')
         self._budgets = list(budgets)
         self._audit = list(audit.items())
+        if reference is not None:
+            if not isinstance(reference, str):
+                raise UsageError('`reference` is a path, as in reference="result.id"')
+            self._audit.append(("reference", reference))
 
     def check(self, arguments: Collection[str], has_gate: bool) -> None:
         paths: list[Formula] = [path for _, path in self._audit]

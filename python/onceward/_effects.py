@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
-from typing import Any, Literal, NoReturn, ParamSpec, TypedDict, TypeVar, overload
+from typing import Any, ClassVar, Literal, NoReturn, ParamSpec, TypedDict, TypeVar, overload
 
 from pydantic_core import to_jsonable_python
 from typing_extensions import Unpack
@@ -36,6 +36,7 @@ class EffectOptions(TypedDict, total=False):
     approval: Approval | ChooseApproval | None
     budget: Budget | Sequence[Budget] | None
     audit: Mapping[str, str] | None
+    reference: str | None
     timeout: Duration
     resend_within: Duration | None
     settle: Duration | None
@@ -50,25 +51,30 @@ class EffectOptions(TypedDict, total=False):
     description: str | None
 
 
-_PART_NAMES = ("intend", "look_up", "recover", "follow_up")
+_PART_NAMES = ("intend", "look_up", "recover", "follow_up", "undo")
 
 
 class Effect(Tool[P, R]):
     """A tool that is sent once. Its methods are decorators that add its other parts."""
 
+    _given: ClassVar[type[Attempt | Context]] = Attempt
+
     def __init__(self, function: Callable[P, R], **options: Unpack[EffectOptions]) -> None:
         name, description = options.get("name"), options.get("description")
-        super().__init__(function, Attempt, name, description, options.get("approval"))
+        super().__init__(function, self._given, name, description, options.get("approval"))
         self._intend: Signature | None = None
         self._look_up: Signature | None = None
         self._recover: Callable[[Doubt], Any] | None = None
         self._next: list[tuple[Effect[..., Any], Callable[[Done], Any]]] = []
+        self._undo: tuple[Effect[..., Any], Callable[[Done], Any]] | None = None
         self._is_in_use = False
         with self._naming_faults():
             self._settings = _read_settings(options)
             key = options.get("key")
             self._key = None if key is None else KeyTemplate(key, self._parameters.all.names)
-            self._books = Books(options.get("budget"), options.get("audit"))
+            self._books = Books(
+                options.get("budget"), options.get("audit"), options.get("reference")
+            )
             self._books.check(self._parameters.all.names, has_gate=self._approval is not None)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
@@ -129,6 +135,25 @@ class Effect(Tool[P, R]):
 
         return declare
 
+    def undo(self, effect: Effect[..., Any]) -> Callable[[F], F]:
+        """Names the effect that undoes this one, for a sequence or an operator to run.
+
+        The decorated function takes a `Done`, and returns that effect's arguments.
+        """
+        self._check_new_part("undo", self._undo)
+        if not isinstance(effect, Effect):
+            raise UsageError(f"an undo is an effect: write `@{self.name}.undo(an_effect)`")
+        if effect is self or effect._undo:
+            raise UsageError(f"nothing undoes an undo: `{effect.name}` can have none of its own")
+
+        def declare(function: F) -> F:
+            if not takes(function, 1):
+                raise UsageError(f"`{self.name}.undo` takes one argument, an onceward.Done")
+            self._undo = (effect, function)
+            return function
+
+        return declare
+
     def _check_new_part(self, part: str, earlier: object) -> None:
         if earlier is not None:
             raise UsageError(f"`{self.name}` has a `{part}` already: remove one")
@@ -155,7 +180,18 @@ class Effect(Tool[P, R]):
         return _native.Tool.effect(self.name, self.description, self.parameters, declared, books)
 
     def _build_books(self, host: Host) -> _native.Books:
-        return self._books.build(host, self._parameters.all.read)
+        books = self._books.build(host, self._parameters.all.read)
+        if self._undo is None:
+            return books
+        self._undo[0]._refuse_follow_ups("an undo")
+        return books.with_undo(self._follow_up(host, *self._undo, role="undo"))
+
+    def _refuse_follow_ups(self, role: str) -> None:
+        if self._next:
+            raise UsageError(
+                f"`{self.name}` has a follow-up, which would not run when it is {role}: "
+                "move that to the sequence, or remove it"
+            )
 
     def _declare(self, host: Host, read_args: ReadCall = _native.Context.args) -> _native.Effect:
         self._check_parts()
@@ -215,12 +251,16 @@ class Effect(Tool[P, R]):
         return found
 
     def _follow_up(
-        self, host: Host, later: Effect[..., Any], make_args: Callable[[Done], Any]
+        self,
+        host: Host,
+        later: Effect[..., Any],
+        make_args: Callable[[Done], Any],
+        role: str = "follow-up",
     ) -> _native.FollowUp:
         def args(intent: dict[str, Any], data: Any, turn: _native.Turn) -> Any:
             return make_args(Done(Intent(**intent), data, Turn(turn)))
 
-        name = f"the follow-up `{later.name}` of `{self.name}`"
+        name = f"the {role} `{later.name}` of `{self.name}`"
         return self.name, later._build(host), host.callback(args, without_secrets, name=name)
 
     def _intends_async(self) -> bool:
@@ -355,6 +395,7 @@ def effect(function: Callable[P, R] | None = None, /, **options: Unpack[EffectOp
         approval: A gate, or a function that picks one.
         budget: One or more limits on the sum of its amounts.
         audit: Values for its receipt, such as {"amount": "args.cents", "refund": "result.id"}.
+        reference: Where the service's own name for it is, such as "result.id".
         timeout: How long an attempt, a look-up or `intend` may take. The default is 30 seconds.
         resend_within: The service remembers an idempotency key for at least this long.
         settle: No request lands, or shows in a look-up, later than this after its attempt ended.

@@ -56,7 +56,7 @@ class EffectRecord:
     idempotency_key: str = field(repr=False)
     approvers: list[str] = field(repr=False)
     has_alarm: bool = field(repr=False)
-    """A report contradicts its result, and nobody has acknowledged that."""
+    """A report contradicts its result or its undo failed, and nobody has acknowledged that."""
 
 
 def _choices(
@@ -239,6 +239,14 @@ class Thread:
     async def arelease(self, effect: EffectRecord | str, reason: str) -> State:
         writer = await self._awriter()
         return await self._finish(self._native.release(writer, _id(effect), reason))
+
+    def undo(self, effect: EffectRecord | str, reason: str) -> State:
+        """Runs the undo of a done effect. Once that is done, the effect is `released`."""
+        return self._block(self._native.undo(self._writer(), _id(effect), reason))
+
+    async def aundo(self, effect: EffectRecord | str, reason: str) -> State:
+        writer = await self._awriter()
+        return await self._finish(self._native.undo(writer, _id(effect), reason))
 
     def acknowledge(self, effect: EffectRecord | str, reason: str) -> State:
         """Records that an effect's alarms have been dealt with."""

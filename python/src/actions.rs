@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use onceward::action::{Action, Actions, Submission};
+use onceward::trace::StepRecord;
 use onceward::{Catalog, Error};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
@@ -130,6 +131,10 @@ async fn once_stopped(mut action: Action, wait: Duration) -> Result<Value, Error
 /// The fields of Python's `Action`, as the HTTP API names them.
 fn show(action: &Action) -> Value {
     let requests: Vec<Value> = action.requests().iter().map(show_request).collect();
+    let step = |step: &StepRecord| {
+        let effect_id = step.effect.map(|id| id.to_string());
+        json!({"tool": step.tool, "state": step.state.as_str(), "effect_id": effect_id})
+    };
     json!({
         "id": action.id().to_string(),
         "thread_id": action.thread().id().to_string(),
@@ -140,6 +145,7 @@ fn show(action: &Action) -> Value {
         "text": action.text(),
         "data": action.data(),
         "reason": action.reason(),
+        "steps": Value::from_iter(action.steps().iter().map(step)),
         "requests": requests,
     })
 }

@@ -12,6 +12,7 @@ use crate::callback::Callback;
 use crate::context::{PyTurn, intent_of};
 use crate::error::misuse;
 use crate::json::Json;
+use crate::tool::FollowUp;
 
 #[derive(FromPyObject)]
 enum Given {
@@ -67,11 +68,12 @@ impl Declaration {
     }
 }
 
-/// An effect's budgets, and the names and paths of its audit values.
+/// An effect's budgets, the names and paths of its audit values, and its undo.
 #[pyclass(frozen, name = "Books", module = "onceward._native")]
 pub(crate) struct PyBooks {
     pub(crate) budgets: Vec<Budget>,
     pub(crate) audit: Vec<(String, String)>,
+    pub(crate) undo: Option<FollowUp>,
 }
 
 #[pymethods]
@@ -82,7 +84,16 @@ impl PyBooks {
         Ok(Self {
             budgets: budgets.collect::<PyResult<_>>()?,
             audit,
+            undo: None,
         })
+    }
+
+    fn with_undo(&self, undo: FollowUp) -> Self {
+        Self {
+            budgets: self.budgets.clone(),
+            audit: self.audit.clone(),
+            undo: Some(undo),
+        }
     }
 
     /// Makes the runtime's checks now, so that a fault points at the decorator and not at the catalog.
@@ -101,6 +112,9 @@ impl PyBooks {
     pub(crate) fn add_to(&self, mut tool: Tool) -> Tool {
         for (name, path) in &self.audit {
             tool = tool.audit(name, path);
+        }
+        if let Some(undo) = self.undo.clone() {
+            tool = tool.undo(undo.tool.clone(), move |done| undo.args(done));
         }
         self.budgets.iter().cloned().fold(tool, Tool::budget)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use onceward::store::{BudgetQuery, EffectQuery, MAX_PAGE, RequestQuery};
 use onceward::trace::{EffectId, RequestId, RequestRecord, RequestState};
-use onceward::{AnswerError, Catalog, Error, Run, Store, Thread, User};
+use onceward::{AnswerError, Catalog, Error, News, Run, Store, Thread, User};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 
@@ -179,7 +179,7 @@ impl PyCatalog {
         let catalog = self.in_background()?;
         json_operation(async move {
             let (mut thread, effect) = sender_of(&catalog, idempotency_key).await?;
-            thread.report_done(effect, data.0).await?;
+            thread.hear(effect, News::done(data.0)).await?;
             Ok(Value::Null)
         })
     }
@@ -188,7 +188,7 @@ impl PyCatalog {
         let catalog = self.in_background()?;
         json_operation(async move {
             let (mut thread, effect) = sender_of(&catalog, idempotency_key).await?;
-            thread.report_failed(effect, &reason).await?;
+            thread.hear(effect, News::failed(&reason)).await?;
             Ok(Value::Null)
         })
     }

@@ -33,6 +33,7 @@ pub(crate) fn from_runtime(error: Error) -> PyErr {
         Error::Answer(_)
         | Error::Busy
         | Error::CannotRetry(_)
+        | Error::CannotUndo(_)
         | Error::EffectOpen
         | Error::KeyReused
         | Error::NameTaken

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use onceward::{Done, StepError, Tool};
+use onceward::{Done, Effect, Sequence, StepError, Tool};
 use pyo3::prelude::*;
 use serde_json::Value;
 
@@ -12,6 +12,9 @@ use crate::callback::Callback;
 use crate::context::{PyContext, PyTurn, intent_of};
 use crate::effect::PyEffect;
 use crate::json::Json;
+
+/// A tool, with the names and paths of its further arguments.
+type Step = (Py<PyTool>, Vec<(String, String)>);
 
 #[pyclass(frozen, name = "Tool", module = "onceward._native")]
 pub(crate) struct PyTool(pub(crate) Tool);
@@ -50,12 +53,36 @@ impl PyTool {
         Ok(Self(books.add_to(tool)))
     }
 
+    /// Of `head`, only `intend` and the kind count.
+    #[staticmethod]
+    fn sequence(
+        name: &str,
+        description: &str,
+        parameters: Json,
+        head: &PyEffect,
+        steps: Vec<Step>,
+        books: &PyBooks,
+    ) -> PyResult<Self> {
+        let mut sequence = Sequence::new(name, description, parameters.into_schema()?);
+        sequence = sequence.kind(head.kind().unwrap_or(name));
+        for (tool, paths) in &steps {
+            let paths = paths.iter().map(|(name, path)| (&**name, &**path));
+            sequence = sequence.step_with(tool.get().0.clone(), paths);
+        }
+        let head = head.clone();
+        sequence = sequence.intend(move |cx| {
+            let head = head.clone();
+            async move { head.intend(&cx).await }
+        });
+        Ok(Self(books.add_to(sequence.into())))
+    }
+
     fn gated(&self, approval: &PyApproval) -> Self {
         Self(self.0.clone().approval(approval.0.clone()))
     }
 }
 
-/// An effect that runs, with no model, when the tool `after` is done.
+/// An effect that runs, with no model, when the tool `after` is done or is to be undone.
 #[derive(Clone)]
 pub(crate) struct FollowUp {
     pub(crate) after: String,

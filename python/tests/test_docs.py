@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "docs/budgets.md", *sorted(ROOT.glob("docs/python*.md"))]
+SHARED = ["README.md", "docs/budgets.md", "docs/sequences.md"]
+PAGES = [*(ROOT / page for page in SHARED), *sorted(ROOT.glob("docs/python*.md"))]
 BLOCK = re.compile(r"^(<!-- not run -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 

@@ -113,7 +113,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** List the effects whose result a report contradicts */
+        /** List the effects whose result a report contradicts, or that could not be undone */
         get: operations["list_alarms"];
         put?: never;
         post?: never;
@@ -219,6 +219,23 @@ export interface paths {
         put?: never;
         /** Record the service's word on an effect */
         post: operations["report_effect"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/effects/{id}/undo": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Run the undo of a done effect */
+        post: operations["undo_effect"];
         delete?: never;
         options?: never;
         head?: never;
@@ -611,7 +628,7 @@ export interface components {
             /** @description The `cursor` of the next page, or null at the end. */
             next: string | null;
         };
-        /** @description A report that contradicts the result. */
+        /** @description A report that contradicts the result, or an undo that did not happen. */
         Alarm: {
             data: unknown;
             message: string;
@@ -705,7 +722,7 @@ export interface components {
         };
         /** @description An action that nobody can take back. Once its thread is deleted, this is its receipt. */
         Effect: {
-            /** @description Whether a report has contradicted its result. */
+            /** @description Whether a report has contradicted its result, or it could not be undone. */
             alarm: boolean;
             approvers: string[];
             /** @description Only a receipt has it: the hash of the arguments. */
@@ -737,7 +754,7 @@ export interface components {
         /** @description An effect with all that is known of it. A receipt has no action, attempts or result. */
         EffectDetail: {
             action: components["schemas"]["Action"] | null;
-            /** @description Whether a report has contradicted its result. */
+            /** @description Whether a report has contradicted its result, or it could not be undone. */
             alarm: boolean;
             alarms: components["schemas"]["Alarm"][];
             approvers: string[];
@@ -774,10 +791,18 @@ export interface components {
             owner: string | null;
             recovery: components["schemas"]["Recovery"] | null;
             result: components["schemas"]["EffectResult"] | null;
+            /** @description The id of the sequence that it is a step of, or of the effect that it undoes. */
+            sent_for: string | null;
             state: components["schemas"]["EffectState"];
+            /** @description A sequence's steps. Any other effect has none. */
+            steps: components["schemas"]["Step"][];
             thread_id: string;
             /** @description The tool, or the node. */
             tool: string | null;
+            /** @description Where its undo stands, while one is under way. */
+            undo_state: components["schemas"]["StepState"] | null;
+            /** @description Whether its undo is done. Its state is then `released`. */
+            undone: boolean;
             /** Format: date-time */
             updated_at: string;
         };
@@ -804,7 +829,7 @@ export interface components {
             actor: string | null;
             /** @description The tool call that it belongs to. */
             call_id: string | null;
-            /** @description The node that it comes from. */
+            /** @description The node that it comes from, or the tool of its step or undo. */
             origin: string | null;
             /**
              * Format: uint64
@@ -813,6 +838,11 @@ export interface components {
             seq: number;
             /** Format: uint32 */
             step: number;
+            /**
+             * Format: uint32
+             * @description The same for all events of one step of a sequence, or of one undo.
+             */
+            subcall_id: number | null;
             /** Format: date-time */
             time: string;
             /** Format: uint32 */
@@ -943,6 +973,20 @@ export interface components {
             reason: string;
             /** @constant */
             type: "released";
+            undone: boolean;
+        } | {
+            effect_id: string;
+            /** Format: uint32 */
+            index: number | null;
+            reason: string | null;
+            /** @constant */
+            type: "subcall";
+        } | {
+            done: boolean;
+            effect_id: string;
+            message: string;
+            /** @constant */
+            type: "kept_news";
         } | {
             reason: string;
             /** @constant */
@@ -1231,6 +1275,8 @@ export interface components {
             quorum: number;
             /** @description A word that tells a client which form to show. */
             reason: string | null;
+            /** @description An action with its key was rejected before. Its approvers get this, even with no `rejection`. */
+            rejected_before: boolean;
             /** @description An approval's: the latest rejection of its business key. An owner gets only one of their own. */
             rejection: components["schemas"]["Rejection"] | null;
             /** @description The role that may answer. Null means the thread's owner. */
@@ -1263,6 +1309,15 @@ export interface components {
             /** @constant */
             status: "ok";
         };
+        /** @description A step of a sequence. */
+        Step: {
+            /** @description Its effect, once it has claimed its key. */
+            effect_id: string | null;
+            state: components["schemas"]["StepState"];
+            tool: string;
+        };
+        /** @enum {string} */
+        StepState: "not_started" | "running" | "waiting" | "pending" | "in_doubt" | "done" | "already_done" | "not_done" | "undoing" | "undone" | "left";
         /** @description One tool call from outside, with no model. */
         SubmittedAction: {
             /** @description The arguments as they were submitted, in normal form. */
@@ -1297,6 +1352,8 @@ export interface components {
             requests: components["schemas"]["Request"][];
             scope: string | null;
             state: components["schemas"]["ActionState"];
+            /** @description A sequence's steps, once it has begun. */
+            steps: components["schemas"]["Step"][];
             /** @description The state in words, for a model to read. It does not hold `data`. */
             text: string;
             /** @description The thread that records it. */
@@ -1431,7 +1488,7 @@ export interface components {
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
-        /** @description A problem, with one of these codes: busy, name_taken, already_decided, already_voted, expired, closed, too_early, effect_open, not_done, erased, cannot_retry. */
+        /** @description A problem, with one of these codes: busy, name_taken, already_decided, already_voted, expired, closed, too_early, effect_open, not_done, erased, cannot_retry, cannot_undo. */
         409: {
             headers: {
                 [name: string]: unknown;
@@ -1725,6 +1782,8 @@ export interface operations {
                 key?: string;
                 /** @description The size of the page: 50 by default, and at most 500. */
                 limit?: number;
+                /** @description Only those that the service knows by this name, receipts included. It replaces `audit`. */
+                reference?: string;
                 /** @description Only those in this state. */
                 state?: components["schemas"]["EffectState"];
                 /** @description Only this thread's. */
@@ -1809,6 +1868,8 @@ export interface operations {
                 key?: string;
                 /** @description The size of the page: 50 by default, and at most 500. */
                 limit?: number;
+                /** @description Only those that the service knows by this name, receipts included. It replaces `audit`. */
+                reference?: string;
                 /** @description Only those in this state. */
                 state?: components["schemas"]["EffectState"];
                 /** @description Only this thread's. */
@@ -1963,6 +2024,48 @@ export interface operations {
         requestBody: {
             content: {
                 "application/json": components["schemas"]["NewReport"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["EffectDetail"];
+                };
+            };
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            408: components["responses"]["408"];
+            409: components["responses"]["409"];
+            413: components["responses"]["413"];
+            422: components["responses"]["422"];
+            429: components["responses"]["429"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    undo_effect: {
+        parameters: {
+            query?: {
+                /** @description Holds the reply until the thread or the action stops running, for up to this long: `500ms`, `30s`, at most `5m`. */
+                wait?: string;
+            };
+            header?: {
+                /** @description A repeat by the same user with the same key records nothing. */
+                "Idempotency-Key"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Reason"];
             };
         };
         responses: {

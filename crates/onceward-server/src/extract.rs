@@ -16,10 +16,10 @@ use crate::problem::{Code, Problem};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A body of UTF-8, within the limits on size and time.
-pub(crate) struct TextBody(pub(crate) String);
+/// A body within the limits on size and time.
+pub(crate) struct RawBody(pub(crate) Vec<u8>);
 
-impl FromRequest<App> for TextBody {
+impl FromRequest<App> for RawBody {
     type Rejection = Problem;
 
     async fn from_request(request: Request, app: &App) -> Result<Self, Problem> {
@@ -27,6 +27,18 @@ impl FromRequest<App> for TextBody {
             tokio::time::timeout(BODY_TIMEOUT, read_body(request, app.limits.body_bytes)).await;
         let bytes =
             read.map_err(|_| Problem::new(Code::BodyTimeout, "the body took over 30 seconds"))??;
+        Ok(Self(bytes))
+    }
+}
+
+/// Such a body in UTF-8.
+pub(crate) struct TextBody(pub(crate) String);
+
+impl FromRequest<App> for TextBody {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self, Problem> {
+        let RawBody(bytes) = RawBody::from_request(request, app).await?;
         String::from_utf8(bytes)
             .map(Self)
             .map_err(|_| Problem::new(Code::InvalidJson, "the body is not UTF-8"))

@@ -17,6 +17,7 @@ mod app;
 mod auth;
 mod console;
 mod extract;
+mod inbound;
 mod layers;
 mod limits;
 mod listen;
@@ -24,6 +25,7 @@ mod listen;
 #[doc = include_str!("../../../docs/api.md")]
 #[doc = include_str!("../../../docs/auth.md")]
 #[doc = include_str!("../../../docs/mcp.md")]
+#[doc = include_str!("../../../docs/news.md")]
 mod manual {}
 mod mcp;
 mod metrics;
@@ -38,6 +40,7 @@ mod wire;
 
 pub use auth::{Auth, Jwt};
 pub use console::{Oidc, Sandbox};
+pub use inbound::{Hmac, Inbound, InboundMessage, Signature};
 pub use limits::Limits;
 pub use mcp::McpStdio;
 pub use server::Server;

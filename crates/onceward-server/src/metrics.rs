@@ -34,6 +34,7 @@ pub(crate) struct Metrics {
     tokens: Family<Label<&'static str>, Counter>,
     deliveries: Family<Label<&'static str>, Counter>,
     budget_refusals: Family<Label<String>, Counter>,
+    inbound: Family<[(&'static str, String); 2], Counter>,
 }
 
 impl Default for Metrics {
@@ -46,6 +47,7 @@ impl Default for Metrics {
             tokens: Family::default(),
             deliveries: Family::default(),
             budget_refusals: Family::default(),
+            inbound: Family::default(),
         }
     }
 }
@@ -89,6 +91,11 @@ impl Metrics {
         self.deliveries.get_or_create(&[("result", result)]).inc();
     }
 
+    pub(crate) fn inbound(&self, name: &str, result: &str) {
+        let labels = [("inbound", name.to_owned()), ("result", result.to_owned())];
+        self.inbound.get_or_create(&labels).inc();
+    }
+
     /// The encoder ends each counter's name with `_total`.
     pub(crate) fn render(&self) -> String {
         let mut registry = Registry::with_prefix(PREFIX);
@@ -127,6 +134,11 @@ impl Metrics {
             "Actions that this process refused, since they would have passed a budget's limit",
             self.budget_refusals.clone(),
         );
+        registry.register(
+            "inbound_messages",
+            "Messages from services that this process answered",
+            self.inbound.clone(),
+        );
         text_of(&registry)
     }
 }
@@ -160,7 +172,7 @@ pub(crate) fn render_overview(overview: &Overview, holds: usize) -> String {
     );
     registry.register(
         "alarms",
-        "Effects whose result a report contradicts",
+        "Effects whose result a report contradicts, or that could not be undone",
         ConstGauge::new(overview.alarms),
     );
     registry.register(

@@ -13,7 +13,8 @@ use crate::metrics::Metrics;
 use crate::problem::{Code, Problem};
 use crate::setup::{SetupError, web_url};
 use crate::{
-    Auth, Limits, McpStdio, Webhook, api, console, layers, listen, mcp, protocols, webhook,
+    Auth, Inbound, Limits, McpStdio, Webhook, api, console, inbound, layers, listen, mcp,
+    protocols, webhook,
 };
 
 /// A catalog behind HTTP. It lets nobody in until it is given an [`Auth`].
@@ -44,6 +45,7 @@ pub struct Server {
     origins: Vec<String>,
     public_url: Option<String>,
     webhooks: Vec<Webhook>,
+    inbound: Vec<Inbound>,
     worker: Arc<dyn Fn(Worker) -> Worker + Send + Sync>,
     meter: Result<Arc<Meter>, SetupError>,
     metrics: Arc<Metrics>,
@@ -62,6 +64,7 @@ impl Server {
             origins: Vec::new(),
             public_url: None,
             webhooks: Vec::new(),
+            inbound: Vec::new(),
             worker: Arc::new(|worker| worker),
             meter: Ok(Arc::default()),
             metrics: Arc::default(),
@@ -106,6 +109,12 @@ impl Server {
     /// Adds a webhook. Give every process on the store the same webhooks.
     pub fn notify(mut self, webhook: Webhook) -> Self {
         self.webhooks.push(webhook);
+        self
+    }
+
+    /// Adds a route at which a service reports on effects.
+    pub fn inbound(mut self, inbound: Inbound) -> Self {
+        self.inbound.push(inbound);
         self
     }
 
@@ -171,7 +180,7 @@ impl Server {
     pub async fn work(self, shutdown: impl Future<Output = ()>) -> Result<(), SetupError> {
         let app = self.app()?;
         let deliver = webhook::deliver(&app, &self.webhooks)?;
-        let worker = (self.worker)(app.catalog.worker());
+        let worker = (self.worker)(inbound::with_agent(&app.catalog).worker());
         let drain = async {
             shutdown.await;
             tracing::info!("draining");
@@ -216,6 +225,7 @@ impl Server {
         let routes = base
             .merge(api::routes())
             .merge(protocols::routes())
+            .merge(inbound::routes(&self.inbound))
             .merge(mcp::routes(&app))
             .merge(console::routes(&app)?);
         let wrong_method =
@@ -229,6 +239,7 @@ impl Server {
     fn app(&self) -> Result<App, SetupError> {
         self.auth.check()?;
         self.limits.check()?;
+        inbound::check(&self.inbound)?;
         self.origins
             .iter()
             .try_for_each(|origin| check_origin(origin))?;

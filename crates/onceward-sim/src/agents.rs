@@ -20,6 +20,7 @@ use serde_json::json;
 use crate::fault::Fault;
 use crate::pay::Pay;
 use crate::plan::Deploy;
+use crate::trip;
 use crate::world::World;
 
 pub const REACT: &str = "react";
@@ -52,6 +53,9 @@ pub fn catalog(world: &Arc<World>, process: usize, deploy: Deploy) -> Catalog {
         .retries(3)
         .subscriber(SUBSCRIBER, [NoticeKind::RequestOpened, NoticeKind::Alarm])
         .subscriber(HOST, [NoticeKind::ActionOver]);
+    if let Some(trips) = world.plan.trips {
+        return trip::offer(catalog, world, process, trips);
+    }
     let mut tools = vec![lookup(world)];
     for (number, service) in world.plan.services.iter().enumerate() {
         catalog = catalog.agent(service.name, graph(pay(number, true)));

@@ -227,7 +227,13 @@ fn path_of(event: &Event) -> Option<&'static str> {
         Body::Report(report) if report.note.end == AttemptEnd::Pending => "effect: pending",
         Body::Report(_) => "effect: late report",
         Body::EffectLookUp(_) => "effect: look-up settled nothing",
+        Body::Alarm(alarm) if alarm.left => "undo: the effect is left",
         Body::Alarm(_) => "effect: alarm",
+        Body::Subcall(subcall) if subcall.step.is_some() => "sequence: a step began",
+        Body::Subcall(_) if event.actor.is_some() => "undo: by an operator",
+        Body::Subcall(_) => "undo: by a sequence",
+        Body::KeptNews(_) => "effect: news was kept",
+        Body::Released(released) if released.undone => "undo: done",
         Body::Released(_) => "effect: released",
         Body::Failure(Failure {
             kind: FailureKind::Parked,

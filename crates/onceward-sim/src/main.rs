@@ -17,6 +17,7 @@ mod plan;
 mod seed;
 #[cfg(test)]
 mod tests;
+mod trip;
 mod world;
 
 use std::io::{self, Write};

@@ -13,7 +13,7 @@ use crate::deed::{self, Deed, is_unsure, user};
 use crate::fault::Fault;
 use crate::history::Given;
 use crate::world::World;
-use crate::{bank, check, fleet};
+use crate::{bank, check, fleet, trip};
 
 /// An order's number, and a mark that no other input has.
 fn input(world: &World) -> String {
@@ -184,6 +184,7 @@ async fn give(world: Arc<World>, given: Given) {
 fn decide(world: &World, request: &RequestRecord) -> Option<Value> {
     let (dice, reason) = (&world.dice, format!("#{}", world.serial()));
     Some(match request.kind {
+        RequestKind::Reconcile if world.plan.trips.is_some() => trip::verdict(world, request)?,
         RequestKind::Reconcile if world.strikes(Fault::RashOperator) => {
             json!({"outcome": dice.of(["done", "retry", "failed"]), "reason": reason})
         }

@@ -14,6 +14,8 @@ pub struct Plan {
     pub services: Vec<Service>,
     /// All services share it.
     pub budget: Option<Cap>,
+    /// With this, the seed books trips and uses none of `services`.
+    pub trips: Option<Trips>,
     pub processes: usize,
     pub threads: u64,
     /// How many new actions callers submit.
@@ -74,6 +76,18 @@ pub struct Cap {
     pub asks: bool,
 }
 
+/// How the sequence that books a trip is declared.
+#[derive(Clone, Copy, Debug)]
+pub struct Trips {
+    pub has_gate: bool,
+    pub has_look_ups: bool,
+    pub hotel_has_undo: bool,
+    /// All trips share one hotel room, which has a business key of its own.
+    pub shares_hotel: bool,
+    /// How many trips the budget allows.
+    pub limit: u64,
+}
+
 /// The code that one process runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Deploy {
@@ -93,6 +107,24 @@ impl Plan {
     pub fn service(&self, kind: &str) -> &Service {
         let found = self.services.iter().find(|service| service.name == kind);
         found.expect("every effect is a service's")
+    }
+
+    pub fn draw_trips(dice: &Dice) -> Self {
+        let trips = Trips {
+            has_gate: dice.one_in(2),
+            has_look_ups: dice.one_in(2),
+            hotel_has_undo: !dice.one_in(4),
+            shares_hotel: dice.one_in(3),
+            limit: dice.of([1, 2, 100]),
+        };
+        Self {
+            trips: Some(trips),
+            threads: 0,
+            actions: dice.between(3, 8),
+            retention: None,
+            skew: Duration::ZERO,
+            ..Self::draw(dice)
+        }
     }
 
     pub fn draw(dice: &Dice) -> Self {
@@ -122,6 +154,7 @@ impl Plan {
                 is_hourly: skew.is_zero() && dice.one_in(2),
                 asks: dice.one_in(2),
             }),
+            trips: None,
             processes: dice.of([1, 2, 2, 3]),
             threads: dice.between(2, 6),
             actions: dice.of([0, 0, 2, 5]),

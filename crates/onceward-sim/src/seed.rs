@@ -12,7 +12,7 @@ use crate::deed::{self, Deed};
 use crate::fault::Fault;
 use crate::plan::Deploy;
 use crate::world::{Report, World};
-use crate::{callers, check, fleet, people};
+use crate::{callers, check, fleet, people, trip};
 
 /// How long threads may take to end once the faults have stopped. It is well short of the hour after
 /// which an idle runner looks again, so a lost wake-up shows.
@@ -64,7 +64,10 @@ async fn storm(world: &Arc<World>) {
         }
         if submitted < world.plan.actions && dice.one_in(3) {
             submitted += 1;
-            callers::submit_new(world);
+            match world.plan.trips {
+                Some(_) => world.errand(trip::book(world.clone())),
+                None => callers::submit_new(world),
+            }
         }
         // Some ticks are close together, so that they meet each other's work half done.
         sleep(dice.ms(0, dice.of([20, 1000, 3000]))).await;
@@ -116,6 +119,9 @@ fn disturb_thread(world: &Arc<World>, thread: &Recorded) {
     if world.strikes(Fault::Resume) {
         order(world, thread, "operator-1", Deed::Resume);
     }
+    if world.plan.trips.is_some() {
+        return trip::undo_something(world, thread);
+    }
     if world.strikes(Fault::Erase) {
         order(world, thread, owner, Deed::Erase);
     }
@@ -146,6 +152,9 @@ fn order(world: &Arc<World>, thread: &Recorded, by: &str, deed: Deed) {
 
 fn answer_requests(world: &Arc<World>, threads: &[Recorded], one_in: u64) {
     for thread in threads {
+        if world.plan.trips.is_some() && world.dice.one_in(one_in) {
+            trip::acknowledge_alarms(world, thread);
+        }
         let open = thread
             .requests()
             .filter(|request| request.state() == RequestState::Open);

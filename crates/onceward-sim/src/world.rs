@@ -17,6 +17,7 @@ use crate::fault::{FAULTS, Fault};
 use crate::fleet::Fleet;
 use crate::history::History;
 use crate::plan::Plan;
+use crate::trip::Agency;
 
 pub type Counts = BTreeMap<&'static str, u64>;
 
@@ -36,6 +37,7 @@ pub struct World {
     pub database: Database,
     pub fleet: Mutex<Fleet>,
     pub books: Mutex<Books>,
+    pub agency: Mutex<Agency>,
     pub history: Mutex<History>,
     /// By order. An order that is not here costs 100.
     pub prices: Mutex<BTreeMap<u64, u64>>,
@@ -51,7 +53,10 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, tells_story: bool) -> Arc<Self> {
         let dice = Dice::new(seed);
-        let plan = Plan::draw(&dice);
+        let plan = match seed % 5 {
+            4 => Plan::draw_trips(&dice),
+            _ => Plan::draw(&dice),
+        };
         let full_hour = 1_800_000_000_000;
         let start = full_hour - dice.between(0, 15_000).cast_signed();
         Arc::new(Self {
@@ -60,6 +65,7 @@ impl World {
             database: Database::starting_at(Timestamp::from_unix_ms(start)),
             fleet: Mutex::default(),
             books: Mutex::default(),
+            agency: Mutex::default(),
             history: Mutex::default(),
             prices: Mutex::default(),
             is_limit_lowered: AtomicBool::new(false),

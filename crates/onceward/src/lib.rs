@@ -5,7 +5,8 @@
 //!
 //! A [`Catalog`] holds a store and agents. An [`Agent`] builds a [`Graph`] for each turn. A [`Thread`] is
 //! an append-only [`Trace`] of events, from which everything else is derived. An [`Effect`] is an action
-//! under the promise above, and an [`Approval`] is a gate in front of one. A [`Budget`] limits their sum. An
+//! under the promise above, and an [`Approval`] is a gate in front of one. A [`Budget`] limits their sum, and a
+//! [`Sequence`] runs several as one. An
 //! agent that runs elsewhere can send its calls here, as [actions](action).
 //!
 //! ```
@@ -65,12 +66,13 @@ mod tool;
 pub mod trace;
 mod turn;
 
-pub use agents::{Done, ReactAgent};
+pub use agents::ReactAgent;
 #[doc(no_inline)]
 pub use budget::Budget;
 pub use context::Context;
 pub use effect::{
-    Attempt, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery, Unstoppable, Verdict,
+    Attempt, Done, Effect, EffectError, Found, Intent, LookUp, News, OnCancel, Recovery,
+    Unstoppable, Verdict,
 };
 #[doc(no_inline)]
 pub use graph::{EffectStep, Graph, ModelStep, Outputs, RequestStep, SleepStep, ToolStep};
@@ -118,7 +120,7 @@ pub use runtime::{
 pub use step_error::StepError;
 #[doc(no_inline)]
 pub use store::Store;
-pub use tool::Tool;
+pub use tool::{Sequence, Tool};
 #[doc(no_inline)]
 pub use trace::{Outcome, State, ThreadId, Trace};
 pub use turn::Turn;

@@ -15,6 +15,7 @@ pages! {
     models: "models.md",
     prompts: "prompts.md",
     readme: "../README.md",
+    sequences: "sequences.md",
     tools: "tools.md",
     tutorial_1: "tutorials/1-first-agent.md",
     tutorial_2: "tutorials/2-tools.md",

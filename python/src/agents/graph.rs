@@ -85,6 +85,9 @@ impl PyStep {
         for (name, path) in &books.audit {
             step = step.audit(name, path);
         }
+        if let Some(undo) = books.undo.clone() {
+            step = step.undo(undo.tool.clone(), move |done| undo.args(done));
+        }
         if let Some(approval) = approval {
             step = step.approval(approval.0.clone());
         }

@@ -69,6 +69,7 @@ enum Write {
     ReportDone(EffectId, Value),
     ReportFailed(EffectId, String),
     Release(EffectId, String),
+    Undo(EffectId, String),
     Acknowledge(EffectId, String),
 }
 
@@ -83,6 +84,7 @@ impl Write {
             Self::ReportDone(effect, data) => thread.report_done(effect, data).await,
             Self::ReportFailed(effect, reason) => thread.report_failed(effect, &reason).await,
             Self::Release(effect, reason) => thread.release(effect, &reason).await,
+            Self::Undo(effect, reason) => thread.undo(effect, &reason).await,
             Self::Acknowledge(effect, reason) => thread.acknowledge(effect, &reason).await,
         }
     }
@@ -199,6 +201,10 @@ impl PyThread {
 
     fn release(&self, catalog: &PyCatalog, effect: &str, why: String) -> PyResult<Operation> {
         self.write(catalog, Write::Release(effect_id(effect)?, why))
+    }
+
+    fn undo(&self, catalog: &PyCatalog, effect: &str, why: String) -> PyResult<Operation> {
+        self.write(catalog, Write::Undo(effect_id(effect)?, why))
     }
 
     fn acknowledge(&self, catalog: &PyCatalog, effect: &str, why: String) -> PyResult<Operation> {

@@ -81,17 +81,36 @@ fn print_agent(agent: &AgentInfo) {
 }
 
 fn print_tool(tool: &Tool) {
+    print_in_role(tool, "effect");
+}
+
+fn print_in_role(tool: &Tool, role: &str) {
     let name = &tool.spec().name;
+    let steps: Vec<&str> = tool.steps().map(|step| &*step.spec().name).collect();
     let gate = if tool.has_approval() {
         "with approval"
+    } else if role.starts_with("step") {
+        "with no approval of its own"
     } else {
         "with no approval"
     };
     match tool.recovery() {
-        Some(guarantee) => print_effect(name, &format!("effect, {gate}"), guarantee),
+        Some(_) if !steps.is_empty() => {
+            announce(format!(
+                "  {name}: sequence of {}, {gate}",
+                steps.join(", ")
+            ));
+        }
+        Some(guarantee) => print_effect(name, &format!("{role}, {gate}"), guarantee),
         None => announce(format!("  {name}: repeatable, {gate}")),
     }
     print_budgets(tool.budgets());
+    for step in tool.steps() {
+        print_in_role(step, &format!("step of {name}"));
+    }
+    if let Some(undo) = tool.undone_by() {
+        print_in_role(undo, &format!("undo of {name}"));
+    }
 }
 
 fn print_budgets(budgets: &[Budget]) {

@@ -3,6 +3,7 @@
 mod actions;
 mod agents;
 mod auth;
+mod inbound;
 mod models;
 mod server;
 pub(crate) mod source;
@@ -17,7 +18,7 @@ pub(crate) use server::{Serving, SignIn, address, webhook};
 use crate::Result;
 use crate::config::source::{File, Node};
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
     "store",
     "lease",
     "redis",
@@ -32,6 +33,7 @@ const KEYS: [&str; 14] = [
     "limits",
     "retention",
     "notify",
+    "inbound",
 ];
 
 /// The store's URL, with a SQLite path made relative to the file.

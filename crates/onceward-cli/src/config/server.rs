@@ -4,11 +4,11 @@ use std::net::{SocketAddr, ToSocketAddrs};
 
 use onceward::store::NoticeKind;
 use onceward::{Catalog, Store, Worker};
-use onceward_server::{Auth, Limits, Server, SetupError, Webhook};
+use onceward_server::{Auth, Inbound, Limits, Server, SetupError, Webhook};
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
-use super::{auth, redis_url};
+use super::{auth, inbound, redis_url};
 use crate::config::source::{Node, choices};
 use crate::{Error, Result};
 
@@ -40,6 +40,7 @@ pub(crate) struct Serving<'f> {
     pub(crate) has_auth: bool,
     /// Each with its place, so that the one which the server refuses can be named.
     changes: Vec<(Node<'f>, Change)>,
+    inbound: Vec<(Node<'f>, Inbound)>,
 }
 
 impl<'f> Serving<'f> {
@@ -50,7 +51,15 @@ impl<'f> Serving<'f> {
             listen: DEFAULT_LISTEN.into(),
             has_auth: !tables.is_empty(),
             changes: Vec::new(),
+            inbound: Vec::new(),
         };
+        // A process that takes no calls needs none of these secrets.
+        if sign_in != SignIn::Nobody {
+            for (name, node) in root.fields_of("inbound")? {
+                let route = inbound::read(name, &node)?;
+                serving.inbound.push((node, route));
+            }
+        }
         if let Some(node) = root.get("server") {
             serving.read_server(&node)?;
         }
@@ -131,7 +140,10 @@ impl<'f> Serving<'f> {
 
     pub(crate) fn server(&self, catalog: Catalog) -> Result<Server> {
         let agents: Vec<String> = catalog.agents().map(|agent| agent.name.clone()).collect();
-        let mut server = self.apply(catalog, self.changes.len());
+        let mut server = self.apply(catalog.clone(), self.changes.len());
+        for (node, route) in &self.inbound {
+            server = server.inbound(inbound::with_kinds(route.clone(), node, &catalog)?);
+        }
         if let Some(node) = self
             .root
             .get("server")

@@ -15,9 +15,9 @@ use super::text::{self, plain, relative};
 use crate::{Error, Result};
 
 /// It may still happen, or may have.
-const NOT_OVER: u8 = 8;
+pub(super) const NOT_OVER: u8 = 8;
 /// It is over, and certainly did not happen.
-const NOT_DONE: u8 = 9;
+pub(super) const NOT_DONE: u8 = 9;
 
 /// How long the server holds one reply.
 const HOLD: Duration = Duration::from_secs(20);
@@ -104,7 +104,7 @@ pub(super) async fn cancel(session: &Session, id: ActionId) -> Flow {
         NOT_OVER => NOT_OVER,
         _ => 0,
     };
-    show_and_exit(session, &action, code)
+    show_and_exit(session, &action, show::action, code)
 }
 
 async fn list(session: &Session, owner: Option<&str>, limit: &Limit) -> Flow {
@@ -160,7 +160,7 @@ async fn conclude(session: &Session, mut action: Value, follow: &Follow, began: 
         let limit = follow.timeout.unwrap_or(Duration::MAX);
         action = until_over(&session.client, action, began, limit).await?;
     }
-    show_and_exit(session, &action, outcome_code(&action))
+    show_and_exit(session, &action, show::action, outcome_code(&action))
 }
 
 /// The action once it is over, or as it stands when `limit` has passed since `began`.
@@ -202,8 +202,13 @@ fn outcome_code(action: &Value) -> u8 {
 }
 
 /// A closed pipe must not turn the outcome into a success.
-fn show_and_exit(session: &Session, action: &Value, code: u8) -> Flow {
-    match session.show(action, show::action) {
+pub(super) fn show_and_exit(
+    session: &Session,
+    outcome: &Value,
+    show: fn(&Value) -> Flow,
+    code: u8,
+) -> Flow {
+    match session.show(outcome, show) {
         Ok(()) | Err(Stop::PipeClosed) if code != 0 => Err(Error::only_code(code).into()),
         shown => shown,
     }

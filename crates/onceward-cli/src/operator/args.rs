@@ -44,6 +44,8 @@ pub(crate) enum Command {
     Report(With<Report>),
     /// Free the key of a done effect, such as a refund that bounced
     Release(With<Reasoned>),
+    /// Run the undo of a done effect
+    Undo(With<Undo>),
     /// Record that an effect's alarms have been dealt with
     Acknowledge(With<Reasoned>),
     /// Retry a failed thread, or recover its effect, now
@@ -292,6 +294,9 @@ pub(crate) struct Effects {
     /// Only where that value has this name
     #[arg(long, value_name = "NAME", requires = "audit")]
     pub(super) audit_name: Option<String>,
+    /// Only those that the service knows by this name
+    #[arg(long, conflicts_with = "audit")]
+    pub(super) reference: Option<String>,
     #[command(flatten)]
     pub(super) limit: Limit,
 }
@@ -332,6 +337,15 @@ pub(crate) struct Reasoned {
     /// The effect
     pub(super) id: EffectId,
     /// What you found or did. Only staff can read it
+    #[arg(long)]
+    pub(super) reason: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Undo {
+    /// The effect
+    pub(super) id: EffectId,
+    /// Why it is undone. Only staff can read it
     #[arg(long)]
     pub(super) reason: String,
 }

@@ -97,6 +97,7 @@ pub(super) async fn effects(session: &Session, args: Effects) -> Flow {
         ("idempotency_key", args.idempotency_key.as_deref()),
         ("audit", args.audit.as_deref()),
         ("audit_name", args.audit_name.as_deref()),
+        ("reference", args.reference.as_deref()),
     ];
     let pages = session.client.pages("/effects", &filters);
     list(session, "such effects", pages, &args.limit, effect_table).await

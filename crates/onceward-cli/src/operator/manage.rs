@@ -6,8 +6,8 @@ use axum::http::Method;
 use onceward::User;
 use serde_json::{Value, json};
 
-use super::actions;
-use super::args::{Cancel, Cancellable, Delete, Nothing, Reasoned, Report, Resume, Wait};
+use super::actions::{self, NOT_DONE, NOT_OVER, show_and_exit};
+use super::args::{Cancel, Cancellable, Delete, Nothing, Reasoned, Report, Resume, Undo, Wait};
 use super::client::{Client, THREAD_FAILED, encode};
 use super::keyboard::Keyboard;
 use super::screen::{Flow, bold, fields, note, progress, say, state};
@@ -96,6 +96,20 @@ pub(super) async fn report(session: &Session, args: Report) -> Flow {
 
 pub(super) async fn release(session: &Session, args: Reasoned) -> Flow {
     with_reason(session, "release", args).await
+}
+
+pub(super) async fn undo(session: &Session, args: Undo) -> Flow {
+    let path = format!("/effects/{}/undo?wait=20s", args.id);
+    let body = json!({"reason": args.reason});
+    let effect = session.client.post(&path, body).await?;
+    let code = if effect["undone"] == true {
+        0
+    } else if effect["undo_state"].is_null() {
+        NOT_DONE
+    } else {
+        NOT_OVER
+    };
+    show_and_exit(session, &effect, show::effect, code)
 }
 
 pub(super) async fn acknowledge(session: &Session, args: Reasoned) -> Flow {

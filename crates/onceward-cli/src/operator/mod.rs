@@ -59,6 +59,7 @@ async fn dispatch(command: Command, setup: Setup, tree: impl FnOnce() -> clap::C
         Command::Report(given) => with(setup, given, manage::report).await,
         Command::Acknowledge(given) => with(setup, given, manage::acknowledge).await,
         Command::Release(given) => with(setup, given, manage::release).await,
+        Command::Undo(given) => with(setup, given, manage::undo).await,
         Command::Resume(given) => with(setup, given, manage::resume).await,
         Command::Cancel(given) => with(setup, given, manage::cancel).await,
         Command::Delete(given) => with(setup, given, manage::delete).await,

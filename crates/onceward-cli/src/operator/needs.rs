@@ -5,7 +5,7 @@ use onceward::ThreadId;
 use super::args::{
     Actions, Answer, Approve, Budgets, Cancel, Cancellable, Chat, Delete, Effects, Export, Limit,
     Nothing, Reasoned, Reject, Report, Requests, Resume, Retry, Submit, Threads, Tools, Trace,
-    Wait,
+    Undo, Wait,
 };
 
 /// What a command needs of the config file when it works against the store.
@@ -157,6 +157,16 @@ impl Job for Report {
 }
 
 impl Job for Reasoned {
+    fn thread(&self) -> Option<ThreadId> {
+        Some(self.id.thread())
+    }
+}
+
+impl Job for Undo {
+    fn needs(&self) -> Needs {
+        Needs::Agents
+    }
+
     fn thread(&self) -> Option<ThreadId> {
         Some(self.id.thread())
     }

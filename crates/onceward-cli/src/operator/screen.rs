@@ -69,8 +69,10 @@ pub(super) fn state(name: &str) -> String {
         "waiting" | "open" | "pending" | "sleeping" | "request" | "approval" | "nearly_spent" => {
             Style::new().yellow()
         }
-        "failed" | "failure" | "refused" | "rejected" | "conflict" | "spent" => Style::new().red(),
-        "On hold" | "in_doubt" | "alarm" | "reconcile" => Style::new().red().bold(),
+        "failed" | "failure" | "refused" | "rejected" | "conflict" | "spent" | "not_done" => {
+            Style::new().red()
+        }
+        "On hold" | "in_doubt" | "alarm" | "reconcile" | "left" => Style::new().red().bold(),
         "running" | "sending" | "effect_intent" => Style::new().cyan(),
         _ => Style::new(),
     };

@@ -92,8 +92,38 @@ fn asked_action(request: &Value) -> Vec<(String, String)> {
     rows.push(field("editable", plain(&value["editable"])));
     rows.extend(members("facts", &value["facts"]));
     rows.extend(members("sends", &value["payload"]));
+    rows.extend(planned_steps(value));
+    rows.push(field("then", plain(&value["then"])));
     rows.extend(evidence(value, &value["key"]));
     rows
+}
+
+/// A sequence's steps, as its card has them.
+fn planned_steps(card: &Value) -> Vec<(String, String)> {
+    let mut rows = Vec::new();
+    for (number, step) in (1..).zip(items(&card["steps"])) {
+        let label = |part: &str| format!("step {number} {part}");
+        rows.push((format!("step {number}"), bold(plain(&step["tool"]))));
+        rows.extend(members(&label("args"), &step["args"]));
+        rows.extend(members(&label("facts"), &step["facts"]));
+        rows.extend(members(&label("sends"), &step["payload"]));
+        rows.push((label("also takes"), plain(&step["later"])));
+        if !step["exact"].is_null() {
+            let undo = step["undo"].as_str().map_or(bold("nothing"), text::line);
+            rows.push((label("is undone by"), undo));
+        }
+    }
+    rows
+}
+
+/// Where each step of a sequence stands.
+fn steps(sequence: &Value) -> Vec<(String, String)> {
+    let row = |(number, step): (u32, &Value)| {
+        let effect = dim(plain(&step["effect_id"]));
+        let parts = [plain(&step["tool"]), state_of(&step["state"]), effect];
+        (format!("step {number}"), joined(parts, "  "))
+    };
+    (1..).zip(items(&sequence["steps"])).map(row).collect()
 }
 
 /// An approval's budgets, and why it is asked where the gate alone does not explain that.
@@ -111,7 +141,7 @@ fn books(request: &Value) -> Vec<(String, String)> {
             parts.push(bold("OVER THE LIMIT, which an approval allows"));
         }
         parts.retain(|part| !part.is_empty());
-        rows.push(field("budget", parts.join(", ")));
+        rows.push(field("budget when asked", parts.join(", ")));
     }
     let rejection = &request["rejection"];
     if !rejection.is_null() {
@@ -122,6 +152,8 @@ fn books(request: &Value) -> Vec<(String, String)> {
             dim(plain(&rejection["request_id"])),
         ];
         rows.push(field("rejected before", joined(parts, "  ")));
+    } else if request["rejected_before"] == true {
+        rows.push(field("rejected before", bold("an action with this key")));
     }
     if request["lapsed"] == true {
         rows.push(field(
@@ -206,6 +238,7 @@ pub(super) fn action(action: &Value) -> Flow {
     rows.extend(members("args", &action["args"]));
     rows.extend(members("edited", &action["edits"]));
     rows.extend(callers_context(plain(&action["owner"]), action));
+    rows.extend(steps(action));
     rows.extend(members("data", &action["data"]));
     for request in items(&action["requests"]) {
         let line = format!("{}  {}", plain(&request["id"]), plain(&request["message"]));
@@ -309,7 +342,14 @@ pub(super) fn effect(effect: &Value) -> Flow {
     rows.push(field("for", plain(&effect["owner"])));
     rows.push(field("approved by", plain(&effect["approvers"])));
     rows.extend(members("audit", &effect["audit"]));
+    rows.push(field("sent for", plain(&effect["sent_for"])));
+    rows.extend(steps(effect));
     rows.extend(evidence(effect, &effect["key"]));
+    if effect["undone"] == true {
+        rows.push(field("undo", state("done")));
+    } else if !effect["undo_state"].is_null() {
+        rows.push(field("undo", state_of(&effect["undo_state"])));
+    }
     rows.push(field("may land until", plain(&effect["doubt_deadline"])));
     if !result.is_null() {
         let known_by = after("known by", plain(&result["known_by"]));

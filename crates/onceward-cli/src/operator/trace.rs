@@ -155,6 +155,19 @@ pub(super) fn gist(event: &Value) -> String {
             ],
             ": ",
         ),
+        "subcall" => {
+            let role = if event["index"].is_null() {
+                "undoes"
+            } else {
+                "is a step of"
+            };
+            joined(
+                [of("origin"), after(role, of("effect_id")), of("reason")],
+                " ",
+            )
+        }
+        "kept_news" if event["done"] == true => "says that it is done".to_owned(),
+        "kept_news" => joined(["says that it failed".to_owned(), of("message")], ": "),
         "sleep" => format!("{}, until {}", of("reason"), of("until")),
         _ => joined(
             [

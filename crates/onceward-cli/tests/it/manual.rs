@@ -44,6 +44,8 @@ async fn config_files_and_prompt_files_are_valid() {
         "config.md",
         "console.md",
         "mcp.md",
+        "news.md",
+        "sequences.md",
         "tutorials/6-serving.md",
         "tutorials/7-no-rust.md",
     ];
@@ -86,6 +88,7 @@ async fn command_lines_parse() {
         "budgets.md",
         "console.md",
         "operator-commands.md",
+        "sequences.md",
         "tutorials/7-no-rust.md",
     ] {
         let shell = blocks(page, "sh").concat();

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use tokio::process::Child;
 
 use crate::harness::*;
+use crate::inbound::{SECRET, deliver, signed};
 
 const RECIPE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/stripe");
 const STRIPE_KEY: &str = "sk_test_12345";
@@ -40,6 +41,7 @@ impl Shop {
         let project = project
             .variable("STRIPE_URL", &proxy.url)
             .variable("STRIPE_KEY", STRIPE_KEY)
+            .variable("STRIPE_WEBHOOK_SECRET", SECRET)
             .variable("SHOP_URL", &format!("{sandbox}/shop"))
             .variable("FINANCE_1_TOKEN", &token(FINANCE_1))
             .variable("FINANCE_2_TOKEN", &token(FINANCE_2))
@@ -186,4 +188,33 @@ async fn a_pending_refund_or_an_idempotency_error_is_neither_done_nor_refused() 
         assert!(shop.served.events(thread, "effect_result").await.is_empty());
     }
     assert_eq!(shop.get("/shop/mail").await, json!([]));
+}
+
+#[tokio::test]
+#[ignore = "needs the PyPI packages localstripe and stripe"]
+async fn the_webhook_settles_a_pending_refund_and_reports_its_bounce() {
+    let pending = json!({"id": "re_1", "amount": 4200, "status": "pending"});
+    let shop = Shop::start(move |request| match request.method.as_str() {
+        "POST" => Some(Answer::json(200, pending.clone())),
+        _ => Some(Answer::json(503, json!({}))),
+    })
+    .await;
+    let served = &shop.served;
+    let thread = shop.refund("1043", 4200).await;
+    served.approve(FINANCE_1, &thread).await;
+    let sent = eventually("the refund", async || shop.proxy.seen("POST").pop()).await;
+    let tell = async |status: &str| {
+        let metadata = json!({"onceward": sent.headers["idempotency-key"]});
+        let refund =
+            json!({"object": "refund", "id": "re_1", "status": status, "metadata": metadata});
+        let body = json!({"type": "refund.updated", "data": {"object": refund}}).to_string();
+        let headers = signed("stripe", SECRET, &body, 0).await;
+        assert_eq!(deliver(served, "stripe", &headers, &body).await.0, 200);
+    };
+    tell("succeeded").await;
+    served.until(&thread, "finished").await;
+    assert_eq!(shop.get("/shop/mail").await.as_array().unwrap().len(), 1);
+    tell("failed").await;
+    let alarms = served.call(OPERATOR, Method::GET, "/alarms", None).await;
+    assert_eq!(alarms["items"][0]["audit"]["reference"], "re_1");
 }

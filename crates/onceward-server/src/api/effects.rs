@@ -59,6 +59,9 @@ pub(super) struct Filter {
     /// With `audit`: only where the value has this name.
     #[schemars(with = "String")]
     audit_name: Param<Name>,
+    /// Only those that the service knows by this name, receipts included. It replaces `audit`.
+    #[schemars(with = "String")]
+    reference: Param<String>,
     /// Only this thread's.
     #[schemars(with = "String", extend("format" = "uuid"))]
     thread_id: Param<ThreadId>,
@@ -78,6 +81,9 @@ impl From<Filter> for EffectQuery {
         query = filter.idempotency_key.apply(query, Self::idempotency_key);
         query = filter.audit.apply(query, Self::audit);
         query = filter.audit_name.apply(query, Self::audit_name);
+        query = filter.reference.apply(query, |query, reference| {
+            query.audit(reference).audit_name("reference")
+        });
         query = filter.thread_id.apply(query, Self::thread);
         filter.limit.apply(query, |query, size| query.limit(size.0))
     }
@@ -140,6 +146,18 @@ pub(super) async fn release(
         .release(id, &reason)
         .await
         .map_err(|problem| problem.within("/reason"))?;
+    detail(&caller, &thread, id)
+}
+
+pub(super) async fn undo(
+    caller: Caller,
+    Id(id): Id<EffectId>,
+    Query(wait): Query<Wait>,
+    JsonBody(Reason { reason }): JsonBody<Reason>,
+) -> Result<Json<EffectDetail>> {
+    let begun = caller.undo(id, &reason).await;
+    let thread = begun.map_err(|problem| problem.within("/reason"))?;
+    let thread = caller.wait_for_undo(thread, id, wait.limit()).await;
     detail(&caller, &thread, id)
 }
 

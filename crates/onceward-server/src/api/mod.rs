@@ -164,7 +164,7 @@ fn effect_routes() -> Vec<Route> {
         Route::new(Method::GET, "/api/v1/alarms", effects::alarms)
             .about(
                 "list_alarms",
-                "List the effects whose result a report contradicts",
+                "List the effects whose result a report contradicts, or that could not be undone",
             )
             .query::<effects::Filter>()
             .reply::<Page<Effect>>(200),
@@ -187,6 +187,11 @@ fn effect_routes() -> Vec<Route> {
         .about("release_effect", "Free the business key of a done effect")
         .body::<effects::Reason>()
         .reply::<EffectDetail>(200),
+        Route::new(Method::POST, "/api/v1/effects/{id}/undo", effects::undo)
+            .about("undo_effect", "Run the undo of a done effect")
+            .query::<Wait>()
+            .body::<effects::Reason>()
+            .reply::<EffectDetail>(200),
         Route::new(
             Method::POST,
             "/api/v1/effects/{id}/acknowledge",

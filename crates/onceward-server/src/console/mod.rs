@@ -41,6 +41,7 @@ pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
         .route("/effects/{id}", get(effects::one))
         .route("/effects/{id}/acknowledge", post(effects::acknowledge))
         .route("/effects/{id}/release", post(effects::release))
+        .route("/effects/{id}/undo", post(effects::undo))
         .route("/budgets", get(budgets::list))
         .route("/threads", get(threads::list))
         .route("/threads/{id}", get(thread::page))

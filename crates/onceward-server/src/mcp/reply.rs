@@ -13,7 +13,13 @@ const UNCONFIRMED: &str = "Onceward cannot say now how this action stands: it ma
                            later. Do not try it another way. Make the same call again, which is safe.";
 
 /// `action` is as the API shows it.
-pub(super) fn of_action(action: Value) -> CallToolResult {
+pub(super) fn of_action(mut action: Value) -> CallToolResult {
+    // A model may read all of this, whatever roles its token has. These tell of other customers.
+    let requests = action.get_mut("requests").and_then(Value::as_array_mut);
+    for request in requests.into_iter().flatten() {
+        request["budgets"] = Value::Array(Vec::new());
+        request["rejection"] = Value::Null;
+    }
     let mut brief = JsonObject::new();
     for field in FOR_THE_MODEL {
         if !action[field].is_null() {
@@ -64,6 +70,18 @@ pub(super) fn protocol_error(problem: Problem) -> ErrorData {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_model_gets_no_figures_and_no_rejection() {
+        let request =
+            serde_json::json!({"budgets": [{"before": 91_010}], "rejection": {"reason": "fraud"}});
+        let result = of_action(serde_json::json!({"requests": [request]}));
+        let shown = result.structured_content.unwrap().to_string();
+        assert!(
+            !shown.contains("91010") && !shown.contains("fraud"),
+            "{shown}"
+        );
+    }
 
     #[test]
     fn a_write_that_may_have_landed_is_no_error() {

@@ -62,9 +62,10 @@ pub(crate) fn edits_of(effect: &EffectRecord, thread: &Thread) -> Edits {
     edits
 }
 
-/// Whether two events belong to one call, or to one run of a node.
+/// Whether two events belong to one call or subcall, or to one run of a node.
 pub(crate) fn is_same_place(left: &Event, right: &Event) -> bool {
-    left.turn == right.turn && left.step == right.step && left.call == right.call
+    let place = |event: &Event| (event.turn, event.step, event.call, event.subcall);
+    place(left) == place(right)
 }
 
 /// An answer may repeat arguments that it does not change.

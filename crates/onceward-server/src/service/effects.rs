@@ -93,6 +93,13 @@ impl Caller {
         Ok(thread)
     }
 
+    pub(crate) async fn undo(&self, id: EffectId, reason: &str) -> Result<Thread> {
+        let refusal = "only an operator may undo an effect, and not the thread's owner";
+        let mut thread = self.operable(id, refusal).await?;
+        thread.undo(id, reason).await?;
+        Ok(thread)
+    }
+
     pub(crate) async fn acknowledge(&self, id: EffectId, reason: &str) -> Result<Thread> {
         let mut thread = self
             .operable(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use onceward::trace::{EffectId, StepState};
 use onceward::{Error, State, Thread, Update, Updates};
 
 use super::{Caller, Result, View};
@@ -61,12 +62,32 @@ impl Caller {
 
     /// The thread once it stops running, the time is up, or the server drains. The write before this is
     /// durable, so a failed read is no error: the thread is returned as it was last seen.
-    pub(crate) async fn wait(&self, mut thread: Thread, limit: Duration) -> Thread {
+    pub(crate) async fn wait(&self, thread: Thread, limit: Duration) -> Thread {
+        self.wait_until(thread, limit, until_stopped).await
+    }
+
+    /// As [`wait`](Self::wait), until this effect's undo is over, pending, in doubt or waiting for a person.
+    pub(crate) async fn wait_for_undo(
+        &self,
+        thread: Thread,
+        id: EffectId,
+        limit: Duration,
+    ) -> Thread {
+        let until = async |thread: &mut Thread| until_undo_stops(thread, id).await;
+        self.wait_until(thread, limit, until).await
+    }
+
+    async fn wait_until(
+        &self,
+        mut thread: Thread,
+        limit: Duration,
+        until: impl AsyncFnOnce(&mut Thread) -> std::result::Result<(), Error>,
+    ) -> Thread {
         if limit.is_zero() {
             return thread;
         }
         tokio::select! {
-            _ = until_stopped(&mut thread) => return thread,
+            _ = until(&mut thread) => return thread,
             () = tokio::time::sleep(limit) => {}
             () = self.app.drain.begun() => {}
         }
@@ -85,4 +106,17 @@ async fn until_stopped(thread: &mut Thread) -> std::result::Result<(), Error> {
         }
     }
     Ok(())
+}
+
+async fn until_undo_stops(thread: &mut Thread, id: EffectId) -> std::result::Result<(), Error> {
+    loop {
+        match thread.effect(id).and_then(|done| thread.undo_state(&done)) {
+            None | Some(StepState::Waiting | StepState::Pending | StepState::InDoubt) => {
+                return Ok(());
+            }
+            // The thread's own state does not follow an undo, and so neither do its updates.
+            Some(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
+        thread.refresh().await?;
+    }
 }

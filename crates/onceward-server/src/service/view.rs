@@ -68,9 +68,10 @@ impl View {
     pub(crate) fn event(&self, event: &Event) -> Event {
         let mut event = event.clone();
         if !self.is_full {
-            let is_hidden = event
+            let is_follow_up = event
                 .call
                 .is_some_and(|call| self.hidden.contains(&call.seq()));
+            let is_hidden = is_follow_up || event.subcall.is_some();
             trim(&mut event.body, is_hidden, event.call.is_some());
             self.withhold_notes(&mut event.body);
             if let Body::Input(input) = &mut event.body
@@ -182,6 +183,11 @@ fn trim(body: &mut Body, is_hidden: bool, is_call: bool) {
             report.message.clear();
             report.data = Value::Null;
         }
+        Body::KeptNews(news) => news.message.clear(),
+        Body::Subcall(subcall) => subcall.reason = None,
+        Body::Alarm(alarm) if alarm.left => {
+            alarm.message = "it was to be undone and is still done".to_owned();
+        }
         Body::Alarm(alarm) => alarm.data = Value::Null,
         Body::Acknowledged(acknowledged) => acknowledged.reason.clear(),
         Body::Released(released) => released.reason.clear(),
@@ -203,6 +209,9 @@ fn trim_action(action: &mut Action, is_hidden: bool) {
     action.facts = Value::Null;
     action.payload = Value::Null;
     action.target = None;
+    for step in &mut action.steps {
+        trim_action(&mut step.action, true);
+    }
     if is_hidden {
         action.args = Value::Null;
     }
@@ -211,21 +220,35 @@ fn trim_action(action: &mut Action, is_hidden: bool) {
 fn trim_request(request: &mut Request, is_hidden: bool) {
     request.budgets.clear();
     request.rejection = None;
+    if request.kind == RequestKind::Approval {
+        trim_steps(request);
+    }
     let kept: &[&str] = match request.kind {
         // The owner is the approver, and decides on the facts.
-        RequestKind::Approval if request.role.is_none() => {
-            &["tool", "kind", "key", "args", "facts", "editable"]
-        }
+        RequestKind::Approval if request.role.is_none() => &[
+            "tool", "kind", "key", "args", "facts", "editable", "steps", "then",
+        ],
         _ if request.role.is_none() => return,
         RequestKind::Approval | RequestKind::Reconcile if is_hidden => {
             &["effect_id", "tool", "kind", "key"]
         }
         RequestKind::Approval | RequestKind::Reconcile => {
-            &["effect_id", "tool", "kind", "key", "args"]
+            &["effect_id", "tool", "kind", "key", "args", "steps", "then"]
         }
         _ => return request.value = Value::Null,
     };
     keep_only(&mut request.value, kept);
+}
+
+fn trim_steps(request: &mut Request) {
+    let kept: &[&str] = match request.role {
+        None => &["tool", "key", "args", "facts", "exact", "later", "undo"],
+        Some(_) => &["tool"],
+    };
+    let steps = request.value.get_mut("steps").and_then(Value::as_array_mut);
+    for step in steps.into_iter().flatten() {
+        keep_only(step, kept);
+    }
 }
 
 fn keep_only(value: &mut Value, kept: &[&str]) {

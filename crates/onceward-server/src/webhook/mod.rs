@@ -15,6 +15,7 @@ use crate::SetupError;
 use crate::app::App;
 
 pub(crate) use message::Message;
+pub(crate) use sender::signing_key;
 
 /// A URL that is told what happens in every tenant, by Standard Webhooks messages: at least once, in any
 /// order, each with a stable id.

@@ -32,28 +32,24 @@ pub(super) struct Sender {
     client: Client,
 }
 
+pub(crate) fn signing_key(secret: &str) -> Result<hmac::Key, String> {
+    let encoded = secret.strip_prefix("whsec_").unwrap_or(secret);
+    match STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')) {
+        Ok(key) if !key.is_empty() => Ok(hmac::Key::new(hmac::HMAC_SHA256, &key)),
+        _ => Err("a webhook's secret is `whsec_` and base64: make one with `echo whsec_$(openssl rand -base64 32)`".to_owned()),
+    }
+}
+
 impl Sender {
     pub(super) fn new(app: &App, webhook: &Webhook) -> Result<Self, SetupError> {
         let url = web_url("a webhook's URL", &webhook.url)?;
-        let encoded = webhook
-            .secret
-            .strip_prefix("whsec_")
-            .unwrap_or(&webhook.secret)
-            .trim_end_matches('=');
-        let Some(key) = STANDARD_NO_PAD
-            .decode(encoded)
-            .ok()
-            .filter(|key| !key.is_empty())
-        else {
-            let fix = "a webhook's secret is `whsec_` and base64: make one with `echo whsec_$(openssl rand -base64 32)`";
-            return Err(SetupError(fix.to_owned()));
-        };
+        let key = signing_key(&webhook.secret).map_err(SetupError)?;
         let client = outbound::client(&url, TIMEOUT).map_err(SetupError)?;
         Ok(Self {
             app: app.clone(),
             subscriber: webhook.subscriber(),
             url,
-            key: hmac::Key::new(hmac::HMAC_SHA256, &key),
+            key,
             client,
         })
     }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::effect::Step;
 use super::{Request, Time};
 use crate::service::View;
 
@@ -37,6 +38,8 @@ pub(crate) struct Action {
     reason: Option<String>,
     /// The arguments that an approver changed, with their new values.
     edits: Map<String, Value>,
+    /// A sequence's steps, once it has begun.
+    steps: Vec<Step>,
     /// The open requests, oldest first.
     requests: Vec<Request>,
     /// In the reply to a submission: it repeated an earlier one, and recorded nothing.
@@ -75,6 +78,7 @@ impl Action {
             data: action.data().clone(),
             reason: action.reason().map(str::to_owned),
             edits: action.edits().clone(),
+            steps: action.steps().iter().map(Step::from).collect(),
             requests: requests.collect(),
             repeat: action.is_repeat(),
             ignored_metadata: action.ignored_metadata(),

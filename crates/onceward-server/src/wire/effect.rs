@@ -1,7 +1,7 @@
 //! Effects, and the evidence about one.
 
 use onceward::store::EffectRow;
-use onceward::trace::{self, AttemptRecord, Body, EffectRecord, Timestamp};
+use onceward::trace::{self, AttemptRecord, Body, EffectRecord, StepRecord, StepState, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -26,7 +26,7 @@ pub(crate) struct Effect {
     idempotency_key: String,
     #[schemars(with = "super::EffectState")]
     state: &'static str,
-    /// Whether a report has contradicted its result.
+    /// Whether a report has contradicted its result, or it could not be undone.
     alarm: bool,
     /// Its thread's owner. Only staff get it, and a receipt from version 0.1 has none.
     owner: Option<String>,
@@ -102,6 +102,35 @@ pub(crate) struct EffectDetail {
     alarms: Vec<Alarm>,
     /// Until then an attempt may still reach the service, so `failed` and `retry` are refused.
     doubt_deadline: Option<Time>,
+    /// A sequence's steps. Any other effect has none.
+    steps: Vec<Step>,
+    /// The id of the sequence that it is a step of, or of the effect that it undoes.
+    sent_for: Option<String>,
+    /// Where its undo stands, while one is under way.
+    #[schemars(with = "Option<super::StepState>")]
+    undo_state: Option<&'static str>,
+    /// Whether its undo is done. Its state is then `released`.
+    undone: bool,
+}
+
+/// A step of a sequence.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Step {
+    tool: String,
+    #[schemars(with = "super::StepState")]
+    state: &'static str,
+    /// Its effect, once it has claimed its key.
+    effect_id: Option<String>,
+}
+
+impl From<&StepRecord> for Step {
+    fn from(step: &StepRecord) -> Self {
+        Self {
+            tool: step.tool.clone(),
+            state: step.state.as_str(),
+            effect_id: step.effect.map(|id| id.to_string()),
+        }
+    }
 }
 
 impl EffectDetail {
@@ -120,6 +149,10 @@ impl EffectDetail {
             .doubt_deadline()
             .filter(|_| effect.state().is_open())
             .map(Time);
+        detail.steps = thread.steps(effect).iter().map(Step::from).collect();
+        detail.sent_for = thread.sent_for(effect).map(|other| other.id().to_string());
+        detail.undo_state = thread.undo_state(effect).map(StepState::as_str);
+        detail.undone = effect.is_undone();
         for event in effect.events().map(|event| view.event(event)) {
             let time = Time(event.time);
             let origin = event.origin().map(str::to_owned);
@@ -162,6 +195,10 @@ impl From<Effect> for EffectDetail {
             result: None,
             alarms: Vec::new(),
             doubt_deadline: None,
+            steps: Vec::new(),
+            sent_for: None,
+            undo_state: None,
+            undone: false,
         }
     }
 }
@@ -316,7 +353,7 @@ struct LookUp {
     message: String,
 }
 
-/// A report that contradicts the result.
+/// A report that contradicts the result, or an undo that did not happen.
 #[derive(Serialize, JsonSchema)]
 struct Alarm {
     time: Time,

@@ -22,12 +22,15 @@ pub(crate) struct Event {
     time: Time,
     /// The user who caused it. Null is the runtime.
     actor: Option<String>,
-    /// The node that it comes from.
+    /// The node that it comes from, or the tool of its step or undo.
     origin: Option<String>,
     turn: u32,
     step: u32,
     /// The tool call that it belongs to.
     call_id: Option<String>,
+    /// The same for all events of one step of a sequence, or of one undo.
+    #[schemars(with = "Option<u32>")]
+    subcall_id: Option<trace::Tag>,
     #[serde(flatten)]
     content: Content,
 }
@@ -118,7 +121,7 @@ enum Content {
         #[serde(flatten)]
         result: EffectResult,
     },
-    /// A report contradicts an effect's result.
+    /// A report contradicts an effect's result, or the effect could not be undone.
     Alarm {
         effect_id: String,
         message: String,
@@ -126,8 +129,24 @@ enum Content {
     },
     /// An operator has dealt with an effect's alarms.
     Acknowledged { effect_id: String, reason: String },
-    /// An operator freed the key of a done effect.
-    Released { effect_id: String, reason: String },
+    /// The key of a done effect is free: it was undone, or an operator said so.
+    Released {
+        effect_id: String,
+        reason: String,
+        undone: bool,
+    },
+    /// A step of the sequence `effect_id` begins or, with no `index`, the undo of that effect.
+    Subcall {
+        effect_id: String,
+        index: Option<u32>,
+        reason: Option<String>,
+    },
+    /// A service said that an effect is done or has failed, before that could be weighed.
+    KeptNews {
+        effect_id: String,
+        done: bool,
+        message: String,
+    },
     /// A step waits for a `timer`, a `hold`, a `key` or a `sibling` call.
     Sleep { reason: &'static str, until: Time },
     /// Something failed: a `node`, an `attempt`, a `limit`, or the thread is `parked`.
@@ -221,6 +240,7 @@ impl Event {
             turn,
             step,
             call,
+            subcall,
             body,
             ..
         } = event;
@@ -234,6 +254,7 @@ impl Event {
             turn,
             step,
             call_id,
+            subcall_id: subcall,
             content,
         }
     }
@@ -406,9 +427,20 @@ fn effect_content(thread: ThreadId, time: Timestamp, body: Body) -> Content {
             effect_id: effect_id(effect),
             reason,
         },
-        Body::Released(trace::Released { effect, reason, .. }) => Content::Released {
-            effect_id: effect_id(effect),
-            reason,
+        Body::Released(released) => Content::Released {
+            effect_id: effect_id(released.effect),
+            reason: released.reason,
+            undone: released.undone,
+        },
+        Body::Subcall(subcall) => Content::Subcall {
+            effect_id: effect_id(subcall.effect),
+            index: subcall.step,
+            reason: subcall.reason,
+        },
+        Body::KeptNews(news) => Content::KeptNews {
+            effect_id: effect_id(news.effect),
+            done: news.done,
+            message: news.message,
         },
         _ => Content::Other,
     }

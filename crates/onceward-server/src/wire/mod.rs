@@ -91,6 +91,10 @@ names! {
     RequestState: ["open", "decided", "expired", "closed"],
     RequestKind: ["approval", "question", "interrupt", "reconcile"],
     EffectState: ["sending", "pending", "in_doubt", "done", "refused", "failed", "released"],
+    StepState: [
+        "not_started", "running", "waiting", "pending", "in_doubt", "done", "already_done", "not_done",
+        "undoing", "undone", "left"
+    ],
     Outcome: ["done", "already_done", "conflict", "refused", "rejected", "failed"],
     KnownBy: ["reply", "look_up", "report", "person", "runtime"],
     Basis: ["first", "not_taken", "key_window", "settled", "custom", "person"],

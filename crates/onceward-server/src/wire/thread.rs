@@ -138,6 +138,8 @@ pub(crate) struct Request {
     rejection: Option<Rejection>,
     /// The action was approved before, and was not sent within `valid_for`.
     lapsed: bool,
+    /// An action with its key was rejected before. Its approvers get this, even with no `rejection`.
+    rejected_before: bool,
     /// The answers so far, oldest first.
     votes: Vec<Vote>,
     /// If the approver edited the action, all its arguments after the edit. `value` and `message` stay as asked.
@@ -225,6 +227,8 @@ impl Request {
                 .map(|one| Charge::new(one, view))
                 .collect(),
             rejection: view.rejection(request, thread).map(Into::into),
+            rejected_before: request.rejection.is_some()
+                && (view.is_full() || request.role.is_none()),
             lapsed: request.lapsed,
             votes: request.votes().map(vote).collect(),
             edited_args: Edited::of(request, thread, view)

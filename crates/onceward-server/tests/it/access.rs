@@ -59,6 +59,7 @@ const TABLE: &[(&str, [u16; 9])] = &[
     ("GET /api/v1/effects/{id}",            [401, 200, 404, 200, 404, 200, 200, 404, 404]),
     ("POST /api/v1/effects/{id}/report",    [401, 403, 404, 403, 404, 200, 200, 404, 404]),
     ("POST /api/v1/effects/{id}/release",   [401, 403, 404, 403, 404, 200, 403, 404, 404]),
+    ("POST /api/v1/effects/{id}/undo",      [401, 403, 404, 403, 404, 409, 403, 404, 404]),
     ("POST /api/v1/effects/{id}/acknowledge", [401, 403, 404, 403, 404, 200, 403, 404, 404]),
     ("GET /api/v1/tools",                   ANY),
     ("POST /api/v1/actions",                START),
@@ -104,6 +105,7 @@ const CONSOLE: &[(&str, [u16; 9])] = &[
     ("GET /effects",                        [401, 404, 404, 404, 404, 200, 200, 404, NIL]),
     ("GET /effects/{id}",                   [401, 200, 404, 200, 404, 200, 200, 404, 404]),
     ("POST /effects/{id}/release",          [401, 403, 404, 403, 404, 200, 403, 404, 404]),
+    ("POST /effects/{id}/undo",             [401, 403, 404, 403, 404, 409, 403, 404, 404]),
     ("POST /effects/{id}/acknowledge", [401, 403, 404, 403, 404, NIL, 403, 404, 404]),
     ("GET /threads",                        [401, 200, NIL, NIL, NIL, 200, NIL, NIL, NIL]),
     ("GET /threads/{id}",                   READ),
@@ -193,7 +195,7 @@ impl Scene {
             "mcp" => json!({"jsonrpc": "2.0", "id": 1, "method": "ping"}),
             "answer" => json!({"answer": yes}),
             "report" => json!({"outcome": "failed"}),
-            "release" | "acknowledge" => json!({"reason": "it bounced"}),
+            "release" | "undo" | "acknowledge" => json!({"reason": "it bounced"}),
             "invoke" | "stream" => {
                 json!({"resume": yes, "interrupt_id": request, "config": {"thread_id": thread}})
             }

@@ -16,6 +16,7 @@ mod budgets;
 mod looks;
 mod told;
 mod traces;
+mod trips;
 
 pub use actions::{Try, action_told};
 pub use told::{acknowledged, streamed};
@@ -26,6 +27,9 @@ type Checked = Result<(), String>;
 
 pub async fn all(world: &World) -> Checked {
     let threads = world.database.threads();
+    if let Some(plan) = world.plan.trips {
+        return trips::all(world, plan, &threads).await;
+    }
     books::nothing_twice(world)?;
     approvals::everything_approved(world, &threads)?;
     approvals::rejections_stick(world, &threads)?;

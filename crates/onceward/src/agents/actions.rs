@@ -8,12 +8,11 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Done;
 use super::follow_up::{self, FollowUp};
 use super::graph::{FOLLOW_UP, FOLLOW_UP_TOOLS};
 use crate::graph::GraphError;
 use crate::runtime::Offer;
-use crate::{Agent, Catalog, Context, Graph, StepError, Tool, ToolStep, Trace, Turn};
+use crate::{Agent, Catalog, Context, Done, Graph, StepError, Tool, ToolStep, Trace, Turn};
 
 // Traces store this name.
 const CALL: &str = "call";
@@ -66,7 +65,8 @@ impl Actions {
 
     /// A submission records its call with its input, so the graph starts at the tool step.
     fn graph(&self) -> Graph {
-        let graph = Graph::starting_at(CALL).node(CALL, ToolStep::new(self.tools.clone()));
+        let offered = follow_up::announced(&self.tools, &self.follow_ups);
+        let graph = Graph::starting_at(CALL).node(CALL, ToolStep::new(offered));
         if self.follow_ups.is_empty() {
             return graph;
         }

@@ -1,28 +1,14 @@
 //! Effects that follow other effects, without the model.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::effect::{MakeArgs, make_args};
 use crate::trace::{Action, EffectResult, ModelOutput};
-use crate::{Context, Outcome, StepError, Tool, Trace, Turn};
-
-type MakeArgs = dyn Fn(&Done<'_>) -> Result<Value, StepError> + Send + Sync;
-
-/// An effect that is done, as a [follow-up](crate::ReactAgent::follow_up) sees it.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Done<'a> {
-    /// What was sent, with its `key`, `args` and `facts`. These include any approver's edits.
-    pub action: &'a Action,
-    /// What the service returned. It is null if that was unreadable, or if a person settled the effect
-    /// and gave none.
-    pub data: &'a Value,
-    /// The turn: its owner, tenant and resources.
-    pub turn: &'a Turn,
-}
+use crate::{Context, Done, Outcome, StepError, Tool, Trace};
 
 #[derive(Clone)]
 pub(super) struct FollowUp {
@@ -37,12 +23,10 @@ impl FollowUp {
         tool: Tool,
         args: impl Fn(&Done<'_>) -> Result<A, StepError> + Send + Sync + 'static,
     ) -> Self {
-        let args: Arc<MakeArgs> =
-            Arc::new(move |done| serde_json::to_value(args(done)?).map_err(StepError::permanent));
         Self {
             after: after.to_owned(),
             tool,
-            args,
+            args: make_args(args),
         }
     }
 
@@ -67,7 +51,7 @@ impl FollowUp {
 fn due<'a>(
     follow_ups: &'a [FollowUp],
     trace: &'a Trace,
-) -> Vec<(&'a FollowUp, &'a Action, &'a Value)> {
+) -> Vec<(&'a FollowUp, &'a Action, &'a EffectResult)> {
     let since_reply = trace
         .this_turn()
         .rev()
@@ -83,7 +67,7 @@ fn due<'a>(
             && let Some(action) = &result.action
         {
             for next in follow_ups.iter().filter(|next| next.after == call.tool) {
-                due.push((next, action, &result.data));
+                due.push((next, action, result));
             }
         }
     }
@@ -97,13 +81,16 @@ pub(super) fn any_due(follow_ups: &[FollowUp], trace: &Trace) -> bool {
 /// A hidden reply that calls the follow-ups that are due.
 pub(super) fn calls(follow_ups: &[FollowUp], cx: &Context) -> Result<ModelOutput, StepError> {
     let mut reply = ModelOutput::default();
-    for (next, action, data) in due(follow_ups, cx.trace()) {
+    for (next, action, result) in due(follow_ups, cx.trace()) {
         let done = Done {
             action,
-            data,
+            data: &result.data,
             turn: cx.turn(),
         };
         reply = reply.and_call(next.name(), next.checked_args(&done)?);
+        if let Some(call) = reply.calls.last_mut() {
+            call.follows = result.effect;
+        }
     }
     reply.hidden = true;
     Ok(reply)
@@ -112,11 +99,22 @@ pub(super) fn calls(follow_ups: &[FollowUp], cx: &Context) -> Result<ModelOutput
 /// Each tool once, though it may follow several effects.
 pub(super) fn tools(follow_ups: &[FollowUp]) -> Vec<Tool> {
     let mut names = BTreeSet::new();
-    follow_ups
-        .iter()
-        .filter(|next| names.insert(next.name()))
-        .map(|next| next.tool.clone())
-        .collect()
+    let distinct = follow_ups.iter().filter(|next| names.insert(next.name()));
+    announced(distinct.map(|next| &next.tool), follow_ups)
+}
+
+/// Each tool with the names of all that follow it.
+pub(super) fn announced<'a>(
+    tools: impl IntoIterator<Item = &'a Tool>,
+    follow_ups: &[FollowUp],
+) -> Vec<Tool> {
+    let announce = |tool: &Tool| {
+        let names = all_after(follow_ups, &tool.spec.name);
+        let mut tool = tool.clone();
+        tool.job.follow_ups = names.into_iter().map(str::to_owned).collect();
+        tool
+    };
+    tools.into_iter().map(announce).collect()
 }
 
 pub(super) fn check(follow_ups: &[FollowUp], offered: &[Tool]) -> Result<(), String> {
@@ -144,7 +142,7 @@ pub(super) fn check(follow_ups: &[FollowUp], offered: &[Tool]) -> Result<(), Str
                 "two follow-ups are named `{name}`: rename one, or pass clones of one `Tool` that has no gate"
             ));
         }
-        if leads_to(follow_ups, name, after) {
+        if name == after || all_after(follow_ups, name).contains(&after.as_str()) {
             return Err(format!(
                 "the follow-up `{name}` leads back to `{after}`: break the circle"
             ));
@@ -160,18 +158,17 @@ fn is_same(one: &Tool, other: &Tool) -> bool {
     are_clones && !one.has_approval() && !other.has_approval()
 }
 
-fn leads_to(follow_ups: &[FollowUp], from: &str, to: &str) -> bool {
-    let mut reached = BTreeSet::new();
-    let mut todo = vec![from];
-    while let Some(name) = todo.pop() {
-        if reached.insert(name) {
-            todo.extend(
-                follow_ups
-                    .iter()
-                    .filter(|next| next.after == name)
-                    .map(FollowUp::name),
-            );
+/// The follow-ups of this tool, then theirs, and so on. Each comes once.
+fn all_after<'a>(follow_ups: &'a [FollowUp], first: &'a str) -> Vec<&'a str> {
+    let mut reached = Vec::new();
+    let mut todo = VecDeque::from([first]);
+    while let Some(name) = todo.pop_front() {
+        for next in follow_ups.iter().filter(|next| next.after == name) {
+            if !reached.contains(&next.name()) {
+                reached.push(next.name());
+                todo.push_back(next.name());
+            }
         }
     }
-    reached.contains(to)
+    reached
 }

@@ -96,9 +96,10 @@ impl Settings {
     }
 
     pub(super) fn graph(&self, model: &Model, messages: Messages) -> Graph {
+        let tools = follow_up::announced(&self.tools, &self.follow_ups);
         let mut graph = Graph::starting_at(self.entry())
             .node(MODEL, ModelStep::new(model.clone(), messages))
-            .node(TOOLS, self.tool_step(self.tools.clone()))
+            .node(TOOLS, self.tool_step(tools))
             .max_turn_tokens(self.max_turn_tokens);
         if let Some(steps) = self.max_steps {
             graph = graph.max_steps(steps);

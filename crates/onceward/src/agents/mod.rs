@@ -7,5 +7,4 @@ mod output;
 mod react;
 
 pub use actions::Actions;
-pub use follow_up::Done;
 pub use react::ReactAgent;

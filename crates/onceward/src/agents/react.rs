@@ -9,14 +9,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Done;
 use super::follow_up::FollowUp;
 use super::graph::Settings;
 use super::output::Output;
 use crate::graph::GraphError;
 use crate::json::Schema;
 use crate::model::{Summarizer, UserMessage};
-use crate::{Agent, Graph, Model, StepError, Tool, Turn};
+use crate::{Agent, Done, Graph, Model, StepError, Tool, Turn};
 
 /// An agent that asks a model, runs the tools that it calls, and asks again, until the model answers
 /// without a call. `I` is the type of its input.
@@ -100,8 +99,11 @@ impl<I> ReactAgent<I> {
     }
 
     /// Runs the effect `tool` each time that the effect tool named `after` is done, before the model is
-    /// asked again. `args` makes its arguments. The model sees neither the tool nor its result, and
-    /// `after` may name another follow-up.
+    /// asked again. `args` makes its arguments. The model sees neither the tool nor its result, but is
+    /// told if it was not done. `after` may name another follow-up.
+    ///
+    /// If its first attempt does not settle it, the turn goes on and its recovery runs beside that. The turn
+    /// waits only for a follow-up that has follow-ups of its own.
     ///
     /// A crash in between loses nothing. "Already done" starts no follow-up, since that belongs to the
     /// call that did the effect. A cancel stops the follow-ups that have not been sent.

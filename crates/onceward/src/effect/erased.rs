@@ -10,7 +10,6 @@ use serde_json::Value;
 use super::recovery::Look;
 use super::{Attempt, Effect, Found, Intent, Observation, OnCancel, Policy, Recovery};
 use crate::context::Context;
-use crate::json;
 use crate::step_error::{StepError, clip};
 use crate::trace::AttemptEnd;
 
@@ -71,26 +70,12 @@ impl<E: Effect> AnyEffect for Erased<E> {
 
     fn intend(&self, cx: Context) -> BoxFuture<'_, Result<Intent<Value>, StepError>> {
         Box::pin(async move {
-            let Intent {
-                args,
-                keying,
-                former_keys,
-                facts,
-                payload,
-            } = self.effect.intend(&cx).await?;
-            let unstorable = |error: &dyn std::fmt::Display| {
-                StepError::refuse(format!("the action cannot be stored: {error}"))
-            };
-            let args = json::storable(args).map_err(|error| unstorable(&error))?;
+            let intent = self.effect.intend(&cx).await?.into_json()?;
             // What `perform` gets is read from the record, and a NaN, say, would not come back.
-            E::Args::deserialize(&args).map_err(|error| unstorable(&error))?;
-            Ok(Intent {
-                args,
-                keying,
-                former_keys,
-                facts,
-                payload,
-            })
+            E::Args::deserialize(&intent.args).map_err(|error| {
+                StepError::refuse(format!("the action cannot be stored: {error}"))
+            })?;
+            Ok(intent)
         })
     }
 

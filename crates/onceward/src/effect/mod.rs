@@ -3,9 +3,12 @@
 mod attempt;
 pub(crate) mod claim;
 pub(crate) mod decide;
+mod done;
 mod erased;
+pub(crate) mod news;
 mod recovery;
 pub(crate) mod report;
+pub(crate) mod sequence;
 mod unstoppable;
 
 use std::time::Duration;
@@ -16,7 +19,10 @@ use serde_json::Value;
 
 pub(crate) use attempt::Observation;
 pub use attempt::{Attempt, EffectError, Found};
+pub use done::Done;
+pub(crate) use done::{MakeArgs, make_args};
 pub(crate) use erased::{AnyEffect, Looked, erase};
+pub use news::News;
 pub(crate) use recovery::Policy;
 pub use recovery::{Recovery, Verdict};
 pub use unstoppable::Unstoppable;
@@ -200,5 +206,19 @@ impl<A> Intent<A> {
     pub fn payload(mut self, payload: impl Serialize) -> Self {
         self.payload = json::storable(payload);
         self
+    }
+
+    pub(crate) fn into_json(self) -> Result<Intent<Value>, StepError>
+    where
+        A: Serialize,
+    {
+        let unstorable = |error| StepError::refuse(format!("the action cannot be stored: {error}"));
+        Ok(Intent {
+            args: json::storable(self.args).map_err(unstorable)?,
+            keying: self.keying,
+            former_keys: self.former_keys,
+            facts: self.facts,
+            payload: self.payload,
+        })
     }
 }

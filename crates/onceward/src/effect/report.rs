@@ -14,6 +14,8 @@ use crate::trace::{
     Outcome, Report, Request, RequestKind, Tag, Timestamp, whole_ms,
 };
 
+const REPORTED_FAILED: &str = "it was reported as failed, but was recorded as done";
+
 /// What a worker saw of an effect.
 #[derive(Clone, Debug)]
 pub(crate) struct Evidence {
@@ -93,7 +95,10 @@ pub(crate) fn weigh(
         .retry_after
         .unwrap_or_default()
         .min(Duration::from_hours(1));
-    let wait_ms = whole_ms(backoff(effect, now).max(asked));
+    let wait_ms = match effect.kept_news().next() {
+        Some(_) => 0,
+        None => whole_ms(backoff(effect, now).max(asked)),
+    };
     // A verdict that comes late says nothing of an attempt for which the service may have forgotten it.
     let is_covered = |other: &AttemptRecord| {
         let is_remembered = other.number < number || other.basis == Basis::KeyWindow;
@@ -101,7 +106,9 @@ pub(crate) fn weigh(
     };
     let body = match seen.end {
         AttemptEnd::Done => return done_after_all(effect, settle(Outcome::Done)),
-        AttemptEnd::Refused if others.iter().all(is_covered) => settle(Outcome::Refused),
+        AttemptEnd::Refused if others.iter().all(is_covered) && !was_called_done(effect) => {
+            settle(Outcome::Refused)
+        }
         AttemptEnd::Pending => report(Some(wait_ms)),
         _ if arrival == Arrival::Late => report(Some(0)),
         _ => Body::Failure(Failure {
@@ -160,23 +167,40 @@ fn contradiction(
         effect: effect.id().tag,
         message,
         takes_key_back,
+        left: false,
         data: seen.data.clone(),
     })
 }
 
-/// A done effect's result, with an alarm if a person has just said otherwise. They may have paid by hand.
+/// A done effect's result, with an alarm if a person or the service has just said otherwise. Someone may
+/// have paid by hand.
 fn done_after_all(effect: &EffectRecord, result: Body) -> Vec<Body> {
-    let mut bodies = vec![result];
-    if effect.write_off().is_some() {
-        bodies.push(Body::Alarm(Alarm {
-            effect: effect.id().tag,
-            message: "a person answered that it was not done, but the service has done it"
-                .to_owned(),
-            takes_key_back: false,
-            data: Value::Null,
-        }));
-    }
-    bodies
+    let own = match &result {
+        Body::EffectResult(result) => effect.reference_in(&result.data),
+        _ => None,
+    };
+    let may_be_of_it = |named: &Option<String>| named.is_none() || own.is_none() || *named == own;
+    let mut kept = effect.kept_news();
+    let was_called_failed = kept.any(|kept| !kept.done && may_be_of_it(&kept.reference));
+    let message = if effect.write_off().is_some() {
+        "a person answered that it was not done, but the service has done it"
+    } else if was_called_failed {
+        REPORTED_FAILED
+    } else {
+        return vec![result];
+    };
+    let alarm = Alarm {
+        effect: effect.id().tag,
+        message: message.to_owned(),
+        takes_key_back: false,
+        left: false,
+        data: Value::Null,
+    };
+    vec![result, Body::Alarm(alarm)]
+}
+
+fn was_called_done(effect: &EffectRecord) -> bool {
+    effect.kept_news().any(|kept| kept.done)
 }
 
 /// A service's or a person's word that the effect is done, or failed. The error is the time until
@@ -197,6 +221,7 @@ pub(crate) fn declared(
             effect: effect.id().tag,
             message: message.to_owned(),
             takes_key_back: done,
+            left: false,
             data: seen.data.clone(),
         })]
     };
@@ -205,9 +230,13 @@ pub(crate) fn declared(
         EffectState::Refused | EffectState::Failed if done => {
             alarm("it was reported as done, but was recorded as not done")
         }
-        EffectState::Done if !done => alarm("it was reported as failed, but was recorded as done"),
+        EffectState::Done if !done => alarm(REPORTED_FAILED),
         state if !state.is_open() => Vec::new(),
         _ if done => done_after_all(effect, settle(Outcome::Done)),
+        _ if was_called_done(effect) => {
+            let done = effect.settled(Outcome::Done, KnownBy::Report);
+            [vec![Body::EffectResult(done)], alarm(REPORTED_FAILED)].concat()
+        }
         _ => {
             check_deadline(effect, now)?;
             if known_by == KnownBy::Report && may_be_several(effect) {
@@ -224,7 +253,6 @@ pub(crate) fn declared(
 pub(crate) fn reconciled(
     effect: &EffectRecord,
     answer: &Value,
-
     now: Timestamp,
 ) -> Result<Vec<Body>, Timestamp> {
     let has_look_up = effect
@@ -277,7 +305,7 @@ fn may_be_several(effect: &EffectRecord) -> bool {
 }
 
 /// A failure of one attempt among several settles nothing. It is kept as evidence, and recovery goes on.
-fn unplaced_failure(effect: &EffectRecord, seen: &Observation) -> Option<Body> {
+pub(super) fn unplaced_failure(effect: &EffectRecord, seen: &Observation) -> Option<Body> {
     let message = format!(
         "one attempt was reported as failed, and another may have been taken: {}",
         seen.message
@@ -294,7 +322,7 @@ fn unplaced_failure(effect: &EffectRecord, seen: &Observation) -> Option<Body> {
     is_new.then_some(Body::EffectLookUp(look_up))
 }
 
-fn check_deadline(effect: &EffectRecord, now: Timestamp) -> Result<(), Timestamp> {
+pub(super) fn check_deadline(effect: &EffectRecord, now: Timestamp) -> Result<(), Timestamp> {
     match effect.doubt_deadline() {
         Some(deadline) if now <= deadline => Err(deadline),
         _ => Ok(()),

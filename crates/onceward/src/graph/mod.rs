@@ -15,8 +15,8 @@ pub(crate) use steps::{FromTrace, Kind, Plain};
 
 use crate::budget::Budget;
 use crate::request::{Question, check_name};
-use crate::tool::Tool;
-use crate::trace::{Route, Trace};
+use crate::tool::{Job, Tool};
+use crate::trace::{EffectIntent, Event, Fold, Route, Trace};
 
 type Router = dyn Fn(&Trace) -> Route + Send + Sync;
 
@@ -249,12 +249,40 @@ impl Graph {
         self.0.nodes.iter().find_map(|(_, kind)| kind.tool(name))
     }
 
+    /// The job of the effect or the subcall that begins with this event. The error says what is missing.
+    pub(crate) fn job_of(&self, fold: &Fold, first: &Event) -> Result<&Job, String> {
+        let name = first.origin().unwrap_or_default();
+        if let Some(subcall) = fold.subcall_at(first.site()) {
+            let parent = fold.effect(subcall.opening().effect);
+            let parent = parent.ok_or("the effect of a subcall is not in the trace")?;
+            let parent = self.job_of(fold, parent.first())?;
+            let mut tools = parent.steps.iter().map(|step| &step.tool);
+            let tool = tools.find(|tool| tool.spec.name == name);
+            let tool = tool.or(parent.undo.as_ref().map(|undo| &undo.tool));
+            let tool = tool.filter(|tool| tool.spec.name == name);
+            let missing = || format!("this deploy has no step or undo `{name}` there");
+            return tool.map(|tool| &tool.job).ok_or_else(missing);
+        }
+        let intent = first.get::<EffectIntent>();
+        match (self.get(name), intent.and_then(|it| it.tool.as_deref())) {
+            (Some(Kind::Effect(job)), None) => Ok(job),
+            (Some(kind), Some(tool)) => {
+                let job = kind.tool(tool).map(|tool| &tool.job);
+                let effect = job.filter(|job| job.effect().is_some());
+                effect.ok_or_else(|| format!("this deploy has no effect tool `{tool}`"))
+            }
+            _ => Err(format!(
+                "this deploy has no node `{name}` for an open effect"
+            )),
+        }
+    }
+
     /// The budgets of every effect, node or tool.
     pub(crate) fn budgets(&self) -> Vec<&Budget> {
         let mut budgets = Vec::new();
         for (_, kind) in &self.0.nodes {
             budgets.extend(kind.budgets());
-            budgets.extend(kind.tools().iter().flat_map(Tool::budgets));
+            budgets.extend(kind.all_tools().into_iter().flat_map(Tool::budgets));
         }
         budgets
     }

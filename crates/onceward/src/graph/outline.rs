@@ -17,7 +17,7 @@ pub struct Outline {
     pub nodes: Vec<NodeOutline>,
     /// The edges. A router with undeclared targets has one to each node that nothing else leads to.
     pub edges: Vec<Edge>,
-    /// The kind of each effect, node or tool: the one that it declares, or else its name.
+    /// The kind of each effect, be it a node, a tool, a step or an undo: the one that it declares, or else its name.
     pub effect_kinds: Vec<String>,
 }
 
@@ -138,7 +138,7 @@ impl Graph {
             if let Kind::Effect(job) = step {
                 jobs.push((&**name, job));
             }
-            for tool in step.tools() {
+            for tool in step.all_tools() {
                 jobs.push((&tool.spec().name, &tool.job));
             }
         }

@@ -12,13 +12,13 @@ use serde_json::Value;
 use super::Outputs;
 use crate::budget::Budget;
 use crate::context::Context;
-use crate::effect::{Effect, erase};
+use crate::effect::{Done, Effect, erase};
 use crate::json::{self, Invalid, Schema};
 use crate::model::{Messages, Model};
 use crate::request::{Approval, Question};
 use crate::step_error::StepError;
 use crate::tool::{Code, Job, Tool};
-use crate::trace::Trace;
+use crate::trace::{REFERENCE, Trace};
 
 pub(crate) type Plain =
     dyn Fn(Context) -> BoxFuture<'static, Result<Outputs, StepError>> + Send + Sync;
@@ -73,6 +73,19 @@ impl Kind {
         } else {
             &[]
         }
+    }
+
+    /// Its tools, and those that the runtime may call for them or for an effect step.
+    pub(super) fn all_tools(&self) -> Vec<&Tool> {
+        if let Self::Effect(job) = self {
+            return job.subcalled();
+        }
+        let mut tools = Vec::new();
+        for tool in self.tools() {
+            tools.push(tool);
+            tools.extend(tool.job.subcalled());
+        }
+        tools
     }
 
     pub(super) fn tools(&self) -> &[Tool] {
@@ -235,6 +248,23 @@ impl EffectStep {
     #[must_use]
     pub fn audit(mut self, name: &str, path: &str) -> Self {
         Arc::make_mut(&mut self.0.audit).add(name, path);
+        self
+    }
+
+    /// Says where the service's own name for the effect is. See [`Tool::reference`].
+    #[must_use]
+    pub fn reference(self, path: &str) -> Self {
+        self.audit(REFERENCE, path)
+    }
+
+    /// The effect by which an operator can undo this one. See [`Tool::undo`].
+    #[must_use]
+    pub fn undo<A: Serialize>(
+        mut self,
+        tool: impl Into<Tool>,
+        args: impl Fn(&Done<'_>) -> Result<A, StepError> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.set_undo(tool.into(), args);
         self
     }
 

@@ -7,10 +7,11 @@ use serde_json::Value;
 
 use super::results::{self, News};
 use super::{AssistantMessage, Message, ModelError, ToolSpec, UserMessage};
-use crate::trace::{Body, CallId, Event, Input, ModelOutput, Summary, Trace};
+use crate::trace::{Body, CallId, Event, Input, ModelOutput, Outcome, Summary, Trace};
 
 const LEFT_OUT: &str = "Some earlier messages of this conversation are left out.";
 pub(super) const CANCELLED: &str = "The user's previous message was cancelled. Do not act on it any further, unless the user asks again.";
+const STILL_DONE: &str = "The action that it follows is done all the same: do not repeat that.";
 const BYTES_PER_TOKEN: usize = 3;
 const TOKENS_PER_IMAGE: usize = 1500;
 const TOKENS_PER_MESSAGE: usize = 4;
@@ -139,6 +140,14 @@ impl<'a> Walk<'a> {
             }),
             (Body::ToolOutput(output), None) => output.error.clone().map(Message::Note),
             (Body::Cancelled(_), _) => Some(Message::Note(CANCELLED.into())),
+            (Body::EffectResult(result), Some(call)) if self.is_follow_up(call) => {
+                let is_done = matches!(result.outcome, Outcome::Done | Outcome::AlreadyDone);
+                let failed = self.trace.call(call).filter(|_| !is_done);
+                failed.map(|call| {
+                    let tool = &call.tool;
+                    Message::Note(format!("The follow-up `{tool}` was not done. {STILL_DONE}"))
+                })
+            }
             (_, Some(call)) => {
                 let is_effect = self.is_effect(call);
                 let news = self.news.entry(call).or_default();
@@ -153,6 +162,11 @@ impl<'a> Walk<'a> {
             tokens: estimate(&message),
             message,
         }))
+    }
+
+    fn is_follow_up(&self, call: CallId) -> bool {
+        let call = self.trace.call(call);
+        call.is_some_and(|call| call.follows.is_some())
     }
 
     fn is_effect(&self, call: CallId) -> bool {

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::Question;
 use crate::trace::{
-    About, Action, Fold, Request, RequestKind, RequestRecord, RequestState, Site, Tag, Timestamp,
-    Vote, digest,
+    About, Action, Fold, PlannedStep, Request, RequestKind, RequestRecord, RequestState, Site, Tag,
+    Timestamp, Vote, digest,
 };
 
 /// Tells a client to show the form of a gate.
@@ -28,6 +28,34 @@ impl Gate {
         self.question.quorum
     }
 
+    /// Puts a gate that the thread's owner could meet before this role.
+    pub(crate) fn take_from_owner(&mut self, role: &str) {
+        self.question.role.get_or_insert_with(|| role.to_owned());
+    }
+
+    pub(crate) fn without_edits(mut self) -> Self {
+        self.editable.clear();
+        self
+    }
+
+    /// A sequence's gate, for one of its steps that is no longer what it was when the sequence began.
+    pub(crate) fn for_changed_step(mut self, step: &str) -> Self {
+        self.question.message = format!(
+            "The step {step} has changed since its sequence began. Approve it as it is now?"
+        );
+        self
+    }
+
+    /// Whether the approval of this card also meets the gate, whatever the card showed.
+    pub(crate) fn is_no_stricter_than(&self, card: &Request) -> bool {
+        self.question.is_no_stricter_than(card) && self.valid_for.is_none()
+    }
+
+    /// Whether whoever meets `other` meets this gate too.
+    pub(crate) fn is_within(&self, other: &Self) -> bool {
+        self.question.role == other.question.role && self.quorum() <= other.quorum()
+    }
+
     /// `name` is the tool's or the node's, and `schema` is the tool's.
     pub(crate) fn request(
         self,
@@ -43,6 +71,9 @@ impl Gate {
             if !extra.is_null() {
                 value[field] = extra.clone();
             }
+        }
+        if !action.steps.is_empty() {
+            value["steps"] = action.steps.iter().map(shown_step).collect();
         }
         let mut expects = json!({
             "type": "object",
@@ -131,6 +162,30 @@ impl Gate {
             && self.question.is_no_stricter_than(request)
             && shows(&request.value, action)
     }
+}
+
+/// In the shape of a card's own value.
+fn shown_step(step: &PlannedStep) -> Value {
+    let action = &step.action;
+    let mut value = json!({"tool": step.tool, "args": action.args, "exact": step.is_exact()});
+    for (field, extra) in [
+        (
+            "key",
+            json!(Some(&action.key).filter(|key| !key.is_empty())),
+        ),
+        ("facts", action.facts.clone()),
+        ("payload", action.payload.clone()),
+        (
+            "later",
+            json!(Some(&step.later).filter(|all| !all.is_empty())),
+        ),
+        ("undo", json!(step.undo)),
+    ] {
+        if !extra.is_null() {
+            value[field] = extra;
+        }
+    }
+    value
 }
 
 /// Whether a request's value shows all that the action sends.

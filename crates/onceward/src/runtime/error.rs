@@ -65,6 +65,9 @@ pub enum Error {
     /// Only an action that certainly did not happen can be tried again.
     #[error("the action cannot be retried: {0}")]
     CannotRetry(&'static str),
+    /// Only a done effect that has an undo can be undone.
+    #[error("the effect cannot be undone: {0}")]
+    CannotUndo(&'static str),
 }
 
 impl From<StoreError> for Error {

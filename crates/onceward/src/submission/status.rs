@@ -8,7 +8,7 @@ use crate::request::{Edits, Standing};
 use crate::trace::{
     Body, CallId, Cancelled, EffectIntent, EffectRecord, EffectResult, EffectState, Event,
     EventKind, Failure, FailureKind, Fold, KnownBy, Outcome, Request, RequestKind, RequestRecord,
-    RequestState, ToolOutput,
+    RequestState, StepRecord, StepState, ToolOutput,
 };
 
 /// The error that ends the call of a proposal which no gate stopped.
@@ -25,11 +25,17 @@ pub(crate) struct Status {
     /// Why its `intend` or its gate cannot run. This is for staff.
     pub(crate) fault: Option<String>,
     pub(crate) edits: Edits,
+    /// A sequence's, once it has begun.
+    pub(crate) steps: Vec<StepRecord>,
+    /// It is a sequence that will not go through, and is undoing its steps.
+    pub(crate) is_rolling_back: bool,
+    /// The steps whose state has changed since their sequence ended.
+    pub(crate) changed_steps: Vec<StepRecord>,
     /// It has asked a person something.
     pub(crate) has_asked: bool,
     /// It has asked for an approval.
     pub(crate) has_card: bool,
-    /// It was done, and an operator has freed its key.
+    /// It was done, and has been undone or released.
     pub(crate) is_released: bool,
     /// A person let a repeatable tool go on, and it was stopped before it gave a result.
     pub(crate) may_have_acted: bool,
@@ -97,6 +103,9 @@ impl Status {
             reason: None,
             fault: this.fault().map(|failure| failure.message.clone()),
             edits: standing.edits(),
+            steps: Vec::new(),
+            is_rolling_back: false,
+            changed_steps: Vec::new(),
             has_asked: !this.requests.is_empty(),
             has_card: this.card().is_some(),
             is_released: false,
@@ -104,6 +113,7 @@ impl Status {
         };
         let intent = this.first::<EffectIntent>();
         match intent.and_then(|(_, intent)| fold.effect(intent.effect)) {
+            Some(effect) if effect.is_sequence() => status.follow_sequence(fold, &effect),
             Some(effect) => status.follow_effect(&effect),
             None => status.follow_unsent(&this, standing, submitted),
         }
@@ -121,6 +131,22 @@ impl Status {
     fn end(&mut self, state: ActionState, seq: u64) {
         self.state = state;
         self.ended_by = Some(seq);
+    }
+
+    fn follow_sequence(&mut self, fold: &Fold, sequence: &EffectRecord) {
+        self.follow_effect(sequence);
+        self.steps = fold.steps(sequence);
+        match sequence.result() {
+            Some(result) => self.changed_steps = changed_since(result, &self.steps),
+            None => self.is_rolling_back = self.steps.iter().any(is_off),
+        }
+        match (sequence.result(), fold.holdup(sequence)) {
+            (Some(result), _) if self.state.is_not_done() => self.reason = result.reason.clone(),
+            (None, Some(StepState::Waiting)) => self.state = ActionState::Waiting,
+            (None, Some(StepState::Pending)) => self.state = ActionState::Pending,
+            (None, Some(StepState::InDoubt)) => self.state = ActionState::InDoubt,
+            _ => {}
+        }
     }
 
     fn follow_effect(&mut self, effect: &EffectRecord) {
@@ -222,4 +248,24 @@ fn makes_not_done(body: &Body) -> bool {
 fn was_let_go(request: &RequestRecord) -> bool {
     let decision = request.decision();
     decision.is_some_and(|vote| request.lets_go(vote.value, vote.dismissed))
+}
+
+fn is_off(step: &StepRecord) -> bool {
+    use StepState::{Left, NotDone, Undoing, Undone};
+    matches!(step.state, NotDone | Undoing | Undone | Left)
+}
+
+/// A sequence that is not done lists its steps by state in its result.
+fn changed_since(result: &EffectResult, steps: &[StepRecord]) -> Vec<StepRecord> {
+    let was = |step: &StepRecord, state: StepState| {
+        let mut names = result.data[state.as_str()].as_array().into_iter().flatten();
+        names.any(|name| *name == step.tool)
+    };
+    let is_done = matches!(result.outcome, Outcome::Done | Outcome::AlreadyDone);
+    let has_changed = |step: &&StepRecord| match step.state {
+        StepState::Undone => is_done || !was(step, StepState::Undone),
+        StepState::Done => !is_done,
+        _ => false,
+    };
+    steps.iter().filter(has_changed).cloned().collect()
 }

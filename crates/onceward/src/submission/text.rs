@@ -11,6 +11,9 @@ const NO_OTHER_WAY: &str = "Do not try it another way.";
 impl Status {
     pub(crate) fn text(&self) -> String {
         let mut text = self.outcome_text();
+        for step in &self.changed_steps {
+            text += &format!(" Since then, the step {} is {}.", step.tool, step.state);
+        }
         if !self.edits.is_empty() && !self.state.is_not_done() {
             let edits = Value::Object(self.edits.clone());
             text += &format!(
@@ -26,6 +29,9 @@ impl Status {
         let reason = reason.trim_end().trim_end_matches('.');
         match self.state {
             _ if self.may_have_acted => UNKNOWN_OUTCOME.to_owned(),
+            _ if self.is_rolling_back => {
+                open("This action is not over: it has stopped, and the steps that it did are being undone.")
+            }
             ActionState::Running => open("This action is not done yet: it is under way."),
             ActionState::Waiting => open(
                 "This action is not done yet: it waits for a person, and goes on by itself once they agree.",
@@ -37,7 +43,7 @@ impl Status {
                 open("This action may be done already: its outcome is being checked.")
             }
             ActionState::Done if self.is_released => {
-                "This was done, but an operator has since released it, so that it can be done anew."
+                "This was done, but an operator has since undone or released it, so that it can be done anew."
                     .to_owned()
             }
             ActionState::Done => "Done.".to_owned(),

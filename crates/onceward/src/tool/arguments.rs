@@ -5,9 +5,16 @@ use serde_json::Value;
 use super::Tool;
 use crate::json::{self, Invalid};
 use crate::request::{Edits, overlay};
+use crate::step_error::StepError;
 use crate::trace::{CallId, Event, ModelOutput, Trace};
 
 impl Tool {
+    /// Arguments that the runtime has made for a step or an undo, in normal form.
+    pub(crate) fn made_arguments(&self, args: &Value) -> Result<Value, StepError> {
+        let normal = self.spec.parameters.normalize_own(args);
+        normal.map_err(|fault| StepError::refuse(format!("its arguments are not valid: {fault}")))
+    }
+
     /// The call's arguments in normal form, without the edits. They fit the schema with them too.
     pub(crate) fn arguments(
         &self,

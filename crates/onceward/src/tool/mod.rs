@@ -4,6 +4,9 @@ mod arguments;
 mod audit;
 mod former_keys;
 mod output;
+mod sequence;
+mod step;
+mod undo;
 
 use std::any::Any;
 use std::fmt;
@@ -15,16 +18,19 @@ use serde::Serialize;
 
 pub(crate) use former_keys::FormerKeys;
 pub(crate) use output::{of_effect, of_sibling, with_edits};
+pub use sequence::Sequence;
+pub(crate) use step::SequenceStep;
+pub(crate) use undo::Undo;
 
 use self::audit::AuditPaths;
 use crate::budget::Budget;
 use crate::context::Context;
-use crate::effect::{AnyEffect, Effect, erase};
+use crate::effect::{AnyEffect, Done, Effect, erase, make_args};
 use crate::json::Schema;
 use crate::model::ToolSpec;
 use crate::request::{Approval, check_name};
 use crate::step_error::StepError;
-use crate::trace::{Guarantee, ToolOutput};
+use crate::trace::{Guarantee, REFERENCE, ToolOutput};
 
 type Function = dyn Fn(Context) -> BoxFuture<'static, Result<ToolOutput, StepError>> + Send + Sync;
 
@@ -61,6 +67,11 @@ pub(crate) struct Job {
     pub(crate) parameters: Option<Schema>,
     pub(crate) budgets: Arc<Vec<Budget>>,
     pub(crate) audit: Arc<AuditPaths>,
+    pub(crate) undo: Option<Arc<Undo>>,
+    pub(crate) is_sequence: bool,
+    pub(crate) steps: Arc<[SequenceStep]>,
+    /// The names of all that follow it, for its card.
+    pub(crate) follow_ups: Arc<[String]>,
 }
 
 #[derive(Clone)]
@@ -138,6 +149,26 @@ impl Tool {
         self
     }
 
+    /// Says where the service's own name for the effect is, such as `result.id`. A message from the service
+    /// can then name the effect by that. It is the [audit](Self::audit) value `reference`.
+    #[must_use]
+    pub fn reference(self, path: &str) -> Self {
+        self.audit(REFERENCE, path)
+    }
+
+    /// The effect that undoes this one, with a function for its arguments. A [`Sequence`] runs it when a later
+    /// step does not happen, and an operator [can](crate::Thread::undo). Once it is done, this effect's key is
+    /// free and its amount goes back to its budgets.
+    #[must_use]
+    pub fn undo<A: Serialize>(
+        mut self,
+        tool: impl Into<Self>,
+        args: impl Fn(&Done<'_>) -> Result<A, StepError> + Send + Sync + 'static,
+    ) -> Self {
+        self.job.set_undo(tool.into(), args);
+        self
+    }
+
     /// How long a repeatable tool may run before it is cancelled and the model is told. The default is
     /// a minute.
     ///
@@ -177,7 +208,23 @@ impl Tool {
         &self.job.budgets
     }
 
-    /// Checks its name, gate, recovery, budgets and audit values, as a graph does. The error names the fix.
+    /// The kind within which its keys are unique. `None` for a repeatable tool.
+    pub fn effect_kind(&self) -> Option<&str> {
+        let declared = self.job.effect()?.settings().kind.as_deref();
+        Some(declared.unwrap_or(&self.spec.name))
+    }
+
+    /// A sequence's steps. Any other tool has none.
+    pub fn steps(&self) -> impl Iterator<Item = &Self> {
+        self.job.steps.iter().map(|step| &step.tool)
+    }
+
+    /// The effect that undoes it.
+    pub fn undone_by(&self) -> Option<&Self> {
+        self.job.undo.as_ref().map(|undo| &undo.tool)
+    }
+
+    /// Checks its name, gate, recovery, steps, undo, budgets and audit values, as a graph does. The error names the fix.
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), String> {
         let ToolSpec {
@@ -200,12 +247,38 @@ impl Job {
             parameters,
             budgets: Arc::default(),
             audit: Arc::default(),
+            undo: None,
+            is_sequence: false,
+            steps: Arc::default(),
+            follow_ups: Arc::default(),
         }
     }
 
-    /// Whether the two are clones that have had no budget or audit value added since.
+    pub(crate) fn set_undo<A: Serialize>(
+        &mut self,
+        tool: Tool,
+        args: impl Fn(&Done<'_>) -> Result<A, StepError> + Send + Sync + 'static,
+    ) {
+        let args = make_args(args);
+        self.undo = Some(Arc::new(Undo { tool, args }));
+    }
+
+    /// The tools that the runtime may call for it: its steps, their undos and its own.
+    pub(crate) fn subcalled(&self) -> Vec<&Tool> {
+        let mut tools = Vec::from_iter(self.undo.iter().map(|undo| &undo.tool));
+        for step in self.steps.iter() {
+            tools.push(&step.tool);
+            tools.extend(step.tool.job.subcalled());
+        }
+        tools
+    }
+
+    /// Whether the two are clones that have had no budget, audit value or undo added since.
     pub(crate) fn shares_books_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.budgets, &other.budgets) && Arc::ptr_eq(&self.audit, &other.audit)
+        let undo_of = |job: &Self| job.undo.as_ref().map(Arc::as_ptr);
+        undo_of(self) == undo_of(other)
+            && Arc::ptr_eq(&self.budgets, &other.budgets)
+            && Arc::ptr_eq(&self.audit, &other.audit)
     }
 
     pub(crate) fn recovery(&self) -> Option<Guarantee> {
@@ -229,9 +302,13 @@ impl Job {
                 check_name("an effect's kind", kind)?;
             }
             settings.policy.check(settings.timeout)?;
-        } else if !self.budgets.is_empty() || !self.audit.is_empty() {
-            return Err("only an effect can have a budget or an audit value".to_owned());
+        } else if !self.budgets.is_empty() || !self.audit.is_empty() || self.undo.is_some() {
+            return Err("only an effect can have a budget, an audit value or an undo".to_owned());
         }
+        if self.is_sequence {
+            sequence::check(self)?;
+        }
+        self.undo.iter().try_for_each(|undo| undo.check())?;
         let has_gate = self.approval.is_some() || self.approved_at.is_some();
         Budget::check_all(&self.budgets, has_gate)?;
         self.audit.check()?;

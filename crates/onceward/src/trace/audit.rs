@@ -7,6 +7,8 @@ use serde_json::{Map, Value};
 
 use super::is_default;
 
+/// The name of the value by which the service knows an effect.
+pub(crate) const REFERENCE: &str = "reference";
 /// A longer value is cut, since a receipt is kept for good.
 const MAX_VALUE_BYTES: usize = 1024;
 

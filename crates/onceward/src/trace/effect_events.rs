@@ -2,10 +2,10 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Audit, Charge, Tag, Timestamp, digest, is_default};
+use super::{Audit, Charge, PlannedStep, Tag, Timestamp, digest, is_default};
 
 /// Exactly what an effect will do: what a person approves, and what every attempt sends.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,9 @@ pub struct Action {
     /// The service that it goes to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target: Option<String>,
+    /// A sequence's steps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub steps: Vec<PlannedStep>,
 }
 
 impl Action {
@@ -41,8 +44,9 @@ impl Action {
 
     /// All that an approval covers.
     pub(crate) fn digest(&self) -> String {
-        let names = serde_json::json!([self.kind, self.key, self.target]);
-        digest::of_values(&[&names, &self.args, &self.payload])
+        let mut names = vec![json!(self.kind), json!(self.key), json!(self.target)];
+        names.extend(self.steps.iter().map(PlannedStep::covered));
+        digest::of_values(&[&names.into(), &self.args, &self.payload])
     }
 }
 
@@ -205,6 +209,23 @@ pub struct Report {
     pub next_in_ms: Option<u64>,
 }
 
+/// A service's message that could not be weighed when it came. It is weighed once the attempt has ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KeptNews {
+    /// The effect.
+    pub effect: Tag,
+    /// It says that the effect is done. Otherwise it says that it failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub done: bool,
+    /// Why it failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: String,
+    /// The service's own name for what it speaks of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reference: Option<String>,
+}
+
 /// A look-up that settled nothing. One that settles is recorded as the [`EffectResult`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -338,7 +359,7 @@ pub enum KnownBy {
     Runtime,
 }
 
-/// A report contradicts an effect's result. Someone must check the service's books.
+/// A report contradicts an effect's result, or the effect could not be undone. Someone must check the service's books.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Alarm {
@@ -349,6 +370,9 @@ pub struct Alarm {
     /// The effect was done after all, so it has its key again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub takes_key_back: bool,
+    /// The effect was to be undone, and is still done.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left: bool,
     /// What the report carried.
     #[serde(default, skip_serializing_if = "is_default")]
     pub data: Value,
@@ -364,7 +388,7 @@ pub struct Acknowledged {
     pub reason: String,
 }
 
-/// An operator freed the key of a done effect, say of a refund that bounced.
+/// The key of a done effect is free: it was undone, or an operator said so, as of a refund that bounced.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Released {
@@ -372,4 +396,7 @@ pub struct Released {
     pub effect: Tag,
     /// The operator's reason.
     pub reason: String,
+    /// Its undo is done.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub undone: bool,
 }

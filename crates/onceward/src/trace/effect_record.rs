@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::{
     Acknowledged, Alarm, AttemptEnd, AttemptNote, Basis, Body, Caution, EffectId, EffectIntent,
     EffectLookUp, EffectResult, EffectState, Event, EventKind, Failure, FailureKind, Finding,
-    Input, KnownBy, Outcome, Report, Timestamp,
+    Input, KeptNews, KnownBy, Outcome, REFERENCE, Released, Report, Timestamp, audit_text,
 };
 
 /// An effect and all that is known of it: attempts, look-ups, result and alarms.
@@ -83,11 +83,23 @@ impl EffectRecord {
 
     /// Whether it has an alarm that nobody has acknowledged.
     pub fn has_open_alarm(&self) -> bool {
-        let mut since = self
-            .events()
-            .rev()
-            .take_while(|event| event.get::<Acknowledged>().is_none());
-        since.any(|event| event.get::<Alarm>().is_some())
+        self.open_alarms().next().is_some()
+    }
+
+    pub(crate) fn open_alarms(&self) -> impl Iterator<Item = &Alarm> {
+        let newest_first = self.events().rev();
+        let since = newest_first.take_while(|event| event.get::<Acknowledged>().is_none());
+        since.filter_map(Event::get)
+    }
+
+    /// Whether it is a sequence. That sends nothing itself, and has no attempts.
+    pub fn is_sequence(&self) -> bool {
+        !self.intent().action.steps.is_empty()
+    }
+
+    /// Whether its undo is done.
+    pub fn is_undone(&self) -> bool {
+        self.all::<Released>().any(|released| released.undone)
     }
 
     /// Whether its charges count: it is done, or may be.
@@ -99,13 +111,39 @@ impl EffectRecord {
         }
     }
 
-    /// The [values](crate::Tool::audit) for its receipt. Those from the result come once it is done.
+    /// The [values](crate::Tool::audit) for its receipt. Those from the result come once it is pending or done.
     pub fn audit(&self) -> Map<String, Value> {
-        let result = match self.state() {
-            EffectState::Done | EffectState::Released => self.data(),
-            _ => &Value::Null,
-        };
-        self.intent().audit.with_result(result)
+        let audit = &self.intent().audit;
+        let mut values = audit.with_result(self.pending_data());
+        if matches!(self.state(), EffectState::Done | EffectState::Released) {
+            values.extend(audit.with_result(self.data()));
+            // The message that settled it may be all that has named it.
+            let done = self.all::<KeptNews>().filter(|kept| kept.done);
+            if let Some(named) = done.filter_map(|kept| kept.reference.as_deref()).next() {
+                values.entry(REFERENCE).or_insert(named.into());
+            }
+            values.sort_keys();
+        }
+        values
+    }
+
+    /// The service's own [name](crate::Tool::reference) for it, once that is known.
+    pub fn reference(&self) -> Option<String> {
+        self.audit().get(REFERENCE).map(audit_text)
+    }
+
+    /// The reference that it has if this is its result.
+    pub(crate) fn reference_in(&self, result: &Value) -> Option<String> {
+        let values = self.intent().audit.with_result(result);
+        let named = values.get(REFERENCE).map(audit_text);
+        named.or_else(|| self.reference())
+    }
+
+    /// The messages that were kept since its latest attempt began.
+    pub(crate) fn kept_news(&self) -> impl Iterator<Item = &KeptNews> {
+        let newest_first = self.events().rev();
+        let since = newest_first.take_while(|event| event.get::<EffectIntent>().is_none());
+        since.filter_map(Event::get)
     }
 
     /// The look-ups that settled nothing, each with its time.
@@ -117,7 +155,7 @@ impl EffectRecord {
     /// Its attempts, oldest first.
     pub fn attempts(&self) -> Vec<AttemptRecord> {
         let mut attempts = Vec::<AttemptRecord>::new();
-        for event in self.events() {
+        for event in self.events().filter(|_| !self.is_sequence()) {
             if matches!(event.body, Body::EffectIntent(_) | Body::EffectLookUp(_))
                 && let Some(latest) = attempts.last_mut()
             {
@@ -174,7 +212,10 @@ impl EffectRecord {
         }
         let mut attempts = self.attempts();
         // An intent that nothing follows may simply be under way.
-        if !self.in_recovery && self.last().get::<EffectIntent>().is_some() {
+        let last = self
+            .events()
+            .rfind(|event| event.get::<KeptNews>().is_none());
+        if !self.in_recovery && last.is_some_and(|event| event.get::<EffectIntent>().is_some()) {
             attempts.pop();
         }
         if attempts.iter().any(AttemptRecord::is_doubtful) {
@@ -291,6 +332,7 @@ impl EffectRecord {
             origin: first.origin.clone(),
             step: first.step,
             call: first.call,
+            subcall: first.subcall,
             ..Event::new(first.turn, body)
         }
     }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Acknowledged, Alarm, CallId, Cancelled, EffectIntent, EffectLookUp, EffectResult, Expired,
-    Failure, Finished, Input, ModelOutput, Opened, Released, Report, Request, Sleep, Summary,
-    Timestamp, ToolOutput, Withdrawn,
+    Failure, Finished, Input, KeptNews, ModelOutput, Opened, Released, Report, Request, Sleep,
+    Subcall, Summary, Tag, Timestamp, ToolOutput, Withdrawn,
 };
 
 /// One entry of a thread's trace. It displays as `6 EffectIntent refund`.
@@ -24,7 +24,7 @@ pub struct Event {
     pub time: Timestamp,
     /// The user who caused it. `None` is the runtime.
     pub actor: Option<String>,
-    /// The node that it comes from.
+    /// The node that it comes from, or a subcall's tool.
     pub(crate) origin: Option<Arc<str>>,
     /// The turn that it belongs to, from 1. Late news of an effect carries that effect's turn.
     pub turn: u32,
@@ -32,6 +32,8 @@ pub struct Event {
     pub step: u32,
     /// The tool call that it belongs to.
     pub call: Option<CallId>,
+    /// The [`Subcall`] that it belongs to. It then has no `call`.
+    pub subcall: Option<Tag>,
     /// The route taken, when the step ended with this event.
     pub route: Option<Route>,
     /// Hashes of the caller's idempotency key and of what they sent with it.
@@ -52,13 +54,14 @@ impl Event {
             turn,
             step: 0,
             call: None,
+            subcall: None,
             route: None,
             once: None,
             body,
         }
     }
 
-    /// The node that it comes from.
+    /// The node that it comes from, or a subcall's tool.
     pub fn origin(&self) -> Option<&str> {
         self.origin.as_deref()
     }
@@ -79,6 +82,7 @@ impl Event {
             turn: self.turn,
             step: self.step,
             call: self.call,
+            subcall: self.subcall,
         }
     }
 }
@@ -91,12 +95,13 @@ impl fmt::Display for Event {
     }
 }
 
-/// One piece of work: a step, or one call within a tool step.
+/// One piece of work: a step, one call within a tool step, or a subcall.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Site {
     pub(crate) turn: u32,
     pub(crate) step: u32,
     pub(crate) call: Option<CallId>,
+    pub(crate) subcall: Option<Tag>,
 }
 
 /// Where a turn goes after a step. A router can return a node's name, an `Option` of one, or this.
@@ -187,10 +192,12 @@ kinds! {
     EffectResult: "An effect is settled.",
     Alarm: "A report contradicts an effect's result.",
     Acknowledged: "An operator has dealt with an effect's alarms.",
-    Released: "An operator freed the key of a done effect.",
+    Released: "An operator or an undo freed the key of a done effect.",
     Sleep: "A step waits for a time, a key, a sibling call or the end of a hold.",
     Failure: "A node or an attempt failed. The thread can be resumed.",
     Finished: "The turn is over.",
     Cancelled: "The turn was cancelled.",
     Withdrawn: "A request was closed, since another for its key was rejected.",
+    Subcall: "The runtime calls a step of a sequence, or an undo.",
+    KeptNews: "News from a service came before it could be weighed.",
 }

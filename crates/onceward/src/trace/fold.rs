@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{
     About, Acknowledged, Alarm, AttemptNote, Body, CallId, Cancelled, EffectId, EffectIntent,
-    EffectRecord, EffectResult, Event, Failure, Input, Opened, Released, Report, Request,
-    RequestKind, RequestRecord, RequestState, Route, Site, Tag, ThreadId, Trace,
+    EffectRecord, EffectResult, Event, Failure, Input, KeptNews, Opened, Released, Report, Request,
+    RequestKind, RequestRecord, RequestState, Route, Site, Subcall, Tag, ThreadId, Trace,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,9 @@ pub(crate) struct Fold {
     effects: BTreeMap<Tag, Vec<u64>>,
     pub(super) open_effects: BTreeMap<Site, Tag>,
     open_alarms: BTreeSet<Tag>,
+    pub(super) subcalls: BTreeMap<Tag, Vec<u64>>,
+    pub(super) open_subcalls: BTreeSet<Tag>,
+    cancelled_turns: BTreeSet<u32>,
 }
 
 #[derive(Clone)]
@@ -72,6 +75,9 @@ impl Fold {
             effects: BTreeMap::new(),
             open_effects: BTreeMap::new(),
             open_alarms: BTreeSet::new(),
+            subcalls: BTreeMap::new(),
+            open_subcalls: BTreeSet::new(),
+            cancelled_turns: BTreeSet::new(),
         }
     }
 
@@ -87,7 +93,10 @@ impl Fold {
     pub(crate) fn apply(&mut self, event: Arc<Event>, changes: &mut Changes) {
         self.trace.push(event);
         let event = self.trace.shared(self.trace.len() - 1).clone();
-        self.follow_turn(&event);
+        if event.subcall.is_none() {
+            self.follow_turn(&event);
+        }
+        self.follow_subcalls(&event);
         self.follow_requests(&event, changes);
         self.follow_effects(&event, changes);
     }
@@ -111,7 +120,10 @@ impl Fold {
                 self.open_calls.clear();
             }
             Body::Finished(_) => self.phase = Phase::Finished,
-            Body::Cancelled(_) => self.phase = Phase::Cancelled,
+            Body::Cancelled(_) => {
+                self.phase = Phase::Cancelled;
+                self.cancelled_turns.insert(event.turn);
+            }
             Body::ModelOutput(output) => {
                 self.turn_tokens = self.turn_tokens.saturating_add(output.usage.total());
                 // Calls that a router passed by must not run after the model has gone on.
@@ -237,6 +249,8 @@ impl Fold {
                 note: AttemptNote { effect, .. },
                 ..
             })
+            | Body::KeptNews(KeptNews { effect, .. })
+            | Body::Subcall(Subcall { effect, .. })
             | Body::Released(Released { effect, .. }) => Some(*effect),
             Body::Alarm(Alarm { effect, .. }) => {
                 self.open_alarms.insert(*effect);
@@ -274,6 +288,7 @@ impl Fold {
             turn: self.trace.turn(),
             step: self.step,
             call: None,
+            subcall: None,
         }
     }
 
@@ -281,9 +296,12 @@ impl Fold {
         self.step_events.iter().map(|seq| self.trace.at(*seq))
     }
 
-    /// The events of one site of the current step.
+    /// The events of a subcall, or of one site of the current step.
     pub(crate) fn events_at(&self, site: Site) -> impl DoubleEndedIterator<Item = &Event> {
-        self.step_events().filter(move |event| event.site() == site)
+        let of_subcall = site.subcall.and_then(|tag| self.subcalls.get(&tag));
+        let seqs = of_subcall.unwrap_or(&self.step_events).iter();
+        let events = seqs.map(|seq| self.trace.at(*seq));
+        events.filter(move |event| event.site() == site)
     }
 
     pub(crate) fn requests_at(&self, site: Site) -> impl DoubleEndedIterator<Item = RequestRecord> {
@@ -338,9 +356,11 @@ impl Fold {
         self.effect(*self.open_effects.get(&site)?)
     }
 
-    /// Whether an effect is open, or has an alarm that nobody has acknowledged.
+    /// Whether an effect is open, is being undone, or has an alarm that nobody has acknowledged.
     pub(crate) fn has_open_effects(&self) -> bool {
-        !(self.open_effects.is_empty() && self.open_alarms.is_empty())
+        !self.open_effects.is_empty()
+            || !self.open_subcalls.is_empty()
+            || !self.open_alarms.is_empty()
     }
 
     pub(crate) fn is_cancelled_since(&self, turn: u32, seq: u64) -> bool {
@@ -355,16 +375,30 @@ impl Fold {
             .any(|request| request.about == About::Effect(effect))
     }
 
+    pub(crate) fn is_asking_at(&self, site: Site) -> bool {
+        self.open_requests()
+            .any(|request| request.event().site() == site)
+    }
+
+    /// Whether a cancel has stopped the work at this site. None stops an undo.
+    pub(crate) fn is_called_off(&self, site: Site) -> bool {
+        let subcall = self.subcall_at(site);
+        let is_undo = subcall.is_some_and(|subcall| subcall.opening().step.is_none());
+        self.cancelled_turns.contains(&site.turn) && !is_undo
+    }
+
     /// Whether work at this site no longer belongs to an open turn.
     pub(crate) fn is_over(&self, site: Site) -> bool {
         self.phase != Phase::Open || site.turn != self.trace.turn()
     }
 
     pub(crate) fn has_tag(&self, tag: Tag) -> bool {
-        self.requests.contains_key(&tag) || self.effects.contains_key(&tag)
+        self.requests.contains_key(&tag)
+            || self.effects.contains_key(&tag)
+            || self.subcalls.contains_key(&tag)
     }
 
-    fn shared(&self, seqs: &[u64]) -> Vec<Arc<Event>> {
+    pub(super) fn shared(&self, seqs: &[u64]) -> Vec<Arc<Event>> {
         seqs.iter()
             .map(|seq| self.trace.shared(*seq).clone())
             .collect()

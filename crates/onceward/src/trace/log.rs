@@ -147,7 +147,7 @@ impl Trace {
     /// This turn's events from `node`, oldest first.
     pub fn of_node(&self, node: &str) -> impl DoubleEndedIterator<Item = &Event> {
         self.this_turn()
-            .filter(move |event| event.origin() == Some(node))
+            .filter(move |event| event.origin() == Some(node) && event.subcall.is_none())
     }
 
     /// This turn's last text: what the user reads.
@@ -184,7 +184,8 @@ impl Trace {
     fn outputs(&self) -> impl Iterator<Item = &Event> {
         self.this_turn().rev().filter(|event| match &event.body {
             Body::Input(input) => input.request.is_none() || input.decides,
-            Body::ModelOutput(_) | Body::ToolOutput(_) | Body::EffectResult(_) => true,
+            Body::ModelOutput(_) | Body::ToolOutput(_) => true,
+            Body::EffectResult(_) => event.subcall.is_none(),
             _ => false,
         })
     }

@@ -46,16 +46,18 @@ mod request_record;
 pub(crate) mod staff_note;
 mod state;
 mod stored;
+mod subcall_events;
+mod subcalls;
 mod time;
 mod turn_events;
 mod wait;
 
-pub(crate) use audit::{Audit, audit_text};
+pub(crate) use audit::{Audit, REFERENCE, audit_text};
 pub(crate) use charge::CountId;
 pub use charge::{BudgetLevel, BudgetUse, Charge, Over};
 pub use effect_events::{
     Acknowledged, Action, Alarm, AttemptEnd, AttemptNote, Basis, EffectIntent, EffectLookUp,
-    EffectResult, Finding, Guarantee, KnownBy, Outcome, Released, Report,
+    EffectResult, Finding, Guarantee, KeptNews, KnownBy, Outcome, Released, Report,
 };
 pub(crate) use effect_events::{Caution, Claim};
 pub use effect_record::{AttemptRecord, EffectRecord};
@@ -68,6 +70,9 @@ pub(crate) use request_events::About;
 pub use request_events::{Expired, Rejection, Request, RequestKind, Withdrawn};
 pub use request_record::{RequestRecord, Vote};
 pub use state::{EffectState, RequestState, State};
+pub use subcall_events::{PlannedStep, Subcall};
+pub(crate) use subcalls::SubcallRecord;
+pub use subcalls::{StepRecord, StepState};
 pub use time::Timestamp;
 pub(crate) use time::whole_ms;
 #[cfg(feature = "providers")]

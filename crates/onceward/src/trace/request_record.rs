@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::digest::KeyHash;
-use super::{About, EffectId, Event, Input, Request, RequestId, RequestState, ThreadId, Timestamp};
+use super::{
+    About, EffectId, Event, Input, Opened, Request, RequestId, RequestState, ThreadId, Timestamp,
+};
 
 /// A request and what has become of it. It derefs to the [`Request`] as it was asked.
 #[derive(Clone, Debug)]
@@ -99,13 +101,13 @@ impl RequestRecord {
         }
     }
 
-    /// The hash of that action's key, if it is a business key. Other keys start with the thread's id.
-    pub(crate) fn business_key(&self, tenant: &str) -> Option<KeyHash> {
+    /// The hash of that action's key, if it is a business key. Other keys start with the thread's id and nonce.
+    pub(crate) fn business_key(&self, opened: &Opened) -> Option<KeyHash> {
         self.action_digest()?;
         let kind = self.value["kind"].as_str()?;
         let key = self.value["key"].as_str()?;
-        let is_default = key.starts_with(&format!("{}/", self.thread));
-        (!is_default).then(|| KeyHash::new(tenant, kind, key))
+        let is_default = key.starts_with(&format!("{}/{:x}/", self.thread, opened.nonce));
+        (!is_default).then(|| KeyHash::new(&opened.tenant, kind, key))
     }
 
     /// The effect that a `reconcile` request is about.

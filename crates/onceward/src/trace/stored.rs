@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Body, CallId, Event, Route, Timestamp, is_default};
+use super::{Body, CallId, Event, Route, Tag, Timestamp, is_default};
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Event")]
@@ -22,6 +22,8 @@ struct Envelope {
     step: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     call: Option<CallId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    subcall: Option<Tag>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     route: Option<Route>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -135,6 +135,9 @@ pub struct ToolCall {
     /// Why the call cannot run: its JSON is broken or cut off, or no such tool was offered.
     #[serde(default, skip_serializing_if = "is_default")]
     pub problem: Option<String>,
+    /// For a follow-up, the effect that it follows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) follows: Option<Tag>,
 }
 
 /// The tokens of one model call.

@@ -50,7 +50,8 @@ impl Wait {
 }
 
 impl Fold {
-    /// The work of the current step, then the open effects. Calls that wait for a sibling are left out.
+    /// The work of the current step, the subcalls, and then the open effects. Calls that wait for a sibling
+    /// are left out, and so are sequences that wait for a step.
     pub(crate) fn waits(&self) -> Vec<(Site, Wait)> {
         let mut waits = Vec::new();
         if self.phase == Phase::Open {
@@ -67,10 +68,15 @@ impl Fold {
             let sites = calls.chain((!by_call).then_some(node));
             waits.extend(sites.filter_map(|site| Some((site, self.wait_at(site)?))));
         }
-        waits.extend(
-            self.open_effects()
-                .map(|effect| (effect.first().site(), self.wait_of(&effect))),
-        );
+        for subcall in self.open_subcalls() {
+            let site = subcall.first().site();
+            waits.extend(self.wait_of_subcall(site).map(|wait| (site, wait)));
+        }
+        for effect in self.open_effects() {
+            if self.holdup(&effect).is_none() {
+                waits.push((effect.first().site(), self.wait_of(&effect)));
+            }
+        }
         waits
     }
 
@@ -99,6 +105,16 @@ impl Fold {
         }
     }
 
+    /// A step that a cancel has stopped ends at once, whatever it waited for.
+    fn wait_of_subcall(&self, site: Site) -> Option<Wait> {
+        let wait = self.wait_at(site)?;
+        Some(if self.is_called_off(site) {
+            Wait::READY
+        } else {
+            wait
+        })
+    }
+
     fn wait_of(&self, effect: &EffectRecord) -> Wait {
         let sleep = |event: &Event, ms: Option<u64>| {
             Wait::new(State::Sleeping, ms.map(|ms| event.time.plus_ms(ms)), true)
@@ -112,6 +128,7 @@ impl Fold {
                 _ => Wait::after_failure(event, failure),
             },
             Some((event, Body::Report(report))) => sleep(event, report.next_in_ms),
+            Some((event, Body::KeptNews(_))) => sleep(event, Some(0)),
             Some((event, Body::EffectLookUp(look_up))) => sleep(event, look_up.next_in_ms),
             Some((event, Body::Sleep(nap))) => Wait {
                 resumable: true,
@@ -142,10 +159,12 @@ impl Fold {
     }
 
     pub(crate) fn state_from(&self, waits: &[(Site, Wait)]) -> State {
+        // An effect that its step has left behind says nothing of the turn.
+        let is_current = |site: &Site| !self.is_over(*site) && site.step == self.step;
         let is_in = |state: &State| {
             waits
                 .iter()
-                .any(|(site, wait)| !self.is_over(*site) && wait.state == *state)
+                .any(|(site, wait)| is_current(site) && wait.state == *state)
         };
         match self.phase {
             Phase::Idle => State::Idle,

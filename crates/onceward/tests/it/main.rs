@@ -16,6 +16,7 @@ mod promise;
 #[cfg(feature = "sqlite")]
 mod react;
 mod second_payments;
+mod sequences;
 mod turns;
 mod workers;
 

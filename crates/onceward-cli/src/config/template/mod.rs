@@ -13,7 +13,7 @@ pub(crate) use crate::config::source::pieces::{
     KEY, Piece, Resolve, encode, parse, resolve, store,
 };
 pub(crate) use expression::Expression;
-pub(crate) use scope::{Scope, Values};
+pub(crate) use scope::{RESULTS, Scope, Values};
 pub(crate) use text::Template;
 
 /// The URL that a request's `url` gives when the argument `a` is `value`. This is for fuzzers.

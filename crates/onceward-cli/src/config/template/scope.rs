@@ -1,6 +1,7 @@
 //! What a template may read, checked at start-up, and the values that it gets.
 
 use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, Value};
@@ -11,6 +12,9 @@ use serde::Serialize;
 
 use crate::config::source::choices;
 
+/// The name under which a step reads the results of those before it.
+pub(crate) const RESULTS: &str = "results";
+
 /// The names that a template may read.
 #[derive(Clone, Default)]
 pub(crate) struct Scope {
@@ -18,6 +22,10 @@ pub(crate) struct Scope {
     /// The schema of `args`.
     pub(crate) parameters: serde_json::Value,
     pub(crate) facts: Vec<String>,
+    /// For a step, the steps before it.
+    pub(crate) earlier_steps: Vec<String>,
+    /// The paths under `results` that this scope and its clones have allowed.
+    pub(crate) results_read: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Scope {
@@ -26,8 +34,19 @@ impl Scope {
         Self {
             names: vec!["args", "facts", "user", "tenant", "thread_id", "metadata"],
             parameters,
-            facts: Vec::new(),
+            ..Self::default()
         }
+    }
+
+    pub(crate) fn without(&self, name: &str) -> Self {
+        let mut scope = self.clone();
+        scope.names.retain(|other| *other != name);
+        scope
+    }
+
+    pub(crate) fn results_read(&self) -> Vec<String> {
+        let paths = self.results_read.lock();
+        Vec::from_iter(paths.unwrap_or_else(PoisonError::into_inner).clone())
     }
 
     pub(crate) fn with(&self, names: &[&'static str]) -> Self {
@@ -56,6 +75,10 @@ impl Scope {
                                       look-up"
                         .to_owned()
                 }
+                RESULTS => format!(
+                    "`{path}` is read too early. Only a step after the first has `results`, and its \
+                     facts do not, since they are fetched before the approval"
+                ),
                 _ => format!("`{root}` is not known here. {}", choices(root, &self.names)),
             }),
             "facts" => match parts
@@ -69,8 +92,23 @@ impl Scope {
                 None => Ok(()),
             },
             "args" => check_argument(path, parts, &self.parameters),
+            RESULTS => self.check_result(path, parts.next()),
             _ => Ok(()),
         }
+    }
+
+    fn check_result(&self, path: &str, step: Option<&str>) -> Result<(), String> {
+        let earlier = &self.earlier_steps;
+        if let Some(step) = step.filter(|step| !earlier.iter().any(|name| name == step)) {
+            return Err(format!(
+                "`{path}` is read too early: no step before this one is named `{step}`. {}",
+                choices(step, earlier)
+            ));
+        }
+        let read = self.results_read.lock();
+        read.unwrap_or_else(PoisonError::into_inner)
+            .insert(path.to_owned());
+        Ok(())
     }
 }
 
@@ -144,6 +182,8 @@ pub(super) fn paths(environment: &Environment<'_>, source: &str) -> BTreeSet<Str
         ("args", '"'),
         ("facts", '\''),
         ("facts", '"'),
+        (RESULTS, '\''),
+        (RESULTS, '"'),
     ] {
         for rest in source.split(&format!("{root}[{quote}")).skip(1) {
             let name = rest.split(quote).next().unwrap_or_default();
@@ -234,6 +274,12 @@ impl Values {
     pub(super) fn with_value(&self, name: &'static str, value: Value) -> Self {
         let others = self.0.iter().filter(|(other, _)| *other != name).cloned();
         Self(others.chain([(name, value)]).collect())
+    }
+
+    /// Whether there are no results yet, as when a step is shown on its sequence's card.
+    pub(super) fn lack_results(&self) -> bool {
+        let mut values = self.0.iter();
+        values.any(|(name, value)| *name == RESULTS && value.is_none())
     }
 
     pub(super) fn context(&self) -> Value {

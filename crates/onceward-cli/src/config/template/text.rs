@@ -6,9 +6,9 @@ use minijinja::Environment;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::engine::{self, KEY_MARK, LaterKey, MARK, PROSE, STRICT};
+use super::engine::{self, KEY_MARK, LENIENT, LaterKey, MARK, PROSE, STRICT};
 use super::expression::evaluate;
-use super::{KEY, Piece, Scope, Values, order, scope};
+use super::{KEY, Piece, RESULTS, Scope, Values, order, scope};
 use crate::Result;
 use crate::config::source::Node;
 
@@ -71,13 +71,8 @@ impl Template {
     /// As [`read`](Self::read), for a template that is rendered before the idempotency key is known.
     pub(crate) fn read_before_key(node: &Node<'_>, scope: &Scope) -> Result<Self> {
         let template = Self::read(node, scope)?;
-        let names_key = |tag: &str| {
-            scope::without_strings(tag)
-                .split(|c: char| !c.is_alphanumeric() && !"_.".contains(c))
-                .any(|word| word == KEY)
-        };
         let tags = scope::split_tags(&template.source).1;
-        match tags.iter().find(|tag| **tag != KEY && names_key(tag)) {
+        match tags.iter().find(|tag| **tag != KEY && names(tag, KEY)) {
             Some(tag) => Err(node.fault_at(
                 tag,
                 "the key is known only after approval, so it must stand alone: {{ idempotency_key }}",
@@ -97,7 +92,25 @@ impl Template {
     }
 
     pub(crate) fn pieces(&self, values: &Values) -> Result<Vec<Piece>, String> {
-        render(&STRICT, &self.checked, values).map_err(|fault| self.fault(&fault))
+        let open = self
+            .left_open(values)
+            .map(|facts| without_results(&self.source, &facts));
+        let source = open.as_ref().unwrap_or(&self.checked);
+        render(&STRICT, source, values).map_err(|fault| self.fault(&fault))
+    }
+
+    /// If it reads results that are not there yet, its code is shown instead of run. This gives the facts
+    /// that it reads, to go with that code, so that an approval covers them.
+    fn left_open(&self, values: &Values) -> Option<String> {
+        if !self.reads(RESULTS) || !values.lack_results() {
+            return None;
+        }
+        let with_value = |path: &str| {
+            let value = evaluate(&LENIENT, path, values).and_then(|it| engine::to_json(&it, true));
+            format!(", where {path} is {}", value.unwrap_or_default())
+        };
+        let facts = self.paths().filter(|path| names(path, "facts"));
+        Some(facts.map(with_value).collect())
     }
 
     /// For people to read, so null can be printed.
@@ -111,6 +124,9 @@ impl Template {
 
     /// The value of a template that [is whole](Self::is_whole).
     pub(crate) fn value(&self, values: &Values) -> Result<Value, String> {
+        if let Some(facts) = self.left_open(values) {
+            return Ok((scope::split_tags(&self.source).1.concat() + &facts).into());
+        }
         let value = evaluate(&STRICT, self.whole.as_deref().unwrap_or("none"), values);
         value
             .and_then(|value| engine::to_json(&value, false))
@@ -152,6 +168,32 @@ impl Template {
     pub(crate) fn fault(&self, fault: &str) -> String {
         format!("{}: {fault}", self.place)
     }
+}
+
+/// Whether the code reads this name, or a path under it.
+fn names(code: &str, root: &str) -> bool {
+    let code = scope::without_strings(code);
+    let mut words = code.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c));
+    words.any(|word| word.split('.').next() == Some(root))
+}
+
+fn without_results(source: &str, facts: &str) -> String {
+    let printed = |code: &str| format!("{{{{ {} }}}}", Value::from(format!("{code}{facts}")));
+    let (texts, tags) = scope::split_tags(source);
+    let mut open = texts[0].to_owned();
+    // A block may carry a result into any tag after it.
+    if source.contains("{%") {
+        return open + &printed(&source[texts[0].len()..]);
+    }
+    for (tag, text) in tags.iter().zip(&texts[1..]) {
+        if names(tag, RESULTS) {
+            open += &printed(tag);
+        } else {
+            open += &order::checked_template(&format!("{{{{ {tag} }}}}"));
+        }
+        open += text;
+    }
+    open
 }
 
 /// The NAME of code that is just `args.NAME`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use onceward::trace::Action;
 use onceward::{Approval, StepError, Turn};
 
-use super::effect::values_of;
+use super::intent::values_of;
 use crate::Result;
 use crate::config::source::{Node, choices};
 use crate::config::template::{self, Expression, Scope, Template, Values};
@@ -90,7 +90,7 @@ fn editable(item: &Node<'_>, scope: &Scope) -> Result<String> {
         .flat_map(|properties| properties.keys())
         .collect();
     if scope.names.contains(&"result") {
-        Err(item.fault("a follow-up has no arguments of its own to edit"))
+        Err(item.fault("a follow-up or an undo has no arguments of its own to edit"))
     } else if known.contains(&&name) {
         Ok(name)
     } else {

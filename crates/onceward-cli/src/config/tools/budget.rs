@@ -1,11 +1,11 @@
-//! An effect's `budget` and `audit`.
+//! An effect's `budget`, `audit` and `reference`.
 
 use onceward::budget::{Formula, MAX_AMOUNT, Over, Period};
 use onceward::{Budget, StepError, Tool};
 use serde_json::Value;
 
-use super::effect::values_of;
 use super::facts::RESULT;
+use super::intent::values_of;
 use crate::Result;
 use crate::config::source::Node;
 use crate::config::template::{self, Expression, Scope, Template};
@@ -26,10 +26,26 @@ pub(super) fn add_to(mut tool: Tool, table: &Node<'_>, scope: &Scope) -> Result<
         tool = tool.audit(name, path);
         check(&tool, &node)?;
     }
+    if let Some(node) = table.get("reference") {
+        tool = tool.reference(&reference_path(&node, table)?);
+        check(&tool, &node)?;
+    }
     Ok(tool)
 }
 
-fn check(tool: &Tool, node: &Node<'_>) -> Result {
+/// With no `output`, the result is the reply's body.
+fn reference_path(node: &Node<'_>, table: &Node<'_>) -> Result<String> {
+    let path = node.text()?;
+    match path.trim().strip_prefix("body.") {
+        Some(_) if table.get("output").is_some() => Err(node.fault(
+            "only the tool's `output` is kept. Write a path into that, such as `result.id`",
+        )),
+        Some(rest) => Ok(format!("result.{rest}")),
+        None => Ok(path.trim().to_owned()),
+    }
+}
+
+pub(super) fn check(tool: &Tool, node: &Node<'_>) -> Result {
     let own_name = format!("tool `{}`: ", tool.spec().name);
     tool.check()
         .map_err(|fault| node.fault(fault.trim_start_matches(&own_name)))

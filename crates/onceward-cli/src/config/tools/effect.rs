@@ -2,39 +2,29 @@
 
 use std::time::Duration;
 
-use onceward::json::Schema;
-use onceward::trace::{Action, AttemptEnd};
+use onceward::trace::AttemptEnd;
 use onceward::{
-    Attempt, Context, Done, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery,
-    StepError, Turn,
+    Attempt, Context, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery, StepError,
 };
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::call::{Call, Payload};
 use super::conditions::{Conditions, Meaning};
-use super::facts::{Fact, RESULT, only_exact};
-use super::former_keys::{as_written, former_spellings};
+use super::intent::{Intending, values_of};
 use super::look_up::Search;
 use super::reply::{NoReply, Output};
-use crate::config::template::{self, KEY, Template, Values};
-
-/// It leaves room for the kind that a follow-up puts before it.
-const MAX_KEY_BYTES: usize = 300;
+use crate::config::template::{KEY, Values};
 
 pub(super) struct FileEffect {
     pub(super) kind: Option<String>,
-    pub(super) key: Option<Template>,
-    pub(super) facts: Vec<Fact>,
+    pub(super) intending: Intending,
     pub(super) call: Call,
     pub(super) conditions: Conditions,
     pub(super) output: Output,
     pub(super) timeout: Duration,
     pub(super) on_cancel: OnCancel,
     pub(super) recovery: Declared,
-    pub(super) is_follow_up: bool,
-    /// A follow-up has none of its own.
-    pub(super) parameters: Option<Schema>,
 }
 
 /// A tool's `recovery`.
@@ -48,64 +38,7 @@ pub(super) struct Declared {
     pub(super) pending_limit: Option<Duration>,
 }
 
-/// What a follow-up is called with.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Followed {
-    key: String,
-    args: Value,
-    facts: Map<String, Value>,
-}
-
-impl Followed {
-    pub(crate) fn of(done: &Done<'_>) -> Result<Self, StepError> {
-        let Action {
-            kind,
-            key,
-            args,
-            facts,
-            ..
-        } = done.action;
-        let mut facts = facts.as_object().cloned().unwrap_or_default();
-        facts.insert(RESULT.to_owned(), done.data.clone());
-        Ok(Self {
-            key: format!("{kind}/{key}"),
-            args: args.clone(),
-            facts,
-        })
-    }
-}
-
-pub(super) fn values_of(action: &Action, turn: &Turn) -> Values {
-    Values::of_action(action, turn).with(RESULT, &action.facts[RESULT])
-}
-
 impl FileEffect {
-    fn business_key(&self, values: &Values) -> Result<Option<String>, String> {
-        let Some(key) = &self.key else {
-            return Ok(None);
-        };
-        let text = template::resolve(&template::store(&key.pieces(values)?), &|name| {
-            self.call.variables.kept(name)
-        })?;
-        if text.len() > MAX_KEY_BYTES {
-            return Err(key.fault(&format!("a key has at most {MAX_KEY_BYTES} bytes")));
-        }
-        Ok(Some(text))
-    }
-
-    fn render(
-        &self,
-        values: &Values,
-        args: &Value,
-        inherited: Option<&String>,
-    ) -> Result<(Option<String>, Payload), String> {
-        let key = self.business_key(values)?.or(inherited.cloned());
-        let payload = self
-            .call
-            .render(&values.with("key", &key).with_later_key(), args)?;
-        Ok((key, payload))
-    }
-
     fn values(attempt: &Attempt) -> Values {
         values_of(attempt.action(), attempt.turn()).with(KEY, attempt.idempotency_key())
     }
@@ -116,67 +49,7 @@ impl Effect for FileEffect {
     type Output = Value;
 
     async fn intend(&self, cx: &Context) -> Result<Intent<Value>, StepError> {
-        let (inherited, args, known) = if self.is_follow_up {
-            cx.args()
-                .map(|Followed { key, args, facts }| (Some(key), args, facts))?
-        } else {
-            (None, cx.args()?, Map::new())
-        };
-        let values = Values::of_turn(cx.turn())
-            .with("args", &args)
-            .with(RESULT, known.get(RESULT));
-        // A key that reads no fact is known in time for the facts' requests.
-        let early_key = self
-            .business_key(&values)
-            .ok()
-            .flatten()
-            .or(inherited.clone());
-        let fetched =
-            Fact::fetch_all(&self.facts, &values.with("key", early_key), &args, known).await?;
-        let facts = self.call.variables.redact_json(&fetched);
-        let render =
-            |facts: &Value| self.render(&values.with("facts", facts), &args, inherited.as_ref());
-        // No model reads a follow-up's refusal, so its fault fails the thread, where an operator sees it.
-        let stop = if self.is_follow_up {
-            StepError::permanent
-        } else {
-            StepError::refuse
-        };
-        let rendered = render(&facts).map_err(stop)?;
-        if facts != fetched && render(&fetched).as_ref() != Ok(&rendered) {
-            return Err(StepError::permanent(
-                "the request reads a fact that holds a variable's value, which is never stored. Use the variable there",
-            ));
-        }
-        let (key, payload) = rendered;
-        let has_facts = facts.as_object().is_some_and(|facts| !facts.is_empty());
-        let mut intent = Intent::new(args.clone())
-            .facts(has_facts.then_some(facts))
-            .payload(payload);
-        let Some(key) = key else {
-            return Ok(intent);
-        };
-        if let Some(template) = &self.key {
-            let key_of = |values: &Values| self.business_key(values).ok().flatten();
-            let exact = only_exact(&fetched);
-            if exact != fetched && key_of(&values.with("facts", &exact)).as_ref() != Some(&key) {
-                let fault = "the key reads a fact that is a float too large to be exact";
-                return Err(stop(fault.to_owned()));
-            }
-            let schema = self.parameters.as_ref();
-            for spelling in former_spellings(template.paths(), &args, &fetched, schema) {
-                let values = values.with("args", &spelling["args"]);
-                if let Some(former) = key_of(&values.with("facts", &spelling["facts"])) {
-                    intent = intent.former_key(former);
-                }
-            }
-            if let Some(written) = as_written(cx.trace(), &args, schema)
-                && let Some(former) = key_of(&values.with("args", written).with("facts", &fetched))
-            {
-                intent = intent.former_key(former);
-            }
-        }
-        Ok(intent.key(key))
+        self.intending.intend(cx, Some(&self.call)).await
     }
 
     async fn perform(&self, _: Value, attempt: &Attempt) -> Result<Value, EffectError> {

@@ -9,21 +9,23 @@ mod effect;
 mod facts;
 mod former_keys;
 mod http;
+mod intent;
 mod look_up;
 mod mcp;
 mod reply;
+mod sequence;
 mod signs;
 mod table;
 mod tree;
 mod wire;
 mod wrapped;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use onceward::{Budget, Tool};
 
 pub(crate) use client::{LazyClient, Purpose};
-pub(crate) use effect::Followed;
+pub(crate) use intent::Followed;
 use mcp::Servers;
 use table::ToolTable;
 pub(crate) use wrapped::Wrapped;
@@ -55,27 +57,7 @@ impl Toolbox {
     pub(crate) async fn read(root: &Node<'_>, connects: bool) -> Result<Self> {
         let servers = Servers::read(root)?;
         let tables = root.fields_of("tools")?;
-        let mut wanted = Vec::new();
-        let mut followers = Vec::new();
-        for (name, node) in &tables {
-            node.with_keys(&table::KEYS)?.check_name(name)?;
-            followers.extend(node.optional("then", Node::names)?.unwrap_or_default());
-        }
-        for (name, node) in tables
-            .iter()
-            .filter(|(name, _)| !followers.iter().any(|other| other == name))
-        {
-            wanted.push(((*name).to_owned(), node.clone()));
-        }
-        let agents = root.fields_of("agents")?.into_iter().map(|(_, node)| node);
-        for lister in agents.chain(root.get("actions")) {
-            for item in lister.items_of("tools")? {
-                let name = item.name()?;
-                if name.contains('.') && !tables.iter().any(|(other, _)| *other == name) {
-                    wanted.push((name, item));
-                }
-            }
-        }
+        let wanted = callable(root, &tables)?;
         let mut toolbox = Self {
             offered: BTreeMap::new(),
             follow_ups: BTreeMap::new(),
@@ -86,31 +68,39 @@ impl Toolbox {
                 name: &name,
                 node: &node,
                 servers: &servers,
+                tables: &tables,
             };
             let (description, parameters) = table.describe(connects).await?;
             let (tool, scope) = table.offered(&description, parameters, &mut toolbox.warnings)?;
             let mut follow_ups = Vec::new();
-            toolbox.follow(root, &table, &scope, 0, &mut follow_ups)?;
+            toolbox.follow(&table, &scope, 0, &mut follow_ups)?;
             toolbox.offered.insert(name, Offered { tool, follow_ups });
         }
         toolbox.check_budgets(&tables)?;
-        let is_unreached = |name: &str| {
-            !toolbox.offered.contains_key(name) && !toolbox.follow_ups.contains_key(name)
-        };
-        match tables.iter().find(|(name, _)| is_unreached(name)) {
-            Some((_, node)) => Err(node.fault("`then` leads back to this tool. Break the circle")),
+        let mut seen = BTreeSet::new();
+        toolbox
+            .warnings
+            .retain(|warning| seen.insert(warning.clone()));
+        match tables.iter().find(|(name, _)| toolbox.find(name).is_none()) {
+            Some((_, node)) => {
+                Err(node
+                    .fault("`then`, `steps` or `undo` leads back to this tool. Break the circle"))
+            }
             None => Ok(toolbox),
         }
+    }
+
+    fn find(&self, name: &str) -> Option<&Tool> {
+        let offered = self.offered.values().map(|offered| &offered.tool);
+        let mut all = offered.chain(self.follow_ups.values()).flat_map(with_inner);
+        all.find(|tool| tool.spec().name == name)
     }
 
     /// Tools that share a budget may belong to different agents.
     fn check_budgets(&self, tables: &[(&str, Node<'_>)]) -> Result {
         let mut seen = Vec::new();
         for (name, table) in tables {
-            let offered = self.offered.get(*name).map(|offered| &offered.tool);
-            let budgets = offered
-                .or(self.follow_ups.get(*name))
-                .map_or(&[][..], Tool::budgets);
+            let budgets = self.find(name).map_or(&[][..], Tool::budgets);
             for (budget, node) in budgets.iter().zip(table.items_of("budget")?) {
                 seen.push(budget);
                 Budget::check_namesakes(seen.iter().copied()).map_err(|fault| node.fault(fault))?;
@@ -122,42 +112,27 @@ impl Toolbox {
     /// A follow-up is checked against each tool that it follows, since it reads that tool's arguments.
     fn follow(
         &mut self,
-        root: &Node<'_>,
         first: &ToolTable<'_>,
         scope: &Scope,
         depth: usize,
         found: &mut Vec<(String, Tool)>,
     ) -> Result {
-        let tables = root.fields_of("tools")?;
         for item in first.node.items_of("then")? {
-            let name = item.name()?;
-            let known: Vec<&str> = tables.iter().map(|(name, _)| *name).collect();
-            let unknown = || {
-                item.fault(format!(
-                    "there is no [tools.{name}]. {}",
-                    choices(&name, &known)
-                ))
-            };
-            let (_, node) = tables
-                .iter()
-                .find(|(other, _)| *other == name)
-                .ok_or_else(unknown)?;
+            let table = first.named_by(&item)?;
             if depth == MAX_FOLLOW_UP_DEPTH {
                 return Err(item.fault(format!(
                     "`then` goes in a circle, or over {MAX_FOLLOW_UP_DEPTH} tools deep"
                 )));
             }
-            let table = ToolTable {
-                name: &name,
-                node,
-                servers: first.servers,
-            };
             let (tool, scope) = table.follow_up(scope, &mut self.warnings)?;
             found.push((
                 first.name.to_owned(),
-                self.follow_ups.entry(name.clone()).or_insert(tool).clone(),
+                self.follow_ups
+                    .entry(table.name.to_owned())
+                    .or_insert(tool)
+                    .clone(),
             ));
-            self.follow(root, &table, &scope, depth + 1, found)?;
+            self.follow(&table, &scope, depth + 1, found)?;
         }
         Ok(())
     }
@@ -176,4 +151,44 @@ impl Toolbox {
             })
         })
     }
+}
+
+/// The tools that a model or a caller could call, each with its place. A step or an undo is one only if a
+/// `tools` list names it.
+fn callable<'f>(root: &Node<'f>, tables: &[(&str, Node<'f>)]) -> Result<Vec<(String, Node<'f>)>> {
+    let mut followers = Vec::new();
+    let mut inner = Vec::new();
+    for (name, node) in tables {
+        node.with_keys(&table::KEYS)?.check_name(name)?;
+        followers.extend(node.optional("then", Node::names)?.unwrap_or_default());
+        inner.extend(node.optional("steps", Node::names)?.unwrap_or_default());
+        inner.extend(node.optional("undo", Node::name)?);
+    }
+    let mut undescribed = Vec::new();
+    let agents = root.fields_of("agents")?.into_iter().map(|(_, node)| node);
+    for lister in agents.chain(root.get("actions")) {
+        for item in lister.items_of("tools")? {
+            let name = item.name()?;
+            inner.retain(|other| *other != name);
+            if name.contains('.') && !tables.iter().any(|(other, _)| *other == name) {
+                undescribed.push((name, item));
+            }
+        }
+    }
+    let mut wanted = Vec::new();
+    for (name, node) in tables {
+        if !followers.iter().chain(&inner).any(|other| other == name) {
+            wanted.push(((*name).to_owned(), node.clone()));
+        }
+    }
+    // A misspelt step is then named as that, before the table that it meant fails as a tool of its own.
+    wanted.sort_by_key(|(_, node)| node.get("steps").or(node.get("undo")).is_none());
+    wanted.extend(undescribed);
+    Ok(wanted)
+}
+
+/// The tool, its steps, and their undos.
+pub(crate) fn with_inner(tool: &Tool) -> Vec<&Tool> {
+    let inner = tool.steps().chain(tool.undone_by()).flat_map(with_inner);
+    std::iter::once(tool).chain(inner).collect()
 }

@@ -12,17 +12,17 @@ use super::client::Purpose;
 use super::conditions::Conditions;
 use super::effect::{Declared, FileEffect};
 use super::facts::{Fact, RESULT};
-use super::former_keys::{MAY_MISS_FORMER_KEYS, may_miss_former_keys};
+use super::intent::{Caller, Followed, Intending};
 use super::look_up::Search;
 use super::mcp::Servers;
 use super::reply::Output;
 use super::{approval, budget};
 use crate::Result;
 use crate::config::source::{Node, choices};
-use crate::config::template::{KEY, Scope, Template, Values};
+use crate::config::template::{KEY, Scope, Values};
 
 /// Those of any tool, and then those of effects alone.
-pub(super) const KEYS: [&str; 21] = [
+pub(super) const KEYS: [&str; 24] = [
     "kind",
     "description",
     "parameters",
@@ -37,6 +37,9 @@ pub(super) const KEYS: [&str; 21] = [
     "then",
     "budget",
     "audit",
+    "reference",
+    "undo",
+    "steps",
     "recovery",
     "on_cancel",
     "done_when",
@@ -54,9 +57,52 @@ pub(super) struct ToolTable<'a> {
     /// For an MCP tool that the file does not describe, the place where an agent lists it.
     pub(super) node: &'a Node<'a>,
     pub(super) servers: &'a Servers,
+    /// All of the file's, by name.
+    pub(super) tables: &'a [(&'a str, Node<'a>)],
 }
 
-impl ToolTable<'_> {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Effect,
+    Repeatable,
+    Sequence,
+}
+
+impl<'a> ToolTable<'a> {
+    /// The table that an item of `then` or `steps`, or an `undo`, names.
+    pub(super) fn named_by(&self, item: &Node<'_>) -> Result<ToolTable<'a>> {
+        let wanted = item.name()?;
+        match self.tables.iter().find(|(name, _)| *name == wanted) {
+            Some((name, node)) => Ok(Self {
+                name,
+                node,
+                ..*self
+            }),
+            None => {
+                let known: Vec<&str> = self.tables.iter().map(|(name, _)| *name).collect();
+                let fix = choices(&wanted, &known);
+                Err(item.fault(format!("there is no [tools.{wanted}]. {fix}")))
+            }
+        }
+    }
+
+    /// As [`named_by`](Self::named_by), for a step or an undo.
+    pub(super) fn single_effect(&self, item: &Node<'_>) -> Result<ToolTable<'a>> {
+        let table = self.named_by(item)?;
+        let name = table.name;
+        if table.kind()? != Kind::Effect {
+            return Err(item.fault(format!(
+                r#"`{name}` must have kind = "effect" to be used here"#
+            )));
+        }
+        if table.node.get("then").is_some() {
+            let fault =
+                "has a `then`, which would not run here. Move that to the sequence, or remove it";
+            return Err(item.fault(format!("`{name}` {fault}")));
+        }
+        Ok(table)
+    }
+
     fn is_mcp(&self) -> bool {
         self.name.contains('.')
     }
@@ -109,10 +155,15 @@ impl ToolTable<'_> {
         let schema = Schema::new(parameters.clone())
             .map_err(|fault| place.fault(format!("this is not a JSON Schema: {fault}")))?;
         let mut scope = Scope::of_tool(parameters);
-        if self.is_effect()? {
-            let mut effect = self.effect(&mut scope, false, warnings)?;
-            effect.parameters = Some(schema.clone());
-            let tool = Tool::effect(name, description, schema, effect);
+        let effect = match self.kind()? {
+            Kind::Effect => {
+                let effect = self.effect(&mut scope, Caller::Outside(schema.clone()), warnings)?;
+                Some(Tool::effect(name, description, schema.clone(), effect))
+            }
+            Kind::Sequence => Some(self.sequence(description, &schema, &mut scope, warnings)?),
+            Kind::Repeatable => None,
+        };
+        if let Some(tool) = effect {
             return Ok((self.guarded(tool, &scope, warnings)?, scope));
         }
         if let Some(node) = KEYS[SHARED_KEYS..]
@@ -140,13 +191,13 @@ impl ToolTable<'_> {
         ))
     }
 
-    /// `first` is the scope of the tool that it follows.
+    /// `first` is the scope of the tool that it follows or undoes.
     pub(super) fn follow_up(
         &self,
         first: &Scope,
         warnings: &mut Vec<String>,
     ) -> Result<(Tool, Scope)> {
-        if !self.is_effect()? {
+        if self.kind()? != Kind::Effect {
             return Err(self
                 .node
                 .fault(r#"a tool in a `then` must have kind = "effect""#));
@@ -155,7 +206,18 @@ impl ToolTable<'_> {
             facts: first.facts.clone(),
             ..Scope::of_tool(first.parameters.clone()).with(&[RESULT])
         };
-        let effect = self.effect(&mut scope, true, warnings)?;
+        let tool = self.inner_effect(&mut scope, Caller::Effect, warnings)?;
+        Ok((tool, scope))
+    }
+
+    /// An effect that the runtime calls, and no model.
+    pub(super) fn inner_effect(
+        &self,
+        scope: &mut Scope,
+        caller: Caller,
+        warnings: &mut Vec<String>,
+    ) -> Result<Tool> {
+        let effect = self.effect(scope, caller, warnings)?;
         let description = self
             .node
             .optional("description", Node::text)?
@@ -163,11 +225,18 @@ impl ToolTable<'_> {
         let schema =
             Schema::new(json!({"type": "object"})).map_err(|fault| self.node.fault(fault))?;
         let tool = Tool::effect(self.name, &description, schema, effect);
-        Ok((self.guarded(tool, &scope, warnings)?, scope))
+        self.guarded(tool, scope, warnings)
     }
 
-    /// An effect with its gate, its budgets and its audit values.
-    fn guarded(&self, effect: Tool, scope: &Scope, warnings: &mut Vec<String>) -> Result<Tool> {
+    /// An effect with its undo, its gate, its budgets and its audit values.
+    fn guarded(&self, mut effect: Tool, scope: &Scope, warnings: &mut Vec<String>) -> Result<Tool> {
+        if let Some(item) = self.node.get("undo") {
+            let undo = self.single_effect(&item)?;
+            if let Some(further) = undo.node.get("undo") {
+                return Err(further.fault("nothing undoes an undo. Remove this"));
+            }
+            effect = effect.undo(undo.follow_up(scope, warnings)?.0, Followed::of);
+        }
         let scope = scope.with(&["key"]);
         warnings.extend(budget::warnings(self.node)?);
         let gate = self.node.get("approval");
@@ -179,10 +248,15 @@ impl ToolTable<'_> {
         budget::add_to(self.gated(effect, &scope)?, self.node, &scope)
     }
 
-    fn is_effect(&self) -> Result<bool> {
+    fn kind(&self) -> Result<Kind> {
+        let kinds = [
+            ("effect", Kind::Effect),
+            ("repeatable", Kind::Repeatable),
+            ("sequence", Kind::Sequence),
+        ];
         match self.node.get("kind") {
-            Some(kind) => kind.one_of(&[("effect", true), ("repeatable", false)]),
-            None if self.is_mcp() => Ok(true),
+            Some(kind) => kind.one_of(&kinds),
+            None if self.is_mcp() => Ok(Kind::Effect),
             None => Err(self.node.fault(format!("`kind` is missing: {KIND_HINT}"))),
         }
     }
@@ -196,7 +270,7 @@ impl ToolTable<'_> {
         })
     }
 
-    fn reader(&self) -> Result<Reader<'_>> {
+    pub(super) fn reader(&self) -> Result<Reader<'_>> {
         let timeout = self
             .node
             .optional("timeout", Node::duration)?
@@ -232,41 +306,19 @@ impl ToolTable<'_> {
     fn effect(
         &self,
         scope: &mut Scope,
-        is_follow_up: bool,
+        caller: Caller,
         warnings: &mut Vec<String>,
     ) -> Result<FileEffect> {
         let node = self.node;
-        let reader = self.reader()?;
-        let names = node
-            .fields_of("facts")
-            .unwrap_or_default()
-            .into_iter()
-            .map(|(name, _)| name.to_owned());
-        let with_facts = Scope {
-            facts: scope.facts.iter().cloned().chain(names).collect(),
-            ..scope.clone()
-        };
-        let key = node.optional("key", |key| Template::read_local(key, &with_facts))?;
-        if key
-            .as_ref()
-            .is_some_and(|key| may_miss_former_keys(key, &scope.parameters))
-        {
-            warnings.push(format!("{}: {MAY_MISS_FORMER_KEYS}", node.place()));
+        if let Some(steps) = node.get("steps") {
+            return Err(steps.fault(r#"only a sequence has this key. Set kind = "sequence""#));
         }
-        let keyed = |is_known: bool| {
-            if is_known {
-                scope.with(&["key"])
-            } else {
-                scope.clone()
-            }
-        };
-        let mut fetching = keyed(key.as_ref().map_or(is_follow_up, |key| !key.reads("facts")));
-        let facts = Fact::read_all(node, reader, &mut fetching)?;
-        let sending = Scope {
-            facts: with_facts.facts.clone(),
-            ..keyed(is_follow_up || key.is_some()).with(&[KEY])
-        };
-        *scope = with_facts;
+        let reader = self.reader()?;
+        let intending = Intending::read(node, reader, caller, scope, warnings)?;
+        let mut sending = scope.with(&[KEY]);
+        if intending.has_key() {
+            sending = sending.with(&["key"]);
+        }
         let call = self.call(&sending, Purpose::Effect)?;
         let sent = scope.with(&["key", KEY]);
         let output = Output::read(node, &sent)?;
@@ -299,18 +351,15 @@ impl ToolTable<'_> {
             on_cancel: node
                 .optional("on_cancel", |node| node.one_of(&policies))?
                 .unwrap_or_default(),
-            key,
-            facts,
+            intending,
             call,
             output,
             recovery,
-            is_follow_up,
-            parameters: None,
         })
     }
 }
 
-fn read_parameters(node: &Node<'_>) -> Result<Value> {
+pub(super) fn read_parameters(node: &Node<'_>) -> Result<Value> {
     node.fields()?;
     let mut schema = node.json()?;
     if schema["type"] != "object" {

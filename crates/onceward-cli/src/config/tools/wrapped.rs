@@ -67,6 +67,7 @@ impl Wrapped {
             name: &format!("{}.{name}", self.name),
             node,
             servers,
+            tables: &[],
         };
         let (description, parameters) = table.describe(true).await?;
         let (tool, _) = table.offered_as(name, &description, parameters, &mut self.warnings)?;

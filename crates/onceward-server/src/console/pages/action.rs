@@ -9,11 +9,12 @@ use serde_json::Value;
 
 use super::chat::{self, Window};
 use super::lists::Back;
+use super::steps;
 use crate::console::frame::Page;
 use crate::console::posted::Form;
 use crate::console::site::with_query;
 use crate::console::view::action::{action_state, action_title, callers_context};
-use crate::console::view::parts::{badge, effect_state, section};
+use crate::console::view::parts::{badge, effect_standing, section};
 use crate::console::view::text::{brief, text};
 use crate::console::view::time::relative;
 use crate::console::view::value::value;
@@ -48,6 +49,7 @@ pub(super) async fn page(
                 @if let Some(action) = &latest {
                     (chat::open_requests(visit, thread, here))
                     (standing(visit, action))
+                    (steps::sequences(visit, thread))
                     (submitted(action))
                 }
                 @if !earlier.is_empty() { (earlier_actions(&earlier)) }
@@ -94,7 +96,7 @@ fn standing(visit: &Visit, action: &Action) -> Markup {
             }
             @for effect in effects.iter().rev().take(LISTED).rev() {
                 p.aside {
-                    (badge(effect_state(effect.state())))
+                    (badge(effect_standing(effect)))
                     a href=(visit.url(&format!("/effects/{}", effect.id()))) {
                         "The effect " (brief(&effect.intent().action.key, 60))
                     }
@@ -178,8 +180,11 @@ fn controls(visit: &Visit, action: &Action, back: &str) -> Markup {
                     input type="hidden" name="turn" value=(turn);
                     p {
                         "Its open requests are closed, and nothing new is sent. "
-                        @if may_have_happened { "It may have happened already, and a cancel does not undo it." }
+                        @if may_have_happened && action.steps().is_empty() {
+                            "It may have happened already, and a cancel does not undo it."
+                        }
                     }
+                    (steps::cancel_warning(thread))
                     button.danger { "Yes, cancel it" }
                 }))
             }
@@ -191,7 +196,7 @@ fn controls(visit: &Visit, action: &Action, back: &str) -> Markup {
                     input type="hidden" name="turn" value=(turn);
                     p {
                         @if action.state() == ActionState::Done {
-                            "It was done, and an operator has released it. A retry does it a second time, "
+                            "It was done, and an operator has undone or released it. A retry does it a second time, "
                         } @else {
                             "It did not happen. A retry starts it anew, "
                         }

@@ -6,16 +6,17 @@ use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 use onceward::trace::{
-    Body, EffectId, Event, Failure, FailureKind, Input, ModelOutput, Sleep, SleepReason, State,
-    ThreadId,
+    Body, EffectId, Event, Failure, FailureKind, Input, ModelOutput, Released, Sleep, SleepReason,
+    State, ThreadId,
 };
 use onceward::{Thread, Update};
 use serde_json::Value;
 
 use super::asked::Asked;
 use super::request::inline;
+use super::steps;
 use crate::console::view::input::said;
-use crate::console::view::parts::{badge, outcome};
+use crate::console::view::parts::{badge, effect_standing, outcome};
 use crate::console::view::room::{Room, SERIES_BYTES};
 use crate::console::view::text::{brief, count, flat, text};
 use crate::console::view::time::relative;
@@ -163,6 +164,13 @@ fn line(visit: &Visit, thread: &Thread, event: &Event) -> Markup {
                     a href=(visit.url(&format!("/effects/{}", EffectId::new(thread.id(), tag)))) {
                         (brief(&action.key, 60))
                     }
+                } @else if event.subcall.is_some() {
+                    code { (brief(event.origin().unwrap_or_default(), 200)) }
+                }
+            },
+            Body::Released(Released { undone: true, effect, .. }) => p.aside id=(id) {
+                @if let Some(undone) = thread.effect(EffectId::new(thread.id(), *effect)) {
+                    (badge(effect_standing(&undone))) (steps::link(visit, &undone))
                 }
             },
             Body::Sleep(Sleep { reason: SleepReason::Hold, .. }) => p.aside id=(id) {

@@ -3,15 +3,16 @@
 use maud::{Markup, html};
 use onceward::Thread;
 use onceward::trace::{
-    EffectIntent, EffectLookUp, EffectRecord, EffectResult, EffectState, Event, Finding, Request,
+    Alarm, EffectIntent, EffectLookUp, EffectRecord, EffectResult, EffectState, Event, Finding,
+    Request,
 };
 use serde_json::{Map, Value};
 
 use super::asked::Asked;
-use super::reconcile;
+use super::{reconcile, steps};
 use crate::console::site::with_query;
 use crate::console::view::action::link_words;
-use crate::console::view::parts::{Tone, badge, effect_state, more, section};
+use crate::console::view::parts::{Tone, badge, effect_standing, more, section, step_state};
 use crate::console::view::text::{count, label, text};
 use crate::console::view::time::{exact, relative};
 use crate::console::view::timeline::timeline;
@@ -51,7 +52,7 @@ pub(super) fn sheet(
             header.stack.tight {
                 div.row {
                     h2 { (text(&action.key)) }
-                    (badge(effect_state(effect.state())))
+                    (badge(effect_standing(effect)))
                     @if is_edited {
                         (badge((Tone::Info, "Edited by the approver")))
                     }
@@ -62,22 +63,29 @@ pub(super) fn sheet(
                         span { "Approved by " (text(&intent.approvers.join(", "))) }
                     }
                     @if let Some(target) = &action.target { span { "Sent to " (text(target)) } }
+                    @if let Some(other) = thread.sent_for(effect) {
+                        span { @if other.is_sequence() { "A step of " } @else { "It undoes " } (steps::link(visit, &other)) }
+                    }
                     a href=(visit.url(&format!("/threads/{}", thread.id()))) { (link_words(thread)) }
                 }
             }
-            @for (index, alarm) in effect.alarms().filter(|_| effect.has_open_alarm()).enumerate() {
+            @for (index, alarm) in events.iter().filter_map(Event::get::<Alarm>).filter(|_| effect.has_open_alarm()).enumerate() {
                 p.notice.bad id=(format!("alarm-{index}")) {
                     b { "Alarm: " } (text(&alarm.message)) ". Check the service's books."
                 }
             }
+            @if let Some(state) = thread.undo_state(effect) {
+                p #undoing .notice.info {
+                    b { "Its undo is under way. " } (badge(step_state(state)))
+                }
+            }
             div #evidence .pair {
                 div.stack {
-                    (section("Search for this key at the service", html! {
-                        p.search-key.row.apart {
-                            code { (intent.idempotency_key()) }
-                            button.quiet.scripted-only type="button" data-action="copy" { "Copy" }
-                        }
-                    }))
+                    @if effect.is_sequence() {
+                        (section("Steps", steps::standing(visit, thread, effect)))
+                    } @else {
+                        (search_key(intent))
+                    }
                     (section(html! { "The exact action: " (text(&label(&action.kind))) }, html! {
                         div.exact { (value(&action.args)) }
                     }))
@@ -93,12 +101,22 @@ pub(super) fn sheet(
                     @if !old.is_empty() {
                         (more(&count(old.len() as u64, "earlier look-up", "earlier look-ups"), timeline(thread, old.iter().copied(), false)))
                     }
-                    @if effect.state().is_open() { (outlook(effect, thread)) }
+                    @if effect.state().is_open() && !effect.is_sequence() { (outlook(effect, thread)) }
                 }))
             }
             (controls)
         }
     }
+}
+
+fn search_key(intent: &EffectIntent) -> Markup {
+    let key = html! {
+        p.search-key.row.apart {
+            code { (intent.idempotency_key()) }
+            button.quiet.scripted-only type="button" data-action="copy" { "Copy" }
+        }
+    };
+    section("Search for this key at the service", key)
 }
 
 pub(super) fn audit_values(values: Map<String, Value>) -> Markup {
@@ -123,12 +141,14 @@ fn outlook(effect: &EffectRecord, thread: &Thread) -> Markup {
     }
 }
 
-/// The sheet with whatever the visitor can do now. Its forms lead `back` to this path.
+/// The sheet with whatever the visitor can do now. Its forms lead `back` to this path. `undo` is the tool that
+/// would undo the effect.
 pub(super) fn with_controls(
     visit: &Visit,
     effect: &EffectRecord,
     thread: &Thread,
     back: &str,
+    undo: Option<&str>,
 ) -> Markup {
     let id = effect.id();
     let caller = &visit.caller;
@@ -147,6 +167,7 @@ pub(super) fn with_controls(
                 }
             }
         }
+        None if effect.state().is_open() && effect.is_sequence() => html! {},
         None if effect.state().is_open() => html! {
             div #recovering .notice.info.row.apart {
                 span {
@@ -161,6 +182,9 @@ pub(super) fn with_controls(
             }
         },
         None if effect.state() == EffectState::Done && caller.is_operator() => html! {
+            @if let Some(tool) = undo {
+                (undo_form(visit, tool, &back_from(format!("/effects/{id}/undo"))))
+            }
             details #release .more {
                 summary { "Release the key" }
                 (visit.deciding_form(&back_from(format!("/effects/{id}/release")), "stack tight", html! {
@@ -187,6 +211,12 @@ pub(super) fn with_controls(
                 (visit.deciding_form(&back_from(format!("/effects/{id}/acknowledge")), "stack tight", html! {
                     input type="hidden" name="alarms" value=(effect.alarms().count());
                     p { "This takes it off the list of alarms. It changes nothing at the service." }
+                    @if thread.sent_for(effect).is_some_and(|it| it.is_sequence() && it.state().is_open()) {
+                        p {
+                            b { "Its sequence then goes on with the next steps. " }
+                            "If this step did not happen after all, release its key first. The sequence is then undone."
+                        }
+                    }
                     div.inline-form {
                         div.field {
                             label for="found" { "What did you find or do?" }
@@ -199,4 +229,25 @@ pub(super) fn with_controls(
         }
     };
     sheet(visit, effect, thread, html! { (alarm) (controls) })
+}
+
+fn undo_form(visit: &Visit, tool: &str, action: &str) -> Markup {
+    html! {
+        details #undo .more {
+            summary { "Undo it" }
+            (visit.deciding_form(action, "stack tight", html! {
+                p {
+                    "This sends " code { (text(tool)) } " once, after any approval that it needs. "
+                    "When that is done, an agent can do the action again, and its amount goes back to any budgets."
+                }
+                div.inline-form {
+                    div.field {
+                        label for="why-undo" { "Why is it undone?" }
+                        input #why-undo name="reason" required maxlength="4000" autocomplete="off";
+                    }
+                    button.danger { "Undo" }
+                }
+            }))
+        }
+    }
 }

@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use onceward::store::{Cursor, EffectQuery, EffectRow, MAX_PAGE};
 use onceward::trace::{EffectId, EffectState};
 
+use super::effect::{audit_values, with_controls};
 use super::lists::{Back, Filters, parsed};
 use crate::console::frame::Page;
 use crate::console::posted::Form;
@@ -117,7 +118,14 @@ pub(super) async fn sheet(visit: &Visit, id: EffectId, back: &str) -> Result<Mar
             let effect = thread
                 .effect(id)
                 .ok_or_else(|| Problem::not_found("effect"))?;
-            return Ok(super::effect::with_controls(visit, &effect, &thread, back));
+            let undo = thread.undo_of(&effect).await.ok();
+            return Ok(with_controls(
+                visit,
+                &effect,
+                &thread,
+                back,
+                undo.as_deref(),
+            ));
         }
         Err(problem) if problem.code == Code::NotFound => visit.caller.receipt(id).await?,
         Err(problem) => return Err(problem),
@@ -141,7 +149,7 @@ pub(super) async fn sheet(visit: &Visit, id: EffectId, back: &str) -> Result<Mar
                 @if !row.approvers.is_empty() { dt { "Approved by" } dd { (text(&row.approvers.join(", "))) } }
                 dt { "First sent" } dd { (exact(row.created_at, now())) }
             }
-            (super::effect::audit_values(row.audit.clone()))
+            (audit_values(row.audit.clone()))
         }
     })
 }
@@ -160,6 +168,16 @@ pub(in crate::console) async fn release(
     form: Form,
 ) -> Result<Response> {
     visit.caller.release(id, form.get("reason").trim()).await?;
+    Ok(back.follow(&visit))
+}
+
+pub(in crate::console) async fn undo(
+    visit: Visit,
+    Id(id): Id<EffectId>,
+    Query(back): Query<Back>,
+    form: Form,
+) -> Result<Response> {
+    visit.caller.undo(id, form.get("reason").trim()).await?;
     Ok(back.follow(&visit))
 }
 

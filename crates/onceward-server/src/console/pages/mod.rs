@@ -1,6 +1,6 @@
 //! One module for each page, and the parts that several of them show.
 //!
-//! The parts import only from those before them: `asked`, `books`, `subject`, `status`, `answer`, `reconcile`,
+//! The parts import only from those before them: `asked`, `books`, `steps`, `subject`, `status`, `answer`, `reconcile`,
 //! `effect`, `request`, `chat`, `action`.
 
 pub(super) mod action;
@@ -20,6 +20,7 @@ pub(super) mod playground;
 mod reconcile;
 mod request;
 mod status;
+mod steps;
 mod subject;
 pub(super) mod thread;
 pub(super) mod threads;

@@ -7,7 +7,7 @@ use super::answer::controls;
 use super::asked::Asked;
 use super::status::{ending, votes};
 use super::subject::Subject;
-use super::{books, effect, reconcile};
+use super::{books, effect, reconcile, steps};
 use crate::console::posted::Form;
 use crate::console::site::with_query;
 use crate::console::view::action::{callers_context, link_words};
@@ -66,7 +66,7 @@ pub(super) fn sheet(
                     a href=(visit.url(&format!("/threads/{}", thread.id()))) { (link_words(thread)) }
                 }
             }
-            (books::warnings(asked))
+            (steps::purpose(asked)) (books::warnings(asked))
             div.pair {
                 div.stack { (subject.action) }
                 div.stack {
@@ -111,7 +111,7 @@ pub(super) fn inline(asked: Asked<'_>, back: &str) -> Markup {
             @if let Some(effect) = request.effect() {
                 div { a.button href=(asked.visit.url(&format!("/effects/{effect}"))) { "See the evidence" } }
             } @else {
-                (books::warnings(asked))
+                (steps::purpose(asked)) (books::warnings(asked))
                 div.pair { div.stack { (subject.action) } (subject.facts) }
                 (books::table(asked, &[]))
                 (votes(asked)) (controls(asked, &subject, &action, None))

@@ -10,7 +10,7 @@ use onceward::trace::{
 
 use super::asked::Asked;
 use crate::console::view::action::is_action;
-use crate::console::view::parts::{Tone, badge, effect_state, outcome, section};
+use crate::console::view::parts::{Tone, badge, effect_standing, outcome, section};
 use crate::console::view::text::{brief, label, text};
 use crate::console::view::time::relative;
 use crate::console::view::timeline::known_by;
@@ -155,7 +155,7 @@ fn result(asked: Asked<'_>) -> Markup {
                 " " (text(reason))
             }
         } @else if let Some(effect) = &effect {
-            (badge(effect_state(effect.state())))
+            (badge(effect_standing(effect)))
         } @else if let Some(again) = again {
             (badge((Tone::Warn, format!("{}, so it was asked anew", why_again(asked.request, again)))))
         }
@@ -170,6 +170,7 @@ fn why_again(first: &Request, again: &Request) -> &'static str {
         "The approval ran out"
     } else if again.value["args"] == first.value["args"]
         && again.value["payload"] == first.value["payload"]
+        && again.value["steps"] == first.value["steps"]
     {
         "Its budgets or its gate changed, or its key was rejected"
     } else {

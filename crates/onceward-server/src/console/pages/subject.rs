@@ -5,6 +5,7 @@ use onceward::trace::RequestKind;
 use serde_json::Value;
 
 use super::asked::Asked;
+use super::steps;
 use crate::console::view::parts::{more, section};
 use crate::console::view::room::{Room, SUBJECT_BYTES};
 use crate::console::view::text::{label, text, text_in};
@@ -28,7 +29,7 @@ impl Subject {
         let mut facts = html! {};
         if asked.request.kind == RequestKind::Approval {
             action = match asked.edited() {
-                Some(edited) => edited_action(&edited, &asked.request.message, &shown),
+                Some(edited) => edited_action(&mut room, &edited, &asked.request.message, &shown),
                 None => asked_action(&mut room, &shown),
             };
             if !shown["facts"].is_null() {
@@ -57,11 +58,12 @@ fn asked_action(room: &mut Room, asked: &Value) -> Markup {
         @if !asked["payload"].is_null() {
             (section("What is sent", html! { div.exact.small { (value_in(room, &asked["payload"])) } }))
         }
+        (steps::planned(room, asked))
         (raw(key, &asked["args"]))
     }
 }
 
-fn edited_action(edited: &Edited, message: &str, asked: &Value) -> Markup {
+fn edited_action(room: &mut Room, edited: &Edited, message: &str, asked: &Value) -> Markup {
     let tool = label(asked["tool"].as_str().unwrap_or_default());
     let title = html! { "The exact action, as edited: " (text(&tool)) };
     html! {
@@ -72,7 +74,11 @@ fn edited_action(edited: &Edited, message: &str, asked: &Value) -> Markup {
             }
             (raw(text(&sent.key), &sent.args))
         }
-        (more("Before the edit", html! { p.words { (text(message)) } (value(&asked["args"])) }))
+        (more("Before the edit", html! {
+            p.words { (text(message)) }
+            (value(&asked["args"]))
+            (steps::planned(room, asked))
+        }))
     }
 }
 

@@ -6,10 +6,10 @@ use onceward::Thread;
 use onceward::trace::{ModelOutput, State, Summary, ThreadId};
 use serde::Deserialize;
 
-use super::action;
 use super::chat::{self, Window};
 use super::lists::Back;
 use super::threads::title;
+use super::{action, steps};
 use crate::console::frame::Page;
 use crate::console::posted::Form;
 use crate::console::site::with_query;
@@ -77,6 +77,7 @@ pub(in crate::console) async fn page(
                 section.card.stack {
                     h2 { "Conversation" } (chat::conversation(&visit, &thread, &window, &here))
                 }
+                (steps::sequences(&visit, &thread))
                 @if trace.turn() > 0 {
                     section.card.stack {
                         h2 { "Path of the latest turn" }
@@ -117,6 +118,7 @@ pub(super) fn controls(visit: &Visit, thread: &Thread, back: &str) -> Markup {
                 (visit.deciding_form(&path("cancel"), "card stack tight", html! {
                     input type="hidden" name="turn" value=(turn);
                     p { "Open requests are closed, and nothing new is sent. What was sent already stays sent." }
+                    (steps::cancel_warning(thread))
                     button.danger { "Yes, cancel it" }
                 }))
             }

@@ -101,7 +101,7 @@ fn walk(outline: &Outline, trace: &Trace) -> (Vec<Node>, Vec<Way>, Option<usize>
     let mut here = find(&outline.entry).filter(|_| trace.turn() > 0);
     let mut steps = BTreeSet::new();
     steps.extend(here.map(|entry| (0, entry)));
-    for event in trace.this_turn() {
+    for event in trace.this_turn().filter(|event| event.subcall.is_none()) {
         // A step that records no event leaves its name only in the route that leads to it.
         if let Some(at) = event.origin().and_then(find) {
             if steps.insert((event.step, at)) {

@@ -2,7 +2,7 @@
 
 use maud::{Markup, Render, html};
 use onceward::State;
-use onceward::trace::{EffectState, Outcome};
+use onceward::trace::{EffectRecord, EffectState, Outcome, StepState};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Tone {
@@ -52,6 +52,32 @@ pub(crate) fn effect_state(state: EffectState) -> (Tone, &'static str) {
         EffectState::Refused => (Tone::Bad, "Refused"),
         EffectState::Failed => (Tone::Bad, "Not done"),
         EffectState::Released => (Tone::Plain, "Key released"),
+        other => (Tone::Plain, other.as_str()),
+    }
+}
+
+/// As [`effect_state`], with what only the effect's events tell.
+pub(crate) fn effect_standing(effect: &EffectRecord) -> (Tone, &'static str) {
+    match effect.state() {
+        EffectState::Released if effect.is_undone() => (Tone::Plain, "Undone"),
+        EffectState::Sending if effect.is_sequence() => (Tone::Info, "Under way"),
+        state => effect_state(state),
+    }
+}
+
+pub(crate) fn step_state(state: StepState) -> (Tone, &'static str) {
+    match state {
+        StepState::NotStarted => (Tone::Plain, "Not started"),
+        StepState::Running => (Tone::Info, "Running"),
+        StepState::Waiting => (Tone::Warn, "Waiting for a person"),
+        StepState::Pending => (Tone::Info, "Pending"),
+        StepState::InDoubt => (Tone::Warn, "In doubt"),
+        StepState::Done => (Tone::Good, "Done"),
+        StepState::AlreadyDone => (Tone::Good, "Already done"),
+        StepState::NotDone => (Tone::Bad, "Not done"),
+        StepState::Undoing => (Tone::Info, "Being undone"),
+        StepState::Undone => (Tone::Plain, "Undone"),
+        StepState::Left => (Tone::Bad, "Left: done, and not undone"),
         other => (Tone::Plain, other.as_str()),
     }
 }

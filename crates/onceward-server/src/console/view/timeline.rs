@@ -91,7 +91,9 @@ fn meta(event: &Event, data: Option<(&str, Value)>) -> Markup {
     html! {
         div.meta {
             span { "#" (event.seq) }
-            @if let Some(node) = event.origin() { span { "node " (text(node)) } }
+            @if let Some(node) = event.origin() {
+                span { @if event.subcall.is_some() { "tool " } @else { "node " } (text(node)) }
+            }
             @if let Some(ModelOutput { model: Some(model), usage, .. }) = event.get() {
                 span { (text(model)) }
                 span {
@@ -182,6 +184,15 @@ fn entry(thread: &Thread, event: &Event) -> Entry {
         Body::Failure(failure) => failed(&failure.kind).words(&failure.message),
         Body::Finished(_) => Entry::new(Tone::Good, "Turn finished"),
         Body::Cancelled(_) => Entry::new(Tone::Plain, format!("Turn cancelled by {who}")),
+        Body::Subcall(subcall) => {
+            let tool = event.origin().unwrap_or_default();
+            let title = match (subcall.step, &event.actor) {
+                (Some(index), _) => format!("Step {} began: {tool}", index + 1),
+                (None, Some(actor)) => format!("{actor} asked for the undo {tool}"),
+                (None, None) => format!("The undo {tool} began"),
+            };
+            Entry::new(Tone::Info, title).words(subcall.reason.as_deref().unwrap_or_default())
+        }
         body => of_effect(body, who),
     }
 }
@@ -266,6 +277,10 @@ fn attempt_end(note: &AttemptNote) -> Entry {
 
 fn of_effect(body: &Body, who: &str) -> Entry {
     match body {
+        Body::EffectIntent(intent) if !intent.action.steps.is_empty() => {
+            let title = format!("The sequence {} began", intent.action.kind);
+            Entry::new(Tone::Info, title).data("Arguments", &intent.action.args)
+        }
         Body::EffectIntent(intent) => {
             let basis = match intent.basis {
                 Basis::NotTaken => "The service took no earlier attempt.",
@@ -305,6 +320,17 @@ fn of_effect(body: &Body, who: &str) -> Entry {
         Body::Acknowledged(acknowledged) => {
             Entry::new(Tone::Plain, format!("{who} acknowledged the alarm"))
                 .words(&acknowledged.reason)
+        }
+        Body::KeptNews(news) => {
+            let said = if news.done { "is done" } else { "has failed" };
+            Entry::new(
+                Tone::Info,
+                format!("{who} said that it {said}, which is kept"),
+            )
+            .words(&news.message)
+        }
+        Body::Released(released) if released.undone => {
+            Entry::new(Tone::Plain, "It is undone, and its key is free")
         }
         Body::Released(released) => {
             Entry::new(Tone::Plain, format!("{who} released the key")).words(&released.reason)

@@ -144,6 +144,7 @@ pub(super) fn position(trace: &Trace) -> (&str, u32) {
     let latest = trace
         .this_turn()
         .rev()
+        .filter(|event| event.subcall.is_none())
         .find_map(|event| Some((event.origin()?, event.step)));
     latest.unwrap_or(("__start__", 0))
 }

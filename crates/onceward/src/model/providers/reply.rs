@@ -166,6 +166,7 @@ fn call(raw: RawCall) -> ToolCall {
         tool,
         args,
         problem: problem.or(doubt.map(str::to_owned)),
+        follows: None,
     }
 }
 

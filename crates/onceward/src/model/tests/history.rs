@@ -67,6 +67,7 @@ fn a_call_without_an_output_is_told_what_is_known() {
         effect: TAG,
         message: String::new(),
         takes_key_back: true,
+        left: false,
         data: Value::Null,
     };
     story.push(Some((seq, 4)), Body::Alarm(alarm));

@@ -10,7 +10,7 @@ use super::updates::Update;
 use crate::runtime::error::Error;
 use crate::runtime::input::Command;
 use crate::submission::{self, ActionId, ActionRecord, ActionState, Submitted};
-use crate::trace::{RequestRecord, State, Timestamp};
+use crate::trace::{RequestRecord, State, StepRecord, Timestamp};
 
 const NOT_SENT_AGAIN: &str = "That is the outcome of the first equal call: nothing was sent again.";
 const OTHER_METADATA: &str =
@@ -141,6 +141,11 @@ impl Action {
     /// Why it was not done, in words that its caller may read.
     pub fn reason(&self) -> Option<&str> {
         self.record.status.reason.as_deref()
+    }
+
+    /// A [sequence](crate::Sequence)'s steps with their states, once it has begun.
+    pub fn steps(&self) -> &[StepRecord] {
+        &self.record.status.steps
     }
 
     /// The error of the tool's `intend` or gate, if that holds the action up or made it fail. It may name

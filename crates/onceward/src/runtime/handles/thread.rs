@@ -8,19 +8,20 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::updates::Updates;
-use crate::effect::Observation;
+use crate::effect::{News, Observation};
 use crate::graph::Graph;
 use crate::json;
 use crate::request::{Answer, AnswerError, User};
 use crate::runtime::drive;
 use crate::runtime::engine::Access;
 use crate::runtime::error::Error;
-use crate::runtime::input::Command;
+use crate::runtime::input::{self, Command};
 use crate::runtime::journal::Journal;
 use crate::runtime::options::TurnOptions;
 use crate::trace::{
     AttemptEnd, EffectId, EffectRecord, Event, Failure, Fold, Input, ModelOutput, Opened,
-    RequestId, RequestRecord, State, Tag, ThreadId, Timestamp, Trace, digest,
+    RequestId, RequestRecord, State, StepRecord, StepState, Tag, ThreadId, Timestamp, Trace,
+    digest,
 };
 
 /// A thread as it was last read or written, and the way to act on it.
@@ -150,6 +151,28 @@ impl Thread {
             .filter(|_| id.thread == self.id())
     }
 
+    /// The steps of one of its effects that is a [sequence](crate::Sequence), each with its state.
+    pub fn steps(&self, sequence: &EffectRecord) -> Vec<StepRecord> {
+        self.fold().steps(sequence)
+    }
+
+    /// The effect that this one was sent for: its sequence, or the one that it undoes.
+    pub fn sent_for(&self, effect: &EffectRecord) -> Option<EffectRecord> {
+        let subcall = self.fold().subcall_at(effect.first().site())?;
+        self.fold().effect(subcall.opening().effect)
+    }
+
+    /// Where this effect's undo stands, while one is under way.
+    pub fn undo_state(&self, effect: &EffectRecord) -> Option<StepState> {
+        let undo = self.fold().open_undo(effect)?;
+        Some(undo.state(self.fold()))
+    }
+
+    /// The name of the tool that [`undo`](Self::undo) would run now. The error says why there is none.
+    pub async fn undo_of(&self, effect: &EffectRecord) -> Result<String, Error> {
+        input::undo_of(self.access.deploy(), self.fold(), effect).await
+    }
+
     /// The input that its owner recorded with this [idempotency key](crate::Catalog::idempotent).
     #[doc(hidden)]
     pub fn input_with_key(&self, key: &str) -> Option<&Event> {
@@ -267,6 +290,20 @@ impl Thread {
         let seen = Observation::new(AttemptEnd::NotTaken, reason);
         self.execute(None, Command::Report(self.own(effect)?, seen))
             .await
+    }
+
+    /// Records a message from the service, such as a webhook. Unlike a report it is never too early: one that
+    /// comes while an attempt is under way is kept, and weighed when that ends. A repeat changes nothing.
+    pub async fn hear(&mut self, effect: EffectId, news: News) -> Result<State, Error> {
+        self.execute(None, Command::Hear(self.own(effect)?, news))
+            .await
+    }
+
+    /// Runs the [undo](crate::Tool::undo) of a done effect, and frees its key once that is done. If the undo
+    /// does not happen, the effect gets an alarm. While one is under way or done, this records nothing.
+    pub async fn undo(&mut self, effect: EffectId, reason: &str) -> Result<State, Error> {
+        let command = Command::Undo(self.own(effect)?, checked_reason(reason)?);
+        self.execute(None, command).await
     }
 
     /// Frees the business key of a done effect, such as a refund that bounced, so that it can be done anew.

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::action::{self, Submit};
 use super::checked::Checked;
-use crate::effect::Observation;
+use super::undo;
 use crate::effect::report::{self, Evidence};
+use crate::effect::{News, Observation, news};
 use crate::request::{Answer, AnswerError, User, check_answer, check_name};
 use crate::runtime::deploy::Deploy;
 use crate::runtime::engine::Access;
@@ -16,8 +17,8 @@ use crate::runtime::journal::Journal;
 use crate::runtime::options::TurnOptions;
 use crate::submission::{ActionId, is_action_thread};
 use crate::trace::{
-    Acknowledged, Body, EffectRecord, EffectState, Event, Fold, Input, KnownBy, Released, Tag,
-    Timestamp, Withdrawn, digest,
+    Acknowledged, Body, EffectRecord, Event, Fold, Input, KnownBy, Tag, Timestamp, Withdrawn,
+    digest,
 };
 
 pub(crate) enum Command {
@@ -33,7 +34,9 @@ pub(crate) enum Command {
     Resume,
     Cancel,
     Report(Tag, Observation),
+    Hear(Tag, News),
     Release(Tag, String),
+    Undo(Tag, String),
     Acknowledge(Tag, String),
     /// From a worker that does not have the thread's lease.
     Late(Evidence),
@@ -54,9 +57,7 @@ impl Command {
         if self.is_repeat(access, fold, user.id())? {
             return Ok(Checked::default());
         }
-        let mut checked = self
-            .events(access.deploy(), fold, &user, journal.now())
-            .await?;
+        let mut checked = self.events(access, journal, &user).await?;
         if !matches!(self, Self::Late(_) | Self::Withdraw(_)) {
             for event in &mut checked.events {
                 event.actor = Some(user.id().to_owned());
@@ -68,12 +69,18 @@ impl Command {
 
     async fn events(
         &self,
-        deploy: &Deploy,
-        fold: &Fold,
+        access: &Access,
+        journal: &Journal,
         user: &User,
-        now: Timestamp,
     ) -> Result<Checked, Error> {
+        let (deploy, fold, now) = (access.deploy(), &journal.fold, journal.now());
         let effect = |tag| fold.effect(tag).ok_or(Error::UnknownEffect);
+        let sent_effect = |tag| match effect(tag)? {
+            sequence if sequence.is_sequence() => Err(Error::invalid(
+                "a sequence sends nothing itself: report on its steps".to_owned(),
+            )),
+            other => Ok(other),
+        };
         match self {
             Self::Open | Self::Resume => Ok(Checked::default()),
             Self::Turn { input, options } => turn(deploy, fold, input, options).await,
@@ -83,14 +90,25 @@ impl Command {
             Self::Answer(given) => Ok(answer(fold, given, user, now)?),
             Self::Cancel => Ok(Checked::cancelling(fold)),
             Self::Report(tag, seen) => {
-                let effect = effect(*tag)?;
+                let effect = sent_effect(*tag)?;
                 let body = report::declared(&effect, seen, KnownBy::Report, now);
                 Ok(Checked::about(
                     &effect,
                     body.map_err(AnswerError::TooEarly)?,
                 ))
             }
-            Self::Release(tag, reason) => release(&effect(*tag)?, reason),
+            Self::Hear(tag, heard) => {
+                let effect = sent_effect(*tag)?;
+                Ok(Checked::about(
+                    &effect,
+                    news::hear(fold, &effect, heard, now),
+                ))
+            }
+            Self::Release(tag, reason) => undo::release(fold, &effect(*tag)?, reason),
+            Self::Undo(tag, reason) => {
+                let subcall = journal.fresh_tag(access.process());
+                undo::undo(deploy, fold, &effect(*tag)?, (subcall, reason)).await
+            }
             Self::Acknowledge(tag, reason) => Ok(acknowledge(&effect(*tag)?, reason)),
             Self::Withdraw(tag) => Ok(withdraw(fold, *tag)),
             Self::Late(evidence) => {
@@ -144,6 +162,8 @@ impl Command {
             }
             Self::Cancel => json!(["cancel"]),
             Self::Report(tag, seen) => json!(["report", tag, seen.end, seen.data]),
+            Self::Hear(tag, News { seen, .. }) => json!(["hear", tag, seen.end, seen.data]),
+            Self::Undo(tag, reason) => json!(["undo", tag, reason]),
             Self::Release(tag, reason) => json!(["release", tag, reason]),
             Self::Acknowledge(tag, reason) => json!(["acknowledge", tag, reason]),
             Self::Open | Self::Resume | Self::Submit(_) | Self::Late(_) | Self::Withdraw(_) => {
@@ -221,20 +241,6 @@ fn withdraw(fold: &Fold, tag: Tag) -> Checked {
             ..Event::new(asked.turn, Body::Withdrawn(Withdrawn { request: tag }))
         }
     }))
-}
-
-fn release(effect: &EffectRecord, reason: &str) -> Result<Checked, Error> {
-    match effect.state() {
-        EffectState::Done => {
-            let released = Released {
-                effect: effect.id().tag,
-                reason: reason.to_owned(),
-            };
-            Ok(Checked::about(effect, [Body::Released(released)]))
-        }
-        EffectState::Released => Ok(Checked::default()),
-        _ => Err(Error::NotDone),
-    }
 }
 
 fn acknowledge(effect: &EffectRecord, reason: &str) -> Checked {

@@ -7,9 +7,11 @@ mod action;
 mod checked;
 mod command;
 mod open;
+mod undo;
 mod write;
 
 pub(crate) use action::{Accepted, Submit};
 pub(crate) use command::Command;
 pub(crate) use open::NewThread;
+pub(crate) use undo::undo_of;
 pub(crate) use write::{Written, may_run, write};

@@ -104,7 +104,7 @@ pub(super) fn new_rejections(fold: &Fold, changes: &Changes) -> Vec<NewRejection
     let of = |request: RequestRecord| {
         let vote = request.decision().filter(|vote| vote.rejects())?;
         Some(NewRejection {
-            key_hash: request.business_key(&fold.opened().tenant)?,
+            key_hash: request.business_key(fold.opened())?,
             tag: request.tag,
             user: vote.user.to_owned(),
             role: request.role.clone(),
@@ -126,7 +126,7 @@ pub(crate) fn request_row(fold: &Fold, request: &RequestRecord) -> RequestRow {
         kind: request.kind,
         role: request.role.clone(),
         state: request.state(),
-        key_hash: request.business_key(&opened.tenant),
+        key_hash: request.business_key(opened),
         created_at: asked_at,
         updated_at: asked_at,
     }

@@ -9,8 +9,8 @@ use crate::effect::decide::backoff;
 use crate::step_error::{StepError, StepErrorKind, clip};
 use crate::submission::is_submitted_call;
 use crate::trace::{
-    About, Body, Event, Failure, FailureKind, Fold, RequestKind, Route, Site, Sleep, SleepReason,
-    Timestamp, ToolOutput, whole_ms,
+    About, Body, EffectResult, Event, Failure, FailureKind, Fold, KnownBy, Outcome, RequestKind,
+    Route, Site, Sleep, SleepReason, Timestamp, ToolOutput, whole_ms,
 };
 
 /// A thread whose workers died this often in a row fails, so that it cannot take every worker down.
@@ -33,6 +33,14 @@ impl LeasedThread<'_> {
             retry_in_ms: retries.then(|| whole_ms(asked).max(backoff_ms)),
         };
         self.record(place, Draft::Result(Body::Failure(failure)));
+        if !retries && place.site.subcall.is_some() {
+            // Nothing was sent, and a sequence must not hang half done.
+            let refused = EffectResult {
+                reason: Some(NOT_PREPARED.to_owned()),
+                ..EffectResult::new(Outcome::Refused, KnownBy::Runtime)
+            };
+            self.record(place, Draft::Result(Body::EffectResult(refused)));
+        }
         if !retries && is_submitted_call(self.fold(), place.site) {
             // Its caller needs an outcome. With the call ended, no `resume` can belie that outcome.
             let mut output = ToolOutput::error(NOT_PREPARED);
@@ -111,20 +119,25 @@ impl LeasedThread<'_> {
         if crashes < MAX_CRASHES {
             return;
         }
+        let message =
+            format!("its process died or froze {crashes} times in a row while running it");
         for (site, wait) in self.fold().waits() {
             if !self.schedule().is_due(site, wait, self.now()) {
                 continue;
             }
             if let Some(effect) = self.fold().open_effect_at(site) {
                 self.set_timer(&Place::of(effect.first()), backoff(&effect, self.now()));
+            } else if let Some(subcall) = self.fold().subcall_at(site) {
+                // One that has its result, or is called off, runs no code any more.
+                if subcall.result().is_none() && !self.fold().is_called_off(site) {
+                    self.fail(&Place::of(subcall.first()), message.clone().into());
+                }
             } else if self.fold().at != Some(Route::End) {
                 let place = Place {
                     site,
                     ..Place::of_step(self.fold())
                 };
-                let message =
-                    format!("its process died or froze {crashes} times in a row while running it");
-                self.fail(&place, message.into());
+                self.fail(&place, message.clone().into());
             }
         }
     }
@@ -144,7 +157,9 @@ fn blocked_since(fold: &Fold, site: Site, body: &Body) -> Option<Timestamp> {
     let effect = fold.open_effect_at(site);
     let newest: Vec<&Event> = match &effect {
         Some(effect) => effect.events().rev().take(2).collect(),
-        None if site.call.is_some() => fold.events_at(site).rev().take(2).collect(),
+        None if site.call.is_some() || site.subcall.is_some() => {
+            fold.events_at(site).rev().take(2).collect()
+        }
         // A call's event ends the wait of its step as a whole.
         None => {
             let newest_first = fold.step_events().rev();

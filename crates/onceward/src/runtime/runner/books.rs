@@ -13,7 +13,9 @@ use crate::runtime::process::guarded;
 use crate::step_error::StepError;
 use crate::store::{MAX_PAGE, RejectionRow, RequestQuery};
 use crate::trace::digest::KeyHash;
-use crate::trace::{Rejection, RequestId, RequestRecord, RequestState};
+use crate::trace::{
+    BudgetUse, EffectState, Over, Rejection, RequestId, RequestRecord, RequestState,
+};
 
 impl Runner<'_> {
     pub(super) async fn read_books(&mut self, intended: &Intended) -> Flow<Books> {
@@ -38,8 +40,38 @@ impl Runner<'_> {
         Ok(Books {
             is_claimed: tally.is_claimed,
             used: tally.used,
+            of_steps: Box::pin(self.read_step_budgets(intended)).await?,
             rejections,
         })
+    }
+
+    /// Each step's use counts the steps before it. One that is done already takes nothing.
+    async fn read_step_budgets(&mut self, intended: &Intended) -> Flow<Vec<BudgetUse>> {
+        let mut charges = Vec::new();
+        for (step, its_charges) in intended.action.steps.iter().zip(&intended.step_charges) {
+            if its_charges.is_empty() {
+                continue;
+            }
+            let claims = self.thread.claims(&step.action).await?;
+            if claims.iter().all(|row| row.state != EffectState::Done) {
+                let refusing = its_charges.iter().filter(|one| one.over == Over::Refuse);
+                charges.extend(refusing.cloned());
+            }
+        }
+        if charges.is_empty() {
+            return Ok(Vec::new());
+        }
+        let tenant = self.thread.fold().opened().tenant.clone();
+        let counts: Vec<_> = charges.iter().map(|one| one.count_id(&tenant)).collect();
+        let store = self.engine.process.backend();
+        let tally = self.thread.ask_store(|| store.tally(None, counts.clone()));
+        let mut uses = BudgetUse::of_each(&charges, &tally.await?.used);
+        for (index, one) in uses.iter_mut().enumerate() {
+            let before = intended.charges.iter().chain(&charges[..index]);
+            let shared = before.filter(|other| other.count_id(&tenant) == counts[index]);
+            one.used = shared.fold(one.used, |sum, other| sum.saturating_add(other.amount));
+        }
+        Ok(uses)
     }
 
     /// A rejection as a card shows it. The reason is read from its thread, so that erasure takes it.
@@ -61,7 +93,7 @@ impl Runner<'_> {
     ///
     /// This only spares their approvers. A card that it misses cannot pay, since the store refuses its intent.
     pub(super) async fn withdraw_other_cards(&mut self, rejected: &RequestRecord) -> Flow {
-        let key = rejected.business_key(&self.thread.fold().opened().tenant);
+        let key = rejected.business_key(self.thread.fold().opened());
         let Some(key) = key.filter(|_| rejected.decision().is_some()) else {
             return Ok(());
         };

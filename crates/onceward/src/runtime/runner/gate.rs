@@ -18,6 +18,8 @@ pub(super) struct Books {
     pub(super) is_claimed: bool,
     /// What the count of each of its charges holds.
     pub(super) used: Vec<u64>,
+    /// For a sequence, what its steps will take from those of their budgets that refuse.
+    pub(super) of_steps: Vec<BudgetUse>,
     /// The latest rejections of its key, newest first.
     pub(super) rejections: Vec<RejectionRow>,
 }
@@ -33,6 +35,10 @@ impl Books {
         !self.rejections.is_empty() || self.uses(charges).iter().any(asks)
     }
 
+    pub(super) fn rejecting_role(&self) -> Option<&str> {
+        self.rejections.iter().find_map(|row| row.role.as_deref())
+    }
+
     fn rejection_count(&self) -> u32 {
         self.rejections.first().map_or(0, |latest| latest.number)
     }
@@ -41,13 +47,14 @@ impl Books {
     fn overrule(&self, card: &Request, action: &Action) -> bool {
         self.rejections
             .iter()
-            .any(|row| row.number > card.rejections_seen() && row.digest == action.digest())
+            .any(|row| row.number > rejections_seen(card, action) && row.digest == action.digest())
     }
 
     /// Whether the card showed all that calls for a person now.
-    fn were_shown_by(&self, card: &Request, charges: &[Charge]) -> bool {
+    fn were_shown_by(&self, card: &Request, action: &Action, charges: &[Charge]) -> bool {
         let is_known = |one: &BudgetUse| !one.is_over() || showed_over(card, &one.charge);
-        card.rejections_seen() >= self.rejection_count() && self.uses(charges).iter().all(is_known)
+        rejections_seen(card, action) >= self.rejection_count()
+            && self.uses(charges).iter().all(is_known)
     }
 }
 
@@ -98,7 +105,7 @@ impl Cleared {
         for charge in &mut cleared.charges {
             charge.waived = showed_over(&approved.request, charge);
         }
-        cleared.rejections_seen = approved.request.rejections_seen();
+        cleared.rejections_seen = rejections_seen(&approved.request, &intended.action);
         cleared.valid_until = valid_until;
         cleared
     }
@@ -147,7 +154,7 @@ pub(super) fn rule(
     if latest_card(fold, site).is_some_and(|card| books.overrule(&card, action)) {
         return Ruling::Rejected(REJECTED_ELSEWHERE.to_owned());
     }
-    for one in books.uses(charges) {
+    for one in [books.uses(charges), books.of_steps.clone()].concat() {
         let can_ask = one.charge.over == Over::Ask && intended.gate.is_some();
         if one.is_over() && !can_ask {
             return Ruling::OverBudget(one.charge);
@@ -156,7 +163,7 @@ pub(super) fn rule(
     let Some(gate) = &intended.gate else {
         // An edit may have taken the action below its gate. The editor is still its approver.
         let approved = approved.filter(|approved| approved.covers(action, unedited.as_ref()));
-        let approvers = approved.map(Approved::approvers).unwrap_or_default();
+        let approvers = approved.map_or_else(|| intended.approvers.clone(), Approved::approvers);
         return Ruling::Pass(Box::new(Cleared::new(intended, approvers)));
     };
     let ask = |lapsed| Ruling::Ask {
@@ -166,7 +173,7 @@ pub(super) fn rule(
 
     if let Some(approved) = approved {
         let is_met = gate.is_met(approved, action, unedited.as_ref());
-        if !is_met || !books.were_shown_by(&approved.request, charges) {
+        if !is_met || !books.were_shown_by(&approved.request, action, charges) {
             return ask(false);
         }
         let valid_until = gate.valid_until(approved);
@@ -187,9 +194,20 @@ pub(super) fn rule(
     }
 }
 
+/// An edit may have given the action another key than the one whose rejections the card showed.
+fn rejections_seen(card: &Request, action: &Action) -> u32 {
+    if card.value["key"] == action.key {
+        card.rejections_seen()
+    } else {
+        0
+    }
+}
+
 /// Whether the card said that the action passes this budget, and left that to its approvers.
 fn showed_over(card: &Request, charge: &Charge) -> bool {
-    let is_this = |shown: &Charge| shown.budget == charge.budget && shown.per == charge.per;
+    let is_this = |shown: &Charge| {
+        shown.budget == charge.budget && shown.per == charge.per && shown.period == charge.period
+    };
     let mut shown = card.budgets.iter();
     charge.over == Over::Ask && shown.any(|shown| is_this(&shown.charge) && shown.is_over())
 }
@@ -215,6 +233,7 @@ fn unspent_request(fold: &Fold, node: &str, action: &Action) -> Option<RequestRe
 }
 
 fn equal_sibling(fold: &Fold, site: Site, action: &Action) -> Option<CallId> {
+    site.call?;
     let is_of_sibling = |event: &&Event| event.call.is_some() && event.call != site.call;
     let mut others = fold.step_events().filter(is_of_sibling).peekable();
     others.peek()?;

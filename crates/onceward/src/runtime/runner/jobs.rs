@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::gate::{self, Books, Cleared, Ruling};
 use super::leased::{Admission, Flow};
 use super::place::Place;
-use super::work::{Intended, PlannedEffect, PlannedJob};
+use super::work::{Intended, JobInput, PlannedEffect, PlannedJob};
 use super::{Runner, books, intend};
 use crate::context::Stop;
 use crate::request::{Gate, Standing, latest_card};
@@ -39,7 +39,7 @@ impl Runner<'_> {
         &mut self,
         place: &Place,
         planned: PlannedJob,
-        args: Value,
+        input: JobInput,
     ) -> Flow {
         let job = &planned.job;
         let card = latest_card(self.thread.fold(), place.site);
@@ -50,13 +50,17 @@ impl Runner<'_> {
             self.end_unsent(place, job, rejected(reason));
             return Ok(());
         }
-        if job.effect().is_none() && job.approval.is_none() {
+        if job.effect().is_none()
+            && job.approval.is_none()
+            && let JobInput::Args(args) = input
+        {
             return self.run_repeatable(place, &planned, args).await;
         }
         // Invariant 2.
         self.thread.save().await?;
-        let given = self.given(place, &planned.plan, args);
-        let task = intend::task(self.thread.fold(), place, planned, given);
+        let given = self.given(place, &planned.plan, Value::Null);
+        let (fold, now) = (self.thread.fold(), self.thread.now());
+        let task = intend::task(fold, place, planned, input, given, now);
         self.start(place, task);
         Ok(())
     }
@@ -86,6 +90,15 @@ impl Runner<'_> {
         for (charge, budget) in charges.zip(planned.job.budgets.iter()) {
             charge.period = budget.period_at(self.thread.now());
         }
+        self.renew_key(place, &mut case.intended).await?;
+        if let Some(refusal) = case.intended.refusal.take() {
+            // What is done already must not read as refused, whatever its budgets say by now.
+            case.books.is_claimed = true;
+            if self.keys_are_free(&case).await? {
+                self.stop_job(place, &planned.job, Stop::Error(refusal));
+            }
+            return Ok(());
+        }
         while self.rule_and_act(&case).await? == Progress::NeedsBooks {
             case.books = self.read_books(&case.intended).await?;
             case.has_read_books = true;
@@ -99,6 +112,11 @@ impl Runner<'_> {
                     }
                 }
             }
+            // An owner cannot overrule staff.
+            if let (Some(gate), Some(role)) = (&mut case.intended.gate, case.books.rejecting_role())
+            {
+                gate.take_from_owner(role);
+            }
         }
         Ok(())
     }
@@ -107,6 +125,7 @@ impl Runner<'_> {
         let (place, job) = (case.place, &case.planned.job);
         let now = self.thread.now();
         let fold = self.thread.fold();
+        let has_step_charges = case.intended.step_charges.iter().flatten().next().is_some();
         match gate::rule(fold, place.site, &case.intended, &case.books, now) {
             Ruling::EditIgnored => self.thread.fail(place, StepError::permanent(EDIT_IGNORED)),
             Ruling::Rejected(reason) => self.end_unsent(place, job, rejected(reason)),
@@ -118,6 +137,10 @@ impl Runner<'_> {
                 self.decide(place, Body::Sleep(sleep));
             }
             Ruling::OverBudget(_) | Ruling::Ask { .. } if !case.has_read_books => {
+                return Ok(Progress::NeedsBooks);
+            }
+            // The store would refuse a step only when its turn comes.
+            Ruling::Pass(_) if has_step_charges && !case.has_read_books => {
                 return Ok(Progress::NeedsBooks);
             }
             // An action whose key is taken is not refused, and nobody is asked about it.
@@ -183,8 +206,11 @@ impl Runner<'_> {
         })
     }
 
-    async fn ask_approval(&mut self, case: &Case<'_>, gate: Gate, lapsed: bool) -> Flow {
+    async fn ask_approval(&mut self, case: &Case<'_>, mut gate: Gate, lapsed: bool) -> Flow {
         let Case { place, planned, .. } = case;
+        if place.site.subcall.is_some() {
+            gate = gate.without_edits();
+        }
         let mut rejection = None;
         if let Some(latest) = case.books.rejections.first() {
             rejection = Some(Box::new(Box::pin(self.rejection_to_show(latest)).await?));
@@ -200,6 +226,11 @@ impl Runner<'_> {
         match gate.request(tag, name, schema, &case.intended.action, edits) {
             Ok(mut request) => {
                 request.budgets = case.books.uses(&case.intended.charges);
+                request.budgets.extend(case.books.of_steps.iter().cloned());
+                if !planned.job.follow_ups.is_empty() {
+                    request.value["then"] = planned.job.follow_ups.to_vec().into();
+                    request.value.sort_all_objects();
+                }
                 request.rejection = rejection;
                 request.lapsed = lapsed;
                 self.decide(place, Body::Request(request));

@@ -399,7 +399,11 @@ impl<'a> LeasedThread<'a> {
 
 /// A step's result may rest on a decision before it. A call's never does.
 fn result_stands(fold: &Fold, result: &Event, earlier: Decisions) -> bool {
-    let is_over = fold.is_over(result.site());
+    let site = result.site();
+    if site.subcall.is_some() {
+        return fold.is_open_subcall(site) && !fold.is_called_off(site);
+    }
+    let is_over = fold.is_over(site);
     match result.call {
         Some(_) => matches!(result.body, Body::ToolOutput(_)) || !is_over,
         None => !is_over && earlier == Decisions::NoneDropped,

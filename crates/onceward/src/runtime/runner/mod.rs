@@ -12,14 +12,15 @@
 //! 5. A site has at most one piece of work at a time.
 //! 6. After outside input, every unsaved decision is dropped and made afresh. Results of work are kept.
 //! 7. Evidence about an effect is never dropped. If the lease is lost, it is reported from outside.
+//! 8. A sequence has at most one open subcall, so nothing is undone while a step is unsettled.
 //!
 //! | File | Job |
 //! |---|---|
 //! | `next`, `gate` | pure decisions: what is next, and whether an action may pass |
 //! | `leased`, `blocked` | the lease, the commits, and the events that say why a site cannot go on |
 //! | `schedule`, `work` | what is due, and what is under way |
-//! | `steps`, `calls`, `jobs`, `books`, `send`, `look_back`, `recover` | the doing |
-//! | `intend`, `attempt` | the tasks that run an effect's own code |
+//! | `steps`, `calls`, `subcalls`, `jobs`, `books`, `keys`, `send`, `look_back`, `recover` | the doing |
+//! | `intend`, `preview`, `attempt` | the tasks that run an effect's own code |
 
 mod attempt;
 mod blocked;
@@ -29,15 +30,18 @@ mod calls;
 mod gate;
 mod intend;
 mod jobs;
+mod keys;
 mod leased;
 mod look_back;
 mod next;
 mod place;
+mod preview;
 mod recover;
 mod schedule;
 mod send;
 mod spans;
 mod steps;
+mod subcalls;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -174,7 +178,10 @@ impl<'a> Runner<'a> {
             Next::Ask(step) => self.ask(place, &step),
             Next::Sleep(time) => self.sleep(place, &*time),
             Next::EndCall(output) => self.end_call(place, output),
-            Next::StartJob(job, args) => self.start_job(place, job, args).await?,
+            Next::StartJob(job, input) => self.start_job(place, job, input).await?,
+            Next::Advance(next_move) => self.advance(place, next_move),
+            Next::Record(bodies) => bodies.into_iter().for_each(|body| self.decide(place, body)),
+            Next::Wait(time) => self.thread.set_timer(place, time),
             Next::WriteOff(effect) => self.write_off(place, &effect),
             Next::LookUp(open) => Box::pin(self.look_up(place, open)).await?,
             Next::Recover(open) => Box::pin(self.recover(place, &open, None)).await?,

@@ -8,17 +8,23 @@ use serde_json::Value;
 
 use super::place::Place;
 use super::schedule::Schedule;
-use super::work::{PlannedEffect, PlannedJob, Works};
-use crate::effect::AnyEffect;
+use super::subcalls;
+use super::work::{JobInput, PlannedEffect, PlannedJob, Works};
 use crate::effect::decide::may_have_landed;
+use crate::effect::news;
+use crate::effect::sequence::{self, Move};
 use crate::graph::{FromTrace, Kind, ModelStep, Plain, RequestStep};
 use crate::request::Standing;
 use crate::runtime::deploy::Plan;
 use crate::tool::{self, Job};
 use crate::trace::{
-    EffectRecord, EffectResult, Event, Fold, RequestKind, Route, Site, Sleep, SleepReason, State,
-    Tag, Timestamp, ToolCall, ToolOutput, Wait,
+    Body, EffectIntent, EffectRecord, EffectResult, Event, Fold, KnownBy, Outcome, RequestKind,
+    Route, Site, Sleep, SleepReason, State, SubcallRecord, Tag, Timestamp, ToolCall, ToolOutput,
+    Wait,
 };
+
+const LEFT_OPEN: &str = "It is not settled yet, and the turn goes on without it.";
+const CALLED_OFF: &str = "the turn was cancelled before it was sent";
 
 /// By turn. An open effect may belong to an earlier one.
 pub(super) type Plans = BTreeMap<u32, Plan>;
@@ -40,8 +46,13 @@ pub(super) enum Next {
     Sleep(FromTrace<Duration>),
     /// The call's output is known without running anything.
     EndCall(ToolOutput),
-    /// With a call's arguments. An effect node's are null.
-    StartJob(PlannedJob, Value),
+    StartJob(PlannedJob, JobInput),
+    /// A sequence waits for no step.
+    Advance(Move),
+    /// These events follow from the trace alone.
+    Record(Vec<Body>),
+    /// Kept news can be weighed only after this time.
+    Wait(Duration),
     /// A person said that it was not done, and no look-up can check that.
     WriteOff(EffectRecord),
     LookUp(OpenEffect),
@@ -72,7 +83,7 @@ pub(super) struct View<'a> {
 }
 
 impl View<'_> {
-    /// Expiries come first, then open effects, then the current step.
+    /// Expiries come first, then subcalls and open effects, then the current step.
     pub(super) fn next(&self) -> Option<(Place, Next)> {
         for request in self.fold.open_requests() {
             if request.expires_at().is_some_and(|end| end <= self.now) {
@@ -83,6 +94,10 @@ impl View<'_> {
                 return Some((place, Next::Expire(request.tag)));
             }
         }
+        if let Some(effect) = self.fold.open_effects().find(|one| self.may_leave(one)) {
+            let output = ToolOutput::text(LEFT_OPEN);
+            return Some((Place::of(effect.first()), Next::EndCall(output)));
+        }
         let mut step_is_due = false;
         for (site, wait) in self.fold.waits() {
             if !self.is_due(site, wait) {
@@ -92,6 +107,9 @@ impl View<'_> {
                 let place = Place::of(effect.first());
                 let next = self.for_effect(&place, effect);
                 return Some((place, next));
+            }
+            if let Some(subcall) = self.fold.subcall_at(site) {
+                return self.for_subcall(&subcall);
             }
             step_is_due = true;
         }
@@ -115,11 +133,65 @@ impl View<'_> {
         !self.works.has(site) && self.schedule.is_due(site, wait, self.now)
     }
 
+    /// Whether this is a follow-up that its attempt did not settle, and that nothing follows.
+    fn may_leave(&self, effect: &EffectRecord) -> bool {
+        let site = effect.first().site();
+        let open_call = site.call.filter(|call| self.fold.open_calls.contains(call));
+        let call = open_call.and_then(|call| self.fold.trace.call(call));
+        let is_last = |plan: &Plan| {
+            let job = plan.graph.job_of(self.fold, effect.first());
+            job.is_ok_and(|job| job.follow_ups.is_empty())
+        };
+        call.is_some_and(|call| call.follows.is_some())
+            && !self.fold.is_over(site)
+            && !self.works.has(site)
+            && effect.last().get::<EffectIntent>().is_none()
+            && self.plans.get(&site.turn).is_some_and(is_last)
+    }
+
+    /// For one that has no open effect.
+    fn for_subcall(&self, subcall: &SubcallRecord) -> Option<(Place, Next)> {
+        let place = Place::of(subcall.first());
+        if subcall.result().is_some() {
+            let undone = self.fold.effect(subcall.opening().effect)?;
+            let bodies = sequence::after_undo(self.fold, subcall);
+            return Some((Place::of(undone.first()), Next::Record(bodies)));
+        }
+        if self.fold.is_called_off(place.site) {
+            let result = EffectResult {
+                reason: Some(CALLED_OFF.to_owned()),
+                ..EffectResult::new(Outcome::Failed, KnownBy::Runtime)
+            };
+            return Some((place, Next::Record(vec![Body::EffectResult(result)])));
+        }
+        let Some(plan) = self.plans.get(&place.site.turn) else {
+            return Some((place, Next::MakePlan));
+        };
+        let start = plan
+            .graph
+            .job_of(self.fold, subcall.first())
+            .and_then(|job| {
+                let input = subcalls::input_of(&plan.graph, self.fold, subcall)?;
+                Ok(start_job(job, plan, input))
+            });
+        Some((place, start.unwrap_or_else(Next::Park)))
+    }
+
     fn for_effect(&self, place: &Place, record: EffectRecord) -> Next {
+        if record.is_sequence() {
+            return Next::Advance(sequence::next_move(self.fold, &record));
+        }
+        match news::weigh_kept(&record.recovering(), self.now) {
+            Ok(bodies) if bodies.is_empty() => {}
+            Ok(bodies) => return Next::Record(bodies),
+            Err(deadline) => return Next::Wait(deadline.plus_ms(1).since(self.now)),
+        }
         let Some(plan) = self.plans.get(&place.site.turn) else {
             return Next::MakePlan;
         };
-        let code = match code_of(plan, place.node(), record.intent().tool.as_deref()) {
+        let job = plan.graph.job_of(self.fold, record.first());
+        let no_effect = || format!("`{}` is no effect in this deploy", place.node());
+        let code = match job.and_then(|job| job.effect().ok_or_else(no_effect)) {
             Ok(code) => code.clone(),
             Err(_) if record.write_off().is_some() => return Next::WriteOff(record),
             Err(reason) => return Next::Park(reason),
@@ -161,7 +233,7 @@ impl View<'_> {
         let next = match kind {
             Kind::Tools(step) => return self.for_calls(place, plan, kind, step.concurrency),
             Kind::Effect(_) if self.result_at(place.site).is_some() => Next::Leave,
-            Kind::Effect(job) => start_job(job, plan, Value::Null),
+            Kind::Effect(job) => start_job(job, plan, JobInput::Args(Value::Null)),
             Kind::Model(step) => Next::CallModel(step.clone()),
             Kind::Request(step) if self.is_answered(place.site, step) => Next::Leave,
             Kind::Request(step) => Next::Ask(step.clone()),
@@ -257,7 +329,7 @@ impl View<'_> {
         };
         let edits = Standing::of(self.fold, site).edits();
         match tool.arguments(&self.fold.trace, site.call, &call.args, &edits) {
-            Ok(args) => start_job(&tool.job, plan, args),
+            Ok(args) => start_job(&tool.job, plan, JobInput::Args(args)),
             Err(fault) => not_run(format!(", because its arguments are not valid: {fault}")),
         }
     }
@@ -281,28 +353,12 @@ impl View<'_> {
     }
 }
 
-fn start_job(job: &Job, plan: &Plan, args: Value) -> Next {
+fn start_job(job: &Job, plan: &Plan, input: JobInput) -> Next {
     Next::StartJob(
         PlannedJob {
             job: job.clone(),
             plan: plan.clone(),
         },
-        args,
+        input,
     )
-}
-
-fn code_of<'p>(
-    plan: &'p Plan,
-    node: &str,
-    tool: Option<&str>,
-) -> Result<&'p Arc<dyn AnyEffect>, String> {
-    let no_node = || format!("this deploy has no node `{node}` for an open effect");
-    match (plan.graph.get(node), tool) {
-        (Some(Kind::Effect(job)), None) => job.effect().ok_or_else(no_node),
-        (Some(kind), Some(name)) => {
-            let code = kind.tool(name).and_then(|tool| tool.job.effect());
-            code.ok_or_else(|| format!("this deploy has no effect tool `{name}`"))
-        }
-        _ => Err(no_node()),
-    }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::trace::{Body, CallId, Event, Fold, Route, Site, ToolCall};
+use crate::trace::{Body, CallId, Event, Fold, Route, Site, Tag, ToolCall};
 
-/// A site, with the name of its node.
+/// A site, with the name of its node or of its subcall's tool.
 #[derive(Clone, Debug)]
 pub(super) struct Place {
     pub(super) site: Site,
@@ -42,6 +42,19 @@ impl Place {
         }
     }
 
+    /// A new subcall for the effect at this place.
+    pub(super) fn of_subcall(&self, tag: Tag, tool: &str) -> Self {
+        let site = Site {
+            call: None,
+            subcall: Some(tag),
+            ..self.site
+        };
+        Self {
+            site,
+            origin: Some(tool.into()),
+        }
+    }
+
     pub(super) fn node(&self) -> &str {
         self.origin.as_deref().unwrap_or_default()
     }
@@ -60,6 +73,7 @@ impl Place {
             origin: self.origin.clone(),
             step: self.site.step,
             call: self.site.call,
+            subcall: self.site.subcall,
             ..Event::new(self.site.turn, body)
         }
     }

@@ -12,8 +12,8 @@ use crate::effect::{Observation, report};
 use crate::runtime::process::guarded;
 use crate::submission;
 use crate::trace::{
-    AttemptEnd, Basis, Body, EffectIntent, EffectLookUp, EffectRecord, EffectState, Finding, Fold,
-    KnownBy, Outcome, Timestamp, whole_ms,
+    AttemptEnd, Basis, Body, EffectIntent, EffectLookUp, EffectRecord, EffectState, Event, Finding,
+    Fold, KeptNews, KnownBy, Outcome, Timestamp, whole_ms,
 };
 
 const OTHER_TARGET: &str = "this deploy has another target than the effect's intent names";
@@ -49,6 +49,11 @@ impl Runner<'_> {
             .standing_answer()
             .is_some_and(|answer| answer.seq > after)
         {
+            return Ok(());
+        }
+        // News that came meanwhile is weighed first.
+        let is_new = |event: &Event| event.seq > after && event.get::<KeptNews>().is_some();
+        if record.events().any(is_new) {
             return Ok(());
         }
         let has_turned_up = matches!(found, NotDone::Pending) && record.pending_since().is_none();
@@ -173,7 +178,8 @@ impl Runner<'_> {
         let claims = self.thread.claims(&first.action).await?;
         match claims.iter().find(|row| row.state == EffectState::Done) {
             Some(done) if matches!(basis, Basis::NotTaken | Basis::Person) => {
-                let mut result = self.done_before(done, &first.action).await?;
+                let other = self.thread.read_other(done.id.thread).await?;
+                let mut result = self.done_before(done, other.as_ref(), &first.action);
                 result.effect = Some(first.effect);
                 self.decide(place, Body::EffectResult(result));
             }
@@ -188,7 +194,7 @@ fn decision_for(fold: &Fold, open: &OpenEffect, look: Option<Look>, now: Timesta
     let settings = open.planned.code.settings();
     let site = open.record.first().site();
     let limits_only = settings.policy.limits_only();
-    let is_called_off = fold.is_over(site) || submission::why_no_start(fold, site).is_some();
+    let is_called_off = fold.is_called_off(site) || submission::why_no_start(fold, site).is_some();
     let retry_grant = open.record.retry_grant();
     let situation = Situation {
         policy: if open.has_same_target() {

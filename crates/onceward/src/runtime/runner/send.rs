@@ -10,12 +10,9 @@ use super::gate::Cleared;
 use super::leased::{Admission, Flow};
 use super::place::Place;
 use super::work::PlannedEffect;
-use crate::effect::claim::{KeyState, key_state};
 use crate::effect::decide::{backoff, may_have_landed};
-use crate::store::EffectRow;
 use crate::trace::{
-    Action, Basis, Body, Claim, EffectIntent, EffectRecord, EffectResult, KnownBy, Outcome, Sleep,
-    SleepReason, Tag, Timestamp, whole_ms,
+    Basis, Body, Claim, EffectIntent, EffectRecord, Sleep, SleepReason, Tag, Timestamp, whole_ms,
 };
 
 impl Runner<'_> {
@@ -61,57 +58,6 @@ impl Runner<'_> {
         }
     }
 
-    /// The claim to make, if the key is free. Otherwise it records what the taken key means.
-    pub(super) async fn free_claim(
-        &mut self,
-        place: &Place,
-        action: &Action,
-    ) -> Flow<Option<Claim>> {
-        // This thread's own unsaved results bear on the key too.
-        self.thread.save().await?;
-        let claims = self.thread.claims(action).await?;
-        match key_state(&self.thread.fold().opened().tenant, action, &claims) {
-            KeyState::Free(claim) => return Ok(Some(claim)),
-            KeyState::Open => {
-                let sleep = Sleep {
-                    reason: SleepReason::Key,
-                    for_ms: 250,
-                };
-                self.thread
-                    .block(place, Body::Sleep(sleep), Duration::from_secs(30));
-            }
-            KeyState::Done(first) => {
-                let result = self.done_before(first, action).await?;
-                self.decide(place, Body::EffectResult(result));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The result of an action whose key another effect has done.
-    pub(super) async fn done_before(
-        &mut self,
-        first: &EffectRow,
-        action: &Action,
-    ) -> Flow<EffectResult> {
-        let result = |outcome| EffectResult {
-            action: Some(action.clone()),
-            ..EffectResult::new(outcome, KnownBy::Runtime)
-        };
-        if first.args_hash != action.args_hash() {
-            return Ok(result(Outcome::Conflict));
-        }
-        let mut already_done = result(Outcome::AlreadyDone);
-        // Another owner's thread shares no data.
-        if let Some(other) = self.thread.read_other(first.id.thread).await?
-            && other.fold.opened().owner == self.thread.fold().opened().owner
-            && let Some(effect) = other.fold.effect(first.id.tag)
-        {
-            already_done.data = effect.data().clone();
-        }
-        Ok(already_done)
-    }
-
     /// Records the intent and, if that write wins, starts the attempt (invariant 3).
     pub(super) async fn send(
         &mut self,
@@ -121,6 +67,7 @@ impl Runner<'_> {
         not_after: Option<Timestamp>,
     ) -> Flow<Admission> {
         let tag = intent.effect;
+        let is_sequence = !intent.action.steps.is_empty();
         let precautions = self.precautions(planned, &intent).await?;
 
         // The recorded time is later than this, but rounded down. So this is before the recorded deadline.
@@ -129,6 +76,7 @@ impl Runner<'_> {
         match admission {
             Admission::KeyTaken | Admission::AgainstBooks => {}
             Admission::OnHold => self.wait_for_unhold(place, tag),
+            Admission::Saved if is_sequence => {}
             Admission::Saved => {
                 let effect = self.saved_attempt(tag);
                 self.start(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
+use serde_json::Value;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tracing::{Instrument, Span};
 
@@ -13,13 +14,15 @@ use super::place::Place;
 use crate::context::Stop;
 use crate::effect::report::{Evidence, Source};
 use crate::effect::{AnyEffect, Observation, OnCancel, Unstoppables};
-use crate::request::Gate;
+use crate::request::{Approval, Gate};
 use crate::runtime::deploy::Plan;
 use crate::runtime::error::Error;
 use crate::runtime::process::Host;
-use crate::tool::{FormerKeys, Job};
+use crate::step_error::StepError;
+use crate::tool::{FormerKeys, Job, SequenceStep, Undo};
 use crate::trace::{
-    Action, AttemptEnd, Audit, Body, Charge, EffectState, Fold, Site, Tag, Timestamp, ToolOutput,
+    Action, AttemptEnd, Audit, Body, Charge, EffectRecord, EffectState, Fold, Request, Site, Tag,
+    Timestamp, ToolOutput,
 };
 
 /// A tool or an effect node, with the plan that it is in.
@@ -27,6 +30,26 @@ use crate::trace::{
 pub(super) struct PlannedJob {
     pub(super) job: Job,
     pub(super) plan: Plan,
+}
+
+/// What a job is called with.
+pub(super) enum JobInput {
+    /// A call's arguments. An effect node's are null.
+    Args(Value),
+    Step(Box<OfStep>),
+    /// With the effect to undo.
+    Undo(Arc<Undo>, EffectRecord),
+}
+
+/// A step, and what it knows of its sequence.
+pub(super) struct OfStep {
+    pub(super) step: SequenceStep,
+    pub(super) index: usize,
+    pub(super) sequence: EffectRecord,
+    pub(super) results: Value,
+    /// The sequence's gate, and the request on which it was approved.
+    pub(super) approval: Option<Arc<Approval>>,
+    pub(super) card: Option<Request>,
 }
 
 /// An effect's code, with the plan that it is in.
@@ -56,8 +79,14 @@ pub(super) struct Intended {
     pub(super) gate: Option<Gate>,
     /// The request node whose answer may meet the gate.
     pub(super) approved_at: Option<Arc<str>>,
+    /// Those who approved it as a step of its sequence.
+    pub(super) approvers: Vec<String>,
     /// One for each of the job's budgets.
     pub(super) charges: Vec<Charge>,
+    /// Why a budget cannot make its charge. Then `charges` is not whole.
+    pub(super) refusal: Option<StepError>,
+    /// For a sequence, what each step will take from budgets of its own.
+    pub(super) step_charges: Vec<Vec<Charge>>,
     pub(super) audit: Audit,
 }
 
@@ -156,6 +185,9 @@ impl Work {
             Purpose::LookUp(effect) => fold
                 .effect(effect)
                 .is_some_and(|effect| effect.state() != EffectState::Done),
+            Purpose::Other if site.subcall.is_some() => {
+                fold.is_open_subcall(site) && !fold.is_called_off(site)
+            }
             Purpose::Other => {
                 let is_current = !fold.is_over(site) && site.step == fold.step;
                 let has_its_ground = site.call.is_some() || decisions == Decisions::NoneDropped;
@@ -167,7 +199,9 @@ impl Work {
     /// The end of its attempt, if a cancel gives that up.
     fn abandon(&self, fold: &Fold) -> Option<Evidence> {
         match &self.purpose {
-            Purpose::Attempt(attempt) if self.abort.is_some() && fold.is_over(self.place.site) => {
+            Purpose::Attempt(attempt)
+                if self.abort.is_some() && fold.is_called_off(self.place.site) =>
+            {
                 attempt.abandon()
             }
             _ => None,

@@ -44,7 +44,7 @@ pub(super) struct Sqlite {
 }
 
 enum Job {
-    Append(Waiting),
+    Append(Box<Waiting>),
     Other(Box<dyn FnOnce(&mut Connection) + Send>),
     Stop,
 }
@@ -141,7 +141,7 @@ fn serve(mut connection: Connection, inbox: &mpsc::Receiver<Job>) {
         jobs.extend(inbox.try_iter());
         for job in jobs {
             match job {
-                Job::Append(waiting) => queue.push_back(waiting),
+                Job::Append(waiting) => queue.push_back(*waiting),
                 Job::Other(work) => work(&mut connection),
                 Job::Stop => return,
             }
@@ -192,7 +192,7 @@ impl Database for Sqlite {
 
     async fn append(&self, append: Append) -> Outcome {
         let send = |waiting| {
-            let _ = self.jobs.send(Job::Append(waiting));
+            let _ = self.jobs.send(Job::Append(Box::new(waiting)));
         };
         group_commit::submit(append, send).await
     }

@@ -59,9 +59,10 @@ impl Recorded {
         self.fold.wake_at().is_some()
     }
 
-    /// Whether it has no open turn and no open effect.
+    /// Whether it has no open turn, effect or undo.
     pub fn is_over(&self) -> bool {
         self.fold.phase != Phase::Open
+            && self.fold.open_subcalls().next().is_none()
             && !self
                 .fold
                 .effects()

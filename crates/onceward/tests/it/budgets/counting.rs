@@ -204,3 +204,18 @@ fn budgets_of_one_name_must_divide_their_counts_alike() {
     let error = offered.unwrap_err().to_string();
     assert!(error.contains("would not share a count"), "{error}");
 }
+
+#[tokio::test]
+async fn a_repeat_is_already_done_even_if_its_limit_cannot_be_read_any_more() {
+    let bank = FakeBank::new();
+    let paid = bank.clone();
+    let limit = Formula::computed("what is left", move |_, _| {
+        Ok(json!(if paid.payments().is_empty() { 9000 } else { -1 }))
+    });
+    let catalog = offering(refunds(&bank).budget(Budget::new("order", limit)));
+    assert_eq!(refund(&catalog, "a", 4000).await.state(), ActionState::Done);
+    let again = Submission::new("refund", order("a", 4000)).scope("another chat");
+    let again = catalog.submit(again).await.unwrap();
+    assert_eq!(again.state(), ActionState::AlreadyDone);
+    assert_eq!(refund(&catalog, "b", 1).await.state(), ActionState::Refused);
+}

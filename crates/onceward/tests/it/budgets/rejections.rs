@@ -2,12 +2,14 @@
 
 use onceward::action::{Action, ActionState, Submission};
 use onceward::testing::FakeBank;
-use onceward::{Catalog, Recovery};
+use onceward::{
+    Approval, Catalog, EffectStep, Graph, Recovery, State, Store, ThreadId, TurnOptions,
+};
 use serde_json::json;
 
 use super::{approve, finance_from, refund, refunds};
 use crate::actions::{answer, offering, submit, unattended};
-use crate::desk::{HOUR, MINUTE, Pay, amounts, order};
+use crate::desk::{AnyInput, HOUR, MINUTE, Pay, amounts, order, staff};
 
 fn desk(bank: &FakeBank) -> Catalog {
     offering(refunds(bank).approval(finance_from(5000).expires(HOUR)))
@@ -103,4 +105,60 @@ async fn an_expiry_does_not_stick_and_neither_does_an_action_with_no_business_ke
     reject(&mut refund(&catalog, "1043", 6000).await).await;
     refund(&catalog, "1043", 2).await;
     assert_eq!(amounts(&bank), [1, 2]);
+}
+
+#[tokio::test]
+async fn an_owner_cannot_overrule_staff() {
+    let bank = FakeBank::new();
+    let gate = Approval::choose(|action, _| match action.args["cents"].as_u64() {
+        Some(5000..) => Ok(Some(Approval::by("finance"))),
+        _ => Ok(Some(Approval::by_owner())),
+    });
+    let catalog = offering(refunds(&bank).approval(gate));
+    reject(&mut refund(&catalog, "1043", 6000).await).await;
+    let mut smaller = refund(&catalog, "1043", 4999).await;
+    assert_eq!(smaller.requests()[0].role.as_deref(), Some("finance"));
+    assert_eq!(approve(&mut smaller).await, ActionState::Done);
+}
+
+#[tokio::test]
+async fn an_edit_to_another_rejected_key_is_asked_anew_with_that_rejection() {
+    let bank = FakeBank::new();
+    let catalog = offering(refunds(&bank).approval(finance_from(0).editable(["order"])));
+    for id in ["a", "b"] {
+        reject(&mut refund(&catalog, id, 6000).await).await;
+    }
+    let mut action = refund(&catalog, "a", 100).await;
+    let edit = json!({"approved": true, "args": {"order": "b"}});
+    assert_eq!(answer(&mut action, edit).await, ActionState::Waiting);
+    assert!(action.requests()[0].rejection.is_some());
+    assert_eq!(bank.requests(), 0);
+}
+
+#[tokio::test]
+async fn a_key_may_start_with_the_id_of_its_thread() {
+    let bank = FakeBank::new();
+    let id = ThreadId::named("default", "local", "chat");
+    let pay = Pay {
+        key: |intent, _| {
+            intent.key(format!(
+                "{}/1043",
+                ThreadId::named("default", "local", "chat")
+            ))
+        },
+        ..Pay::new(&bank, Recovery::ask)
+    };
+    let step = EffectStep::new(pay).approval(finance_from(5000));
+    let graph = AnyInput(Graph::starting_at("pay").node("pay", step));
+    let catalog = Catalog::new(Store::memory()).agent("desk", graph);
+    let named = TurnOptions::new().thread_name("chat");
+    let started = catalog.start_with("desk", order("1043", 6000), named);
+    let mut thread = started.await.unwrap();
+    assert_eq!(thread.id(), id);
+    let (card, no) = (thread.requests()[0].id(), json!({"approved": false}));
+    thread.answer_as(&staff("staff-1"), card, no).await.unwrap();
+    assert_eq!(
+        thread.send(order("1043", 4999)).await.unwrap(),
+        State::Waiting
+    );
 }

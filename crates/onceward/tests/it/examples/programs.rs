@@ -160,6 +160,22 @@ fn charge_card() {
     billing.assert_prints(&["--yes", "Charge order 7"], "", "no such order", 0);
 }
 
+#[test]
+#[ignore = "runs cargo to build the example"]
+fn trip() {
+    let (status, printed) = Example::build("trip").run(&[], "");
+    assert!(status.success(), "{printed}");
+    for (line, times) in [
+        ("airline: booked", 2),
+        ("airline: cancelled", 1),
+        ("bank: charged", 1),
+        ("Done and then undone: book_flight", 1),
+        ("already_done", 1),
+    ] {
+        assert_eq!(printed.matches(line).count(), times, "{line}: {printed}");
+    }
+}
+
 /// The macro's own tests cover the errors that it raises. These come from the compiler.
 #[test]
 #[ignore = "runs cargo and rustc"]

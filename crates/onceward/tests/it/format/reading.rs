@@ -19,8 +19,10 @@ use crate::processes::desk::finance;
 use crate::processes::until_thread;
 
 /// These cases are those of format 1, which lacks these kinds of event and of notice.
-const SINCE_FORMAT_2: [&str; 5] = [
+const SINCE_FORMAT_2: [&str; 7] = [
     "withdrawn",
+    "subcall",
+    "kept_news",
     "action_over",
     "budget_nearly_spent",
     "budget_spent",

@@ -19,7 +19,10 @@ fn ruling(scene: &Scene, approval: &Approval, action: Action, unedited: Option<A
         former_keys: FormerKeys::PerCall,
         unedited,
         approved_at: None,
+        approvers: Vec::new(),
         charges: Vec::new(),
+        refusal: None,
+        step_charges: Vec::new(),
         audit: Audit::default(),
     };
     let now = Timestamp::default();

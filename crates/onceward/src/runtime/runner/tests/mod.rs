@@ -33,6 +33,7 @@ impl Scene {
             turn: 1,
             step: 0,
             call: None,
+            subcall: None,
         };
         let mut scene = Self {
             fold: Fold::new(ThreadId::named("acme", "owner", "scene")),

@@ -1,0 +1,92 @@
+//! A service's messages come early, twice, late and out of order.
+
+use std::time::Duration;
+
+use onceward::action::{Action, ActionState};
+use onceward::store::EffectQuery;
+use onceward::trace::EffectState;
+use onceward::{Catalog, News, Run};
+use serde_json::json;
+
+use super::{Agency, Mood, book, effect};
+use crate::actions::{offering, unattended};
+
+const WHILE: Duration = Duration::from_secs(5);
+
+async fn sent(mood: Mood) -> (Catalog, Action, Agency) {
+    let agency = Agency::with(&[("card", mood)]);
+    let catalog = offering(agency.tool("card")).running(Run::Background);
+    let mut action = book(&catalog, "card", "a").await;
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    action.refresh().await.unwrap();
+    (catalog, action, agency)
+}
+
+/// Gives the number of events that it added.
+async fn hear(action: &mut Action, news: News) -> u64 {
+    action.refresh().await.unwrap();
+    let mut thread = action.thread().clone();
+    let before = thread.trace().len();
+    thread
+        .hear(effect(action, "card").id(), news)
+        .await
+        .unwrap();
+    action.refresh().await.unwrap();
+    thread.trace().len() - before
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_early_failure_is_kept_and_contradicts_the_reply() {
+    let (catalog, mut action, _) = sent(Mood::Slow).await;
+    assert_eq!(hear(&mut action, News::failed("bounced")).await, 1);
+    assert_eq!(hear(&mut action, News::failed("bounced")).await, 0);
+    assert_eq!(action.state(), ActionState::Running);
+    unattended(&catalog, &mut action, WHILE).await;
+    assert!(effect(&action, "card").has_open_alarm());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_early_failure_settles_a_lost_attempt_only_after_its_deadline() {
+    let (catalog, mut action, agency) = sent(Mood::DropsOnce).await;
+    hear(&mut action, News::failed("declined")).await;
+    assert!(!unattended(&catalog, &mut action, WHILE).await.is_over());
+    let state = unattended(&catalog, &mut action, Duration::from_mins(5)).await;
+    assert_eq!((state, agency.done().len()), (ActionState::Failed, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_success_after_a_failure_is_an_alarm_and_a_repeat_is_nothing() {
+    let (_, mut action, _) = sent(Mood::Pending).await;
+    assert_eq!(effect(&action, "card").reference().unwrap(), "card-0");
+    hear(&mut action, News::failed("bounced").reference("card-0")).await;
+    assert_eq!(effect(&action, "card").state(), EffectState::Failed);
+    tokio::time::sleep(WHILE).await;
+    assert_eq!(hear(&mut action, News::done(())).await, 1);
+    assert!(effect(&action, "card").has_open_alarm());
+    assert_eq!(hear(&mut action, News::done(())).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_names_another_reference_settles_nothing() {
+    let (catalog, mut action, _) = sent(Mood::Pending).await;
+    hear(&mut action, News::failed("old").reference("card-9")).await;
+    assert!(
+        !unattended(&catalog, &mut action, Duration::from_mins(5))
+            .await
+            .is_over()
+    );
+    hear(&mut action, News::done(()).reference("card-0")).await;
+    assert_eq!(action.data(), &json!({"id": "card-0"}));
+    assert!(!effect(&action, "card").has_open_alarm());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_gives_a_lost_reply_its_reference_and_a_second_one_is_an_alarm() {
+    let (catalog, mut action, _) = sent(Mood::Silent).await;
+    hear(&mut action, News::done(()).reference("card-0")).await;
+    let query = EffectQuery::new().audit("card-0").audit_name("reference");
+    assert_eq!(catalog.effects(query).await.unwrap().items.len(), 1);
+    assert!(!effect(&action, "card").has_open_alarm());
+    hear(&mut action, News::done(()).reference("card-1")).await;
+    assert!(effect(&action, "card").has_open_alarm());
+}
