@@ -133,7 +133,7 @@ impl<T: Into<Route>> From<Option<T>> for Route {
     }
 }
 
-/// A type that an event's body can have, for the typed queries of a [`Trace`].
+/// A type that an event's body can have, for the typed queries of a [`Trace`](super::Trace).
 pub trait EventKind: sealed::Sealed {
     #[doc(hidden)]
     fn of(body: &Body) -> Option<&Self>;
