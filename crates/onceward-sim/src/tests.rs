@@ -31,3 +31,11 @@ fn a_seed_replays_exactly() {
         );
     }
 }
+
+/// In these, a failure that settles nothing comes while a person is asked. The runner must then rest.
+#[test]
+fn news_during_a_reconcile_request_does_not_keep_the_runner_busy() {
+    for seed in [5334, 6339] {
+        assert_eq!(seed::run(seed, false).violation, None);
+    }
+}

@@ -149,7 +149,9 @@ impl Runner<'_> {
             return self.decide(place, Body::Request(request));
         }
         let last = effect.last();
-        let has_new_wake_time = last.get::<EffectLookUp>().is_some() && !self.thread.is_saved(last);
+        // Kept news that settles nothing is recorded as a look-up that is due at once.
+        let wakes_later = |look_up: &EffectLookUp| look_up.next_in_ms != Some(0);
+        let has_new_wake_time = last.get().is_some_and(wakes_later) && !self.thread.is_saved(last);
         if !has_new_wake_time {
             self.thread.snooze(place.site, Duration::from_hours(1));
         }
