@@ -32,10 +32,11 @@ fn a_seed_replays_exactly() {
     }
 }
 
-/// In these, a failure that settles nothing comes while a person is asked. The runner must then rest.
+/// In the first two, a failure that settles nothing comes while a person is asked, and the runner must rest.
+/// In the last, a stale success of a failed try comes during its retry.
 #[test]
-fn news_during_a_reconcile_request_does_not_keep_the_runner_busy() {
-    for seed in [5334, 6339] {
+fn news_at_rare_moments_keeps_the_promise() {
+    for seed in [5334, 6339, 32809] {
         assert_eq!(seed::run(seed, false).violation, None);
     }
 }

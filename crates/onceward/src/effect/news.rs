@@ -64,11 +64,14 @@ pub(crate) fn hear(fold: &Fold, effect: &EffectRecord, news: &News, now: Timesta
     let weighed = report::declared(effect, &seen, KnownBy::Report, now);
     match weighed.ok().filter(|_| !must_keep) {
         None => Vec::from_iter(kept(effect, news)),
-        Some(bodies) if !done => bodies,
         Some(bodies) => {
+            // Later messages must find this effect, and not a retry that shares its key.
+            let settles = bodies
+                .iter()
+                .any(|body| matches!(body, Body::EffectResult(_)));
             let names_it = news.reference.is_some() && effect.reference_in(&seen.data).is_none();
-            let name = kept(effect, news).filter(|_| names_it && is_open);
-            let alarm = second_reference(effect, news);
+            let name = kept(effect, news).filter(|_| names_it && settles);
+            let alarm = second_reference(effect, news).filter(|_| done);
             name.into_iter().chain(bodies).chain(alarm).collect()
         }
     }

@@ -117,13 +117,19 @@ impl EffectRecord {
         let mut values = audit.with_result(self.pending_data());
         if matches!(self.state(), EffectState::Done | EffectState::Released) {
             values.extend(audit.with_result(self.data()));
-            // The message that settled it may be all that has named it.
-            let done = self.all::<KeptNews>().filter(|kept| kept.done);
-            if let Some(named) = done.filter_map(|kept| kept.reference.as_deref()).next() {
+        }
+        // The message that settled it may be all that has named it.
+        if let Some(result) = self.result() {
+            let is_done = result.outcome == Outcome::Done;
+            let agreeing = self.all::<KeptNews>().filter(|kept| kept.done == is_done);
+            if let Some(named) = agreeing
+                .filter_map(|kept| kept.reference.as_deref())
+                .next_back()
+            {
                 values.entry(REFERENCE).or_insert(named.into());
             }
-            values.sort_keys();
         }
+        values.sort_keys();
         values
     }
 

@@ -90,3 +90,13 @@ async fn a_message_gives_a_lost_reply_its_reference_and_a_second_one_is_an_alarm
     hear(&mut action, News::done(()).reference("card-1")).await;
     assert!(effect(&action, "card").has_open_alarm());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_names_its_effect_so_that_a_stale_success_does_not_settle_a_retry() {
+    let (catalog, mut action, _) = sent(Mood::Silent).await;
+    tokio::time::sleep(Duration::from_mins(1)).await;
+    hear(&mut action, News::failed("bounced").reference("card-0")).await;
+    let query = EffectQuery::new().audit("card-0").audit_name("reference");
+    let found = catalog.effects(query).await.unwrap().items;
+    assert_eq!(found[0].state, EffectState::Failed);
+}
