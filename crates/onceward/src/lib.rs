@@ -75,7 +75,9 @@ pub use effect::{
     Unstoppable, Verdict,
 };
 #[doc(no_inline)]
-pub use graph::{EffectStep, Graph, ModelStep, Outputs, RequestStep, SleepStep, ToolStep};
+pub use graph::{
+    EffectStep, Graph, ModelStep, Outputs, ParallelStep, RequestStep, SleepStep, ToolStep,
+};
 #[doc(no_inline)]
 pub use model::{Messages, Model};
 /// Makes a [`Tool`] of an async function. Its doc comment is the description, and its parameters are the
@@ -115,7 +117,8 @@ pub use model::{Messages, Model};
 pub use onceward_macros::tool;
 pub use request::{AnswerError, Approval, OPERATOR, Question, User};
 pub use runtime::{
-    Agent, AgentInfo, Catalog, Error, Notice, Run, Thread, TurnOptions, Update, Updates, Worker,
+    Agent, AgentInfo, Catalog, ChildThread, Error, Notice, OnBusy, Run, Thread, TurnOptions,
+    Update, Updates, Worker,
 };
 pub use step_error::StepError;
 #[doc(no_inline)]

@@ -8,13 +8,15 @@ use serde_json::{Map, Value};
 
 use crate::model::Model;
 use crate::step_error::StepError;
-use crate::trace::ThreadId;
+use crate::trace::{ThreadId, Timestamp};
 
 /// One turn of one thread: whose it is, its resources and its model.
 #[derive(Clone)]
 pub struct Turn {
     pub(crate) thread: ThreadId,
+    pub(crate) root: ThreadId,
     pub(crate) number: u32,
+    pub(crate) started_at: Timestamp,
     /// The turn that default keys name. All tries of an action have its first.
     pub(crate) key_turn: u32,
     pub(crate) metadata: Arc<Map<String, Value>>,
@@ -28,6 +30,16 @@ impl Turn {
     /// The thread's id.
     pub fn thread_id(&self) -> ThreadId {
         self.thread
+    }
+
+    /// The thread at the top of its tree: the conversation, which a sub-agent shares with its parent.
+    pub fn root_id(&self) -> ThreadId {
+        self.root
+    }
+
+    /// When the turn opened.
+    pub fn started_at(&self) -> Timestamp {
+        self.started_at
     }
 
     /// The turn's number, from 1.
@@ -73,8 +85,11 @@ impl Turn {
     /// The first turn of the user `local`, for tests that call a tool directly.
     pub(crate) fn for_test() -> Self {
         let (owner, tenant) = ("local".to_owned(), "default".to_owned());
+        let thread = ThreadId::named(&tenant, &owner, "test");
         Self {
-            thread: ThreadId::named(&tenant, &owner, "test"),
+            thread,
+            root: thread,
+            started_at: Timestamp::default(),
             number: 1,
             key_turn: 1,
             metadata: Arc::default(),

@@ -10,18 +10,15 @@ use serde_json::Value;
 
 use super::follow_up::{self, FollowUp};
 use super::graph::{FOLLOW_UP, FOLLOW_UP_TOOLS};
-use crate::graph::GraphError;
+use crate::graph::{ACTION_NODE as CALL, GraphError};
 use crate::runtime::Offer;
 use crate::{Agent, Catalog, Context, Done, Graph, StepError, Tool, ToolStep, Trace, Turn};
-
-// Traces store this name.
-const CALL: &str = "call";
 
 /// The tools that callers may [submit](Catalog::submit), for [`Catalog::actions`].
 #[derive(Clone)]
 pub struct Actions {
-    tools: Vec<Tool>,
-    follow_ups: Vec<FollowUp>,
+    pub(super) tools: Vec<Tool>,
+    pub(super) follow_ups: Vec<FollowUp>,
     repeat_window: Duration,
 }
 
@@ -64,7 +61,7 @@ impl Actions {
     }
 
     /// A submission records its call with its input, so the graph starts at the tool step.
-    fn graph(&self) -> Graph {
+    pub(super) fn graph(&self) -> Graph {
         let offered = follow_up::announced(&self.tools, &self.follow_ups);
         let graph = Graph::starting_at(CALL).node(CALL, ToolStep::new(offered));
         if self.follow_ups.is_empty() {
@@ -119,6 +116,12 @@ impl Catalog {
     /// Takes [actions](crate::action) for these tools, in place of any given before. The error names a
     /// tool, gate, recovery or follow-up that is not valid.
     pub fn actions(self, actions: Actions) -> Result<Self, GraphError> {
+        if let Some(tool) = actions.tools.iter().find(|tool| tool.job.peer.is_some()) {
+            let name = &tool.spec().name;
+            return Err(GraphError::new(format!(
+                "`{name}` is an agent, so it cannot be an action: start a thread of it"
+            )));
+        }
         follow_up::check(&actions.follow_ups, &actions.tools).map_err(GraphError::new)?;
         let agent = BuiltIn(actions.graph());
         let offer = Offer {

@@ -1,8 +1,9 @@
-//! Ready-made agents. `ReactAgent` is built from the library's public parts alone.
+//! Ready-made agents. They are graphs like any other.
 
 mod actions;
 mod follow_up;
 mod graph;
+mod handoff;
 mod output;
 mod react;
 

@@ -15,7 +15,7 @@ use super::output::Output;
 use crate::graph::GraphError;
 use crate::json::Schema;
 use crate::model::{Summarizer, UserMessage};
-use crate::{Agent, Done, Graph, Model, StepError, Tool, Turn};
+use crate::{Agent, Context, Done, Graph, Model, OnBusy, StepError, Tool, Turn};
 
 /// An agent that asks a model, runs the tools that it calls, and asks again, until the model answers
 /// without a call. `I` is the type of its input.
@@ -32,8 +32,8 @@ use crate::{Agent, Done, Graph, Model, StepError, Tool, Turn};
 /// # Ok(()) }
 /// ```
 ///
-/// Its nodes are `model` and `tools`, and as its settings need them `summarize`, `check_output`,
-/// `follow_up` and `follow_up_tools`. Traces store these names, so they never change.
+/// Its nodes are `model` and `tools`, and as its settings need them `facts`, `summarize`, `check_output`,
+/// `follow_up`, `follow_up_tools` and `hand_off`. Traces store these names, so they never change.
 pub struct ReactAgent<I = UserMessage> {
     settings: Settings,
     /// One checked graph for each model.
@@ -78,10 +78,19 @@ impl<I> ReactAgent<I> {
         variables: impl Fn(&Turn) -> Result<V, StepError> + Send + Sync + 'static,
     ) -> Self {
         self.change(|settings| {
-            settings.prompt = Some(std::sync::Arc::new(move |messages, turn| {
-                messages
-                    .prompt(&prompt, turn.model()?, variables(turn)?)
-                    .map_err(StepError::permanent)
+            settings.prompt = Some(std::sync::Arc::new(move |messages, turn, facts| {
+                let (model, variables) = (turn.model()?, variables(turn)?);
+                let prompted = match facts {
+                    None => messages.prompt(&prompt, model, variables),
+                    Some(facts) => {
+                        let mut all = serde_json::to_value(variables)?;
+                        let mut fields =
+                            all.as_object_mut().map(std::mem::take).unwrap_or_default();
+                        fields.insert("facts".to_owned(), facts);
+                        messages.prompt(&prompt, model, fields)
+                    }
+                };
+                prompted.map_err(StepError::permanent)
             }));
         })
     }
@@ -90,6 +99,45 @@ impl<I> ReactAgent<I> {
     #[must_use]
     pub fn tool(self, tool: impl Into<Tool>) -> Self {
         self.change(|settings| settings.tools.push(tool.into()))
+    }
+
+    /// Lets the model hand the conversation to the catalog's agent of this name, with the tool
+    /// `transfer_to_NAME`. That agent goes on with the turn and gets the later ones, and reads the whole history.
+    #[must_use]
+    pub fn handoff(self, agent: &str, description: &str) -> Self {
+        self.change(|settings| {
+            settings
+                .handoffs
+                .push((agent.to_owned(), description.to_owned()))
+        })
+    }
+
+    /// Once a turn has passed between agents this often, this agent must answer itself. The default is 5.
+    #[must_use]
+    pub fn max_handoffs(self, handoffs: u32) -> Self {
+        self.change(|settings| settings.max_handoffs = handoffs)
+    }
+
+    /// What becomes of a message that comes while a turn is under way, unless its caller says.
+    #[must_use]
+    pub fn on_busy(self, on_busy: OnBusy) -> Self {
+        self.change(|settings| settings.on_busy = on_busy)
+    }
+
+    /// Fetches facts when a turn opens, such as what a memory service knows of the user, and records them.
+    /// A prompt file reads them as the variable `facts`. With none, they follow the system prompt as JSON.
+    #[must_use]
+    pub fn facts<T, F>(self, fetch: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
+    where
+        T: Serialize,
+        F: Future<Output = Result<T, StepError>> + Send + 'static,
+    {
+        self.change(|settings| {
+            settings.facts = Some(std::sync::Arc::new(move |cx| {
+                let fetching = fetch(cx);
+                Box::pin(async move { Ok(serde_json::to_value(fetching.await?)?) })
+            }));
+        })
     }
 
     /// Adds a model that a turn may [choose](crate::TurnOptions::model) by its name.
@@ -242,13 +290,17 @@ impl<I: DeserializeOwned + JsonSchema + 'static> Agent for ReactAgent<I> {
             (None, Some(index)) => return Ok(graphs[index].clone()),
             // An agent that wraps this one may list other models.
             (None, None) => self.settings.messages(),
-            (Some(prompt), _) => prompt(self.settings.messages(), turn)?,
+            (Some(prompt), _) => self.settings.prompted(prompt, turn)?,
         };
         Ok(self.settings.graph(model, messages))
     }
 
     fn models(&self) -> &[Model] {
         &self.settings.models
+    }
+
+    fn on_busy(&self) -> OnBusy {
+        self.settings.on_busy
     }
 
     /// # Panics

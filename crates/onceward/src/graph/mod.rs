@@ -2,6 +2,7 @@
 
 mod outline;
 mod outputs;
+mod parallel;
 mod steps;
 
 use std::collections::BTreeSet;
@@ -10,13 +11,17 @@ use std::sync::{Arc, OnceLock};
 pub use outline::{Edge, NodeKind, NodeOutline, Outline};
 pub use outputs::Outputs;
 pub(crate) use outputs::check_storable;
+pub use parallel::ParallelStep;
 pub use steps::{EffectStep, ModelStep, RequestStep, SleepStep, Step, ToolStep};
 pub(crate) use steps::{FromTrace, Kind, Plain};
 
 use crate::budget::Budget;
 use crate::request::{Question, check_name};
-use crate::tool::{Job, Tool};
+use crate::tool::{Job, Peer, Tool};
 use crate::trace::{EffectIntent, Event, Fold, Route, Trace};
+
+/// The node at which an action makes its call. Traces store this name.
+pub(crate) const ACTION_NODE: &str = "call";
 
 type Router = dyn Fn(&Trace) -> Route + Send + Sync;
 
@@ -44,6 +49,8 @@ struct Parts {
     exits: Vec<(Arc<str>, Exit)>,
     max_steps: u32,
     max_turn_tokens: u64,
+    /// Runs its background effects, where they have follow-ups.
+    background: Option<Graph>,
     checked: OnceLock<Result<(), GraphError>>,
 }
 
@@ -76,6 +83,7 @@ impl Graph {
             exits,
             max_steps: 100,
             max_turn_tokens: u64::MAX,
+            background: None,
             checked,
         }))
     }
@@ -285,6 +293,30 @@ impl Graph {
             budgets.extend(kind.all_tools().into_iter().flat_map(Tool::budgets));
         }
         budgets
+    }
+
+    fn tools(&self) -> impl Iterator<Item = &Tool> {
+        self.0.nodes.iter().flat_map(|(_, kind)| kind.tools())
+    }
+
+    pub(crate) fn peers(&self) -> impl Iterator<Item = &Peer> {
+        self.tools().filter_map(|tool| tool.job.peer.as_deref())
+    }
+
+    pub(crate) fn with_background(self, graph: Self) -> Self {
+        self.change(|parts| parts.background = Some(graph))
+    }
+
+    /// The graph of the actions that its background effects run as.
+    pub(crate) fn background(&self) -> Option<Self> {
+        let mut names = BTreeSet::new();
+        let in_background = self
+            .tools()
+            .filter(|tool| tool.is_background() && names.insert(&tool.spec.name));
+        let tools: Vec<_> = in_background.cloned().collect();
+        let plain =
+            || Self::starting_at(ACTION_NODE).node(ACTION_NODE, ToolStep::new(tools.clone()));
+        (!tools.is_empty()).then(|| self.0.background.clone().unwrap_or_else(plain))
     }
 
     pub(crate) fn limits(&self) -> (u32, u64) {

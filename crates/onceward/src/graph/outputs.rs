@@ -1,14 +1,14 @@
 //! What a plain step may record.
 
 use crate::json::{self, MAX_BYTES};
-use crate::trace::{Body, ModelOutput, Summary, ToolOutput};
+use crate::trace::{Body, Handoff, ModelOutput, Summary, ToolOutput};
 
 const MAX_CALLS: usize = 256;
 
 /// The events of a plain step, recorded all or none.
 ///
-/// It converts from `()`, from text (a [`ModelOutput`]), from a `ModelOutput`, [`ToolOutput`] or
-/// [`Summary`], and from an `Option` or a `Vec` of these. Nothing converts to an intent, a result or an
+/// It converts from `()`, from text (a [`ModelOutput`]), from a `ModelOutput`, [`ToolOutput`],
+/// [`Summary`] or [`Handoff`], and from an `Option` or a `Vec` of these. Nothing converts to an intent, a result or an
 /// answer, so a step cannot forge one.
 #[derive(Clone, Debug, Default)]
 pub struct Outputs(pub(crate) Vec<Body>);
@@ -38,6 +38,7 @@ outputs_from! {
     ModelOutput: Body::ModelOutput,
     ToolOutput: Body::ToolOutput,
     Summary: Body::Summary,
+    Handoff: Body::Handoff,
 }
 
 impl From<()> for Outputs {

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Outputs;
+use super::{Outputs, ParallelStep};
 use crate::budget::Budget;
 use crate::context::Context;
 use crate::effect::{Done, Effect, erase};
@@ -151,6 +151,8 @@ impl ModelStep {
 pub struct ToolStep {
     tools: Vec<Tool>,
     pub(crate) concurrency: usize,
+    /// With this, the step makes its calls itself.
+    pub(crate) parallel: Option<Arc<ParallelStep>>,
 }
 
 impl ToolStep {
@@ -159,6 +161,7 @@ impl ToolStep {
         Self {
             tools: tools.into_iter().map(Into::into).collect(),
             concurrency: 8,
+            parallel: None,
         }
     }
 
@@ -241,6 +244,20 @@ impl EffectStep {
     #[must_use]
     pub fn budget(mut self, budget: Budget) -> Self {
         Arc::make_mut(&mut self.0.budgets).push(budget);
+        self
+    }
+
+    /// See [`Tool::concurrency`].
+    #[must_use]
+    pub fn concurrency(mut self, calls: u32) -> Self {
+        self.0.throttle.set_concurrency(calls);
+        self
+    }
+
+    /// See [`Tool::rate`].
+    #[must_use]
+    pub fn rate(mut self, calls: u32, period: Duration) -> Self {
+        self.0.throttle.set_rate(calls, period);
         self
     }
 

@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::results::{self, News};
 use super::{AssistantMessage, Message, ModelError, ToolSpec, UserMessage};
-use crate::trace::{Body, CallId, Event, Input, ModelOutput, Outcome, Summary, Trace};
+use crate::trace::{
+    BackgroundOutcome, Body, CallId, Event, Input, ModelOutput, Outcome, Summary, ToolOutput, Trace,
+};
 
 const LEFT_OUT: &str = "Some earlier messages of this conversation are left out.";
 pub(super) const CANCELLED: &str = "The user's previous message was cancelled. Do not act on it any further, unless the user asks again.";
 const STILL_DONE: &str = "The action that it follows is done all the same: do not repeat that.";
+pub(crate) const BACKGROUND_OUTCOME: &str = "background_outcome";
 const BYTES_PER_TOKEN: usize = 3;
 const TOKENS_PER_IMAGE: usize = 1500;
 const TOKENS_PER_MESSAGE: usize = 4;
@@ -120,6 +123,14 @@ impl<'a> Walk<'a> {
         let message = match (&event.body, event.call) {
             (
                 Body::Input(Input {
+                    background: Some(outcome),
+                    value,
+                    ..
+                }),
+                _,
+            ) => Some(background_outcome(event.seq, outcome, value)),
+            (
+                Body::Input(Input {
                     request: None,
                     value,
                     ..
@@ -199,6 +210,28 @@ impl<'a> Walk<'a> {
         }
         Some(text)
     }
+}
+
+/// It reads as the result of a call. A note would be on the user's side, where the user could type its like.
+fn background_outcome(seq: u64, outcome: &BackgroundOutcome, text: &Value) -> Message {
+    let call = ModelOutput::call(
+        BACKGROUND_OUTCOME,
+        json!({"tool": outcome.tool, "args": outcome.args}),
+    );
+    let mut text = format!(
+        "The earlier call of `{}`: {}",
+        outcome.tool,
+        text.as_str().unwrap_or_default()
+    );
+    if !outcome.data.is_null() {
+        text += &format!("\n{}", outcome.data);
+    }
+    let event = Event {
+        seq,
+        ..Event::new(0, Body::ModelOutput(call))
+    };
+    let result = |_| News::of_output(seq, ToolOutput::text(&text));
+    Message::Assistant(AssistantMessage::new(Arc::new(event), result))
 }
 
 /// On the high side for English, since each vendor counts in its own way.

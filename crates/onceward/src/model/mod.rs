@@ -19,6 +19,7 @@ mod user;
 pub use citation::{Citation, citations};
 pub(crate) use handle::Delta;
 pub use handle::{Deltas, Model, ModelError, Provider};
+pub(crate) use history::BACKGROUND_OUTCOME;
 pub use messages::{Messages, correction};
 #[cfg(all(feature = "providers", feature = "unstable-internals"))]
 pub use providers::decode_reply;

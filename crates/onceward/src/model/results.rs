@@ -30,6 +30,13 @@ pub(super) struct News<'a> {
 }
 
 impl<'a> News<'a> {
+    pub(super) fn of_output(seq: u64, output: ToolOutput) -> Self {
+        Self {
+            output: Some((seq, Cow::Owned(output))),
+            ..Self::default()
+        }
+    }
+
     /// Takes in the call's events, newest first.
     pub(super) fn add(&mut self, trace: &Trace, event: &'a Event) {
         match &event.body {
@@ -41,7 +48,7 @@ impl<'a> News<'a> {
             Body::Alarm(alarm) if alarm.takes_key_back => {
                 self.done_after_all = Some((event.seq, alarm))
             }
-            Body::EffectIntent(_) => return self.sent = true,
+            Body::EffectIntent(_) | Body::Child(_) => return self.sent = true,
             Body::Input(answer) if answer.decides => return self.decisions.push(answer),
             Body::Request(request) => {
                 let decision = self

@@ -70,6 +70,7 @@ impl Summarizer {
             text: output.text,
             through: last.seq,
             usage: output.usage,
+            model: output.model,
         }))
     }
 

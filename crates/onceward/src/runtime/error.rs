@@ -68,6 +68,12 @@ pub enum Error {
     /// Only a done effect that has an undo can be undone.
     #[error("the effect cannot be undone: {0}")]
     CannotUndo(&'static str),
+    /// As many inputs wait for the thread as may.
+    #[error("100 messages wait for this thread already: let its turn end, or cancel it")]
+    QueueFull,
+    /// A child thread takes no input, and is deleted with its root. This holds that root.
+    #[error("this is a child thread: use the thread {0} at the top of its tree")]
+    ChildThread(crate::ThreadId),
 }
 
 impl From<StoreError> for Error {

@@ -2,7 +2,7 @@
 //!
 //! | Room | Job |
 //! |---|---|
-//! | `process` | what all threads of one process share: store, tasks, leases, listeners |
+//! | `process` | what all threads of one process share: store, cache, leases, limits, listeners |
 //! | `journal` | one thread's events in memory, and their commits |
 //! | `deploy` | the agents and settings that this process was given |
 //! | `engine` | a process with its deploy, and one caller's access to it |
@@ -25,9 +25,9 @@ mod runner;
 pub(crate) use deploy::Offer;
 pub use deploy::{Agent, AgentInfo};
 pub use error::Error;
-pub use handles::{Action, Catalog, Notice, Thread, Update, Updates, Worker};
+pub use handles::{Action, Catalog, ChildThread, Notice, Thread, Update, Updates, Worker};
 #[cfg(feature = "testing")]
 pub(crate) use journal::index;
-pub use options::{Run, TurnOptions};
+pub use options::{OnBusy, Run, TurnOptions};
 #[cfg(feature = "testing")]
 pub(crate) use process::Host;

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::trace::named_variants;
+
 /// Who runs a thread after a write, and when the call returns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -16,13 +18,32 @@ pub enum Run {
     Queue,
 }
 
+/// What becomes of an input that comes while a turn is under way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnBusy {
+    /// It is refused with [`Error::Busy`](crate::Error::Busy).
+    #[default]
+    Refuse,
+    /// The turn is cancelled. Inputs that are queued already go first.
+    Cancel,
+    /// It is recorded, and opens a turn when the thread is free. Up to 100 can wait, in order.
+    Queue,
+}
+
+named_variants!(OnBusy {
+    Refuse: "refuse",
+    Cancel: "cancel",
+    Queue: "queue"
+});
+
 /// Choices for one turn.
 #[derive(Clone, Debug, Default)]
 pub struct TurnOptions {
     pub(crate) name: Option<String>,
     pub(crate) metadata: Option<Value>,
     pub(crate) model: Option<String>,
-    pub(crate) cancel_if_busy: bool,
+    pub(crate) on_busy: Option<OnBusy>,
     pub(crate) max_steps: Option<u32>,
     pub(crate) max_output_tokens: Option<u32>,
 }
@@ -58,8 +79,14 @@ impl TurnOptions {
 
     /// Cancels a turn that is under way, instead of being refused.
     #[must_use]
-    pub fn cancel_if_busy(mut self) -> Self {
-        self.cancel_if_busy = true;
+    pub fn cancel_if_busy(self) -> Self {
+        self.on_busy(OnBusy::Cancel)
+    }
+
+    /// What to do if a turn is under way. The default is the [agent's](crate::Agent::on_busy).
+    #[must_use]
+    pub fn on_busy(mut self, on_busy: OnBusy) -> Self {
+        self.on_busy = Some(on_busy);
         self
     }
 

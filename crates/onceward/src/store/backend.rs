@@ -5,14 +5,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    Activity, Append, Appended, BudgetQuery, BudgetRow, EffectQuery, EffectRow, Epoch, Hold,
-    NoticeRow, Overview, Page, Refusal, RejectionRow, RequestQuery, RequestRow, Snapshot,
+    Activity, Append, Appended, BudgetQuery, BudgetRow, Doubts, EffectQuery, EffectRow, Epoch,
+    Hold, NoticeRow, Overview, Page, Refusal, RejectionRow, RequestQuery, RequestRow, Snapshot,
     StoreError, Tally, ThreadQuery, ThreadRow,
 };
 use crate::trace::digest::KeyHash;
 use crate::trace::{CountId, ThreadId, Timestamp};
 
 pub(crate) type Result<T> = std::result::Result<T, StoreError>;
+
+/// A read ends with the event that takes it past this many bytes.
+pub(crate) const READ_BYTES: usize = 1 << 20;
 
 /// A worker's request for due threads.
 #[derive(Clone, Debug)]
@@ -45,13 +48,16 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Writes one append. Concurrent ones share a commit, and are refused one by one.
     async fn append(&self, append: Append) -> std::result::Result<Appended, Refusal>;
 
-    /// A thread with at most `limit` of its events, from `seq` on.
+    /// A thread with at most `limit` of its events, from `seq` on, and no more than fit [`READ_BYTES`].
     async fn read(
         &self,
         thread: ThreadId,
         seq: u64,
         limit: Option<u32>,
     ) -> Result<Option<Snapshot>>;
+
+    /// Those of these threads that exist, with no events, in any order.
+    async fn heads(&self, threads: Vec<ThreadId>) -> Result<Vec<Snapshot>>;
 
     /// Takes the leases of threads whose `due_at` has come, and returns them with their tenants, in
     /// the order served. Taking one from another worker counts a takeover.
@@ -96,8 +102,8 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     async fn holds(&self) -> Result<Vec<Hold>>;
 
-    /// Deletes a thread with its events, requests and notices, and clears its effects' plain keys.
-    /// Its id and nonce are kept, and its owner with each effect. The thread must have this nonce and `seq` events.
+    /// Deletes a thread with its events and requests, and clears its effects' plain keys. Its id and nonce are
+    /// kept, and its owner with each effect and notice. The thread must have this nonce and `seq` events.
     async fn erase(&self, thread: ThreadId, nonce: u64, seq: u64) -> Result<Erasure>;
 
     /// Idle, finished and cancelled threads with no open effect or alarm, and no event for `age`.
@@ -118,6 +124,18 @@ pub(crate) trait Backend: Send + Sync + 'static {
         notice: NoticeRow,
         retry_in: Option<Duration>,
     ) -> Result<()>;
+
+    /// How many notices each subscriber has, by name.
+    async fn notice_counts(&self) -> Result<Vec<(String, u64)>>;
+
+    /// What subscribers have noted about a thread, by name. Erasure leaves it.
+    async fn memos(&self, thread: ThreadId) -> Result<Vec<(String, String)>>;
+
+    /// Writes a memo, or deletes it.
+    async fn set_memo(&self, thread: ThreadId, name: String, value: Option<String>) -> Result<()>;
+
+    /// The effects in doubt, counted by tenant and kind, in that order.
+    async fn doubts(&self, tenant: Option<String>) -> Result<Vec<Doubts>>;
 
     async fn overview(&self, tenant: Option<String>) -> Result<Overview>;
 

@@ -70,6 +70,7 @@ impl Batch {
         for waiting in clashing.into_iter().rev() {
             queue.push_front(waiting);
         }
+        tracing::trace!(appends = batch.appends.len(), bytes, "a batch is committed");
         (!batch.appends.is_empty()).then_some(batch)
     }
 

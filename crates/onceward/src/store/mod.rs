@@ -30,7 +30,7 @@ mod write;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use backend::{Backend, Erasure, TakeDue};
+pub(crate) use backend::{Backend, Erasure, READ_BYTES, TakeDue};
 pub use books::BudgetRow;
 pub(crate) use books::{BudgetWrite, Crossing, NewRejection, RejectionRow, Tally};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -40,10 +40,10 @@ pub use error::StoreError;
 pub(crate) use memory::Memory;
 pub(crate) use query::Audience;
 pub use query::{BudgetQuery, Cursor, EffectQuery, MAX_PAGE, Page, RequestQuery, ThreadQuery};
-pub use rows::{Activity, EffectRow, Hold, NoticeKind, Overview, ThreadRow};
+pub use rows::{Activity, Doubts, EffectRow, ErasedThread, Hold, NoticeKind, Overview, ThreadRow};
 pub(crate) use rows::{EventRow, NoticeRow, RequestRow, Snapshot};
 pub(crate) use write::{
-    Append, Appended, EffectWrite, Epoch, Guard, Head, Identity, Lease, NewNotice, Refusal,
+    Append, Appended, EffectWrite, Epoch, Guard, Head, Identity, Lease, NewNotice, Refusal, Unsent,
 };
 
 /// The version of the stored format: the tables, and the JSON of events.
@@ -89,12 +89,12 @@ impl Store {
             #[cfg(feature = "sqlite")]
             Location::Sqlite(url) => {
                 let database = sqlite::Sqlite::open(&url, if_older).await?;
-                Ok(Self(Arc::new(sql::Sql(database))))
+                Ok(Self(Arc::new(sql::Sql::new(database))))
             }
             #[cfg(feature = "postgres")]
             Location::Postgres(url) => {
                 let database = postgres::Postgres::open(&url, if_older).await?;
-                Ok(Self(Arc::new(sql::Sql(database))))
+                Ok(Self(Arc::new(sql::Sql::new(database))))
             }
         }
     }

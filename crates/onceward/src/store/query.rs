@@ -123,6 +123,16 @@ query! {
         agent: String,
         /// Only those in this state.
         state: State,
+        /// Only those below this thread, which is at the top of its tree.
+        root: ThreadId,
+        /// Only those with no parent, or only the others.
+        top_level: bool,
+        /// Only those with [unsent](super::Overview::unsent) actions, or only the others.
+        unsent: bool,
+        /// Only those that were opened at or after this time.
+        since: Timestamp,
+        /// Only those that were opened before this time.
+        until: Timestamp,
     }
 }
 
@@ -168,6 +178,8 @@ query! {
     EffectQuery {
         /// Only those in this state.
         state: EffectState,
+        /// Only those of this kind.
+        kind: String,
         /// Only this thread's.
         thread: ThreadId,
         /// Only those with this business key, receipts included. Without a tenant, that of `default`.
@@ -180,6 +192,14 @@ query! {
         audit: String,
         /// With [`audit`](Self::audit): only where the value has this name.
         audit_name: String,
+    }
+}
+
+impl EffectQuery {
+    /// Only those that the service knows by this [name](crate::Tool::reference). It replaces [`audit`](Self::audit).
+    #[must_use]
+    pub fn reference(self, reference: impl Into<String>) -> Self {
+        self.audit(reference).audit_name(crate::trace::REFERENCE)
     }
 }
 

@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::Epoch;
 use crate::trace::digest::KeyHash;
 use crate::trace::{
-    EffectId, EffectState, RequestId, RequestKind, RequestState, State, ThreadId, Timestamp,
+    EffectId, EffectState, RequestId, RequestKind, RequestState, State, Tag, ThreadId, Timestamp,
     digest, named_variants,
 };
 
@@ -20,7 +20,7 @@ pub struct ThreadRow {
     pub tenant: String,
     /// Its owner.
     pub owner: String,
-    /// Its agent.
+    /// The agent that has it now.
     pub agent: String,
     /// The name that its owner chose, if any.
     pub name: Option<String>,
@@ -34,6 +34,10 @@ pub struct ThreadRow {
     pub updated_at: Timestamp,
     /// When a worker looks at it next: its wake time, or the end of its lease.
     pub due_at: Option<Timestamp>,
+    /// The thread at the top of its tree, if it is a child.
+    pub root: Option<ThreadId>,
+    /// How many of its actions are [unsent](Overview::unsent).
+    pub unsent: u32,
     pub(crate) nonce: u64,
     pub(crate) epoch: Option<Epoch>,
     /// How often in a row its lease ran out and was taken.
@@ -58,6 +62,13 @@ pub(crate) struct Snapshot {
     pub(crate) events: Vec<EventRow>,
     /// The database's clock.
     pub(crate) now: Timestamp,
+}
+
+impl Snapshot {
+    /// The end of the lease, if anybody has one.
+    pub(crate) fn leased_until(&self) -> Option<Timestamp> {
+        self.row.epoch.and(self.row.due_at)
+    }
 }
 
 /// A request in the index. Its content is in the trace.
@@ -144,6 +155,17 @@ pub enum NoticeKind {
     BudgetSpent,
     /// An action was refused, since it would have passed a budget's limit.
     BudgetRefused,
+    /// A person answered a request.
+    RequestAnswered,
+    /// A request is open no longer: it was decided, expired or closed.
+    RequestClosed,
+    /// A thread failed, and waits for a person.
+    ThreadFailed,
+    /// Many effects of one kind are in doubt at once. A server's webhook makes this from their own notices.
+    Outage,
+    /// Something has happened that a card of the thread may have to show.
+    #[doc(hidden)]
+    Progress,
 }
 
 named_variants!(NoticeKind {
@@ -155,7 +177,12 @@ named_variants!(NoticeKind {
     ActionOver: "action_over",
     BudgetNearlySpent: "budget_nearly_spent",
     BudgetSpent: "budget_spent",
-    BudgetRefused: "budget_refused"
+    BudgetRefused: "budget_refused",
+    RequestAnswered: "request_answered",
+    RequestClosed: "request_closed",
+    ThreadFailed: "thread_failed",
+    Outage: "outage",
+    Progress: "progress"
 });
 
 /// A notice in a subscriber's outbox. Subscriber, thread, `seq` and kind identify it.
@@ -166,6 +193,36 @@ pub(crate) struct NoticeRow {
     pub(crate) kind: NoticeKind,
     /// How often it has been taken, this time included.
     pub(crate) tries: u32,
+    pub(crate) effect: Option<Tag>,
+    pub(crate) erased: Option<ErasedThread>,
+}
+
+/// What a notice keeps of a thread that was erased before the notice was delivered.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ErasedThread {
+    /// The time of the notice's event.
+    pub time: Timestamp,
+    /// The thread's tenant.
+    pub tenant: String,
+    /// Its owner.
+    pub owner: String,
+    /// Its agent.
+    pub agent: String,
+}
+
+/// The effects of one tenant and kind that are in doubt.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Doubts {
+    /// Their tenant.
+    pub tenant: String,
+    /// Their kind.
+    pub kind: String,
+    /// How many there are.
+    pub count: u64,
+    /// The first attempt of the oldest.
+    pub since: Timestamp,
 }
 
 /// A switch that stops all sending.
@@ -196,8 +253,13 @@ pub struct Overview {
     pub oldest_in_doubt: Option<Timestamp>,
     /// The number of effects with an alarm that nobody has acknowledged.
     pub alarms: u64,
-    /// The number of failed threads.
+    /// The number of failed threads. A tree of threads counts once.
     pub failed_threads: u64,
+    /// The number of actions that need nobody's answer any more, and that no service has taken: a hold stops
+    /// them, their service turns them away, or they wait in line.
+    pub unsent: u64,
+    /// Since when the oldest of those has waited.
+    pub oldest_unsent: Option<Timestamp>,
 }
 
 /// What happened in one period.

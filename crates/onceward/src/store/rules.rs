@@ -185,7 +185,7 @@ impl ThreadRow {
 }
 
 impl RequestRow {
-    pub(super) fn cursor(&self) -> Cursor {
+    pub(crate) fn cursor(&self) -> Cursor {
         Cursor {
             created_at: self.created_at,
             thread: self.id.thread,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{BudgetWrite, Crossing, EffectRow, NewRejection, NoticeKind, RequestRow, StoreError};
-use crate::trace::{State, ThreadId, Timestamp};
+use crate::trace::{State, Tag, ThreadId, Timestamp};
 
 /// Names one lease on a thread. Each take draws a new one at random, so that a worker can tell
 /// whether a take whose reply was lost went through.
@@ -30,6 +30,9 @@ pub(crate) struct Append {
     pub(crate) events: Vec<String>,
     pub(crate) lease: Lease,
     pub(crate) head: Head,
+    pub(crate) unsent: Option<Unsent>,
+    /// The agent that has taken the thread over.
+    pub(crate) agent: Option<String>,
     /// The append is `Late` if the database's clock is past this.
     pub(crate) not_after: Option<Timestamp>,
     /// Upserts, by id. The store sets the times: `created_at` once, `updated_at` always.
@@ -44,13 +47,21 @@ pub(crate) struct Append {
     pub(crate) notices: Vec<NewNotice>,
 }
 
-/// What never changes about a thread.
+/// The thread's actions that need nobody's answer any more, and that no service has taken.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Unsent {
+    pub(crate) count: u32,
+    pub(crate) since: Timestamp,
+}
+
+/// What a thread is opened with.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Identity {
     pub(crate) tenant: String,
     pub(crate) owner: String,
     pub(crate) agent: String,
     pub(crate) name: Option<String>,
+    pub(crate) root: Option<ThreadId>,
 }
 
 /// The fold's summary of a thread after an append.
@@ -110,6 +121,7 @@ pub(crate) struct NewNotice {
     pub(crate) subscriber: Arc<str>,
     pub(crate) seq: u64,
     pub(crate) kind: NoticeKind,
+    pub(crate) effect: Option<Tag>,
     pub(crate) crossing: Option<Crossing>,
 }
 

@@ -116,6 +116,22 @@ impl Submitted {
         Self::deserialize(input).ok()
     }
 
+    /// A model's call of a background effect in this conversation. Its arguments are in normal form.
+    pub(crate) fn in_background(
+        tool: &str,
+        args: Value,
+        conversation: ThreadId,
+        metadata: Map<String, Value>,
+    ) -> Self {
+        Self {
+            tool: tool.to_owned(),
+            args,
+            scope: Some(conversation.to_string()),
+            metadata,
+            ..Self::default()
+        }
+    }
+
     /// The thread that all equal submissions share. This derivation may never change.
     pub(crate) fn thread_id(&self, tenant: &str, owner: &str) -> ThreadId {
         let hash = digest::of_values(&[&json!([self.tool, self.scope]), &self.args]);

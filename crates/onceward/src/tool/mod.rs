@@ -4,8 +4,10 @@ mod arguments;
 mod audit;
 mod former_keys;
 mod output;
+mod peer;
 mod sequence;
 mod step;
+mod throttle;
 mod undo;
 
 use std::any::Any;
@@ -18,8 +20,10 @@ use serde::Serialize;
 
 pub(crate) use former_keys::FormerKeys;
 pub(crate) use output::{of_effect, of_sibling, with_edits};
+pub(crate) use peer::Peer;
 pub use sequence::Sequence;
 pub(crate) use step::SequenceStep;
+pub(crate) use throttle::Throttle;
 pub(crate) use undo::Undo;
 
 use self::audit::AuditPaths;
@@ -72,6 +76,10 @@ pub(crate) struct Job {
     pub(crate) steps: Arc<[SequenceStep]>,
     /// The names of all that follow it, for its card.
     pub(crate) follow_ups: Arc<[String]>,
+    pub(crate) throttle: Throttle,
+    /// The agent that it calls, or hands over to.
+    pub(crate) peer: Option<Arc<Peer>>,
+    pub(crate) is_background: bool,
 }
 
 #[derive(Clone)]
@@ -188,6 +196,20 @@ impl Tool {
         self
     }
 
+    /// Runs this effect as an [action](crate::action) of its own. The model is told that it is under way, and
+    /// the conversation goes on. Its outcome comes back as a queued turn. In a sub-agent the call waits, as
+    /// any other does.
+    #[must_use]
+    pub fn background(mut self) -> Self {
+        self.job.is_background = true;
+        self
+    }
+
+    /// Whether it runs in the [background](Self::background).
+    pub fn is_background(&self) -> bool {
+        self.job.is_background
+    }
+
     /// Its name, description and schema.
     pub fn spec(&self) -> &ToolSpec {
         &self.spec
@@ -251,6 +273,9 @@ impl Job {
             is_sequence: false,
             steps: Arc::default(),
             follow_ups: Arc::default(),
+            throttle: Throttle::default(),
+            peer: None,
+            is_background: false,
         }
     }
 
@@ -279,6 +304,7 @@ impl Job {
         undo_of(self) == undo_of(other)
             && Arc::ptr_eq(&self.budgets, &other.budgets)
             && Arc::ptr_eq(&self.audit, &other.audit)
+            && self.throttle == other.throttle
     }
 
     pub(crate) fn recovery(&self) -> Option<Guarantee> {
@@ -304,6 +330,12 @@ impl Job {
             settings.policy.check(settings.timeout)?;
         } else if !self.budgets.is_empty() || !self.audit.is_empty() || self.undo.is_some() {
             return Err("only an effect can have a budget, an audit value or an undo".to_owned());
+        }
+        if self.is_background && self.effect().is_none() {
+            return Err("only an effect can run in the background".to_owned());
+        }
+        if self.peer.is_some() && self.approval.is_some() {
+            return Err("an agent has no gate of its own: put the gate on its effects".to_owned());
         }
         if self.is_sequence {
             sequence::check(self)?;

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Acknowledged, Alarm, CallId, Cancelled, EffectIntent, EffectLookUp, EffectResult, Expired,
-    Failure, Finished, Input, KeptNews, ModelOutput, Opened, Released, Report, Request, Sleep,
-    Subcall, Summary, Tag, Timestamp, ToolOutput, Withdrawn,
+    Acknowledged, Alarm, CallId, Cancelled, Child, ChildNews, ChildRequest, Delivered,
+    EffectIntent, EffectLookUp, EffectResult, Expired, Failure, Finished, Handoff, Input, KeptNews,
+    ModelOutput, Opened, Queued, Released, Report, Request, Sleep, Subcall, Summary, Tag,
+    Timestamp, ToolOutput, Withdrawn,
 };
 
 /// One entry of a thread's trace. It displays as `6 EffectIntent refund`.
@@ -71,12 +72,6 @@ impl Event {
         T::of(&self.body)
     }
 
-    /// Whether this user wrote it with the idempotency key that has this hash.
-    pub(crate) fn was_sent_once(&self, user: &str, once: &str) -> bool {
-        let has_key = self.once.as_ref().is_some_and(|(used, _)| used == once);
-        has_key && self.actor.as_deref() == Some(user)
-    }
-
     pub(crate) fn site(&self) -> Site {
         Site {
             turn: self.turn,
@@ -102,6 +97,16 @@ pub(crate) struct Site {
     pub(crate) step: u32,
     pub(crate) call: Option<CallId>,
     pub(crate) subcall: Option<Tag>,
+}
+
+impl Site {
+    /// Where the work is done that belongs to no turn: delivering letters, and opening a queued turn.
+    pub(crate) const BETWEEN_TURNS: Self = Self {
+        turn: 0,
+        step: 0,
+        call: None,
+        subcall: None,
+    };
 }
 
 /// Where a turn goes after a step. A router can return a node's name, an `Option` of one, or this.
@@ -200,4 +205,10 @@ kinds! {
     Withdrawn: "A request was closed, since another for its key was rejected.",
     Subcall: "The runtime calls a step of a sequence, or an undo.",
     KeptNews: "News from a service came before it could be weighed.",
+    Child: "A call starts a child thread.",
+    ChildRequest: "A thread below this one has opened a request.",
+    ChildNews: "A child says where it stands.",
+    Delivered: "The thread's parent and children have been told of its events.",
+    Handoff: "Another agent takes over.",
+    Queued: "An input waits for the thread to be free.",
 }

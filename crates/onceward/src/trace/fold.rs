@@ -1,12 +1,16 @@
 //! The fold: a thread's position, open calls, requests and effects, from its events alone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
+
+use super::tree::Tree;
 use super::{
     About, Acknowledged, Alarm, AttemptNote, Body, CallId, Cancelled, EffectId, EffectIntent,
-    EffectRecord, EffectResult, Event, Failure, Input, KeptNews, Opened, Released, Report, Request,
-    RequestKind, RequestRecord, RequestState, Route, Site, Subcall, Tag, ThreadId, Trace,
+    EffectRecord, EffectResult, Event, Failure, Handoff, Input, KeptNews, Opened, Privacy,
+    Released, Report, Request, RequestKind, RequestRecord, RequestState, Route, Site, Subcall, Tag,
+    ThreadId, Trace, Usage,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +21,8 @@ pub(crate) enum Phase {
     Cancelled,
 }
 
-/// It keeps `seq`s and not copies, since an event gets its time only when it is committed.
+/// It keeps `seq`s and not copies, since an event gets its time only when it is committed. What grows with the
+/// thread is in persistent collections, so that a clone costs the same however long the thread is.
 #[derive(Clone)]
 pub(crate) struct Fold {
     pub(crate) thread: ThreadId,
@@ -33,15 +38,24 @@ pub(crate) struct Fold {
     /// The step that made those calls.
     calling_step: u32,
     step_events: Vec<u64>,
-    requests: BTreeMap<Tag, RequestEntry>,
+    requests: RedBlackTreeMapSync<Tag, RequestEntry>,
     /// By the `seq` that asked.
     open_requests: BTreeMap<u64, Tag>,
-    effects: BTreeMap<Tag, Vec<u64>>,
+    effects: RedBlackTreeMapSync<Tag, Vec<u64>>,
     pub(super) open_effects: BTreeMap<Site, Tag>,
     open_alarms: BTreeSet<Tag>,
-    pub(super) subcalls: BTreeMap<Tag, Vec<u64>>,
+    pub(super) subcalls: RedBlackTreeMapSync<Tag, Vec<u64>>,
     pub(super) open_subcalls: BTreeSet<Tag>,
-    cancelled_turns: BTreeSet<u32>,
+    cancelled_turns: RedBlackTreeSetSync<u32>,
+    /// The first event of each user's idempotency key, by user and hash.
+    sent_once: RedBlackTreeMapSync<(String, String), u64>,
+    pub(crate) privacy: Privacy,
+    /// By model, with that of its children.
+    pub(crate) usage: Arc<BTreeMap<String, Usage>>,
+    pub(super) tree: Tree,
+    handoffs: Arc<Vec<u64>>,
+    /// The inputs that wait for the thread to be free, oldest first.
+    pub(crate) queue: VecDeque<u64>,
 }
 
 #[derive(Clone)]
@@ -70,23 +84,21 @@ impl Fold {
             open_calls: BTreeSet::new(),
             calling_step: 0,
             step_events: Vec::new(),
-            requests: BTreeMap::new(),
+            requests: Default::default(),
             open_requests: BTreeMap::new(),
-            effects: BTreeMap::new(),
+            effects: Default::default(),
             open_effects: BTreeMap::new(),
             open_alarms: BTreeSet::new(),
-            subcalls: BTreeMap::new(),
+            subcalls: Default::default(),
             open_subcalls: BTreeSet::new(),
-            cancelled_turns: BTreeSet::new(),
+            cancelled_turns: Default::default(),
+            sent_once: Default::default(),
+            privacy: Privacy::default(),
+            usage: Arc::default(),
+            tree: Tree::default(),
+            handoffs: Arc::default(),
+            queue: VecDeque::new(),
         }
-    }
-
-    /// The fold of this one's first `len` events.
-    pub(crate) fn prefix(&self, len: u64) -> Self {
-        let mut fold = Self::new(self.thread);
-        (0..len)
-            .for_each(|seq| fold.apply(self.trace.shared(seq).clone(), &mut Changes::default()));
-        fold
     }
 
     /// Every transition passes here.
@@ -97,8 +109,28 @@ impl Fold {
             self.follow_turn(&event);
         }
         self.follow_subcalls(&event);
+        let open_before = self.open_requests.len();
         self.follow_requests(&event, changes);
         self.follow_effects(&event, changes);
+        self.follow_tree(&event);
+        self.follow_idempotency_key(&event);
+        self.privacy.note(&event);
+        self.note_news(&event, self.open_requests.len() != open_before);
+    }
+
+    fn follow_idempotency_key(&mut self, event: &Event) {
+        if let (Some(user), Some((once, _))) = (&event.actor, &event.once) {
+            let key = (user.clone(), once.clone());
+            if !self.sent_once.contains_key(&key) {
+                self.sent_once.insert_mut(key, event.seq);
+            }
+        }
+    }
+
+    /// The first event that this user wrote with the idempotency key that has this hash.
+    pub(crate) fn sent_once(&self, user: &str, once: &str) -> Option<&Event> {
+        let seq = self.sent_once.get(&(user.to_owned(), once.to_owned()))?;
+        Some(self.trace.at(*seq))
     }
 
     /// Ends the current step. Where no event carries the route, the next event's origin records it.
@@ -114,7 +146,8 @@ impl Fold {
 
     fn follow_turn(&mut self, event: &Event) {
         match &event.body {
-            Body::Input(Input { request: None, .. }) => {
+            Body::Input(input) if input.request.is_none() => {
+                self.queue.retain(|seq| Some(*seq) != input.queued);
                 (self.phase, self.step, self.at, self.turn_tokens) = (Phase::Open, 0, None, 0);
                 self.step_events.clear();
                 self.open_calls.clear();
@@ -122,10 +155,11 @@ impl Fold {
             Body::Finished(_) => self.phase = Phase::Finished,
             Body::Cancelled(_) => {
                 self.phase = Phase::Cancelled;
-                self.cancelled_turns.insert(event.turn);
+                self.cancelled_turns.insert_mut(event.turn);
             }
+            Body::Queued(_) => self.queue.push_back(event.seq),
             Body::ModelOutput(output) => {
-                self.turn_tokens = self.turn_tokens.saturating_add(output.usage.total());
+                self.add_usage(output.model.as_deref(), output.usage, true);
                 // Calls that a router passed by must not run after the model has gone on.
                 if output.model.is_some() || !output.calls.is_empty() {
                     if std::mem::replace(&mut self.calling_step, event.step) != event.step {
@@ -137,9 +171,13 @@ impl Fold {
                 }
             }
             Body::Summary(summary) => {
-                self.turn_tokens = self.turn_tokens.saturating_add(summary.usage.total())
+                self.add_usage(summary.model.as_deref(), summary.usage, true);
             }
-            Body::ToolOutput(_) => self.open_calls.retain(|call| Some(*call) != event.call),
+            Body::ToolOutput(_) => {
+                if let Some(call) = event.call {
+                    self.open_calls.remove(&call);
+                }
+            }
             _ => {}
         }
         let placed = event.origin.is_some() || event.get::<Failure>().is_some();
@@ -158,6 +196,11 @@ impl Fold {
         if let Some(route) = &event.route {
             self.take_route(route.clone());
         }
+        if event.get::<Handoff>().is_some() {
+            Arc::make_mut(&mut self.handoffs).push(event.seq);
+            self.open_calls.clear();
+            self.move_to(self.step.saturating_add(1), None);
+        }
     }
 
     fn follow_requests(&mut self, event: &Event, changes: &mut Changes) {
@@ -169,7 +212,7 @@ impl Fold {
                     answers: Vec::new(),
                     state: RequestState::Open,
                 };
-                self.requests.insert(request.tag, entry);
+                self.requests.insert_mut(request.tag, entry);
                 self.open_requests.insert(event.seq, request.tag);
                 changes.requests.insert(request.tag);
             }
@@ -178,9 +221,9 @@ impl Fold {
                 decides,
                 ..
             }) => {
-                self.requests
-                    .entry(*tag)
-                    .and_modify(|entry| entry.answers.push(event.seq));
+                if let Some(entry) = self.requests.get_mut(tag) {
+                    entry.answers.push(event.seq);
+                }
                 if *decides {
                     self.close(
                         |request| request.tag == *tag,
@@ -223,10 +266,8 @@ impl Fold {
     ) {
         self.open_requests.retain(|seq, tag| {
             let closes = self.trace.at(*seq).get().is_some_and(&which);
-            if closes {
-                self.requests
-                    .entry(*tag)
-                    .and_modify(|entry| entry.state = state);
+            if closes && let Some(entry) = self.requests.get_mut(tag) {
+                entry.state = state;
                 changes.requests.insert(*tag);
             }
             !closes
@@ -236,7 +277,9 @@ impl Fold {
     fn follow_effects(&mut self, event: &Event, changes: &mut Changes) {
         let tag = match &event.body {
             Body::EffectIntent(intent) => {
-                self.effects.entry(intent.effect).or_default();
+                if !self.effects.contains_key(&intent.effect) {
+                    self.effects.insert_mut(intent.effect, Vec::new());
+                }
                 self.open_effects.insert(event.site(), intent.effect);
                 Some(intent.effect)
             }
@@ -280,6 +323,38 @@ impl Fold {
             .at(0)
             .get()
             .expect("a trace is read only if it starts with Opened")
+    }
+
+    /// The agent that has the thread now.
+    pub(crate) fn agent(&self) -> &str {
+        self.agent_at(u32::MAX, u32::MAX)
+    }
+
+    /// The agent that had the thread at this step of this turn.
+    pub(crate) fn agent_at(&self, turn: u32, step: u32) -> &str {
+        let handed_over = self.handoffs.partition_point(|seq| {
+            let event = self.trace.at(*seq);
+            (event.turn, event.step) < (turn, step)
+        });
+        let latest = self.handoffs[..handed_over].last();
+        let handoff = latest.and_then(|seq| self.trace.at(*seq).get::<Handoff>());
+        handoff.map_or(&self.opened().agent, |handoff| &handoff.agent)
+    }
+
+    pub(crate) fn has_handed_over(&self) -> bool {
+        !self.handoffs.is_empty()
+    }
+
+    /// What each default key of this turn starts with. A child's belong to its root's turn.
+    pub(crate) fn key_prefix(&self, turn: u32) -> String {
+        match self.parent() {
+            Some(parent) => parent.key_prefix.clone(),
+            None => self.own_key_prefix(turn),
+        }
+    }
+
+    pub(crate) fn own_key_prefix(&self, turn: u32) -> String {
+        format!("{}/{:x}/{turn}/", self.thread, self.opened().nonce)
     }
 
     /// The current step as a whole.

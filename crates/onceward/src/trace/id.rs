@@ -36,6 +36,13 @@ impl ThreadId {
         Self(Builder::from_custom_bytes(digest::prefix(&hash)).into_uuid())
     }
 
+    /// The id of a child. `place` tells it from the parent's other children.
+    pub(crate) fn of_child(parent: Self, parent_nonce: u64, place: &str) -> Self {
+        let (parent, nonce) = (parent.to_string(), parent_nonce.to_string());
+        let hash = digest::of_parts(&["onceward child", &parent, &nonce, place]);
+        Self(Builder::from_custom_bytes(digest::prefix(&hash)).into_uuid())
+    }
+
     /// Sorted by time, so that new threads land on the same index pages.
     pub(crate) fn fresh(now: Timestamp, random: [u8; 10]) -> Self {
         Self(Builder::from_unix_timestamp_millis(now.unix_ms().unsigned_abs(), &random).into_uuid())
@@ -132,18 +139,24 @@ macro_rules! id_in_thread {
 id_in_thread!(RequestId, "a request");
 id_in_thread!(EffectId, "an effect");
 
-impl Serialize for RequestId {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
+macro_rules! stored_as_text {
+    ($($name:ident),*) => {$(
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let text = String::deserialize(deserializer)?;
+                text.parse().map_err(de::Error::custom)
+            }
+        }
+    )*};
 }
 
-impl<'de> Deserialize<'de> for RequestId {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
-        text.parse().map_err(de::Error::custom)
-    }
-}
+stored_as_text!(ThreadId, RequestId);
 
 /// A tool call's identity: its place in the trace. Providers' own ids repeat or are missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -166,14 +166,12 @@ impl Trace {
             .get(id.index() as usize)
     }
 
-    /// The input that opened this turn.
-    pub(crate) fn input_of(&self, turn: u32) -> Option<&Input> {
-        if turn == self.turn() {
-            return self.turn_input();
-        }
-        self.iter()
-            .filter(|event| event.turn == turn)
-            .find_map(Event::get)
+    /// The input that opened a turn. Its cost grows with what has happened since.
+    pub fn opening_of(&self, turn: u32) -> Option<&Event> {
+        self.iter().rfind(|event| {
+            let input = event.get::<Input>();
+            event.turn == turn && input.is_some_and(|input| input.request.is_none())
+        })
     }
 
     pub(crate) fn turn_input(&self) -> Option<&Input> {

@@ -41,6 +41,7 @@ mod event;
 mod fold;
 mod id;
 mod log;
+mod privacy;
 mod request_events;
 mod request_record;
 pub(crate) mod staff_note;
@@ -49,6 +50,8 @@ mod stored;
 mod subcall_events;
 mod subcalls;
 mod time;
+mod tree;
+mod tree_events;
 mod turn_events;
 mod wait;
 
@@ -66,6 +69,8 @@ pub use event::{Body, Event, EventKind, Route};
 pub(crate) use fold::{Changes, Fold, Phase};
 pub use id::{CallId, EffectId, InvalidId, RequestId, Tag, ThreadId};
 pub use log::Trace;
+#[doc(hidden)]
+pub use privacy::Privacy;
 pub(crate) use request_events::About;
 pub use request_events::{Expired, Rejection, Request, RequestKind, Withdrawn};
 pub use request_record::{RequestRecord, Vote};
@@ -75,6 +80,11 @@ pub(crate) use subcalls::SubcallRecord;
 pub use subcalls::{StepRecord, StepState};
 pub use time::Timestamp;
 pub(crate) use time::whole_ms;
+pub(crate) use tree::ChildRecord;
+pub(crate) use tree_events::Allowance;
+pub use tree_events::{
+    BackgroundOutcome, Child, ChildNews, ChildRequest, Delivered, Handoff, Parent, Queued,
+};
 #[cfg(feature = "providers")]
 pub(crate) use turn_events::Native;
 pub use turn_events::{

@@ -101,12 +101,15 @@ impl RequestRecord {
         }
     }
 
-    /// The hash of that action's key, if it is a business key. Other keys start with the thread's id and nonce.
+    /// The hash of that action's key, if it is a business key. Other keys start with a thread's id and nonce.
     pub(crate) fn business_key(&self, opened: &Opened) -> Option<KeyHash> {
         self.action_digest()?;
         let kind = self.value["kind"].as_str()?;
         let key = self.value["key"].as_str()?;
-        let is_default = key.starts_with(&format!("{}/{:x}/", self.thread, opened.nonce));
+        let own_prefix = format!("{}/{:x}/", self.thread, opened.nonce);
+        let of_root = opened.parent.as_ref();
+        let is_default = key.starts_with(&own_prefix)
+            || of_root.is_some_and(|parent| key.starts_with(&parent.key_prefix));
         (!is_default).then(|| KeyHash::new(&opened.tenant, kind, key))
     }
 

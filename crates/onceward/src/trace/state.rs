@@ -1,7 +1,10 @@
 //! The states that the fold gives to threads, requests and effects.
 
+use serde::{Deserialize, Serialize};
+
 /// Where a thread stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum State {
     /// It was opened, and has had no turn.
@@ -29,6 +32,13 @@ named_variants!(State {
     Finished: "finished",
     Cancelled: "cancelled"
 });
+
+impl State {
+    /// Whether its last turn is finished or cancelled.
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Finished | Self::Cancelled)
+    }
+}
 
 /// Where a request stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -119,7 +119,7 @@ impl Fold {
     pub(super) fn follow_subcalls(&mut self, event: &Event) {
         if let Some(tag) = event.subcall.filter(|_| event.origin.is_some()) {
             if event.get::<Subcall>().is_some() {
-                self.subcalls.insert(tag, Vec::new());
+                self.subcalls.insert_mut(tag, Vec::new());
                 self.open_subcalls.insert(tag);
             }
             if let Some(events) = self.subcalls.get_mut(&tag) {

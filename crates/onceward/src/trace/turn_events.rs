@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{AttemptNote, CallId, Tag, is_default};
+use super::{AttemptNote, BackgroundOutcome, CallId, Parent, Tag, is_default};
 
 /// The first event of every thread.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Opened {
-    /// The agent's name in the catalog.
+    /// The name of its first agent. A [`Handoff`](super::Handoff) names the next.
     pub agent: String,
     /// The catalog's version at the time.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -24,6 +24,9 @@ pub struct Opened {
     /// What the caller attached. An action's is in its input instead.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: Map<String, Value>,
+    /// The thread that started it, if it is a child.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<Box<Parent>>,
     /// Tells this thread from a deleted one that had its id.
     pub(crate) nonce: u64,
     /// Hashes of the owner's other ids.
@@ -59,6 +62,12 @@ pub struct Input {
     /// The caller's limit on each model reply of the turn.
     #[serde(skip_serializing_if = "is_default")]
     pub max_output_tokens: Option<u32>,
+    /// The `seq` of the [`Queued`](super::Queued) event that it comes from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub queued: Option<u64>,
+    /// It is no user's message: `value` tells the outcome of this background action.
+    #[serde(skip_serializing_if = "is_default")]
+    pub background: Option<Box<BackgroundOutcome>>,
 }
 
 /// What a model said. A plain step can write one too.
@@ -149,6 +158,18 @@ pub struct Usage {
     pub input_tokens: u64,
     /// Tokens written, reasoning included.
     pub output_tokens: u64,
+    /// Those of the tokens read that came from the vendor's cache.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cached_tokens: u64,
+    /// Those of the tokens read that the vendor put in its cache, where it charges for that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write_tokens: u64,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        *self = self.combine(more, u64::saturating_add);
+    }
 }
 
 impl Usage {
@@ -157,10 +178,24 @@ impl Usage {
         Self {
             input_tokens,
             output_tokens,
+            ..Self::default()
         }
     }
 
-    /// Both counts together.
+    pub(super) fn since(self, before: Self) -> Self {
+        self.combine(before, u64::saturating_sub)
+    }
+
+    fn combine(self, other: Self, each: fn(u64, u64) -> u64) -> Self {
+        Self {
+            input_tokens: each(self.input_tokens, other.input_tokens),
+            output_tokens: each(self.output_tokens, other.output_tokens),
+            cached_tokens: each(self.cached_tokens, other.cached_tokens),
+            cache_write_tokens: each(self.cache_write_tokens, other.cache_write_tokens),
+        }
+    }
+
+    /// The tokens read and written.
     pub fn total(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
     }
@@ -270,6 +305,9 @@ pub struct Summary {
     /// The tokens that writing it cost.
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Usage,
+    /// The model that wrote it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<String>,
 }
 
 /// A step waits without holding a worker.

@@ -1,8 +1,8 @@
 //! What each piece of open work waits for, and from that the thread's state.
 
 use super::{
-    Body, EffectLookUp, EffectRecord, EffectState, Event, Failure, FailureKind, Fold, Phase,
-    RequestState, Site, Sleep, SleepReason, State, Timestamp,
+    Body, CallId, EffectLookUp, EffectRecord, EffectState, Event, Failure, FailureKind, Fold,
+    Phase, RequestState, Site, Sleep, SleepReason, State, Timestamp,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,12 +61,11 @@ impl Fold {
                 .next_back()
                 .is_some_and(|event| event.call.is_some())
                 && !self.open_calls.is_empty();
-            let calls = self.open_calls.iter().filter(|_| by_call).map(|call| Site {
-                call: Some(*call),
-                ..node
-            });
-            let sites = calls.chain((!by_call).then_some(node));
-            waits.extend(sites.filter_map(|site| Some((site, self.wait_at(site)?))));
+            if by_call {
+                waits.extend(self.waits_of_calls(node));
+            } else {
+                waits.extend(self.wait_at(node).map(|wait| (node, wait)));
+            }
         }
         for subcall in self.open_subcalls() {
             let site = subcall.first().site();
@@ -77,12 +76,41 @@ impl Fold {
                 waits.push((effect.first().site(), self.wait_of(&effect)));
             }
         }
+        if self.has_letters() || self.has_queued_turn() {
+            waits.push((Site::BETWEEN_TURNS, Wait::READY));
+        }
         waits
     }
 
-    /// `None` if the site's effect is open, or if it waits for a sibling: their waits stand for it.
+    /// Of the calls that wait for a child, one stands for all whose children have its state.
+    fn waits_of_calls(&self, node: Site) -> Vec<(Site, Wait)> {
+        let site_of = |call: &CallId| Site {
+            call: Some(*call),
+            ..node
+        };
+        let mut waits = Vec::<(Site, Wait)>::new();
+        for (call, state) in &self.tree.awaited {
+            if waits.iter().all(|(_, wait)| wait.state != *state) {
+                waits.push((site_of(call), Wait::new(*state, None, false)));
+            }
+        }
+        if self.open_calls.len() > self.tree.awaited.len() {
+            for site in self.open_calls.iter().map(site_of) {
+                waits.extend(self.wait_at(site).map(|wait| (site, wait)));
+            }
+        }
+        waits
+    }
+
+    /// Whether the thread is free, and an input waits for that.
+    pub(crate) fn has_queued_turn(&self) -> bool {
+        self.phase != Phase::Open && !self.queue.is_empty()
+    }
+
+    /// `None` if the site's effect is open, or if it waits for a sibling or a child: their waits stand for it.
     pub(crate) fn wait_at(&self, site: Site) -> Option<Wait> {
-        if self.open_effects.contains_key(&site) {
+        let is_awaiting = site.call.is_some_and(|call| self.is_awaiting(call));
+        if is_awaiting || self.open_effects.contains_key(&site) {
             return None;
         }
         let Some(event) = self.events_at(site).next_back() else {
@@ -167,6 +195,7 @@ impl Fold {
                 .any(|(site, wait)| is_current(site) && wait.state == *state)
         };
         match self.phase {
+            _ if self.has_queued_turn() => State::Running,
             Phase::Idle => State::Idle,
             Phase::Finished => State::Finished,
             Phase::Cancelled => State::Cancelled,

@@ -10,7 +10,9 @@ use crate::graph::{Graph, Outline};
 use crate::json::{Invalid, Schema};
 use crate::model::{Model, UserMessage};
 use crate::runtime::error::Error;
+use crate::runtime::options::OnBusy;
 use crate::step_error::StepError;
+use crate::tool::Peer;
 use crate::turn::Turn;
 
 /// Builds a graph for each turn. It is shared by all users and holds no state.
@@ -55,6 +57,11 @@ pub trait Agent: Send + Sync + 'static {
     fn sample(&self) -> Option<Graph> {
         None
     }
+
+    /// What becomes of an input that comes while a turn is under way, unless its caller says.
+    fn on_busy(&self) -> OnBusy {
+        OnBusy::Refuse
+    }
 }
 
 impl Agent for Graph {
@@ -81,6 +88,8 @@ pub struct AgentInfo {
     pub models: Vec<String>,
     /// The shape of its sample graph.
     pub graph: Option<Outline>,
+    /// What becomes of an input that comes while a turn is under way.
+    pub on_busy: OnBusy,
 }
 
 type Build = dyn Fn(&Turn, &Value) -> Result<Graph, Error> + Send + Sync;
@@ -91,6 +100,11 @@ pub(crate) struct Entry {
     pub(crate) models: Vec<Model>,
     /// Those of its sample graph.
     pub(super) budgets: Vec<Budget>,
+    /// The agents that its sample graph calls or hands over to.
+    pub(super) peers: Vec<Peer>,
+    pub(crate) background: Option<Graph>,
+    /// A type can refuse what its schema allows.
+    reads: fn(&Value) -> Result<(), Error>,
     pub(crate) build: Box<Build>,
 }
 
@@ -105,17 +119,19 @@ impl Entry {
             graph.check().map_err(|error| error.to_string())?;
         }
         let budgets = sample.iter().flat_map(Graph::budgets).cloned().collect();
+        let peers = sample.iter().flat_map(Graph::peers).cloned().collect();
+        let background = sample.as_ref().and_then(Graph::background);
         let models = agent.models().to_vec();
         let names = models.iter().map(|model| model.name().to_owned()).collect();
         let info = AgentInfo {
             name: name.to_owned(),
             input,
             models: names,
+            on_busy: agent.on_busy(),
             graph: sample.map(|graph| graph.outline()),
         };
         let build = move |turn: &Turn, input: &Value| {
-            let input = A::Input::deserialize(input)
-                .map_err(|error| Error::InvalidInput(Invalid::new(error)))?;
+            let input = read_input::<A>(input)?;
             let graph = agent
                 .build(turn, input)
                 .map_err(|error| Error::Build(error.to_string()))?;
@@ -128,8 +144,16 @@ impl Entry {
             info,
             models,
             budgets,
+            peers,
+            background,
+            reads: |input| read_input::<A>(input).map(drop),
             build: Box::new(build),
         })
+    }
+
+    pub(crate) fn check_input(&self, input: &Value) -> Result<(), Error> {
+        self.info.input.check(input).map_err(Error::InvalidInput)?;
+        (self.reads)(input)
     }
 
     /// The model that an input chose, or else the default.
@@ -142,4 +166,8 @@ impl Entry {
             None => Err(Error::UnknownModel(name.to_owned())),
         }
     }
+}
+
+fn read_input<A: Agent>(input: &Value) -> Result<A::Input, Error> {
+    A::Input::deserialize(input).map_err(|error| Error::InvalidInput(Invalid::new(error)))
 }

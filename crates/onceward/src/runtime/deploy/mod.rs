@@ -2,6 +2,7 @@
 
 mod actions;
 mod agent;
+mod peers;
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-pub(crate) use actions::Offer;
+pub(crate) use actions::{NoActions, Offer};
 pub(crate) use agent::Entry;
 pub use agent::{Agent, AgentInfo};
 
@@ -21,7 +22,7 @@ use crate::budget::Budget;
 use crate::graph::Graph;
 use crate::step_error::StepError;
 use crate::submission::{Submitted, is_action_thread};
-use crate::trace::{Fold, Input};
+use crate::trace::{Event, Fold, Input, Site, Timestamp};
 use crate::turn::Turn;
 
 const RESOURCES_TIMEOUT: Duration = Duration::from_secs(60);
@@ -37,6 +38,7 @@ pub(crate) struct Deploy {
     pub(crate) version: String,
     pub(crate) lease: Duration,
     pub(crate) retries: u32,
+    pub(crate) model_calls: u32,
     pub(crate) watchers: Watchers,
     pub(crate) resources: Option<Arc<MakeResources>>,
 }
@@ -45,7 +47,16 @@ pub(crate) struct Deploy {
 #[derive(Clone)]
 pub(crate) struct Plan {
     pub(crate) turn: Arc<Turn>,
+    pub(crate) agent: String,
     pub(crate) graph: Graph,
+}
+
+impl Plan {
+    /// The turn's limit on tokens, with those of its children.
+    pub(crate) fn max_tokens(&self, fold: &Fold) -> u64 {
+        let allowed = fold.parent().and_then(|parent| parent.allowance.tokens);
+        self.graph.limits().1.min(allowed.unwrap_or(u64::MAX))
+    }
 }
 
 impl Default for Deploy {
@@ -56,6 +67,7 @@ impl Default for Deploy {
             version: String::new(),
             lease: Duration::from_secs(10),
             retries: 8,
+            model_calls: 1024,
             watchers: Watchers::default(),
             resources: None,
         }
@@ -77,23 +89,61 @@ impl Deploy {
         Budget::check_namesakes(others.chain([new]).flat_map(|agent| &agent.budgets))
     }
 
-    /// Makes the resources and the graph of the turn that `input` opens.
-    pub(crate) async fn plan(
+    /// Makes the plan of the turn that `input` is about to open.
+    pub(crate) async fn plan_next(
         &self,
         fold: &Fold,
-        number: u32,
+        input: &Input,
+        now: Timestamp,
+    ) -> Result<Plan, Error> {
+        let number = fold.trace.turn() + 1;
+        self.plan(fold, fold.agent(), (number, now), input).await
+    }
+
+    /// Makes the plan that the work at this site belongs to.
+    pub(crate) async fn plan_at(&self, fold: &Fold, site: Site) -> Result<Plan, Error> {
+        let opening = fold.trace.opening_of(site.turn);
+        let missing = || Error::Build("its input is not in the trace".to_owned());
+        let opening = opening.ok_or_else(missing)?;
+        // The outcome of a background action need not fit the agent's input, so the last message stands in.
+        let earlier = (0..=opening.seq).rev().map(|seq| fold.trace.at(seq));
+        let mut inputs = earlier.filter_map(Event::get::<Input>);
+        let input = inputs.find(|input| input.request.is_none() && input.background.is_none());
+        let agent = fold.agent_at(site.turn, site.step);
+        self.plan(
+            fold,
+            agent,
+            (site.turn, opening.time),
+            input.ok_or_else(missing)?,
+        )
+        .await
+    }
+
+    /// Makes the resources and the graph of one agent for one turn.
+    async fn plan(
+        &self,
+        fold: &Fold,
+        name: &str,
+        (number, started_at): (u32, Timestamp),
         input: &Input,
     ) -> Result<Plan, Error> {
         let opened = fold.opened();
-        let agent = self.agent(&opened.agent)?;
+        let agent = self.agent(name)?;
+        let model = match agent.model(input.model.as_deref()) {
+            // The input chose among the models of an agent that has since handed over.
+            Err(_) if fold.has_handed_over() => agent.model(None)?,
+            chosen => chosen?,
+        };
         let mut turn = Turn {
             thread: fold.thread,
+            root: fold.root(),
             number,
+            started_at,
             key_turn: number,
             metadata: Arc::new(opened.metadata.clone()),
             owner: opened.owner.clone(),
             tenant: opened.tenant.clone(),
-            model: agent.model(input.model.as_deref())?.cloned(),
+            model: model.cloned(),
             resources: None,
         };
         if is_action_thread(fold)
@@ -107,8 +157,14 @@ impl Deploy {
             let made = make_resources(&**make, turn.clone()).await;
             turn.resources = Some(made.map_err(Error::Resources)?);
         }
-        let graph = guarded(|| (agent.build)(&turn, &input.value)).map_err(Error::Build)??;
+        let graph = match fold.parent().filter(|parent| parent.background) {
+            Some(parent) => {
+                self.background_graph(parent.agents.last().map_or("", String::as_str))?
+            }
+            None => guarded(|| (agent.build)(&turn, &input.value)).map_err(Error::Build)??,
+        };
         Ok(Plan {
+            agent: name.to_owned(),
             turn: Arc::new(turn),
             graph,
         })

@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use super::thread::Thread;
-use super::updates::Update;
 use crate::runtime::error::Error;
 use crate::runtime::input::Command;
 use crate::submission::{self, ActionId, ActionRecord, ActionState, Submitted};
@@ -225,31 +224,31 @@ impl Action {
         is_reached: fn(ActionState) -> bool,
         limit: Duration,
     ) -> Result<ActionState, Error> {
-        if self.has_stopped_at(is_reached) || limit.is_zero() {
-            return Ok(self.state());
-        }
-        let mut updates = self.thread.updates(self.thread.trace().len());
-        let following = async {
-            while !self.has_stopped_at(is_reached) {
-                if let Update::Event(event) = updates.next().await.map_err(of_action)? {
-                    self.thread.take_in(event);
-                    self.reread()?;
-                }
-            }
-            Ok::<(), Error>(())
+        let id = self.id();
+        let has_stopped = |thread: &Thread| {
+            let record = ActionRecord::find(thread.fold(), id);
+            record.is_none_or(|record| has_stopped_at(thread, &record, is_reached))
         };
-        if let Ok(followed) = tokio::time::timeout(limit, following).await {
-            followed?;
+        if !limit.is_zero()
+            && let Ok(waited) =
+                tokio::time::timeout(limit, self.thread.wait_until(has_stopped)).await
+        {
+            waited.map_err(of_action)?;
         }
-        Ok(self.state())
+        self.reread()
     }
+}
 
-    fn has_stopped_at(&self, is_reached: fn(ActionState) -> bool) -> bool {
-        let fold = self.thread.fold();
-        let is_finishing =
-            || self.is_over() && self.record.is_latest(fold) && fold.state() == State::Running;
-        is_reached(self.state()) && !is_finishing()
-    }
+fn has_stopped_at(
+    thread: &Thread,
+    record: &ActionRecord,
+    is_reached: fn(ActionState) -> bool,
+) -> bool {
+    let fold = thread.fold();
+    let state = record.state();
+    let is_finishing =
+        || state.is_over() && record.is_latest(fold) && fold.state() == State::Running;
+    is_reached(state) && !is_finishing()
 }
 
 pub(super) fn of_action(error: Error) -> Error {

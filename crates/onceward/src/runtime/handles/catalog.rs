@@ -12,7 +12,7 @@ use super::worker::Worker;
 use crate::graph::GraphError;
 use crate::json;
 use crate::request::{User, check_name};
-use crate::runtime::deploy::{Agent, AgentInfo, Deploy, Entry, MakeResources};
+use crate::runtime::deploy::{Agent, AgentInfo, Deploy, Entry, MakeResources, NoActions};
 use crate::runtime::drive;
 use crate::runtime::engine::{Access, Engine};
 use crate::runtime::error::Error;
@@ -103,8 +103,19 @@ impl Catalog {
             .and_then(|()| Entry::new(name, agent))
             .and_then(|entry| self.access.deploy().check_budgets(&entry).map(|()| entry))
             .map_err(|fault| GraphError::new(format!("agent `{name}`: {fault}")))?;
+        // Workers take only the threads of agents that they have, and a background effect's is an action's.
+        let of_actions = match entry.background {
+            Some(_) => Some(Entry::new(AGENT, NoActions).map_err(GraphError::new)?),
+            None => None,
+        };
         Ok(self.configure(|deploy| {
             deploy.agents.insert(name.to_owned(), Arc::new(entry));
+            if let Some(entry) = of_actions {
+                deploy
+                    .agents
+                    .entry(AGENT.to_owned())
+                    .or_insert(Arc::new(entry));
+            }
         }))
     }
 
@@ -139,6 +150,14 @@ impl Catalog {
     #[must_use]
     pub fn retries(self, retries: u32) -> Self {
         self.configure(|deploy| deploy.retries = retries)
+    }
+
+    /// The most model calls that this process has under way. The default is 1,024. One user gets at most half of
+    /// what others leave, a large thread counts as several, and the rest wait as rows. A run that its caller
+    /// [waits for](Run::Wait) is not counted.
+    #[must_use]
+    pub fn model_calls(self, calls: u32) -> Self {
+        self.configure(|deploy| deploy.model_calls = calls.max(1))
     }
 
     /// Calls `observer` with each event that this process records, once it is durable. It must be quick.
@@ -187,10 +206,9 @@ impl Catalog {
         };
         let user = self.access.user_id();
         let id = thread.unwrap_or_else(|| ThreadId::keyed(self.access.tenant(), user, once));
-        let has_key = |event: &Event| event.was_sent_once(user, once);
         match self.thread(id).await {
             Err(Error::UnknownThread) => Ok(false),
-            read => Ok(read?.trace().iter().any(has_key)),
+            read => Ok(read?.fold().sent_once(user, once).is_some()),
         }
     }
 
@@ -251,6 +269,14 @@ impl Catalog {
     /// Reads a thread.
     pub async fn thread(&self, id: ThreadId) -> Result<Thread, Error> {
         self.handle(Journal::read(self.access.process(), id).await?)
+    }
+
+    /// A thread as this process last saw it, with no read. It serves for a write, which checks the store's
+    /// latest trace. Outside the compatibility promise.
+    #[doc(hidden)]
+    pub fn cached_thread(&self, id: ThreadId) -> Option<Thread> {
+        self.handle(Journal::cached(self.access.process(), id)?)
+            .ok()
     }
 
     fn handle(&self, journal: Journal) -> Result<Thread, Error> {

@@ -2,11 +2,13 @@
 
 mod action;
 mod catalog;
+mod erase;
 mod notices;
 mod operate;
 mod slots;
 mod submit;
 mod thread;
+mod tree;
 mod updates;
 mod worker;
 
@@ -14,5 +16,6 @@ pub use action::Action;
 pub use catalog::Catalog;
 pub use notices::Notice;
 pub use thread::Thread;
+pub use tree::ChildThread;
 pub use updates::{Update, Updates};
 pub use worker::Worker;

@@ -7,8 +7,10 @@ use crate::request::check_name;
 use crate::runtime::error::Error;
 use crate::runtime::journal::Subscriber;
 use crate::runtime::process::patiently;
-use crate::store::{MAX_PAGE, NoticeKind, NoticeRow, Store};
-use crate::trace::ThreadId;
+use crate::store::{ErasedThread, MAX_PAGE, NoticeKind, NoticeRow, Store};
+use crate::trace::{EffectId, ThreadId};
+
+const PROBE_BYTES: usize = 64 << 10;
 
 /// Something that a subscriber is to be told. Unless it is [done](Self::done), it comes again.
 #[derive(Clone, Debug)]
@@ -33,6 +35,18 @@ impl Notice {
     /// intent. For an action that is over it is the input that submitted or retried it.
     pub fn seq(&self) -> u64 {
         self.row.seq
+    }
+
+    /// The effect that it is about, if any.
+    pub fn effect(&self) -> Option<EffectId> {
+        self.row
+            .effect
+            .map(|tag| EffectId::new(self.row.thread, tag))
+    }
+
+    /// What is left of its thread, if that had been erased when the notice was taken.
+    pub fn erased(&self) -> Option<&ErasedThread> {
+        self.row.erased.as_ref()
     }
 
     /// How often it has been taken, this time included.
@@ -86,6 +100,44 @@ impl Catalog {
             subscribers.retain(|other| other.name != subscriber.name);
             subscribers.push(subscriber);
         })
+    }
+
+    /// How many notices each subscriber has in the outbox, of all tenants.
+    pub async fn notice_counts(&self) -> Result<Vec<(String, u64)>, Error> {
+        Ok(patiently(|| self.backend().notice_counts()).await?)
+    }
+
+    /// What subscribers have noted about a thread, by name. Outside the compatibility promise.
+    #[doc(hidden)]
+    pub async fn memos(&self, thread: ThreadId) -> Result<Vec<(String, String)>, Error> {
+        Ok(patiently(|| self.backend().memos(thread)).await?)
+    }
+
+    /// Writes a memo, or deletes it. Erasure leaves it, so it must hold nothing of the thread's content.
+    #[doc(hidden)]
+    pub async fn set_memo(
+        &self,
+        thread: ThreadId,
+        name: &str,
+        value: Option<String>,
+    ) -> Result<(), Error> {
+        Ok(patiently(|| {
+            self.backend()
+                .set_memo(thread, name.to_owned(), value.clone())
+        })
+        .await?)
+    }
+
+    /// Writes to the store and takes that back, which fails on a full disk. Outside the compatibility promise.
+    #[doc(hidden)]
+    pub async fn probe_store(&self) -> Result<(), Error> {
+        let nobody = ThreadId::from_bytes([0; 16]);
+        for value in [Some(" ".repeat(PROBE_BYTES)), None] {
+            self.backend()
+                .set_memo(nobody, "probe".to_owned(), value)
+                .await?;
+        }
+        Ok(())
     }
 
     /// Takes up to `limit` of a subscriber's due notices, of all tenants. Nobody else gets them for `lease`.

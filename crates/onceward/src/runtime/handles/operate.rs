@@ -2,21 +2,27 @@
 //!
 //! A catalog that acts as a user sees and changes only that user's tenant.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
+
 use super::catalog::Catalog;
+use super::erase;
 use super::thread::Thread;
 use crate::request::check_name;
 use crate::runtime::error::Error;
 use crate::runtime::process::patiently;
 use crate::store::{
-    Activity, BudgetQuery, BudgetRow, EffectQuery, EffectRow, Erasure, Hold, MAX_PAGE, Overview,
-    Page, RequestQuery, RequestRow, ThreadQuery, ThreadRow,
+    Activity, BudgetQuery, BudgetRow, Doubts, EffectQuery, EffectRow, Hold, MAX_PAGE, Overview,
+    Page, RequestQuery, ThreadQuery, ThreadRow,
 };
 use crate::trace::{BudgetUse, Charge, RequestRecord, ThreadId, Timestamp, whole_ms};
 
 const MAX_PERIODS: u32 = 400;
+/// A page of requests ends with the thread that takes it past this.
+const MAX_PAGE_BYTES: u64 = 48 << 20;
+const READS_AT_ONCE: usize = 4;
 
 impl Catalog {
     fn tenant(&self) -> Option<String> {
@@ -31,35 +37,51 @@ impl Catalog {
     }
 
     /// A page of requests, each with its thread. It may be short and still have a `next`: a request is
-    /// left out if it has changed meanwhile, or if its thread cannot be read.
+    /// left out if it has changed meanwhile, or if its thread cannot be read, and a page holds only so many
+    /// large threads.
     pub async fn requests(
         &self,
         mut query: RequestQuery,
     ) -> Result<Page<(RequestRecord, Thread)>, Error> {
         query.tenant = self.tenant().or(query.tenant);
-        let Page { items: rows, next } =
-            patiently(|| self.backend().requests(query.clone())).await?;
-        let ids: BTreeSet<_> = rows.iter().map(|row| row.id.thread).collect();
-        let mut threads = BTreeMap::new();
-        for read in futures_util::future::join_all(ids.into_iter().map(|id| self.thread(id))).await
-        {
-            match read {
-                Ok(thread) => drop(threads.insert(thread.id(), thread)),
-                Err(Error::Store(error)) if error.is_transient() => return Err(error.into()),
-                Err(error) => tracing::warn!(%error, "a request is left out of a list"),
+        let Page {
+            items: rows,
+            mut next,
+        } = patiently(|| self.backend().requests(query.clone())).await?;
+        let ids: Vec<_> = rows.iter().map(|row| row.id.thread).collect();
+        let mut reads = stream::iter(ids)
+            .map(|id| self.thread(id))
+            .buffered(READS_AT_ONCE);
+        let mut items = Vec::new();
+        let mut counted = BTreeSet::new();
+        let mut bytes = 0;
+        for (index, row) in rows.iter().enumerate() {
+            if bytes > MAX_PAGE_BYTES {
+                next = Some(rows[index - 1].cursor());
+                break;
             }
+            let thread = match reads.next().await.ok_or(Error::Stopped)? {
+                Ok(thread) => thread,
+                Err(Error::Store(error)) if error.is_transient() => return Err(error.into()),
+                Err(error) => {
+                    tracing::warn!(%error, "a request is left out of a list");
+                    continue;
+                }
+            };
+            if counted.insert(thread.id()) {
+                bytes += thread.bytes();
+            }
+            let request = thread.request(row.id);
+            let request =
+                request.filter(|request| query.state.is_none_or(|state| state == request.state()));
+            items.extend(request.map(|request| (request, thread)));
         }
-        let with_thread = |row: &RequestRow| {
-            let thread = threads.get(&row.id.thread)?;
-            let request = thread
-                .request(row.id)
-                .filter(|request| query.state.is_none_or(|state| state == request.state()))?;
-            Some((request, thread.clone()))
-        };
-        Ok(Page {
-            items: rows.iter().filter_map(with_thread).collect(),
-            next,
-        })
+        Ok(Page { items, next })
+    }
+
+    /// The effects in doubt, counted by tenant and kind.
+    pub async fn doubts(&self) -> Result<Vec<Doubts>, Error> {
+        Ok(patiently(|| self.backend().doubts(self.tenant())).await?)
     }
 
     /// A page of effects, and of the receipts of deleted threads.
@@ -127,7 +149,10 @@ impl Catalog {
 
     /// Lifts the hold that [`hold`](Self::hold) would set. A user cannot lift that of the whole store.
     pub async fn unhold(&self) -> Result<(), Error> {
-        Ok(patiently(|| self.backend().unhold(self.tenant())).await?)
+        let unhold = || self.backend().unhold(self.tenant());
+        patiently(unhold).await?;
+        // Again, for a thread that still saw the hold and went to sleep while the first was being committed.
+        Ok(patiently(unhold).await?)
     }
 
     /// The holds that are in force.
@@ -139,55 +164,21 @@ impl Catalog {
         Ok(holds)
     }
 
-    /// Erases a thread's content. Each of its effects leaves a receipt, which keeps its key taken, its owner,
-    /// its approvers and its audit values. Budgets and rejections forget nothing.
+    /// Erases a thread's content, and that of all below it. Each effect leaves a receipt, which keeps its key
+    /// taken, its owner, its approvers and its audit values. Budgets and rejections forget nothing.
     ///
     /// It is refused while an effect is open, or has an alarm that nobody has acknowledged.
     pub async fn delete(&self, id: ThreadId) -> Result<(), Error> {
-        // It goes by the indexes alone, so that a thread whose events are damaged can be erased too.
-        let mut row = self.row(id).await?.ok_or(Error::UnknownThread)?;
-        loop {
-            if self.has_open_effect(id).await? {
-                return Err(Error::EffectOpen);
-            }
-            let erasure = patiently(|| self.backend().erase(id, row.nonce, row.events)).await?;
-            if erasure == Erasure::Done {
-                // A runner here finds out at once, and stops its work.
-                self.access.process().leases.nudge(id, u64::MAX);
-                return Ok(());
-            }
-            match self.row(id).await?.filter(|newer| newer.nonce == row.nonce) {
-                Some(newer) => row = newer,
-                None => return Ok(()),
-            }
+        let process = self.access.process();
+        let row = erase::row(process, id).await?;
+        let row = row.filter(|row| self.tenant().is_none_or(|own| own == row.tenant));
+        let row = row.ok_or(Error::UnknownThread)?;
+        if let Some(root) = row.root
+            && erase::row(process, root).await?.is_some()
+        {
+            return Err(Error::ChildThread(root));
         }
-    }
-
-    /// An alarm that nobody has acknowledged counts too.
-    async fn has_open_effect(&self, id: ThreadId) -> Result<bool, Error> {
-        let mut query = EffectQuery::new().thread(id).limit(MAX_PAGE);
-        loop {
-            let page = self.effects(query.clone()).await?;
-            if page
-                .items
-                .iter()
-                .any(|row| row.state.is_open() || row.alarm)
-            {
-                return Ok(true);
-            }
-            match page.next {
-                Some(cursor) => query = query.after(cursor),
-                None => return Ok(false),
-            }
-        }
-    }
-
-    /// A thread's row, without its events.
-    async fn row(&self, id: ThreadId) -> Result<Option<ThreadRow>, Error> {
-        let row = patiently(|| self.backend().read(id, 0, Some(0)))
-            .await?
-            .map(|snapshot| snapshot.row);
-        Ok(row.filter(|row| self.tenant().is_none_or(|own| own == row.tenant)))
+        erase::tree(process, row).await
     }
 
     /// Erases every thread of one owner, and returns their number. Threads with an open effect or alarm
@@ -208,7 +199,7 @@ impl Catalog {
                 match self.delete(row.id).await {
                     Ok(()) => deleted += 1,
                     Err(Error::EffectOpen) => kept = true,
-                    Err(Error::UnknownThread) => {}
+                    Err(Error::UnknownThread | Error::ChildThread(_)) => {}
                     Err(error) => return Err(error),
                 }
             }

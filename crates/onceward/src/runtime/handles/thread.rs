@@ -18,10 +18,11 @@ use crate::runtime::error::Error;
 use crate::runtime::input::{self, Command};
 use crate::runtime::journal::Journal;
 use crate::runtime::options::TurnOptions;
+use crate::runtime::process::Watcher;
 use crate::trace::{
-    AttemptEnd, EffectId, EffectRecord, Event, Failure, Fold, Input, ModelOutput, Opened,
-    RequestId, RequestRecord, State, StepRecord, StepState, Tag, ThreadId, Timestamp, Trace,
-    digest,
+    AttemptEnd, EffectId, EffectRecord, Event, Failure, Fold, Input, ModelOutput, Opened, Privacy,
+    Queued, RequestId, RequestRecord, State, StepRecord, StepState, Tag, ThreadId, Timestamp,
+    Trace, digest,
 };
 
 /// A thread as it was last read or written, and the way to act on it.
@@ -64,7 +65,7 @@ impl Thread {
         self.fold().thread
     }
 
-    /// Its agent, tenant, owner and name.
+    /// Its first agent, its tenant, owner and name.
     pub fn opened(&self) -> &Opened {
         self.fold().opened()
     }
@@ -127,16 +128,41 @@ impl Thread {
         self.journal.now()
     }
 
-    /// Its open requests, oldest first.
+    /// Its open requests, oldest first, with those of the sub-agents below it. Their votes are in their own threads.
     pub fn requests(&self) -> Vec<RequestRecord> {
-        self.fold().open_requests().collect()
+        let relayed = self.fold().open_relayed().into_iter();
+        let mut requests: Vec<_> = self.fold().open_requests().collect();
+        requests.extend(relayed.filter_map(RequestRecord::relayed_by));
+        requests.sort_by_key(|request| request.event().seq);
+        requests
     }
 
-    /// One of its requests, open or not.
+    /// One of its own requests, open or not, or an open one from below.
     pub fn request(&self, id: RequestId) -> Option<RequestRecord> {
-        self.fold()
-            .request(id.tag)
-            .filter(|_| id.thread == self.id())
+        if id.thread == self.id() {
+            self.fold().request(id.tag)
+        } else {
+            RequestRecord::relayed_by(self.fold().relayed(id)?)
+        }
+    }
+
+    /// Its effects that are not settled.
+    pub fn open_effects(&self) -> Vec<EffectRecord> {
+        let mut effects: Vec<_> = self.fold().open_effects().collect();
+        effects.sort_by_key(|effect| effect.first().seq);
+        effects
+    }
+
+    /// What in its trace is for staff.
+    #[doc(hidden)]
+    pub fn privacy(&self) -> &Privacy {
+        &self.fold().privacy
+    }
+
+    /// An estimate of what its events take in memory.
+    #[doc(hidden)]
+    pub fn bytes(&self) -> u64 {
+        self.journal.stored.bytes
     }
 
     /// All its effects, oldest first.
@@ -173,24 +199,30 @@ impl Thread {
         input::undo_of(self.access.deploy(), self.fold(), effect).await
     }
 
-    /// The input that its owner recorded with this [idempotency key](crate::Catalog::idempotent).
+    /// The input that its owner recorded with this [idempotency key](crate::Catalog::idempotent), or
+    /// the event that queued it.
     #[doc(hidden)]
     pub fn input_with_key(&self, key: &str) -> Option<&Event> {
-        let once = digest::once(key);
-        let owner = &self.opened().owner;
-        let is_it =
-            |event: &&Event| event.get::<Input>().is_some() && event.was_sent_once(owner, &once);
-        self.trace().iter().rfind(is_it)
+        let first = self
+            .fold()
+            .sent_once(&self.opened().owner, &digest::once(key))?;
+        let mut of_write = self
+            .trace()
+            .since(first.seq)
+            .take_while(|event| event.once == first.once);
+        of_write.find(|event| event.get::<Input>().is_some() || event.get::<Queued>().is_some())
     }
 
     /// The latest turn's graph, as this deploy builds it.
     pub async fn graph(&self) -> Result<Graph, Error> {
-        let input = self
-            .trace()
-            .turn_input()
-            .ok_or_else(|| Error::Build("the thread has had no turn".to_owned()))?;
-        let deploy = self.access.deploy();
-        let plan = deploy.plan(self.fold(), self.trace().turn(), input).await?;
+        if self.trace().turn() == 0 {
+            return Err(Error::Build("the thread has had no turn".to_owned()));
+        }
+        let plan = self
+            .access
+            .deploy()
+            .plan_at(self.fold(), self.fold().site())
+            .await?;
         Ok(plan.graph)
     }
 
@@ -205,12 +237,30 @@ impl Thread {
         Ok(self.state())
     }
 
-    /// Adds the next event of its [`updates`](Self::updates), which saves a read.
-    pub(super) fn take_in(&mut self, event: Arc<Event>) {
-        self.journal.take_in(event);
+    /// Waits until it is not running, in any process. It does no work itself, and is safe to drop.
+    pub async fn wait(&mut self) -> Result<State, Error> {
+        self.wait_until(|thread| thread.state() != State::Running)
+            .await?;
+        Ok(self.state())
     }
 
-    /// Opens a new turn. The last one must be finished or cancelled.
+    /// As [`wait`](Self::wait), until this holds. Outside the compatibility promise.
+    #[doc(hidden)]
+    pub async fn wait_until(
+        &mut self,
+        mut is_reached: impl FnMut(&Self) -> bool,
+    ) -> Result<(), Error> {
+        let mut watcher = None::<Watcher>;
+        while !is_reached(self) {
+            let process = self.access.process();
+            let watcher =
+                watcher.get_or_insert_with(|| process.recent.watch(self.journal.fold.thread));
+            self.journal.follow(process, watcher).await?;
+        }
+        Ok(())
+    }
+
+    /// Opens a new turn. While the last one is under way, the agent's [`OnBusy`](crate::OnBusy) applies.
     pub async fn send(&mut self, input: impl Serialize) -> Result<State, Error> {
         self.send_with(input, TurnOptions::new()).await
     }
@@ -230,13 +280,13 @@ impl Thread {
     }
 
     /// Answers a request, as the catalog's user or else as the thread's owner. Repeating one's own
-    /// answer changes nothing, and is no error.
+    /// answer changes nothing, and is no error. The request may be that of a thread below this one.
     pub async fn answer(
         &mut self,
         request: RequestId,
         answer: impl Serialize,
     ) -> Result<State, Error> {
-        self.execute(None, answer_command(request, answer)?).await
+        self.give(None, stored_answer(request, answer)?).await
     }
 
     /// Answers a request as this user.
@@ -246,8 +296,7 @@ impl Thread {
         request: RequestId,
         answer: impl Serialize,
     ) -> Result<State, Error> {
-        self.execute(Some(user), answer_command(request, answer)?)
-            .await
+        self.give(Some(user), stored_answer(request, answer)?).await
     }
 
     /// Declines to answer: a gate is rejected, and an `interrupt` or a request step gets no answer.
@@ -257,16 +306,44 @@ impl Thread {
             value: Value::Null,
             dismissed: true,
         };
-        self.execute(None, Command::Answer(answer)).await
+        self.give(None, answer).await
+    }
+
+    async fn give(&mut self, user: Option<&User>, answer: Answer) -> Result<State, Error> {
+        if answer.request.thread == self.id() {
+            return self.execute(user, Command::Answer(answer)).await;
+        }
+        let asking = match Journal::read(self.access.process(), answer.request.thread).await {
+            Ok(asking)
+                if asking.fold.parent().is_some() && asking.fold.root() == self.fold().root() =>
+            {
+                asking
+            }
+            Ok(_) | Err(Error::UnknownThread) => return Err(AnswerError::UnknownRequest.into()),
+            Err(error) => return Err(error),
+        };
+        let mut asking = Self::new(self.access.clone(), asking);
+        asking.execute(user, Command::Answer(answer)).await?;
+        self.execute(None, Command::Open).await
     }
 
     /// Does now what a worker would do later: retries a failure, recovers an effect, or takes over from a
-    /// dead process once its lease has run out. It skips no timer and no safeguard.
+    /// dead process once its lease has run out. It skips no timer and no safeguard. It resumes the turn's
+    /// sub-agents too.
     pub async fn resume(&mut self) -> Result<State, Error> {
+        if self.trace().turn() > 0 {
+            self.refresh().await?;
+            let access = Access {
+                once: None,
+                ..self.access.clone()
+            };
+            drive::for_descendants(&access, self.fold(), || Command::Resume).await;
+        }
         self.execute(None, Command::Resume).await
     }
 
-    /// Ends the turn, and closes its requests. An attempt in flight follows its
+    /// Ends the turn and those of its sub-agents, and closes their requests. Background actions and queued
+    /// inputs go on. An attempt in flight follows its
     /// [`OnCancel`](crate::OnCancel), and an effect in doubt is still looked up and asked about.
     pub async fn cancel(&mut self) -> Result<State, Error> {
         self.execute(None, Command::Cancel).await
@@ -351,12 +428,12 @@ fn checked_reason(reason: &str) -> Result<String, Error> {
     Ok(reason.to_owned())
 }
 
-fn answer_command(request: RequestId, answer: impl Serialize) -> Result<Command, AnswerError> {
-    Ok(Command::Answer(Answer {
+fn stored_answer(request: RequestId, answer: impl Serialize) -> Result<Answer, AnswerError> {
+    Ok(Answer {
         request,
         value: json::storable(answer).map_err(AnswerError::Invalid)?,
         dismissed: false,
-    }))
+    })
 }
 
 impl fmt::Debug for Thread {

@@ -3,19 +3,15 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::sync::broadcast::error::TryRecvError;
 
 use crate::runtime::error::Error;
-use crate::runtime::journal::decode;
-use crate::runtime::process::hub::{Listener, Live, News, Passing};
-use crate::runtime::process::{Process, patiently};
-use crate::store::Snapshot;
+use crate::runtime::journal::{decode, missing};
+use crate::runtime::process::hub::{Listener, News, Passing};
+use crate::runtime::process::{Mark, Position, Process, Watcher, patiently};
 use crate::trace::{Body, CallId, Event, Fold, ModelOutput, State, ThreadId};
 
-/// How soon a listener sees an event that another process recorded.
-const POLL: Duration = Duration::from_millis(200);
 const PAGE: u32 = 256;
 const MAX_WAITING_NEWS: usize = 4096;
 
@@ -62,6 +58,7 @@ pub struct Updates {
     thread: ThreadId,
     nonce: u64,
     listener: Listener,
+    watcher: Watcher,
     /// The `seq` of the next event to give.
     next: u64,
     events: VecDeque<Arc<Event>>,
@@ -72,13 +69,17 @@ pub struct Updates {
     /// Deltas from before this many events belong to a reply that is over.
     reply_ended: u64,
     drafting: bool,
-    poll_at: Instant,
+    /// The thread has at least this many events.
+    known: u64,
+    /// Only the store can say where the thread stands.
+    must_read: bool,
 }
 
 impl Updates {
     pub(super) fn new(process: Arc<Process>, fold: &Fold, next: u64) -> Self {
         let (listener, draft) = process.hub.listen(fold.thread);
         Self {
+            watcher: process.recent.watch(fold.thread),
             process,
             thread: fold.thread,
             nonce: fold.opened().nonce,
@@ -90,7 +91,8 @@ impl Updates {
             told_stop: None,
             reply_ended: 0,
             drafting: false,
-            poll_at: Instant::now(),
+            known: fold.trace.len(),
+            must_read: true,
         }
     }
 
@@ -98,26 +100,25 @@ impl Updates {
     /// error. Once the thread is deleted it gives [`Error::UnknownThread`].
     pub async fn next(&mut self) -> Result<Update, Error> {
         loop {
+            self.take_news();
             if let Some(update) = self.ready() {
                 return Ok(update);
             }
-            let is_due = self.poll_at <= Instant::now();
-            if is_due && self.listener.receiver.is_empty() {
-                self.poll().await?;
+            if self.take_cached() {
                 continue;
             }
-            match tokio::time::timeout_at(self.poll_at, self.listener.receiver.recv()).await {
-                Ok(Ok(live)) => self.receive(live),
-                Ok(Err(_)) => {
-                    // It fell behind, and a reply with a hole in it would mislead.
-                    self.news = [Passing {
-                        after: self.next,
-                        news: News::Reset,
-                    }]
-                    .into();
-                    self.poll_at = Instant::now();
-                }
-                Err(_) => {}
+            if self.must_read || self.next < self.known {
+                self.read().await?;
+                continue;
+            }
+            tokio::select! {
+                biased;
+                passing = self.listener.receiver.recv() => self.receive(passing.ok()),
+                mark = self.watcher.changed() => match mark {
+                    Mark::Unknown => {}
+                    Mark::At(position) if position.nonce == self.nonce => self.note(position),
+                    Mark::At(_) | Mark::Gone => self.must_read = true,
+                },
             }
         }
     }
@@ -152,64 +153,69 @@ impl Updates {
         }
         let stop = self
             .stop
-            .take()
-            .filter(|stop| stop.0 <= self.next && Some(*stop) != self.told_stop)?;
+            .take_if(|stop| stop.0 <= self.next)
+            .filter(|stop| self.known <= self.next && Some(*stop) != self.told_stop)?;
         self.told_stop = Some(stop);
         Some(Update::Stopped(stop.1))
     }
 
-    fn receive(&mut self, live: Live) {
-        match live {
-            Live::Passing(passing) if self.news.len() < MAX_WAITING_NEWS => {
-                if passing.after > self.next && self.news.is_empty() {
-                    self.poll_at = Instant::now();
-                }
-                self.news.push_back(passing);
+    /// It may hold the deltas that go before the next event.
+    fn take_news(&mut self) {
+        loop {
+            match self.listener.receiver.try_recv() {
+                Ok(passing) => self.receive(Some(passing)),
+                Err(TryRecvError::Lagged(_)) => self.receive(None),
+                Err(_) => return,
             }
-            Live::Passing(_) => {}
-            // A namesake of the erased thread that this follows.
-            Live::Recorded { nonce, .. } if nonce != self.nonce => self.poll_at = Instant::now(),
-            Live::Recorded {
-                events, stopped, ..
-            } => match events.last() {
-                Some(last) if last.seq < self.next => {}
-                Some(last) if events[0].seq <= self.next => {
-                    self.events.extend(
-                        events
-                            .iter()
-                            .filter(|event| event.seq >= self.next)
-                            .cloned(),
-                    );
-                    self.stop = stopped.map(|state| (last.seq + 1, state));
-                }
-                _ => self.poll_at = Instant::now(),
-            },
         }
     }
 
-    async fn poll(&mut self) -> Result<(), Error> {
-        let store = self.process.backend();
-        let snapshot = patiently(|| store.read(self.thread, self.next, Some(PAGE))).await?;
-        let Snapshot { row, events, now } = snapshot
-            .filter(|read| read.row.nonce == self.nonce)
-            .ok_or(Error::UnknownThread)?;
-        // What arrived here meanwhile may hold the deltas that go before these events.
-        let mut missed_events = false;
-        while let Ok(live) = self.listener.receiver.try_recv() {
-            match live {
-                Live::Passing(_) => self.receive(live),
-                Live::Recorded { .. } => missed_events = true,
+    /// `None` says that some was lost.
+    fn receive(&mut self, passing: Option<Passing>) {
+        match passing.filter(|_| self.news.len() < MAX_WAITING_NEWS) {
+            Some(passing) => self.news.push_back(passing),
+            // A reply with a hole in it would mislead.
+            None => {
+                let (after, news) = (self.next, News::Reset);
+                self.news = [Passing { after, news }].into();
             }
         }
-        let decoded = events
-            .iter()
-            .zip(self.next..)
-            .map(|(row, seq)| decode(self.thread, row, seq).map(Arc::new));
+    }
+
+    fn note(&mut self, position: Position) {
+        if position.events >= self.known {
+            self.known = position.events;
+            self.stop = position.stopped().map(|state| (position.events, state));
+        }
+    }
+
+    /// One event at a time, so that a listener who stalls holds no more than that.
+    fn take_cached(&mut self) -> bool {
+        let cached = self.process.recent.cache.get(self.thread);
+        let cached = cached
+            .filter(|cached| cached.nonce() == Some(self.nonce) && self.next < cached.events());
+        let Some(cached) = cached else {
+            return false;
+        };
+        self.known = self.known.max(cached.events());
+        self.events
+            .push_back(cached.fold.trace.shared(self.next).clone());
+        true
+    }
+
+    async fn read(&mut self) -> Result<(), Error> {
+        let store = self.process.backend();
+        let page = patiently(|| store.read(self.thread, self.next, Some(PAGE))).await?;
+        let page = page.filter(|page| page.row.nonce == self.nonce);
+        let page = page.ok_or(Error::UnknownThread)?;
+        if page.events.is_empty() && self.next < page.row.events.max(self.known) {
+            return Err(missing(self.thread, self.next).into());
+        }
+        let rows = page.events.iter().zip(self.next..);
+        let decoded = rows.map(|(row, seq)| decode(self.thread, row, seq).map(Arc::new));
         self.events = decoded.collect::<Result<_, _>>()?;
-        let is_leased = row.epoch.is_some() && row.due_at > Some(now);
-        self.stop = (row.state != State::Running && !is_leased).then_some((row.events, row.state));
-        let may_have_more = missed_events || events.len() == PAGE as usize;
-        self.poll_at = Instant::now() + if may_have_more { Duration::ZERO } else { POLL };
+        self.note(Position::of(&page));
+        self.must_read = false;
         Ok(())
     }
 }

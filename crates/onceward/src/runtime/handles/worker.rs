@@ -4,17 +4,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::erase;
 use super::slots::{Room, Slots};
 use crate::runtime::drive;
 use crate::runtime::engine::Engine;
 use crate::runtime::error::Error;
 use crate::runtime::journal::Journal;
 use crate::runtime::process::Process;
-use crate::runtime::runner::{Caller, Start};
-use crate::store::{Append, Epoch, Erasure, Head, Lease, Snapshot, StoreError, TakeDue};
+use crate::runtime::runner::{Caller, Permits, Start};
+use crate::store::{Append, Epoch, Erasure, Head, Lease, Snapshot, TakeDue};
 use crate::submission::AGENT;
 use crate::trace::{State, ThreadId};
 
+const STARTS_AT_ONCE: usize = 256;
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 const SWEEP_BATCH: usize = 200;
 
@@ -32,7 +34,7 @@ const SWEEP_BATCH: usize = 200;
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker {
     engine: Engine,
-    concurrency: usize,
+    concurrency: Option<usize>,
     poll: Duration,
     retention: Option<Duration>,
 }
@@ -41,16 +43,19 @@ impl Worker {
     pub(super) fn new(engine: Engine) -> Self {
         Self {
             engine,
-            concurrency: 256,
+            concurrency: None,
             poll: Duration::from_millis(250),
             retention: None,
         }
     }
 
-    /// The most threads that it runs at once. The default is 256. An eighth of them is kept from any
-    /// one tenant.
+    /// The most threads that it runs at once. An eighth of them is kept from any one tenant.
+    ///
+    /// By default it starts up to 256 at a time, and from then on each counts only against the bound on its
+    /// [model calls](crate::Catalog::model_calls) or its [tool](crate::Tool::concurrency). So no effect waits
+    /// behind a slow model. With this setting, a thread counts for as long as it runs.
     pub fn concurrency(mut self, threads: usize) -> Self {
-        self.concurrency = threads.clamp(1, 1_000_000);
+        self.concurrency = Some(threads.clamp(1, 1_000_000));
         self
     }
 
@@ -78,7 +83,7 @@ impl Worker {
 
     async fn take_due(&self) {
         let process = &self.engine.process;
-        let mut slots = Slots::new(self.concurrency);
+        let mut slots = Slots::new(self.concurrency.unwrap_or(STARTS_AT_ONCE));
         while !process.drain.has_begun() {
             let taking = process.drain.busy();
             let take = self.next_take(&mut slots);
@@ -87,11 +92,14 @@ impl Worker {
             let taken = self.take(take).await;
             let is_dry = taken.len() < limit.max(1);
             for (thread, tenant) in taken {
-                let slot = slots.fill(tenant);
+                let (slot, permits) = match (slots.fill(tenant), self.concurrency) {
+                    (slot, Some(_)) => (Some(slot), Permits::default()),
+                    (slot, None) => (None, Permits::in_place_of(slot)),
+                };
                 let busy = process.drain.busy();
                 let engine = self.engine.clone();
                 process.spawn(async move {
-                    work(&engine, thread, epoch).await;
+                    work(&engine, thread, epoch, permits).await;
                     drop((slot, busy));
                 });
             }
@@ -154,8 +162,9 @@ impl Worker {
         }
     }
 
-    async fn erase_aged(&self, age: Duration) -> Result<usize, StoreError> {
-        let store = self.engine.process.backend();
+    async fn erase_aged(&self, age: Duration) -> Result<usize, Error> {
+        let process = &*self.engine.process;
+        let store = process.backend();
         let window = self.engine.deploy.actions.repeat_window;
         let mut erased = 0;
         for row in store.aged(age, SWEEP_BATCH).await? {
@@ -165,16 +174,25 @@ impl Worker {
             {
                 continue;
             }
-            if store.erase(row.id, row.nonce, row.events).await? == Erasure::Done {
-                erased += 1;
-            }
+            let below = erase::descendants(process, row.id).await?;
+            let is_done = if below.is_empty() {
+                erase::unless_changed(process, &row).await? == Erasure::Done
+            } else if below
+                .iter()
+                .all(|row| row.state.is_over() && row.due_at.is_none())
+            {
+                erase::aged_tree(process, &row, below).await?
+            } else {
+                false
+            };
+            erased += usize::from(is_done);
         }
         Ok(erased)
     }
 }
 
-async fn work(engine: &Engine, thread: ThreadId, epoch: Epoch) {
-    let Err(Error::Store(error)) = read_and_run(engine, thread, epoch).await else {
+async fn work(engine: &Engine, thread: ThreadId, epoch: Epoch, permits: Permits) {
+    let Err(Error::Store(error)) = read_and_run(engine, thread, epoch, permits).await else {
         return;
     };
     if error.is_transient() {
@@ -185,7 +203,12 @@ async fn work(engine: &Engine, thread: ThreadId, epoch: Epoch) {
     }
 }
 
-async fn read_and_run(engine: &Engine, thread: ThreadId, epoch: Epoch) -> Result<(), Error> {
+async fn read_and_run(
+    engine: &Engine,
+    thread: ThreadId,
+    epoch: Epoch,
+    permits: Permits,
+) -> Result<(), Error> {
     let mut journal = loop {
         match Journal::read(&engine.process, thread).await {
             // Dropping the thread would count as a crash of its worker.
@@ -199,9 +222,8 @@ async fn read_and_run(engine: &Engine, thread: ThreadId, epoch: Epoch) -> Result
         .wake_at()
         .is_none_or(|time| time > journal.now());
     let start = Start {
-        epoch,
-        plan: None,
-        resumes,
+        permits,
+        ..Start::new(epoch, resumes)
     };
     drive::run(engine, &mut journal, &mut Caller::default(), start).await?;
     Ok(())
@@ -227,6 +249,8 @@ async fn set_aside(process: &Process, thread: ThreadId, epoch: Epoch) {
             on_hold: false,
             open_effects: true,
         },
+        unsent: None,
+        agent: None,
         not_after: None,
         requests: Vec::new(),
         effects: Vec::new(),

@@ -56,25 +56,35 @@ impl Submit {
         };
         *self.accepted.lock() = accepted;
         match accepted {
-            Accepted::New(_) => open_try(deploy, fold, &self.submitted).await,
+            Accepted::New(_) => open_try(deploy, fold, &self.submitted, now).await,
             Accepted::Repeat(_) | Accepted::Elsewhere => Ok(Checked::default()),
         }
     }
 }
 
-pub(super) async fn retry(deploy: &Deploy, fold: &Fold, id: ActionId) -> Result<Checked, Error> {
+pub(super) async fn retry(
+    deploy: &Deploy,
+    fold: &Fold,
+    id: ActionId,
+    now: Timestamp,
+) -> Result<Checked, Error> {
     let action = ActionRecord::find(fold, id).ok_or(Error::UnknownAction)?;
     if let Some(why) = submission::why_no_retry(fold, &action) {
         return Err(Error::CannotRetry(why));
     }
-    let tool = deploy.actions.tool(&action.submitted.tool)?;
+    let is_effect = fold.parent().is_some()
+        || deploy
+            .actions
+            .tool(&action.submitted.tool)?
+            .spec()
+            .is_effect;
     let again = Submitted {
-        repeatable: !tool.spec().is_effect,
+        repeatable: !is_effect,
         proposed: false,
         retry_of: Some(action.first_turn),
         ..action.submitted
     };
-    open_try(deploy, fold, &again).await
+    open_try(deploy, fold, &again, now).await
 }
 
 /// An action that is over is left alone, and so are its follow-ups and any later action.
@@ -87,7 +97,12 @@ pub(super) fn cancel_action(fold: &Fold, id: ActionId) -> Result<Checked, Error>
 }
 
 /// The input and the call share a commit. The turn before may have its outcome and still lack its end.
-async fn open_try(deploy: &Deploy, fold: &Fold, submitted: &Submitted) -> Result<Checked, Error> {
+async fn open_try(
+    deploy: &Deploy,
+    fold: &Fold,
+    submitted: &Submitted,
+    now: Timestamp,
+) -> Result<Checked, Error> {
     let input = Input {
         value: json::storable(submitted).map_err(Error::InvalidInput)?,
         ..Input::default()
@@ -96,7 +111,7 @@ async fn open_try(deploy: &Deploy, fold: &Fold, submitted: &Submitted) -> Result
     let turn = fold.trace.turn() + 1;
 
     let mut checked = Checked::cancelling(fold);
-    checked.plan = Some(deploy.plan(fold, turn, &input).await?);
+    checked.plan = Some(deploy.plan_next(fold, &input, now).await?);
     checked.events.push(Event::new(turn, Body::Input(input)));
     checked
         .events

@@ -6,16 +6,15 @@ use serde_json::{Value, json};
 
 use super::action::{self, Submit};
 use super::checked::Checked;
-use super::undo;
+use super::{family, turn, undo};
 use crate::effect::report::{self, Evidence};
 use crate::effect::{News, Observation, news};
 use crate::request::{Answer, AnswerError, User, check_answer, check_name};
-use crate::runtime::deploy::Deploy;
 use crate::runtime::engine::Access;
 use crate::runtime::error::Error;
 use crate::runtime::journal::Journal;
 use crate::runtime::options::TurnOptions;
-use crate::submission::{ActionId, is_action_thread};
+use crate::submission::ActionId;
 use crate::trace::{
     Acknowledged, Body, EffectRecord, Event, Fold, Input, KnownBy, Tag, Timestamp, Withdrawn,
     digest,
@@ -42,6 +41,13 @@ pub(crate) enum Command {
     Late(Evidence),
     /// From the runner of a thread whose request for the same key was rejected.
     Withdraw(Tag),
+    /// From a parent, to a thread that it may have opened before.
+    StartChild {
+        input: Input,
+        is_called_off: bool,
+    },
+    /// From a child, with all its saved events.
+    HearChild(Arc<Fold>),
 }
 
 impl Command {
@@ -58,7 +64,7 @@ impl Command {
             return Ok(Checked::default());
         }
         let mut checked = self.events(access, journal, &user).await?;
-        if !matches!(self, Self::Late(_) | Self::Withdraw(_)) {
+        if !matches!(self, Self::Late(_) | Self::Withdraw(_) | Self::HearChild(_)) {
             for event in &mut checked.events {
                 event.actor = Some(user.id().to_owned());
                 event.once = self.once(access, fold);
@@ -83,9 +89,14 @@ impl Command {
         };
         match self {
             Self::Open | Self::Resume => Ok(Checked::default()),
-            Self::Turn { input, options } => turn(deploy, fold, input, options).await,
+            Self::Turn { input, options } => turn::open(deploy, journal, input, options).await,
+            Self::StartChild {
+                input,
+                is_called_off,
+            } => Ok(family::start(fold, input, *is_called_off)),
+            Self::HearChild(child) => Ok(family::hear(fold, child)),
             Self::Submit(submit) => submit.check(deploy, fold, now).await,
-            Self::RetryAction(id) => action::retry(deploy, fold, *id).await,
+            Self::RetryAction(id) => action::retry(deploy, fold, *id, now).await,
             Self::CancelAction(id) => action::cancel_action(fold, *id),
             Self::Answer(given) => Ok(answer(fold, given, user, now)?),
             Self::Cancel => Ok(Checked::cancelling(fold)),
@@ -129,19 +140,14 @@ impl Command {
         let Some((once, content)) = self.once(access, fold) else {
             return Ok(false);
         };
-        for event in fold.trace.iter() {
-            if let Some((earlier_once, earlier_content)) = &event.once
-                && *earlier_once == once
-                && event.actor.as_deref() == Some(user)
-            {
-                return if *earlier_content == content {
-                    Ok(true)
-                } else {
-                    Err(Error::KeyReused)
-                };
-            }
+        match fold
+            .sent_once(user, &once)
+            .and_then(|event| event.once.as_ref())
+        {
+            Some((_, earlier)) if *earlier == content => Ok(true),
+            Some(_) => Err(Error::KeyReused),
+            None => Ok(false),
         }
-        Ok(false)
     }
 
     /// The hashes of the caller's idempotency key and of this command.
@@ -166,7 +172,13 @@ impl Command {
             Self::Undo(tag, reason) => json!(["undo", tag, reason]),
             Self::Release(tag, reason) => json!(["release", tag, reason]),
             Self::Acknowledge(tag, reason) => json!(["acknowledge", tag, reason]),
-            Self::Open | Self::Resume | Self::Submit(_) | Self::Late(_) | Self::Withdraw(_) => {
+            Self::Open
+            | Self::Resume
+            | Self::Submit(_)
+            | Self::Late(_)
+            | Self::Withdraw(_)
+            | Self::StartChild { .. }
+            | Self::HearChild(_) => {
                 return None;
             }
         };
@@ -177,35 +189,6 @@ impl Command {
 fn owner_of(fold: &Fold) -> Arc<User> {
     let opened = fold.opened();
     Arc::new(User::new(&opened.owner).in_tenant(&opened.tenant))
-}
-
-async fn turn(
-    deploy: &Deploy,
-    fold: &Fold,
-    value: &Value,
-    options: &TurnOptions,
-) -> Result<Checked, Error> {
-    if is_action_thread(fold) {
-        let fault = "an action's thread takes no input: submit an action, or retry one";
-        return Err(Error::invalid(fault.to_owned()));
-    }
-    let agent = deploy.agent(&fold.opened().agent)?;
-    agent.info.input.check(value).map_err(Error::InvalidInput)?;
-    let mut checked = Checked::cancelling(fold);
-    if !checked.events.is_empty() && !options.cancel_if_busy {
-        return Err(Error::Busy);
-    }
-    let input = Input {
-        value: value.clone(),
-        model: options.model.clone(),
-        max_steps: options.max_steps,
-        max_output_tokens: options.max_output_tokens,
-        ..Input::default()
-    };
-    let number = fold.trace.turn() + 1;
-    checked.plan = Some(deploy.plan(fold, number, &input).await?);
-    checked.events.push(Event::new(number, Body::Input(input)));
-    Ok(checked)
 }
 
 fn answer(

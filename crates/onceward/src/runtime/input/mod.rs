@@ -6,7 +6,9 @@
 mod action;
 mod checked;
 mod command;
+mod family;
 mod open;
+mod turn;
 mod undo;
 mod write;
 

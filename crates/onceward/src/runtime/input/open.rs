@@ -9,7 +9,7 @@ use crate::runtime::error::Error;
 use crate::runtime::journal::Journal;
 use crate::runtime::options::TurnOptions;
 use crate::submission::AGENT;
-use crate::trace::{Body, Event, Opened, ThreadId, Timestamp};
+use crate::trace::{Body, ChildRecord, Event, Fold, Opened, Parent, ThreadId, Timestamp, digest};
 
 pub(crate) struct NewThread {
     agent: String,
@@ -65,6 +65,7 @@ impl NewThread {
             owner: access.user_id().to_owned(),
             name: self.name,
             metadata: self.metadata,
+            parent: None,
             nonce: access.process().random(),
             aliases: access
                 .user
@@ -75,6 +76,46 @@ impl NewThread {
         let mut event = Event::new(0, Body::Opened(opened));
         event.actor = Some(access.user_id().to_owned());
         journal.push(event);
+        Ok(journal)
+    }
+
+    /// As [`open`](Self::open), for a child of `fold`. It is the same journal each time, nonce included, so the
+    /// store will not bring back a child that was erased.
+    pub(crate) async fn open_child(
+        access: &Access,
+        fold: &Fold,
+        child: ChildRecord<'_>,
+    ) -> Result<Journal, Error> {
+        let (start, site) = (child.start(), child.event().site());
+        let above = fold
+            .parent()
+            .into_iter()
+            .flat_map(|parent| parent.agents.clone());
+        let parent = Parent {
+            thread: fold.thread,
+            root: fold.root(),
+            background: start.background,
+            nonce: fold.opened().nonce,
+            key_prefix: fold.key_prefix(site.turn),
+            agents: above
+                .chain([fold.agent_at(site.turn, site.step).to_owned()])
+                .collect(),
+            allowance: start.allowance,
+        };
+        let hash = digest::of_parts(&["onceward nonce", &start.thread.to_string()]);
+        let mut opened = Opened {
+            agent: start.name.clone(),
+            version: access.deploy().version.clone(),
+            name: None,
+            parent: Some(Box::new(parent)),
+            nonce: u64::from_be_bytes(digest::prefix(&hash)),
+            ..fold.opened().clone()
+        };
+        if start.background {
+            AGENT.clone_into(&mut opened.agent);
+        }
+        let mut journal = Journal::new(start.thread, access.process().clock().await?);
+        journal.push(Event::new(0, Body::Opened(opened)));
         Ok(journal)
     }
 

@@ -20,9 +20,7 @@ pub(crate) async fn undo_of(
             "its sequence is under way: cancel that"
         }
         EffectState::Done => {
-            let input = fold.trace.input_of(first.turn);
-            let input = input.ok_or(Error::CannotUndo("its turn is not in the trace"))?;
-            let plan = deploy.plan(fold, first.turn, input).await?;
+            let plan = deploy.plan_at(fold, first.site()).await?;
             let job = plan.graph.job_of(fold, first).ok();
             match job.and_then(|job| job.undo.as_ref()) {
                 Some(undo) => return Ok(undo.tool.spec.name.clone()),

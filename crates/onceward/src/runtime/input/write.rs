@@ -21,7 +21,7 @@ pub(crate) struct Written {
 pub(crate) fn may_run(access: &Access, journal: &Journal) -> bool {
     access.run != Run::Queue
         && !access.process().drain.has_begun()
-        && access.deploy().agent(&journal.fold.opened().agent).is_ok()
+        && access.deploy().agent(journal.fold.agent()).is_ok()
 }
 
 pub(crate) async fn write(
@@ -76,7 +76,10 @@ pub(crate) async fn write(
                 return Ok(Written { epoch, plan });
             }
             Err(Refusal::Error(error)) => return Err(error.into()),
-            Err(_) if journal.is_new() && !matches!(command, Command::Submit(_)) => {
+            Err(_)
+                if journal.is_new()
+                    && !matches!(command, Command::Submit(_) | Command::StartChild { .. }) =>
+            {
                 return opened_before(access, journal, command).await;
             }
             Err(_) => {

@@ -2,28 +2,11 @@
 
 use std::fmt::Display;
 
-use crate::store::{EventRow, Snapshot, StoreError};
+use crate::store::{EventRow, StoreError};
 use crate::trace::{Event, Opened, ThreadId};
 
-/// The events of a snapshot that was read from `first` to the thread's end.
-pub(super) fn all_since(
-    thread: ThreadId,
-    first: u64,
-    snapshot: &Snapshot,
-) -> Result<Vec<Event>, StoreError> {
-    let mut events = Vec::with_capacity(snapshot.events.len());
-    for (row, seq) in snapshot.events.iter().zip(first..) {
-        events.push(decode(thread, row, seq)?);
-    }
-    let end = first + events.len() as u64;
-    if end != snapshot.row.events || end == 0 {
-        return Err(damaged(
-            thread,
-            end,
-            "it is missing, as after a restore from backup",
-        ));
-    }
-    Ok(events)
+pub(crate) fn missing(thread: ThreadId, seq: u64) -> StoreError {
+    damaged(thread, seq, "it is missing, as after a restore from backup")
 }
 
 pub(crate) fn decode(thread: ThreadId, row: &EventRow, seq: u64) -> Result<Event, StoreError> {

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use crate::request::{Standing, latest_card};
 use crate::store::{
-    BudgetWrite, EffectRow, EffectWrite, Guard, Head, Identity, NewRejection, RequestRow,
+    BudgetWrite, EffectRow, EffectWrite, Guard, Head, Identity, Lease, NewRejection, RequestRow,
+    Unsent,
 };
 use crate::trace::digest::KeyHash;
 use crate::trace::{
-    Changes, EffectIntent, EffectRecord, Event, Fold, RequestRecord, Site, Timestamp,
+    Body, Changes, EffectIntent, EffectRecord, EffectState, Event, Fold, RequestRecord, Site,
+    SleepReason, State, Timestamp, Wait,
 };
 
 pub(crate) fn head(fold: &Fold) -> Head {
@@ -24,7 +27,40 @@ pub(crate) fn head_with(fold: &Fold, wake: impl Fn(Site, Timestamp) -> Timestamp
         state: fold.state_from(&waits),
         wake_at: wake_times.min(),
         on_hold: waits.iter().any(|(_, wait)| wait.on_hold),
-        open_effects: fold.has_open_effects(),
+        // A child is erased with its root.
+        open_effects: fold.has_open_effects() || fold.has_letters() || fold.parent().is_some(),
+    }
+}
+
+pub(super) fn unsent(fold: &Fold, lease: Lease) -> Option<Unsent> {
+    let goes_on = matches!(lease, Lease::Take(..) | Lease::Keep(_));
+    let waits = fold.waits().into_iter();
+    let idle = waits.filter(|(_, wait)| !goes_on || wait.state != State::Running);
+    let times: Vec<_> = idle
+        .filter_map(|(site, wait)| unsent_since(fold, site, wait))
+        .collect();
+    Some(Unsent {
+        count: times.len() as u32,
+        since: times.into_iter().min()?,
+    })
+}
+
+fn unsent_since(fold: &Fold, site: Site, wait: Wait) -> Option<Timestamp> {
+    if let Some(effect) = fold.open_effect_at(site) {
+        let is_turned_away = effect.state() == EffectState::Sending && wait.state != State::Running;
+        return is_turned_away.then(|| effect.first().time);
+    }
+    if site.call.is_some_and(|call| fold.is_awaiting(call)) {
+        return None;
+    }
+    let last = fold.events_at(site).next_back()?;
+    match &last.body {
+        Body::Sleep(sleep) if sleep.reason == SleepReason::Hold => Some(last.time),
+        Body::Sleep(_) | Body::Failure(_) | Body::Request(_) if wait.state != State::Waiting => {
+            let standing = Standing::after(latest_card(fold, site));
+            Some(standing.approved()?.request.decision()?.time)
+        }
+        _ => None,
     }
 }
 
@@ -35,6 +71,7 @@ pub(super) fn identity(fold: &Fold) -> Arc<Identity> {
         owner: opened.owner.clone(),
         agent: opened.agent.clone(),
         name: opened.name.clone(),
+        root: fold.parent().map(|parent| parent.root),
     })
 }
 
@@ -117,18 +154,18 @@ pub(super) fn new_rejections(fold: &Fold, changes: &Changes) -> Vec<NewRejection
 
 pub(crate) fn request_row(fold: &Fold, request: &RequestRecord) -> RequestRow {
     let opened = fold.opened();
-    let asked_at = request.event().time;
+    let asked = request.event();
     RequestRow {
         id: request.id(),
         tenant: opened.tenant.clone(),
         owner: opened.owner.clone(),
-        agent: opened.agent.clone(),
+        agent: fold.agent_at(asked.turn, asked.step).to_owned(),
         kind: request.kind,
         role: request.role.clone(),
         state: request.state(),
         key_hash: request.business_key(opened),
-        created_at: asked_at,
-        updated_at: asked_at,
+        created_at: asked.time,
+        updated_at: asked.time,
     }
 }
 

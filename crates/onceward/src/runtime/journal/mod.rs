@@ -2,30 +2,25 @@
 
 mod decode;
 pub(crate) mod index;
+mod load;
 mod watchers;
 
 use std::sync::Arc;
 
-pub(crate) use decode::decode;
+pub(crate) use decode::{decode, missing};
 pub(crate) use watchers::{Subscriber, Watchers};
 
 use super::error::Error;
-use super::process::hub::Live;
-use super::process::{Backoff, Clock, Process, patiently};
+use super::process::{Backoff, Clock, Mark, Position, Process, Stored, Watcher, patiently};
 use crate::store::{Append, Appended, Head, Lease, Refusal, StoreError};
-use crate::trace::{Changes, Event, Fold, Route, State, Tag, ThreadId, Timestamp};
+use crate::trace::{Changes, Event, Fold, Handoff, Route, Tag, ThreadId, Timestamp};
 
 #[derive(Clone)]
 pub(crate) struct Journal {
     /// It includes the events that are not saved yet, with estimated times.
     pub(crate) fold: Fold,
-    /// How many of its events are in the store.
-    pub(crate) saved: u64,
-    /// The end of the lease, as last seen, if anybody has one.
-    pub(crate) leased_until: Option<Timestamp>,
-    /// How many leases in a row have run out.
-    pub(crate) takeovers: u32,
-    clock: Clock,
+    /// The thread as the store had it, when it was last seen.
+    pub(crate) stored: Stored,
     changes: Changes,
     /// The id of an append that failed and may have been written.
     unsure: Option<u64>,
@@ -41,38 +36,55 @@ pub(crate) struct Terms {
 
 impl Journal {
     pub(crate) fn new(thread: ThreadId, clock: Clock) -> Self {
+        Self::of(Stored::nothing(thread, clock))
+    }
+
+    fn of(stored: Stored) -> Self {
         Self {
-            fold: Fold::new(thread),
-            saved: 0,
-            leased_until: None,
-            takeovers: 0,
-            clock,
+            fold: Fold::clone(&stored.fold),
+            stored,
             changes: Changes::default(),
             unsure: None,
         }
     }
 
     pub(crate) async fn read(process: &Process, thread: ThreadId) -> Result<Self, Error> {
-        let mut journal = Self::new(thread, Clock::at(Timestamp::default()));
-        journal.catch_up(process).await?;
-        Ok(journal)
+        load::read(process, thread).await.map(Self::of)
+    }
+
+    /// The thread as this process last saw it. That serves for a write, which the store checks.
+    pub(crate) fn cached(process: &Process, thread: ThreadId) -> Option<Self> {
+        process.recent.cache.get(thread).map(Self::of)
+    }
+
+    /// As [`cached`](Self::cached), or else read.
+    pub(crate) async fn for_write(process: &Process, thread: ThreadId) -> Result<Self, Error> {
+        match Self::cached(process, thread) {
+            Some(journal) => Ok(journal),
+            None => Self::read(process, thread).await,
+        }
     }
 
     pub(crate) fn now(&self) -> Timestamp {
-        self.clock.now()
+        self.stored.clock.now()
+    }
+
+    /// How many of its events are in the store.
+    pub(crate) fn saved(&self) -> u64 {
+        self.stored.events()
     }
 
     pub(crate) fn unsaved(&self) -> u64 {
-        self.fold.trace.len() - self.saved
+        self.fold.trace.len() - self.saved()
     }
 
     /// Whether the store does not know the thread yet.
     pub(crate) fn is_new(&self) -> bool {
-        self.saved == 0
+        self.saved() == 0
     }
 
     pub(crate) fn is_leased(&self) -> bool {
-        self.leased_until.is_some_and(|end| self.now() < end)
+        self.stored.leased_until.is_some_and(|end| self.now() < end)
     }
 
     pub(crate) fn push(&mut self, mut event: Event) {
@@ -85,7 +97,7 @@ impl Journal {
     pub(crate) fn take_route(&mut self, route: Route) {
         let last_of_step = self.fold.step_events().next_back().map(|event| event.seq);
         if let Some(seq) = last_of_step
-            && seq >= self.saved
+            && seq >= self.saved()
             && seq + 1 == self.fold.trace.len()
         {
             self.fold.trace.at_mut(seq).route = Some(route.clone());
@@ -97,9 +109,9 @@ impl Journal {
     pub(crate) fn truncate(&mut self, len: u64) -> Vec<Event> {
         let old = self.fold.trace.clone();
         if len < old.len() {
-            self.fold = self.fold.prefix(self.saved);
+            self.fold = Fold::clone(&self.stored.fold);
             self.changes = Changes::default();
-            for seq in self.saved..len {
+            for seq in self.saved()..len {
                 self.fold.apply(old.shared(seq).clone(), &mut self.changes);
             }
         }
@@ -108,7 +120,7 @@ impl Journal {
 
     /// Drops the unsaved events for good, so that no later append is taken for theirs.
     pub(crate) fn abandon(&mut self) {
-        self.truncate(self.saved);
+        self.truncate(self.saved());
         self.unsure = None;
     }
 
@@ -123,31 +135,41 @@ impl Journal {
 
     /// Reads what others have appended. It drops the unsaved events, and returns them.
     pub(crate) async fn catch_up(&mut self, process: &Process) -> Result<Vec<Event>, Error> {
-        let thread = self.fold.thread;
-        let snapshot = patiently(|| process.backend().read(thread, self.saved, None)).await?;
-        let snapshot = snapshot.ok_or(Error::UnknownThread)?;
-        if !self.is_new() && snapshot.row.nonce != self.fold.opened().nonce {
-            return Err(Error::UnknownThread);
-        }
-        let events = decode::all_since(thread, self.saved, &snapshot)?;
-        let dropped = self.truncate(self.saved);
-        for event in events {
-            self.fold.apply(Arc::new(event), &mut Changes::default());
-        }
-        self.saved = snapshot.row.events;
-        self.takeovers = snapshot.row.takeovers;
-        self.leased_until = snapshot.row.epoch.and(snapshot.row.due_at);
-        self.unsure = None;
-        self.set_clock(process, snapshot.now);
+        let stored = if self.is_new() {
+            load::read(process, self.fold.thread).await?
+        } else {
+            load::update(process, self.stored.clone()).await?
+        };
+        let dropped = self.fold.trace.since(self.saved()).cloned().collect();
+        *self = Self::of(stored);
         Ok(dropped)
     }
 
-    /// Adds the store's next event, which a listener was told of. Who has the lease is then unknown.
-    pub(crate) fn take_in(&mut self, event: Arc<Event>) {
-        self.truncate(self.saved);
-        self.fold.apply(event, &mut Changes::default());
-        self.saved += 1;
-        self.leased_until = None;
+    /// Waits until the thread has changed, or may have. What this process wrote costs no read. It is safe
+    /// to drop this call.
+    pub(crate) async fn follow(
+        &mut self,
+        process: &Process,
+        watcher: &mut Watcher,
+    ) -> Result<(), Error> {
+        let mark = watcher.changed().await;
+        let cached = process.recent.cache.get(self.fold.thread);
+        if let Some(cached) = cached.filter(|cached| cached.is_after(&self.stored)) {
+            *self = Self::of(cached);
+        }
+        let is_known = match mark {
+            Mark::Unknown => true,
+            Mark::Gone => false,
+            Mark::At(position) if Some(position.nonce) != self.stored.nonce() => false,
+            Mark::At(position) if position.events == self.saved() => {
+                position.is_leased == self.is_leased()
+            }
+            Mark::At(position) => position.events < self.saved(),
+        };
+        if !is_known {
+            self.catch_up(process).await?;
+        }
+        Ok(())
     }
 
     /// Commits the unsaved events.
@@ -161,12 +183,12 @@ impl Journal {
     ) -> Result<Appended, Refusal> {
         let id = self.unsure.unwrap_or_else(|| process.random());
         let mut backoff = Backoff::new();
+        let mut bytes;
         let appended = loop {
-            match process
-                .backend()
-                .append(self.append(id, watchers, terms))
-                .await
-            {
+            let append = self.append(id, watchers, terms);
+            let events = append.events.iter().map(String::as_bytes);
+            bytes = events.map(load::size_in_memory).sum();
+            match process.backend().append(append).await {
                 Ok(appended) => break appended,
                 Err(Refusal::Error(error)) => {
                     self.unsure = Some(id);
@@ -181,10 +203,10 @@ impl Journal {
                 }
             }
         };
-        let first_new = self.saved;
-        self.mark_saved(process, appended.time, terms.lease);
+        let first_new = self.saved();
+        self.mark_saved(appended, terms.lease, bytes);
         watchers.observe(&self.fold, first_new);
-        self.announce(process, first_new, appended, terms);
+        self.announce(process, appended, terms);
         Ok(appended)
     }
 
@@ -193,24 +215,30 @@ impl Journal {
         // The fold's "at once" would jump the queue of all that is due already.
         let latest = fold.trace.at(fold.trace.len() - 1).time;
         let wake_at = terms.head.wake_at.map(|time| time.max(latest));
-        let budgets = index::budget_writes(fold, self.saved, &self.changes);
+        let budgets = index::budget_writes(fold, self.saved(), &self.changes);
+        let mut handoffs = fold
+            .trace
+            .since(self.saved())
+            .filter_map(Event::get::<Handoff>);
         Append {
             thread: fold.thread,
             nonce: fold.opened().nonce,
             id,
-            seq: self.saved,
+            seq: self.saved(),
             open: self.is_new().then(|| index::identity(fold)),
-            events: fold.trace.since(self.saved).map(Event::encode).collect(),
+            events: fold.trace.since(self.saved()).map(Event::encode).collect(),
             lease: terms.lease,
             head: Head {
                 wake_at,
                 ..terms.head
             },
+            unsent: index::unsent(fold, terms.lease),
+            agent: handoffs.next_back().map(|handoff| handoff.agent.clone()),
             not_after: terms.not_after,
             requests: index::request_rows(fold, &self.changes),
-            effects: index::effect_writes(fold, self.saved, &self.changes),
+            effects: index::effect_writes(fold, self.saved(), &self.changes),
             rejections: index::new_rejections(fold, &self.changes),
-            notices: watchers.notices(fold, self.saved, &self.changes, &budgets),
+            notices: watchers.notices(fold, &self.stored.fold, &self.changes, &budgets),
             budgets,
         }
     }
@@ -225,7 +253,7 @@ impl Journal {
         let read = || {
             process
                 .backend()
-                .read(self.fold.thread, self.saved, Some(1))
+                .read(self.fold.thread, self.saved(), Some(1))
         };
         let Some(snapshot) = patiently(read).await? else {
             return Ok(None);
@@ -244,39 +272,39 @@ impl Journal {
         }))
     }
 
-    fn mark_saved(&mut self, process: &Process, time: Timestamp, lease: Lease) {
-        for seq in self.saved..self.fold.trace.len() {
+    fn mark_saved(&mut self, appended: Appended, lease: Lease, bytes: u64) {
+        let time = appended.time;
+        for seq in self.saved()..self.fold.trace.len() {
             self.fold.trace.at_mut(seq).time = time;
+            // It is folded apart, since `fold` may have taken a route that no event carries.
+            let event = self.fold.trace.shared(seq).clone();
+            Arc::make_mut(&mut self.stored.fold).apply(event, &mut Changes::default());
         }
-        self.saved = self.fold.trace.len();
         self.unsure = None;
         self.changes = Changes::default();
-        self.set_clock(process, time);
+        self.stored.bytes += bytes;
+        self.stored.clock = Clock::at(time);
         match lease {
-            Lease::Take(_, length) => self.leased_until = Some(time + length),
-            Lease::End(_) => self.leased_until = None,
+            Lease::Take(_, length) => self.stored.leased_until = Some(time + length),
+            Lease::End(_) => self.stored.leased_until = None,
             Lease::Keep(_) | Lease::Outside => {}
         }
     }
 
-    /// Tells this process's listeners of a commit, and the thread's runner if that is someone else.
-    fn announce(&self, process: &Process, first_new: u64, appended: Appended, terms: Terms) {
-        let fold = &self.fold;
-        let goes_on = terms.head.state == State::Running || appended.has_lease || self.is_leased();
-        process.hub.send(fold.thread, || Live::Recorded {
-            nonce: fold.opened().nonce,
-            events: (first_new..self.saved)
-                .map(|seq| fold.trace.shared(seq).clone())
-                .collect(),
-            stopped: (!goes_on).then_some(terms.head.state),
-        });
+    /// Tells this process's watchers of a commit, and the thread's runner if that is someone else.
+    fn announce(&self, process: &Process, appended: Appended, terms: Terms) {
+        let thread = self.fold.thread;
+        process.set_clock(self.stored.clock);
+        process.recent.keep(self.stored.clone());
+        let position = Position {
+            nonce: self.fold.opened().nonce,
+            events: self.saved(),
+            state: terms.head.state,
+            is_leased: appended.has_lease || self.is_leased(),
+        };
+        process.recent.announce(thread, Mark::At(position));
         if !appended.has_lease && !matches!(terms.lease, Lease::End(_)) {
-            process.leases.nudge(fold.thread, self.saved);
+            process.leases.nudge(thread, self.saved());
         }
-    }
-
-    fn set_clock(&mut self, process: &Process, time: Timestamp) {
-        self.clock = Clock::at(time);
-        process.set_clock(self.clock);
     }
 }

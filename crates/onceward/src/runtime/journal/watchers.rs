@@ -7,7 +7,8 @@ use crate::runtime::process::guarded;
 use crate::store::{BudgetWrite, Crossing, NewNotice, NoticeKind};
 use crate::submission::{ActionRecord, is_action_thread};
 use crate::trace::{
-    Body, BudgetLevel, Changes, EffectRecord, EffectState, Event, Fold, Opened, ThreadId,
+    Body, BudgetLevel, Changes, EffectRecord, EffectState, Event, FailureKind, Fold, Opened,
+    RequestState, Tag, ThreadId,
 };
 
 type Observer = dyn Fn(ThreadId, &Opened, &Event) + Send + Sync;
@@ -25,20 +26,30 @@ pub(crate) struct Subscriber {
 }
 
 impl Watchers {
-    /// The notices of the events from `saved` on.
+    /// The notices of the events that `fold` has beyond `before`.
     pub(super) fn notices(
         &self,
         fold: &Fold,
-        saved: u64,
+        before: &Fold,
         changes: &Changes,
         budgets: &[BudgetWrite],
     ) -> Vec<NewNotice> {
         if self.subscribers.is_empty() {
             return Vec::new();
         }
+        let saved = before.trace.len();
         let mut happened = Vec::new();
         for event in fold.trace.since(saved) {
-            happened.extend(kind_of(event).map(|kind| (event.seq, kind)));
+            happened.extend(kind_of(fold, event).map(|kind| (event.seq, kind)));
+        }
+        for request in changes.requests.iter().filter_map(|tag| fold.request(*tag)) {
+            if request.state() != RequestState::Open {
+                happened.push((request.event().seq, NoticeKind::RequestClosed));
+            }
+        }
+        let progress = fold.trace.since(saved).rfind(|event| is_progress(event));
+        if let Some(event) = progress.filter(|_| fold.privacy.roles().next().is_some()) {
+            happened.push((event.seq, NoticeKind::Progress));
         }
         for effect in changes.effects.iter().filter_map(|tag| fold.effect(*tag)) {
             if fell_in_doubt(&effect, saved) {
@@ -60,6 +71,7 @@ impl Watchers {
                         subscriber: subscriber.name.clone(),
                         seq,
                         kind,
+                        effect: effect_of(fold.trace.at(seq)),
                         crossing,
                     });
                 }
@@ -94,15 +106,41 @@ fn crossings(budgets: &[BudgetWrite]) -> Vec<(u64, NoticeKind, Option<Crossing>)
     crossings
 }
 
-fn kind_of(event: &Event) -> Option<NoticeKind> {
+fn effect_of(event: &Event) -> Option<Tag> {
     match &event.body {
+        Body::EffectIntent(intent) => Some(intent.effect),
+        Body::EffectResult(result) => result.effect,
+        Body::Alarm(alarm) => Some(alarm.effect),
+        _ => None,
+    }
+}
+
+/// Whether it may change what has become of a request or its action.
+fn is_progress(event: &Event) -> bool {
+    match &event.body {
+        Body::Input(input) => input.request.is_some(),
+        Body::Opened(_) | Body::ModelOutput(_) | Body::Summary(_) | Body::Finished(_) => false,
+        Body::Queued(_) | Body::Delivered(_) | Body::EffectIntent(_) => false,
+        _ => true,
+    }
+}
+
+fn kind_of(fold: &Fold, event: &Event) -> Option<NoticeKind> {
+    match &event.body {
+        Body::Input(input) if input.request.is_some() => Some(NoticeKind::RequestAnswered),
+        Body::Failure(failure) => {
+            let is_of_attempt = matches!(failure.kind, FailureKind::Attempt(_));
+            let lasts = failure.retry_in_ms.is_none() || failure.kind == FailureKind::Parked;
+            (lasts && !is_of_attempt).then_some(NoticeKind::ThreadFailed)
+        }
         Body::Request(_) => Some(NoticeKind::RequestOpened),
         Body::EffectResult(result) if result.effect.is_some() => Some(NoticeKind::EffectSettled),
         Body::EffectResult(result) if result.over_budget.is_some() => {
             Some(NoticeKind::BudgetRefused)
         }
         Body::Alarm(_) => Some(NoticeKind::Alarm),
-        Body::Finished(_) => Some(NoticeKind::TurnFinished),
+        // A sub-agent's answer is for its parent.
+        Body::Finished(_) if fold.parent().is_none() => Some(NoticeKind::TurnFinished),
         _ => None,
     }
 }

@@ -19,6 +19,10 @@ impl Clock {
         }
     }
 
+    pub(super) fn arrived(self) -> Instant {
+        self.arrived
+    }
+
     /// Never later than the database's own time, since the reading was taken before it arrived.
     pub(crate) fn now(self) -> Timestamp {
         self.reading + self.arrived.elapsed()

@@ -1,4 +1,4 @@
-//! Carries news of threads to their listeners in this process. It never waits for a listener.
+//! Carries deltas and progress to a thread's listeners in this process. It never waits for a listener.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,21 +8,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use crate::model::{Delta, Deltas};
-use crate::trace::{CallId, Event, State, ThreadId};
+use crate::trace::{CallId, ThreadId};
 
-/// A listener that falls further behind reads the store instead, and loses only deltas.
+/// A listener that falls further behind loses deltas.
 const BACKLOG: usize = 1024;
-
-#[derive(Clone, Debug)]
-pub(crate) enum Live {
-    Recorded {
-        nonce: u64,
-        events: Arc<[Arc<Event>]>,
-        /// The thread's state, if it stopped running with these events.
-        stopped: Option<State>,
-    },
-    Passing(Passing),
-}
 
 /// News that is never stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,21 +45,19 @@ pub(crate) struct Relay {
 
 #[derive(Default)]
 struct Channel {
-    sender: Option<broadcast::Sender<Live>>,
+    sender: Option<broadcast::Sender<Passing>>,
     listeners: usize,
     /// The reply being written, for a listener who joins in the middle of it.
     draft: Option<(u64, String)>,
 }
 
 impl Hub {
-    pub(crate) fn send(&self, thread: ThreadId, live: impl FnOnce() -> Live) {
-        if let Some(sender) = self
-            .threads
-            .lock()
-            .get(&thread)
-            .and_then(|channel| channel.sender.as_ref())
-        {
-            let _ = sender.send(live());
+    /// Passes on news from another process.
+    #[cfg(feature = "redis")]
+    pub(super) fn send(&self, thread: ThreadId, passing: Passing) {
+        let threads = self.threads.lock();
+        if let Some(sender) = threads.get(&thread).and_then(|it| it.sender.as_ref()) {
+            let _ = sender.send(passing);
         }
     }
 
@@ -89,7 +76,7 @@ impl Hub {
                 (News::Progress(..), _) => {}
             }
             if let Some(sender) = &channel.sender {
-                let _ = sender.send(Live::Passing(passing));
+                let _ = sender.send(passing);
             }
         });
     }
@@ -186,7 +173,7 @@ impl Drop for Draft {
 pub(crate) struct Listener {
     hub: Arc<Hub>,
     thread: ThreadId,
-    pub(crate) receiver: broadcast::Receiver<Live>,
+    pub(crate) receiver: broadcast::Receiver<Passing>,
 }
 
 impl Drop for Listener {

@@ -1,5 +1,5 @@
-//! The leases of this process. One task renews them, apart from the work, and tells their runners of
-//! outside input.
+//! The leases of this process. One task renews them, apart from all other work. Another tells their runners
+//! of outside input.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::host::Host;
+use super::periodic::{Periodic, Running};
 use crate::store::{Epoch, Store};
 use crate::trace::ThreadId;
 
@@ -23,13 +24,14 @@ pub(crate) struct Leases {
     store: Store,
     host: Arc<dyn Host>,
     table: Mutex<Table>,
+    renewing: Periodic,
+    polling: Periodic,
 }
 
 #[derive(Default)]
 struct Table {
     entries: BTreeMap<LeaseId, Entry>,
-    has_keeper: bool,
-    /// The keeper's pause: a sixth of the shortest lease seen, if that is less than `POLL`.
+    /// The pause between renewals: a sixth of the shortest lease seen, if that is less than `POLL`.
     tick: Option<Duration>,
 }
 
@@ -87,6 +89,8 @@ impl Leases {
             store,
             host,
             table: Mutex::default(),
+            renewing: Periodic::default(),
+            polling: Periodic::default(),
         }
     }
 
@@ -105,11 +109,11 @@ impl Leases {
         let mut table = self.table.lock();
         table.entries.insert(lease, entry);
         table.tick = Some(table.tick.unwrap_or(POLL).min(length / 6));
-        let had_keeper = std::mem::replace(&mut table.has_keeper, true);
         drop(table);
-        if !had_keeper {
-            self.host.spawn(Box::pin(Keeper(Some(self.clone())).run()));
-        }
+        let renewing = |running| self.clone().renew_all_along(running);
+        self.renewing.ensure(&*self.host, renewing);
+        let polling = |running| self.clone().poll_all_along(running);
+        self.polling.ensure(&*self.host, polling);
         Renewal {
             leases: self.clone(),
             lease,
@@ -142,9 +146,12 @@ impl Leases {
     async fn renew(&self) {
         let now = Instant::now();
         for (length, leases) in self.due(now) {
-            let lost = match self.store.0.renew(leases.clone(), length).await {
-                Ok(lost) => lost,
-                Err(error) => return tracing::warn!(%error, "leases could not be renewed"),
+            let renewing = self.store.0.renew(leases.clone(), length);
+            // A connection that hangs must leave time for another try.
+            let lost = match tokio::time::timeout((length / 4).max(POLL), renewing).await {
+                Ok(Ok(lost)) => lost,
+                Ok(Err(error)) => return tracing::warn!(%error, "leases could not be renewed"),
+                Err(_) => return tracing::warn!("the store is slow to renew leases"),
             };
             let mut table = self.table.lock();
             for lease in &leases {
@@ -160,38 +167,26 @@ impl Leases {
             }
         }
     }
-}
 
-/// The task that renews. It is `None` once it has signed off.
-struct Keeper(Option<Arc<Leases>>);
+    /// Pauses, and says whether there is still any lease.
+    async fn tick(&self, running: &mut Running) -> bool {
+        let tick = self.table.lock().tick.unwrap_or(POLL);
+        tokio::time::sleep(tick).await;
+        running.goes_on(|| !self.table.lock().entries.is_empty())
+    }
 
-impl Keeper {
-    async fn run(mut self) {
-        while let Some(leases) = self.0.clone() {
-            let tick = leases.table.lock().tick.unwrap_or(POLL);
-            tokio::time::sleep(tick).await;
-            {
-                let mut table = leases.table.lock();
-                if table.entries.is_empty() {
-                    table.has_keeper = false;
-                    self.0 = None;
-                    return;
-                }
-            }
-            leases.renew().await;
-            // Runners report store errors; a missed hint is caught by the next poll or append.
-            for (thread, events) in leases.store.0.nudged().await.unwrap_or_default() {
-                leases.nudge(thread, events);
-            }
+    async fn renew_all_along(self: Arc<Self>, mut running: Running) {
+        while self.tick(&mut running).await {
+            self.renew().await;
         }
     }
-}
 
-/// Its tokio runtime may end while the catalog lives on in another.
-impl Drop for Keeper {
-    fn drop(&mut self) {
-        if let Some(leases) = &self.0 {
-            leases.table.lock().has_keeper = false;
+    async fn poll_all_along(self: Arc<Self>, mut running: Running) {
+        while self.tick(&mut running).await {
+            // Runners report store errors; a missed hint is caught by the next poll or append.
+            for (thread, events) in self.store.0.nudged().await.unwrap_or_default() {
+                self.nudge(thread, events);
+            }
         }
     }
 }

@@ -1,11 +1,16 @@
 //! What all threads of one process share.
 
+mod cache;
 mod clock;
 mod drain;
 mod host;
 pub(crate) mod hub;
 mod leases;
+pub(crate) mod limiter;
+mod mailboxes;
 mod patience;
+mod periodic;
+mod recent;
 #[cfg(feature = "redis")]
 pub(crate) mod relay;
 
@@ -13,13 +18,18 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub(crate) use cache::Stored;
 pub(crate) use clock::Clock;
 use drain::Drain;
 pub(crate) use host::{Host, Tokio, caught, guarded, guarded_async};
 use hub::Hub;
 use leases::Leases;
 pub(crate) use leases::Renewal;
+use limiter::Limiters;
+use mailboxes::Mailboxes;
 pub(crate) use patience::{Backoff, patiently};
+use recent::Recent;
+pub(crate) use recent::{Mark, Position, Watcher};
 
 use crate::store::{Backend, Store, StoreError};
 
@@ -28,6 +38,9 @@ pub(crate) struct Process {
     pub(crate) host: Arc<dyn Host>,
     pub(crate) hub: Arc<Hub>,
     pub(crate) leases: Arc<Leases>,
+    pub(crate) recent: Arc<Recent>,
+    pub(crate) limiters: Limiters,
+    pub(crate) mailboxes: Mailboxes,
     pub(crate) drain: Drain,
     /// The latest reading of the database's clock, for threads that have none of their own yet.
     clock: Mutex<Option<Clock>>,
@@ -37,6 +50,9 @@ impl Process {
     pub(crate) fn new(store: Store, host: Arc<dyn Host>) -> Arc<Self> {
         Arc::new(Self {
             leases: Arc::new(Leases::new(store.clone(), host.clone())),
+            recent: Arc::new(Recent::new(store.clone(), host.clone())),
+            limiters: Limiters::new(host.clone()),
+            mailboxes: Mailboxes::default(),
             store,
             host,
             hub: Arc::default(),

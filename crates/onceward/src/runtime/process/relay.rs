@@ -10,7 +10,7 @@ use tokio::sync::mpsc::{self, Receiver, UnboundedReceiver};
 use tokio::time::{sleep, timeout};
 
 use super::Process;
-use super::hub::{Hub, Live, Passing, Relay};
+use super::hub::{Hub, Passing, Relay};
 use crate::trace::ThreadId;
 
 const QUEUE: usize = 8192;
@@ -136,7 +136,7 @@ async fn follow(
             message = messages.next() => {
                 let message = message.ok_or(std::io::Error::from(std::io::ErrorKind::ConnectionReset))?;
                 if let (Some((thread, passing)), Some(hub)) = (read(&message, own), hub.upgrade()) {
-                    hub.send(thread, || Live::Passing(passing));
+                    hub.send(thread, passing);
                 }
             }
             () = sleep(PING) => drop(in_time(sink.ping::<redis::Value>()).await?),

@@ -37,6 +37,7 @@ pub(super) fn sending(
         on_cancel: code.settings().on_cancel,
         unstoppables: attempt.unstoppables.clone(),
     };
+    let (id, kind) = (effect.id(), effect.intent().action.kind.clone());
     let task = Task::new(spans::attempt(effect, attempt.number()), async move {
         let (source, seen) = match look_before(&*code, &attempt, deadline, precautions).await {
             Some(instead) => instead,
@@ -46,6 +47,9 @@ pub(super) fn sending(
             ),
         };
         spans::record_end(seen.end);
+        if matches!(seen.end, AttemptEnd::NotTaken | AttemptEnd::Unknown) {
+            tracing::warn!(effect = %id, kind, end = %seen.end, "an attempt did not settle its effect");
+        }
         Done::Evidence(Evidence {
             effect: tag,
             source,

@@ -9,8 +9,8 @@ use crate::effect::decide::backoff;
 use crate::step_error::{StepError, StepErrorKind, clip};
 use crate::submission::is_submitted_call;
 use crate::trace::{
-    About, Body, EffectResult, Event, Failure, FailureKind, Fold, KnownBy, Outcome, RequestKind,
-    Route, Site, Sleep, SleepReason, Timestamp, ToolOutput, whole_ms,
+    About, Body, Cancelled, EffectResult, Event, Failure, FailureKind, Fold, KnownBy, Outcome,
+    RequestKind, Route, Site, Sleep, SleepReason, Timestamp, ToolOutput, whole_ms,
 };
 
 /// A thread whose workers died this often in a row fails, so that it cannot take every worker down.
@@ -92,6 +92,14 @@ impl LeasedThread<'_> {
             retry_in_ms: None,
         };
         self.block(place, Body::Failure(failure), Duration::MAX);
+        // Its parent can go on without the answer.
+        if self
+            .fold()
+            .parent()
+            .is_some_and(|parent| !parent.background)
+        {
+            self.record(place, Draft::Decision(Body::Cancelled(Cancelled {})));
+        }
     }
 
     /// Records why a place cannot go on. If its last event says so already, it is only looked at again
@@ -122,7 +130,7 @@ impl LeasedThread<'_> {
         let message =
             format!("its process died or froze {crashes} times in a row while running it");
         for (site, wait) in self.fold().waits() {
-            if !self.schedule().is_due(site, wait, self.now()) {
+            if site == Site::BETWEEN_TURNS || !self.schedule().is_due(site, wait, self.now()) {
                 continue;
             }
             if let Some(effect) = self.fold().open_effect_at(site) {

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::leased::{Draft, Flow};
+use super::permits::Need;
 use super::place::Place;
 use super::work::{Done, PlannedJob, Task};
 use super::{Runner, spans};
@@ -24,6 +25,9 @@ impl Runner<'_> {
         let Code::Repeatable(function, timeout) = planned.job.code.clone() else {
             return Ok(());
         };
+        if !self.admit(place, Need::Tool(planned.job.throttle)) {
+            return Ok(());
+        }
         // Invariant 2.
         self.thread.save().await?;
         let given = self.given(place, &planned.plan, args);

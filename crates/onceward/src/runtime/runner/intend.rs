@@ -23,8 +23,12 @@ pub(super) struct Naming {
 
 /// The key of an action whose author declared none.
 enum DefaultKey {
-    /// It starts with this, which names the turn.
-    InTurn(String, Site),
+    /// It starts with one of these, which name the root's turn and this thread's own.
+    InTurn {
+        root: String,
+        own: String,
+        site: Site,
+    },
     /// A subcall's, which is made of its effect's.
     Inherited(String),
 }
@@ -206,11 +210,11 @@ impl Naming {
                 let Action { key, kind, .. } = &effect.intent().action;
                 DefaultKey::Inherited(format!("{key}/{kind}"))
             }
-            JobInput::Args(_) => {
-                let (thread, nonce) = (fold.thread, fold.opened().nonce);
-                let turn = format!("{thread}/{nonce:x}/{}", given.turn.key_turn);
-                DefaultKey::InTurn(turn, place.site)
-            }
+            JobInput::Args(_) => DefaultKey::InTurn {
+                root: fold.key_prefix(given.turn.key_turn),
+                own: fold.own_key_prefix(given.turn.key_turn),
+                site: place.site,
+            },
         };
         Self { name, default_key }
     }
@@ -228,12 +232,12 @@ impl Naming {
         match (keying, &self.default_key) {
             (Keying::Business(key), _) => check_name("a business key", &key).map(|()| key),
             (_, DefaultKey::Inherited(key)) => Ok(key.clone()),
-            (Keying::ByArguments, DefaultKey::InTurn(turn, _)) => {
-                Ok(format!("{turn}/{}", digest::of_values(&[args])))
+            (Keying::ByArguments, DefaultKey::InTurn { root, .. }) => {
+                Ok(format!("{root}{}", digest::of_values(&[args])))
             }
-            (Keying::PerCall, DefaultKey::InTurn(turn, site)) => {
+            (Keying::PerCall, DefaultKey::InTurn { own, site, .. }) => {
                 let call = site.call.map(|call| call.to_string()).unwrap_or_default();
-                Ok(format!("{turn}/{}/{call}", site.step))
+                Ok(format!("{own}{}/{call}", site.step))
             }
         }
     }

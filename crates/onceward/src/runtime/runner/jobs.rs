@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::gate::{self, Books, Cleared, Ruling};
 use super::leased::{Admission, Flow};
+use super::permits::Need;
 use super::place::Place;
 use super::work::{Intended, JobInput, PlannedEffect, PlannedJob};
 use super::{Runner, books, intend};
@@ -55,6 +56,20 @@ impl Runner<'_> {
             && let JobInput::Args(args) = input
         {
             return self.run_repeatable(place, &planned, args).await;
+        }
+        // An action that may only be put before a person does not line up behind those that are being sent.
+        let is_approved = Standing::of(self.thread.fold(), place.site)
+            .approved()
+            .is_some();
+        let will_send =
+            job.approval.is_none() || is_approved || self.permits.is_for_tool(place.site);
+        let need = if will_send && !job.is_sequence {
+            Need::Tool(job.throttle)
+        } else {
+            Need::Step
+        };
+        if !self.admit(place, need) {
+            return Ok(());
         }
         // Invariant 2.
         self.thread.save().await?;
@@ -198,6 +213,7 @@ impl Runner<'_> {
         };
         let planned = PlannedEffect {
             code: code.clone(),
+            throttle: planned.job.throttle,
             plan: planned.plan.clone(),
         };
         Ok(match self.send_first(place, &planned, cleared).await? {

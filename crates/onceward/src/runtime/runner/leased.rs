@@ -1,5 +1,6 @@
 //! A thread whose lease this process has. It alone records and commits (invariant 1).
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -53,6 +54,8 @@ pub(super) enum Admission {
     KeyTaken,
     /// A budget has no room for it, or its key has a rejection that nobody was shown.
     AgainstBooks,
+    /// It was not offered to the store: it waits in line, or its thread is being cancelled.
+    PutOff,
 }
 
 pub(super) struct LeasedThread<'a> {
@@ -107,6 +110,25 @@ impl<'a> LeasedThread<'a> {
         &self.journal.fold
     }
 
+    /// The fold of the saved events alone.
+    pub(super) fn saved_fold(&self) -> Arc<Fold> {
+        self.journal.stored.fold.clone()
+    }
+
+    /// What its saved events take in memory.
+    pub(super) fn bytes(&self) -> u64 {
+        self.journal.stored.bytes
+    }
+
+    /// Whether a caller waits for the end of this run.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.caller.is_waiting()
+    }
+
+    pub(super) fn wake(&mut self, site: Site) {
+        self.schedule.wake(site);
+    }
+
     pub(super) fn schedule(&self) -> &Schedule {
         &self.schedule
     }
@@ -125,7 +147,7 @@ impl<'a> LeasedThread<'a> {
     }
 
     pub(super) fn is_saved(&self, event: &Event) -> bool {
-        event.seq < self.journal.saved
+        event.seq < self.journal.saved()
     }
 
     pub(super) fn fresh_tag(&self) -> Tag {
@@ -139,7 +161,7 @@ impl<'a> LeasedThread<'a> {
 
     /// How many leases in a row ran out before this one. Only the first call counts them.
     pub(super) fn take_crashes(&mut self) -> u32 {
-        std::mem::take(&mut self.journal.takeovers)
+        std::mem::take(&mut self.journal.stored.takeovers)
     }
 
     pub(super) fn touch(&mut self, site: Site) {
@@ -335,7 +357,7 @@ impl<'a> LeasedThread<'a> {
         if renewal.is_lost() {
             return Err(Halt::LeaseLost);
         }
-        if renewal.take_event_count() > self.journal.saved {
+        if renewal.take_event_count() > self.journal.saved() {
             return Err(Halt::CaughtUp(self.catch_up().await?));
         }
         Ok(())
@@ -345,7 +367,7 @@ impl<'a> LeasedThread<'a> {
     async fn catch_up(&mut self) -> Flow<Decisions> {
         let site = self.fold().site();
         let node = self.fold().at.clone();
-        let first_unseen = self.journal.saved;
+        let first_unseen = self.journal.saved();
         let drafts = loop {
             match self.journal.catch_up(&self.engine.process).await {
                 Ok(drafts) => break drafts,
@@ -400,6 +422,9 @@ impl<'a> LeasedThread<'a> {
 /// A step's result may rest on a decision before it. A call's never does.
 fn result_stands(fold: &Fold, result: &Event, earlier: Decisions) -> bool {
     let site = result.site();
+    if site == Site::BETWEEN_TURNS {
+        return true;
+    }
     if site.subcall.is_some() {
         return fold.is_open_subcall(site) && !fold.is_called_off(site);
     }

@@ -13,12 +13,14 @@
 //! 6. After outside input, every unsaved decision is dropped and made afresh. Results of work are kept.
 //! 7. Evidence about an effect is never dropped. If the lease is lost, it is reported from outside.
 //! 8. A sequence has at most one open subcall, so nothing is undone while a step is unsettled.
+//! 9. No append spans two threads. What another thread must learn stays due here until it is delivered.
 //!
 //! | File | Job |
 //! |---|---|
 //! | `next`, `gate` | pure decisions: what is next, and whether an action may pass |
 //! | `leased`, `blocked` | the lease, the commits, and the events that say why a site cannot go on |
-//! | `schedule`, `work` | what is due, and what is under way |
+//! | `schedule`, `permits`, `work` | what is due, what may start, and what is under way |
+//! | `children`, `letters` | starting other threads, and telling them |
 //! | `steps`, `calls`, `subcalls`, `jobs`, `books`, `keys`, `send`, `look_back`, `recover` | the doing |
 //! | `intend`, `preview`, `attempt` | the tasks that run an effect's own code |
 
@@ -27,13 +29,16 @@ mod blocked;
 mod books;
 mod caller;
 mod calls;
+mod children;
 mod gate;
 mod intend;
 mod jobs;
 mod keys;
 mod leased;
+mod letters;
 mod look_back;
 mod next;
+mod permits;
 mod place;
 mod preview;
 mod recover;
@@ -53,13 +58,15 @@ use tracing::Instrument;
 
 pub(super) use self::caller::Caller;
 use self::leased::{Draft, Flow, Halt, LeasedThread};
+pub(super) use self::letters::{Execute, Post};
 use self::next::{Next, Plans, View};
+use self::permits::Need;
+pub(super) use self::permits::Permits;
 use self::place::Place;
 pub(super) use self::work::Leftovers;
 use self::work::{Done, Task, Works};
 use super::deploy::Plan;
 use super::engine::Engine;
-use super::error::Error;
 use super::journal::Journal;
 use crate::store::Epoch;
 use crate::trace::{Body, Expired, Finished};
@@ -72,11 +79,28 @@ pub(super) struct Start {
     pub(super) plan: Option<Plan>,
     /// Failed and sleeping work is started once, before its time.
     pub(super) resumes: bool,
+    pub(super) permits: Permits,
+}
+
+impl Start {
+    pub(super) fn new(epoch: Epoch, resumes: bool) -> Self {
+        Self {
+            epoch,
+            plan: None,
+            resumes,
+            permits: Permits::default(),
+        }
+    }
 }
 
 pub(super) enum Exit {
     /// The lease is ended.
-    NothingDue,
+    NothingDue {
+        /// Those of the work that waits in line.
+        tickets: Permits,
+        /// A hold has turned an intent away.
+        was_held_back: bool,
+    },
     /// The lease is lost, or the store has failed for good.
     Halted(Box<Leftovers>),
 }
@@ -86,6 +110,9 @@ pub(super) struct Runner<'a> {
     thread: LeasedThread<'a>,
     plans: Plans,
     works: Works,
+    permits: Permits,
+    execute: Execute,
+    was_held_back: bool,
 }
 
 impl<'a> Runner<'a> {
@@ -94,17 +121,21 @@ impl<'a> Runner<'a> {
         journal: &'a mut Journal,
         caller: &'a mut Caller,
         start: Start,
+        execute: Execute,
     ) -> Self {
-        let mut plans = Plans::new();
-        if let Some(plan) = start.plan {
-            plans.insert(plan.turn.number, plan);
-        }
-        let thread = LeasedThread::new(engine, journal, caller, start.epoch, start.resumes);
+        let mut thread = LeasedThread::new(engine, journal, caller, start.epoch, start.resumes);
+        start
+            .permits
+            .held_sites()
+            .for_each(|site| thread.wake(site));
         Self {
             engine,
             thread,
-            plans,
+            plans: Plans(Vec::from_iter(start.plan)),
             works: Works::default(),
+            permits: start.permits,
+            execute,
+            was_held_back: false,
         }
     }
 
@@ -115,7 +146,12 @@ impl<'a> Runner<'a> {
             let error = loop {
                 match self.cycle().await {
                     Ok(ControlFlow::Continue(())) => {}
-                    Ok(ControlFlow::Break(())) => return Exit::NothingDue,
+                    Ok(ControlFlow::Break(())) => {
+                        return Exit::NothingDue {
+                            tickets: self.permits.into_tickets(),
+                            was_held_back: self.was_held_back,
+                        };
+                    }
                     Err(Halt::CaughtUp(decisions)) => self.stop_obsolete_work(decisions),
                     Err(Halt::LeaseLost) => break None,
                     Err(Halt::Failed(error)) => break Some(error),
@@ -133,12 +169,16 @@ impl<'a> Runner<'a> {
         tokio::task::coop::consume_budget().await;
         if let Some((place, done)) = self.works.take_done() {
             self.finish(&place, done).await?;
+            if !self.works.has(place.site) {
+                self.permits.give_back(place.site);
+            }
             return Ok(ControlFlow::Continue(()));
         }
         if self.thread.unsaved() >= MAX_UNSAVED {
             self.thread.save().await?;
         }
 
+        self.collect_permits();
         let drain = &self.engine.process.drain;
         let is_draining = drain.has_begun();
         if is_draining {
@@ -148,7 +188,10 @@ impl<'a> Runner<'a> {
             return Ok(ControlFlow::Continue(()));
         }
 
-        if self.works.is_empty() {
+        self.permits.keep_only(|site| self.works.has(site));
+        // Work that is in line waits as a row, unless a caller waits for it.
+        let stays_in_line = self.permits.has_tickets() && self.thread.is_awaited() && !is_draining;
+        if self.works.is_empty() && !stays_in_line {
             self.thread.end_lease().await?;
             return Ok(ControlFlow::Break(()));
         }
@@ -156,7 +199,8 @@ impl<'a> Runner<'a> {
         let timer = self.view().time_to_wake().filter(|_| !is_draining);
         tokio::select! {
             biased;
-            () = self.works.wait() => {}
+            () = self.works.wait(), if !self.works.is_empty() => {}
+            site = self.permits.next_turn() => self.thread.wake(site),
             () = self.thread.signalled() => {}
             () = drain.begun(), if !is_draining => {}
             () = tokio::time::sleep(timer.unwrap_or(Duration::from_hours(1))) => {}
@@ -173,12 +217,19 @@ impl<'a> Runner<'a> {
             Next::StopAtLimit(reason) => self.thread.stop_at_limit(place, reason),
             Next::Snooze => self.thread.snooze(place.site, Duration::from_secs(30)),
             Next::Leave => self.leave(place),
+            Next::RunStep(..) if !self.admit(place, Need::Step) => {}
+            Next::CallModel(_) if !self.admit(place, Need::ModelCall) => {}
             Next::RunStep(plan, step) => self.run_step(place, &plan, step),
             Next::CallModel(step) => self.call_model(place, step),
             Next::Ask(step) => self.ask(place, &step),
             Next::Sleep(time) => self.sleep(place, &*time),
             Next::EndCall(output) => self.end_call(place, output),
             Next::StartJob(job, input) => self.start_job(place, job, input).await?,
+            Next::Branch(step) => self.branch(place, &step),
+            Next::StartChildren(plan) => self.start_children(place, &plan),
+            Next::StartBackground(args) => Box::pin(self.start_background(place, args)).await?,
+            Next::Deliver => Box::pin(self.deliver(place)).await?,
+            Next::OpenQueued => self.open_queued(),
             Next::Advance(next_move) => self.advance(place, next_move),
             Next::Record(bodies) => bodies.into_iter().for_each(|body| self.decide(place, body)),
             Next::Wait(time) => self.thread.set_timer(place, time),
@@ -195,6 +246,7 @@ impl<'a> Runner<'a> {
             Done::Call(output) => self.finish_call(place, output),
             Done::Intend(job, intended) => self.finish_intend(place, &job, intended).await?,
             Done::Evidence(evidence) => self.thread.witness(evidence),
+            Done::Delivery(delivered) => self.finish_delivery(place, delivered),
             Done::LookUp(looked) => Box::pin(self.finish_look_up(place, *looked)).await?,
         }
         Ok(())
@@ -222,13 +274,8 @@ impl<'a> Runner<'a> {
     /// Makes the plan of the turn that this place is in, or parks the place.
     async fn make_plan(&mut self, place: &Place) {
         let fold = self.thread.fold();
-        let turn = place.site.turn;
-        let planned = match fold.trace.input_of(turn) {
-            Some(input) => self.engine.deploy.plan(fold, turn, input).await,
-            None => Err(Error::Build("its input is not in the trace".to_owned())),
-        };
-        match planned {
-            Ok(plan) => drop(self.plans.insert(turn, plan)),
+        match self.engine.deploy.plan_at(fold, place.site).await {
+            Ok(plan) => self.plans.0.push(plan),
             Err(error) => match fold.open_effect_at(place.site) {
                 Some(effect) if effect.write_off().is_some() => self.write_off(place, &effect),
                 _ => self.thread.park(place, error.to_string()),
@@ -237,6 +284,8 @@ impl<'a> Runner<'a> {
     }
 
     fn stop_obsolete_work(&mut self, decisions: leased::Decisions) {
+        // What still stands lines up again.
+        self.permits.leave_lines();
         for abandoned in self.works.stop_obsolete(self.thread.fold(), decisions) {
             self.thread.witness(abandoned);
         }

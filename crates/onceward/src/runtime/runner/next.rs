@@ -1,6 +1,5 @@
 //! What to do next: a pure function of the fold, the plans, the schedule and the time.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,21 +12,31 @@ use super::work::{JobInput, PlannedEffect, PlannedJob, Works};
 use crate::effect::decide::may_have_landed;
 use crate::effect::news;
 use crate::effect::sequence::{self, Move};
-use crate::graph::{FromTrace, Kind, ModelStep, Plain, RequestStep};
+use crate::graph::{FromTrace, Kind, ModelStep, ParallelStep, Plain, RequestStep};
 use crate::request::Standing;
 use crate::runtime::deploy::Plan;
+use crate::submission::is_action_thread;
 use crate::tool::{self, Job};
 use crate::trace::{
-    Body, EffectIntent, EffectRecord, EffectResult, Event, Fold, KnownBy, Outcome, RequestKind,
-    Route, Site, Sleep, SleepReason, State, SubcallRecord, Tag, Timestamp, ToolCall, ToolOutput,
-    Wait,
+    Body, EffectIntent, EffectRecord, EffectResult, Event, Fold, KnownBy, ModelOutput, Outcome,
+    RequestKind, Route, Site, Sleep, SleepReason, State, SubcallRecord, Tag, Timestamp, ToolCall,
+    ToolOutput, Wait,
 };
 
 const LEFT_OPEN: &str = "It is not settled yet, and the turn goes on without it.";
 const CALLED_OFF: &str = "the turn was cancelled before it was sent";
 
-/// By turn. An open effect may belong to an earlier one.
-pub(super) type Plans = BTreeMap<u32, Plan>;
+/// One for each turn and agent. An open effect may belong to an earlier one.
+#[derive(Default)]
+pub(super) struct Plans(pub(super) Vec<Plan>);
+
+impl Plans {
+    pub(super) fn at(&self, fold: &Fold, site: Site) -> Option<&Plan> {
+        let agent = fold.agent_at(site.turn, site.step);
+        let mut plans = self.0.iter();
+        plans.rfind(|plan| plan.turn.number == site.turn && plan.agent == agent)
+    }
+}
 
 pub(super) enum Next {
     Expire(Tag),
@@ -47,6 +56,14 @@ pub(super) enum Next {
     /// The call's output is known without running anything.
     EndCall(ToolOutput),
     StartJob(PlannedJob, JobInput),
+    /// A parallel step has not made its calls.
+    Branch(Arc<ParallelStep>),
+    StartChildren(Plan),
+    /// With the call's arguments.
+    StartBackground(Value),
+    /// The outbox has letters.
+    Deliver,
+    OpenQueued,
     /// A sequence waits for no step.
     Advance(Move),
     /// These events follow from the trace alone.
@@ -103,6 +120,14 @@ impl View<'_> {
             if !self.is_due(site, wait) {
                 continue;
             }
+            if site == Site::BETWEEN_TURNS {
+                let next = if self.fold.has_letters() {
+                    Next::Deliver
+                } else {
+                    Next::OpenQueued
+                };
+                return Some((Place { site, origin: None }, next));
+            }
             if let Some(effect) = self.fold.open_effect_at(site) {
                 let place = Place::of(effect.first());
                 let next = self.for_effect(&place, effect);
@@ -146,7 +171,7 @@ impl View<'_> {
             && !self.fold.is_over(site)
             && !self.works.has(site)
             && effect.last().get::<EffectIntent>().is_none()
-            && self.plans.get(&site.turn).is_some_and(is_last)
+            && self.plans.at(self.fold, site).is_some_and(is_last)
     }
 
     /// For one that has no open effect.
@@ -164,7 +189,7 @@ impl View<'_> {
             };
             return Some((place, Next::Record(vec![Body::EffectResult(result)])));
         }
-        let Some(plan) = self.plans.get(&place.site.turn) else {
+        let Some(plan) = self.plans.at(self.fold, place.site) else {
             return Some((place, Next::MakePlan));
         };
         let start = plan
@@ -186,19 +211,21 @@ impl View<'_> {
             Ok(bodies) => return Next::Record(bodies),
             Err(deadline) => return Next::Wait(deadline.plus_ms(1).since(self.now)),
         }
-        let Some(plan) = self.plans.get(&place.site.turn) else {
+        let Some(plan) = self.plans.at(self.fold, place.site) else {
             return Next::MakePlan;
         };
         let job = plan.graph.job_of(self.fold, record.first());
         let no_effect = || format!("`{}` is no effect in this deploy", place.node());
-        let code = match job.and_then(|job| job.effect().ok_or_else(no_effect)) {
-            Ok(code) => code.clone(),
+        let with_code = job.and_then(|job| Ok((job, job.effect().ok_or_else(no_effect)?)));
+        let (throttle, code) = match with_code {
+            Ok((job, code)) => (job.throttle, code.clone()),
             Err(_) if record.write_off().is_some() => return Next::WriteOff(record),
             Err(reason) => return Next::Park(reason),
         };
         let has_look_up = code.settings().policy.guarantee.look_up;
         let planned = PlannedEffect {
             code,
+            throttle,
             plan: plan.clone(),
         };
         let open = OpenEffect { record, planned };
@@ -217,7 +244,7 @@ impl View<'_> {
         if self.fold.at == Some(Route::End) {
             return Some((place, Next::FinishTurn));
         }
-        let Some(plan) = self.plans.get(&place.site.turn) else {
+        let Some(plan) = self.plans.at(self.fold, place.site) else {
             return Some((place, Next::MakePlan));
         };
         place
@@ -231,7 +258,10 @@ impl View<'_> {
             return Some((place, Next::StopAtLimit(reason)));
         }
         let next = match kind {
-            Kind::Tools(step) => return self.for_calls(place, plan, kind, step.concurrency),
+            Kind::Tools(step) => match step.parallel.as_ref().filter(|_| !self.has_made_calls()) {
+                Some(parallel) => Next::Branch(parallel.clone()),
+                None => return self.for_calls(place, plan, kind, step.concurrency),
+            },
             Kind::Effect(_) if self.result_at(place.site).is_some() => Next::Leave,
             Kind::Effect(job) => start_job(job, plan, JobInput::Args(Value::Null)),
             Kind::Model(step) => Next::CallModel(step.clone()),
@@ -241,6 +271,12 @@ impl View<'_> {
             Kind::Plain(step) => Next::RunStep(plan.clone(), step.clone()),
         };
         Some((place, next))
+    }
+
+    fn has_made_calls(&self) -> bool {
+        self.fold
+            .step_events()
+            .any(|event| event.get::<ModelOutput>().is_some())
     }
 
     fn kind_of<'p>(&self, plan: &'p Plan, node: &str) -> Result<&'p Kind, String> {
@@ -257,7 +293,7 @@ impl View<'_> {
     }
 
     fn limit_reached(&self, plan: &Plan, kind: &Kind) -> Option<String> {
-        let (graph_steps, max_tokens) = plan.graph.limits();
+        let (graph_steps, max_tokens) = (plan.graph.limits().0, plan.max_tokens(self.fold));
         let turn_steps = self.fold.trace.turn_input()?.max_steps;
         let max_steps = graph_steps.min(turn_steps.unwrap_or(u32::MAX));
         if self.fold.step >= max_steps {
@@ -327,11 +363,34 @@ impl View<'_> {
                 None => Next::Park(format!("this deploy has no tool `{}`", call.tool)),
             };
         };
+        if tool.called_agent().is_some() {
+            return Next::StartChildren(plan.clone());
+        }
         let edits = Standing::of(self.fold, site).edits();
         match tool.arguments(&self.fold.trace, site.call, &call.args, &edits) {
+            Ok(args) if self.runs_in_background(site, &tool.job) => Next::StartBackground(args),
             Ok(args) => start_job(&tool.job, plan, JobInput::Args(args)),
             Err(fault) => not_run(format!(", because its arguments are not valid: {fault}")),
         }
+    }
+
+    /// A call goes on as it began, whatever a deploy has made of its tool. Otherwise it could run both ways.
+    fn runs_in_background(&self, site: Site, job: &Job) -> bool {
+        let began_there = self
+            .fold
+            .events_at(site)
+            .find_map(|event| match &event.body {
+                Body::Child(_) => Some(true),
+                Body::Request(_) => Some(false),
+                _ => None,
+            });
+        // A child would end before the outcome came, and a follow-up has no model to tell.
+        let is_models_call = site
+            .call
+            .is_some_and(|call| !self.fold.privacy.is_hidden(call));
+        let can_go_on =
+            self.fold.parent().is_none() && !is_action_thread(self.fold) && is_models_call;
+        began_there.unwrap_or(job.is_background && can_go_on)
     }
 
     fn result_at(&self, site: Site) -> Option<&EffectResult> {

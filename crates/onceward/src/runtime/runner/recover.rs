@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::leased::{Admission, Flow};
 use super::next::OpenEffect;
+use super::permits::Need;
 use super::place::Place;
 use super::work::{LookedUp, NotDone};
 use super::{Runner, attempt};
@@ -27,6 +28,9 @@ pub(super) struct Unsettled {
 
 impl Runner<'_> {
     pub(super) async fn look_up(&mut self, place: &Place, open: OpenEffect) -> Flow {
+        if !self.admit(place, Need::Tool(open.planned.throttle)) {
+            return Ok(());
+        }
         // Invariant 2.
         self.thread.save().await?;
         let task = attempt::looking(&open.record, open.planned, self.thread.now());

@@ -10,6 +10,8 @@ pub(super) struct Schedule {
     resumed: Option<BTreeSet<Site>>,
     /// Sites that were found as blocked as their last event says, with the time of the next look.
     snoozed: BTreeMap<Site, Timestamp>,
+    /// Sites whose turn in a line has come, and that have not started since.
+    woken: BTreeSet<Site>,
 }
 
 impl Schedule {
@@ -27,7 +29,7 @@ impl Schedule {
             .resumed
             .as_ref()
             .is_some_and(|resumed| !resumed.contains(&site));
-        if awaits_resume && wait.resumable {
+        if (awaits_resume || self.woken.contains(&site)) && wait.resumable {
             return true;
         }
         wait.wake_at
@@ -42,6 +44,7 @@ impl Schedule {
     /// Something was done at this site, so the trace's wake time holds again.
     pub(super) fn touch(&mut self, site: Site) {
         self.snoozed.remove(&site);
+        self.woken.remove(&site);
         if let Some(resumed) = &mut self.resumed {
             resumed.insert(site);
         }
@@ -57,6 +60,13 @@ impl Schedule {
     pub(super) fn snooze(&mut self, site: Site, until: Timestamp) {
         self.touch(site);
         self.snoozed.insert(site, until);
+    }
+
+    pub(super) fn wake(&mut self, site: Site) {
+        self.snoozed.remove(&site);
+        // Until a call has an event, its step's wait stands for it.
+        self.snoozed.remove(&Site { call: None, ..site });
+        self.woken.insert(site);
     }
 
     pub(super) fn end_snoozes(&mut self) {

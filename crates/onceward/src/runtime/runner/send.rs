@@ -8,6 +8,7 @@ use super::Runner;
 use super::attempt::{self, Precautions};
 use super::gate::Cleared;
 use super::leased::{Admission, Flow};
+use super::permits::Need;
 use super::place::Place;
 use super::work::PlannedEffect;
 use crate::effect::decide::{backoff, may_have_landed};
@@ -68,13 +69,20 @@ impl Runner<'_> {
     ) -> Flow<Admission> {
         let tag = intent.effect;
         let is_sequence = !intent.action.steps.is_empty();
+        if !is_sequence && !self.admit(place, Need::Tool(planned.throttle)) {
+            return Ok(Admission::PutOff);
+        }
+        if self.thread.fold().parent().is_some() && Box::pin(self.cancel_if_abandoned()).await? {
+            self.thread.snooze(place.site, Duration::from_secs(1));
+            return Ok(Admission::PutOff);
+        }
         let precautions = self.precautions(planned, &intent).await?;
 
         // The recorded time is later than this, but rounded down. So this is before the recorded deadline.
         let deadline = Instant::now() + Duration::from_millis(intent.timeout_ms - 1);
         let admission = self.thread.save_intent(place, intent, not_after).await?;
         match admission {
-            Admission::KeyTaken | Admission::AgainstBooks => {}
+            Admission::KeyTaken | Admission::AgainstBooks | Admission::PutOff => {}
             Admission::OnHold => self.wait_for_unhold(place, tag),
             Admission::Saved if is_sequence => {}
             Admission::Saved => {
@@ -137,6 +145,7 @@ impl Runner<'_> {
 
     /// Lifting the hold wakes the thread. Each wake before that may record a look-up.
     fn wait_for_unhold(&mut self, place: &Place, tag: Tag) {
+        self.was_held_back = true;
         let pause = match self.thread.fold().effect(tag) {
             Some(effect) => backoff(&effect, self.thread.now()),
             None => Duration::ZERO,

@@ -8,7 +8,7 @@ use crate::model::Model;
 use crate::trace::{AttemptEnd, CallId, EffectRecord, Fold, ModelOutput};
 
 pub(super) fn turn(fold: &Fold) -> Span {
-    let agent = fold.opened().agent.as_str();
+    let agent = fold.agent();
     info_span!(
         "invoke_agent",
         otel.name = %format_args!("invoke_agent {agent}"),

@@ -104,14 +104,32 @@ impl Runner<'_> {
             Ok(outputs) => outputs,
             Err(stop) => return self.thread.stop(place, stop),
         };
-        if let Err(fault) = outputs.iter().try_for_each(check_storable) {
-            return self.thread.fail(place, StepError::permanent(fault));
-        }
+        let storable = outputs.iter().try_for_each(check_storable);
+        let hands_over = match storable.and_then(|()| self.hands_over(&outputs)) {
+            Ok(hands_over) => hands_over,
+            Err(fault) => return self.thread.fail(place, StepError::permanent(fault)),
+        };
         let first_output = self.thread.len();
         for body in outputs {
             self.thread.record(place, Draft::Result(body));
         }
-        self.leave_with_outputs(place, first_output);
+        // A handoff leads to the entry of another graph.
+        if !hands_over {
+            self.leave_with_outputs(place, first_output);
+        }
+    }
+
+    fn hands_over(&self, outputs: &[Body]) -> Result<bool, String> {
+        let mut from_handoff = outputs
+            .iter()
+            .skip_while(|body| !matches!(body, Body::Handoff(_)));
+        match (from_handoff.next(), from_handoff.next()) {
+            (Some(Body::Handoff(handoff)), None) => {
+                self.engine.deploy.check_peer(&handoff.agent).map(|()| true)
+            }
+            (Some(_), _) => Err("a handoff must be a step's last output".to_owned()),
+            (None, _) => Ok(false),
+        }
     }
 
     pub(super) fn leave(&mut self, place: &Place) {
@@ -120,7 +138,7 @@ impl Runner<'_> {
 
     /// Takes the route out of the step. If there is none, the step's outputs are dropped.
     fn leave_with_outputs(&mut self, place: &Place, first_output: u64) {
-        let Some(plan) = self.plans.get(&place.site.turn) else {
+        let Some(plan) = self.plans.at(self.thread.fold(), place.site) else {
             return;
         };
         let node = place.node();

@@ -19,7 +19,7 @@ use crate::runtime::deploy::Plan;
 use crate::runtime::error::Error;
 use crate::runtime::process::Host;
 use crate::step_error::StepError;
-use crate::tool::{FormerKeys, Job, SequenceStep, Undo};
+use crate::tool::{FormerKeys, Job, SequenceStep, Throttle, Undo};
 use crate::trace::{
     Action, AttemptEnd, Audit, Body, Charge, EffectRecord, EffectState, Fold, Request, Site, Tag,
     Timestamp, ToolOutput,
@@ -56,6 +56,7 @@ pub(super) struct OfStep {
 #[derive(Clone)]
 pub(super) struct PlannedEffect {
     pub(super) code: Arc<dyn AnyEffect>,
+    pub(super) throttle: Throttle,
     pub(super) plan: Plan,
 }
 
@@ -68,6 +69,8 @@ pub(super) enum Done {
     Evidence(Evidence),
     /// Any other look-up.
     LookUp(Box<LookedUp>),
+    /// With the number of events whose letters are delivered.
+    Delivery(Result<u64, Error>),
 }
 
 /// What `intend` and the gate say now.
@@ -115,6 +118,7 @@ pub(super) struct Task {
 pub(super) enum Purpose {
     Attempt(InFlight),
     LookUp(Tag),
+    Delivery,
     Other,
 }
 
@@ -172,7 +176,7 @@ impl Work {
         match self.purpose {
             Purpose::Attempt(_) => true,
             Purpose::LookUp(_) => self.abort.is_none(),
-            Purpose::Other => false,
+            Purpose::Delivery | Purpose::Other => false,
         }
     }
 
@@ -180,7 +184,7 @@ impl Work {
     fn stands(&self, fold: &Fold, decisions: Decisions) -> bool {
         let site = self.place.site;
         match self.purpose {
-            Purpose::Attempt(_) => true,
+            Purpose::Attempt(_) | Purpose::Delivery => true,
             // It may yet find what was settled as not done.
             Purpose::LookUp(effect) => fold
                 .effect(effect)

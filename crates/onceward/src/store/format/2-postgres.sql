@@ -45,7 +45,16 @@ CREATE TABLE @audit_values (
     PRIMARY KEY (hash, created_at, thread, tag)
 );
 
+CREATE TABLE @memos (
+    thread uuid,
+    name text COLLATE "C",
+    value text NOT NULL,
+    PRIMARY KEY (thread, name)
+);
+
+ALTER TABLE @threads ADD COLUMN root uuid, ADD COLUMN unsent bigint, ADD COLUMN unsent_since bigint;
 ALTER TABLE @requests ADD COLUMN key_hash bytea;
 ALTER TABLE @effects ADD COLUMN audit text, ADD COLUMN erased_owner text;
 ALTER TABLE @notices DROP CONSTRAINT notices_pkey, ALTER COLUMN kind TYPE text COLLATE "C",
-    ADD PRIMARY KEY (thread, seq, subscriber, kind);
+    ADD PRIMARY KEY (thread, seq, subscriber, kind), ADD COLUMN effect bigint, ADD COLUMN erased_time bigint,
+    ADD COLUMN erased_tenant text, ADD COLUMN erased_owner text, ADD COLUMN erased_agent text;

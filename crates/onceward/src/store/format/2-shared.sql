@@ -7,6 +7,9 @@ ALTER TABLE @notices RENAME TO notice_outbox;
 
 INSERT INTO @effect_kinds SELECT DISTINCT kind FROM @effects;
 
+CREATE INDEX threads_by_root ON @threads (root, created_at, id) WHERE root IS NOT NULL;
+CREATE INDEX threads_unsent ON @threads (created_at, id) WHERE unsent IS NOT NULL;
+
 CREATE INDEX requests_open_by_key ON @requests (key_hash, created_at, thread, tag)
     WHERE state = 'open' AND key_hash IS NOT NULL;
 

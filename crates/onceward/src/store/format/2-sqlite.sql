@@ -45,6 +45,16 @@ CREATE TABLE audit_values (
     PRIMARY KEY (hash, created_at, thread, tag)
 ) STRICT, WITHOUT ROWID;
 
+CREATE TABLE memos (
+    thread BLOB NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (thread, name)
+) STRICT;
+
+ALTER TABLE threads ADD COLUMN root BLOB;
+ALTER TABLE threads ADD COLUMN unsent INTEGER;
+ALTER TABLE threads ADD COLUMN unsent_since INTEGER;
 ALTER TABLE requests ADD COLUMN key_hash BLOB;
 ALTER TABLE effects ADD COLUMN audit TEXT;
 ALTER TABLE effects ADD COLUMN erased_owner TEXT;
@@ -58,8 +68,13 @@ CREATE TABLE notices (
     kind TEXT NOT NULL,
     due_at INTEGER NOT NULL,
     tries INTEGER NOT NULL,
+    effect INTEGER,
+    erased_time INTEGER,
+    erased_tenant TEXT,
+    erased_owner TEXT,
+    erased_agent TEXT,
     PRIMARY KEY (thread, seq, subscriber, kind)
 ) STRICT, WITHOUT ROWID;
-INSERT INTO notices SELECT * FROM old_notices;
+INSERT INTO notices SELECT *, NULL, NULL, NULL, NULL, NULL FROM old_notices;
 DROP TABLE old_notices;
 CREATE INDEX notices_due ON notices (subscriber, due_at, thread, seq);

@@ -50,6 +50,7 @@ pub(super) const TABLES: &[Table] = &[
     table("effects", "thread, tag"),
     table("effect_kinds", "kind"),
     table("notice_outbox", "thread, seq, subscriber, kind"),
+    table("memos", "thread, name"),
     table("budgets", "id"),
     table("rejections", "key_hash, number"),
     table("audit_values", "hash, created_at, thread, tag"),

@@ -29,6 +29,7 @@ impl Tables {
             let thread = Thread {
                 row: new_row(&append, identity, now),
                 head: append.head,
+                unsent: None,
                 events: vec![],
             };
             self.threads.insert(id, thread);
@@ -47,6 +48,11 @@ impl Tables {
             row.updated_at = now;
         }
         thread.head = append.head;
+        thread.unsent = append.unsent;
+        row.unsent = append.unsent.map_or(0, |unsent| unsent.count);
+        if let Some(agent) = append.agent {
+            row.agent = agent;
+        }
         row.state = append.head.state;
         row.epoch = after.epoch;
         row.due_at = after.due_at;
@@ -70,6 +76,8 @@ impl Tables {
                 seq: new.seq,
                 kind: new.kind,
                 tries: 0,
+                effect: new.effect,
+                erased: None,
             };
             self.notices.insert(key, (now, notice));
         }
@@ -153,6 +161,7 @@ fn new_row(append: &Append, identity: &Identity, now: Timestamp) -> ThreadRow {
         owner,
         agent,
         name,
+        root,
     } = identity.clone();
     ThreadRow {
         id: append.thread,
@@ -165,6 +174,8 @@ fn new_row(append: &Append, identity: &Identity, now: Timestamp) -> ThreadRow {
         created_at: now,
         updated_at: now,
         due_at: None,
+        root,
+        unsent: 0,
         nonce: append.nonce,
         epoch: None,
         takeovers: 0,

@@ -1,11 +1,12 @@
 //! Lists and counts over the tables in memory, by scanning them.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Tables;
 use crate::store::{
-    Activity, Audience, BudgetQuery, BudgetRow, Cursor, EffectQuery, EffectRow, Overview, Page,
-    RequestQuery, RequestRow, ThreadQuery, ThreadRow,
+    Activity, Audience, BudgetQuery, BudgetRow, Cursor, Doubts, EffectQuery, EffectRow, Overview,
+    Page, RequestQuery, RequestRow, ThreadQuery, ThreadRow,
 };
 use crate::trace::{EffectState, RequestState, State, Timestamp, whole_ms};
 
@@ -65,6 +66,11 @@ impl Tables {
             fits(&query.owner, &row.owner)
                 && fits(&query.agent, &row.agent)
                 && fits(&query.state, &row.state)
+                && fits(&query.top_level, &row.root.is_none())
+                && fits(&query.unsent, &(row.unsent > 0))
+                && query.root.is_none_or(|root| row.root == Some(root))
+                && query.since.is_none_or(|since| since <= row.created_at)
+                && query.until.is_none_or(|until| row.created_at < until)
         });
         page(
             rows,
@@ -104,6 +110,7 @@ impl Tables {
         let rows = self.effect_rows(&query.tenant).filter(|row| {
             fits(&query.state, &row.state)
                 && fits(&query.thread, &row.id.thread)
+                && fits(&query.kind, &row.kind)
                 && fits(&query.alarm, &row.alarm)
                 && query.fits_key(row)
                 && audit_hash.is_none_or(|hash| row.audit_hashes().contains(&hash))
@@ -139,6 +146,23 @@ impl Tables {
         )
     }
 
+    pub(super) fn doubts(&self, tenant: &Option<String>) -> Vec<Doubts> {
+        let mut by_kind = BTreeMap::new();
+        for row in self.effect_rows(tenant) {
+            if row.state == EffectState::InDoubt {
+                let doubts = by_kind.entry((&row.tenant, &row.kind)).or_insert(Doubts {
+                    tenant: row.tenant.clone(),
+                    kind: row.kind.clone(),
+                    count: 0,
+                    since: row.created_at,
+                });
+                doubts.count += 1;
+                doubts.since = doubts.since.min(row.created_at);
+            }
+        }
+        by_kind.into_values().collect()
+    }
+
     pub(super) fn overview(&self, tenant: &Option<String>, now: Timestamp) -> Overview {
         let open = || {
             self.request_rows(tenant)
@@ -148,8 +172,15 @@ impl Tables {
             self.effect_rows(tenant)
                 .filter(|row| row.state == EffectState::InDoubt)
         };
+        let unsent = || {
+            let threads = self.threads.values();
+            let of_tenant = threads.filter(|thread| fits(tenant, &thread.row.tenant));
+            of_tenant.filter_map(|thread| thread.unsent)
+        };
         Overview {
             now,
+            unsent: unsent().map(|unsent| u64::from(unsent.count)).sum(),
+            oldest_unsent: unsent().map(|unsent| unsent.since).min(),
             open_requests: open().count() as u64,
             oldest_request: open().map(|row| row.created_at).min(),
             effects_in_doubt: in_doubt().count() as u64,
@@ -157,7 +188,7 @@ impl Tables {
             alarms: self.effect_rows(tenant).filter(|row| row.alarm).count() as u64,
             failed_threads: self
                 .thread_rows(tenant)
-                .filter(|row| row.state == State::Failed)
+                .filter(|row| row.state == State::Failed && row.root.is_none())
                 .count() as u64,
         }
     }

@@ -14,9 +14,10 @@ use tokio::time::Instant;
 use super::backend::Result;
 use super::books::LATEST_REJECTIONS;
 use super::{
-    Activity, Append, Appended, Backend, BudgetQuery, BudgetRow, EffectQuery, EffectRow, Epoch,
-    Erasure, EventRow, Head, Hold, NoticeRow, Overview, Page, Refusal, RejectionRow, RequestQuery,
-    RequestRow, Snapshot, TakeDue, Tally, ThreadQuery, ThreadRow, rules,
+    Activity, Append, Appended, Backend, BudgetQuery, BudgetRow, Doubts, EffectQuery, EffectRow,
+    Epoch, ErasedThread, Erasure, EventRow, Head, Hold, NoticeRow, Overview, Page, READ_BYTES,
+    Refusal, RejectionRow, RequestQuery, RequestRow, Snapshot, TakeDue, Tally, ThreadQuery,
+    ThreadRow, Unsent, rules,
 };
 use crate::trace::digest::KeyHash;
 use crate::trace::{CountId, EffectId, RequestId, ThreadId, Timestamp};
@@ -38,6 +39,7 @@ struct Tables {
     erased: BTreeSet<(ThreadId, u64)>,
     holds: BTreeMap<Option<String>, Hold>,
     notices: BTreeMap<NoticeId, (Timestamp, NoticeRow)>,
+    memos: BTreeMap<ThreadId, BTreeMap<String, String>>,
     budgets: BTreeMap<CountId, BudgetRow>,
     rejections: BTreeMap<KeyHash, Vec<RejectionRow>>,
 }
@@ -48,6 +50,7 @@ type NoticeId = (String, ThreadId, u64, &'static str);
 struct Thread {
     row: ThreadRow,
     head: Head,
+    unsent: Option<Unsent>,
     events: Vec<EventRow>,
 }
 
@@ -90,6 +93,20 @@ impl Memory {
 }
 
 impl Tables {
+    fn keep_notices_of(&mut self, Thread { row, events, .. }: &Thread) {
+        for (due, notice) in self.notices.values_mut() {
+            if notice.thread == row.id {
+                let event = events.get(notice.seq as usize);
+                notice.erased.get_or_insert_with(|| ErasedThread {
+                    time: event.map_or(*due, |event| event.time),
+                    tenant: row.tenant.clone(),
+                    owner: row.owner.clone(),
+                    agent: row.agent.clone(),
+                });
+            }
+        }
+    }
+
     fn claims(&self, key: KeyHash) -> impl Iterator<Item = &EffectRow> {
         self.claims
             .range((key, 0)..=(key, u32::MAX))
@@ -115,11 +132,28 @@ impl Backend for Memory {
         };
         let limit = limit.map_or(usize::MAX, |limit| limit as usize);
         let events = thread.events.iter().skip(seq as usize).take(limit);
+        let mut bytes = 0;
+        let events = events.take_while(|event| {
+            let fits = bytes < READ_BYTES;
+            bytes += event.body.len();
+            fits
+        });
         Ok(Some(Snapshot {
             row: thread.row.clone(),
             events: events.cloned().collect(),
             now: self.clock(),
         }))
+    }
+
+    async fn heads(&self, threads: Vec<ThreadId>) -> Result<Vec<Snapshot>> {
+        let tables = self.tables.lock();
+        let found = threads.iter().filter_map(|id| tables.threads.get(id));
+        let head = |thread: &Thread| Snapshot {
+            row: thread.row.clone(),
+            events: Vec::new(),
+            now: self.clock(),
+        };
+        Ok(found.map(head).collect())
     }
 
     async fn take_due(&self, take: TakeDue) -> Result<Vec<(ThreadId, String)>> {
@@ -246,11 +280,12 @@ impl Backend for Memory {
         if !tables.threads.get(&id).is_some_and(is_unchanged) {
             return Ok(Erasure::Stale);
         }
-        tables.threads.remove(&id);
+        if let Some(thread) = tables.threads.remove(&id) {
+            tables.keep_notices_of(&thread);
+        }
         tables.erased.insert((id, nonce));
         tables.nudged.remove(&id);
         tables.requests.retain(|request, _| request.thread != id);
-        tables.notices.retain(|(_, thread, ..), _| *thread != id);
         for row in tables.effects.values_mut() {
             if row.id.thread == id {
                 row.key = None;
@@ -305,6 +340,33 @@ impl Backend for Memory {
             tables.notices.insert(id, (self.clock() + wait, notice));
         }
         Ok(())
+    }
+
+    async fn notice_counts(&self) -> Result<Vec<(String, u64)>> {
+        let mut counts = BTreeMap::new();
+        for (subscriber, ..) in self.tables.lock().notices.keys() {
+            *counts.entry(subscriber.clone()).or_default() += 1;
+        }
+        Ok(counts.into_iter().collect())
+    }
+
+    async fn memos(&self, thread: ThreadId) -> Result<Vec<(String, String)>> {
+        let memos = self.tables.lock().memos.get(&thread).cloned();
+        Ok(memos.into_iter().flatten().collect())
+    }
+
+    async fn set_memo(&self, thread: ThreadId, name: String, value: Option<String>) -> Result<()> {
+        let mut tables = self.tables.lock();
+        let memos = tables.memos.entry(thread).or_default();
+        match value {
+            Some(value) => memos.insert(name, value),
+            None => memos.remove(&name),
+        };
+        Ok(())
+    }
+
+    async fn doubts(&self, tenant: Option<String>) -> Result<Vec<Doubts>> {
+        Ok(self.tables.lock().doubts(&tenant))
     }
 
     async fn overview(&self, tenant: Option<String>) -> Result<Overview> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc};
 use tokio_postgres::types::{ToSql, Type};
@@ -15,8 +16,9 @@ use crate::store::sql::{Row, approvers, audit, period_columns};
 use crate::store::{Append, Appended, EffectWrite, Guard, Lease, Refusal, StoreError};
 use crate::trace::{Timestamp, whole_ms};
 
-/// Commits under way at once. One can wait for a lock or a standby while the next is written; many
-/// would only make the batches small.
+/// The server's work for an append falls steeply with the size of its batch. So one commit is under way at a
+/// time, and a second only once the first is this late, as when it waits for a lock or a standby.
+const LATE: Duration = Duration::from_millis(20);
 const LANES: usize = 2;
 
 /// Runs until the store is dropped.
@@ -35,13 +37,16 @@ pub(super) async fn serve(pool: Arc<Pool>, mut inbox: mpsc::UnboundedReceiver<Wa
         }
         let pool = pool.clone();
         let mut batches = Vec::from_iter(Batch::take(&mut queue));
-        tokio::spawn(async move {
+        let mut committing = Box::pin(async move {
             while let Some(batch) = batches.pop() {
                 let result = commit(&pool, &batch.appends).await;
                 batches.extend(batch.settle(result));
             }
             drop(lane);
         });
+        if tokio::time::timeout(LATE, &mut committing).await.is_err() {
+            tokio::spawn(committing);
+        }
     }
 }
 
@@ -62,11 +67,7 @@ async fn commit(pool: &Pool, appends: &[Append]) -> std::result::Result<Vec<Outc
         locks,
     ];
     let params: Vec<_> = tables.iter().flat_map(|columns| columns(&sorted)).collect();
-    let places: Vec<_> = (1..=params.len())
-        .map(|place| format!("${place}"))
-        .collect();
-    let call = format!("SELECT * FROM @append{{v}}({})", places.join(","));
-    let rows = pool.query(&call, &params).await?;
+    let rows = pool.call("append", params).await?;
     let mut outcomes: Vec<_> = order.into_iter().zip(rows).collect();
     outcomes.sort_by_key(|(index, _)| *index);
     // The batch is committed, so a reply that cannot be read must not have it written again.
@@ -161,8 +162,11 @@ fn threads(appends: &[&Append]) -> Vec<Bound> {
         BOOL_ARRAY append.head.is_over(),
         TEXT_ARRAY open.map(|open| escape(&open.tenant)),
         TEXT_ARRAY open.map(|open| escape(&open.owner)),
-        TEXT_ARRAY open.map(|open| escape(&open.agent)),
+        TEXT_ARRAY append.agent.as_ref().or(open.map(|open| &open.agent)).map(|agent| escape(agent)),
         TEXT_ARRAY open.and_then(|open| open.name.as_deref().map(escape)),
+        UUID_ARRAY open.and_then(|open| open.root).map(|root| Uuid::from_bytes(*root.as_bytes())),
+        INT8_ARRAY append.unsent.map(|unsent| i64::from(unsent.count)),
+        INT8_ARRAY append.unsent.map(|unsent| unsent.since.unix_ms()),
     }
 }
 
@@ -289,6 +293,7 @@ fn notices(appends: &[&Append]) -> Vec<Bound> {
         INT8_ARRAY notice.seq.cast_signed(),
         TEXT_ARRAY escape(&notice.subscriber),
         TEXT_ARRAY notice.kind.as_str(),
+        INT8_ARRAY notice.effect.map(|tag| i64::from(tag.0)),
         INT8_ARRAY notice.crossing.map(|crossing| crossing.budget as i64),
         INT8_ARRAY notice.crossing.map(|crossing| crossing.mark.cast_signed()),
     }

@@ -47,10 +47,11 @@ END $$;
 
 -- Reads a batch of threads in one snapshot. `place` counts from 0. A thread's own row has the `seq` -1
 -- and the clock as its time. Unlike a query that a client sends, this one is planned only once.
-CREATE FUNCTION @read{v}(r_id uuid[], r_seq bigint[], r_end bigint[]) RETURNS TABLE (
+CREATE FUNCTION @read{v}(r_id uuid[], r_seq bigint[], r_end bigint[], max_bytes bigint) RETURNS TABLE (
     place bigint, seq bigint, "time" bigint, append bigint, body text,
     id uuid, tenant text, owner text, agent text, name text, state text, events bigint,
-    created_at bigint, updated_at bigint, due_at bigint, nonce bigint, epoch bigint, takeovers integer
+    created_at bigint, updated_at bigint, due_at bigint, nonce bigint, epoch bigint, takeovers integer,
+    root uuid, unsent bigint
 ) LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
@@ -60,12 +61,15 @@ BEGIN
     RETURN QUERY SELECT r.n - 1, found.*
     FROM unnest(r_id, r_seq, r_end) WITH ORDINALITY r (id, first, last, n), LATERAL (
         SELECT -1::bigint, clock, NULL::bigint, NULL::text, t.id, t.tenant, t.owner, t.agent, t.name, t.state,
-            t.events, t.created_at, t.updated_at, t.due_at, t.nonce, t.lease_epoch, t.takeovers
+            t.events, t.created_at, t.updated_at, t.due_at, t.nonce, t.lease_epoch, t.takeovers, t.root, t.unsent
         FROM @threads t WHERE t.id = r.id
         UNION ALL
         SELECT v.seq, v.time, v.append, v.body, NULL, NULL, NULL, NULL, NULL, NULL,
-            NULL, NULL, NULL, NULL, NULL, NULL, NULL
-        FROM @events v WHERE v.thread = r.id AND v.seq >= r.first AND v.seq < r.last
+            NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+        FROM (
+            SELECT e.*, sum(octet_length(e.body)) OVER (ORDER BY e.seq) - octet_length(e.body) AS bytes_before
+            FROM @events e WHERE e.thread = r.id AND e.seq >= r.first AND e.seq < r.last) v
+        WHERE v.bytes_before < max_bytes
         OFFSET 0) found;
 END $$;
 
@@ -91,19 +95,21 @@ END $$;
 CREATE FUNCTION @erase{v}(target uuid, its_nonce bigint, its_events bigint) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    its_owner text;
+    erased record;
 BEGIN
     PERFORM @begin_write{v}();
     DELETE FROM @threads WHERE id = target AND nonce = its_nonce AND events = its_events
-    RETURNING owner INTO its_owner;
+    RETURNING tenant, owner, agent INTO erased;
     IF NOT FOUND THEN
         RETURN false;
     END IF;
     INSERT INTO @erased_threads VALUES (target, its_nonce) ON CONFLICT DO NOTHING;
+    UPDATE @notice_outbox n SET erased_tenant = erased.tenant, erased_owner = erased.owner, erased_agent = erased.agent,
+        erased_time = coalesce((SELECT time FROM @events WHERE thread = target AND seq = n.seq), due_at)
+    WHERE thread = target AND erased_time IS NULL;
     DELETE FROM @events WHERE thread = target;
     DELETE FROM @requests WHERE thread = target;
-    DELETE FROM @notice_outbox WHERE thread = target;
-    UPDATE @effects SET key = NULL, erased_owner = its_owner WHERE thread = target;
+    UPDATE @effects SET key = NULL, erased_owner = erased.owner WHERE thread = target;
     RETURN true;
 END $$;
 
@@ -141,6 +147,7 @@ CREATE FUNCTION @append{v}(
     a_lease text[], a_epoch bigint[], a_lease_ms bigint[],
     a_state text[], a_wake_at bigint[], a_on_hold boolean[], a_over boolean[],
     a_tenant text[], a_owner text[], a_agent text[], a_name text[],
+    a_root uuid[], a_unsent bigint[], a_unsent_since bigint[],
     v_of bigint[], v_seq bigint[], v_append bigint[], v_body text[],
     r_of bigint[], r_tag bigint[], r_state text[], r_tenant text[], r_owner text[], r_agent text[],
     r_kind text[], r_role text[], r_key_hash bytea[],
@@ -148,7 +155,8 @@ CREATE FUNCTION @append{v}(
     e_key_hash bytea[], e_alarm boolean[], e_state text[], e_tenant text[], e_kind text[], e_key text[],
     e_args_hash text[], e_approvers text[], e_audit text[],
     u_of bigint[], u_tag bigint[], u_hash bytea[],
-    n_of bigint[], n_seq bigint[], n_subscriber text[], n_kind text[], n_budget bigint[], n_mark bigint[],
+    n_of bigint[], n_seq bigint[], n_subscriber text[], n_kind text[], n_effect bigint[],
+    n_budget bigint[], n_mark bigint[],
     g_of bigint[], g_tenant text[], g_key_hash bytea[], g_claim bigint[], g_rejections_seen bigint[],
     g_taken boolean[], g_own_tags text[],
     j_of bigint[], j_key_hash bytea[], j_tag bigint[], j_actor text[], j_role text[], j_digest text[],
@@ -231,14 +239,15 @@ BEGIN
         FOR hit IN
             WITH a AS (
                 SELECT * FROM unnest(a_id, a_nonce, a_count, a_lease, a_epoch, a_lease_ms, a_state, a_wake_at,
-                        a_on_hold, a_over, a_tenant, a_owner, a_agent, a_name) WITH ORDINALITY
+                        a_on_hold, a_over, a_tenant, a_owner, a_agent, a_name, a_root, a_unsent, a_unsent_since) WITH ORDINALITY
                     a (id, nonce, count, lease, epoch, lease_ms, state, wake_at,
-                        on_hold, is_over, tenant, owner, agent, name, n)
+                        on_hold, is_over, tenant, owner, agent, name, root, unsent, unsent_since, n)
                 WHERE tenant IS NOT NULL AND verdict[n] = 0
             ), opened AS (
                 INSERT INTO @threads
                 SELECT id, nonce, count, epoch, coalesce(clock + lease_ms, wake_at), clock, clock,
-                    CASE WHEN is_over THEN clock END, 0, false, on_hold, state, tenant, owner, agent, name
+                    CASE WHEN is_over THEN clock END, 0, false, on_hold, state, tenant, owner, agent, name,
+                    root, unsent, unsent_since
                 FROM a ON CONFLICT DO NOTHING RETURNING id
             )
             SELECT n, CASE WHEN id NOT IN (SELECT id FROM opened) THEN 3 WHEN lease = 'take' THEN -1 ELSE 0 END AS code
@@ -259,6 +268,7 @@ BEGIN
     IF array_position(a_tenant, NULL) IS NOT NULL THEN
         FOR hit IN
             UPDATE @threads t SET events = t.events + a.count, state = a.state, on_hold = a.on_hold,
+                agent = coalesce(a.agent, t.agent), unsent = a.unsent, unsent_since = a.unsent_since,
                 (lease_epoch, due_at, takeovers, nudged, updated_at, over_since) = (
                     SELECT epoch_after,
                         CASE WHEN takes THEN clock + a.lease_ms WHEN epoch_after IS NULL THEN a.wake_at ELSE t.due_at END,
@@ -269,8 +279,9 @@ BEGIN
                             CASE WHEN a.count > 0 THEN clock ELSE t.updated_at END) x (takes, last_event),
                         LATERAL (SELECT CASE WHEN takes THEN a.epoch WHEN a.lease <> 'end' THEN t.lease_epoch END)
                             y (epoch_after))
-            FROM unnest(places, a_count, a_lease, a_epoch, a_lease_ms, a_state, a_wake_at, a_on_hold, a_over)
-                WITH ORDINALITY a (place, count, lease, epoch, lease_ms, state, wake_at, on_hold, is_over, n)
+            FROM unnest(places, a_count, a_lease, a_epoch, a_lease_ms, a_state, a_wake_at, a_on_hold, a_over,
+                    a_agent, a_unsent, a_unsent_since) WITH ORDINALITY
+                a (place, count, lease, epoch, lease_ms, state, wake_at, on_hold, is_over, agent, unsent, unsent_since, n)
             WHERE t.ctid = a.place AND verdict[a.n] = 0
             RETURNING a.n, CASE WHEN t.lease_epoch = a.epoch THEN -1 ELSE 0 END AS code
         LOOP
@@ -338,11 +349,13 @@ BEGIN
         WHERE verdict[n] <= 0 ORDER BY kind ON CONFLICT DO NOTHING;
     END IF;
     IF n_of <> '{}' THEN
-        INSERT INTO @notice_outbox SELECT DISTINCT a_id[n], seq, clock, 0, subscriber, kind
-        FROM unnest(n_of, n_seq, n_subscriber, n_kind, n_budget, n_mark) o (n, seq, subscriber, kind, budget, mark),
+        INSERT INTO @notice_outbox SELECT DISTINCT a_id[n], seq, clock, 0, subscriber, kind, effect
+        FROM unnest(n_of, n_seq, n_subscriber, n_kind, n_effect, n_budget, n_mark)
+            o (n, seq, subscriber, kind, effect, budget, mark),
             LATERAL (SELECT array_position(b_of, n) + budget) x (w)
         WHERE verdict[n] <= 0 AND (mark IS NULL OR b_before[w] < mark AND mark <= b_after[w])
-        ON CONFLICT (thread, seq, subscriber, kind) DO UPDATE SET due_at = clock, tries = 0;
+        ON CONFLICT (thread, seq, subscriber, kind) DO UPDATE SET due_at = clock, tries = 0, effect = excluded.effect,
+            erased_time = NULL, erased_tenant = NULL, erased_owner = NULL, erased_agent = NULL;
     END IF;
     RETURN QUERY SELECT unnest(verdict), clock;
 END $$;

@@ -7,6 +7,7 @@ mod migrate;
 mod options;
 mod passfile;
 mod pool;
+mod prepared;
 mod read;
 mod tls;
 pub(super) mod url;
@@ -77,6 +78,14 @@ pub(super) fn on_primary(query: Statement) -> Statement {
     }
 }
 
+fn fenced(write: Statement) -> Statement {
+    let text = format!(
+        "WITH written AS ({}) SELECT * FROM written WHERE (SELECT @begin_write{{v}}())",
+        write.text
+    );
+    Statement { text, ..write }
+}
+
 #[async_trait]
 impl Database for Postgres {
     async fn read(&self, statement: Statement) -> Result<Vec<Row>> {
@@ -91,11 +100,13 @@ impl Database for Postgres {
     }
 
     async fn write(&self, statement: Statement) -> Result<Vec<Row>> {
-        let text = format!(
-            "WITH written AS ({}) SELECT * FROM written WHERE (SELECT @begin_write{{v}}())",
-            statement.text
-        );
-        self.run(Statement { text, ..statement }).await
+        self.run(fenced(statement)).await
+    }
+
+    async fn write_urgently(&self, statement: Statement) -> Result<Vec<Row>> {
+        let Statement { text, params } = fenced(statement);
+        let params: Vec<_> = params.into_iter().map(values::bound).collect();
+        Ok(self.pool.query_out_of_turn(&text, &params).await?)
     }
 
     async fn append(&self, append: Append) -> Outcome {

@@ -1,8 +1,8 @@
 //! Connections to the primary. One is lent for a single statement, and comes back only if that
 //! statement was answered, so none is ever reused with a reply still on its way.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,6 +15,7 @@ use tokio_postgres::{Client, Config, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::errors::{describe, may_pass, only_the_statement_failed, store_error};
+use super::prepared::Prepared;
 use super::url::Settings;
 use super::values::{self, Bound};
 use crate::store::backend::Result;
@@ -31,10 +32,13 @@ pub(super) struct Pool {
     turns: Semaphore,
     /// The host that was the primary last.
     primary: AtomicUsize,
+    /// False once a prepared statement has gone missing, as it does behind a pooler.
+    may_prepare: AtomicBool,
 }
 
 pub(super) struct Connection {
     pub(super) client: Client,
+    prepared: Prepared,
     driver: AbortHandle,
 }
 
@@ -55,6 +59,7 @@ impl Pool {
             idle: Mutex::default(),
             turns,
             primary: AtomicUsize::new(0),
+            may_prepare: AtomicBool::new(true),
         })
     }
 
@@ -74,9 +79,52 @@ impl Pool {
         text: &str,
         params: &[Bound],
     ) -> std::result::Result<Vec<Row>, Failed> {
+        let _turn = self.turn().await?;
+        self.query_out_of_turn(text, params).await
+    }
+
+    /// Calls a function of `functions.sql`, by a prepared statement where that works.
+    pub(super) async fn call(
+        &self,
+        function: &'static str,
+        params: Vec<Bound>,
+    ) -> std::result::Result<Vec<Row>, Failed> {
+        let _turn = self.turn().await?;
+        let text = || {
+            let places: Vec<_> = (1..=params.len())
+                .map(|place| format!("${place}"))
+                .collect();
+            format!("SELECT * FROM @{function}{{v}}({})", places.join(","))
+        };
+        if !self.may_prepare.load(Relaxed) {
+            return self.query_out_of_turn(&text(), &params).await;
+        }
+        let mut connection = self.connection().await?;
+        let Connection {
+            client, prepared, ..
+        } = &mut connection;
+        let schema = &self.settings.schema;
+        let calling = prepared.call(client, (schema, function), || self.spell(&text()), &params);
+        let reply = within(self.settings.timeout, calling).await;
+        match self.take_back(connection, reply)? {
+            Some(rows) => Ok(rows.iter().map(values::row).collect::<Result<_>>()?),
+            None => {
+                tracing::debug!("a prepared statement was lost, so no more are used");
+                self.may_prepare.store(false, Relaxed);
+                self.query_out_of_turn(&text(), &params).await
+            }
+        }
+    }
+
+    /// As [`query`](Self::query), on a further connection if all are in use.
+    pub(super) async fn query_out_of_turn(
+        &self,
+        text: &str,
+        params: &[Bound],
+    ) -> std::result::Result<Vec<Row>, Failed> {
         let text = self.spell(text);
         let params = values::borrowed(params);
-        let (connection, _turn) = self.lend().await?;
+        let connection = self.connection().await?;
         let query = connection.client.query_typed(&text, &params);
         let reply = within(self.settings.timeout, query).await;
         let rows = self.take_back(connection, reply)?;
@@ -122,14 +170,20 @@ impl Pool {
     }
 
     async fn lend(&self) -> Result<(Connection, impl Send)> {
-        let turn = timeout(self.settings.timeout, self.turns.acquire())
-            .await
-            .map_err(|_| silent(self.settings.timeout))?;
+        let turn = self.turn().await?;
+        Ok((self.connection().await?, turn))
+    }
+
+    async fn turn(&self) -> Result<impl Send> {
+        within(self.settings.timeout, self.turns.acquire()).await
+    }
+
+    async fn connection(&self) -> Result<Connection> {
         let idle =
             std::iter::from_fn(|| self.idle.lock().pop()).find(|idle| !idle.client.is_closed());
         match idle {
-            Some(connection) => Ok((connection, turn)),
-            None => Ok((self.connect().await?, turn)),
+            Some(connection) => Ok(connection),
+            None => self.connect().await,
         }
     }
 
@@ -178,6 +232,7 @@ impl Pool {
                     self.primary.store(index, Relaxed);
                     return Ok(Connection {
                         client,
+                        prepared: Prepared::default(),
                         driver: tokio::spawn(driver).abort_handle(),
                     });
                 }

@@ -10,7 +10,7 @@ use super::values::Bound;
 use crate::store::backend::Result;
 use crate::store::sql::reads::Server;
 use crate::store::sql::{Found, Row, Wanted, decode};
-use crate::store::{EventRow, Snapshot};
+use crate::store::{EventRow, READ_BYTES, Snapshot};
 
 pub(super) async fn serve(pool: Arc<Pool>, mut server: Server) {
     while let Some(batch) = server.next_batch() {
@@ -25,13 +25,14 @@ async fn threads(pool: &Pool, batch: &[Wanted]) -> Result<Vec<Found>> {
         .collect();
     let (seqs, ends): (Vec<_>, Vec<_>) =
         batch.iter().map(|wanted| (wanted.seq, wanted.end)).unzip();
-    let params: [Bound; 3] = [
+    let params: [Bound; 4] = [
         (Box::new(ids), Type::UUID_ARRAY),
         (Box::new(seqs), Type::INT8_ARRAY),
         (Box::new(ends), Type::INT8_ARRAY),
+        (Box::new(READ_BYTES as i64), Type::INT8),
     ];
     let mut by_thread: Vec<_> = batch.iter().map(|_| Vec::new()).collect();
-    let rows = pool.query("SELECT * FROM @read{v}($1, $2, $3)", &params);
+    let rows = pool.call("read", params.into());
     for mut row in rows.await? {
         let place = row.u64()? as usize;
         if let Some(rows) = by_thread.get_mut(place) {

@@ -4,11 +4,14 @@ use uuid::Uuid;
 
 use super::Row;
 use crate::store::backend::Result;
-use crate::store::{BudgetRow, EffectRow, Overview, RejectionRow, RequestRow, ThreadRow};
+use crate::store::{
+    BudgetRow, Doubts, EffectRow, ErasedThread, NoticeRow, Overview, RejectionRow, RequestRow,
+    Snapshot, ThreadRow,
+};
 use crate::trace::digest::KeyHash;
 use crate::trace::{EffectId, RequestId, Tag};
 
-pub(in crate::store) const THREAD: &str = "id, tenant, owner, agent, name, state, events, created_at, updated_at, due_at, nonce, lease_epoch, takeovers";
+pub(in crate::store) const THREAD: &str = "id, tenant, owner, agent, name, state, events, created_at, updated_at, due_at, nonce, lease_epoch, takeovers, root, unsent";
 
 pub(in crate::store) fn thread(row: &mut Row) -> Result<ThreadRow> {
     Ok(ThreadRow {
@@ -25,6 +28,8 @@ pub(in crate::store) fn thread(row: &mut Row) -> Result<ThreadRow> {
         nonce: row.u64()?,
         epoch: row.optional(Row::u64)?,
         takeovers: row.u32()?,
+        root: row.optional(Row::thread)?,
+        unsent: row.optional(Row::u32)?.unwrap_or(0),
     })
 }
 
@@ -113,5 +118,47 @@ pub(super) fn overview(row: &mut Row) -> Result<Overview> {
         oldest_in_doubt: row.optional(Row::time)?,
         alarms: row.u64()?,
         failed_threads: row.u64()?,
+        unsent: row.u64()?,
+        oldest_unsent: row.optional(Row::time)?,
+    })
+}
+
+/// The clock, and then [`THREAD`].
+pub(super) fn head(row: &mut Row) -> Result<Snapshot> {
+    Ok(Snapshot {
+        now: row.time()?,
+        row: thread(row)?,
+        events: Vec::new(),
+    })
+}
+
+pub(super) const NOTICE: &str =
+    "thread, seq, kind, tries, effect, erased_time, erased_tenant, erased_owner, erased_agent";
+
+pub(super) fn notice(row: &mut Row) -> Result<NoticeRow> {
+    let erased = |row: &mut Row| {
+        Ok(ErasedThread {
+            time: row.time()?,
+            tenant: row.text()?,
+            owner: row.text()?,
+            agent: row.text()?,
+        })
+    };
+    Ok(NoticeRow {
+        thread: row.thread()?,
+        seq: row.u64()?,
+        kind: row.variant()?,
+        tries: row.u32()?,
+        effect: row.optional(Row::u32)?.map(Tag),
+        erased: row.optional(erased)?,
+    })
+}
+
+pub(super) fn doubts(row: &mut Row) -> Result<Doubts> {
+    Ok(Doubts {
+        tenant: row.text()?,
+        kind: row.text()?,
+        count: row.u64()?,
+        since: row.time()?,
     })
 }

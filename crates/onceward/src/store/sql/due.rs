@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+use super::decode::{self, NOTICE};
 use super::{Database, Params, Row, Sql, Statement};
 use crate::store::backend::Result;
 use crate::store::{Epoch, NoticeKind, NoticeRow, TakeDue};
@@ -13,7 +14,7 @@ use crate::trace::{ThreadId, Timestamp};
 /// longest due are looked up, so that the cost does not grow with the backlog.
 const SMALL_BACKLOG: usize = 256;
 /// Rows named in one statement, well below either database's limit on parameters.
-const CHUNK: usize = 1_000;
+pub(super) const CHUNK: usize = 1_000;
 /// How often to choose again after other workers took the whole choice.
 const TRIES: usize = 3;
 
@@ -163,10 +164,9 @@ impl<D: Database> Sql<D> {
                      WHERE id IN (SELECT id FROM @threads WHERE {asked} ORDER BY id {{lock}}) RETURNING id, lease_epoch"
                 )
             });
-            renewed.extend(
-                self.change(renew, |row| Ok((row.thread()?, row.u64()?)))
-                    .await?,
-            );
+            for mut row in self.0.write_urgently(renew).await? {
+                renewed.insert((row.thread()?, row.u64()?));
+            }
         }
         Ok(renewed)
     }
@@ -201,18 +201,10 @@ impl<D: Database> Sql<D> {
                  WHERE (thread, seq, subscriber, kind) IN (
                     SELECT thread, seq, subscriber, kind FROM @notice_outbox
                     WHERE ({chosen}) AND subscriber = {subscriber} AND due_at <= {{now}} {{skip_locked}})
-                 RETURNING thread, seq, kind, tries"
+                 RETURNING {NOTICE}"
             )
         });
-        let notice = |row: &mut Row| {
-            Ok(NoticeRow {
-                thread: row.thread()?,
-                seq: row.u64()?,
-                kind: row.variant()?,
-                tries: row.u32()?,
-            })
-        };
-        let mut taken = self.change(take, notice).await?;
+        let mut taken = self.change(take, decode::notice).await?;
         taken.sort_by_cached_key(|notice| {
             chosen
                 .iter()

@@ -10,14 +10,15 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 use super::backend::Result;
 use super::group_commit::Outcome;
 use super::{
-    Activity, Append, Backend, BudgetQuery, BudgetRow, EffectQuery, EffectRow, Epoch, Erasure,
-    Hold, NoticeRow, Overview, Page, RejectionRow, RequestQuery, RequestRow, Snapshot, StoreError,
-    TakeDue, Tally, ThreadQuery, ThreadRow, rules,
+    Activity, Append, Backend, BudgetQuery, BudgetRow, Doubts, EffectQuery, EffectRow, Epoch,
+    Erasure, Hold, NoticeRow, Overview, Page, RejectionRow, RequestQuery, RequestRow, Snapshot,
+    StoreError, TakeDue, Tally, ThreadQuery, ThreadRow, rules,
 };
 use crate::trace::digest::KeyHash;
 use crate::trace::{Charge, CountId, ThreadId, Timestamp};
@@ -36,6 +37,11 @@ pub(super) trait Database: Send + Sync + 'static {
     /// Runs a statement that ends in `RETURNING`, and commits it durably.
     async fn write(&self, statement: Statement) -> Result<Vec<Row>>;
 
+    /// As [`write`](Self::write), and it waits behind no other statement for a connection.
+    async fn write_urgently(&self, statement: Statement) -> Result<Vec<Row>> {
+        self.write(statement).await
+    }
+
     async fn append(&self, append: Append) -> Outcome;
 
     async fn hold(&self, tenant: Option<String>, actor: String) -> Result<()>;
@@ -48,7 +54,10 @@ pub(super) trait Database: Send + Sync + 'static {
 }
 
 /// A store on a [`Database`].
-pub(super) struct Sql<D>(pub(super) D);
+pub(super) struct Sql<D>(pub(super) D, Semaphore);
+
+/// Lists and counts can be slow, so they leave most connections to the work on threads.
+const LISTS_AT_ONCE: usize = 2;
 
 /// The only row of a query that always has one.
 pub(super) fn only<T>(mut rows: Vec<T>) -> Result<T> {
@@ -78,6 +87,16 @@ pub(super) fn period_columns(charge: &Charge) -> (Option<i64>, i64) {
 }
 
 impl<D: Database> Sql<D> {
+    pub(super) fn new(database: D) -> Self {
+        Self(database, Semaphore::new(LISTS_AT_ONCE))
+    }
+
+    /// As [`select`](Self::select), for a query that may be slow.
+    async fn list<T>(&self, query: Statement, decode: fn(&mut Row) -> Result<T>) -> Result<Vec<T>> {
+        let _turn = self.1.acquire().await;
+        self.select(query, decode).await
+    }
+
     async fn select<T>(
         &self,
         query: Statement,
@@ -115,6 +134,14 @@ impl<D: Database> Backend for Sql<D> {
         let end = limit.map_or(u64::MAX, |limit| seq.saturating_add(limit.into()));
         let [seq, end] = [seq, end].map(|seq| i64::try_from(seq).unwrap_or(i64::MAX));
         self.0.thread(Wanted { thread, seq, end }).await
+    }
+
+    async fn heads(&self, threads: Vec<ThreadId>) -> Result<Vec<Snapshot>> {
+        let mut heads = Vec::new();
+        for chunk in threads.chunks(due::CHUNK) {
+            heads.extend(self.select(select::heads(chunk), decode::head).await?);
+        }
+        Ok(heads)
     }
 
     async fn take_due(&self, take: TakeDue) -> Result<Vec<(ThreadId, String)>> {
@@ -155,7 +182,7 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn budgets(&self, query: BudgetQuery) -> Result<Page<BudgetRow>> {
-        let rows = self.select(select::budgets(&query), decode::budget).await?;
+        let rows = self.list(select::budgets(&query), decode::budget).await?;
         Ok(Page::cut(rows, query.page_size(), BudgetRow::cursor))
     }
 
@@ -165,14 +192,12 @@ impl<D: Database> Backend for Sql<D> {
     }
 
     async fn threads(&self, query: ThreadQuery) -> Result<Page<ThreadRow>> {
-        let rows = self.select(select::threads(&query), decode::thread).await?;
+        let rows = self.list(select::threads(&query), decode::thread).await?;
         Ok(Page::cut(rows, query.page_size(), ThreadRow::cursor))
     }
 
     async fn requests(&self, query: RequestQuery) -> Result<Page<RequestRow>> {
-        let rows = self
-            .select(select::requests(&query), decode::request)
-            .await?;
+        let rows = self.list(select::requests(&query), decode::request).await?;
         Ok(Page::cut(rows, query.page_size(), RequestRow::cursor))
     }
 
@@ -181,7 +206,7 @@ impl<D: Database> Backend for Sql<D> {
         let mut rows = match idempotency_key.transpose() {
             Ok(idempotency_key) => {
                 let select = select::effects(&query, idempotency_key);
-                self.select(select, decode::effect).await?
+                self.list(select, decode::effect).await?
             }
             // No effect has an idempotency key that is not a UUID.
             Err(_) => vec![],
@@ -255,9 +280,51 @@ impl<D: Database> Backend for Sql<D> {
         self.0.write(end).await.map(drop)
     }
 
+    async fn notice_counts(&self) -> Result<Vec<(String, u64)>> {
+        let counts = "SELECT subscriber, count(*) FROM @notice_outbox GROUP BY 1 ORDER BY 1";
+        self.list(Statement::plain(counts), |row| {
+            Ok((row.text()?, row.u64()?))
+        })
+        .await
+    }
+
+    async fn memos(&self, thread: ThreadId) -> Result<Vec<(String, String)>> {
+        let of_thread = Statement::new(|p| {
+            let thread = p.bind(thread);
+            format!("SELECT name, value FROM @memos WHERE thread = {thread} ORDER BY name")
+        });
+        self.select(of_thread, |row| Ok((row.text()?, row.text()?)))
+            .await
+    }
+
+    async fn set_memo(&self, thread: ThreadId, name: String, value: Option<String>) -> Result<()> {
+        let change = Statement::new(|p| {
+            let thread = p.bind(thread);
+            let name = p.bind(&name);
+            match &value {
+                Some(value) => format!(
+                    "INSERT INTO @memos VALUES ({thread}, {name}, {})
+                     ON CONFLICT (thread, name) DO UPDATE SET value = excluded.value RETURNING name",
+                    p.bind(value)
+                ),
+                None => format!(
+                    "DELETE FROM @memos WHERE thread = {thread} AND name = {name} RETURNING name"
+                ),
+            }
+        });
+        self.0.write(change).await.map(drop)
+    }
+
+    async fn doubts(&self, tenant: Option<String>) -> Result<Vec<Doubts>> {
+        let query = select::doubts(tenant.as_ref());
+        let mut doubts = self.list(query, decode::doubts).await?;
+        doubts.sort_by(|a, b| (&a.tenant, &a.kind).cmp(&(&b.tenant, &b.kind)));
+        Ok(doubts)
+    }
+
     async fn overview(&self, tenant: Option<String>) -> Result<Overview> {
         let query = select::overview(tenant.as_ref());
-        only(self.select(query, decode::overview).await?)
+        only(self.list(query, decode::overview).await?)
     }
 
     async fn activity(
@@ -278,6 +345,7 @@ impl<D: Database> Backend for Sql<D> {
             return Ok(all);
         }
         let query = select::activity(tenant.as_ref(), start..start_of(periods), period);
+        let _turn = self.1.acquire().await;
         for mut row in self.0.read(query).await? {
             if let Some(period) = all.get_mut(row.u32()? as usize) {
                 period.threads += row.u64()?;

@@ -11,10 +11,27 @@ use super::{Params, Statement};
 use crate::store::books::LATEST_REJECTIONS;
 use crate::store::{Audience, BudgetQuery, Cursor, EffectQuery, RequestQuery, ThreadQuery};
 use crate::trace::digest::{KeyHash, KeyPrefix};
-use crate::trace::{CountId, Tag, Timestamp};
+use crate::trace::{CountId, Tag, ThreadId, Timestamp};
 
 pub(in crate::store) fn nudged() -> Statement {
     Statement::plain("SELECT id, events FROM @threads WHERE nudged ORDER BY id")
+}
+
+pub(in crate::store) fn heads(threads: &[ThreadId]) -> Statement {
+    Statement::new(|p| {
+        let ids = p.list(threads.iter().copied());
+        format!("SELECT {{now}}, {THREAD} FROM @threads WHERE id IN ({ids})")
+    })
+}
+
+pub(super) fn doubts(tenant: Option<&String>) -> Statement {
+    Statement::new(|p| {
+        let tenant = p.and("tenant =", tenant);
+        format!(
+            "SELECT tenant, kind, count(*), min(created_at) FROM @effects WHERE state = 'in_doubt'{tenant}
+             GROUP BY tenant, kind"
+        )
+    })
 }
 
 pub(in crate::store) fn claims(key: KeyHash) -> Statement {
@@ -56,11 +73,7 @@ pub(in crate::store) fn rejections(key: KeyHash) -> Statement {
 }
 
 pub(in crate::store) fn budgets(query: &BudgetQuery) -> Statement {
-    let shared = match query.shared {
-        Some(true) => " AND per IS NULL",
-        Some(false) => " AND per IS NOT NULL",
-        None => "",
-    };
+    let shared = has_value("per", query.shared.map(|shared| !shared));
     let current = match query.current {
         Some(true) => " AND ends_at > {now}",
         Some(false) => " AND ends_at <= {now}",
@@ -99,6 +112,14 @@ pub(in crate::store) fn aged(age: Duration, limit: usize) -> Statement {
 
 fn in_state(state: Option<impl std::fmt::Display>) -> String {
     state.map_or_else(String::new, |state| format!(" AND state = '{state}'"))
+}
+
+fn has_value(column: &str, wanted: Option<bool>) -> String {
+    match wanted {
+        Some(true) => format!(" AND {column} IS NOT NULL"),
+        Some(false) => format!(" AND {column} IS NULL"),
+        None => String::new(),
+    }
 }
 
 /// The condition that a request or an effect lies on one side of a cursor.
@@ -141,6 +162,11 @@ pub(in crate::store) fn threads(query: &ThreadQuery) -> Statement {
             p.and("tenant =", query.tenant.as_ref()),
             p.and("owner =", query.owner.as_ref()),
             p.and("agent =", query.agent.as_ref()),
+            p.and("root =", query.root),
+            p.and("created_at >=", query.since),
+            p.and("created_at <", query.until),
+            has_value("root", query.top_level.map(|top_level| !top_level)),
+            has_value("unsent", query.unsent),
             in_state(query.state),
             older(p, query.after.as_ref()),
         ];
@@ -206,6 +232,7 @@ pub(in crate::store) fn effects(query: &EffectQuery, idempotency_key: Option<Uui
             p.and("key_hash <=", last),
             p.and("idempotency_key =", idempotency_key),
             p.and("thread =", query.thread),
+            p.and("kind =", query.kind.as_ref()),
             p.and("tenant =", query.tenant.as_ref()),
             in_state(query.state),
             alarm.to_owned(),
@@ -224,11 +251,14 @@ pub(in crate::store) fn overview(tenant: Option<&String>) -> Statement {
         format!(
             "SELECT {{now}}, asked.total, asked.oldest, doubted.total, doubted.oldest,
                 (SELECT count(*) FROM @effects WHERE alarm{tenant}),
-                (SELECT count(*) FROM @threads WHERE state = 'failed'{tenant})
+                (SELECT count(*) FROM @threads WHERE state = 'failed' AND root IS NULL{tenant}),
+                unsent.total, unsent.oldest
              FROM (SELECT count(*) AS total, min(created_at) AS oldest
                    FROM @requests WHERE state = 'open'{tenant}) asked,
                   (SELECT count(*) AS total, min(created_at) AS oldest
-                   FROM @effects WHERE state = 'in_doubt'{tenant}) doubted"
+                   FROM @effects WHERE state = 'in_doubt'{tenant}) doubted,
+                  (SELECT CAST(coalesce(sum(unsent), 0) AS BIGINT) AS total, min(unsent_since) AS oldest
+                   FROM @threads WHERE unsent IS NOT NULL{tenant}) unsent"
         )
     })
 }

@@ -59,9 +59,17 @@ fn one(db: &mut Statements, append: &Append, time: Timestamp) -> Faulty<Outcome>
     books::write(db, append, &recount, now)?;
     for new in append.notices.iter().filter(|new| recount.calls_for(new)) {
         let seq = new.seq.cast_signed();
-        let notice = params![thread, seq, &*new.subscriber, new.kind.as_str(), now];
+        let effect = new.effect.map(|tag| tag.0);
+        let notice = params![
+            thread,
+            seq,
+            &*new.subscriber,
+            new.kind.as_str(),
+            now,
+            effect
+        ];
         db.execute(
-            "INSERT OR REPLACE INTO notice_outbox VALUES (?, ?, ?, ?, ?, 0)",
+            "INSERT OR REPLACE INTO notice_outbox VALUES (?, ?, ?, ?, ?, 0, ?, NULL, NULL, NULL, NULL)",
             notice,
         )?;
     }
@@ -125,7 +133,8 @@ fn write_thread(
         ($more:literal) => {
             concat!(
                 "UPDATE threads SET events = ?2, lease_epoch = ?3, takeovers = ?4, nudged = ?5, on_hold = ?6, state = ?7,
-                 updated_at = coalesce(?8, updated_at), over_since = CASE WHEN ?9 THEN coalesce(?8, updated_at) END",
+                 updated_at = coalesce(?8, updated_at), over_since = CASE WHEN ?9 THEN coalesce(?8, updated_at) END,
+                 unsent = ?10, unsent_since = ?11",
                 $more,
                 " WHERE id = ?1"
             )
@@ -142,6 +151,8 @@ fn write_thread(
         head.state.as_str(),
         (append.open.is_some() || !append.events.is_empty()).then_some(now),
         head.is_over(),
+        append.unsent.map(|unsent| unsent.count),
+        append.unsent.map(|unsent| unsent.since.unix_ms()),
         after.due_at.map(Timestamp::unix_ms),
     ];
     if let Some(Identity {
@@ -149,22 +160,28 @@ fn write_thread(
         owner,
         agent,
         name,
+        root,
     }) = append.open.as_deref()
     {
         let insert = "INSERT INTO threads VALUES
-            (?1, ?11, ?2, ?3, ?10, ?4, ?5, ?6, CASE WHEN ?9 THEN ?8 END, ?7, ?8, ?8, ?12, ?13, ?14, ?15)";
+            (?1, ?13, ?2, ?3, ?12, ?4, ?5, ?6, CASE WHEN ?9 THEN ?8 END, ?7, ?8, ?8, ?14, ?15, ?16, ?17, ?18, ?10, ?11)";
+        let root = root.as_ref().map(ThreadId::as_bytes);
         db.execute(
             insert,
             &[
                 changing,
-                params![append.nonce.cast_signed(), tenant, owner, agent, name],
+                params![append.nonce.cast_signed(), tenant, owner, agent, name, root],
             ]
             .concat(),
         )?;
     } else if before.is_some_and(|before| before.due_at == after.due_at) {
-        db.execute(update!(""), &changing[..9])?;
+        db.execute(update!(""), &changing[..11])?;
     } else {
-        db.execute(update!(", due_at = ?10"), changing)?;
+        db.execute(update!(", due_at = ?12"), changing)?;
+    }
+    if let Some(agent) = &append.agent {
+        let hand_over = "UPDATE threads SET agent = ? WHERE id = ?";
+        db.execute(hand_over, params![agent, append.thread.as_bytes()])?;
     }
     Ok(())
 }

@@ -222,17 +222,21 @@ impl Database for Sqlite {
             let id = thread.as_bytes();
             let nonce = nonce.cast_signed();
             let seq = seq.cast_signed();
-            let delete =
-                "DELETE FROM threads WHERE id = ? AND nonce = ? AND events = ? RETURNING owner";
-            let deleted = db.query_row(delete, (id, nonce, seq), |row| row.get::<_, String>(0));
-            let Some(owner) = deleted.optional()? else {
+            let delete = "DELETE FROM threads WHERE id = ? AND nonce = ? AND events = ?
+                RETURNING tenant, owner, agent";
+            let deleted = db.query_row(delete, (id, nonce, seq), |row| row.try_into());
+            let Some((tenant, owner, agent)): Option<(String, String, String)> = deleted.optional()? else {
                 return Ok(Erasure::Stale);
             };
+            let keep_notices = "UPDATE notice_outbox AS n SET erased_tenant = ?2, erased_owner = ?3, erased_agent = ?4,
+                    erased_time = coalesce((SELECT time FROM events WHERE thread = ?1 AND seq = n.seq), due_at)
+                WHERE thread = ?1 AND erased_time IS NULL";
+            db.execute(keep_notices, (id, tenant, &owner, agent))?;
             db.execute(
                 "INSERT OR IGNORE INTO erased_threads VALUES (?, ?)",
                 (id, nonce),
             )?;
-            for table in ["events", "requests", "notice_outbox"] {
+            for table in ["events", "requests"] {
                 db.execute(&format!("DELETE FROM {table} WHERE thread = ?"), [id])?;
             }
             let to_receipts = "UPDATE effects SET key = NULL, erased_owner = ? WHERE thread = ?";

@@ -12,7 +12,7 @@ use super::connection::Faulty;
 use crate::store::backend::Result;
 use crate::store::sql::reads::Server;
 use crate::store::sql::{Wanted, decode};
-use crate::store::{EventRow, Snapshot};
+use crate::store::{EventRow, READ_BYTES, Snapshot};
 use crate::trace::Timestamp;
 
 pub(super) struct Readers {
@@ -73,9 +73,19 @@ fn thread(db: &Connection, wanted: &Wanted) -> Faulty<Option<Snapshot>> {
             },
         })
     })?;
-    Ok(Some(Snapshot {
+    let mut snapshot = Snapshot {
         row,
-        events: events.collect::<rusqlite::Result<_>>()?,
+        events: Vec::new(),
         now,
-    }))
+    };
+    let mut bytes = 0;
+    for event in events {
+        let event = event?;
+        bytes += event.body.len();
+        snapshot.events.push(event);
+        if bytes >= READ_BYTES {
+            break;
+        }
+    }
+    Ok(Some(snapshot))
 }

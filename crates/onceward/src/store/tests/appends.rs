@@ -74,6 +74,7 @@ pub(super) async fn odd_text_and_numbers_read_back_unchanged(bed: &Bed) {
         owner: odd.into(),
         agent: odd.into(),
         name: Some(odd.into()),
+        root: None,
     };
     let events = vec![
         odd.into(),

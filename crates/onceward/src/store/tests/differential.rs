@@ -6,6 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use super::*;
+use crate::store::Unsent;
 use crate::store::memory::Memory;
 
 const TENANTS: [&str; 3] = ["default", "B", "a\0"];
@@ -72,6 +73,16 @@ impl Dice {
             on_hold: self.below(4) == 0,
             open_effects: self.below(4) == 0,
         };
+        let unsent = Unsent {
+            count: 2,
+            since: past,
+        };
+        append.unsent = self.pick(&[None, None, Some(unsent)]);
+        if let Some(identity) = &mut append.open {
+            Arc::make_mut(identity).root = self.pick(&[None, None, Some(id(0))]);
+        } else {
+            append.agent = self.pick(&[None, None, Some("orders")]).map(str::to_owned);
+        }
         for _ in 0..self.below(3) {
             let state = self.pick(&[
                 RequestState::Open,
@@ -211,11 +222,24 @@ impl Pair {
         let (thread, tenant, size) = (id(dice.below(THREADS)), dice.tenant(), dice.pick(&[2, 99]));
         agree!(self.read(thread, 0, None), |found: Option<Snapshot>| found
             .map(|found| (rough(found.row), found.events)));
-        match dice.below(12) {
-            0 => agree!(
-                self.threads(ThreadQuery::new().limit(size)),
-                |page: Page<_>| (page.next, Vec::from_iter(page.items.into_iter().map(rough)))
-            ),
+        let threads = dice.pick(&[
+            ThreadQuery::new(),
+            ThreadQuery::new().root(id(0)),
+            ThreadQuery::new().top_level(true).since(start.plus_ms(500)),
+            ThreadQuery::new().unsent(true).until(start.plus_ms(900)),
+        ]);
+        match dice.below(15) {
+            12 => agree!(self.doubts(tenant)),
+            13 => agree!(self.notice_counts()),
+            14 => agree!(self.heads(vec![thread]), |heads: Vec<Snapshot>| {
+                Vec::from_iter(heads.into_iter().map(|head| rough(head.row)))
+            }),
+            0 => {
+                agree!(
+                    self.threads(threads.clone().limit(size)),
+                    |page: Page<_>| (page.next, Vec::from_iter(page.items.into_iter().map(rough)))
+                )
+            }
             1 => agree!(self.requests(RequestQuery::new().limit(size))),
             2 => agree!(self.effects(EffectQuery::new().limit(size))),
             3 => agree!(self.claims(key("k"))),

@@ -75,6 +75,8 @@ pub(super) fn at(thread: u32, seq: u64) -> Append {
             on_hold: false,
             open_effects: false,
         },
+        unsent: None,
+        agent: None,
         not_after: None,
         requests: vec![],
         effects: vec![],
@@ -94,6 +96,7 @@ pub(super) fn open_as(thread: u32, tenant: &str, owner: &str, agent: &str) -> Ap
         owner: owner.into(),
         agent: agent.into(),
         name: None,
+        root: None,
     };
     Append {
         open: Some(Arc::new(identity)),
@@ -168,6 +171,7 @@ impl Append {
             subscriber: "mail".into(),
             seq: self.seq,
             kind,
+            effect: None,
             crossing: Some(Crossing { budget, mark }),
         });
         self
@@ -189,6 +193,7 @@ impl Append {
             subscriber: subscriber.into(),
             seq: self.seq,
             kind: NoticeKind::Alarm,
+            effect: Some(Tag(7)),
             crossing: None,
         });
         self

@@ -194,7 +194,8 @@ pub(super) async fn overview_and_activity_count(bed: &Bed) {
                 effects_in_doubt,
                 oldest_in_doubt,
                 alarms: 1,
-                failed_threads
+                failed_threads,
+                ..Overview::default()
             }
         );
     }

@@ -93,7 +93,9 @@ async fn eight_processes_start_on_an_empty_file() {
 #[tokio::test]
 async fn commits_are_synced_and_shared() {
     let bed = Bed::sqlite();
-    let store = Arc::new(Sql(Sqlite::open(&bed.url, IfOlder::Migrate).await.unwrap()));
+    let store = Arc::new(Sql::new(
+        Sqlite::open(&bed.url, IfOlder::Migrate).await.unwrap(),
+    ));
     let settings = "SELECT * FROM pragma_journal_mode, pragma_synchronous";
     let settings = store
         .0
@@ -132,7 +134,9 @@ async fn empty_polls_need_no_write_lock() {
 #[tokio::test]
 async fn a_full_disk_is_transient_and_loses_nothing() {
     let bed = Bed::sqlite();
-    let store = Arc::new(Sql(Sqlite::open(&bed.url, IfOlder::Migrate).await.unwrap()));
+    let store = Arc::new(Sql::new(
+        Sqlite::open(&bed.url, IfOlder::Migrate).await.unwrap(),
+    ));
     let limit = async |pages: u32| {
         store
             .0

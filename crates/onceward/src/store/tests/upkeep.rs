@@ -1,7 +1,7 @@
 //! Erasure, retention and the outbox.
 
 use super::*;
-use crate::store::Erasure;
+use crate::store::{ErasedThread, Erasure};
 
 pub(super) async fn erasing_leaves_receipts(bed: &Bed) {
     let db = bed.open().await;
@@ -36,10 +36,15 @@ pub(super) async fn erasing_leaves_receipts(bed: &Bed) {
         db.requests(RequestQuery::new()).await.unwrap().items.len(),
         1
     );
-    assert_eq!(
-        db.take_notices("mail".into(), 9, HOUR).await.unwrap().len(),
-        1
-    );
+    let notices = db.take_notices("mail".into(), 9, HOUR).await.unwrap();
+    let kept = ErasedThread {
+        time: sent.created_at,
+        tenant: "default".into(),
+        owner: "ann".into(),
+        agent: "refunds".into(),
+    };
+    let erased: Vec<_> = notices.into_iter().map(|notice| notice.erased).collect();
+    assert_eq!(erased, [Some(kept), None]);
     assert_eq!(
         db.effects(EffectQuery::new().key("1")).await.unwrap().items,
         [EffectRow { key: None, ..sent }]
@@ -119,6 +124,8 @@ pub(super) async fn notices_are_leased_retried_and_ended(bed: &Bed) {
         seq: 0,
         kind: NoticeKind::Alarm,
         tries,
+        effect: Some(Tag(7)),
+        erased: None,
     };
     let take = async |limit, lease| db.take_notices("mail".into(), limit, lease).await.unwrap();
     assert_eq!(take(2, HOUR).await, [notice(3, 1), notice(2, 1)]);

@@ -21,12 +21,16 @@ pub(super) fn indexes(tables: &Memory, row: &ThreadRow, fold: &Fold) -> Result<(
             return Err("it has a wake time, and is not due".to_owned());
         }
     }
-    let unattended = |(_, wait): &(Site, Wait)| {
-        wait.wake_at.is_none() && !matches!(wait.state, State::Waiting | State::Failed)
+    same(row.agent.as_str(), fold.agent())?;
+    let unattended = |(site, wait): &(Site, Wait)| {
+        let has_child = site.call.is_some_and(|call| fold.is_awaiting(call));
+        !has_child
+            && wait.wake_at.is_none()
+            && !matches!(wait.state, State::Waiting | State::Failed)
     };
     if let Some((site, _)) = fold.waits().into_iter().find(unattended) {
         return Err(format!(
-            "{site:?} has no wake time, no open request and no failure"
+            "{site:?} has no wake time, no open request, no child and no failure"
         ));
     }
     let requests = at_once(tables.requests(RequestQuery::new().limit(MAX_PAGE)))

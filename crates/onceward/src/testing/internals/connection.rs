@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use super::process::Life;
 use super::{Call, Database, Fate, Faults, Mishap};
 use crate::store::{
-    Activity, Append, Appended, Backend, BudgetQuery, BudgetRow, EffectQuery, EffectRow, Epoch,
-    Erasure, Hold, NoticeRow, Overview, Page, Refusal, RejectionRow, RequestQuery, RequestRow,
-    Snapshot, StoreError, TakeDue, Tally, ThreadQuery, ThreadRow,
+    Activity, Append, Appended, Backend, BudgetQuery, BudgetRow, Doubts, EffectQuery, EffectRow,
+    Epoch, Erasure, Hold, NoticeRow, Overview, Page, Refusal, RejectionRow, RequestQuery,
+    RequestRow, Snapshot, StoreError, TakeDue, Tally, ThreadQuery, ThreadRow,
 };
 use crate::trace::digest::KeyHash;
 use crate::trace::{CountId, ThreadId, Timestamp};
@@ -118,6 +118,10 @@ impl Backend for Connection {
         pass!(self, Read, read(thread, seq, limit))
     }
 
+    async fn heads(&self, threads: Vec<ThreadId>) -> Reply<Vec<Snapshot>> {
+        pass!(self, Read, heads(threads))
+    }
+
     async fn take_due(&self, take: TakeDue) -> Reply<Vec<(ThreadId, String)>> {
         pass!(self, Lease, take_due(take))
     }
@@ -198,6 +202,22 @@ impl Backend for Connection {
         retry_in: Option<Duration>,
     ) -> Reply<()> {
         pass!(self, Write, end_notice(subscriber, notice, retry_in))
+    }
+
+    async fn notice_counts(&self) -> Reply<Vec<(String, u64)>> {
+        pass!(self, Read, notice_counts())
+    }
+
+    async fn memos(&self, thread: ThreadId) -> Reply<Vec<(String, String)>> {
+        pass!(self, Read, memos(thread))
+    }
+
+    async fn set_memo(&self, thread: ThreadId, name: String, value: Option<String>) -> Reply<()> {
+        pass!(self, Write, set_memo(thread, name, value))
+    }
+
+    async fn doubts(&self, tenant: Option<String>) -> Reply<Vec<Doubts>> {
+        pass!(self, Read, doubts(tenant))
     }
 
     async fn overview(&self, tenant: Option<String>) -> Reply<Overview> {

@@ -62,6 +62,8 @@ impl Recorded {
     /// Whether it has no open turn, effect or undo.
     pub fn is_over(&self) -> bool {
         self.fold.phase != Phase::Open
+            && !self.fold.has_letters()
+            && self.fold.queue.is_empty()
             && self.fold.open_subcalls().next().is_none()
             && !self
                 .fold
@@ -150,7 +152,16 @@ impl Database {
                 thread.trace().len()
             ));
         }
-        let Snapshot { row, events, .. } = read(thread.trace().len())?.ok_or(Refusal::Missing)?;
+        let Snapshot {
+            row, mut events, ..
+        } = read(thread.trace().len())?.ok_or(Refusal::Missing)?;
+        while let Some(next) = events
+            .last()
+            .map(|last| last.seq + 1)
+            .filter(|next| *next < row.events)
+        {
+            events.extend(read(next)?.ok_or(Refusal::Missing)?.events);
+        }
         for EventRow {
             seq, time, body, ..
         } in events

@@ -55,7 +55,8 @@ fn plans() -> Plans {
         .node("tools", ToolStep::new([tool]).concurrency(1))
         .max_steps(3);
     let turn = Arc::new(Turn::for_test());
-    Plans::from([(1, Plan { turn, graph })])
+    let agent = "desk".to_owned();
+    Plans(vec![Plan { turn, agent, graph }])
 }
 
 /// A scene with all else that the decision reads.
@@ -118,6 +119,11 @@ impl Case {
             Next::Ask(_) => "ask",
             Next::Sleep(_) => "sleep",
             Next::StartJob(..) => "start job",
+            Next::Branch(_) => "branch",
+            Next::StartChildren(_) => "start children",
+            Next::StartBackground(_) => "start background",
+            Next::Deliver => "deliver",
+            Next::OpenQueued => "open queued",
             Next::Advance(_) => "advance",
             Next::Record(_) => "record",
             Next::Wait(_) => "wait",
@@ -166,7 +172,7 @@ fn a_step_runs_as_its_kind_says() {
     let refused = Body::EffectResult(EffectResult::new(Outcome::Refused, KnownBy::Runtime));
     check(vec![
         (
-            Case::of(Scene::at("plain"), |case| case.plans.clear()),
+            Case::of(Scene::at("plain"), |case| case.plans.0.clear()),
             "plan",
         ),
         (go_to(0, None), "run step"),

@@ -1,0 +1,195 @@
+//! What this process knows of threads, and the two polls that keep it true: one for all who wait on a
+//! thread, and one for the cache.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::cache::{Cache, Stored};
+use super::host::Host;
+use super::periodic::{Periodic, Running};
+use crate::store::{Snapshot, Store};
+use crate::trace::{State, ThreadId};
+
+/// How soon a watcher learns of an event that another process recorded.
+const POLL: Duration = Duration::from_millis(200);
+/// How soon a thread that another process erased leaves the cache.
+const SWEEP: Duration = Duration::from_secs(5);
+
+/// Where a thread stands in the store.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mark {
+    /// Nobody has looked yet.
+    Unknown,
+    Gone,
+    At(Position),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Position {
+    pub(crate) nonce: u64,
+    pub(crate) events: u64,
+    pub(crate) state: State,
+    pub(crate) is_leased: bool,
+}
+
+impl Position {
+    pub(crate) fn of(snapshot: &Snapshot) -> Self {
+        Self {
+            nonce: snapshot.row.nonce,
+            events: snapshot.row.events,
+            state: snapshot.row.state,
+            is_leased: snapshot.leased_until() > Some(snapshot.now),
+        }
+    }
+
+    /// The thread's state, if it is not running.
+    pub(crate) fn stopped(self) -> Option<State> {
+        (self.state != State::Running && !self.is_leased).then_some(self.state)
+    }
+}
+
+pub(crate) struct Recent {
+    pub(crate) cache: Cache,
+    store: Store,
+    host: Arc<dyn Host>,
+    watched: Mutex<BTreeMap<ThreadId, watch::Sender<Mark>>>,
+    polling: Periodic,
+    sweeping: Periodic,
+}
+
+impl Recent {
+    pub(super) fn new(store: Store, host: Arc<dyn Host>) -> Self {
+        Self {
+            cache: Cache::default(),
+            store,
+            host,
+            watched: Mutex::default(),
+            polling: Periodic::default(),
+            sweeping: Periodic::default(),
+        }
+    }
+
+    pub(crate) fn keep(self: &Arc<Self>, stored: Stored) {
+        self.cache.put(stored);
+        let task = |running| sweep(Arc::downgrade(self), running);
+        self.sweeping.ensure(&*self.host, task);
+    }
+
+    /// Tells a thread's watchers where it stands, unless they know better.
+    pub(crate) fn announce(&self, thread: ThreadId, mark: Mark) {
+        if let Some(sender) = self.watched.lock().get(&thread) {
+            sender.send_if_modified(|known| {
+                let is_news = match (*known, mark) {
+                    (Mark::At(old), Mark::At(new)) if old.nonce == new.nonce => {
+                        old != new && old.events <= new.events
+                    }
+                    (old, new) => old != new,
+                };
+                if is_news {
+                    *known = mark;
+                }
+                is_news
+            });
+        }
+    }
+
+    pub(crate) fn watch(self: &Arc<Self>, thread: ThreadId) -> Watcher {
+        let mut watched = self.watched.lock();
+        let sender = watched
+            .entry(thread)
+            .or_insert_with(|| watch::Sender::new(Mark::Unknown));
+        let mut receiver = sender.subscribe();
+        receiver.mark_changed();
+        Watcher {
+            recent: self.clone(),
+            thread,
+            receiver: Some(receiver),
+        }
+    }
+
+    /// Reads where these threads stand. A fault of the store only delays the news.
+    async fn check(&self, threads: Vec<ThreadId>) {
+        if threads.is_empty() {
+            return;
+        }
+        let Ok(heads) = self.store.0.heads(threads.clone()).await else {
+            return;
+        };
+        let positions: BTreeMap<_, _> = heads
+            .iter()
+            .map(|head| (head.row.id, Position::of(head)))
+            .collect();
+        for thread in threads {
+            let position = positions.get(&thread).copied();
+            let cached = self.cache.get(thread).and_then(|stored| stored.nonce());
+            if cached != position.map(|position| position.nonce) {
+                self.cache.forget(thread);
+            }
+            self.announce(thread, position.map_or(Mark::Gone, Mark::At));
+        }
+    }
+}
+
+async fn poll(recent: Weak<Recent>, mut running: Running) {
+    loop {
+        tokio::time::sleep(POLL).await;
+        let Some(recent) = recent.upgrade() else {
+            return;
+        };
+        if !running.goes_on(|| !recent.watched.lock().is_empty()) {
+            return;
+        }
+        let threads = recent.watched.lock().keys().copied().collect();
+        recent.check(threads).await;
+    }
+}
+
+async fn sweep(recent: Weak<Recent>, mut running: Running) {
+    loop {
+        tokio::time::sleep(SWEEP).await;
+        let Some(recent) = recent.upgrade() else {
+            return;
+        };
+        recent.check(recent.cache.sweep()).await;
+        if !running.goes_on(|| !recent.cache.is_empty()) {
+            return;
+        }
+    }
+}
+
+/// Learns when one thread changes, in any process. It holds none of the thread.
+pub(crate) struct Watcher {
+    recent: Arc<Recent>,
+    thread: ThreadId,
+    /// `None` only while it is dropped.
+    receiver: Option<watch::Receiver<Mark>>,
+}
+
+impl Watcher {
+    /// The first call returns at once. It is safe to drop this call.
+    pub(crate) async fn changed(&mut self) -> Mark {
+        let recent = &self.recent;
+        let task = |running| poll(Arc::downgrade(recent), running);
+        recent.polling.ensure(&*recent.host, task);
+        let Some(receiver) = &mut self.receiver else {
+            return Mark::Unknown;
+        };
+        // The sender stays for as long as it has a receiver.
+        let _ = receiver.changed().await;
+        *receiver.borrow_and_update()
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        let mut watched = self.recent.watched.lock();
+        self.receiver = None;
+        if watched.get(&self.thread).is_some_and(|it| it.is_closed()) {
+            watched.remove(&self.thread);
+        }
+    }
+}
