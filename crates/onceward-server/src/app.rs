@@ -6,6 +6,7 @@ use std::sync::Arc;
 use onceward::Catalog;
 use tokio::sync::watch;
 
+use crate::approvers::People;
 use crate::auth::Auth;
 use crate::limits::{Limits, Meter};
 use crate::metrics::Metrics;
@@ -18,6 +19,7 @@ pub(crate) struct Shared {
     /// It acts as nobody and sees every tenant. Handlers go through a `Caller`.
     pub(crate) catalog: Catalog,
     pub(crate) auth: Auth,
+    pub(crate) people: People,
     pub(crate) limits: Limits,
     pub(crate) meter: Arc<Meter>,
     pub(crate) metrics: Arc<Metrics>,
@@ -29,6 +31,14 @@ pub(crate) struct Shared {
     pub(crate) origins: Vec<String>,
     pub(crate) drain: Drain,
     pub(crate) sandbox: Option<Arc<dyn crate::Sandbox>>,
+}
+
+impl Shared {
+    /// What to call a user who is one of the server's people.
+    #[allow(dead_code)]
+    pub(crate) fn name_of(&self, user_id: &str) -> Option<&str> {
+        self.people.name_of(user_id)
+    }
 }
 
 impl Deref for App {

@@ -14,6 +14,7 @@
 
 mod api;
 mod app;
+mod approvers;
 mod auth;
 mod console;
 mod extract;
@@ -38,6 +39,7 @@ mod setup;
 mod webhook;
 mod wire;
 
+pub use approvers::Person;
 pub use auth::{Auth, Jwt};
 pub use console::{Oidc, Sandbox};
 pub use inbound::{Hmac, Inbound, InboundMessage, Signature};

@@ -8,6 +8,7 @@ use onceward::{Catalog, Worker};
 use tokio::net::TcpListener;
 
 use crate::app::{App, Drain, Shared};
+use crate::approvers::{People, Person};
 use crate::limits::Meter;
 use crate::metrics::Metrics;
 use crate::problem::{Code, Problem};
@@ -40,6 +41,7 @@ use crate::{
 pub struct Server {
     catalog: Catalog,
     auth: Auth,
+    people: People,
     limits: Limits,
     default_agent: Option<String>,
     origins: Vec<String>,
@@ -59,6 +61,7 @@ impl Server {
         Self {
             catalog,
             auth: Auth::new(),
+            people: People::default(),
             limits: Limits::new(),
             default_agent: None,
             origins: Vec::new(),
@@ -76,6 +79,12 @@ impl Server {
     /// Sets who may call.
     pub fn auth(self, auth: Auth) -> Self {
         Self { auth, ..self }
+    }
+
+    /// Adds a person who approves. Pages call them by their name.
+    pub fn person(mut self, person: Person) -> Self {
+        self.people.add(person);
+        self
     }
 
     /// The agent for calls that name none. A catalog with one agent needs no default.
@@ -238,6 +247,7 @@ impl Server {
 
     fn app(&self) -> Result<App, SetupError> {
         self.auth.check()?;
+        self.people.check()?;
         self.limits.check()?;
         inbound::check(&self.inbound)?;
         self.origins
@@ -249,6 +259,7 @@ impl Server {
         Ok(App(Arc::new(Shared {
             catalog: self.catalog(),
             auth: self.auth.clone(),
+            people: self.people.clone(),
             limits: self.limits.clone(),
             meter: self.meter.clone()?,
             default_agent: self.chosen_agent()?,

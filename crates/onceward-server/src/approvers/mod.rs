@@ -1,0 +1,6 @@
+//! The people who approve.
+
+mod people;
+
+pub(crate) use people::People;
+pub use people::Person;
