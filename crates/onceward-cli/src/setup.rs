@@ -105,6 +105,7 @@ impl Setup {
         if let Some(add) = self.add_agents {
             catalog = add(catalog).await.map_err(Error::failed)?;
         }
+        agents.check_peers(&catalog)?;
         let mut warnings = agents.warnings;
         for name in file.variables.made_up() {
             warnings.push(format!("{name} is missing, so it was not checked"));

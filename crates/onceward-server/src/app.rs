@@ -30,6 +30,8 @@ pub(crate) struct Shared {
     /// The origins whose pages may call the API.
     pub(crate) origins: Vec<String>,
     pub(crate) drain: Drain,
+    /// When the store last took the write by which `/ready` tries it.
+    pub(crate) was_writable: tokio::sync::Mutex<Option<tokio::time::Instant>>,
     pub(crate) sandbox: Option<Arc<dyn crate::Sandbox>>,
 }
 

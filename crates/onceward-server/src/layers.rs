@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, Method, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
@@ -15,7 +15,13 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use tracing::{Instrument, field};
 
 use crate::app::App;
+use crate::limits;
+use crate::listen::Peer;
 use crate::problem::{Code, Problem};
+
+/// Calls with no valid token from one address.
+const STRANGERS_PER_MINUTE: u64 = 600;
+const STRANGERS_WAIT: Duration = Duration::from_millis(500);
 
 const METHODS: [Method; 6] = [
     Method::GET,
@@ -76,13 +82,27 @@ async fn log(State(app): State<App>, request: Request, next: Next) -> Response {
         tenant = field::Empty
     );
     let began = Instant::now();
-    let handled = AssertUnwindSafe(next.run(request))
+    let peer = request.extensions().get::<Peer>().map(|peer| peer.0);
+    let handling = limits::charged(request.method().is_safe(), next.run(request));
+    let handled = AssertUnwindSafe(handling)
         .catch_unwind()
         .instrument(span.clone())
         .await;
     let mut response = handled
         .unwrap_or_else(|_| Problem::new(Code::Internal, "the server failed").into_response());
 
+    let mut is_flood = false;
+    if response.status() == StatusCode::UNAUTHORIZED {
+        let refused = app.meter.stranger(peer);
+        is_flood = refused.total > STRANGERS_PER_MINUTE;
+        if is_flood {
+            tokio::time::sleep(STRANGERS_WAIT).await;
+            let detail = "too many calls with no valid token have come from your address";
+            response = Problem::new(Code::RateLimited, detail)
+                .retry_after(refused.resets_in)
+                .into_response();
+        }
+    }
     let status = response.status().as_u16();
     let took = began.elapsed();
     let code = response
@@ -95,6 +115,7 @@ async fn log(State(app): State<App>, request: Request, next: Next) -> Response {
         .iter()
         .any(|probe| route.ends_with(probe));
     match status {
+        _ if is_flood => tracing::debug!(parent: &span, status, code, ms, "answered"),
         500.. => tracing::warn!(parent: &span, status, code, ms, "answered"),
         200 if is_probe => tracing::debug!(parent: &span, status, ms, "answered"),
         _ => tracing::info!(parent: &span, status, code, ms, "answered"),

@@ -181,9 +181,33 @@ pub(crate) fn render_overview(overview: &Overview, holds: usize) -> String {
         ConstGauge::new(overview.failed_threads),
     );
     registry.register(
+        "unsent_actions",
+        "Actions that need nobody's answer any more, and that no service has taken",
+        ConstGauge::new(overview.unsent),
+    );
+    registry.register(
+        "oldest_unsent_action_age_seconds",
+        "How long the oldest unsent action has waited, or 0",
+        age(overview.oldest_unsent),
+    );
+    registry.register(
         "holds",
         "Holds that are in force",
         ConstGauge::new(holds as u64),
+    );
+    text_of(&registry)
+}
+
+/// `counts` are those of all subscribers.
+pub(crate) fn render_backlog(counts: &[(String, u64)]) -> String {
+    let of_webhooks = counts
+        .iter()
+        .filter(|(name, _)| name.starts_with(crate::webhook::SUBSCRIBER_PREFIX));
+    let mut registry = Registry::with_prefix(PREFIX);
+    registry.register(
+        "webhook_backlog",
+        "Notices that no webhook has taken yet",
+        ConstGauge::new(of_webhooks.map(|(_, count)| count).sum::<u64>()),
     );
     text_of(&registry)
 }

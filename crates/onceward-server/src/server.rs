@@ -154,10 +154,12 @@ impl Server {
         }
     }
 
-    /// What the server will warn of in its sign-in settings when it starts to listen.
+    /// What the server will warn of in its sign-in settings and secrets when it starts to listen.
     #[doc(hidden)]
     pub fn sign_in_warnings(&self) -> Vec<String> {
-        self.auth.warnings()
+        let mut warnings = self.auth.warnings();
+        warnings.extend(self.webhooks.iter().filter_map(Webhook::weakness));
+        warnings
     }
 
     /// The catalog, set to keep notices for the webhooks and to count tokens. Use this one for writes of
@@ -231,6 +233,9 @@ impl Server {
         let app = self.app()?;
         webhook::deliver(&app, &self.webhooks).map(drop)?;
         self.auth.warn_of_weaknesses();
+        for weakness in self.webhooks.iter().filter_map(Webhook::weakness) {
+            tracing::warn!("{weakness}");
+        }
         let routes = base
             .merge(api::routes())
             .merge(protocols::routes())
@@ -249,6 +254,8 @@ impl Server {
         self.auth.check()?;
         self.people.check()?;
         self.limits.check()?;
+        let agents = self.catalog.check_agents();
+        agents.map_err(|fault| SetupError(fault.to_string()))?;
         inbound::check(&self.inbound)?;
         self.origins
             .iter()
@@ -267,6 +274,7 @@ impl Server {
             origins: self.origins.clone(),
             metrics: self.metrics.clone(),
             drain: self.drain.clone(),
+            was_writable: Default::default(),
             sandbox: self.sandbox.clone(),
         })))
     }

@@ -81,7 +81,16 @@ fn print_agent(agent: &AgentInfo) {
 }
 
 fn print_tool(tool: &Tool) {
-    print_in_role(tool, "effect");
+    let name = &tool.spec().name;
+    if tool.called_agent().is_some() {
+        announce(format!("  {name}: sub-agent"));
+    } else if let Some(agent) = tool.handoff_agent() {
+        announce(format!("  {name}: handoff to {agent}"));
+    } else if tool.is_background() {
+        print_in_role(tool, "background effect");
+    } else {
+        print_in_role(tool, "effect");
+    }
 }
 
 fn print_in_role(tool: &Tool, role: &str) {

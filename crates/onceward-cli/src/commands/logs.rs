@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, stderr};
 
 use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -19,6 +20,8 @@ const SILENCED: [&str; 6] = [
     "h2",
     "tokio_postgres",
 ];
+/// While nobody reads standard error, lines past these are dropped, so that no call waits for a log.
+const WAITING_LINES: usize = 16_384;
 const OTLP_ENDPOINTS: [&str; 2] = [
     "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
     "OTEL_EXPORTER_OTLP_ENDPOINT",
@@ -30,8 +33,9 @@ pub(crate) enum Format {
     Text,
 }
 
-/// Dropping it sends the last spans.
+/// Dropping it writes the last lines and sends the last spans.
 pub(crate) struct Logs {
+    _writer: WorkerGuard,
     #[cfg(feature = "otlp")]
     _exporter: Option<otlp::Exporter>,
 }
@@ -57,7 +61,10 @@ pub(crate) fn start_with_levels(format: Format, default_levels: &str) -> Result<
         })?;
     let silence =
         |levels: Targets| levels.with_targets(SILENCED.map(|target| (target, LevelFilter::OFF)));
-    let lines = tracing_subscriber::fmt::layer().with_writer(stderr);
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(WAITING_LINES)
+        .finish(stderr());
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer);
     let lines = match format {
         Format::Json => lines
             .json()
@@ -85,6 +92,7 @@ pub(crate) fn start_with_levels(format: Format, default_levels: &str) -> Result<
             )
             .try_init();
         Ok(Logs {
+            _writer: guard,
             _exporter: exporter,
         })
     }
@@ -94,6 +102,6 @@ pub(crate) fn start_with_levels(format: Format, default_levels: &str) -> Result<
         if endpoint.is_some() {
             tracing::warn!("no spans are exported: this build lacks the `otlp` feature");
         }
-        Ok(Logs {})
+        Ok(Logs { _writer: guard })
     }
 }

@@ -21,6 +21,7 @@ pub(super) struct Args {
 pub(super) async fn serve(args: Args, setup: Setup, sign_in: SignIn) -> Result {
     let is_dev = sign_in == SignIn::Dev;
     let _logs = logs::start(if is_dev { Format::Text } else { Format::Json })?;
+    allow_more_open_files();
     // Opening the store may migrate it, which stops older processes. One of them may have the port.
     let bind = async |serving: &Serving<'_>| bind(args, serving, sign_in).await;
     let (loaded, listener) = setup.load_after(sign_in, Purpose::Serve, bind).await?;
@@ -60,6 +61,7 @@ async fn bind(args: Args, serving: &Serving<'_>, sign_in: SignIn) -> Result<TcpL
 
 pub(super) async fn work(setup: Setup) -> Result {
     let _logs = logs::start(Format::Json)?;
+    allow_more_open_files();
     let loaded = setup.load(SignIn::Nobody, Purpose::Serve).await?;
     log_warnings(&loaded).await?;
     let stop = stop_signal()?;
@@ -67,6 +69,21 @@ pub(super) async fn work(setup: Setup) -> Result {
     loaded.server.work(stop).await.map_err(Error::usage)?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Each connection is an open file, and a shell often allows only 1,024 until a process asks for more.
+fn allow_more_open_files() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, getrlimit, setrlimit};
+        const WANTED: u64 = 65_536;
+        let mut limit = getrlimit(Resource::Nofile);
+        let most = limit.maximum.map_or(WANTED, |most| most.min(WANTED));
+        limit.current = limit.current.map(|current| current.max(most));
+        if let Err(error) = setrlimit(Resource::Nofile, limit) {
+            tracing::debug!(%error, "the limit on open files stays as it is");
+        }
+    }
 }
 
 async fn log_warnings(loaded: &Loaded) -> Result {

@@ -78,6 +78,12 @@ pub(crate) fn configure(root: &Node<'_>, mut catalog: Catalog) -> Result<Catalog
         .optional("version", Node::name)?
         .into_iter()
         .fold(catalog, Catalog::version);
+    if let Some(calls) = root
+        .get("limits")
+        .and_then(|limits| limits.get("model_calls"))
+    {
+        catalog = catalog.model_calls(calls.count()?);
+    }
     match redis_url(root)? {
         Some((url, node)) => catalog
             .redis(&url)

@@ -13,7 +13,7 @@ use crate::config::source::{Node, choices};
 use crate::{Error, Result};
 
 const DEFAULT_LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 8000);
-const LIMIT_KEYS: [&str; 7] = [
+const LIMIT_KEYS: [&str; 8] = [
     "steps_per_turn",
     "turns_per_user",
     "tokens_per_day",
@@ -21,6 +21,7 @@ const LIMIT_KEYS: [&str; 7] = [
     "body_bytes",
     "calls_per_minute",
     "streams_per_user",
+    "model_calls",
 ];
 
 /// Who may call. Only [`Configured`](Self::Configured) needs the variables of `[auth]`.
@@ -182,7 +183,9 @@ fn limits(node: &Node<'_>) -> Result<Limits> {
             "max_output_tokens" => limits.max_output_tokens(value.count()?),
             "body_bytes" => limits.body_bytes(value.count()?),
             "calls_per_minute" => limits.calls_per_minute(value.count()?),
-            _ => limits.streams_per_user(value.count()?),
+            "streams_per_user" => limits.streams_per_user(value.count()?),
+            // The catalog has the others.
+            _ => limits,
         };
     }
     Ok(limits)
@@ -191,7 +194,8 @@ fn limits(node: &Node<'_>) -> Result<Limits> {
 pub(crate) fn webhook(node: &Node<'_>) -> Result<Webhook> {
     use NoticeKind::{
         ActionOver, Alarm, BudgetNearlySpent, BudgetRefused, BudgetSpent, EffectInDoubt,
-        EffectSettled, RequestOpened, TurnFinished,
+        EffectSettled, Outage, RequestAnswered, RequestClosed, RequestOpened, ThreadFailed,
+        TurnFinished,
     };
     let kinds = [
         RequestOpened,
@@ -203,6 +207,10 @@ pub(crate) fn webhook(node: &Node<'_>) -> Result<Webhook> {
         BudgetNearlySpent,
         BudgetSpent,
         BudgetRefused,
+        RequestAnswered,
+        RequestClosed,
+        ThreadFailed,
+        Outage,
     ];
     let event = |item: &Node<'_>| {
         let name = item.text()?.replace([' ', '.', '-'], "_");

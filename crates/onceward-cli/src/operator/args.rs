@@ -42,6 +42,8 @@ pub(crate) enum Command {
     Alarms(With<Limit>),
     /// Record what the service's books say of an effect
     Report(With<Report>),
+    /// Look up, or settle, all the effects of one kind that are in doubt, after a preview
+    Settle(With<Settle>),
     /// Free the key of a done effect, such as a refund that bounced
     Release(With<Reasoned>),
     /// Run the undo of a done effect
@@ -142,6 +144,9 @@ pub(crate) struct Chat {
     /// One of the agent's models
     #[arg(long)]
     pub(super) model: Option<String>,
+    /// What becomes of the message if the thread's turn is under way [default: as its agent says]
+    #[arg(long, value_parser = ["refuse", "cancel", "queue"], requires = "thread")]
+    pub(super) on_busy: Option<String>,
 }
 
 #[derive(Args)]
@@ -211,6 +216,12 @@ pub(crate) struct Threads {
     /// Only this agent's
     #[arg(long)]
     pub(super) agent: Option<String>,
+    /// Only those with actions that need nobody's answer, and that no service has taken yet
+    #[arg(long)]
+    pub(super) unsent: bool,
+    /// Only the threads below this one
+    #[arg(long, value_name = "ID")]
+    pub(super) root: Option<ThreadId>,
     #[command(flatten)]
     pub(super) limit: Limit,
 }
@@ -282,6 +293,9 @@ pub(crate) struct Effects {
     /// Only those in this state
     #[arg(long, value_parser = ["sending", "pending", "in_doubt", "done", "refused", "failed", "released"])]
     pub(super) state: Option<String>,
+    /// Only those of this kind
+    #[arg(long)]
+    pub(super) kind: Option<String>,
     /// Only those with this business key
     #[arg(long)]
     pub(super) key: Option<String>,
@@ -330,6 +344,30 @@ pub(crate) struct Report {
     pub(super) reason: Option<String>,
     #[command(flatten)]
     pub(super) wait: Wait,
+}
+
+#[derive(Args)]
+pub(crate) struct Settle {
+    /// The effects' kind, as `status` lists it
+    pub(super) kind: String,
+    /// Ask the service about each now, and let its declared recovery go on
+    #[arg(long, conflicts_with = "outcome", required_unless_present = "outcome")]
+    pub(super) look_up: bool,
+    /// What the service's books say of every one of them. `retry` sends each again
+    #[arg(long, value_parser = ["done", "retry", "failed"], requires = "reason")]
+    pub(super) outcome: Option<String>,
+    /// How you know
+    #[arg(long, requires = "outcome")]
+    pub(super) reason: Option<String>,
+    /// Only those that began at or after this: 2026-03-01 (in UTC) or 2026-03-01T09:00:00+01:00
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(super) since: Option<Timestamp>,
+    /// Only those that began before this
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(super) until: Option<Timestamp>,
+    /// The code that the preview gave. It holds only for exactly the effects that were shown
+    #[arg(long, value_name = "CODE")]
+    pub(super) confirm: Option<String>,
 }
 
 #[derive(Args)]

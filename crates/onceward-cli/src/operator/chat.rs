@@ -30,6 +30,7 @@ pub(super) async fn run(session: &Session, args: Chat) -> Flow {
         agent,
         thread,
         model: args.model,
+        on_busy: args.on_busy,
         keyboard: Keyboard::new(),
     };
     if let Some(message) = args.message {
@@ -100,6 +101,7 @@ struct Conversation<'a> {
     /// Null before the first turn.
     thread: Value,
     model: Option<String>,
+    on_busy: Option<String>,
     keyboard: Keyboard,
 }
 
@@ -118,7 +120,16 @@ impl Conversation<'_> {
             note(format!("Thread {}", plain(&self.thread["id"])));
         } else {
             let path = format!("/threads/{}/inputs", plain(&self.thread["id"]));
+            if let Some(on_busy) = &self.on_busy {
+                body["on_busy"] = json!(on_busy);
+            }
             self.thread = client.post(&path, body).await?;
+            if self.thread["queued"]
+                .as_u64()
+                .is_some_and(|count| count > 0)
+            {
+                note("The message is queued. It opens a turn when the thread is free.");
+            }
         }
         self.follow(after).await
     }
@@ -236,6 +247,10 @@ impl Reply {
             ))),
             "tool_output" if !message["call_id"].is_null() => {
                 say(dim(format!("  {}", trace::gist(message))))
+            }
+            "handoff" => say(dim(format!("  hands over {}", trace::gist(message)))),
+            "input" if !message["background"].is_null() => {
+                say(dim(format!("  {}", plain(&message["value"]))))
             }
             "progress" => say(dim(format!("  {}", plain(&message["message"])))),
             _ => Ok(()),

@@ -39,10 +39,13 @@ async fn list(
 }
 
 pub(super) async fn threads(session: &Session, args: Threads) -> Flow {
+    let root = args.root.map(|root| root.to_string());
     let filters = [
         ("state", args.state.as_deref()),
         ("owner", args.owner.as_deref()),
         ("agent", args.agent.as_deref()),
+        ("unsent", args.unsent.then_some("true")),
+        ("root_id", root.as_deref()),
     ];
     let pages = session.client.pages("/threads", &filters);
     list(session, "such threads", pages, &args.limit, thread_table).await
@@ -93,6 +96,7 @@ pub(super) async fn effects(session: &Session, args: Effects) -> Flow {
     }
     let filters = [
         ("state", args.state.as_deref()),
+        ("kind", args.kind.as_deref()),
         ("key", args.key.as_deref()),
         ("idempotency_key", args.idempotency_key.as_deref()),
         ("audit", args.audit.as_deref()),

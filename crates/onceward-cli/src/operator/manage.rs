@@ -182,12 +182,22 @@ pub(super) async fn status(session: &Session, _: Nothing) -> Flow {
             let value = joined([plain(&overview[count]), oldest], ", ");
             (label.to_owned(), value)
         };
-        fields(vec![
+        let mut rows = vec![
             row("open requests", "open_requests", "oldest_request"),
             row("effects in doubt", "effects_in_doubt", "oldest_in_doubt"),
             row("alarms", "alarms", ""),
             row("failed threads", "failed_threads", ""),
-        ])
+            row("waiting to be sent", "unsent", "oldest_unsent"),
+        ];
+        for doubts in items(&overview["doubts"]) {
+            let (count, kind) = (plain(&doubts["count"]), plain(&doubts["kind"]));
+            let line = format!(
+                "{count} of the kind {kind}, the oldest {}",
+                relative(&doubts["since"])
+            );
+            rows.push(("in doubt".to_owned(), line));
+        }
+        fields(rows)
     })
 }
 

@@ -14,6 +14,7 @@ mod manage;
 mod needs;
 mod screen;
 mod session;
+mod settle;
 mod show;
 mod text;
 mod trace;
@@ -57,6 +58,7 @@ async fn dispatch(command: Command, setup: Setup, tree: impl FnOnce() -> clap::C
         Command::Reject(given) => with(setup, given, answer::reject).await,
         Command::Answer(given) => with(setup, given, answer::answer).await,
         Command::Report(given) => with(setup, given, manage::report).await,
+        Command::Settle(given) => with(setup, given, settle::run).await,
         Command::Acknowledge(given) => with(setup, given, manage::acknowledge).await,
         Command::Release(given) => with(setup, given, manage::release).await,
         Command::Undo(given) => with(setup, given, manage::undo).await,

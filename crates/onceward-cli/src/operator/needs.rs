@@ -4,8 +4,8 @@ use onceward::ThreadId;
 
 use super::args::{
     Actions, Answer, Approve, Budgets, Cancel, Cancellable, Chat, Delete, Effects, Export, Limit,
-    Nothing, Reasoned, Reject, Report, Requests, Resume, Retry, Submit, Threads, Tools, Trace,
-    Undo, Wait,
+    Nothing, Reasoned, Reject, Report, Requests, Resume, Retry, Settle, Submit, Threads, Tools,
+    Trace, Undo, Wait,
 };
 
 /// What a command needs of the config file when it works against the store.
@@ -153,6 +153,15 @@ impl Job for Report {
 
     fn thread(&self) -> Option<ThreadId> {
         Some(self.id.thread())
+    }
+}
+
+impl Job for Settle {
+    fn needs(&self) -> Needs {
+        Needs::Write {
+            runs: false,
+            settles: true,
+        }
     }
 }
 

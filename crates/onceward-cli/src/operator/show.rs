@@ -384,6 +384,17 @@ pub(super) fn thread(thread: &Value) -> Flow {
         let line = format!("{}  {}", plain(&request["id"]), plain(&request["message"]));
         rows.push(field("request", line));
     }
+    rows.push(field("child of", plain(&thread["parent_id"])));
+    for child in items(&thread["children"]) {
+        let (id, name) = (plain(&child["id"]), plain(&child["name"]));
+        rows.push(field(
+            "child",
+            format!("{id}  {name}  {}", state_of(&child["state"])),
+        ));
+    }
+    if thread["queued"].as_u64().is_some_and(|count| count > 0) {
+        rows.push(field("queued inputs", plain(&thread["queued"])));
+    }
     let retry = after("by a worker,", relative(&thread["retry_at"]));
     rows.push(field("goes on", retry));
     fields(rows)

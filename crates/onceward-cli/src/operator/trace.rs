@@ -81,6 +81,7 @@ pub(super) fn gist(event: &Value) -> String {
                 after("agent", of("agent")),
                 after("version", of("version")),
                 after("tenant", of("tenant")),
+                after("child of", of("parent_id")),
             ],
             ", ",
         ),
@@ -166,6 +167,17 @@ pub(super) fn gist(event: &Value) -> String {
                 " ",
             )
         }
+        "queued" => text::json(&event["value"]),
+        "handoff" => after("to", of("agent")),
+        "child" => joined(
+            [
+                of("name"),
+                text::json(&event["input"]),
+                dim(of("thread_id")),
+            ],
+            " ",
+        ),
+        "child_news" => joined([state_of(&event["state"]), dim(of("thread_id"))], " "),
         "kept_news" if event["done"] == true => "says that it is done".to_owned(),
         "kept_news" => joined(["says that it failed".to_owned(), of("message")], ": "),
         "sleep" => format!("{}, until {}", of("reason"), of("until")),

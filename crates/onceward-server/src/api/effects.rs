@@ -62,6 +62,9 @@ pub(super) struct Filter {
     /// Only those that the service knows by this name, receipts included. It replaces `audit`.
     #[schemars(with = "String")]
     reference: Param<String>,
+    /// Only those of this kind.
+    #[schemars(with = "String")]
+    kind: Param<Name>,
     /// Only this thread's.
     #[schemars(with = "String", extend("format" = "uuid"))]
     thread_id: Param<ThreadId>,
@@ -81,9 +84,8 @@ impl From<Filter> for EffectQuery {
         query = filter.idempotency_key.apply(query, Self::idempotency_key);
         query = filter.audit.apply(query, Self::audit);
         query = filter.audit_name.apply(query, Self::audit_name);
-        query = filter.reference.apply(query, |query, reference| {
-            query.audit(reference).audit_name("reference")
-        });
+        query = filter.reference.apply(query, Self::reference);
+        query = filter.kind.apply(query, Self::kind);
         query = filter.thread_id.apply(query, Self::thread);
         filter.limit.apply(query, |query, size| query.limit(size.0))
     }

@@ -72,10 +72,8 @@ pub(super) async fn read(
         .iter()
         .filter_map(|value| value.to_str().ok());
     if accepted.any(|types| types.contains(STREAM)) {
-        Ok(live(
-            id,
-            caller.follow(caller.stream_slot()?, &thread, start),
-        ))
+        let follow = caller.follow(caller.stream_slot()?, &thread, start);
+        Ok(live(id, follow))
     } else {
         Ok(Json(page(
             &caller,
@@ -102,14 +100,19 @@ fn last_event_id(headers: &HeaderMap) -> Result<Option<Start>> {
 
 fn page(caller: &Caller, thread: &Thread, start: u64, size: u32) -> Page<wire::Event> {
     let view = caller.view(thread);
-    let end = start + u64::from(size);
-    let events = thread.trace().since(start).take(size as usize);
-    Page {
-        items: events
-            .map(|event| wire::Event::new(thread.id(), view.event(event)))
-            .collect(),
-        next: (end < thread.trace().len()).then(|| (end - 1).to_string()),
+    let mut items = Vec::new();
+    let mut bytes = 0;
+    for event in thread.trace().since(start).take(size as usize) {
+        let event = wire::Event::new(thread.id(), view.event(event));
+        bytes += wire::size_of(&event);
+        items.push(event);
+        if bytes > wire::PAGE_BYTES {
+            break;
+        }
     }
+    let end = start + items.len() as u64;
+    let next = (end < thread.trace().len()).then(|| (end - 1).to_string());
+    Page { items, next }
 }
 
 fn live(thread: ThreadId, follow: Follow) -> Response {

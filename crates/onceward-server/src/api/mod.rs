@@ -2,6 +2,7 @@
 
 mod actions;
 mod budgets;
+mod bulk;
 mod effects;
 mod events;
 mod openapi;
@@ -152,6 +153,17 @@ fn request_routes() -> Vec<Route> {
         .query::<Wait>()
         .body::<requests::NewAnswer>()
         .reply::<Thread>(200),
+        Route::new(Method::POST, "/api/v1/requests/answers", bulk::answer)
+            .about(
+                "answer_requests",
+                "Give many requests about effects in doubt the same answer",
+            )
+            .body::<bulk::NewAnswers>()
+            .reply::<Page<bulk::Handled>>(200),
+        Route::new(Method::POST, "/api/v1/effects/look-ups", bulk::look_up)
+            .about("look_up_effects", "Look many open effects up now")
+            .body::<bulk::NewLookUps>()
+            .reply::<Page<bulk::Handled>>(200),
     ]
 }
 
@@ -246,7 +258,7 @@ fn status_routes() -> Vec<Route> {
         Route::new(Method::GET, "/ready", status::ready)
             .about(
                 "get_ready",
-                "Check that the store answers and the server is not draining",
+                "Check that the store takes writes and the server is not draining",
             )
             .reply::<status::Status>(200)
             .without_token(),

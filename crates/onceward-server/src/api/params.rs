@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
+use onceward::trace::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
@@ -56,6 +57,23 @@ impl FromStr for Name {
 impl From<Name> for String {
     fn from(name: Name) -> Self {
         name.0
+    }
+}
+
+/// A time in RFC 3339, or the start of a day in UTC.
+pub(super) struct Moment(pub(super) Timestamp);
+
+impl FromStr for Moment {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let start_of_day = |_| format!("{text}T00:00:00Z").parse::<jiff::Timestamp>();
+        // An unescaped `+` in a query reads as a space.
+        let time = text.replace(' ', "+").parse().or_else(start_of_day);
+        let time = time.map_err(
+            |_| "expected a date such as 2026-03-01, or a time such as 2026-03-01T09:00:00Z",
+        )?;
+        Ok(Self(Timestamp::from_unix_ms(time.as_millisecond())))
     }
 }
 

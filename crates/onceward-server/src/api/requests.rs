@@ -51,9 +51,14 @@ pub(super) async fn list(
     query = filter.agent.apply(query, RequestQuery::agent);
     query = filter.limit.apply(query, |query, size| query.limit(size.0));
     let page = caller.requests(query).await?;
-    Ok(Json(Page::of(page, |(request, thread)| {
-        wire::Request::new(&request, &thread, &caller.view(&thread))
-    })))
+    let shown = page
+        .items
+        .iter()
+        .map(|(request, thread)| wire::Request::new(request, thread, &caller.view(thread)));
+    Ok(Json(Page {
+        items: wire::without_repeated_inputs(shown),
+        next: page.next.map(|next| next.to_string()),
+    }))
 }
 
 pub(super) async fn read(caller: Caller, Id(id): Id<RequestId>) -> Result<Json<wire::Request>> {

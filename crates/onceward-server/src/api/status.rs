@@ -15,6 +15,7 @@ use crate::service::{Caller, Result};
 use crate::wire::{self, Page};
 
 const READY_TIMEOUT: Duration = Duration::from_secs(3);
+const PROBE_EVERY: Duration = Duration::from_secs(1);
 
 /// All is well.
 #[derive(Serialize, JsonSchema)]
@@ -34,13 +35,25 @@ pub(super) async fn ready(State(app): State<App>) -> Result<Json<Status>> {
             "the server is shutting down",
         ));
     }
-    match tokio::time::timeout(READY_TIMEOUT, app.catalog.holds()).await {
-        Ok(Ok(_)) => Ok(health().await),
+    match tokio::time::timeout(READY_TIMEOUT, try_store(&app)).await {
+        Ok(Ok(())) => Ok(health().await),
         _ => Err(Problem::new(
             Code::Unavailable,
-            "the store cannot be reached",
+            "the store cannot be reached, or takes no writes",
         )),
     }
+}
+
+/// Anybody may call, so it writes at most once in a while.
+async fn try_store(app: &App) -> std::result::Result<(), onceward::Error> {
+    app.catalog.holds().await?;
+    let mut was_writable = app.was_writable.lock().await;
+    if was_writable.is_none_or(|time| time.elapsed() >= PROBE_EVERY) {
+        let probed = app.catalog.probe_store().await;
+        probed.inspect_err(|error| tracing::warn!(%error, "the store takes no writes"))?;
+        *was_writable = Some(tokio::time::Instant::now());
+    }
+    Ok(())
 }
 
 pub(super) async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
@@ -56,6 +69,7 @@ pub(super) async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
 pub(super) async fn overview(caller: Caller) -> Result<Json<wire::Overview>> {
     Ok(Json(wire::Overview::new(
         &caller.overview().await?,
+        caller.doubts().await?,
         !caller.holds().await?.is_empty(),
     )))
 }

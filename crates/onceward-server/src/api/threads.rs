@@ -4,20 +4,20 @@ use axum::Json;
 use axum::extract::OriginalUri;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use onceward::store::{Cursor, ThreadQuery, ThreadRow};
 use onceward::{State, ThreadId};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::params::{Name, Param, Size, Wait};
+use super::params::{Moment, Name, Param, Size, Wait};
 use crate::extract::{Id, JsonBody, Query};
 use crate::problem::Code;
 use crate::service::{Caller, NewTurn, Result};
 use crate::wire::{self, Page};
 
-const CONCURRENT_READS: usize = 8;
+const CONCURRENT_READS: usize = 4;
 
 /// A thread's first turn.
 #[derive(Deserialize, JsonSchema)]
@@ -46,12 +46,24 @@ pub(super) struct NewInput {
     limits: Option<TurnLimits>,
 }
 
-/// What to do if the last turn is under way. The default is `refuse`.
-#[derive(PartialEq, Deserialize, JsonSchema)]
+/// What to do if the last turn is under way. `queue` records the input, and it opens a turn when the thread is
+/// free. The default is the agent's, which is `refuse` unless it says otherwise.
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum OnBusy {
     Refuse,
     Cancel,
+    Queue,
+}
+
+impl From<OnBusy> for onceward::OnBusy {
+    fn from(on_busy: OnBusy) -> Self {
+        match on_busy {
+            OnBusy::Refuse => Self::Refuse,
+            OnBusy::Cancel => Self::Cancel,
+            OnBusy::Queue => Self::Queue,
+        }
+    }
 }
 
 /// Each can lower the server's limit, and never raises it.
@@ -92,6 +104,21 @@ pub(super) struct Filter {
     /// Only those in this state.
     #[schemars(with = "wire::ThreadState")]
     state: Param<State>,
+    /// Only those below this thread, which is at the top of its tree.
+    #[schemars(with = "String", extend("format" = "uuid"))]
+    root_id: Param<ThreadId>,
+    /// Only those with no parent, or only the others.
+    #[schemars(with = "bool")]
+    top_level: Param<bool>,
+    /// Only those with actions that need nobody's answer and that no service has taken, or only the others.
+    #[schemars(with = "bool")]
+    unsent: Param<bool>,
+    /// Only those that were opened at or after this time: RFC 3339, or a date in UTC.
+    #[schemars(with = "String")]
+    since: Param<Moment>,
+    /// Only those that were opened before this time.
+    #[schemars(with = "String")]
+    until: Param<Moment>,
     /// The size of the page: 50 by default, and at most 500.
     #[schemars(with = "Size")]
     limit: Param<Size>,
@@ -153,7 +180,7 @@ pub(super) async fn send(
     }): JsonBody<NewInput>,
 ) -> Result<Json<wire::Thread>> {
     let turn = NewTurn {
-        cancel_if_busy: on_busy == Some(OnBusy::Cancel),
+        on_busy: on_busy.map(Into::into),
         ..turn(input, model, limits)
     };
     let thread = caller
@@ -205,21 +232,33 @@ pub(super) async fn list(
     let mut query = ThreadQuery::new().after(filter.cursor.0);
     query = filter.agent.apply(query, ThreadQuery::agent);
     query = filter.state.apply(query, ThreadQuery::state);
+    query = filter.root_id.apply(query, ThreadQuery::root);
+    query = filter.top_level.apply(query, ThreadQuery::top_level);
+    query = filter.unsent.apply(query, ThreadQuery::unsent);
+    query = filter.since.apply(query, |query, time| query.since(time.0));
+    query = filter.until.apply(query, |query, time| query.until(time.0));
     query = filter.limit.apply(query, |query, size| query.limit(size.0));
-    let rows = Page::of(
-        caller
-            .threads(filter.owner.0.map(String::from).as_deref(), query)
-            .await?,
-        |row| row,
-    );
-    let reads = stream::iter(rows.items)
+    let owner = filter.owner.0.map(String::from);
+    let rows = caller.threads(owner.as_deref(), query).await?;
+
+    let cursors: Vec<_> = rows.items.iter().map(ThreadRow::cursor).collect();
+    let mut reads = stream::iter(rows.items)
         .map(|row| listed(&caller, row))
         .buffered(CONCURRENT_READS);
-    let items: Vec<_> = reads.try_collect().await?;
-    Ok(Json(Page {
-        items: items.into_iter().flatten().collect(),
-        next: rows.next,
-    }))
+    let mut next = rows.next;
+    let mut items = Vec::new();
+    let mut bytes = 0;
+    for (index, cursor) in cursors.iter().enumerate() {
+        let thread = reads.next().await.transpose()?.flatten();
+        bytes += wire::size_of(&thread);
+        items.extend(thread);
+        if bytes > wire::PAGE_BYTES && index + 1 < cursors.len() {
+            next = Some(cursor.clone());
+            break;
+        }
+    }
+    let next = next.map(|next| next.to_string());
+    Ok(Json(Page { items, next }))
 }
 
 /// `None` if it was deleted meanwhile.

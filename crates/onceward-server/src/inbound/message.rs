@@ -138,7 +138,7 @@ impl Heard {
     async fn find(&self, catalog: &Catalog) -> Result<Vec<EffectRow>, Error> {
         let key = self.said.idempotency_key.as_ref();
         if let Some(reference) = &self.said.reference {
-            let query = EffectQuery::new().audit(reference).audit_name(REFERENCE);
+            let query = EffectQuery::new().reference(reference);
             let mut rows = self.rows(catalog, query).await?;
             rows.retain(|row| key.is_none_or(|key| *key == row.idempotency_key()));
             if !rows.is_empty() {
@@ -166,20 +166,28 @@ impl Heard {
             EffectState::InDoubt,
             EffectState::Pending,
         ] {
-            let rows = self.rows(catalog, EffectQuery::new().state(state)).await?;
-            if rows.iter().any(may_be_it) {
-                return Ok(true);
+            for kind in &self.kinds {
+                let query = self.limited(EffectQuery::new().state(state).kind(kind));
+                let page = catalog.effects(query).await?;
+                // With more than a page, the message waits, which costs less than reading them all.
+                if page.next.is_some() || page.items.iter().any(may_be_it) {
+                    return Ok(true);
+                }
             }
         }
         Ok(false)
     }
 
+    /// One page, of the sender's tenant.
+    fn limited(&self, query: EffectQuery) -> EffectQuery {
+        self.tenant
+            .iter()
+            .fold(query.limit(MAX_PAGE), |query, tenant| query.tenant(tenant))
+    }
+
     /// All that the query finds and that the sender may report on.
     async fn rows(&self, catalog: &Catalog, query: EffectQuery) -> Result<Vec<EffectRow>, Error> {
-        let mut query = query.limit(MAX_PAGE);
-        if let Some(tenant) = &self.tenant {
-            query = query.tenant(tenant);
-        }
+        let mut query = self.limited(query);
         let mut rows = Vec::new();
         loop {
             let page = catalog.effects(query.clone()).await?;

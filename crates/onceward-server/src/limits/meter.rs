@@ -3,7 +3,9 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use onceward::User;
@@ -11,6 +13,12 @@ use onceward::trace::{Body, Event, Opened, Usage};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::Account;
+
+const READS_AT_ONCE: u32 = 4;
+const LARGE_CALLS_AT_ONCE: u32 = 16;
+/// Past this many in a minute, all further addresses share one count.
+const MAX_ADDRESSES: usize = 10_000;
 const MINUTE: Duration = Duration::from_secs(60);
 const DAY: Duration = Duration::from_hours(24);
 
@@ -79,6 +87,12 @@ impl Window {
 struct Slots(Arc<Mutex<HashMap<Who, Arc<Semaphore>>>>);
 
 impl Slots {
+    async fn wait(&self, who: Who, size: u32) -> Slot {
+        let (mut slot, semaphore) = self.queue(who, size);
+        slot.permit = semaphore.acquire_owned().await.ok();
+        slot
+    }
+
     fn queue(&self, who: Who, size: u32) -> (Slot, Arc<Semaphore>) {
         let size = (size as usize).min(Semaphore::MAX_PERMITS);
         let semaphore = self
@@ -124,6 +138,12 @@ pub(crate) struct Meter {
     tokens: Window,
     streams: Slots,
     starts: Slots,
+    reads: Slots,
+    large_calls: Slots,
+    /// Calls with no valid token, by address.
+    strangers: Window,
+    accounts: Mutex<HashMap<Who, Weak<Account>>>,
+    unread: Arc<AtomicUsize>,
     #[cfg(feature = "redis")]
     redis: Option<super::shared::Redis>,
 }
@@ -182,6 +202,42 @@ impl Meter {
         Some(slot)
     }
 
+    /// Waits until the user has few enough reads under way, so that a flood of them delays nobody else.
+    pub(crate) async fn read(&self, user: &User) -> Slot {
+        self.reads.wait(Who::of(user), READS_AT_ONCE).await
+    }
+
+    /// As [`read`](Self::read), for a call with a large body.
+    pub(crate) async fn large_call(&self, user: &User) -> Slot {
+        self.large_calls
+            .wait(Who::of(user), LARGE_CALLS_AT_ONCE)
+            .await
+    }
+
+    pub(crate) fn account(&self, user: &User) -> Arc<Account> {
+        let who = Who::of(user);
+        let mut accounts = self.accounts.lock();
+        if let Some(account) = accounts.get(&who).and_then(Weak::upgrade) {
+            return account;
+        }
+        if accounts.len() == accounts.capacity() {
+            accounts.retain(|_, account| account.strong_count() > 0);
+        }
+        let account = Arc::new(Account::new(self.unread.clone()));
+        accounts.insert(who, Arc::downgrade(&account));
+        account
+    }
+
+    /// Counts a call with no valid token.
+    pub(crate) fn stranger(&self, address: Option<IpAddr>) -> Count {
+        let is_crowded = self.strangers.0.lock().1.len() >= MAX_ADDRESSES;
+        let address = address
+            .filter(|_| !is_crowded)
+            .map(|address| address.to_string());
+        let who = Who(String::new(), address.unwrap_or_default());
+        self.strangers.add(MINUTE, &who, 1).1
+    }
+
     /// Runs `start` while no other turn of this user starts on this node. It is told how many are
     /// starting on other nodes, which the store may not show yet.
     pub(crate) async fn starting<F: Future>(
@@ -191,8 +247,7 @@ impl Meter {
     ) -> F::Output {
         let who = Who::of(user);
         let key = format!("starting:{who}");
-        let (mut slot, semaphore) = self.starts.queue(who, 1);
-        slot.permit = semaphore.acquire_owned().await.ok();
+        let _slot = self.starts.wait(who, 1).await;
         let starting = self.share(key.clone(), 1, Duration::from_secs(10)).await;
         let result = start(starting.saturating_sub(1)).await;
         if starting > 0 {

@@ -1,9 +1,11 @@
 //! What one caller may use.
 
+mod memory;
 mod meter;
 #[cfg(feature = "redis")]
 mod shared;
 
+pub(crate) use memory::{Account, charged};
 pub(crate) use meter::{Meter, Slot, usage};
 
 use crate::SetupError;

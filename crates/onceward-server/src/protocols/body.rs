@@ -1,5 +1,6 @@
 //! Reads a foreign request body field by field, so that each fault has its path. No I/O.
 
+use onceward::OnBusy;
 use onceward::json::Schema;
 use serde_json::{Value, json};
 
@@ -97,15 +98,17 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Whether a turn under way is to be cancelled.
-    pub(super) fn on_busy(&self) -> Result<bool, Fault> {
+    /// What to do if a turn is under way.
+    pub(super) fn on_busy(&self) -> Result<Option<OnBusy>, Fault> {
         let choices = [
-            ("refuse", false),
-            ("reject", false),
-            ("cancel", true),
-            ("interrupt", true),
+            ("refuse", OnBusy::Refuse),
+            ("reject", OnBusy::Refuse),
+            ("cancel", OnBusy::Cancel),
+            ("interrupt", OnBusy::Cancel),
+            ("queue", OnBusy::Queue),
+            ("enqueue", OnBusy::Queue),
         ];
-        Ok(self.choice(&choices)?.unwrap_or(false))
+        self.choice(&choices)
     }
 }
 

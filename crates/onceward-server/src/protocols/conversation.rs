@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use onceward::model::UserMessage;
 use onceward::trace::{
-    Body, CallId, Event, Failure, FailureKind, ModelOutput, Request, RequestId, RequestKind,
-    RequestRecord, RequestState, ToolCall, ToolOutput,
+    Body, CallId, ChildRequest, Event, Failure, FailureKind, ModelOutput, RequestId, RequestKind,
+    RequestRecord, ToolCall, ToolOutput,
 };
 use onceward::{State, Thread, Trace};
 use serde::Deserialize;
@@ -23,7 +23,8 @@ pub(super) enum Said<'a> {
 impl<'a> Said<'a> {
     pub(super) fn of(trace: &'a Trace, event: &'a Event) -> Option<Self> {
         match &event.body {
-            Body::Input(input) if input.request.is_none() => {
+            // The outcome of a background action is nobody's message. The agent's reply tells of it.
+            Body::Input(input) if input.request.is_none() && input.background.is_none() => {
                 let as_json = |_| UserMessage::new(input.value.to_string());
                 Some(Self::User(
                     UserMessage::deserialize(&input.value).unwrap_or_else(as_json),
@@ -108,10 +109,9 @@ impl Ending {
             value: view.request_value(&request),
             request,
         };
-        let open: Vec<_> = turn_requests(thread)
-            .filter(|it| it.state() == RequestState::Open)
-            .map(asked)
-            .collect();
+        let mut open = thread.requests();
+        open.retain(|request| request.event().turn == thread.trace().turn());
+        let open: Vec<_> = open.into_iter().map(asked).collect();
         match thread.state() {
             State::Finished | State::Idle => Self::Finished,
             State::Cancelled => Self::Cancelled,
@@ -143,8 +143,38 @@ impl Ending {
     }
 }
 
+/// The `seq` of the latest message from the user, whether it has opened a turn or waits in the queue.
+pub(super) fn latest_input(trace: &Trace) -> u64 {
+    let is_message = |event: &&Event| match &event.body {
+        Body::Input(input) => {
+            input.request.is_none() && input.background.is_none() && input.queued.is_none()
+        }
+        Body::Queued(queued) => queued.input.background.is_none(),
+        _ => false,
+    };
+    trace.iter().rfind(is_message).map_or(0, |event| event.seq)
+}
+
+/// A request of the thread or of a sub-agent below it, open or not. Only a sub-agent's own thread has the state.
+pub(super) fn request_of(thread: &Thread, id: RequestId) -> Option<RequestRecord> {
+    if id.thread() == thread.id() {
+        return thread.request(id);
+    }
+    let is_it = |event: &&Event| {
+        event
+            .get::<ChildRequest>()
+            .is_some_and(|relayed| relayed.id() == id)
+    };
+    RequestRecord::relayed_by(thread.trace().iter().rfind(is_it)?)
+}
+
 /// The latest turn's requests, open or not. An effect in doubt from an earlier turn does not pause this one.
 pub(super) fn turn_requests(thread: &Thread) -> impl Iterator<Item = RequestRecord> {
-    let asked = thread.trace().this_turn().filter_map(Event::get::<Request>);
-    asked.filter_map(|request| thread.request(RequestId::new(thread.id(), request.tag)))
+    thread
+        .trace()
+        .this_turn()
+        .filter_map(|event| match &event.body {
+            Body::Request(request) => thread.request(RequestId::new(thread.id(), request.tag)),
+            _ => RequestRecord::relayed_by(event),
+        })
 }

@@ -29,12 +29,20 @@ pub(super) async fn find_asking(
     request: Option<&str>,
 ) -> Result<Option<Thread>> {
     if let Some(id) = request.and_then(|id| id.parse::<RequestId>().ok())
-        && let Some(thread) = read(caller, id.thread()).await?
+        && let Some(asking) = read(caller, id.thread()).await?
+        && let Some(thread) = root_of(caller, asking).await?
         && thread.opened().name.as_deref() == Some(name)
     {
         return Ok(Some(thread));
     }
     find(caller, name).await
+}
+
+async fn root_of(caller: &Caller, thread: Thread) -> Result<Option<Thread>> {
+    match thread.parent() {
+        Some(parent) => read(caller, parent.root).await,
+        None => Ok(Some(thread)),
+    }
 }
 
 /// Opens a turn on the `existing` thread, or on a new one that gets the turn's name.
@@ -45,9 +53,7 @@ pub(super) async fn open_turn(
     written: Written,
     turn: NewTurn,
 ) -> Result<Thread> {
-    let reader = existing
-        .map(|thread| thread.opened().agent.as_str())
-        .or(agent);
+    let reader = existing.map(Thread::agent).or(agent);
     let reader = reader
         .or(caller.app.default_agent.as_deref())
         .and_then(|name| caller.agent(name).ok());

@@ -18,6 +18,8 @@ use crate::problem::{Code, Problem};
 use crate::service::{Caller, Follow, Result};
 
 const HEARTBEAT: Duration = Duration::from_secs(15);
+/// A client that reads nothing for this long loses its run, which holds the whole thread.
+const STALLED: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_secs(10);
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
@@ -83,7 +85,7 @@ pub(super) fn stream<T: Translate>(
     translate: T,
     opening: &[Value],
 ) -> Response {
-    let (sender, mut receiver) = mpsc::channel(16);
+    let (sender, mut receiver) = mpsc::channel(1);
     let follow = caller.follow(slot, &thread, from);
     let opening = frames::<T>(opening);
     let mut run = Run {
@@ -148,7 +150,8 @@ impl<T: Translate> Run<T> {
                 [] => self.translate.heartbeat(&self.thread),
                 items => frames::<T>(items),
             };
-            if sender.send(text).await.is_err() || is_over {
+            let sent = timeout(STALLED, sender.send(text)).await;
+            if !matches!(sent, Ok(Ok(()))) || is_over {
                 return;
             }
             sent_at = Instant::now();

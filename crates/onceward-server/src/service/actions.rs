@@ -43,8 +43,8 @@ impl Caller {
     }
 
     pub(crate) async fn action(&self, id: ActionId) -> Result<Action> {
-        let action = self.catalog.action(id).await?;
-        if self.may_manage(action.thread()) || self.is_asked_by(action.thread()) {
+        let action = self.reading(self.catalog.action(id)).await?;
+        if self.may_see(action.thread()) {
             Ok(action)
         } else {
             Err(Problem::not_found("action"))

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use onceward::store::{Activity, EffectQuery, EffectRow, Hold, MAX_PAGE, Overview, Page};
+use onceward::store::{Activity, Doubts, EffectQuery, EffectRow, Hold, MAX_PAGE, Overview, Page};
 use onceward::trace::{EffectId, EffectRecord};
-use onceward::{Error, OPERATOR, Thread};
+use onceward::{OPERATOR, Thread};
 use serde_json::Value;
 
 use super::{Caller, Result, budgets, forbidden};
 use crate::auth::{MONITOR, REPORTER};
-use crate::metrics::{render_budgets, render_overview};
+use crate::metrics::{render_backlog, render_budgets, render_overview};
 use crate::problem::{Code, Problem};
 
 impl Caller {
@@ -25,7 +25,7 @@ impl Caller {
                 "only an operator or a reporter sees the list of effects",
             ));
         }
-        let mut page = self.catalog.effects(query).await?;
+        let mut page = self.reading(self.catalog.effects(query)).await?;
         if !self.is_operator() {
             for row in &mut page.items {
                 row.owner = None;
@@ -46,8 +46,8 @@ impl Caller {
     /// An effect with its thread. A reporter may get a thread here that is not theirs to see: show nothing
     /// of it but through [`view`](Self::view).
     pub(crate) async fn effect(&self, id: EffectId) -> Result<(EffectRecord, Thread)> {
-        let thread = match self.catalog.thread(id.thread()).await {
-            Err(Error::UnknownThread) => None,
+        let thread = match self.reading(self.catalog.thread(id.thread())).await {
+            Err(problem) if problem.code == Code::NotFound => None,
             read => Some(read?),
         };
         let seen = thread
@@ -177,6 +177,10 @@ impl Caller {
         Ok(self.as_operator("the overview")?.overview().await?)
     }
 
+    pub(crate) async fn doubts(&self) -> Result<Vec<Doubts>> {
+        Ok(self.as_operator("the overview")?.doubts().await?)
+    }
+
     /// A monitor reads the whole store's, and an operator their tenant's. A process's own counters cover
     /// all tenants, so of the operators only those of `default`, who run the server, get them.
     pub(crate) async fn metrics(&self) -> Result<String> {
@@ -188,7 +192,7 @@ impl Caller {
         };
         let sees_process = is_monitor || self.user.tenant() == "default";
         let mut text = if sees_process {
-            self.app.metrics.render()
+            self.app.metrics.render() + &render_backlog(&catalog.notice_counts().await?)
         } else {
             String::new()
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use onceward::trace::{EffectId, StepState};
-use onceward::{Error, State, Thread, Update, Updates};
+use onceward::{Error, Thread, Update, Updates};
 
 use super::{Caller, Result, View};
 use crate::app::Drain;
@@ -63,7 +63,8 @@ impl Caller {
     /// The thread once it stops running, the time is up, or the server drains. The write before this is
     /// durable, so a failed read is no error: the thread is returned as it was last seen.
     pub(crate) async fn wait(&self, thread: Thread, limit: Duration) -> Thread {
-        self.wait_until(thread, limit, until_stopped).await
+        let until = async |thread: &mut Thread| thread.wait().await.map(drop);
+        self.wait_until(thread, limit, until).await
     }
 
     /// As [`wait`](Self::wait), until this effect's undo is over, pending, in doubt or waiting for a person.
@@ -83,9 +84,13 @@ impl Caller {
         limit: Duration,
         until: impl AsyncFnOnce(&mut Thread) -> std::result::Result<(), Error>,
     ) -> Thread {
-        if limit.is_zero() {
+        let Some(_held) = self
+            .account
+            .hold(thread.bytes())
+            .filter(|_| !limit.is_zero())
+        else {
             return thread;
-        }
+        };
         tokio::select! {
             _ = until(&mut thread) => return thread,
             () = tokio::time::sleep(limit) => {}
@@ -96,27 +101,13 @@ impl Caller {
     }
 }
 
-async fn until_stopped(thread: &mut Thread) -> std::result::Result<(), Error> {
-    while thread.state() == State::Running {
-        let mut updates = thread.updates(thread.trace().len());
-        while !matches!(updates.next().await?, Update::Stopped(_)) {}
-        if thread.refresh().await? == State::Running {
-            // The store's row and the trace can disagree for a while, as when a worker sets a thread aside.
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    }
-    Ok(())
-}
-
 async fn until_undo_stops(thread: &mut Thread, id: EffectId) -> std::result::Result<(), Error> {
-    loop {
-        match thread.effect(id).and_then(|done| thread.undo_state(&done)) {
-            None | Some(StepState::Waiting | StepState::Pending | StepState::InDoubt) => {
-                return Ok(());
-            }
-            // The thread's own state does not follow an undo, and so neither do its updates.
-            Some(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-        }
-        thread.refresh().await?;
-    }
+    let has_stopped = |thread: &Thread| {
+        let state = thread.effect(id).and_then(|done| thread.undo_state(&done));
+        matches!(
+            state,
+            None | Some(StepState::Waiting | StepState::Pending | StepState::InDoubt)
+        )
+    };
+    thread.wait_until(has_stopped).await
 }

@@ -5,6 +5,7 @@
 
 mod actions;
 mod budgets;
+mod bulk;
 pub(crate) mod edit;
 mod effects;
 mod follow;
@@ -13,22 +14,28 @@ mod threads;
 mod turns;
 mod view;
 
+use std::sync::Arc;
+
 use axum::extract::FromRequestParts;
+use axum::http::header;
 use axum::http::request::Parts;
 use onceward::{AgentInfo, Catalog, OPERATOR, Run, User};
 
 pub(crate) use actions::Until;
+pub(crate) use bulk::MAX_AT_ONCE;
 pub(crate) use follow::Follow;
 pub(crate) use turns::NewTurn;
 pub(crate) use view::View;
 
 use crate::app::App;
 use crate::auth::REPORTER;
+use crate::limits::{Account, Slot};
 use crate::problem::{Code, Problem};
 
 pub(crate) type Result<T> = std::result::Result<T, Problem>;
 
 const MAX_KEY_BYTES: usize = 255;
+const LARGE_BODY: u64 = 64 << 10;
 
 /// An authenticated user. As an extractor it reads `Authorization` and `Idempotency-Key`.
 ///
@@ -39,13 +46,19 @@ pub(crate) struct Caller {
     pub(crate) app: App,
     pub(crate) user: User,
     catalog: Catalog,
+    account: Arc<Account>,
+    /// Taken before a large body is read, and kept for the call.
+    large_call: Option<Arc<Slot>>,
 }
 
 impl FromRequestParts<App> for Caller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        let caller = Self::admit(app, app.auth.identify(parts).await?).await?;
+        let mut caller = Self::admit(app, app.auth.identify(parts).await?).await?;
+        if has_large_body(parts) {
+            caller.large_call = Some(Arc::new(app.meter.large_call(&caller.user).await));
+        }
         match parts.headers.get("idempotency-key").map(|key| key.to_str()) {
             None => Ok(caller),
             Some(Ok(key)) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(caller.idempotent(key)),
@@ -70,7 +83,11 @@ impl Caller {
             let detail = format!("you have made more than {limit} calls this minute");
             return Err(Problem::new(Code::RateLimited, detail).retry_after(calls.resets_in));
         }
+        let account = app.meter.account(&user);
+        account.pay_for_reply();
         Ok(Self {
+            account,
+            large_call: None,
             app: app.clone(),
             catalog: app.catalog.by(user.clone()).running(Run::Background),
             user,
@@ -83,6 +100,15 @@ impl Caller {
             catalog: self.catalog.idempotent(key),
             ..self.clone()
         }
+    }
+
+    /// Reads from the store in the user's turn.
+    async fn reading<T>(
+        &self,
+        read: impl Future<Output = std::result::Result<T, onceward::Error>>,
+    ) -> Result<T> {
+        let _turn = self.app.meter.read(&self.user).await;
+        Ok(read.await?)
     }
 
     pub(crate) fn is_operator(&self) -> bool {
@@ -118,6 +144,12 @@ impl Caller {
             ))
         }
     }
+}
+
+fn has_large_body(parts: &Parts) -> bool {
+    let length = parts.headers.get(header::CONTENT_LENGTH);
+    let length = length.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    length.is_some_and(|length| length > LARGE_BODY)
 }
 
 fn forbidden(detail: &str) -> Problem {

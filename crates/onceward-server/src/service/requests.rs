@@ -17,7 +17,7 @@ impl Caller {
         if !self.is_operator() {
             query = query.concerning(self.user.id(), self.user.roles());
         }
-        Ok(self.catalog.requests(query).await?)
+        self.reading(self.catalog.requests(query)).await
     }
 
     pub(crate) async fn request(&self, id: RequestId) -> Result<(RequestRecord, Thread)> {
@@ -50,24 +50,42 @@ impl Caller {
             || self.user.is_owners_namesake(thread.opened())
     }
 
+    /// It returns the conversation that the request belongs to: for a sub-agent's, the root thread.
     pub(crate) async fn answer(&self, id: RequestId, answer: Value) -> Result<Thread> {
         let mut thread = self
             .answerable(id, answer == false || answer["approved"] == false)
             .await?;
         thread.answer(id, answer).await?;
-        Ok(thread)
+        Ok(self.conversation_of(thread).await)
     }
 
     /// Declines to answer: a gate is rejected, and an interrupt gets no answer.
     pub(crate) async fn dismiss(&self, id: RequestId) -> Result<Thread> {
         let mut thread = self.answerable(id, true).await?;
         thread.dismiss(id).await?;
-        Ok(thread)
+        Ok(self.conversation_of(thread).await)
+    }
+
+    /// The answer is recorded, so a root that cannot be read is no error.
+    async fn conversation_of(&self, thread: Thread) -> Thread {
+        match thread.parent().filter(|parent| !parent.background) {
+            Some(parent) => self.thread(parent.root).await.unwrap_or(thread),
+            None => thread,
+        }
     }
 
     /// The library checks aliases in its commit. Votes and owners of format 1 have none, so ids are compared too.
     async fn answerable(&self, id: RequestId, rejects: bool) -> Result<Thread> {
-        let (request, thread) = self.request(id).await?;
+        // Votes are checked here too, and a cached copy may lack some.
+        let cached = self
+            .cached(id.thread())
+            .and_then(|thread| Some((thread.request(id)?, thread)));
+        let (request, thread) = match cached
+            .filter(|(request, thread)| request.quorum == 1 && self.may_answer(request, thread))
+        {
+            Some(cached) => cached,
+            None => self.request(id).await?,
+        };
         if !self.may_answer(&request, &thread) {
             return Err(AnswerError::Forbidden(request.role.clone()).into());
         }

@@ -1,7 +1,6 @@
 //! Reading, resuming, cancelling and deleting threads.
 
 use onceward::store::{Page, ThreadQuery, ThreadRow};
-use onceward::trace::Request;
 use onceward::{Thread, ThreadId};
 
 use super::{Caller, Result, View, forbidden};
@@ -19,22 +18,33 @@ impl Caller {
 
     /// Whether one of the thread's requests, open or not, names one of the caller's roles.
     pub(super) fn is_asked_by(&self, thread: &Thread) -> bool {
-        let mut roles = thread
-            .trace()
-            .by_type::<Request>()
-            .filter_map(|request| request.role.as_deref());
-        roles.any(|role| self.user.has_role(role))
+        thread
+            .privacy()
+            .roles()
+            .any(|role| self.user.has_role(role))
     }
 
     /// A thread of the caller's own, one that has asked one of their roles, or for an operator any of the
     /// tenant. Show its content through [`view`](Self::view).
     pub(crate) async fn thread(&self, id: ThreadId) -> Result<Thread> {
-        let thread = self.catalog.thread(id).await?;
-        if self.may_manage(&thread) || self.is_asked_by(&thread) {
+        let thread = self.reading(self.catalog.thread(id)).await?;
+        if self.may_see(&thread) {
             Ok(thread)
         } else {
             Err(Problem::not_found("thread"))
         }
+    }
+
+    pub(super) fn may_see(&self, thread: &Thread) -> bool {
+        self.may_manage(thread) || self.is_asked_by(thread)
+    }
+
+    /// The thread as this process last saw it, for a write. The store checks the write, and only then is
+    /// anything of the thread shown.
+    pub(super) fn cached(&self, id: ThreadId) -> Option<Thread> {
+        self.catalog
+            .cached_thread(id)
+            .filter(|thread| self.may_see(thread))
     }
 
     /// The id that the caller's thread of this name has, or would have.
@@ -65,7 +75,7 @@ impl Caller {
             Some(owner) => query.owner(owner),
             None => query,
         };
-        let mut page = self.catalog.threads(query).await?;
+        let mut page = self.reading(self.catalog.threads(query)).await?;
         if owner.is_some() && owner != wanted {
             page.items.clear();
             page.next = None;

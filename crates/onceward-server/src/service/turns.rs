@@ -2,7 +2,7 @@
 
 use onceward::action::Submission;
 use onceward::store::{MAX_PAGE, ThreadQuery};
-use onceward::{Error, State, Thread, ThreadId, TurnOptions};
+use onceward::{Error, OnBusy, State, Thread, ThreadId, TurnOptions};
 use serde_json::Value;
 
 use super::{Caller, Result, forbidden};
@@ -27,7 +27,8 @@ pub(crate) struct NewTurn {
     pub(crate) name: Option<String>,
     /// For the thread that the turn opens.
     pub(crate) metadata: Option<Value>,
-    pub(crate) cancel_if_busy: bool,
+    /// `None` leaves it to the agent.
+    pub(crate) on_busy: Option<OnBusy>,
     /// It can only lower the server's limit.
     pub(crate) max_steps: Option<u32>,
     /// It can only lower the server's limit.
@@ -53,11 +54,10 @@ impl NewTurn {
         if let Some(tokens) = lower(self.max_output_tokens, limits.max_output_tokens) {
             options = options.max_output_tokens(tokens);
         }
-        if self.cancel_if_busy {
-            options.cancel_if_busy()
-        } else {
-            options
+        if let Some(on_busy) = self.on_busy {
+            options = options.on_busy(on_busy);
         }
+        options
     }
 }
 
@@ -93,7 +93,10 @@ impl Caller {
 
     /// Opens the next turn of one of the caller's own threads.
     pub(crate) async fn send(&self, id: ThreadId, turn: NewTurn) -> Result<Thread> {
-        let mut thread = self.thread(id).await?;
+        let mut thread = match self.cached(id).filter(|thread| self.owns(thread)) {
+            Some(cached) => cached,
+            None => self.thread(id).await?,
+        };
         self.check_may_use_agents()?;
         if !self.owns(&thread) {
             return Err(forbidden("only the thread's owner may send it input"));
@@ -178,6 +181,7 @@ impl Caller {
             let mut query = Some(
                 ThreadQuery::new()
                     .owner(self.user.id())
+                    .top_level(true)
                     .state(state)
                     .limit(size),
             );

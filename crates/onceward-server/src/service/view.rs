@@ -5,38 +5,28 @@
 //! was gathered for approvers, what was sent to a service, what a service or a failing node said, or the
 //! data that the agent kept from its own model. Nor do they see the figures of budgets, which sum others' actions.
 
-use std::collections::{HashMap, HashSet};
-
 use onceward::Thread;
 use onceward::trace::{
-    Action, Body, BudgetUse, EffectRecord, EffectResult, Event, FailureKind, ModelOutput,
-    Rejection, Request, RequestKind, RequestRecord, Tag,
+    Action, Body, BudgetUse, EffectRecord, Event, FailureKind, Privacy, Rejection, Request,
+    RequestKind, RequestRecord, Tag,
 };
 use serde_json::{Map, Value};
 
 #[derive(Clone, Debug)]
 pub(crate) struct View {
     is_full: bool,
-    /// The `seq` of each output that is hidden from the model, as a follow-up's call is.
-    hidden: HashSet<u64>,
-    /// The requests that were addressed to a role.
-    for_staff: HashMap<Tag, RequestKind>,
-    /// What operators wrote when they settled effects in doubt.
-    staff_notes: Vec<String>,
+    privacy: Privacy,
+    /// How many events `privacy` has taken in.
+    noted: u64,
 }
 
 impl View {
     pub(crate) fn new(thread: &Thread, is_full: bool) -> Self {
-        let mut view = Self {
+        Self {
             is_full,
-            hidden: HashSet::new(),
-            for_staff: HashMap::new(),
-            staff_notes: Vec::new(),
-        };
-        for event in thread.trace().iter() {
-            view.note(event);
+            privacy: thread.privacy().clone(),
+            noted: thread.trace().len(),
         }
-        view
     }
 
     /// Whether the caller sees the thread as staff do.
@@ -45,22 +35,8 @@ impl View {
     }
 
     pub(super) fn note(&mut self, event: &Event) {
-        if event
-            .get::<ModelOutput>()
-            .is_some_and(|output| output.hidden)
-        {
-            self.hidden.insert(event.seq);
-        }
-        if let Some(request) = event
-            .get::<Request>()
-            .filter(|request| request.role.is_some())
-        {
-            self.for_staff.insert(request.tag, request.kind);
-        }
-        if let Some(result) = event.get::<EffectResult>()
-            && let Some(note) = result.staff_note()
-        {
-            self.staff_notes.push(note.to_owned());
+        if event.seq >= self.noted {
+            self.privacy.note(event);
         }
     }
 
@@ -68,9 +44,7 @@ impl View {
     pub(crate) fn event(&self, event: &Event) -> Event {
         let mut event = event.clone();
         if !self.is_full {
-            let is_follow_up = event
-                .call
-                .is_some_and(|call| self.hidden.contains(&call.seq()));
+            let is_follow_up = event.call.is_some_and(|call| self.privacy.is_hidden(call));
             let is_hidden = is_follow_up || event.subcall.is_some();
             trim(&mut event.body, is_hidden, event.call.is_some());
             self.withhold_notes(&mut event.body);
@@ -85,7 +59,7 @@ impl View {
 
     fn withhold_notes(&self, body: &mut Body) {
         if let Body::ToolOutput(output) = body {
-            for note in &self.staff_notes {
+            for note in self.privacy.staff_notes() {
                 output.withhold(note);
             }
         }
@@ -98,7 +72,11 @@ impl View {
 
     /// An owner learns what staff decided. Of their notes, they read only the reason for a rejection.
     fn answer_to(&self, request: Tag, value: &Value) -> Value {
-        let kept: &[&str] = match self.for_staff.get(&request).filter(|_| !self.is_full) {
+        let kept: &[&str] = match self
+            .privacy
+            .staff_request(request)
+            .filter(|_| !self.is_full)
+        {
             Some(RequestKind::Approval) if value["approved"] == true => &["approved", "args"],
             Some(RequestKind::Reconcile) => &["outcome"],
             Some(RequestKind::Question | RequestKind::Interrupt) if !value.is_boolean() => {
@@ -166,6 +144,8 @@ fn trim(body: &mut Body, is_hidden: bool, is_call: bool) {
         }
         Body::ToolOutput(output) if !output.text.is_empty() => output.data = Value::Null,
         Body::Request(request) => trim_request(request, is_hidden),
+        Body::ChildRequest(relayed) => trim_request(&mut relayed.request, relayed.hidden),
+        Body::Child(child) if is_hidden => child.input = Value::Null,
         Body::EffectIntent(intent) => trim_action(&mut intent.action, is_hidden),
         Body::EffectResult(result) => {
             if let Some(action) = &mut result.action {
@@ -260,17 +240,24 @@ fn keep_only(value: &mut Value, kept: &[&str]) {
 #[cfg(test)]
 mod tests {
     use onceward::trace::ToolOutput;
+    use serde_json::json;
 
     use super::*;
 
-    #[test]
-    fn a_note_that_version_0_1_copied_into_an_output_is_withheld() {
-        let view = View {
-            is_full: false,
-            hidden: HashSet::new(),
-            for_staff: HashMap::new(),
-            staff_notes: vec!["suspected fraud".to_owned()],
-        };
+    #[tokio::test]
+    async fn a_note_that_version_0_1_copied_into_an_output_is_withheld() {
+        let agent =
+            onceward::Graph::starting_at("end").node("end", async |_: onceward::Context| Ok(()));
+        let catalog = onceward::Catalog::new(onceward::Store::memory()).agent("desk", agent);
+        let thread = catalog.open_thread("desk").await.unwrap();
+        let mut view = View::new(&thread, false);
+        let mut settled = thread.trace().get(0).unwrap().clone();
+        let result =
+            json!({"outcome": "failed", "known_by": "person", "reason": "suspected fraud"});
+        settled.body = Body::EffectResult(serde_json::from_value(result).unwrap());
+        settled.seq = 1;
+        view.note(&settled);
+
         let mut body = Body::ToolOutput(ToolOutput::error("Not done: suspected fraud"));
         view.withhold_notes(&mut body);
         let expected = ToolOutput::error("Not done: an operator found that it did not happen.");

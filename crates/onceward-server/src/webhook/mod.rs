@@ -1,6 +1,7 @@
 //! Webhooks: notices from the store's outbox, as Standard Webhooks messages.
 
 mod message;
+mod outage;
 mod sender;
 
 use std::collections::HashSet;
@@ -16,6 +17,8 @@ use crate::app::App;
 
 pub(crate) use message::Message;
 pub(crate) use sender::signing_key;
+
+pub(crate) const SUBSCRIBER_PREFIX: &str = "webhook-";
 
 /// A URL that is told what happens in every tenant, by Standard Webhooks messages: at least once, in any
 /// order, each with a stable id.
@@ -37,8 +40,8 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    /// A webhook for every kind of notice but those about actions and budgets, which
-    /// [`events`](Self::events) can ask for. The secret is `whsec_` and then its key in base64.
+    /// A webhook for opened requests, effects in doubt, settled effects, alarms and finished turns.
+    /// [`events`](Self::events) can ask for others. The secret is `whsec_` and then its key in base64.
     pub fn new(url: impl Into<String>, secret: impl Into<String>) -> Self {
         use NoticeKind::{Alarm, EffectInDoubt, EffectSettled, RequestOpened, TurnFinished};
         let events = vec![
@@ -55,7 +58,8 @@ impl Webhook {
         }
     }
 
-    /// Only these kinds.
+    /// Only these kinds. With [`Outage`](NoticeKind::Outage), one message stands for all the effects of a kind
+    /// while ten or more are in doubt, and for their requests.
     pub fn events(self, events: impl IntoIterator<Item = NoticeKind>) -> Self {
         Self {
             events: events.into_iter().collect(),
@@ -64,12 +68,22 @@ impl Webhook {
     }
 
     pub(crate) fn subscribe(&self, catalog: Catalog) -> Catalog {
-        catalog.subscriber(&self.subscriber(), self.events.iter().copied())
+        let mut kinds = self.events.clone();
+        if kinds.contains(&NoticeKind::Outage) {
+            kinds.push(NoticeKind::EffectInDoubt);
+        }
+        catalog.subscriber(&self.subscriber(), kinds)
+    }
+
+    pub(crate) fn weakness(&self) -> Option<String> {
+        let bytes = sender::key_bytes(&self.secret).ok()?.len();
+        let fix = "make one with `echo whsec_$(openssl rand -base64 32)`";
+        (bytes < 24).then(|| format!("a webhook's secret has {bytes} of the 24 bytes that Standard Webhooks asks for: {fix}"))
     }
 
     /// Its name in the store. A URL may hold a secret, so this is its hash.
     fn subscriber(&self) -> String {
-        format!("webhook-{}", short_hash(&self.url))
+        format!("{SUBSCRIBER_PREFIX}{}", short_hash(&self.url))
     }
 }
 

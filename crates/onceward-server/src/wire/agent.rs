@@ -21,6 +21,9 @@ pub(crate) struct Agent {
     /// Null if the graph is known only once there is a turn.
     graph: Option<Graph>,
     tools: Vec<Tool>,
+    /// What becomes of an input that comes while a turn is under way, unless its caller says.
+    #[schemars(extend("enum" = ["refuse", "cancel", "queue"]))]
+    on_busy: &'static str,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -61,6 +64,12 @@ struct Tool {
     approval: bool,
     /// An effect's.
     recovery: Option<Recovery>,
+    /// Whether it runs as an action of its own, while the conversation goes on.
+    background: bool,
+    /// The agent that a call of it runs as a child thread.
+    agent: Option<String>,
+    /// The agent that a call of it hands the conversation to.
+    handoff: Option<String>,
 }
 
 impl Agent {
@@ -76,6 +85,7 @@ impl Agent {
             default,
             input: agent.input.as_value().clone(),
             models: agent.models.clone(),
+            on_busy: agent.on_busy.as_str(),
             graph: agent.graph.as_ref().map(graph),
             tools: tools
                 .filter(|tool| seen.insert(&tool.spec().name))
@@ -120,6 +130,9 @@ fn tool(tool: &onceward::Tool) -> Tool {
             "repeatable"
         },
         approval: tool.has_approval(),
+        background: tool.is_background(),
+        agent: tool.called_agent().map(str::to_owned),
+        handoff: tool.handoff_agent().map(str::to_owned),
         recovery: tool.recovery().map(Into::into),
     }
 }

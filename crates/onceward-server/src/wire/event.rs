@@ -44,6 +44,8 @@ enum Content {
         version: String,
         tenant: String,
         owner: String,
+        /// The thread that started it, if it is a child.
+        parent_id: Option<String>,
     },
     /// A turn opened or, with a `request_id`, a request got an answer.
     Input {
@@ -52,7 +54,34 @@ enum Content {
         decides: bool,
         dismissed: bool,
         model: Option<String>,
+        /// The `seq` of the `queued` event that it comes from.
+        queued: Option<u64>,
+        /// It is no user's message: `value` tells the outcome of this background action.
+        background: Option<Background>,
     },
+    /// An input waits for the thread to be free.
+    Queued {
+        value: Value,
+        background: Option<Background>,
+    },
+    /// Another agent takes over.
+    Handoff { agent: String },
+    /// A call starts a child thread. `name` is its agent, or a background action's tool.
+    Child {
+        thread_id: String,
+        name: String,
+        input: Value,
+        background: bool,
+    },
+    /// A child says where it stands, and which of the requests from below are open no longer.
+    ChildNews {
+        thread_id: String,
+        #[schemars(with = "super::ThreadState")]
+        state: &'static str,
+        closed: Vec<String>,
+    },
+    /// The thread's parent and children have been told of its events.
+    Delivered,
     /// A model, or a plain step, wrote text or called tools. No model reads a `hidden` one.
     ModelOutput {
         text: String,
@@ -77,9 +106,11 @@ enum Content {
         through: u64,
         usage: Usage,
     },
-    /// The thread needs outside input.
+    /// The thread needs outside input, or a sub-agent below it does.
     Request {
         request_id: String,
+        /// The thread that asks.
+        thread_id: String,
         #[serde(flatten)]
         question: Question,
     },
@@ -162,6 +193,29 @@ enum Content {
     Cancelled,
     /// A kind that is newer than this API.
     Other,
+}
+
+/// The background action that an input is the outcome of.
+#[derive(Serialize, JsonSchema)]
+struct Background {
+    thread_id: String,
+    tool: String,
+    args: Value,
+    #[schemars(with = "super::ActionState")]
+    state: String,
+    data: Value,
+}
+
+impl From<Box<trace::BackgroundOutcome>> for Background {
+    fn from(outcome: Box<trace::BackgroundOutcome>) -> Self {
+        Self {
+            thread_id: outcome.thread.to_string(),
+            tool: outcome.tool,
+            args: outcome.args,
+            state: outcome.state,
+            data: outcome.data,
+        }
+    }
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -268,8 +322,10 @@ fn content(thread: ThreadId, seq: u64, time: Timestamp, body: Body) -> Content {
             version,
             tenant,
             owner,
+            parent,
             ..
         }) => Content::Opened {
+            parent_id: parent.map(|parent| parent.thread.to_string()),
             agent,
             version,
             tenant,
@@ -281,8 +337,12 @@ fn content(thread: ThreadId, seq: u64, time: Timestamp, body: Body) -> Content {
             decides,
             dismissed,
             model,
+            queued,
+            background,
             ..
         }) => Content::Input {
+            queued,
+            background: background.map(Into::into),
             value,
             request_id: request.map(request_id),
             decides,
@@ -355,6 +415,7 @@ fn content(thread: ThreadId, seq: u64, time: Timestamp, body: Body) -> Content {
         },
         Body::Request(request) => Content::Request {
             request_id: request_id(request.tag),
+            thread_id: thread.to_string(),
             question: Question::new(&request, request.value.clone(), time),
         },
         Body::Expired(expired) => Content::Expired {
@@ -370,6 +431,40 @@ fn content(thread: ThreadId, seq: u64, time: Timestamp, body: Body) -> Content {
         Body::Failure(failure) => failure_content(thread, time, failure),
         Body::Finished(_) => Content::Finished,
         Body::Cancelled(_) => Content::Cancelled,
+        other => tree_content(thread, time, other),
+    }
+}
+
+fn tree_content(thread: ThreadId, time: Timestamp, body: Body) -> Content {
+    match body {
+        Body::Queued(queued) => Content::Queued {
+            value: queued.input.value,
+            background: queued.input.background.map(Into::into),
+        },
+        Body::Handoff(handoff) => Content::Handoff {
+            agent: handoff.agent,
+        },
+        Body::Child(child) => Content::Child {
+            thread_id: child.thread.to_string(),
+            name: child.name,
+            input: child.input,
+            background: child.background,
+        },
+        Body::ChildRequest(relayed) => Content::Request {
+            request_id: relayed.id().to_string(),
+            thread_id: relayed.thread.to_string(),
+            question: Question::new(
+                &relayed.request,
+                relayed.request.value.clone(),
+                relayed.asked_at,
+            ),
+        },
+        Body::ChildNews(news) => Content::ChildNews {
+            thread_id: news.thread.to_string(),
+            state: news.state.as_str(),
+            closed: news.closed.iter().map(ToString::to_string).collect(),
+        },
+        Body::Delivered(_) => Content::Delivered,
         other => effect_content(thread, time, other),
     }
 }

@@ -20,8 +20,8 @@ pub(crate) use agent::Agent;
 pub(crate) use budget::Budget;
 pub(crate) use effect::{Effect, EffectDetail};
 pub(crate) use event::Event;
-pub(crate) use tenant::{Hold, Me, Overview};
-pub(crate) use thread::{Request, Thread};
+pub(crate) use tenant::{Doubts, Hold, Me, Overview};
+pub(crate) use thread::{Request, Thread, without_repeated_inputs};
 
 /// Part of a list. It may be short, or empty, and still have a `next`.
 #[derive(Serialize, JsonSchema)]
@@ -39,6 +39,29 @@ impl<T> Page<T> {
             next: page.next.map(|next| next.to_string()),
         }
     }
+}
+
+/// A page ends with the item that takes it past this.
+pub(crate) const PAGE_BYTES: usize = 4 << 20;
+
+/// The length of a value's JSON.
+pub(crate) fn size_of(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+
+    impl std::io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut counter = Counter(0);
+    let _ = serde_json::to_writer(&mut counter, value);
+    counter.0
 }
 
 /// RFC 3339, in UTC.

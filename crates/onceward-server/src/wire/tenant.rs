@@ -72,11 +72,36 @@ pub(crate) struct Overview {
     oldest_in_doubt: Option<Time>,
     alarms: u64,
     failed_threads: u64,
+    /// Actions that need nobody's answer any more, and that no service has taken.
+    unsent: u64,
+    /// Since when the oldest of those has waited.
+    oldest_unsent: Option<Time>,
+    /// The effects in doubt, by kind.
+    doubts: Vec<Doubts>,
     held: bool,
 }
 
+/// The effects of one kind that are in doubt.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Doubts {
+    kind: String,
+    count: u64,
+    /// The first attempt of the oldest.
+    since: Time,
+}
+
+impl From<store::Doubts> for Doubts {
+    fn from(doubts: store::Doubts) -> Self {
+        Self {
+            kind: doubts.kind,
+            count: doubts.count,
+            since: Time(doubts.since),
+        }
+    }
+}
+
 impl Overview {
-    pub(crate) fn new(overview: &store::Overview, held: bool) -> Self {
+    pub(crate) fn new(overview: &store::Overview, doubts: Vec<store::Doubts>, held: bool) -> Self {
         Self {
             now: Time(overview.now),
             open_requests: overview.open_requests,
@@ -85,6 +110,9 @@ impl Overview {
             oldest_in_doubt: overview.oldest_in_doubt.map(Time),
             alarms: overview.alarms,
             failed_threads: overview.failed_threads,
+            unsent: overview.unsent,
+            oldest_unsent: overview.oldest_unsent.map(Time),
+            doubts: doubts.into_iter().map(Into::into).collect(),
             held,
         }
     }

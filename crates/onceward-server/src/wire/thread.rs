@@ -1,7 +1,8 @@
 //! Threads and requests.
 
+use onceward::ChildThread;
 use onceward::store::ThreadRow;
-use onceward::trace::{EffectState, Failure, RequestRecord, State, Timestamp};
+use onceward::trace::{EffectState, Failure, Input, RequestRecord, State, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -11,12 +12,21 @@ use super::{Effect, Time};
 use crate::service::View;
 use crate::service::edit::Edited;
 
-/// A conversation with one agent.
+/// A conversation, or the work of a sub-agent or an action.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Thread {
     id: String,
+    /// The agent that has it now.
     agent: String,
     owner: String,
+    /// The thread that started it, if it is a child.
+    parent_id: Option<String>,
+    /// The thread at the top of its tree, if it is a child.
+    root_id: Option<String>,
+    /// The latest 1,000 of the threads that it has started, oldest first.
+    children: Vec<Child>,
+    /// How many inputs wait for it to be free.
+    queued: usize,
     /// The name that its owner gave it through a protocol.
     name: Option<String>,
     /// What its caller attached.
@@ -33,7 +43,7 @@ pub(crate) struct Thread {
     output: Value,
     /// Why it is `failed`.
     failure: Option<String>,
-    /// The open requests, oldest first.
+    /// The open requests, oldest first, with those of its sub-agents.
     requests: Vec<Request>,
     /// The effects whose outcome is unknown.
     in_doubt: Vec<Effect>,
@@ -41,6 +51,34 @@ pub(crate) struct Thread {
     retry_at: Option<Time>,
     created_at: Time,
     updated_at: Time,
+}
+
+const MAX_CHILDREN: usize = 1000;
+
+/// A child thread, as its parent last heard of it.
+#[derive(Serialize, JsonSchema)]
+struct Child {
+    id: String,
+    /// Its agent. For a background action, its tool.
+    name: String,
+    background: bool,
+    /// A background action is `running` until its outcome has come.
+    #[schemars(with = "super::ThreadState")]
+    state: &'static str,
+    /// The call that started it.
+    call_id: Option<String>,
+}
+
+impl From<&ChildThread> for Child {
+    fn from(child: &ChildThread) -> Self {
+        Self {
+            id: child.id.to_string(),
+            name: child.name.clone(),
+            background: child.background,
+            state: child.state.as_str(),
+            call_id: child.call.map(|call| call.to_string()),
+        }
+    }
 }
 
 impl Thread {
@@ -56,7 +94,7 @@ impl Thread {
             )
         };
         let doubts = thread
-            .effects()
+            .open_effects()
             .into_iter()
             .filter(|effect| effect.state() == EffectState::InDoubt);
         let in_doubt: Vec<_> = doubts
@@ -68,9 +106,29 @@ impl Thread {
                 .this_turn()
                 .rfind(|event| event.get::<Failure>().is_some()),
         );
+        let children = thread.children();
+        let failure =
+            failed.and_then(|event| Some(view.event(event).get::<Failure>()?.message.clone()));
+        let failed_child = children
+            .iter()
+            .rfind(|child| child.state == State::Failed && state == State::Failed);
+        let of_child = failed_child.map(|child| {
+            format!(
+                "the sub-agent {} has failed, in the thread {}",
+                child.name, child.id
+            )
+        });
+        let requests = thread.requests();
         Self {
             id: thread.id().to_string(),
-            agent: opened.agent.clone(),
+            agent: thread.agent().to_owned(),
+            parent_id: thread.parent().map(|parent| parent.thread.to_string()),
+            root_id: thread.parent().map(|parent| parent.root.to_string()),
+            children: children[children.len().saturating_sub(MAX_CHILDREN)..]
+                .iter()
+                .map(Into::into)
+                .collect(),
+            queued: thread.queue().count(),
             owner: opened.owner.clone(),
             name: opened.name.clone(),
             metadata: thread.metadata().clone(),
@@ -79,13 +137,12 @@ impl Thread {
             seq: trace.len() - 1,
             answer: thread.text().map(str::to_owned),
             output: thread.output().unwrap_or_default(),
-            failure: failed
-                .and_then(|event| Some(view.event(event).get::<Failure>()?.message.clone())),
-            requests: thread
-                .requests()
-                .iter()
-                .map(|request| Request::new(request, thread, view))
-                .collect(),
+            failure: of_child.or(failure),
+            requests: without_repeated_inputs(
+                requests
+                    .iter()
+                    .map(|request| Request::new(request, thread, view)),
+            ),
             in_doubt,
             retry_at: thread.wake_at().filter(|_| retries).map(Time),
             created_at: time(0),
@@ -98,6 +155,10 @@ impl Thread {
         Self {
             id: row.id.to_string(),
             agent: row.agent,
+            parent_id: None,
+            root_id: row.root.map(|root| root.to_string()),
+            children: Vec::new(),
+            queued: 0,
             owner: row.owner,
             name: row.name,
             metadata: Map::new(),
@@ -140,7 +201,7 @@ pub(crate) struct Request {
     lapsed: bool,
     /// An action with its key was rejected before. Its approvers get this, even with no `rejection`.
     rejected_before: bool,
-    /// The answers so far, oldest first.
+    /// The answers so far, oldest first. A sub-agent's request has none where its parent lists it.
     votes: Vec<Vote>,
     /// If the approver edited the action, all its arguments after the edit. `value` and `message` stay as asked.
     edited_args: Value,
@@ -148,7 +209,8 @@ pub(crate) struct Request {
     effect_id: Option<String>,
     /// The action that it belongs to, if any.
     action_id: Option<String>,
-    /// The input that opened the turn: the user's own words, or an action as it was submitted.
+    /// The input that opened the turn: the user's own words, or an action as it was submitted. In a list it is
+    /// null once the inputs before it have passed 4 MiB.
     input: Value,
     created_at: Time,
 }
@@ -207,17 +269,17 @@ impl Request {
             answer: view.answer(request, vote.value),
             dismissed: vote.dismissed,
         };
-        let of_turn = thread
-            .trace()
-            .iter()
-            .filter(|event| event.turn == asked.turn);
-        let input = of_turn
-            .filter_map(|event| event.get::<onceward::trace::Input>())
-            .next();
+        let earlier = (0..asked.seq)
+            .rev()
+            .filter_map(|seq| thread.trace().get(seq));
+        let mut inputs = earlier
+            .filter(|event| event.turn == asked.turn)
+            .filter_map(|event| event.get::<Input>());
+        let input = inputs.find(|input| input.request.is_none());
         Self {
             id: request.id().to_string(),
-            thread_id: thread.id().to_string(),
-            agent: thread.opened().agent.clone(),
+            thread_id: request.id().thread().to_string(),
+            agent: thread.agent_asking(request).to_owned(),
             owner: thread.opened().owner.clone(),
             state: request.state().as_str(),
             question: Question::new(request, view.request_value(request), asked.time),
@@ -239,4 +301,17 @@ impl Request {
             created_at: Time(asked.time),
         }
     }
+}
+
+/// One turn can have hundreds of requests, and each holds that turn's input.
+pub(crate) fn without_repeated_inputs(requests: impl Iterator<Item = Request>) -> Vec<Request> {
+    let mut bytes = 0;
+    let bounded = |mut request: Request| {
+        if bytes > super::PAGE_BYTES {
+            request.input = Value::Null;
+        }
+        bytes += super::size_of(&request.input);
+        request
+    };
+    requests.map(bounded).collect()
 }

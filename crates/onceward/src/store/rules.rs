@@ -175,7 +175,8 @@ impl<T> Page<T> {
 }
 
 impl ThreadRow {
-    pub(super) fn cursor(&self) -> Cursor {
+    /// The place in a list just after it.
+    pub fn cursor(&self) -> Cursor {
         Cursor {
             created_at: self.created_at,
             thread: self.id,

@@ -257,7 +257,8 @@ impl Values {
             .with("user", turn.owner())
             .with("tenant", turn.tenant())
             .with("metadata", turn.metadata());
-        values.with("thread_id", turn.thread_id().to_string())
+        // A key that reads it then holds across the sub-agents and background actions of a conversation.
+        values.with("thread_id", turn.root_id().to_string())
     }
 
     pub(crate) fn of_action(action: &Action, turn: &Turn) -> Self {
@@ -265,6 +266,10 @@ impl Values {
             .with("args", &action.args)
             .with("facts", &action.facts)
             .with("key", &action.key)
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(other, _)| *other == name)
     }
 
     pub(crate) fn with(&self, name: &'static str, value: impl Serialize) -> Self {

@@ -76,6 +76,10 @@ impl Fact {
             reply.body.value().map_err(unavailable)?;
         }
         if !self.is_met(&reply, values) {
+            if !values.has("args") {
+                let unmet = format!("the fact `{}` does not pass its check", self.name);
+                return Err(StepError::permanent(unmet));
+            }
             // The same words whether the thing is missing, someone else's or different.
             return Err(StepError::refuse(format!(
                 "these arguments do not pass the check `{}` against the records",

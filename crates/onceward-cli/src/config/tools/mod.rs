@@ -12,11 +12,13 @@ mod http;
 mod intent;
 mod look_up;
 mod mcp;
+mod pace;
 mod reply;
 mod sequence;
 mod signs;
 mod table;
 mod tree;
+mod turn_facts;
 mod wire;
 mod wrapped;
 
@@ -28,6 +30,7 @@ pub(crate) use client::{LazyClient, Purpose};
 pub(crate) use intent::Followed;
 use mcp::Servers;
 use table::ToolTable;
+use turn_facts::TurnFacts;
 pub(crate) use wrapped::Wrapped;
 
 use crate::Result;
@@ -40,6 +43,7 @@ const MAX_FOLLOW_UP_DEPTH: usize = 8;
 pub(crate) struct Toolbox {
     offered: BTreeMap<String, Offered>,
     follow_ups: BTreeMap<String, Tool>,
+    servers: Servers,
     /// What is allowed, but may not be what the author meant.
     pub(crate) warnings: Vec<String>,
 }
@@ -61,6 +65,7 @@ impl Toolbox {
         let mut toolbox = Self {
             offered: BTreeMap::new(),
             follow_ups: BTreeMap::new(),
+            servers: servers.clone(),
             warnings: Vec::new(),
         };
         for (name, node) in wanted {
@@ -135,6 +140,11 @@ impl Toolbox {
             self.follow(&table, &scope, depth + 1, found)?;
         }
         Ok(())
+    }
+
+    /// The facts of an `[agents.NAME]`, if it has any.
+    pub(crate) fn facts_of(&self, agent: &Node<'_>) -> Result<Option<TurnFacts>> {
+        TurnFacts::read(agent, &self.servers)
     }
 
     /// The tool that an item of a `tools` list names.

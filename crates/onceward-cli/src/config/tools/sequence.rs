@@ -13,7 +13,7 @@ use crate::Result;
 use crate::config::source::Node;
 use crate::config::template::{RESULTS, Scope};
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "kind",
     "description",
     "parameters",
@@ -26,6 +26,7 @@ const KEYS: [&str; 12] = [
     "budget",
     "audit",
     "then",
+    "background",
 ];
 
 impl ToolTable<'_> {

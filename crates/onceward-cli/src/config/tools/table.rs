@@ -16,13 +16,13 @@ use super::intent::{Caller, Followed, Intending};
 use super::look_up::Search;
 use super::mcp::Servers;
 use super::reply::Output;
-use super::{approval, budget};
+use super::{approval, budget, pace};
 use crate::Result;
 use crate::config::source::{Node, choices};
 use crate::config::template::{KEY, Scope, Values};
 
 /// Those of any tool, and then those of effects alone.
-pub(super) const KEYS: [&str; 24] = [
+pub(super) const KEYS: [&str; 27] = [
     "kind",
     "description",
     "parameters",
@@ -32,6 +32,9 @@ pub(super) const KEYS: [&str; 24] = [
     "output",
     "facts",
     "approval",
+    "concurrency",
+    "rate",
+    "background",
     "key",
     "effect_kind",
     "then",
@@ -48,8 +51,8 @@ pub(super) const KEYS: [&str; 24] = [
     "not_taken_when",
     "unknown_when",
 ];
-const SHARED_KEYS: usize = 9;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const SHARED_KEYS: usize = 11;
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const KIND_HINT: &str = r#"add kind = "effect", or kind = "repeatable" if it is safe to run twice"#;
 
 pub(super) struct ToolTable<'a> {
@@ -164,7 +167,8 @@ impl<'a> ToolTable<'a> {
             Kind::Repeatable => None,
         };
         if let Some(tool) = effect {
-            return Ok((self.guarded(tool, &scope, warnings)?, scope));
+            let tool = self.guarded(tool, &scope, warnings)?;
+            return Ok((pace::placed(tool, self.node)?, scope));
         }
         if let Some(node) = KEYS[SHARED_KEYS..]
             .iter()
@@ -262,6 +266,7 @@ impl<'a> ToolTable<'a> {
     }
 
     fn gated(&self, tool: Tool, scope: &Scope) -> Result<Tool> {
+        let tool = pace::limited(tool, self.node)?;
         Ok(match self.node.get("approval") {
             Some(node) => tool.approval(approval::read(&node, scope)?),
             // Nobody has said what this MCP tool does, and its server's hints are not to be trusted.

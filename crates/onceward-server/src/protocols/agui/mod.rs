@@ -7,12 +7,12 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::post;
-use onceward::Thread;
-use onceward::trace::RequestState;
+use onceward::trace::{RequestId, RequestState};
+use onceward::{OnBusy, Thread};
 use serde_json::{Value, json};
 
 use super::body::Written;
-use super::conversation::turn_start;
+use super::conversation::{latest_input, request_of, turn_start};
 use super::{named, run};
 use crate::app::App;
 use crate::extract::{Id, JsonBody};
@@ -47,7 +47,7 @@ async fn run_agent(
     let mut thread = named::find_asking(&caller, &input.thread_id, first_answer).await?;
     if thread
         .as_ref()
-        .is_some_and(|thread| thread.opened().agent != agent)
+        .is_some_and(|thread| thread.opened().agent != agent && thread.agent() != agent)
     {
         return Err(
             Problem::new(Code::NameTaken, "this thread belongs to another agent").at("/threadId"),
@@ -56,7 +56,9 @@ async fn run_agent(
     let asked_at = answer(&caller, &mut thread, &input.resume).await?;
 
     if let Some((key, written)) = new_words(thread.as_ref(), &input, asked_at.is_some()) {
-        if let Some(answered) = thread.take_if(|_| asked_at.is_some() && !input.cancel_if_busy) {
+        if let Some(answered) =
+            thread.take_if(|_| asked_at.is_some() && input.on_busy != Some(OnBusy::Cancel))
+        {
             thread = Some(run::settle(&caller, answered).await?.0);
         }
         let name = Some(input.thread_id);
@@ -64,7 +66,7 @@ async fn run_agent(
         let turn = NewTurn {
             name,
             model,
-            cancel_if_busy: input.cancel_if_busy,
+            on_busy: input.on_busy,
             ..NewTurn::default()
         };
         match named::open_turn(
@@ -76,7 +78,13 @@ async fn run_agent(
         )
         .await
         {
-            Ok(opened) => thread = Some(opened),
+            Ok(opened) => {
+                if opened.queue().next().is_some() {
+                    let queued = json!({"queued": opened.queue().count()});
+                    opening.push(json!({"type": "CUSTOM", "name": "onceward.message_queued", "value": queued}));
+                }
+                thread = Some(opened);
+            }
             // The answers stand, and the client must learn what came of them.
             Err(problem) if asked_at.is_some() => {
                 opening.push(
@@ -92,7 +100,10 @@ async fn run_agent(
             run::frames::<Events>(&opening).into(),
         ));
     };
-    let from = asked_at.unwrap_or_else(|| turn_start(thread.trace()));
+    let from = asked_at.unwrap_or_else(|| {
+        // Turns that came from the queue since the user's last message may be news to the client.
+        turn_start(thread.trace()).min(latest_input(thread.trace()))
+    });
     Ok(run::stream(caller, slot, thread, from, events, &opening))
 }
 
@@ -108,7 +119,7 @@ async fn answer(
             .interrupt_id
             .parse()
             .ok()
-            .and_then(|id| thread.as_ref()?.request(id))
+            .and_then(|id| request_of(thread.as_ref()?, id))
         {
             Some(request) => known.push((index, request, entry.answer.clone())),
             None if entry.answer.is_none() => {}
@@ -130,7 +141,7 @@ async fn answer(
         let answered = match answer {
             Some(answer) => caller.answer(request.id(), answer).await,
             // A client must name every interrupt that it was shown, also one that is over.
-            None if request.state() != RequestState::Open => continue,
+            None if !is_open(thread.as_ref(), request.id()) => continue,
             None => match caller.dismiss(request.id()).await {
                 Err(problem) if problem.status() == StatusCode::CONFLICT => continue,
                 dismissed => dismissed,
@@ -140,6 +151,11 @@ async fn answer(
             Some(answered.map_err(|problem| problem.within(&format!("/resume/{index}/payload")))?);
     }
     Ok(asked_at)
+}
+
+fn is_open(thread: Option<&Thread>, id: RequestId) -> bool {
+    let request = thread.and_then(|thread| thread.request(id));
+    request.is_some_and(|request| request.state() == RequestState::Open)
 }
 
 /// What the user has written that the thread has not had yet, with its key.

@@ -1,5 +1,6 @@
 //! AG-UI's `RunAgentInput`. No I/O.
 
+use onceward::OnBusy;
 use serde_json::{Value, json};
 
 use crate::protocols::body::{Fault, Field, Written};
@@ -14,7 +15,7 @@ pub(super) struct Input {
     pub(super) last_words: Vec<(String, Written)>,
     pub(super) resume: Vec<Entry>,
     pub(super) model: Option<String>,
-    pub(super) cancel_if_busy: bool,
+    pub(super) on_busy: Option<OnBusy>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -47,7 +48,7 @@ pub(super) fn input(body: &Value) -> Result<Input, Fault> {
             .collect(),
         resume: resume.iter().map(entry).collect::<Result<_, _>>()?,
         model: props.get("model").optional_text()?.map(str::to_owned),
-        cancel_if_busy: props.get("onBusy").on_busy()?,
+        on_busy: props.get("onBusy").on_busy()?,
     })
 }
 

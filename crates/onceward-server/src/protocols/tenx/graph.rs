@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use onceward::trace::{Event, Input, RequestRecord, RequestState};
+use onceward::trace::{Event, Input, Queued, RequestRecord, RequestState};
 use onceward::{State, Thread};
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ use super::parse::{self, Call, Granularity, Wants};
 use super::shapes;
 use crate::extract::JsonBody;
 use crate::problem::{Code, Problem};
-use crate::protocols::conversation::{Ending, turn_requests, turn_start};
+use crate::protocols::conversation::{Ending, latest_input, request_of, turn_requests};
 use crate::protocols::{named, run};
 use crate::service::{Caller, NewTurn, Result};
 
@@ -46,7 +46,13 @@ pub(super) async fn invoke(
         return Ok((StatusCode::INTERNAL_SERVER_ERROR, Json(body)).into_response());
     }
     // The reply to an answer starts with the turn's own message too.
-    let opener = trace.this_turn().next().filter(|event| event.seq < from);
+    let is_queued = trace
+        .get(from)
+        .is_some_and(|event| event.get::<Queued>().is_some());
+    let opener = trace
+        .this_turn()
+        .next()
+        .filter(|event| event.seq < from && !is_queued);
     let opener = opener.and_then(|event| shapes::message(trace, event));
     let has_context = granularity >= Granularity::Partial;
     Ok(envelope::ok(json!({
@@ -54,7 +60,7 @@ pub(super) async fn invoke(
         "state": (granularity == Granularity::Full).then(|| shapes::state(&thread, &ending)),
         "context": has_context.then(|| shapes::messages(trace, 0).collect::<Vec<_>>()),
         "summary": shapes::summary(trace).filter(|_| has_context),
-        "meta": {"is_new_thread": is_new_thread, "thread_id": thread_id},
+        "meta": {"is_new_thread": is_new_thread, "thread_id": thread_id, "queued": thread.queue().count()},
     })))
 }
 
@@ -102,7 +108,7 @@ async fn begin(caller: &Caller, headers: &HeaderMap, call: Call) -> Result<Begun
         Wants::Turn {
             written,
             max_steps,
-            cancel_if_busy,
+            on_busy,
         } => {
             let existing = match &call.thread_id {
                 Some(name) => named::find(caller, name).await?,
@@ -111,12 +117,12 @@ async fn begin(caller: &Caller, headers: &HeaderMap, call: Call) -> Result<Begun
             let turn = NewTurn {
                 name: call.thread_id,
                 max_steps,
-                cancel_if_busy,
+                on_busy,
                 ..NewTurn::default()
             };
             let thread = named::open_turn(caller, existing.as_ref(), None, written, turn).await?;
             let first_try = key.and_then(|key| thread.input_with_key(key));
-            let from = first_try.map_or(turn_start(thread.trace()), |input| input.seq);
+            let from = first_try.map_or_else(|| latest_input(thread.trace()), |input| input.seq);
             Ok(Begun {
                 thread,
                 from,
@@ -133,12 +139,10 @@ async fn begin(caller: &Caller, headers: &HeaderMap, call: Call) -> Result<Begun
             let thread = named::find_asking(caller, &name, interrupt_id.as_deref()).await?;
             let thread = thread.ok_or_else(|| nothing("there is no such thread"))?;
             let request = chosen(&thread, interrupt_id.as_deref())?;
+            let state = caller.request(request.id()).await?.0.state();
             // Only a key tells a retry from a second answer.
-            if request.state() != RequestState::Open && key.is_none() {
-                return Err(nothing(&format!(
-                    "the request is {} already",
-                    request.state()
-                )));
+            if state != RequestState::Open && key.is_none() {
+                return Err(nothing(&format!("the request is {state} already")));
             }
             resume(caller, &request, answer).await
         }
@@ -156,11 +160,16 @@ async fn resume(caller: &Caller, request: &RequestRecord, answer: Option<Value>)
             .get::<Input>()
             .is_some_and(|input| input.request == Some(request.tag))
     };
-    let from = thread
-        .trace()
-        .iter()
-        .rfind(answers)
-        .map_or(thread.trace().len(), |event| event.seq);
+    let mut since = thread.trace().since(request.event().seq + 1);
+    let from = if request.id().thread() == thread.id() {
+        since
+            .rfind(answers)
+            .map_or(thread.trace().len(), |event| event.seq)
+    } else {
+        // The answer is in the sub-agent's thread.
+        request.event().seq + 1
+    };
+    drop(since);
     Ok(Begun {
         thread,
         from,
@@ -180,7 +189,7 @@ fn chosen(thread: &Thread, interrupt_id: Option<&str>) -> Result<RequestRecord> 
         return id
             .parse()
             .ok()
-            .and_then(|id| thread.request(id))
+            .and_then(|id| request_of(thread, id))
             .ok_or_else(wrong);
     }
     let mut requests = turn_requests(thread);

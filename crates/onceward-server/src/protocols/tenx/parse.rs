@@ -1,5 +1,6 @@
 //! The request bodies of the 10xGraph protocol. No I/O.
 
+use onceward::OnBusy;
 use serde_json::{Value, json};
 
 use crate::protocols::body::{Fault, Field, Written};
@@ -17,7 +18,7 @@ pub(super) enum Wants {
     Turn {
         written: Written,
         max_steps: Option<u32>,
-        cancel_if_busy: bool,
+        on_busy: Option<OnBusy>,
     },
     /// An `answer` of `None` dismisses the request.
     Resume {
@@ -46,7 +47,7 @@ pub(super) fn call(body: &Value) -> Result<Call, Fault> {
         .unwrap_or(Granularity::Low);
     let thread_id = thread_id(&root.get("config").object()?.get("thread_id"))?;
     let max_steps = max_steps(&root.get("recursion_limit"))?;
-    let cancel_if_busy = root.get("on_busy").on_busy()?;
+    let on_busy = root.get("on_busy").on_busy()?;
     let interrupt_id = root.get("interrupt_id").optional_text()?.map(str::to_owned);
     let wants = match body.get("resume") {
         Some(answer) => Wants::Resume {
@@ -56,7 +57,7 @@ pub(super) fn call(body: &Value) -> Result<Call, Fault> {
         None => Wants::Turn {
             written: last_words(&root.get("messages"))?,
             max_steps,
-            cancel_if_busy,
+            on_busy,
         },
     };
     Ok(Call {
@@ -177,7 +178,7 @@ mod tests {
                 json!({"resume": 1, "recursion_limit": 0}),
                 "/recursion_limit",
             ),
-            (json!({"resume": 1, "on_busy": "queue"}), "/on_busy"),
+            (json!({"resume": 1, "on_busy": "later"}), "/on_busy"),
             (
                 user(json!({"type": "tool_result"})),
                 "/messages/0/content/0/type",

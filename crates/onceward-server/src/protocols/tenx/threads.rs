@@ -59,7 +59,10 @@ pub(super) async fn list(Client(caller): Client, window: Result<Query<Window>>) 
         let page = caller
             .threads(
                 Some(caller.user.id()),
-                ThreadQuery::new().limit(MAX_PAGE).after(cursor),
+                ThreadQuery::new()
+                    .top_level(true)
+                    .limit(MAX_PAGE)
+                    .after(cursor),
             )
             .await?;
         for row in page.items.into_iter().filter(|row| row.agent != AGENT) {

@@ -29,6 +29,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 const NO_ANSWER: &str = "it does not answer";
 
 /// The file's `[mcp.NAME]` tables.
+#[derive(Clone)]
 pub(super) struct Servers(BTreeMap<String, Arc<McpServer>>);
 
 pub(super) struct McpServer {
