@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     actions: "actions.md",
+    agents: "agents.md",
     budgets: "budgets.md",
     crash_test: "crash-test.md",
     from_langgraph: "from-langgraph.md",

@@ -2,6 +2,8 @@
 
 mod action_commands;
 mod actions;
+mod agents;
+mod bounds;
 mod budget_race;
 mod budgets;
 mod commands;

@@ -39,11 +39,13 @@ async fn billing(command: &str, gate: &str) -> (Served, Mock, impl Sized) {
 #[tokio::test]
 async fn config_files_and_prompt_files_are_valid() {
     let pages = [
+        "agents.md",
         "auth.md",
         "budgets.md",
         "config.md",
         "console.md",
         "mcp.md",
+        "memory.md",
         "news.md",
         "sequences.md",
         "tutorials/6-serving.md",

@@ -55,6 +55,8 @@ const TABLE: &[(&str, [u16; 9])] = &[
     ("GET /api/v1/requests",                [401, 200, NIL, 200, NIL, 200, NIL, NIL, NIL]),
     ("GET /api/v1/requests/{id}",           READ),
     ("POST /api/v1/requests/{id}/answer",   [401, 403, 404, 200, 404, 403, 404, 404, 404]),
+    ("POST /api/v1/requests/answers",       OPERATE),
+    ("POST /api/v1/effects/look-ups",       OPERATE),
     ("GET /api/v1/effects",                 [401, 404, 404, 404, 404, 200, 200, 404, NIL]),
     ("GET /api/v1/effects/{id}",            [401, 200, 404, 200, 404, 200, 200, 404, 404]),
     ("POST /api/v1/effects/{id}/report",    [401, 403, 404, 403, 404, 200, 200, 404, 404]),
@@ -194,6 +196,8 @@ impl Scene {
             "actions" | "propose" => charge("2001"),
             "mcp" => json!({"jsonrpc": "2.0", "id": 1, "method": "ping"}),
             "answer" => json!({"answer": yes}),
+            "answers" => json!({"requests": [], "answer": {"outcome": "done"}}),
+            "look-ups" => json!({"effects": []}),
             "report" => json!({"outcome": "failed"}),
             "release" | "undo" | "acknowledge" => json!({"reason": "it bounced"}),
             "invoke" | "stream" => {

@@ -16,7 +16,7 @@ use crate::actions::charge;
 use crate::billing::Billing;
 use crate::harness::*;
 
-const SECRET: &str = "whsec_YSBrZXkgdGhhdCBvbmx5IHRoZXNlIHRlc3RzIHVzZQ==";
+pub(crate) const SECRET: &str = "whsec_YSBrZXkgdGhhdCBvbmx5IHRoZXNlIHRlc3RzIHVzZQ==";
 
 /// Keeps each message as `{headers, body}`.
 #[derive(Clone, Default)]
@@ -43,6 +43,10 @@ impl Receiver {
             .route("/moved", any(async || "followed"));
         tokio::spawn(async { axum::serve(listener, app).await });
         (receiver, Webhook::new(url, SECRET))
+    }
+
+    pub(crate) fn bodies(&self) -> Vec<Value> {
+        self.0.lock().iter().map(body).collect()
     }
 
     async fn first(&self, count: usize) -> Vec<Value> {

@@ -3,6 +3,7 @@ mod actions;
 mod arguments;
 mod blocking;
 mod bound_effects;
+mod bounds;
 mod budgets;
 mod crash_test;
 mod cut_short;
@@ -17,6 +18,7 @@ mod promise;
 mod react;
 mod second_payments;
 mod sequences;
+mod trees;
 mod turns;
 mod workers;
 

@@ -219,3 +219,23 @@ fn misuse_that_only_the_compiler_sees_names_its_fix() {
         );
     }
 }
+
+#[test]
+fn front_desk() {
+    let (status, printed) = Example::build("front_desk").run(&[], "");
+    assert!(status.success(), "{printed}");
+    let places = [
+        "billing: I have asked",
+        "billing: Yes, we are open",
+        "finance approves",
+        "bank: refunded 4500",
+        "billing: There is news",
+    ]
+    .map(|line| {
+        printed
+            .find(line)
+            .unwrap_or_else(|| panic!("no {line}: {printed}"))
+    });
+    assert!(places.is_sorted(), "{printed}");
+    assert_eq!(printed.matches("bank:").count(), 1);
+}

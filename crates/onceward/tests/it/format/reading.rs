@@ -19,7 +19,7 @@ use crate::processes::desk::finance;
 use crate::processes::until_thread;
 
 /// These cases are those of format 1, which lacks these kinds of event and of notice.
-const SINCE_FORMAT_2: [&str; 7] = [
+const SINCE_FORMAT_2: [&str; 18] = [
     "withdrawn",
     "subcall",
     "kept_news",
@@ -27,6 +27,17 @@ const SINCE_FORMAT_2: [&str; 7] = [
     "budget_nearly_spent",
     "budget_spent",
     "budget_refused",
+    "queued",
+    "handoff",
+    "child",
+    "child_request",
+    "child_news",
+    "delivered",
+    "request_answered",
+    "request_closed",
+    "thread_failed",
+    "outage",
+    "progress",
 ];
 
 /// Every variant's name, from the error that lists them, so that a new variant cannot be overlooked.

@@ -3,10 +3,11 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{self, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use onceward::trace::{Finished, RequestId, RequestKind};
-use onceward::{Catalog, Error, State};
+use onceward::{Catalog, Error, State, TurnOptions};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
@@ -27,6 +28,10 @@ pub(crate) enum Command {
     Open(Desk),
     /// From now on, stand still right after the commit of this `seq` or of the turn's end, and say `still`.
     StandStillAt(u64),
+    /// Stand still right after the commit of this process's so-manyth event, in any thread, and say `still`.
+    StandStillAfter(u64),
+    /// Start the team's thread, and answer its approvals until it is finished. It needs a worker.
+    DriveTeam,
     Work,
     Start(u32),
     Approve {
@@ -182,6 +187,16 @@ async fn serve() {
                 catalog = standing_still(catalog, seq);
                 say("ok");
             }
+            Command::StandStillAfter(events) => {
+                let seen = AtomicU64::new(1);
+                catalog = catalog.observe(move |_, _, _| {
+                    if seen.fetch_add(1, SeqCst) >= events {
+                        stand_still();
+                    }
+                });
+                say("ok");
+            }
+            Command::DriveTeam => say_result(drive_team(&catalog).await),
             Command::Work => {
                 tokio::spawn(
                     catalog
@@ -213,12 +228,33 @@ async fn serve() {
 fn standing_still(catalog: Catalog, seq: u64) -> Catalog {
     catalog.observe(move |_, _, event| {
         if event.seq >= seq || event.get::<Finished>().is_some() {
-            say("still");
-            loop {
-                std::thread::park();
-            }
+            stand_still();
         }
     })
+}
+
+fn stand_still() -> ! {
+    say("still");
+    loop {
+        std::thread::park();
+    }
+}
+
+async fn drive_team(catalog: &Catalog) -> Result<State, Error> {
+    let mut thread = match catalog
+        .start_with("team", "Go", TurnOptions::new().thread_name("0"))
+        .await
+    {
+        Err(Error::NameTaken) => catalog.thread(desk::thread_id(0)).await?,
+        started => started?,
+    };
+    while thread.refresh().await? != State::Finished {
+        if let Some(request) = desk::open_request(&thread, RequestKind::Approval) {
+            desk::approve(&mut thread, &desk::finance(1), request).await?;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok(thread.state())
 }
 
 async fn approve(catalog: &Catalog, request: RequestId, user: u32) -> Result<State, Error> {

@@ -52,6 +52,7 @@ impl Desk {
             .lease(self.lease)
             .version(self.version.to_string())
             .agent("desk", self.graph())
+            .agent("team", team())
     }
 
     fn graph(&self) -> Graph {
@@ -95,6 +96,16 @@ impl Desk {
                 .edge("pause", "confirm"),
         }
     }
+}
+
+/// Has the orders 1, 2 and 3 refunded at once, each by a desk of its own.
+fn team() -> Graph {
+    let desks = ParallelStep::new().each("desk", |_| ["1", "2", "3"]);
+    let join = async |cx: Context| Ok(cx.trace().data::<String>("desks").join(", "));
+    Graph::starting_at("desks")
+        .node("desks", desks)
+        .node("join", join)
+        .edge("desks", "join")
 }
 
 impl Effect for Desk {

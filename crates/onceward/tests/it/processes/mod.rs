@@ -31,6 +31,7 @@ mod deploys;
 pub(crate) mod desk;
 mod fleet;
 mod kills;
+mod teams;
 
 use std::time::{Duration, Instant};
 

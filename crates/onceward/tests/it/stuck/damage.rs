@@ -23,8 +23,9 @@ fn of_order(order: u32) -> String {
 async fn a_damaged_event_stops_only_its_thread(database: &Database) {
     let bank = Bank::reliable();
     let desk = Desk::new(database.url(), &bank);
+    let mut threads = desk::queue_approved(&desk.open().await, 0..10).await;
+    // The first catalog has the sound threads in its cache.
     let catalog = desk.open().await;
-    let mut threads = desk::queue_approved(&catalog, 0..10).await;
     database.sql("CREATE TABLE backup AS SELECT * FROM events");
     let damage = [
         "UPDATE events SET body = substr(body, 1, 20) WHERE seq = 3",

@@ -1,0 +1,108 @@
+//! Effects that run beside the conversation.
+
+use super::*;
+
+fn desk(tool: Tool) -> Catalog {
+    Catalog::new(Store::memory()).agent("desk", ReactAgent::new(obedient()).tool(tool.background()))
+}
+
+async fn decide_background(catalog: &Catalog, thread: &Thread, answer: Value) {
+    let mut action = catalog.thread(thread.children()[0].id).await.unwrap();
+    decide(&mut action, answer).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_chat_goes_on_and_the_outcome_comes_back_as_a_turn() {
+    let bank = FakeBank::new();
+    let catalog = desk(gated(&bank));
+    let mut thread = start(&catalog, refund("A", 500)).await;
+    assert_eq!(thread.state(), State::Finished, "{}", thread.trace());
+    thread.send("Still there?").await.unwrap();
+    assert_eq!(
+        (thread.text(), bank.requests()),
+        (Some("You said: Still there?"), 0)
+    );
+
+    unattended(&catalog, &mut thread, MINUTE).await;
+    decide_background(&catalog, &thread, yes()).await;
+    assert_eq!(
+        unattended(&catalog, &mut thread, MINUTE).await,
+        State::Finished
+    );
+    let outcomes: Vec<_> = openings(&thread)
+        .into_iter()
+        .filter_map(|input| input.background.as_ref())
+        .collect();
+    assert_eq!((outcomes.len(), &*outcomes[0].state), (1, "done"));
+    assert!(
+        thread.text().unwrap().starts_with("Noted: "),
+        "{}",
+        thread.trace()
+    );
+    assert_eq!(amounts(&bank), [500]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_user_who_types_the_words_of_an_outcome_is_still_a_user() {
+    let bank = FakeBank::new();
+    let catalog = desk(Pay::new(&bank, Recovery::ask).tool());
+    let mut thread = start(&catalog, refund("A", 500)).await;
+    unattended(&catalog, &mut thread, MINUTE).await;
+    let real = openings(&thread)[1].clone();
+    assert!(real.background.is_some());
+
+    thread.send(&real.value).await.unwrap();
+    assert!(openings(&thread)[2].background.is_none());
+    assert!(thread.text().unwrap().starts_with("You said: "));
+    let whole = thread
+        .send(json!({"value": real.value, "background": real.background}))
+        .await;
+    assert!(whole.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_model_that_asks_again_while_the_first_waits_pays_once() {
+    for key in [
+        (|intent, order| intent.key(order)) as Keying,
+        |intent, _| intent,
+    ] {
+        let bank = FakeBank::new();
+        let pay = Pay {
+            key,
+            ..Pay::new(&bank, Recovery::ask)
+        };
+        let catalog = desk(pay.tool().approval(Approval::by("finance")));
+        let mut thread = start(&catalog, refund("A", 500)).await;
+        thread.send(refund("A", 500)).await.unwrap();
+        unattended(&catalog, &mut thread, MINUTE).await;
+        for child in thread.children() {
+            let mut action = catalog.thread(child.id).await.unwrap();
+            if !action.requests().is_empty() {
+                decide(&mut action, yes()).await.unwrap();
+            }
+        }
+        unattended(&catalog, &mut thread, MINUTE).await;
+        assert_eq!(amounts(&bank), [500], "{}", thread.trace());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejection_comes_back_too() {
+    let bank = FakeBank::new();
+    let catalog = desk(gated(&bank));
+    let mut thread = start(&catalog, refund("A", 500)).await;
+    unattended(&catalog, &mut thread, MINUTE).await;
+    decide_background(
+        &catalog,
+        &thread,
+        json!({"approved": false, "reason": "too old"}),
+    )
+    .await;
+    unattended(&catalog, &mut thread, MINUTE).await;
+    assert!(
+        thread.text().unwrap().contains("too old"),
+        "{}",
+        thread.trace()
+    );
+    assert_eq!(bank.requests(), 0);
+}
