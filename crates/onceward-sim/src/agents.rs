@@ -20,8 +20,8 @@ use serde_json::json;
 use crate::fault::Fault;
 use crate::pay::Pay;
 use crate::plan::Deploy;
-use crate::trip;
 use crate::world::World;
+use crate::{team, trip};
 
 pub const REACT: &str = "react";
 pub const SUBSCRIBER: &str = "pager";
@@ -47,6 +47,7 @@ pub fn catalog(world: &Arc<World>, process: usize, deploy: Deploy) -> Catalog {
         deploy,
         service,
         is_node,
+        under_way: Arc::default(),
     };
     let mut catalog = Catalog::new(world.database.store())
         .lease(world.plan.lease)
@@ -74,6 +75,10 @@ pub fn catalog(world: &Arc<World>, process: usize, deploy: Deploy) -> Catalog {
         } else {
             tool
         });
+    }
+    if let Some(plan) = world.plan.team {
+        let catalog = catalog.agent(team::ERRAND, graph(pay(0, true)));
+        return team::add(catalog, world, plan, &tools[1..]);
     }
     let actions = Actions::new().repeat_window(world.plan.repeat_window);
     let actions = tools.iter().cloned().fold(actions, Actions::tool);

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use onceward::testing::internals::Recorded;
 use onceward::trace::{EffectId, RequestId};
-use onceward::{Catalog, Error, Thread, ThreadId, TurnOptions, User};
+use onceward::{Catalog, Error, OnBusy, Thread, ThreadId, TurnOptions, User};
 use serde_json::Value;
 
 use crate::world::World;
@@ -16,7 +17,8 @@ pub enum Deed {
     /// The text is unique, and is the idempotency key too.
     Send {
         text: String,
-        cancel_if_busy: bool,
+        /// `None` leaves it to the agent.
+        on_busy: Option<OnBusy>,
     },
     Cancel,
     Resume,
@@ -34,6 +36,12 @@ pub fn user(id: &str, tenant: &str) -> User {
         .filter(|role| *role != "owner")
         .unwrap_or("finance");
     User::new(id).in_tenant(tenant).role(role)
+}
+
+/// As [`act`], with nobody to read the reply.
+pub fn order(world: &Arc<World>, thread: &Recorded, by: &str, deed: Deed) {
+    let (shared, id, by) = (world.clone(), thread.id(), by.to_owned());
+    world.errand(async move { drop(act(&shared, id, &by, deed).await) });
 }
 
 /// `None` if the process died first.
@@ -87,11 +95,14 @@ async fn carry_out(
         Deed::Dismiss(request) => thread.dismiss(*request).await,
         Deed::Send {
             text,
-            cancel_if_busy: false,
+            on_busy: None,
         } => thread.send(text).await,
-        Deed::Send { text, .. } => {
+        Deed::Send {
+            text,
+            on_busy: Some(on_busy),
+        } => {
             thread
-                .send_with(text, TurnOptions::new().cancel_if_busy())
+                .send_with(text, TurnOptions::new().on_busy(*on_busy))
                 .await
         }
         Deed::Cancel => thread.cancel().await,

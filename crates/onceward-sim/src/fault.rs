@@ -31,6 +31,9 @@ faults! {
     RepeatedSubmission: "caller: submitted an action again", 400,
     CancelAction: "caller: cancelled an action", 100,
     RetryAction: "caller: retried an action", 600,
+    Messages: "user: messages to a busy team", 200,
+    CancelTree: "user: cancel of a tree", 100,
+    EraseTree: "user: erasure of a tree", 60,
     // A chance for each new action.
     RacingSubmissions: "caller: racing submissions", 700,
     Proposal: "caller: proposed an action", 500,

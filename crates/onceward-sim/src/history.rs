@@ -1,6 +1,6 @@
 //! What was committed and what people did, in true time and order.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use onceward::testing::internals::Recorded;
@@ -22,6 +22,8 @@ pub struct History {
     pub rejections: Vec<(usize, RequestRecord, u64)>,
     /// Each commit's thread and first `seq`.
     pub commits: BTreeSet<(usize, u64)>,
+    /// The serial of each cancel, by thread and turn.
+    pub cancels: BTreeMap<(usize, u32), u64>,
     pub actions: Vec<Known>,
     /// The effects of each action of which a caller was told that it is not done.
     pub told_not_done: BTreeSet<EffectId>,
@@ -138,6 +140,9 @@ pub fn committed(world: &World, process: usize, thread: &Recorded, seq: u64) {
             }) if event.actor.is_some() => {
                 history.write_offs.push(write_off(id(*tag), false));
             }
+            Body::Cancelled(_) => {
+                history.cancels.insert((thread.number, event.turn), serial);
+            }
             Body::Released(released) => history
                 .write_offs
                 .push(write_off(id(released.effect), true)),
@@ -216,6 +221,12 @@ fn path_of(event: &Event) -> Option<&'static str> {
         },
         Body::Input(input) if input.value.get("tool").is_some() => "action: a try opened",
         Body::Input(input) if input.value.get("args").is_some() => "request: edited",
+        Body::Child(child) if child.background => "team: a background call",
+        Body::Child(_) => "team: a child started",
+        Body::ChildRequest(_) => "team: a request was passed up",
+        Body::Handoff(_) => "team: a handoff",
+        Body::Queued(queued) if queued.input.background.is_some() => "team: an outcome came back",
+        Body::Queued(_) => "team: a message was queued",
         Body::Withdrawn(_) => "request: withdrawn",
         Body::Expired(_) => "request: expired",
         Body::Sleep(sleep) => match sleep.reason {

@@ -15,6 +15,7 @@ mod pay;
 mod people;
 mod plan;
 mod seed;
+mod team;
 #[cfg(test)]
 mod tests;
 mod trip;
@@ -37,11 +38,14 @@ struct Options {
     /// How many seeds to run.
     #[arg(long, default_value_t = 1000, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     seeds: u64,
+    /// The distance between seeds. With 5, all are of one kind: from 3 they have teams, and from 4 trips.
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    step: u64,
     /// Go on after a violation.
     #[arg(long)]
     keep_going: bool,
     /// Run this seed alone, and print all that happens: p is a process, t a thread, r a request to the bank.
-    #[arg(long, value_name = "SEED", conflicts_with_all = ["from", "seeds", "keep_going"])]
+    #[arg(long, value_name = "SEED", conflicts_with_all = ["from", "seeds", "step", "keep_going"])]
     story: Option<u64>,
 }
 
@@ -90,7 +94,9 @@ fn simulate(options: &Options, out: &mut impl Write) -> io::Result<bool> {
         return Ok(report.violation.is_none());
     }
     let (mut totals, began) = (Totals::default(), Instant::now());
-    for seed in (0..options.seeds).map(|offset| options.from.wrapping_add(offset)) {
+    for seed in (0..options.seeds)
+        .map(|offset| options.from.wrapping_add(offset.wrapping_mul(options.step)))
+    {
         let report = seed::run(seed, false);
         totals.add(&report);
         if let Some(violation) = report.violation {

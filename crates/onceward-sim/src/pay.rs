@@ -1,7 +1,7 @@
 //! The effect that every workload sends, as a node and as a tool.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use onceward::budget::{Formula, Over, Period};
@@ -18,10 +18,10 @@ use crate::bank::{self, Entry, Status};
 use crate::blocking;
 use crate::check::Try;
 use crate::fault::Fault;
-use crate::fleet;
 use crate::history::Intended;
 use crate::plan::{Deploy, Keying, Service};
 use crate::world::World;
+use crate::{fleet, team};
 
 #[derive(Clone)]
 pub struct Pay {
@@ -30,6 +30,17 @@ pub struct Pay {
     pub deploy: Deploy,
     pub service: usize,
     pub is_node: bool,
+    /// Its attempts and look-ups in this process.
+    pub under_way: Arc<AtomicU32>,
+}
+
+/// Counts as under way until it is dropped.
+struct Call<'a>(&'a AtomicU32);
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Pay {
@@ -78,6 +89,30 @@ impl Pay {
             budget = budget.over(Over::Ask);
         }
         Some(budget)
+    }
+
+    fn begin_call(&self) -> Call<'_> {
+        let calls = self.under_way.fetch_add(1, Relaxed) + 1;
+        let limit = self.world.plan.team.and_then(|team| team.concurrency);
+        if !self.is_node && limit.is_some_and(|limit| calls > limit) {
+            let (process, name) = (self.process, self.service().name);
+            let fault = format!("p{process} has {calls} calls of {name} under way");
+            self.world.violate(fault);
+        }
+        Call(&self.under_way)
+    }
+
+    /// The root's turn, in which equal actions with no business key are one.
+    fn turn_of(&self, thread: usize, turn: u32) -> String {
+        let threads = self.world.database.threads();
+        let thread = &threads[thread];
+        if let Some(top) = team::ancestry(&threads, thread).last() {
+            return format!("turn {} of t{}", top.turn, top.parent.number);
+        }
+        // A retry is the same action as its first try.
+        let retry = Try::all(thread).into_iter().find(|one| one.turn() == turn);
+        let turn = retry.map_or(turn, |retry| retry.first_turn());
+        format!("turn {turn} of t{}", thread.number)
     }
 
     /// The durable intent that lets this process send this attempt, once.
@@ -150,17 +185,14 @@ impl Effect for Pay {
 
     async fn perform(&self, order: Order, attempt: &Attempt) -> Result<usize, EffectError> {
         let world = &self.world;
+        let _call = self.begin_call();
         let mut action = self.action(order, attempt);
         let intent = self.intent_of(attempt).inspect_err(|fault| {
             world.violate(format_args!("p{} sent {action} {fault}", self.process));
         })?;
         if self.service().keying == Keying::Arguments {
-            let thread = &world.database.threads()[intent.thread];
-            let turn = attempt.turn().number();
-            // A retry is the same action as its first try.
-            let retry = Try::all(thread).into_iter().find(|one| one.turn() == turn);
-            let turn = retry.map_or(turn, |retry| retry.first_turn());
-            action = format!("{action} in turn {turn} of t{}", intent.thread);
+            let turn = self.turn_of(intent.thread, attempt.turn().number());
+            action = format!("{action} in {turn}");
         }
         let entry = Entry {
             action,
@@ -266,6 +298,7 @@ impl Pay {
 
 impl LookUp for Pay {
     async fn look_up(&self, _: Order, attempt: &Attempt) -> Result<Found<usize>, StepError> {
+        let _call = self.begin_call();
         bank::look_up(&self.world, attempt.idempotency_key(), self.deploy).await
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use onceward::testing::internals::Recorded;
 use onceward::trace::{RequestKind, RequestRecord, ThreadId};
-use onceward::{Error, Thread, Update};
+use onceward::{Error, OnBusy, Thread, Update};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -13,10 +13,10 @@ use crate::deed::{self, Deed, is_unsure, user};
 use crate::fault::Fault;
 use crate::history::Given;
 use crate::world::World;
-use crate::{bank, check, fleet, trip};
+use crate::{bank, check, fleet, team, trip};
 
 /// An order's number, and a mark that no other input has.
-fn input(world: &World) -> String {
+pub fn input(world: &World) -> String {
     format!(
         "{} #{}",
         world.dice.between(1, world.plan.orders),
@@ -27,10 +27,13 @@ fn input(world: &World) -> String {
 /// Starts a thread. With an idempotency key the client tries until it has a reply.
 pub async fn start(world: Arc<World>) {
     let (dice, text) = (&world.dice, input(&world));
-    let agent = dice
-        .pick(&world.plan.services)
-        .filter(|_| dice.one_in(2))
-        .map_or(REACT, |service| service.name);
+    let agent = match world.plan.team {
+        Some(_) => dice.of([team::TRIAGE, team::TRIAGE, team::BILLING, team::SURVEY]),
+        None => dice
+            .pick(&world.plan.services)
+            .filter(|_| dice.one_in(2))
+            .map_or(REACT, |service| service.name),
+    };
     let owner = user(
         dice.of(["owner-1", "owner-2"]),
         dice.pick(&world.plan.tenants).unwrap_or_default(),
@@ -60,9 +63,13 @@ pub async fn start(world: Arc<World>) {
 }
 
 pub async fn send(world: Arc<World>, thread: Recorded) {
+    let (cancel, queue) = (Some(OnBusy::Cancel), Some(OnBusy::Queue));
     let deed = Deed::Send {
         text: input(&world),
-        cancel_if_busy: world.dice.one_in(3),
+        on_busy: match world.plan.team {
+            Some(_) => world.dice.of([None, None, queue, queue, cancel]),
+            None => world.dice.of([cancel, None, None]),
+        },
     };
     for _ in 0..3 {
         let told = deed::act(&world, thread.id(), &thread.opened().owner, deed.clone()).await;
@@ -133,6 +140,11 @@ pub fn answer(world: &Arc<World>, thread: &Recorded, request: &RequestRecord) {
     } else {
         1
     };
+    // A child's request can be answered on its root too.
+    let parent = thread.opened().parent.as_ref();
+    let on = parent
+        .filter(|_| dice.one_in(2))
+        .map_or(thread.id(), |parent| parent.root);
     for _ in 0..people {
         let may_answer = !world.strikes(Fault::Intruder);
         let by = match (&request.role, may_answer) {
@@ -157,12 +169,12 @@ pub fn answer(world: &Arc<World>, thread: &Recorded, request: &RequestRecord) {
                 value: value.clone(),
                 was_refused: false,
             };
-            world.errand(give(world.clone(), given));
+            world.errand(give(world.clone(), given, on));
         }
     }
 }
 
-async fn give(world: Arc<World>, given: Given) {
+async fn give(world: Arc<World>, given: Given, on: ThreadId) {
     let (request, by) = (given.request, given.user.clone());
     let deed = if given.value.is_null() {
         Deed::Dismiss(request)
@@ -174,7 +186,7 @@ async fn give(world: Arc<World>, given: Given) {
         answers.push(given);
         answers.len() - 1
     };
-    if let Some(Err(Error::Answer(_))) = deed::act(&world, request.thread(), &by, deed).await {
+    if let Some(Err(Error::Answer(_))) = deed::act(&world, on, &by, deed).await {
         world.count("request: an answer was refused");
         world.history.lock().answers[place].was_refused = true;
     }

@@ -16,6 +16,8 @@ pub struct Plan {
     pub budget: Option<Cap>,
     /// With this, the seed books trips and uses none of `services`.
     pub trips: Option<Trips>,
+    /// With this, threads go to agents that work together.
+    pub team: Option<Team>,
     pub processes: usize,
     pub threads: u64,
     /// How many new actions callers submit.
@@ -88,6 +90,17 @@ pub struct Trips {
     pub limit: u64,
 }
 
+/// What bounds the agents that work together.
+#[derive(Clone, Copy, Debug)]
+pub struct Team {
+    pub has_background: bool,
+    pub model_calls: u32,
+    /// Of each service's tool.
+    pub concurrency: Option<u32>,
+    /// The least time between two starts of each service's tool.
+    pub gap: Option<Duration>,
+}
+
 /// The code that one process runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Deploy {
@@ -127,6 +140,26 @@ impl Plan {
         }
     }
 
+    pub fn draw_team(dice: &Dice) -> Self {
+        let mut plan = Self::draw(dice);
+        plan.team = Some(Team {
+            has_background: dice.one_in(2),
+            model_calls: dice.of([1, 2, 4, 1024]),
+            concurrency: dice.of([None, Some(1), Some(1), Some(2)]),
+            gap: dice.one_in(3).then(|| dice.ms(10, 1500)),
+        });
+        for service in &mut plan.services {
+            service.keying = dice.of([service.keying, Keying::Arguments]);
+        }
+        Self {
+            threads: dice.between(1, 3),
+            actions: 0,
+            orders: dice.between(1, 2),
+            storm: dice.ms(15_000, 50_000),
+            ..plan
+        }
+    }
+
     pub fn draw(dice: &Dice) -> Self {
         let skew = if dice.one_in(3) {
             dice.ms(1, 3000)
@@ -155,6 +188,7 @@ impl Plan {
                 asks: dice.one_in(2),
             }),
             trips: None,
+            team: None,
             processes: dice.of([1, 2, 2, 3]),
             threads: dice.between(2, 6),
             actions: dice.of([0, 0, 2, 5]),

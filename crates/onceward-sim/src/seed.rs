@@ -8,11 +8,11 @@ use onceward::testing::internals::Recorded;
 use onceward::trace::{EffectState, RequestState, State};
 use tokio::time::sleep;
 
-use crate::deed::{self, Deed};
+use crate::deed::{Deed, order};
 use crate::fault::Fault;
 use crate::plan::Deploy;
 use crate::world::{Report, World};
-use crate::{callers, check, fleet, people, trip};
+use crate::{callers, check, fleet, people, team, trip};
 
 /// How long threads may take to end once the faults have stopped. It is well short of the hour after
 /// which an idle runner looks again, so a lost wake-up shows.
@@ -122,7 +122,9 @@ fn disturb_thread(world: &Arc<World>, thread: &Recorded) {
     if world.plan.trips.is_some() {
         return trip::undo_something(world, thread);
     }
-    if world.strikes(Fault::Erase) {
+    if world.plan.team.is_some() {
+        team::disturb(world, thread);
+    } else if world.strikes(Fault::Erase) {
         order(world, thread, owner, Deed::Erase);
     }
     if world.strikes(Fault::NewTurn) {
@@ -145,19 +147,16 @@ fn disturb_thread(world: &Arc<World>, thread: &Recorded) {
     }
 }
 
-fn order(world: &Arc<World>, thread: &Recorded, by: &str, deed: Deed) {
-    let (shared, id, by) = (world.clone(), thread.id(), by.to_owned());
-    world.errand(async move { drop(deed::act(&shared, id, &by, deed).await) });
-}
-
 fn answer_requests(world: &Arc<World>, threads: &[Recorded], one_in: u64) {
+    let all = world.database.threads();
     for thread in threads {
         if world.plan.trips.is_some() && world.dice.one_in(one_in) {
             trip::acknowledge_alarms(world, thread);
         }
         let open = thread
             .requests()
-            .filter(|request| request.state() == RequestState::Open);
+            .filter(|request| request.state() == RequestState::Open)
+            .filter(|request| team::is_shown(&all, thread, request));
         open.filter(|_| world.dice.one_in(one_in))
             .for_each(|request| people::answer(world, thread, &request));
     }

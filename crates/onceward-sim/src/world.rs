@@ -54,6 +54,7 @@ impl World {
     pub fn new(seed: u64, tells_story: bool) -> Arc<Self> {
         let dice = Dice::new(seed);
         let plan = match seed % 5 {
+            3 => Plan::draw_team(&dice),
             4 => Plan::draw_trips(&dice),
             _ => Plan::draw(&dice),
         };

@@ -1,5 +1,7 @@
 //! The bank's books against the promise, and the recorded results against the books.
 
+use std::collections::BTreeMap;
+
 use onceward::testing::internals::Recorded;
 use onceward::trace::{AttemptRecord, EffectRecord, EffectResult, EffectState, KnownBy, Outcome};
 
@@ -47,6 +49,20 @@ pub fn nothing_twice(world: &World) -> Checked {
         ensure!(
             !write_offs(&history, entry).any(is_early),
             "r{receipt} was sent after it was declared not done"
+        );
+    }
+    Ok(())
+}
+
+/// A second key rarely shows as a second payment, since the first try must have been called failed by mistake.
+pub fn an_action_has_one_key(world: &World) -> Checked {
+    let mut keys = BTreeMap::new();
+    for (receipt, entry) in world.books.lock().iter().enumerate() {
+        let first = keys.entry(entry.action.clone());
+        ensure!(
+            *first.or_insert_with(|| entry.intent.key.clone()) == entry.intent.key,
+            "r{receipt} has another key than an earlier {}",
+            entry.action
         );
     }
     Ok(())

@@ -5,6 +5,7 @@ use onceward::trace::{AttemptEnd, EffectRecord, KnownBy, Outcome};
 
 use super::Checked;
 use crate::bank::{Entry, Status};
+use crate::history::Intended;
 use crate::world::World;
 
 /// No effect is first sent while a look-up shows an earlier payment of its action.
@@ -30,6 +31,41 @@ pub fn earlier_payments_are_seen(world: &World) -> Checked {
             !books.iter().any(shows_already),
             "r{receipt} was sent while the bank showed an earlier payment of {}",
             entry.action
+        );
+    }
+    Ok(())
+}
+
+/// A key is used again only after a look-up of its last claim, whether or not that would have found a payment.
+pub fn earlier_claims_are_looked_for(world: &World, threads: &[Recorded]) -> Checked {
+    let books = world.books.lock();
+    let history = world.history.lock();
+    if history.write_offs.iter().any(|off| off.is_release) {
+        return Ok(());
+    }
+    let tenant = |intent: &Intended| &threads[intent.thread].opened().tenant;
+    for (receipt, entry) in books.iter().enumerate() {
+        let intent = &entry.intent;
+        if intent.attempt > 1 || !world.plan.services[entry.service].look_up {
+            continue;
+        }
+        let last_claim = history.intents.iter().rfind(|other| {
+            let has_key = other.key == intent.key && tenant(other) == tenant(intent);
+            has_key && other.attempt == 1 && other.serial < intent.serial
+        });
+        let is_its_request = |other: &&Entry| {
+            last_claim.is_some_and(|claim| claim.effect == other.intent.effect)
+                && other.deploy.other_account == entry.deploy.other_account
+        };
+        let Some(earlier) = books.iter().find(is_its_request) else {
+            continue;
+        };
+        let is_look_back = |(reference, serial): &(String, u64)| {
+            *reference == earlier.reference && *serial > intent.serial
+        };
+        ensure!(
+            history.look_ups.iter().any(is_look_back),
+            "r{receipt} claimed a key again, with no look-up of its last claim"
         );
     }
     Ok(())

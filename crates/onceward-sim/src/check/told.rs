@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use onceward::testing::internals::Recorded;
-use onceward::trace::{Body, EffectId, EffectState, Event, Input, Released};
+use onceward::trace::{Body, EffectId, EffectState, Event, Input, Queued, Released};
 use onceward::{Catalog, Thread};
 
 use super::Checked;
@@ -37,11 +37,16 @@ pub fn acknowledged(world: &World, told: &Thread, by: &str, deed: Option<&Deed>)
     };
     let is_recorded = match deed {
         None => trace.turn() > 0,
-        Some(Deed::Answer(id, _) | Deed::Dismiss(id)) => thread
-            .requests()
+        Some(Deed::Answer(id, _) | Deed::Dismiss(id)) => world
+            .database
+            .threads()
+            .iter()
+            .flat_map(Recorded::requests)
             .any(|request| request.id() == *id && request.votes().any(|vote| vote.user == by)),
         Some(Deed::Send { text, .. }) => {
-            trace.by_type::<Input>().any(|input| input.value == **text)
+            let queued = trace.by_type::<Queued>().map(|queued| &queued.input);
+            let mut inputs = trace.by_type::<Input>().chain(queued);
+            inputs.any(|input| input.value == **text)
         }
         Some(Deed::Cancel) => trace
             .iter()
@@ -81,7 +86,7 @@ pub fn streamed(world: &World, told: &Thread, seq: u64, event: &Event) -> Checke
     Ok(())
 }
 
-/// The outbox has a notice for each request and alarm, and no other.
+/// The outbox has a notice for each request and alarm, and no other. An erasure keeps them.
 pub async fn notices(world: &World, threads: &[Recorded]) -> Checked {
     let notices = Catalog::new(world.database.store())
         .take_notices(SUBSCRIBER, u32::MAX, Duration::MAX)
@@ -92,7 +97,7 @@ pub async fn notices(world: &World, threads: &[Recorded]) -> Checked {
         .map(|notice| (notice.thread(), notice.seq()))
         .collect();
     let mut wanted = Vec::new();
-    for thread in threads.iter().filter(|thread| !thread.is_erased) {
+    for thread in threads {
         let events = thread
             .trace()
             .iter()
@@ -101,6 +106,9 @@ pub async fn notices(world: &World, threads: &[Recorded]) -> Checked {
     }
     found.sort();
     wanted.sort();
+    // A new thread can have the id of an erased one.
+    found.dedup();
+    wanted.dedup();
     ensure!(
         found == wanted,
         "the outbox has {found:?}, and the traces call for {wanted:?}"

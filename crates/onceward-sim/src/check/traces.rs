@@ -122,7 +122,8 @@ pub fn inputs_once(threads: &[Recorded]) -> Checked {
         .iter()
         .filter(|thread| !thread.is_erased)
         .flat_map(|thread| thread.trace().by_type::<Input>());
-    for text in inputs.filter_map(|input| input.value.as_str()) {
+    let messages = inputs.filter(|input| input.background.is_none());
+    for text in messages.filter_map(|input| input.value.as_str()) {
         ensure!(seen.insert(text), "the input {text:?} opened two turns");
     }
     Ok(())

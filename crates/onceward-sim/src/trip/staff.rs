@@ -7,7 +7,7 @@ use onceward::trace::{EffectId, EffectState, RequestRecord};
 use onceward::{Catalog, Error};
 use serde_json::{Value, json};
 
-use super::{Status, TENANT};
+use super::Status;
 use crate::deed::user;
 use crate::fault::Fault;
 use crate::fleet;
@@ -41,20 +41,25 @@ pub fn undo_something(world: &Arc<World>, thread: &Recorded) {
         && world.strikes(Fault::Release)
     {
         for _ in 0..world.dice.between(1, 2) {
-            world.errand(act(world.clone(), effect.id(), Chore::Undo));
+            world.errand(act(world.clone(), thread.clone(), effect.id(), Chore::Undo));
         }
     }
 }
 
 pub fn acknowledge_alarms(world: &Arc<World>, thread: &Recorded) {
     for effect in thread.effects().iter().filter(|it| it.has_open_alarm()) {
-        world.errand(act(world.clone(), effect.id(), Chore::Acknowledge));
+        world.errand(act(
+            world.clone(),
+            thread.clone(),
+            effect.id(),
+            Chore::Acknowledge,
+        ));
     }
 }
 
-async fn act(world: Arc<World>, id: EffectId, chore: Chore) {
+async fn act(world: Arc<World>, thread: Recorded, id: EffectId, chore: Chore) {
     let (member, catalog) = fleet::any(&world);
-    let catalog = catalog.by(user("operator-1", TENANT));
+    let catalog = catalog.by(user("operator-1", &thread.opened().tenant));
     let told = member.process.run(carry_out(&catalog, id, chore)).await;
     world.tell(|| format!("an operator asked for {chore:?} of {id}, and got {told:?}"));
 }
