@@ -1,7 +1,7 @@
 //! Erasing a thread with all below it. It goes by the indexes alone, so that damaged threads can be erased too.
 
 use crate::runtime::error::Error;
-use crate::runtime::process::{Mark, Process, patiently};
+use crate::runtime::process::{Process, patiently};
 use crate::store::{EffectQuery, Erasure, MAX_PAGE, ThreadQuery, ThreadRow};
 use crate::trace::ThreadId;
 
@@ -38,17 +38,43 @@ pub(super) async fn tree(process: &Process, root: ThreadRow) -> Result<(), Error
         )
         .await?;
     }
+    let may_have_started_more = !below.is_empty() || !root.state.is_over() || root.due_at.is_some();
     for row in below {
         one(process, row).await?;
     }
-    let may_have_started_more = !root.state.is_over() || root.due_at.is_some();
     let erased = one(process, root.clone()).await?;
     if may_have_started_more || erased.events != root.events {
-        for row in descendants(process, id).await? {
+        orphans(process, id, &root.tenant).await?;
+    }
+    Ok(())
+}
+
+/// Erases the threads that were started below a root during its erasure. One that starts later erases itself.
+async fn orphans(process: &Process, root: ThreadId, tenant: &str) -> Result<(), Error> {
+    loop {
+        let mut below = descendants(process, root).await?;
+        below.retain(|row| row.tenant == tenant);
+        // A new thread may have the root's name by now, and children of its own.
+        if below.is_empty() || row(process, root).await?.is_some() {
+            return Ok(());
+        }
+        for row in below {
             one(process, row).await?;
         }
     }
-    Ok(())
+}
+
+/// Ends an erasure that stopped after its root was gone.
+pub(super) async fn remains(
+    process: &Process,
+    root: ThreadId,
+    tenant: Option<&str>,
+) -> Result<(), Error> {
+    let below = descendants(process, root).await?;
+    let own = below
+        .iter()
+        .find(|row| tenant.is_none_or(|own| own == row.tenant));
+    orphans(process, root, &own.ok_or(Error::UnknownThread)?.tenant).await
 }
 
 /// As [`tree`], but it gives up, and says so, if anything in the tree is open or has moved on.
@@ -87,14 +113,7 @@ async fn one(process: &Process, mut known: ThreadRow) -> Result<ThreadRow, Error
 }
 
 pub(super) async fn unless_changed(process: &Process, row: &ThreadRow) -> Result<Erasure, Error> {
-    let erasure = patiently(|| process.backend().erase(row.id, row.nonce, row.events)).await?;
-    if erasure == Erasure::Done {
-        // A runner here finds out at once, and stops its work.
-        process.leases.nudge(row.id, u64::MAX);
-        process.recent.cache.forget(row.id);
-        process.recent.announce(row.id, Mark::Gone);
-    }
-    Ok(erasure)
+    Ok(process.erase(row.id, row.nonce, row.events).await?)
 }
 
 /// An alarm that nobody has acknowledged counts too.

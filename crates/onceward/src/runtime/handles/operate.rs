@@ -170,9 +170,12 @@ impl Catalog {
     /// It is refused while an effect is open, or has an alarm that nobody has acknowledged.
     pub async fn delete(&self, id: ThreadId) -> Result<(), Error> {
         let process = self.access.process();
-        let row = erase::row(process, id).await?;
-        let row = row.filter(|row| self.tenant().is_none_or(|own| own == row.tenant));
-        let row = row.ok_or(Error::UnknownThread)?;
+        let Some(row) = erase::row(process, id).await? else {
+            return erase::remains(process, id, self.tenant().as_deref()).await;
+        };
+        if self.tenant().is_some_and(|own| own != row.tenant) {
+            return Err(Error::UnknownThread);
+        }
         if let Some(root) = row.root
             && erase::row(process, root).await?.is_some()
         {

@@ -31,7 +31,8 @@ pub(crate) use patience::{Backoff, patiently};
 use recent::Recent;
 pub(crate) use recent::{Mark, Position, Watcher};
 
-use crate::store::{Backend, Store, StoreError};
+use crate::store::{Backend, Erasure, Store, StoreError};
+use crate::trace::ThreadId;
 
 pub(crate) struct Process {
     pub(crate) store: Store,
@@ -83,6 +84,23 @@ impl Process {
 
     pub(crate) fn set_clock(&self, clock: Clock) {
         *self.clock.lock() = Some(clock);
+    }
+
+    /// Erases a thread, unless it has gone past this number of events.
+    pub(crate) async fn erase(
+        &self,
+        id: ThreadId,
+        nonce: u64,
+        events: u64,
+    ) -> Result<Erasure, StoreError> {
+        let erasure = patiently(|| self.backend().erase(id, nonce, events)).await?;
+        if erasure == Erasure::Done {
+            // A runner here finds out at once, and stops its work.
+            self.leases.nudge(id, u64::MAX);
+            self.recent.cache.forget(id);
+            self.recent.announce(id, Mark::Gone);
+        }
+        Ok(erasure)
     }
 
     /// Whether work that met this error should try again.

@@ -20,11 +20,15 @@ use crate::runtime::error::Error;
 use crate::runtime::input::{self, Command, NewThread, Submit};
 use crate::runtime::journal::Journal;
 use crate::runtime::options::Run;
+use crate::runtime::process::patiently;
+use crate::store::Erasure;
 use crate::submission::{self, ActionRecord, ActionState, Submitted};
 use crate::trace::{Body, Delivered, Fold, Input, Phase, Queued, Site, ThreadId, ToolOutput};
 
 const LETTERS_AT_ONCE: usize = 64;
 const RETRY: Duration = Duration::from_secs(2);
+const ERASED: &str = "An equal call was made earlier, and nothing was sent again. Its record is erased, so it may \
+                      have been done. Do not try it another way.";
 
 /// Records a command, and runs its thread. It is passed in, since it lives in the room that runs this one.
 pub(crate) type Execute =
@@ -81,10 +85,13 @@ impl Post {
 
     async fn deliver(&self, fold: &Arc<Fold>) -> Result<(), Error> {
         let children: BTreeSet<_> = fold.letters().map(|child| child.start().thread).collect();
+        if !children.is_empty() && self.has_lost_root(fold).await? {
+            return self.end_orphan(fold).await;
+        }
         let letters = stream::iter(children).map(|thread| self.tell_child(fold, thread));
         let mut results: Vec<_> = letters.buffer_unordered(LETTERS_AT_ONCE).collect().await;
         match self.tell_parent(fold).await {
-            Err(Error::UnknownThread) => results.push(self.cancel_orphan(fold.thread).await),
+            Err(Error::UnknownThread) => results.push(self.end_orphan(fold).await),
             told => results.push(told),
         }
         // An erased thread needs no letter.
@@ -92,11 +99,34 @@ impl Post {
         results.into_iter().collect()
     }
 
-    async fn cancel_orphan(&self, thread: ThreadId) -> Result<(), Error> {
+    async fn has_lost_root(&self, fold: &Fold) -> Result<bool, Error> {
+        let Some(parent) = fold.parent() else {
+            return Ok(false);
+        };
+        let store = self.access.process().backend();
+        let root = patiently(|| store.read(parent.root, 0, Some(0))).await?;
+        Ok(root.is_none())
+    }
+
+    /// An erasure takes the root last, and misses a thread that starts after that. So that one erases itself.
+    async fn end_orphan(&self, fold: &Fold) -> Result<(), Error> {
+        loop {
+            let journal = self.cancel_orphan(fold.thread).await?;
+            if journal.fold.has_open_effects() || !self.has_lost_root(fold).await? {
+                return Ok(());
+            }
+            let (process, nonce) = (self.access.process(), fold.opened().nonce);
+            if process.erase(fold.thread, nonce, journal.saved()).await? == Erasure::Done {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn cancel_orphan(&self, thread: ThreadId) -> Result<Journal, Error> {
         let mut journal = Journal::read(self.access.process(), thread).await?;
         let access = Access::new(self.access.engine.clone(), Run::Queue);
         input::write(&access, &mut journal, &Command::Cancel).await?;
-        Ok(())
+        Ok(journal)
     }
 }
 
@@ -111,9 +141,12 @@ pub(super) async fn submit(
 ) -> Result<ToolOutput, Error> {
     let child = fold.child(thread).ok_or(Error::UnknownAction)?;
     let journal = NewThread::open_child(&post.access, fold, child).await?;
-    let journal = post
-        .send(journal, Command::Submit(Submit::new(submitted)))
-        .await?;
+    let submit = Command::Submit(Submit::new(submitted));
+    let journal = match post.send(journal, submit).await {
+        // An erasure that stopped halfway has taken the action, and left this thread.
+        Err(Error::UnknownThread) => return Ok(ToolOutput::text(ERASED)),
+        sent => sent?,
+    };
     let mut action = ActionRecord::latest(&journal.fold).ok_or(Error::UnknownAction)?;
 
     let is_told = child

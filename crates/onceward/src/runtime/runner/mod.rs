@@ -158,7 +158,12 @@ impl<'a> Runner<'a> {
                 }
             };
             let evidence = self.thread.give_up();
-            Exit::Halted(Box::new(Leftovers::new(self.works, evidence, error)))
+            Exit::Halted(Box::new(Leftovers::new(
+                self.works,
+                self.permits,
+                evidence,
+                error,
+            )))
         };
         running.instrument(span).await
     }

@@ -10,6 +10,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tracing::{Instrument, Span};
 
 use super::leased::Decisions;
+use super::permits::Permits;
 use super::place::Place;
 use crate::context::Stop;
 use crate::effect::report::{Evidence, Source};
@@ -352,16 +353,26 @@ impl Works {
 /// What a halted run must still report (invariant 7). Its attempts in flight run to their end.
 pub(crate) struct Leftovers {
     works: Works,
+    /// Those of its attempts in flight.
+    permits: Permits,
     evidence: VecDeque<Evidence>,
     /// Why the run halted, unless it simply lost its lease.
     pub(crate) error: Option<Error>,
 }
 
 impl Leftovers {
-    pub(super) fn new(mut works: Works, evidence: Vec<Evidence>, error: Option<Error>) -> Self {
+    pub(super) fn new(
+        mut works: Works,
+        mut permits: Permits,
+        evidence: Vec<Evidence>,
+        error: Option<Error>,
+    ) -> Self {
         works.stop_all_but_attempts();
+        permits.leave_lines();
+        permits.keep_only(|site| works.has(site));
         Self {
             works,
+            permits,
             evidence: evidence.into(),
             error,
         }
@@ -373,6 +384,7 @@ impl Leftovers {
             if let Some((_, Done::Evidence(evidence))) = self.works.take_done() {
                 self.evidence.push_back(evidence);
             }
+            self.permits.keep_only(|site| self.works.has(site));
         }
         self.evidence.pop_front()
     }
