@@ -73,6 +73,22 @@ def floor_and_onceward(run: Runner, store: str) -> None:
     with fresh_store(store) as config:
         command = onceward_bench("http-actions", config, *run.load(64))
         run.program(label("onceward", store, "actions over HTTP", "speed", concurrency=64), config, command)
+    if store == "postgres":
+        with fresh_store(store) as config:
+            command = onceward_bench("http", config, "--nodes", 3, *run.load(64))
+            run.program(label("onceward", store, "HTTP, three nodes", "speed", concurrency=64), config, command)
+
+
+def bounds(run: Runner) -> None:
+    """A thread of 2,000 turns, a parent of 100 and of 1,000 children, and one user's flood."""
+    for store in OUR_STORES * run.repeats:
+        for test in ("turns", "flood"):
+            with fresh_store(store) as config:
+                run.program(label("onceward", store, "", test), config, onceward_bench(test, config))
+        for children in (100, 1000):
+            with fresh_store(store) as config:
+                command = onceward_bench("children", config, "--children", children)
+                run.program(label("onceward", store, "", "children", children=children), config, command)
 
 
 def long(run: Runner) -> None:
@@ -149,6 +165,6 @@ def rival_safety(run: Runner) -> None:
 
 SECTIONS: dict[str, Callable[[Runner], None]] = {
     section.__name__.replace("_", "-"): section
-    for section in (refund, long, full, slow, waiting, start, safety, rival_safety)
+    for section in (refund, bounds, long, full, slow, waiting, start, safety, rival_safety)
 }
-TIMED = ("refund", "long", "full", "slow", "waiting", "start")
+TIMED = ("refund", "bounds", "long", "full", "slow", "waiting", "start")

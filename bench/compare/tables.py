@@ -89,6 +89,24 @@ def long(results: Results) -> str:
     return table("Runtime | Store | Rounds | Seconds | Stored MB", rows)
 
 
+def turns(results: Results) -> str:
+    fields = ("early_cpu_ms", "late_cpu_ms", "rss_mb")
+    rows = ([STORES[line["store"]], *cells(line, *fields)] for line in results.where(test="turns"))
+    return table("Store | CPU ms, turn 200 | CPU ms, turn 2,000 | MB at the end", rows)
+
+
+def children(results: Results) -> str:
+    lines = results.where(test="children")
+    rows = ([STORES[line["store"]], f"{line['children']:,}", *cells(line, "ms")] for line in lines)
+    return table("Store | Children | ms", rows)
+
+
+def flood(results: Results) -> str:
+    fields = ("quiet_ms", "flooded_ms", "quiet_p99_ms", "flooded_p99_ms", "peak_rss_mb")
+    rows = ([STORES[line["store"]], *cells(line, *fields)] for line in results.where(test="flood"))
+    return table("Store | Quiet, p50 ms | In the flood, p50 ms | Quiet, p99 ms | In the flood, p99 ms | Peak MB", rows)
+
+
 def full(results: Results) -> str:
     def row(fill: Line) -> list[str]:
         runs = {line["variant"]: line for line in results.where(section="full", store=fill["store"])}

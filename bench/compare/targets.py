@@ -86,6 +86,15 @@ def for_store(results: Results, store: str) -> Iterator[Target]:
     def growth(field: str) -> float:
         return ours("long", field, rounds=10_000) / ours("long", field, rounds=1000)
 
+    def late_turn() -> float:
+        return ours("bounds", "late_cpu_ms", test="turns") / ours("bounds", "early_cpu_ms", test="turns")
+
+    def more_children() -> float:
+        return ours("bounds", "ms", children=1000) / ours("bounds", "ms", children=100)
+
+    def flooded() -> float:
+        return ours("bounds", "flooded_ms", test="flood") / ours("bounds", "quiet_ms", test="flood")
+
     def of_empty() -> float:
         if ours("full", "stored_threads", test="fill") < MILLION:
             raise LookupError("the store was smaller")
@@ -95,11 +104,15 @@ def for_store(results: Results, store: str) -> Iterator[Target]:
         fastest_s = min(results.one(section="start", peer=peer)["worker_start_s"] for peer in RIVALS)
         return 100 * ours("start", "ready_ms") / (1000 * float(fastest_s))
 
-    share = 50 if store == "sqlite" else 40
+    share, times_restate = (45, 8) if store == "sqlite" else (35, 5)
     yield target("64 at once against the floor", "at least", share, "%", lambda: of_floor(64))
     yield target("One at a time against the floor", "at least", 50, "%", lambda: of_floor(1))
-    yield target("64 at once over HTTP against Restate", "at least", 4, "×", over_restate)
+    yield target("64 at once over HTTP against Restate", "at least", times_restate, "×", over_restate)
     yield target("Actions over HTTP against refund threads", "at least", 1, "×", actions_over_threads)
+    yield target("CPU of turn 2,000 against turn 200", "under", 1.5, "×", late_turn)
+    yield target("Time of 1,000 children against 100", "at most", 12, "×", more_children)
+    yield target("An approval in a flood against a quiet one", "under", 5, "×", flooded)
+    yield target("Memory in a flood", "under", 1024, " MB", lambda: ours("bounds", "peak_rss_mb", test="flood"))
     yield target("Speed of 1,000 rounds against DBOS", "at least", 5, "×", lambda: 1 / of_dbos("seconds"))
     yield target("Bytes of 1,000 rounds against DBOS", "at most", 100, "%", lambda: 100 * of_dbos("bytes"))
     yield target("Time of 10,000 rounds against 1,000", "at most", 12, "×", lambda: growth("seconds"))

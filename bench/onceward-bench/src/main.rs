@@ -1,5 +1,6 @@
 //! Onceward's benchmarks. Each command prints one JSON line. docs/performance.md has the results.
 
+mod children;
 mod database;
 mod fill;
 #[cfg(feature = "http")]
@@ -41,6 +42,8 @@ enum Command {
     Refund(refund::Options),
     /// The time and the stored bytes of one thread of many model and tool rounds.
     Long(long::Options),
+    /// The time and the CPU of one parent with many parallel children.
+    Children(children::Options),
     /// Fills an empty store with copies of one real refund thread, for `refund` or `idle` to run on.
     Fill(fill::Options),
     /// An idle worker's CPU and memory, and the time of the first page of open requests.
@@ -59,6 +62,7 @@ async fn main() -> ExitCode {
     let figures = match Command::parse() {
         Command::Refund(options) => refund::run(options).await,
         Command::Long(options) => long::run(options).await,
+        Command::Children(options) => children::run(options).await,
         Command::Fill(options) => fill::run(options).await,
         Command::Idle(options) => idle::run(options).await,
         Command::Slow(options) => slow::run(options).await,

@@ -12,9 +12,9 @@ pub(crate) fn rss_mb(process: impl Display) -> Result<f64> {
     status_mb(process, "VmRSS:")
 }
 
-/// The most resident memory that this process has had, in MB.
-pub(crate) fn peak_rss_mb() -> Result<f64> {
-    status_mb("self", "VmHWM:")
+/// The most resident memory that a process has had, in MB.
+pub(crate) fn peak_rss_mb(process: impl Display) -> Result<f64> {
+    status_mb(process, "VmHWM:")
 }
 
 fn status_mb(process: impl Display, field: &str) -> Result<f64> {
@@ -39,6 +39,22 @@ pub(crate) fn postgres_cpu(process: &str) -> Option<Duration> {
         .parse()
         .ok()
         .map(Duration::from_nanos)
+}
+
+/// The CPU time of a process's living threads.
+#[cfg(feature = "http")]
+pub(crate) fn cpu_of(process: u32) -> Result<Duration> {
+    let mut nanos = 0;
+    for task in std::fs::read_dir(format!("/proc/{process}/task"))? {
+        // A thread may have just ended.
+        let figures = read_to_string(task?.path().join("schedstat")).unwrap_or_default();
+        nanos += figures
+            .split(' ')
+            .next()
+            .and_then(|it| it.parse().ok())
+            .unwrap_or(0);
+    }
+    Ok(Duration::from_nanos(nanos))
 }
 
 /// A child that does not outlive its measurement.

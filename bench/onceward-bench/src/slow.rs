@@ -67,7 +67,7 @@ pub(crate) async fn run(options: Options) -> Result<Value> {
         "repeated_calls": calls.load(Ordering::Relaxed) - options.threads,
         "all_inside_ms": ms(all_inside),
         "rss_mb": rss_mb,
-        "peak_rss_mb": peak_rss_mb()?,
+        "peak_rss_mb": peak_rss_mb("self")?,
     }))
 }
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use http_body_util::{BodyExt, Full};
-use hyper::Request;
-use hyper::body::Bytes;
+use hyper::body::{Bytes, Incoming};
+use hyper::http::request;
+use hyper::{Method, Request, Response};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
@@ -40,13 +41,27 @@ impl Client {
         }
     }
 
+    /// A reply whose body is yet to be read, whatever its status.
+    pub(super) async fn get(&self, path: &str, accept: &str) -> Result<Response<Incoming>> {
+        let request = self.request(Method::GET, path).header("accept", accept);
+        Ok(self.pool.request(request.body(Full::default())?).await?)
+    }
+
+    fn request(&self, method: Method, path: &str) -> request::Builder {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("http://127.0.0.1:{}{path}", self.port));
+        match &self.authorization {
+            Some(authorization) => request.header("authorization", &**authorization),
+            None => request,
+        }
+    }
+
     /// An empty reply is `null`.
     pub(super) async fn post(&self, path: &str, body: &Value) -> Result<Value> {
-        let mut request = Request::post(format!("http://127.0.0.1:{}{path}", self.port))
+        let request = self
+            .request(Method::POST, path)
             .header("content-type", "application/json");
-        if let Some(authorization) = &self.authorization {
-            request = request.header("authorization", &**authorization);
-        }
         let response = self
             .pool
             .request(request.body(body.to_string().into())?)

@@ -5,6 +5,7 @@ use onceward_server::{Auth, Server};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
+use super::{flood, turns};
 use crate::Result;
 use crate::refund::Desk;
 
@@ -29,6 +30,9 @@ pub(super) async fn run(store: &str) -> Result<Value> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     println!("{}", listener.local_addr()?.port());
     let closed = tokio::task::spawn_blocking(|| std::io::stdin().lines().count());
+    let catalog = catalog
+        .agent(turns::AGENT, turns::agent())
+        .agent(flood::AGENT, flood::agent());
     Server::new(catalog)
         .auth(auth()?)
         .serve(listener, async { drop(closed.await) })

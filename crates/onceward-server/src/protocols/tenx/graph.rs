@@ -55,12 +55,16 @@ pub(super) async fn invoke(
         .filter(|event| event.seq < from && !is_queued);
     let opener = opener.and_then(|event| shapes::message(trace, event));
     let has_context = granularity >= Granularity::Partial;
+    let mut meta = json!({"is_new_thread": is_new_thread, "thread_id": thread_id});
+    if thread.queue().next().is_some() {
+        meta["queued"] = thread.queue().count().into();
+    }
     Ok(envelope::ok(json!({
         "messages": opener.into_iter().chain(shapes::messages(trace, from)).collect::<Vec<_>>(),
         "state": (granularity == Granularity::Full).then(|| shapes::state(&thread, &ending)),
         "context": has_context.then(|| shapes::messages(trace, 0).collect::<Vec<_>>()),
         "summary": shapes::summary(trace).filter(|_| has_context),
-        "meta": {"is_new_thread": is_new_thread, "thread_id": thread_id, "queued": thread.queue().count()},
+        "meta": meta,
     })))
 }
 
