@@ -46,8 +46,10 @@ fn research(_: &ModelRequest) -> ModelOutput {
 
 fn billing(request: &ModelRequest) -> ModelOutput {
     match (request.messages.last(), request.last_results()) {
-        // Only the runtime can write a note.
-        (Some(Message::Note(outcome)), _) => ModelOutput::text(format!("There is news. {outcome}")),
+        // Only the runtime can write such a result.
+        (_, [result]) if result.tool == "background_outcome" => {
+            ModelOutput::text(format!("There is news. {}", result.text))
+        }
         (Some(Message::User(_)), _) => ModelOutput::text("Yes, we are open until six."),
         (_, [result]) if result.tool == "refund" => {
             ModelOutput::text("I have asked for your refund.")

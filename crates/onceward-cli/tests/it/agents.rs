@@ -47,7 +47,7 @@ async fn a_key_that_reads_the_thread_id_holds_across_sub_agents() {
 
 #[tokio::test]
 async fn after_a_handoff_a_background_charge_outlives_a_kill_while_the_chat_goes_on() {
-    let more = "background = true\napproval = { by = 'finance' }\n[agents.front]\nmodel = 'main'\nhandoffs = ['main']";
+    let more = "background = true\napproval = { role = 'finance' }\n[agents.front]\nmodel = 'main'\nhandoffs = ['main']";
     let (project, bank) = with_bank(&charging(more), |_| {
         Answer::json(200, json!({"id": "ch_1"}))
     })

@@ -48,7 +48,12 @@ impl Linger {
             return None;
         }
         let ending = Ending::of(thread, &caller.view(thread));
-        let (Ending::Later, Some(wake)) = (&ending, thread.wake_at()) else {
+        // A parent does not know when a child's recovery is due.
+        let has_doubts = || thread.children().iter().any(|child| child.in_doubt);
+        let wake = thread
+            .wake_at()
+            .or_else(|| has_doubts().then(|| thread.now()));
+        let (Ending::Later, Some(wake)) = (&ending, wake) else {
             return Some(ending);
         };
         let until = *self.0.get_or_insert_with(|| Instant::now() + LINGER);

@@ -65,6 +65,8 @@ struct Child {
     /// A background action is `running` until its outcome has come.
     #[schemars(with = "super::ThreadState")]
     state: &'static str,
+    /// Whether a sub-agent, or a thread below it, has an effect in doubt. Its own thread lists that.
+    in_doubt: bool,
     /// The call that started it.
     call_id: Option<String>,
 }
@@ -76,6 +78,7 @@ impl From<&ChildThread> for Child {
             name: child.name.clone(),
             background: child.background,
             state: child.state.as_str(),
+            in_doubt: child.in_doubt,
             call_id: child.call.map(|call| call.to_string()),
         }
     }

@@ -152,11 +152,23 @@ async fn an_outage_has_one_notice_and_is_settled_in_one_call() {
         NoticeKind::TurnFinished,
     ];
     let server = Harness::with(|server| server.notify(webhook.events(kinds))).await;
-    let mut requests = Vec::new();
     for _ in 0..60 {
         server.billing.mails.fail_next(Fault::LoseReply);
-        requests.push(server.start("mail").await["requests"][0]["id"].take());
+        server.start("mail").await;
     }
+    let all_asked = async || {
+        let page = server
+            .get(OPERATOR, "/api/v1/requests?limit=100")
+            .await
+            .expect(200);
+        let ids = page["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|request| request["id"].clone());
+        Some(ids.collect::<Vec<_>>()).filter(|ids| ids.len() == 60)
+    };
+    let mut requests = eventually(all_asked).await;
     assert!(receiver.data_of("outage").await["outage"]["count"].as_u64() >= Some(10));
     let overview = server.get(OPERATOR, "/api/v1/overview").await.expect(200);
     assert_eq!(overview["doubts"][0]["count"], 60);

@@ -94,7 +94,7 @@ async fn a_childs_request_is_answered_through_ag_ui() {
     let paused = last_event(&server.post(OWNER, "/ag-ui/front", run.clone()).await);
     let interrupt = &paused["outcome"]["interrupts"][0];
     assert_eq!(
-        interrupt["metadata"]["value"]["amount_cents"], 500,
+        interrupt["metadata"]["value"]["args"]["amount_cents"], 500,
         "{paused}"
     );
 

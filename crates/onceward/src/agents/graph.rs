@@ -11,7 +11,7 @@ use super::follow_up::{self, FollowUp};
 use super::output::Output;
 use super::{Actions, handoff};
 use crate::json::Invalid;
-use crate::model::{ModelError, Summarizer};
+use crate::model::{BACKGROUND_OUTCOME, ModelError, Summarizer};
 use crate::trace::ToolOutput;
 use crate::{
     Context, Graph, Messages, Model, ModelStep, OnBusy, StepError, Tool, ToolStep, Trace, Turn,
@@ -89,6 +89,12 @@ impl Settings {
         {
             return Err(format!(
                 "two models are named `{name}`: give one another name with `Model::alias`"
+            ));
+        }
+        let is_reserved = |tool: &Tool| tool.spec().name == BACKGROUND_OUTCOME;
+        if self.tools.iter().any(Tool::is_background) && self.tools.iter().any(is_reserved) {
+            return Err(format!(
+                "outcomes of background effects come as `{BACKGROUND_OUTCOME}`: rename that tool"
             ));
         }
         if self.system.is_some() && self.prompt.is_some() {

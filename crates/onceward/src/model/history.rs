@@ -150,7 +150,14 @@ impl<'a> Walk<'a> {
                 ))
             }),
             (Body::ToolOutput(output), None) => output.error.clone().map(Message::Note),
-            (Body::Cancelled(_), _) => Some(Message::Note(CANCELLED.into())),
+            (Body::Cancelled(_), _) => {
+                let opening = self
+                    .trace
+                    .opening_of(event.turn)
+                    .and_then(Event::get::<Input>);
+                let is_the_users = opening.is_none_or(|input| input.background.is_none());
+                is_the_users.then(|| Message::Note(CANCELLED.into()))
+            }
             (Body::EffectResult(result), Some(call)) if self.is_follow_up(call) => {
                 let is_done = matches!(result.outcome, Outcome::Done | Outcome::AlreadyDone);
                 let failed = self.trace.call(call).filter(|_| !is_done);

@@ -15,15 +15,19 @@ use crate::trace::{Action, EffectIntent, Event, Trace, digest};
 pub(crate) enum FormerKeys {
     /// With those that the author declared.
     Business(Vec<String>),
-    Arguments,
+    /// With the one that it has under another prefix.
+    Arguments(Option<String>),
     PerCall,
 }
 
 impl FormerKeys {
-    pub(crate) fn of(intent: &Intent<Value>) -> Self {
+    pub(crate) fn of(intent: &Intent<Value>, other_prefix: Option<&str>) -> Self {
         match intent.keying {
             Keying::Business(_) => Self::Business(intent.former_keys.clone()),
-            Keying::ByArguments => Self::Arguments,
+            Keying::ByArguments => {
+                let key = |prefix| format!("{prefix}{}", digest::of_values(&[&intent.args]));
+                Self::Arguments(other_prefix.map(key))
+            }
             Keying::PerCall => Self::PerCall,
         }
     }
@@ -37,8 +41,13 @@ impl FormerKeys {
                 keys.extend(declared.iter().cloned());
                 keys.extend(json::float_spellings(&action.key, &sources));
             }
-            (Self::Arguments, Some(schema)) if job.effect().is_some() => {
-                keys.extend(keys_without_defaults(action, schema, trace));
+            (Self::Arguments(other), schema) if job.effect().is_some() => {
+                keys.extend(other.clone());
+                keys.extend(
+                    schema
+                        .iter()
+                        .flat_map(|schema| keys_without_defaults(action, schema, trace)),
+                );
             }
             _ => {}
         }

@@ -349,7 +349,15 @@ impl Fold {
     pub(crate) fn key_prefix(&self, turn: u32) -> String {
         match self.parent() {
             Some(parent) => parent.key_prefix.clone(),
-            None => self.own_key_prefix(turn),
+            None => self.own_key_prefix(self.key_turn(turn)),
+        }
+    }
+
+    /// What the default keys of background effects start with. They hold for the whole conversation.
+    pub(crate) fn background_key_prefix(&self) -> String {
+        match self.parent() {
+            Some(parent) => format!("{}0/", parent.root_prefix()),
+            None => self.own_key_prefix(0),
         }
     }
 

@@ -109,7 +109,7 @@ impl RequestRecord {
         let own_prefix = format!("{}/{:x}/", self.thread, opened.nonce);
         let of_root = opened.parent.as_ref();
         let is_default = key.starts_with(&own_prefix)
-            || of_root.is_some_and(|parent| key.starts_with(&parent.key_prefix));
+            || of_root.is_some_and(|parent| key.starts_with(parent.root_prefix()));
         (!is_default).then(|| KeyHash::new(&opened.tenant, kind, key))
     }
 

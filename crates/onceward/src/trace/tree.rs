@@ -9,8 +9,9 @@ use std::sync::Arc;
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use super::{
-    BackgroundOutcome, Body, CallId, Child, ChildNews, ChildRequest, Event, Fold, Input, Parent,
-    Phase, Queued, RequestId, RequestRecord, RequestState, State, ThreadId, Usage,
+    BackgroundOutcome, Body, CallId, Child, ChildNews, ChildRequest, EffectState, Event, Fold,
+    Input, Parent, Phase, Queued, RequestId, RequestRecord, RequestState, Site, State, ThreadId,
+    Usage, Wait,
 };
 
 #[derive(Clone, Default)]
@@ -24,10 +25,16 @@ pub(super) struct Tree {
     letters: RedBlackTreeSetSync<(u64, ThreadId)>,
     /// The `seq` of the last event that the parent must learn of, until it has.
     news_at: Option<u64>,
-    /// A child's state after its last event.
-    last_state: Option<State>,
+    /// A child's state after its last event, and whether it had doubts.
+    last_state: Option<(State, bool)>,
     /// The threads below this one that the current turn has started.
     turn_descendants: u32,
+    /// The sub-agents that have last said that they have an effect in doubt.
+    doubting: RedBlackTreeSetSync<ThreadId>,
+    /// The background actions of which the agent has not been told an outcome.
+    untold: RedBlackTreeSetSync<ThreadId>,
+    /// Each turn that shares the default keys of an earlier one, with that one.
+    key_turns: RedBlackTreeMapSync<u32, u32>,
 }
 
 #[derive(Clone)]
@@ -109,6 +116,7 @@ impl Fold {
             }
             Body::Input(input) if input.request.is_none() => {
                 self.tree.turn_descendants = 0;
+                self.share_keys(event.turn, input);
                 if let Some(entry) = self.entry_of(input) {
                     entry.told = Some(event.seq);
                 }
@@ -116,6 +124,43 @@ impl Fold {
             Body::Delivered(delivered) => self.follow_delivery(delivered.until),
             _ => {}
         }
+    }
+
+    /// A model that is told an outcome may take up its earlier work again, with no new wish of the user's. So all
+    /// turns from a background action's start to its outcome count as one.
+    fn share_keys(&mut self, turn: u32, input: &Input) {
+        if input.background.is_some() || !self.tree.untold.is_empty() {
+            let shared = self.key_turn(turn.saturating_sub(1));
+            self.tree.key_turns.insert_mut(turn, shared);
+        }
+        if let Some(outcome) = &input.background {
+            self.tree.untold.remove_mut(&outcome.thread);
+        }
+    }
+
+    pub(super) fn key_turn(&self, turn: u32) -> u32 {
+        self.tree.key_turns.get(&turn).copied().unwrap_or(turn)
+    }
+
+    /// Whether a background effect may have been called in its conversation.
+    pub(crate) fn is_in_tree(&self) -> bool {
+        self.parent().is_some() || !self.tree.children.is_empty()
+    }
+
+    /// A failure that is retried needs nobody, so a parent does not show as failed for it.
+    pub(crate) fn state_for_parent(&self) -> State {
+        let is_stuck =
+            |(_, wait): &(Site, Wait)| wait.state == State::Failed && wait.wake_at.is_none();
+        match self.state() {
+            State::Failed if !self.waits().iter().any(is_stuck) => State::Sleeping,
+            state => state,
+        }
+    }
+
+    /// Whether it, or a sub-agent below it, has an effect in doubt.
+    pub(crate) fn has_doubts(&self) -> bool {
+        let mut own = self.open_effects();
+        !self.tree.doubting.is_empty() || own.any(|effect| effect.state() == EffectState::InDoubt)
     }
 
     fn entry_of(&mut self, input: &Input) -> Option<&mut ChildEntry> {
@@ -134,6 +179,9 @@ impl Fold {
                 open_requests: Vec::new(),
             };
             tree.children.insert_mut(child.thread, entry);
+            if child.background {
+                tree.untold.insert_mut(child.thread);
+            }
         }
         if let Some(call) = event.call.filter(|_| !child.background) {
             tree.awaited.insert(call, State::Running);
@@ -155,6 +203,11 @@ impl Fold {
             let before = earlier.map_or(0, |one| one.descendants);
             let added = news.descendants.saturating_sub(before);
             tree.turn_descendants = tree.turn_descendants.saturating_add(added);
+        }
+        if news.in_doubt {
+            tree.doubting.insert_mut(news.thread);
+        } else {
+            tree.doubting.remove_mut(&news.thread);
         }
         for id in &news.closed {
             tree.relayed.remove_mut(id);
@@ -205,14 +258,16 @@ impl Fold {
             }
             Some(_) if self.phase == Phase::Idle => false,
             Some(_) => {
-                let state = self.state();
+                let state = (self.state_for_parent(), self.has_doubts());
                 let before = self.tree.last_state.replace(state);
                 let passes_on = match &event.body {
                     Body::ChildRequest(_) => true,
                     Body::ChildNews(news) => !news.closed.is_empty() || self.phase != Phase::Open,
                     _ => false,
                 };
-                state != before.unwrap_or(State::Running) || has_changed_requests || passes_on
+                state != before.unwrap_or((State::Running, false))
+                    || has_changed_requests
+                    || passes_on
             }
         };
         if is_news {

@@ -27,6 +27,14 @@ pub struct Parent {
     pub(crate) allowance: Allowance,
 }
 
+impl Parent {
+    /// The start of all the root's default keys: `key_prefix` without its turn.
+    pub(crate) fn root_prefix(&self) -> &str {
+        let without_slash = self.key_prefix.trim_end_matches('/');
+        without_slash.trim_end_matches(|c: char| c.is_ascii_digit())
+    }
+}
+
 /// What a child may use, together with all below it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Allowance {
@@ -86,8 +94,11 @@ impl ChildRequest {
 pub struct ChildNews {
     /// The child.
     pub thread: ThreadId,
-    /// Its state.
+    /// Its state. While a failure will be retried, that is `sleeping`.
     pub state: State,
+    /// Whether it, or a thread below it, has an effect in doubt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_doubt: bool,
     /// The requests from it, or from below it, that are open no longer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub closed: Vec<RequestId>,

@@ -40,6 +40,11 @@ impl Deploy {
     pub(crate) fn check_peers(&self) -> Result<(), String> {
         for (name, entry) in &self.agents {
             for peer in &entry.peers {
+                if matches!(peer, Peer::Handoff(_)) && peer.agent() == name {
+                    return Err(format!(
+                        "agent `{name}` hands over to itself. Remove that handoff"
+                    ));
+                }
                 let checked = self.check_peer(peer.agent());
                 checked.map_err(|fault| format!("agent `{name}`: {fault}"))?;
             }

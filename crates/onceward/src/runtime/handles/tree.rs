@@ -24,6 +24,8 @@ pub struct ChildThread {
     pub call: Option<CallId>,
     /// Its state. A background action counts as running until its outcome has come.
     pub state: State,
+    /// Whether a sub-agent, or a thread below it, has an effect in doubt.
+    pub in_doubt: bool,
 }
 
 impl ChildThread {
@@ -39,6 +41,7 @@ impl ChildThread {
             background: child.start().background,
             call: child.event().call,
             state,
+            in_doubt: child.news().is_some_and(|news| news.in_doubt),
         }
     }
 }

@@ -98,7 +98,20 @@ impl Command {
             Self::Submit(submit) => submit.check(deploy, fold, now).await,
             Self::RetryAction(id) => action::retry(deploy, fold, *id, now).await,
             Self::CancelAction(id) => action::cancel_action(fold, *id),
-            Self::Answer(given) => Ok(answer(fold, given, user, now)?),
+            Self::Answer(given) => {
+                let checked = answer(fold, given, user, now)?;
+                // A doubt outlasts a cancel.
+                let is_doubt = fold
+                    .request(given.request.tag)
+                    .is_some_and(|request| request.effect().is_some());
+                if !checked.events.is_empty()
+                    && !is_doubt
+                    && family::is_abandoned(access.process(), fold).await?
+                {
+                    return Err(AnswerError::Closed.into());
+                }
+                Ok(checked)
+            }
             Self::Cancel => Ok(Checked::cancelling(fold)),
             Self::Report(tag, seen) => {
                 let effect = sent_effect(*tag)?;

@@ -6,6 +6,9 @@ use serde_json::Value;
 
 use super::checked::Checked;
 use crate::model::UNKNOWN_OUTCOME;
+use crate::runtime::error::Error;
+use crate::runtime::journal::Journal;
+use crate::runtime::process::Process;
 use crate::submission::ActionRecord;
 use crate::trace::{
     BackgroundOutcome, Body, Cancelled, ChildNews, ChildRecord, ChildRequest, EffectState, Event,
@@ -26,6 +29,26 @@ pub(super) fn start(fold: &Fold, input: &Input, is_called_off: bool) -> Checked 
             .push(Event::new(1, Body::Cancelled(Cancelled {})));
     }
     checked
+}
+
+/// Whether a thread above this one is cancelled or erased. Its letter may not have come yet.
+pub(super) async fn is_abandoned(process: &Process, fold: &Fold) -> Result<bool, Error> {
+    let (mut below, mut parent) = (fold.thread, fold.parent().cloned());
+    while let Some(link) = parent.filter(|link| !link.background) {
+        let above = match Journal::read(process, link.thread).await {
+            Err(Error::UnknownThread) => return Ok(true),
+            read => read?,
+        };
+        if above
+            .fold
+            .child(below)
+            .is_none_or(ChildRecord::is_called_off)
+        {
+            return Ok(true);
+        }
+        (below, parent) = (link.thread, above.fold.parent().cloned());
+    }
+    Ok(false)
 }
 
 pub(super) fn hear(fold: &Fold, child: &Fold) -> Checked {
@@ -55,7 +78,8 @@ fn news(known: ChildRecord<'_>, child: &Fold) -> Vec<Event> {
     open.retain(|request| !was_open.contains(&request.id()));
     let news = ChildNews {
         thread: child.thread,
-        state: child.state(),
+        state: child.state_for_parent(),
+        in_doubt: child.has_doubts(),
         closed: was_open
             .difference(&is_open)
             .copied()
@@ -65,8 +89,11 @@ fn news(known: ChildRecord<'_>, child: &Fold) -> Vec<Event> {
         events,
     };
     let is_unchanged = match known.news() {
-        Some(earlier) => earlier.state == news.state && earlier.usage == news.usage,
-        None => news.state == State::Running,
+        Some(earlier) => {
+            (earlier.state, earlier.in_doubt) == (news.state, news.in_doubt)
+                && earlier.usage == news.usage
+        }
+        None => news.state == State::Running && !news.in_doubt,
     };
     if is_unchanged && open.is_empty() && news.closed.is_empty() {
         return Vec::new();

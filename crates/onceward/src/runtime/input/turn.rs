@@ -42,7 +42,8 @@ pub(super) async fn open(
     let on_busy = options.on_busy.unwrap_or(agent.info.on_busy);
     let (mut checked, must_wait) = match on_busy {
         OnBusy::Refuse if is_busy => return Err(Error::Busy),
-        OnBusy::Cancel => (Checked::cancelling(fold), !fold.queue.is_empty()),
+        // It may say "stop", so it goes before what is queued.
+        OnBusy::Cancel => (Checked::cancelling(fold), false),
         _ => (Checked::default(), is_busy),
     };
     if must_wait && fold.queue.len() >= MAX_QUEUED {

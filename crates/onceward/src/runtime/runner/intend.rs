@@ -26,6 +26,8 @@ enum DefaultKey {
     /// It starts with one of these, which name the root's turn and this thread's own.
     InTurn {
         root: String,
+        /// Another agent may have the same effect in the background, or not in it, and then starts with this.
+        other: Option<String>,
         own: String,
         site: Site,
     },
@@ -41,7 +43,7 @@ pub(super) fn task(
     given: Given,
     now: Timestamp,
 ) -> Task {
-    let naming = Naming::at(fold, place, &input, &given);
+    let naming = Naming::at(fold, place, &planned.job, &input, &given);
     let earlier_edits = match Standing::of(fold, place.site) {
         Standing::Approved(approved) if !approved.new_edits.is_empty() => Some(approved.old_edits),
         _ => None,
@@ -173,7 +175,7 @@ pub(super) async fn action_of(
         Some(effect) => intend(&**effect, given).await?,
         None => Intent::new(overlay(&given.args, &given.edits)),
     };
-    let former_keys = FormerKeys::of(&intent);
+    let former_keys = FormerKeys::of(&intent, naming.other_prefix());
     let unstorable = |error| refuse(format!("the action cannot be stored: {error}"));
     let facts = intent.facts.map_err(unstorable)?;
     let payload = intent.payload.map_err(unstorable)?;
@@ -202,7 +204,7 @@ async fn intend(effect: &dyn AnyEffect, given: Given) -> Result<Intent<Value>, S
 }
 
 impl Naming {
-    fn at(fold: &Fold, place: &Place, input: &JobInput, given: &Given) -> Self {
+    fn at(fold: &Fold, place: &Place, job: &Job, input: &JobInput, given: &Given) -> Self {
         let name = place.job_name(fold).to_owned();
         let default_key = match input {
             JobInput::Step(of) => return Self::of_step(&of.step, &of.sequence.intent().action),
@@ -210,11 +212,23 @@ impl Naming {
                 let Action { key, kind, .. } = &effect.intent().action;
                 DefaultKey::Inherited(format!("{key}/{kind}"))
             }
-            JobInput::Args(_) => DefaultKey::InTurn {
-                root: fold.key_prefix(given.turn.key_turn),
-                own: fold.own_key_prefix(given.turn.key_turn),
-                site: place.site,
-            },
+            JobInput::Args(_) => {
+                let of_turn = fold.key_prefix(given.turn.key_turn);
+                let (root, other) = if job.is_background && fold.is_in_tree() {
+                    (fold.background_key_prefix(), Some(of_turn))
+                } else {
+                    (
+                        of_turn,
+                        fold.is_in_tree().then(|| fold.background_key_prefix()),
+                    )
+                };
+                DefaultKey::InTurn {
+                    root,
+                    other,
+                    own: fold.own_key_prefix(given.turn.key_turn),
+                    site: place.site,
+                }
+            }
         };
         Self { name, default_key }
     }
@@ -225,6 +239,13 @@ impl Naming {
         Self {
             name,
             default_key: DefaultKey::Inherited(key),
+        }
+    }
+
+    fn other_prefix(&self) -> Option<&str> {
+        match &self.default_key {
+            DefaultKey::InTurn { other, .. } => other.as_deref(),
+            DefaultKey::Inherited(_) => None,
         }
     }
 

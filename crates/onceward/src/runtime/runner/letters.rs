@@ -155,7 +155,7 @@ pub(super) async fn submit(
     let has_failed = action.state().is_not_done() && action.state() != ActionState::Rejected;
     if may_retry
         && is_told
-        && has_failed
+        && (has_failed || action.status.is_released)
         && submission::why_no_retry(&journal.fold, &action).is_none()
     {
         let journal = post.send(journal, Command::RetryAction(action.id)).await?;

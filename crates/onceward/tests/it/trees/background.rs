@@ -34,11 +34,7 @@ async fn the_chat_goes_on_and_the_outcome_comes_back_as_a_turn() {
         .filter_map(|input| input.background.as_ref())
         .collect();
     assert_eq!((outcomes.len(), &*outcomes[0].state), (1, "done"));
-    assert!(
-        thread.text().unwrap().starts_with("Noted: "),
-        "{}",
-        thread.trace()
-    );
+    assert!(thread.text().unwrap().contains("500"), "{}", thread.trace());
     assert_eq!(amounts(&bank), [500]);
 }
 
@@ -105,4 +101,109 @@ async fn a_rejection_comes_back_too() {
         thread.trace()
     );
     assert_eq!(bank.requests(), 0);
+}
+
+fn keyless(bank: &FakeBank) -> Tool {
+    Pay {
+        key: |intent, _| intent,
+        ..Pay::new(bank, Recovery::ask)
+    }
+    .tool()
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_turn_of_an_outcome_repeats_no_keyless_action_of_the_turns_before_it() {
+    let (bank, mails) = (FakeBank::new(), FakeBank::new());
+    let schema = json::Schema::of::<Order>().unwrap();
+    let mail = Tool::effect(
+        "mail",
+        "Send a mail.",
+        schema,
+        Pay::new(&mails, Recovery::ask),
+    );
+    // It pays when it is asked to, and again on hearing any outcome.
+    let model = ScriptedModel::from_fn(|request| {
+        match (request.last_results(), request.last_user_text()) {
+            ([], "Hello") => ModelOutput::text("Hello."),
+            ([], _) => ModelOutput::call("refund", order("A", 500)).and_call("mail", order("M", 1)),
+            ([result], _) if result.tool == "background_outcome" => {
+                ModelOutput::call("refund", order("A", 500))
+            }
+            _ => ModelOutput::text("Done."),
+        }
+    });
+    let agent = ReactAgent::new(model)
+        .tool(keyless(&bank))
+        .tool(mail.approval(Approval::by("finance")).background());
+    let catalog = Catalog::new(Store::memory()).agent("desk", agent);
+    let mut thread = start(&catalog, "Refund A").await;
+    thread.send("Hello").await.unwrap();
+    unattended(&catalog, &mut thread, MINUTE).await;
+    decide_background(&catalog, &thread, yes()).await;
+    unattended(&catalog, &mut thread, MINUTE).await;
+    assert_eq!(
+        (told(&thread).len(), amounts(&bank)),
+        (3, vec![500]),
+        "{}",
+        thread.trace()
+    );
+
+    thread.send("Refund A once more").await.unwrap();
+    assert_eq!(amounts(&bank), [500, 500]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_keyless_background_effect_happens_once_in_a_conversation_whichever_agent_calls_it() {
+    let (own, through_clerk) = (refund("A", 500), via("clerk", &refund("A", 500)));
+    for messages in [
+        [&own, &through_clerk],
+        [&through_clerk, &own],
+        [&through_clerk, &through_clerk],
+    ] {
+        let bank = FakeBank::new();
+        let tool = keyless(&bank).background();
+        let catalog = Catalog::new(Store::memory())
+            .agent("desk", calling("clerk").tool(tool.clone()))
+            .agent("clerk", ReactAgent::new(obedient()).tool(tool));
+        let mut thread = catalog.open_thread("desk").await.unwrap();
+        for message in messages {
+            thread.send(message).await.unwrap();
+            assert_eq!(
+                unattended(&catalog, &mut thread, MINUTE).await,
+                State::Finished
+            );
+        }
+        assert_eq!(amounts(&bank), [500], "{messages:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_effect_that_only_one_of_two_agents_has_in_the_background_happens_once() {
+    let bank = FakeBank::new();
+    let catalog = Catalog::new(Store::memory())
+        .agent("desk", calling("clerk").tool(keyless(&bank).background()))
+        .agent("clerk", ReactAgent::new(obedient()).tool(keyless(&bank)));
+    let mut thread = start(&catalog, refund("A", 500)).await;
+    unattended(&catalog, &mut thread, MINUTE).await;
+    thread.send(via("clerk", &refund("A", 500))).await.unwrap();
+    assert_eq!(
+        (thread.state(), amounts(&bank)),
+        (State::Finished, vec![500])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_release_the_user_can_ask_for_it_again() {
+    let bank = FakeBank::new();
+    let catalog = desk(keyless(&bank));
+    let mut thread = start(&catalog, refund("A", 500)).await;
+    unattended(&catalog, &mut thread, MINUTE).await;
+    let mut action = catalog.thread(thread.children()[0].id).await.unwrap();
+    action
+        .release(action.effects()[0].id(), "it bounced")
+        .await
+        .unwrap();
+    thread.send(refund("A", 500)).await.unwrap();
+    unattended(&catalog, &mut thread, MINUTE).await;
+    assert_eq!(amounts(&bank), [500, 500]);
 }

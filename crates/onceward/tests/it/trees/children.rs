@@ -264,3 +264,47 @@ async fn a_circle_and_an_unknown_name_are_named_and_an_unchecked_circle_ends() {
             <= 9
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_approval_is_taken_below_a_cancel_whose_letter_has_not_come() {
+    let bank = FakeBank::new();
+    let catalog = Catalog::new(Store::memory())
+        .agent("desk", calling("lead"))
+        .agent("lead", calling("clerk"))
+        .agent("clerk", ReactAgent::new(obedient()).tool(gated(&bank)));
+    let root = start(&catalog, via("lead", &via("clerk", &refund("A", 500)))).await;
+    let mut asking = catalog
+        .thread(root.requests()[0].id().thread())
+        .await
+        .unwrap();
+    // A process without the agents records the cancel, and delivers nothing.
+    let mut root = Catalog::new(catalog.store().clone())
+        .running(Run::Queue)
+        .thread(root.id())
+        .await
+        .unwrap();
+    root.cancel().await.unwrap();
+    assert!(matches!(
+        refusal(decide(&mut asking, yes()).await),
+        AnswerError::Closed
+    ));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parent_shows_a_childs_doubt_and_is_not_failed_by_it() {
+    let bank = FakeBank::new();
+    let catalog = desk_and_clerk(&Store::memory(), Pay::new(&bank, Recovery::ask).tool());
+    bank.fail_next(Fault::LoseReply);
+    let mut root = start(&catalog, via("clerk", &refund("A", 500))).await;
+    assert_ne!(root.state(), State::Failed);
+    assert_eq!(
+        unattended(&catalog, &mut root, MINUTE).await,
+        State::Waiting
+    );
+    assert!(root.children()[0].in_doubt);
+    assert_eq!(
+        decide(&mut root, json!({"outcome": "done"})).await.unwrap(),
+        State::Finished
+    );
+    assert!(!root.children()[0].in_doubt);
+}

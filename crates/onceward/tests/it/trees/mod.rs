@@ -19,7 +19,6 @@ fn obedient() -> ScriptedModel {
     ScriptedModel::from_fn(|request| {
         let text = match request.messages.last() {
             Some(Message::User(_)) => request.last_user_text(),
-            Some(Message::Note(note)) => return ModelOutput::text(format!("Noted: {note}")),
             _ => {
                 let results = request
                     .last_results()

@@ -66,3 +66,15 @@ async fn a_caller_can_still_ask_for_a_refusal() {
     assert!(sent.is_err());
     assert_eq!(thread.queue().count(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_cancels_is_read_before_the_queue() {
+    let catalog = node(&Store::memory(), &FakeBank::new());
+    let mut thread = start(&catalog, refund("A", 500)).await;
+    thread.send("queued").await.unwrap();
+    thread
+        .send_with("Stop", TurnOptions::new().cancel_if_busy())
+        .await
+        .unwrap();
+    assert_eq!(replies(&thread), ["You said: Stop", "You said: queued"]);
+}
