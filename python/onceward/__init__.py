@@ -29,18 +29,29 @@ from ._errors import (
     OncewardError,
     Pending,
     Permanent,
+    QueueFull,
     Refused,
     Unavailable,
     UsageError,
 )
-from ._graph import EffectStep, Graph, ModelStep, RequestStep, SleepStep, Step, ToolStep
+from ._graph import (
+    EffectStep,
+    Graph,
+    ModelStep,
+    ParallelStep,
+    RequestStep,
+    SleepStep,
+    Step,
+    ToolStep,
+)
 from ._models import CallResult, FunctionModel, Message, Model, ModelRequest, Prompt
 from ._native import __version__
 from ._schema import FromIntend
 from ._sequences import Sequence, sequence
 from ._threads import EffectRecord, Thread, TurnOptions
 from ._tools import Repeatable, Tool, repeatable
-from ._trace import EffectResult, Event, ModelOutput, ToolCall, ToolOutput, Trace
+from ._trace import EffectResult, Event, Handoff, ModelOutput, ToolCall, ToolOutput, Trace
+from ._tree import ChildThread, OnBusy, Parent
 from ._updates import Delta, Progress, Reset, State, Update, Updates
 
 if TYPE_CHECKING:
@@ -68,6 +79,7 @@ __all__ = [
     "CallResult",
     "Catalog",
     "Charge",
+    "ChildThread",
     "Client",
     "Conflict",
     "Context",
@@ -84,6 +96,7 @@ __all__ = [
     "FromIntend",
     "FunctionModel",
     "Graph",
+    "Handoff",
     "Intent",
     "InvalidInput",
     "Message",
@@ -93,13 +106,17 @@ __all__ = [
     "ModelStep",
     "NotFound",
     "NotTaken",
+    "OnBusy",
     "OncewardError",
+    "ParallelStep",
+    "Parent",
     "PastAttempt",
     "PastLookUp",
     "Pending",
     "Permanent",
     "Progress",
     "Prompt",
+    "QueueFull",
     "ReactAgent",
     "Refused",
     "Rejection",

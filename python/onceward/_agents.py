@@ -11,14 +11,15 @@ from typing import Any, TypeAlias, overload
 from . import _native
 from ._approval import takes
 from ._bridge import Host, is_async
-from ._context import Turn
+from ._context import Context, Turn
 from ._engine import checked_tools, follow_ups_of
 from ._errors import UsageError
 from ._graph import Graph, add_agent, check_prompt
 from ._models import Model, Prompt, as_model, as_models
 from ._schema import name_of
 from ._tools import Tool
-from ._types import json_type, limit, positive, read_as, schema_of
+from ._tree import OnBusy, checked_on_busy
+from ._types import agent_name, json_type, limit, positive, read_as, schema_of
 
 Variables: TypeAlias = Mapping[str, Any] | Callable[[Turn], Any]
 Build: TypeAlias = Callable[[Turn, Any], Graph | Awaitable[Graph]]
@@ -64,6 +65,11 @@ class ReactAgent:
         max_history_tokens: Leaves out the oldest messages past about this many tokens.
         concurrency: The most calls that run at once.
         summarize: Summarises a long history.
+        handoffs: The agents that it may hand the conversation to, each with what it is for.
+        max_handoffs: Once a turn has passed between agents this often, it must answer itself.
+        on_busy: What becomes of an input that comes during a turn, unless its caller says.
+        facts: A function of a `Context` that fetches facts when a turn opens. A prompt file reads
+            them as the variable `facts`. With none, they follow the system prompt as JSON.
     """
 
     def __init__(
@@ -84,8 +90,14 @@ class ReactAgent:
         max_history_tokens: int | None = None,
         concurrency: int = 8,
         summarize: Summarizer | None = None,
+        handoffs: Mapping[str, str] | Sequence[str] = (),
+        max_handoffs: int = 5,
+        on_busy: OnBusy = "refuse",
+        facts: Callable[[Context], Any] | None = None,
     ) -> None:
-        check_prompt(system, prompt, variables)
+        check_prompt(system, prompt, variables, has_facts=facts is not None)
+        if facts is not None and (not callable(facts) or not takes(facts, 1)):
+            raise UsageError("`facts` is a function of one argument, an onceward.Context")
         if callable(variables) and not takes(variables, 1):
             raise UsageError("`variables` is a dict, or a function of one argument, the turn")
         if not isinstance(output_retries, int) or not 0 <= output_retries <= 100:
@@ -97,6 +109,7 @@ class ReactAgent:
         self._output = output
         self._output_schema = None if output is None else schema_of(output)
         self._summarizer = summarize
+        self._facts = facts
         self._settings: dict[str, Any] = {
             "system": system,
             "prompt": None if prompt is None else prompt._native,
@@ -106,6 +119,9 @@ class ReactAgent:
             "max_output_tokens": limit(max_output_tokens, "max_output_tokens"),
             "max_history_tokens": limit(max_history_tokens, "max_history_tokens"),
             "concurrency": positive(concurrency, "concurrency"),
+            "handoffs": _checked_handoffs(handoffs),
+            "max_handoffs": positive(max_handoffs, "max_handoffs"),
+            "on_busy": checked_on_busy(on_busy),
         }
 
     def __repr__(self) -> str:
@@ -119,6 +135,7 @@ class ReactAgent:
             "tools": [tool._build(host) for tool in self._tools],
             "follow_ups": follow_ups_of(self._tools, host),
             "variables": self._build_variables(host, name),
+            "facts": self._build_facts(host, name),
             "output": self._build_output(host, name),
             "summarizer": None if self._summarizer is None else self._summarizer._build(host),
         }
@@ -136,6 +153,15 @@ class ReactAgent:
         host.has_coroutines |= is_async(variables)
         return host.callback(values, name=f"the `variables` of `{name}`")
 
+    def _build_facts(self, host: Host, name: str) -> _native.Callback | None:
+        facts = self._facts
+        if facts is None:
+            return None
+        host.has_coroutines |= is_async(facts)
+        return host.callback(
+            lambda context: facts(Context(context)), name=f"the `facts` of `{name}`"
+        )
+
     def _build_output(self, host: Host, name: str) -> tuple[Any, _native.Callback] | None:
         if self._output is None:
             return None
@@ -146,10 +172,30 @@ class ReactAgent:
         return self._output_schema, host.callback(fault, name=f"the output type of `{name}`")
 
 
+def _checked_handoffs(handoffs: Mapping[str, str] | Sequence[str]) -> list[tuple[str, str]]:
+    advice = '`handoffs` is ["billing"], or {"billing": "what it is for"}'
+    if isinstance(handoffs, Mapping):
+        if not all(isinstance(purpose, str) for purpose in handoffs.values()):
+            raise UsageError(advice)
+        return [(agent_name(name), purpose) for name, purpose in handoffs.items()]
+    if isinstance(handoffs, str) or not isinstance(handoffs, Iterable):
+        raise UsageError(advice)
+    return [(agent_name(name), "") for name in handoffs]
+
+
 class Agent:
     """An agent that builds a graph for each turn. `@onceward.agent` makes one."""
 
-    def __init__(self, build: Build, models: Sequence[Model | str] = ()) -> None:
+    def __init__(
+        self,
+        build: Build,
+        models: Sequence[Model | str] = (),
+        *,
+        sample: Graph | None = None,
+        on_busy: OnBusy = "refuse",
+    ) -> None:
+        if not isinstance(sample, Graph | None):
+            raise UsageError(f"`sample` is an onceward.Graph, not {sample!r}")
         if not callable(build) or not takes(build, 2):
             raise UsageError(
                 f"`{name_of(build)}` takes the turn and the input, as in "
@@ -159,6 +205,8 @@ class Agent:
         """The function itself."""
         self._models = as_models(models)
         self._input = _input_type(build)
+        self._sample = sample
+        self._on_busy = checked_on_busy(on_busy)
 
     def __repr__(self) -> str:
         return f"<onceward.Agent {name_of(self.build)}>"
@@ -176,6 +224,8 @@ class Agent:
         agent = _native.building_agent(
             host.callback(build, finish, name=f"the agent `{name}`"),
             [model._build(host) for model in self._models],
+            None if self._sample is None else self._sample._build(host),
+            self._on_busy,
         )
         return add_agent(native, name, agent, self._input, host)
 
@@ -202,18 +252,30 @@ def agent(build: Build, /) -> Agent: ...
 
 
 @overload
-def agent(*, models: Sequence[Model | str] = ()) -> Callable[[Build], Agent]: ...
+def agent(
+    *, models: Sequence[Model | str] = (), sample: Graph | None = None, on_busy: OnBusy = "refuse"
+) -> Callable[[Build], Agent]: ...
 
 
-def agent(build: Build | None = None, /, *, models: Sequence[Model | str] = ()) -> Any:
+def agent(
+    build: Build | None = None,
+    /,
+    *,
+    models: Sequence[Model | str] = (),
+    sample: Graph | None = None,
+    on_busy: OnBusy = "refuse",
+) -> Any:
     """Makes an agent of a function from the turn and its input to a graph.
 
     The input's schema comes from its type hint. With none, it is a user's message. The function
     runs before anything is recorded, and again from the recorded input whenever the thread wakes.
     A turn may choose one of `models` by name, and `turn.model` is that one or else the first.
+
+    `sample` is a graph like those that it builds. The catalog checks it, and runs the agent's
+    background effects from it. `on_busy` says what becomes of an input that comes during a turn.
     """
 
     def declare(build: Build) -> Agent:
-        return Agent(build, models)
+        return Agent(build, models, sample=sample, on_busy=on_busy)
 
     return declare if build is None else declare(build)

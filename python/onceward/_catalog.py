@@ -48,6 +48,7 @@ class Catalog(Actions, Threads):
         lease: How long a thread stays with a process that has gone silent: 10 seconds.
         repeat_window: How long an equal call with no scope is the same action: 24 hours.
         retries: How often a failed `intend` or step is tried again, with backoff: 8.
+        model_calls: The most that this process has under way, where no caller waits: 1,024.
         version: This deploy's version, recorded in each thread that it opens.
         redis: A Redis URL, to share streamed tokens with other processes.
         worker: Whether to take up work that is due: recovery, and what others approved.
@@ -63,6 +64,7 @@ class Catalog(Actions, Threads):
         lease: Duration | None = None,
         repeat_window: Duration | None = None,
         retries: int | None = None,
+        model_calls: int | None = None,
         version: str | None = None,
         redis: str | None = None,
         worker: bool = True,
@@ -76,6 +78,7 @@ class Catalog(Actions, Threads):
             lease=lease,
             repeat_window=repeat_window,
             retries=retries,
+            model_calls=model_calls,
             version=version,
             redis=redis,
             worker=worker,

@@ -48,6 +48,16 @@ class Turn:
         return self._native.thread_id
 
     @property
+    def root_id(self) -> str:
+        """The thread at the top of its tree: the conversation, which a sub-agent shares."""
+        return self._native.root_id
+
+    @property
+    def started_at(self) -> datetime:
+        """When the turn opened, by the database's clock."""
+        return _time(self._native.started_at)
+
+    @property
     def number(self) -> int:
         """The turn's number, from 1."""
         return self._native.number

@@ -20,6 +20,7 @@ from ._context import Attempt, Context, Done, Doubt, Intent, Turn
 from ._errors import InvalidInput, NotTaken, Refused, UsageError
 from ._keys import KeyTemplate
 from ._schema import Signature
+from ._throttle import Rate, Throttle
 from ._tools import Tool
 from ._values import checked_finding, checked_result, without_secrets
 
@@ -45,6 +46,9 @@ class EffectOptions(TypedDict, total=False):
     pending_limit: Duration | None
     on_cancel: Literal["finish", "abandon"]
     per_call: bool
+    background: bool
+    concurrency: int | None
+    rate: Rate | None
     kind: str | None
     target: str | None
     name: str | None
@@ -70,6 +74,8 @@ class Effect(Tool[P, R]):
         self._is_in_use = False
         with self._naming_faults():
             self._settings = _read_settings(options)
+            self._throttle = Throttle(options.get("concurrency"), options.get("rate"))
+            self._is_background = bool(options.get("background"))
             key = options.get("key")
             self._key = None if key is None else KeyTemplate(key, self._parameters.all.names)
             self._books = Books(
@@ -404,6 +410,9 @@ def effect(function: Callable[P, R] | None = None, /, **options: Unpack[EffectOp
         pending_limit: How long `Pending` goes on before a person is asked: three days.
         on_cancel: Whether a cancel waits for an attempt in flight.
         per_call: Every call is an action of its own, even with equal arguments.
+        background: A model's call does not wait for it. Its outcome comes back as a queued turn.
+        concurrency: The most attempts and look-ups that one process has under way.
+        rate: The most that one process starts in a period, evenly spread, as in (10, "1s").
         kind: Keys are unique within it. The default is the name, so declare it before a rename.
         target: Names the service or account. An open effect waits while this differs.
         name: The tool's name, in place of the function's.

@@ -16,6 +16,7 @@ from ._bridge import Host, Waits, block, finish, optional_span
 from ._context import Turn
 from ._errors import UsageError
 from ._tools import Tool
+from ._types import limit
 
 
 class Servable(Protocol):
@@ -38,6 +39,7 @@ class Engine:
         lease: Duration | None,
         repeat_window: Duration | None,
         retries: int | None,
+        model_calls: int | None,
         version: str | None,
         redis: str | None,
         worker: bool,
@@ -51,6 +53,7 @@ class Engine:
         self._settings: dict[str, Any] = {
             "lease": _checked_lease(lease),
             "retries": retries,
+            "model_calls": limit(model_calls, "model_calls"),
             "version": version,
             "redis": redis,
             "resources": None,
@@ -101,6 +104,7 @@ class Engine:
             if self.native is None:
                 _bridge.start()
                 native = self._fill(block(_native.Catalog.open(self.url)))
+                native.check_agents()
                 if self._runs_worker:
                     native.start_worker()
                 _open_engines.add(self)

@@ -26,6 +26,10 @@ class Conflict(OncewardError):
     """The action, request or thread is in a state that does not allow this."""
 
 
+class QueueFull(Conflict):
+    """As many inputs wait for the thread as may. This one was not recorded."""
+
+
 class Forbidden(OncewardError):
     """This user may not do that."""
 

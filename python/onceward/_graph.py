@@ -5,7 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from itertools import islice
 from typing import Any, TypeAlias
+
+from pydantic import BaseModel
 
 from . import _native
 from ._actions import Duration
@@ -18,14 +21,17 @@ from ._errors import UsageError
 from ._models import Model, Prompt, as_model
 from ._schema import name_of
 from ._tools import Tool
-from ._trace import ModelOutput, ToolOutput, Trace
-from ._types import json_type, limit, positive, schema_of
+from ._trace import Handoff, ModelOutput, ToolOutput, Trace
+from ._tree import OnBusy, checked_on_busy
+from ._types import agent_name, json_type, limit, positive, schema_of
 from ._values import without_secrets
 
-Output: TypeAlias = str | ModelOutput | ToolOutput
+Output: TypeAlias = str | ModelOutput | ToolOutput | Handoff
 Outputs: TypeAlias = Output | Sequence[Output] | None
 PlainStep: TypeAlias = Callable[[Context], Outputs | Awaitable[Outputs]]
 Router: TypeAlias = Callable[[Trace], str | Awaitable[str | None] | None]
+
+_MAX_BRANCHES = 1000
 
 
 class Step(ABC):
@@ -63,6 +69,8 @@ def _event_of(output: object) -> dict[str, Any]:
         return {"model_output": output._to_json()}
     if isinstance(output, ToolOutput):
         return {"tool_output": {"data": output.data, "error": output.error}}
+    if isinstance(output, Handoff):
+        return {"handoff": {"agent": agent_name(output.agent)}}
     raise UsageError(
         f"a step cannot return a {type(output).__name__}: return text, None, or "
         "onceward.ToolOutput(data=…) for a value that later nodes read"
@@ -118,15 +126,19 @@ class ModelStep(Step):
         return _native.Step.model(model, messages)
 
 
-def check_prompt(system: object, prompt: Prompt | None, variables: object) -> None:
+def check_prompt(
+    system: object, prompt: Prompt | None, variables: object, *, has_facts: bool = False
+) -> None:
     if not isinstance(system, str | None) or not isinstance(prompt, Prompt | None):
         raise UsageError('write system="…" for text, or prompt=onceward.Prompt(path) for a file')
     if system is not None and prompt is not None:
         raise UsageError("`system` and `prompt` both set the system prompt: keep one")
     if prompt is None and variables is not None:
         raise UsageError("`variables` are for a prompt file: add prompt=onceward.Prompt(path, […])")
-    if prompt is not None and prompt.variables and variables is None:
-        raise UsageError(f"the prompt declares {list(prompt.variables)}: give `variables`")
+    declared = [] if prompt is None else prompt.variables
+    needed = [name for name in declared if not (has_facts and name == "facts")]
+    if needed and variables is None:
+        raise UsageError(f"the prompt declares {needed}: give `variables`")
 
 
 class ToolStep(Step):
@@ -148,6 +160,48 @@ def _refuse_follow_ups(tool: Tool[..., Any], host: Host) -> None:
             f"`{tool.name}` has a follow-up, which a graph would not run: use a ReactAgent, "
             "or make the follow-up a node of its own"
         )
+
+
+class ParallelStep(Step):
+    """Runs up to 1,000 branches at once, each as a child thread of one of the catalog's agents.
+
+    It ends when all have. Later nodes read their answers with `trace.data(node)`, in the order of
+    the branches. Its methods add to it and return it, so they can be chained.
+    """
+
+    def __init__(self) -> None:
+        self._branches: list[tuple[str, Callable[[Trace], Any], Callable[[Any], list[Any]]]] = []
+
+    def branch(self, agent: str, input: Callable[[Trace], Any]) -> ParallelStep:
+        """Adds a branch that runs this agent on one input, which comes from the trace."""
+        self._branches.append((agent_name(agent), _of_trace(input, "`input`"), _one_input))
+        return self
+
+    def each(
+        self, agent: str, inputs: Callable[[Trace], Iterable[Any] | Awaitable[Iterable[Any]]]
+    ) -> ParallelStep:
+        """Adds a branch of this agent for each input."""
+        self._branches.append((agent_name(agent), _of_trace(inputs, "`inputs`"), _all_inputs))
+        return self
+
+    def _build(self, host: Host, node: str) -> _native.Step:
+        branches = [
+            (agent, _trace_callback(host, inputs, as_list, f"the branches of `{node}`"))
+            for agent, inputs, as_list in self._branches
+        ]
+        return _native.Step.parallel(branches)
+
+
+def _one_input(input: object) -> list[Any]:
+    return [input]
+
+
+def _all_inputs(inputs: object) -> list[Any]:
+    if isinstance(inputs, str | bytes | Mapping | BaseModel) or not isinstance(inputs, Iterable):
+        kind = type(inputs).__name__
+        raise UsageError(f"`each` needs a list of inputs, not a {kind}: for one, use `branch`")
+    # One too many is enough for the runtime to refuse them, also of an endless generator.
+    return list(islice(inputs, _MAX_BRANCHES + 1))
 
 
 class RequestStep(Step):
@@ -239,7 +293,8 @@ class EffectStep(Step):
         if effect._approval is not None:
             gate = build_gate(effect._approval, host, effect._parameters.all.read)
         declared = effect._declare(host, read_args)
-        return _native.Step.effect(declared, effect._build_books(host), gate, self._approved_at)
+        books = effect._build_books(host)
+        return _native.Step.effect(declared, books, gate, self._approved_at, effect._throttle)
 
 
 class SleepStep(Step):
@@ -288,6 +343,7 @@ class Graph:
         input: The type of its input, where it is the agent. The default is a user's message.
         max_steps: The most steps in a turn, after which it fails.
         max_turn_tokens: Once a turn's model calls have used this many, the next one fails.
+        on_busy: What becomes of an input during a turn, where it is the agent.
     """
 
     def __init__(
@@ -297,9 +353,11 @@ class Graph:
         input: Any = None,
         max_steps: int = 100,
         max_turn_tokens: int | None = None,
+        on_busy: OnBusy = "refuse",
     ) -> None:
         self._start = start
         self._input = input
+        self._on_busy = checked_on_busy(on_busy)
         self._max_steps = positive(max_steps, "max_steps")
         self._max_turn_tokens = limit(max_turn_tokens, "max_turn_tokens")
         self._nodes: list[tuple[str, Step]] = []
@@ -313,7 +371,7 @@ class Graph:
         """Adds a node: a built-in step, or a sync or async function of a `Context`.
 
         Such a plain step may run again after a failure or a crash. It returns text, a
-        `ModelOutput`, a `ToolOutput`, a list of these, or None.
+        `ModelOutput`, a `ToolOutput`, a `Handoff`, a list of these, or None.
         """
         if isinstance(step, Tool):
             kind = f"EffectStep({step.name})" if isinstance(step, Effect) else "ToolStep([…])"
@@ -357,7 +415,8 @@ class Graph:
         )
 
     def _add_to(self, native: _native.Catalog, name: str, host: Host) -> _native.Catalog:
-        return add_agent(native, name, _native.graph_agent(self._build(host)), self._input, host)
+        agent = _native.graph_agent(self._build(host), self._on_busy)
+        return add_agent(native, name, agent, self._input, host)
 
 
 def add_agent(

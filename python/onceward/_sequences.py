@@ -31,6 +31,7 @@ class SequenceOptions(TypedDict, total=False):
     audit: Mapping[str, str] | None
     timeout: Duration
     per_call: bool
+    background: bool
     kind: str | None
     name: str | None
     description: str | None

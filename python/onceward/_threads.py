@@ -13,8 +13,9 @@ from typing_extensions import Unpack
 from . import _native
 from ._actions import Request, User, advising_on
 from ._bridge import block, finish
-from ._errors import UsageError
-from ._trace import Trace
+from ._errors import NotFound, UsageError
+from ._trace import Event, Trace
+from ._tree import ChildThread, OnBusy, Parent, checked_on_busy
 from ._types import from_unix_ms, limit, positive, read_as
 from ._updates import State, Updates
 
@@ -34,8 +35,10 @@ class TurnOptions(TypedDict, total=False):
     """Lowers the graph's limit."""
     max_output_tokens: int
     """Lowers the model's limit on each reply."""
+    on_busy: OnBusy
+    """What to do if a turn is under way. The default is the agent's."""
     cancel_if_busy: bool
-    """Cancels a turn that is under way, instead of being refused."""
+    """The same as `on_busy="cancel"`."""
     idempotency_key: str
     """A repeat with the same key records nothing."""
 
@@ -72,8 +75,17 @@ def _choices(
         "model": options.get("model"),
         "max_steps": limit(options.get("max_steps"), "max_steps"),
         "max_output_tokens": limit(options.get("max_output_tokens"), "max_output_tokens"),
-        "cancel_if_busy": options.get("cancel_if_busy", False),
+        "on_busy": _on_busy(options),
     }
+
+
+def _on_busy(options: Mapping[str, Any]) -> OnBusy | None:
+    on_busy = options.get("on_busy")
+    if not options.get("cancel_if_busy"):
+        return None if on_busy is None else checked_on_busy(on_busy)
+    if on_busy not in (None, "cancel"):
+        raise UsageError("`cancel_if_busy` and `on_busy` disagree: keep one")
+    return "cancel"
 
 
 def _for_turn(catalog: _native.Catalog, wait: bool, options: TurnOptions) -> _native.Catalog:
@@ -110,7 +122,24 @@ class Thread:
 
     @property
     def agent(self) -> str:
+        """The agent that has it now. A handoff changes that."""
         return self._native.agent()
+
+    @property
+    def parent(self) -> Parent | None:
+        """The thread that started it, if it is a child."""
+        parent = self._native.parent()
+        return None if parent is None else Parent(**parent)
+
+    @property
+    def children(self) -> list[ChildThread]:
+        """The threads that it has started in all its turns, oldest first."""
+        return [ChildThread(**child) for child in self._native.children()]
+
+    @property
+    def queue(self) -> list[Any]:
+        """The inputs that wait for it to be free, oldest first."""
+        return self._native.queue()
 
     @property
     def owner(self) -> str:
@@ -150,13 +179,24 @@ class Thread:
 
     @property
     def requests(self) -> list[Request]:
-        """Its open requests, oldest first."""
+        """Its open requests, oldest first, with those of the sub-agents below it."""
         return [Request.from_wire(request) for request in self._native.requests()]
 
     @property
     def effects(self) -> list[EffectRecord]:
         """All its effects, oldest first."""
         return [EffectRecord(**effect) for effect in self._native.effects()]
+
+    def agent_at(self, event: Event) -> str:
+        """The agent that had it at one of its events."""
+        agent = self._native.agent_at(event.seq)
+        if agent is None:
+            raise NotFound(f"this reading of the thread has no event {event.seq}: refresh it")
+        return agent
+
+    def agent_asking(self, request: Request | str) -> str:
+        """The agent that asks one of its `requests`."""
+        return self._native.agent_asking(_id(request))
 
     @overload
     def output(self) -> Any: ...
@@ -167,7 +207,7 @@ class Thread:
         return read_as(as_type, self._native.output())
 
     def send(self, input: Any, *, wait: bool = True, **options: Unpack[TurnOptions]) -> State:
-        """Opens a new turn. With `wait=False` it returns once the input is durable."""
+        """Opens a turn, or queues it. With `wait=False` it returns once the input is durable."""
         writer = _for_turn(self._catalog._open(), wait, options)
         return self._block(self._native.send(writer, input, _choices(options)))
 
@@ -209,7 +249,7 @@ class Thread:
         return await self._finish(self._native.resume(writer))
 
     def cancel(self) -> State:
-        """Ends the turn. An effect in doubt is still looked up and asked about."""
+        """Ends the turn, and those of its sub-agents. An effect in doubt is still settled."""
         return self._block(self._native.cancel(self._writer()))
 
     async def acancel(self) -> State:
@@ -356,11 +396,16 @@ class Threads(ABC):
         agent: str | None = None,
         owner: str | None = None,
         state: State | None = None,
+        top_level: bool | None = None,
         limit: int = 50,
     ) -> list[Thread]:
-        """Reads the newest threads that match: `limit` of them, and at most 500."""
+        """Reads the newest threads that match: `limit` of them, and at most 500.
+
+        `top_level=True` leaves out child threads, and `False` all others.
+        """
         catalog = self._open()
-        found = block(_native.list_threads(catalog, agent, owner, state, positive(limit, "limit")))
+        most = positive(limit, "limit")
+        found = block(_native.list_threads(catalog, agent, owner, state, top_level, most))
         return [Thread(native, self) for native in found]
 
     async def athreads(
@@ -369,8 +414,10 @@ class Threads(ABC):
         agent: str | None = None,
         owner: str | None = None,
         state: State | None = None,
+        top_level: bool | None = None,
         limit: int = 50,
     ) -> list[Thread]:
         catalog = await self._aopen()
-        listing = _native.list_threads(catalog, agent, owner, state, positive(limit, "limit"))
+        most = positive(limit, "limit")
+        listing = _native.list_threads(catalog, agent, owner, state, top_level, most)
         return [Thread(native, self) for native in await finish(listing)]

@@ -15,6 +15,8 @@ from ._bridge import Host, is_async, span
 from ._context import Attempt, Context
 from ._errors import InvalidInput, Refused, UsageError
 from ._schema import Parameters
+from ._throttle import Rate, Throttle
+from ._types import agent_name, schema_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -37,6 +39,8 @@ class Tool(ABC, Generic[P, R]):
             raise UsageError(f"`{function.name}` is a tool already: use one decorator")
         self._parameters = Parameters(function, given)
         self._approval = approval
+        self._throttle = Throttle()
+        self._is_background = False
         self.function = function
         """The function itself, with no protection. It is for tests."""
         self.name = name or self._parameters.signature.name
@@ -54,6 +58,15 @@ class Tool(ABC, Generic[P, R]):
     def __repr__(self) -> str:
         return f"<onceward.{type(self).__name__} {self.name}>"
 
+    @staticmethod
+    def agent(name: str, description: str, *, input: Any = None) -> Tool[..., Any]:
+        """The catalog's agent of this name, as a tool. Each call runs as a child thread.
+
+        It takes a message. For an agent with a typed input, give that type or its JSON Schema as
+        `input`: the call's arguments are then that input.
+        """
+        return AgentTool(agent_name(name), description, input)
+
     @contextmanager
     def _naming_faults(self) -> Iterator[None]:
         try:
@@ -65,7 +78,9 @@ class Tool(ABC, Generic[P, R]):
         tool = host.tools.get(self)
         if tool is None:
             host.has_coroutines |= is_async(self.function)
-            tool = self._ungated(host)
+            tool = self._ungated(host).throttled(self._throttle)
+            if self._is_background:
+                tool = tool.background()
             if self._approval is not None:
                 tool = tool.gated(build_gate(self._approval, host, self._parameters.all.read))
             # An agent that declares tools for each turn must not fill the memory.
@@ -81,6 +96,24 @@ class Tool(ABC, Generic[P, R]):
         return []
 
 
+class AgentTool(Tool[[], None]):
+    """A tool that stands for another agent."""
+
+    def __init__(self, name: str, description: str, input: Any) -> None:
+        def refuse() -> None:
+            raise UsageError(f"`{name}` is an agent: start a thread of it")
+
+        super().__init__(refuse, Context, name, description, None)
+        schema = None if input is None else schema_of(input)
+        if schema is not None and schema.get("type") != "object":
+            raise UsageError(f"`{name}`: `input` is a type with fields, such as a Pydantic model")
+        self._native = _native.Tool.agent(name, self.description, schema)
+        self.parameters = self._native.parameters()
+
+    def _ungated(self, host: Host) -> _native.Tool:
+        return self._native
+
+
 class Repeatable(Tool[P, R]):
     """A tool that is safe to run again. Calling it calls its function."""
 
@@ -92,10 +125,13 @@ class Repeatable(Tool[P, R]):
         description: str | None,
         approval: Approval | ChooseApproval | None,
         timeout: Duration,
+        concurrency: int | None = None,
+        rate: Rate | None = None,
     ) -> None:
         super().__init__(function, Context, name, description, approval)
         with self._naming_faults():
             self._timeout = span(timeout, "timeout")
+            self._throttle = Throttle(concurrency, rate)
             if self._parameters.from_intend:
                 raise UsageError("only an effect has `intend`: remove FromIntend")
 
@@ -132,6 +168,8 @@ def repeatable(
     description: str | None = None,
     approval: Approval | ChooseApproval | None = None,
     timeout: Duration = "60s",
+    concurrency: int | None = None,
+    rate: Rate | None = None,
 ) -> Callable[[Callable[P, R]], Repeatable[P, R]]: ...
 
 
@@ -143,16 +181,25 @@ def repeatable(
     description: str | None = None,
     approval: Approval | ChooseApproval | None = None,
     timeout: Duration = "60s",
+    concurrency: int | None = None,
+    rate: Rate | None = None,
 ) -> Any:
     """Declares a tool that is safe to run again, as it will be after a crash.
 
     Its schema comes from the type hints and the docstring. A parameter of type `Context` is filled
-    by Onceward. An exception becomes an error that the model reads.
+    by Onceward. An exception becomes an error that the model reads. `concurrency` and `rate` mean
+    what they do for `@effect`.
     """
 
     def declare(function: Callable[P, R]) -> Repeatable[P, R]:
         return Repeatable(
-            function, name=name, description=description, approval=approval, timeout=timeout
+            function,
+            name=name,
+            description=description,
+            approval=approval,
+            timeout=timeout,
+            concurrency=concurrency,
+            rate=rate,
         )
 
     return declare if function is None else declare(function)

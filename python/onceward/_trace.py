@@ -70,6 +70,13 @@ class ToolOutput:
 
 
 @dataclass(frozen=True)
+class Handoff:
+    """A plain step's last output: this agent takes over the turn, and gets the later ones."""
+
+    agent: str
+
+
+@dataclass(frozen=True)
 class EffectResult:
     """How an effect was settled."""
 

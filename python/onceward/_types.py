@@ -81,6 +81,12 @@ def positive(value: int, name: str) -> int:
     return value
 
 
+def agent_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise UsageError(f"give the agent's name in the catalog, not {name!r}")
+    return name
+
+
 def limit(value: int | None, name: str) -> int | None:
     return None if value is None else positive(value, name)
 

@@ -65,6 +65,7 @@ struct Settings {
     lease: Option<Duration>,
     version: Option<String>,
     retries: Option<u32>,
+    model_calls: Option<u32>,
     redis: Option<String>,
     resources: Option<Callback>,
 }
@@ -93,6 +94,9 @@ impl PyCatalog {
         if let Some(retries) = settings.retries {
             catalog = catalog.retries(retries);
         }
+        if let Some(calls) = settings.model_calls {
+            catalog = catalog.model_calls(calls);
+        }
         if let Some(make) = settings.resources {
             catalog = catalog.resources(move |turn| {
                 let make = make.clone();
@@ -104,6 +108,10 @@ impl PyCatalog {
             catalog = catalog.redis(&url).map_err(misuse)?;
         }
         Ok(Self(catalog))
+    }
+
+    fn check_agents(&self) -> PyResult<()> {
+        self.get()?.check_agents().map_err(misuse)
     }
 
     fn by(&self, user: Person) -> PyResult<Self> {

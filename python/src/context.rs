@@ -28,6 +28,16 @@ impl PyTurn {
     }
 
     #[getter]
+    fn root_id(&self) -> String {
+        self.0.root_id().to_string()
+    }
+
+    #[getter]
+    fn started_at(&self) -> i64 {
+        self.0.started_at().unix_ms()
+    }
+
+    #[getter]
     fn number(&self) -> u32 {
         self.0.number()
     }

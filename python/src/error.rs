@@ -10,6 +10,7 @@ import_exception!(onceward._errors, Forbidden);
 import_exception!(onceward._errors, InvalidInput);
 import_exception!(onceward._errors, NotFound);
 import_exception!(onceward._errors, OncewardError);
+import_exception!(onceward._errors, QueueFull);
 import_exception!(onceward._errors, Unavailable);
 import_exception!(onceward._errors, UsageError);
 
@@ -34,10 +35,12 @@ pub(crate) fn from_runtime(error: Error) -> PyErr {
         | Error::Busy
         | Error::CannotRetry(_)
         | Error::CannotUndo(_)
+        | Error::ChildThread(_)
         | Error::EffectOpen
         | Error::KeyReused
         | Error::NameTaken
         | Error::NotDone => Conflict::new_err(message),
+        Error::QueueFull => QueueFull::new_err(message),
         Error::Store(fault) if fault.is_transient() => Unavailable::new_err(message),
         _ => OncewardError::new_err(message),
     }

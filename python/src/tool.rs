@@ -16,6 +16,13 @@ use crate::json::Json;
 /// A tool, with the names and paths of its further arguments.
 type Step = (Py<PyTool>, Vec<(String, String)>);
 
+/// Python's `Throttle`.
+#[derive(FromPyObject)]
+pub(crate) struct Throttle {
+    pub(crate) concurrency: Option<u32>,
+    pub(crate) rate: Option<(u32, Duration)>,
+}
+
 #[pyclass(frozen, name = "Tool", module = "onceward._native")]
 pub(crate) struct PyTool(pub(crate) Tool);
 
@@ -75,6 +82,34 @@ impl PyTool {
             async move { head.intend(&cx).await }
         });
         Ok(Self(books.add_to(sequence.into())))
+    }
+
+    /// With no `input` schema, the agent takes a message.
+    #[staticmethod]
+    fn agent(name: &str, description: &str, input: Option<Json>) -> PyResult<Self> {
+        Ok(Self(match input {
+            Some(input) => Tool::typed_agent(name, description, input.into_schema()?),
+            None => Tool::agent(name, description),
+        }))
+    }
+
+    fn parameters(&self) -> Json {
+        Json(self.0.spec().parameters.as_value().clone())
+    }
+
+    fn background(&self) -> Self {
+        Self(self.0.clone().background())
+    }
+
+    fn throttled(&self, throttle: Throttle) -> Self {
+        let mut tool = self.0.clone();
+        if let Some(calls) = throttle.concurrency {
+            tool = tool.concurrency(calls);
+        }
+        if let Some((calls, period)) = throttle.rate {
+            tool = tool.rate(calls, period);
+        }
+        Self(tool)
     }
 
     fn gated(&self, approval: &PyApproval) -> Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use onceward::json::Schema;
 use onceward::model::UserMessage;
-use onceward::{Agent, Graph, Model, StepError, Turn};
+use onceward::{Agent, Graph, Model, OnBusy, StepError, Turn};
 use pyo3::prelude::{Bound, Py, PyModule, PyModuleMethods, PyResult, pyclass, pyfunction};
 use pyo3::wrap_pyfunction;
 use schemars::JsonSchema;
@@ -29,6 +29,11 @@ pub(super) struct PyAgent {
     pub(super) build: Arc<Build>,
     pub(super) models: Vec<Model>,
     pub(super) sample: Option<Graph>,
+    pub(super) on_busy: OnBusy,
+}
+
+pub(super) fn on_busy_named(name: &str) -> PyResult<OnBusy> {
+    name.parse().map_err(error::misuse)
 }
 
 /// `I` is `UserMessage`, or `Value` for an input that has a schema from Python.
@@ -78,31 +83,47 @@ impl<I: Serialize + DeserializeOwned + JsonSchema + 'static> Agent for Taking<I>
     fn sample(&self) -> Option<Graph> {
         self.agent.sample.clone()
     }
+
+    fn on_busy(&self) -> OnBusy {
+        self.agent.on_busy
+    }
+
+    fn input_fault(&self, input: &Value) -> Option<String> {
+        let checked = self.check.as_ref()?.call_blocking((Json(input.clone()),));
+        checked.unwrap_or_else(|raised| Some(raised.to_string()))
+    }
 }
 
 /// An agent whose every turn has this graph.
 #[pyfunction]
-fn graph_agent(graph: &PyGraph) -> PyAgent {
+fn graph_agent(graph: &PyGraph, on_busy: &str) -> PyResult<PyAgent> {
     let graph = graph.0.clone();
-    PyAgent {
+    Ok(PyAgent {
         sample: Some(graph.clone()),
         build: Arc::new(move |_, _| Ok(graph.clone())),
         models: Vec::new(),
-    }
+        on_busy: on_busy_named(on_busy)?,
+    })
 }
 
 /// An agent that asks Python for each turn's graph.
 #[pyfunction]
-fn building_agent(build: Callback, models: Vec<Py<PyModel>>) -> PyAgent {
+fn building_agent(
+    build: Callback,
+    models: Vec<Py<PyModel>>,
+    sample: Option<&PyGraph>,
+    on_busy: &str,
+) -> PyResult<PyAgent> {
     let build = move |turn: &Turn, input: Value| {
         let graph: Py<PyGraph> = build.call_blocking((PyTurn(turn.clone()), Json(input)))?;
         Ok(graph.get().0.clone())
     };
-    PyAgent {
+    Ok(PyAgent {
         build: Arc::new(build),
         models: models.iter().map(|model| model.get().0.clone()).collect(),
-        sample: None,
-    }
+        sample: sample.map(|graph| graph.0.clone()),
+        on_busy: on_busy_named(on_busy)?,
+    })
 }
 
 /// With no `input` schema, the agent takes a user's message.

@@ -10,8 +10,8 @@ use std::time::Duration;
 use onceward::graph::Step;
 use onceward::trace::Body;
 use onceward::{
-    Context, EffectStep, Graph, ModelStep, Outputs, RequestStep, SleepStep, StepError, ToolStep,
-    Trace,
+    Context, EffectStep, Graph, ModelStep, Outputs, ParallelStep, RequestStep, SleepStep,
+    StepError, ToolStep, Trace,
 };
 use pyo3::prelude::{
     Bound, Py, PyModule, PyModuleMethods, PyResult, pyclass, pyfunction, pymethods,
@@ -28,7 +28,7 @@ use crate::context::{PyContext, PyQuestion};
 use crate::effect::PyEffect;
 use crate::error;
 use crate::json::Json;
-use crate::tool::PyTool;
+use crate::tool::{PyTool, Throttle};
 
 /// It makes its step anew for each graph, since a `Step` cannot be cloned.
 #[pyclass(name = "Step", module = "onceward._native", frozen)]
@@ -64,6 +64,19 @@ impl PyStep {
         Self::of(ToolStep::new(tools).concurrency(concurrency))
     }
 
+    /// Each agent comes with a function that gives the list of its branches' inputs.
+    #[staticmethod]
+    fn parallel(branches: Vec<(String, Callback)>) -> Self {
+        let mut step = ParallelStep::new();
+        for (agent, inputs) in branches {
+            step = step.each(&agent, move |trace| match of_trace(&inputs, trace) {
+                Json(Value::Array(inputs)) => inputs,
+                Json(input) => vec![input],
+            });
+        }
+        Self::of(step)
+    }
+
     #[staticmethod]
     fn request(question: &PyQuestion, showing: Option<Callback>) -> Self {
         let mut step = RequestStep::asking::<Value>(question.0.clone());
@@ -79,6 +92,7 @@ impl PyStep {
         books: &PyBooks,
         approval: Option<&PyApproval>,
         approved_at: Option<&str>,
+        throttle: Throttle,
     ) -> Self {
         let mut step = EffectStep::new(effect.clone());
         step = books.budgets.iter().cloned().fold(step, EffectStep::budget);
@@ -93,6 +107,12 @@ impl PyStep {
         }
         if let Some(node) = approved_at {
             step = step.approved_at(node);
+        }
+        if let Some(calls) = throttle.concurrency {
+            step = step.concurrency(calls);
+        }
+        if let Some((calls, period)) = throttle.rate {
+            step = step.rate(calls, period);
         }
         Self::of(step)
     }
@@ -115,6 +135,7 @@ fn read_outputs(outputs: Value) -> Result<Outputs, StepError> {
         outputs = match body {
             Body::ModelOutput(output) => outputs.and(output),
             Body::ToolOutput(output) => outputs.and(output),
+            Body::Handoff(handoff) => outputs.and(handoff),
             _ => return Err(StepError::permanent("a step cannot record that event")),
         };
     }

@@ -8,11 +8,11 @@ use pyo3::prelude::{Bound, FromPyObject, Py, PyModule, PyModuleMethods, PyResult
 use pyo3::wrap_pyfunction;
 use serde_json::Value;
 
-use super::agent::PyAgent;
+use super::agent::{PyAgent, on_busy_named};
 use super::model::PyModel;
 use super::prompt::PyPrompt;
 use crate::callback::Callback;
-use crate::context::PyTurn;
+use crate::context::{PyContext, PyTurn};
 use crate::error;
 use crate::json::Json;
 use crate::tool::{FollowUp, PyTool};
@@ -37,6 +37,11 @@ struct Settings {
     max_history_tokens: Option<u64>,
     concurrency: usize,
     summarizer: Option<SummarizerSettings>,
+    /// Each agent with what it is for.
+    handoffs: Vec<(String, String)>,
+    max_handoffs: u32,
+    on_busy: String,
+    facts: Option<Callback>,
 }
 
 #[derive(FromPyObject)]
@@ -68,7 +73,21 @@ impl Settings {
             .output_retries(self.output_retries)
             .max_steps(self.max_steps)
             .max_turn_tokens(self.max_turn_tokens.unwrap_or(u64::MAX))
+            .max_handoffs(self.max_handoffs)
+            .on_busy(on_busy_named(&self.on_busy)?)
             .concurrency(self.concurrency);
+        for (name, description) in &self.handoffs {
+            agent = agent.handoff(name, description);
+        }
+        if let Some(fetch) = self.facts {
+            agent = agent.facts(move |cx| {
+                let fetch = fetch.clone();
+                async move {
+                    let Json(facts) = PyContext::run(&fetch, cx).await?;
+                    Ok(facts)
+                }
+            });
+        }
         for model in self.other_models {
             agent = agent.model(model.get().0.clone());
         }
@@ -122,6 +141,7 @@ fn react_agent(settings: Settings) -> PyResult<PyAgent> {
     Ok(PyAgent {
         models: agent.models().to_vec(),
         sample: Some(sample),
+        on_busy: Agent::on_busy(&agent),
         build: Arc::new(move |turn, input| agent.build(turn, input)),
     })
 }

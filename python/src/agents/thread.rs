@@ -4,13 +4,17 @@ use std::str::FromStr;
 
 use onceward::store::ThreadQuery;
 use onceward::trace::{EffectId, EffectRecord, RequestId, Timestamp};
-use onceward::{AnswerError, Error, Run, State, Thread, ThreadId, TurnOptions};
+use onceward::{
+    AnswerError, ChildThread, Error, OnBusy, Run, State, Thread, ThreadId, TurnOptions,
+};
 use pyo3::prelude::{
-    Bound, FromPyObject, PyModule, PyModuleMethods, PyResult, pyclass, pyfunction, pymethods,
+    Bound, FromPyObject, PyAny, PyAnyMethods, PyModule, PyModuleMethods, PyResult, pyclass,
+    pyfunction, pymethods,
 };
 use pyo3::wrap_pyfunction;
 use serde_json::{Value, json};
 
+use super::agent::on_busy_named;
 use super::trace::PyTrace;
 use super::updates::PyUpdates;
 use crate::catalog::{PyCatalog, show_request};
@@ -32,7 +36,13 @@ struct Choices {
     model: Option<String>,
     max_steps: Option<u32>,
     max_output_tokens: Option<u32>,
-    cancel_if_busy: bool,
+    #[pyo3(from_py_with = chosen_on_busy)]
+    on_busy: Option<OnBusy>,
+}
+
+fn chosen_on_busy(name: &Bound<'_, PyAny>) -> PyResult<Option<OnBusy>> {
+    let name: Option<String> = name.extract()?;
+    name.as_deref().map(on_busy_named).transpose()
 }
 
 impl From<Choices> for TurnOptions {
@@ -53,8 +63,8 @@ impl From<Choices> for TurnOptions {
         if let Some(tokens) = choices.max_output_tokens {
             options = options.max_output_tokens(tokens);
         }
-        if choices.cancel_if_busy {
-            options = options.cancel_if_busy();
+        if let Some(on_busy) = choices.on_busy {
+            options = options.on_busy(on_busy);
         }
         options
     }
@@ -110,7 +120,39 @@ impl PyThread {
     }
 
     fn agent(&self) -> &str {
-        &self.thread.opened().agent
+        self.thread.agent()
+    }
+
+    fn agent_at(&self, seq: u64) -> Option<&str> {
+        Some(self.thread.agent_at(self.thread.trace().get(seq)?))
+    }
+
+    fn agent_asking(&self, request: &str) -> PyResult<&str> {
+        let unknown = || error::from_runtime(AnswerError::UnknownRequest.into());
+        let request = self.thread.request(request_id(request)?);
+        Ok(self.thread.agent_asking(&request.ok_or_else(unknown)?))
+    }
+
+    fn parent(&self) -> Option<Json> {
+        let parent = self.thread.parent()?;
+        Some(Json(json!({
+            "thread": parent.thread.to_string(),
+            "root": parent.root.to_string(),
+            "background": parent.background,
+        })))
+    }
+
+    fn children(&self) -> Json {
+        Json(self.thread.children().iter().map(child_json).collect())
+    }
+
+    fn queue(&self) -> Json {
+        Json(
+            self.thread
+                .queue()
+                .map(|input| input.value.clone())
+                .collect(),
+        )
     }
 
     fn owner(&self) -> &str {
@@ -235,6 +277,15 @@ fn effect_id(text: &str) -> PyResult<EffectId> {
     id(text, Error::UnknownEffect)
 }
 
+fn child_json(child: &ChildThread) -> Value {
+    json!({
+        "id": child.id.to_string(),
+        "name": child.name,
+        "background": child.background,
+        "state": child.state.as_str(),
+    })
+}
+
 fn effect_json(effect: &EffectRecord) -> Value {
     let intent = effect.intent();
     let result = effect.result();
@@ -294,6 +345,7 @@ fn list_threads(
     agent: Option<String>,
     owner: Option<String>,
     state: Option<&str>,
+    top_level: Option<bool>,
     limit: u32,
 ) -> PyResult<Operation> {
     let catalog = catalog.get()?.clone();
@@ -303,6 +355,9 @@ fn list_threads(
     }
     if let Some(owner) = owner {
         query = query.owner(owner);
+    }
+    if let Some(top_level) = top_level {
+        query = query.top_level(top_level);
     }
     if let Some(state) = state {
         let unknown = |fault| error::misuse(format!("`state` cannot be {state:.100?}: {fault}"));

@@ -1,5 +1,7 @@
 //! Agents: what builds a graph for each turn.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -62,6 +64,13 @@ pub trait Agent: Send + Sync + 'static {
     fn on_busy(&self) -> OnBusy {
         OnBusy::Refuse
     }
+
+    /// Why a type that is known only at run time refuses an input that fits its schema. An agent that calls
+    /// this one reads the fault, and no child starts. Outside the compatibility promise.
+    #[doc(hidden)]
+    fn input_fault(&self, _input: &Value) -> Option<String> {
+        None
+    }
 }
 
 impl Agent for Graph {
@@ -92,6 +101,7 @@ pub struct AgentInfo {
     pub on_busy: OnBusy,
 }
 
+type Reads = dyn Fn(&Value) -> Result<(), Error> + Send + Sync;
 type Build = dyn Fn(&Turn, &Value) -> Result<Graph, Error> + Send + Sync;
 
 /// An agent without its types.
@@ -104,7 +114,7 @@ pub(crate) struct Entry {
     pub(super) peers: Vec<Peer>,
     pub(crate) background: Option<Graph>,
     /// A type can refuse what its schema allows.
-    reads: fn(&Value) -> Result<(), Error>,
+    reads: Box<Reads>,
     pub(crate) build: Box<Build>,
 }
 
@@ -130,6 +140,12 @@ impl Entry {
             on_busy: agent.on_busy(),
             graph: sample.map(|graph| graph.outline()),
         };
+        let agent = Arc::new(agent);
+        let reader = agent.clone();
+        let reads = move |input: &Value| match reader.input_fault(input) {
+            Some(fault) => Err(Error::invalid(fault)),
+            None => read_input::<A>(input).map(drop),
+        };
         let build = move |turn: &Turn, input: &Value| {
             let input = read_input::<A>(input)?;
             let graph = agent
@@ -146,7 +162,7 @@ impl Entry {
             budgets,
             peers,
             background,
-            reads: |input| read_input::<A>(input).map(drop),
+            reads: Box::new(reads),
             build: Box::new(build),
         })
     }
