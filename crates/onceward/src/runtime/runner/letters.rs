@@ -231,7 +231,8 @@ impl Runner<'_> {
             let above = self.thread.read_other(parent.thread).await?;
             let above = above.map(|journal| journal.stored.fold).filter(|above| {
                 let child = above.child(below.thread);
-                child.is_some_and(|child| !child.is_called_off())
+                // It may have been cancelled, and have said so, since it was read.
+                child.is_some_and(|child| !child.is_called_off() && !child.has_ended())
             });
             match above {
                 Some(above) => below = above,

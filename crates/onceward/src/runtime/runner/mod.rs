@@ -205,7 +205,7 @@ impl<'a> Runner<'a> {
         tokio::select! {
             biased;
             () = self.works.wait(), if !self.works.is_empty() => {}
-            site = self.permits.next_turn() => self.thread.wake(site),
+            turn = self.permits.next_turn() => self.take_turn(turn),
             () = self.thread.signalled() => {}
             () = drain.begun(), if !is_draining => {}
             () = tokio::time::sleep(timer.unwrap_or(Duration::from_hours(1))) => {}

@@ -81,9 +81,9 @@ impl Permits {
         }
     }
 
-    /// Waits until a ticket has had its turn, and gives its site. That site has no permit if another run has
-    /// taken its place in line.
-    pub(crate) async fn next_turn(&mut self) -> Site {
+    /// Waits until a ticket has had its turn, and gives its site. It gives none if another run of the thread has
+    /// taken its place in line. That site stays snoozed, or the two runs would push each other out without end.
+    pub(crate) async fn next_turn(&mut self) -> Option<Site> {
         std::future::poll_fn(|cx| {
             let mut tickets = self.tickets.iter_mut();
             let ready = tickets.find_map(|(site, (_, ticket))| match Pin::new(ticket).poll(cx) {
@@ -93,10 +93,11 @@ impl Permits {
             let Some((site, permit)) = ready else {
                 return Poll::Pending;
             };
-            if let (Some((resource, _)), Ok(permit)) = (self.tickets.remove(&site), permit) {
-                self.held.insert(site, (resource, permit));
-            }
-            Poll::Ready(site)
+            let (Some((resource, _)), Ok(permit)) = (self.tickets.remove(&site), permit) else {
+                return Poll::Ready(None);
+            };
+            self.held.insert(site, (resource, permit));
+            Poll::Ready(Some(site))
         })
         .await
     }
@@ -175,8 +176,14 @@ impl Runner<'_> {
     /// Wakes each site whose turn has come.
     pub(super) fn collect_permits(&mut self) {
         while self.permits.has_tickets()
-            && let Some(site) = self.permits.next_turn().now_or_never()
+            && let Some(turn) = self.permits.next_turn().now_or_never()
         {
+            self.take_turn(turn);
+        }
+    }
+
+    pub(super) fn take_turn(&mut self, turn: Option<Site>) {
+        if let Some(site) = turn {
             self.thread.wake(site);
         }
     }
