@@ -34,6 +34,8 @@ faults! {
     Messages: "user: messages to a busy team", 200,
     CancelTree: "user: cancel of a tree", 100,
     EraseTree: "user: erasure of a tree", 60,
+    // A chance for each commit that starts a child.
+    EraseAtStart: "user: erasure as a child starts", 60,
     // A chance for each new action.
     RacingSubmissions: "caller: racing submissions", 700,
     Proposal: "caller: proposed an action", 500,

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use crate::fault::Fault;
 use crate::plan::Deploy;
 use crate::world::World;
-use crate::{agents, history};
+use crate::{agents, history, team};
 
 /// A seed that makes more calls than this is going round in circles.
 const MAX_CALLS: u64 = 500_000;
@@ -224,6 +224,7 @@ impl Faults for Link {
 
     fn committed(&self, thread: &Recorded, seq: u64) {
         history::committed(&self.world, self.number, thread, seq);
+        team::disturb_start(&self.world, thread, seq);
     }
 
     fn breach(&self, what: String) {

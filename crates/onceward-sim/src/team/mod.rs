@@ -13,7 +13,7 @@ use onceward::{Catalog, Graph, Model, OnBusy, ParallelStep, ReactAgent, Tool, Tr
 
 pub use self::family::{ancestry, is_shown, root_of};
 use self::model::Delegator;
-pub use self::users::disturb;
+pub use self::users::{disturb, disturb_start};
 use crate::people;
 use crate::plan::Team;
 use crate::world::World;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use onceward::Error;
 use onceward::testing::internals::Recorded;
+use onceward::trace::Child;
 use tokio::time::sleep;
 
 use super::root_of;
@@ -25,6 +26,15 @@ pub fn disturb(world: &Arc<World>, thread: &Recorded) {
     }
     if world.strikes(Fault::EraseTree) {
         world.errand(erase(world.clone(), root.clone()));
+    }
+}
+
+/// Runs after each commit. An erasure that races a child's start is too rare to leave to the storm's ticks.
+pub fn disturb_start(world: &Arc<World>, thread: &Recorded, seq: u64) {
+    let mut events = thread.trace().since(seq);
+    if events.any(|event| event.get::<Child>().is_some()) && world.strikes(Fault::EraseAtStart) {
+        let threads = world.database.threads();
+        world.errand(erase(world.clone(), root_of(&threads, thread).clone()));
     }
 }
 
