@@ -19,7 +19,7 @@ use crate::blocking;
 use crate::check::Try;
 use crate::fault::Fault;
 use crate::history::Intended;
-use crate::plan::{Deploy, Keying, Service};
+use crate::plan::{BACKGROUND, Deploy, Keying, Service};
 use crate::world::World;
 use crate::{fleet, team};
 
@@ -102,11 +102,15 @@ impl Pay {
         Call(&self.under_way)
     }
 
-    /// The root's turn, in which equal actions with no business key are one.
+    /// Where equal actions with no business key are one: the root's turn, or all its turns for a background effect.
     fn turn_of(&self, thread: usize, turn: u32) -> String {
         let threads = self.world.database.threads();
         let thread = &threads[thread];
         if let Some(top) = team::ancestry(&threads, thread).last() {
+            let has_background = self.world.plan.team.is_some_and(|team| team.has_background);
+            if has_background && self.service().name == BACKGROUND {
+                return format!("any turn of t{}", top.parent.number);
+            }
             return format!("turn {} of t{}", top.turn, top.parent.number);
         }
         // A retry is the same action as its first try.

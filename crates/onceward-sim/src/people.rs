@@ -64,13 +64,15 @@ pub async fn start(world: Arc<World>) {
 
 pub async fn send(world: Arc<World>, thread: Recorded) {
     let (cancel, queue) = (Some(OnBusy::Cancel), Some(OnBusy::Queue));
-    let deed = Deed::Send {
-        text: input(&world),
-        on_busy: match world.plan.team {
-            Some(_) => world.dice.of([None, None, queue, queue, cancel]),
-            None => world.dice.of([cancel, None, None]),
-        },
+    let mut text = input(&world);
+    let on_busy = match world.plan.team {
+        Some(_) => world.dice.of([None, None, queue, queue, cancel]),
+        None => world.dice.of([cancel, None, None]),
     };
+    if on_busy == cancel {
+        text += team::STOP;
+    }
+    let deed = Deed::Send { text, on_busy };
     for _ in 0..3 {
         let told = deed::act(&world, thread.id(), &thread.opened().owner, deed.clone()).await;
         if !is_unsure(&told) && !world.dice.one_in(4) {

@@ -8,6 +8,8 @@ use crate::fault::FAULTS;
 /// The longest that a request travels, or a look-up lags, where nothing was declared.
 pub const UNBOUNDED: Duration = Duration::from_secs(40);
 pub const SERVICES: [&str; 2] = ["refund", "charge"];
+/// The service that a team may call in the background.
+pub const BACKGROUND: &str = SERVICES[1];
 
 #[derive(Debug)]
 pub struct Plan {
@@ -142,8 +144,13 @@ impl Plan {
 
     pub fn draw_team(dice: &Dice) -> Self {
         let mut plan = Self::draw(dice);
+        let has_background = dice.one_in(2);
+        if has_background && plan.services.len() == 1 {
+            let service = Service::draw(BACKGROUND, plan.skew, dice);
+            plan.services.push(service);
+        }
         plan.team = Some(Team {
-            has_background: dice.one_in(2),
+            has_background,
             model_calls: dice.of([1, 2, 4, 1024]),
             concurrency: dice.of([None, Some(1), Some(1), Some(2)]),
             gap: dice.one_in(3).then(|| dice.ms(10, 1500)),

@@ -10,7 +10,7 @@ use onceward::trace::{
 use serde_json::json;
 
 use super::Checked;
-use crate::team::{MAX_HANDOFFS, ancestry, root_of};
+use crate::team::{MAX_HANDOFFS, STOP, ancestry, root_of};
 use crate::world::World;
 
 pub async fn all(world: &World, threads: &[Recorded]) -> Checked {
@@ -42,12 +42,17 @@ fn openings(thread: &Recorded) -> impl Iterator<Item = &Input> {
     inputs.filter(|input| input.request.is_none())
 }
 
+fn says_stop(input: &Input) -> bool {
+    let text = input.value.as_str();
+    text.is_some_and(|text| text.ends_with(STOP))
+}
+
 fn queue_is_in_order(thread: &Recorded) -> Checked {
     let mut queue = VecDeque::new();
     for event in thread.trace().iter() {
         match &event.body {
             Body::Queued(queued) => queue.push_back(&queued.input),
-            Body::Input(input) if input.request.is_none() => {
+            Body::Input(input) if input.request.is_none() && !says_stop(input) => {
                 let first = queue.pop_front();
                 ensure!(
                     first.is_none_or(|first| first.value == input.value),

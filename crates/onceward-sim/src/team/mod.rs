@@ -15,13 +15,15 @@ pub use self::family::{ancestry, is_shown, root_of};
 use self::model::Delegator;
 pub use self::users::{disturb, disturb_start};
 use crate::people;
-use crate::plan::Team;
+use crate::plan::{BACKGROUND, Team};
 use crate::world::World;
 
 pub const TRIAGE: &str = "triage";
 pub const BILLING: &str = "billing";
 pub const SURVEY: &str = "survey";
 pub const MAX_HANDOFFS: u32 = 2;
+/// Ends each message that cancels a turn. Only those go before the queue.
+pub const STOP: &str = ", and stop";
 const CLERK: &str = "clerk";
 /// The first service's graph, under a name that no tool has.
 pub const ERRAND: &str = "errand";
@@ -36,7 +38,8 @@ pub fn add(catalog: Catalog, world: &Arc<World>, plan: Team, payments: &[Tool]) 
             .on_busy(OnBusy::Queue);
         let tools = payments.iter().map(|tool| throttled(tool.clone(), plan));
         tools.fold(agent, |agent, tool| {
-            agent.tool(if plan.has_background {
+            let is_background = plan.has_background && tool.spec().name.starts_with(BACKGROUND);
+            agent.tool(if is_background {
                 tool.background()
             } else {
                 tool
