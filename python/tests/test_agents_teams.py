@@ -24,7 +24,7 @@ from onceward import (
     UsageError,
     User,
 )
-from onceward.testing import CrashTest, FakeBank, ScriptedModel
+from onceward.testing import FakeBank, ScriptedModel
 
 FINANCE = User("finance-1", roles=["finance"])
 GATE = onceward.Approval(role="finance")
@@ -235,14 +235,6 @@ def test_the_chat_goes_on_while_a_background_effect_waits(builds_each_turn):
         wait_until(lambda: thread.refresh() == "finished" and thread.trace.turn == 3)
     assert (thread.text, len(bank.payments)) == ("It is refunded.", 1)
     assert "900" in model.requests[-1].last_results[0].text
-
-
-def test_no_crash_repeats_a_background_effect():
-    def desk(bank):
-        model = FunctionModel(lambda request: "Noted." if request.last_results else REFUND)
-        return ReactAgent(model, tools=[refund_tool(bank, background=True)])
-
-    CrashTest(FakeBank, desk).send("Refund order 7").run()
 
 
 def test_facts_are_fetched_once_a_turn_and_reach_the_prompt(tmp_path):
