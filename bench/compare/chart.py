@@ -8,7 +8,6 @@ from tables import configurations, number
 WIDTH, LABELS, BARS, TOP, ROW = 820, 290, 460, 52, 26
 COLOURS = {"onceward": "#0b6e4f", "floor": "#c9ced6"}
 RIVAL_COLOUR = "#6b7687"
-LEFT_OUT = ("actions over HTTP", "HTTP, three nodes")
 TITLE = "Refund threads a second, 64 at once"
 
 
@@ -25,7 +24,7 @@ def bar(line: Line, index: int, most: float) -> str:
 
 
 def draw(results: Results) -> str:
-    lines = [line for line in configurations(results, 64) if line["variant"] not in LEFT_OUT]
+    lines = [line for line in configurations(results, 64) if line["variant"] != "actions over HTTP"]
     height = TOP + ROW * len(lines) + 12
     title = TITLE if lines else f"{TITLE}: not measured"
     parts = [

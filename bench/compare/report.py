@@ -23,6 +23,7 @@ BLOCKS: dict[str, Callable[[Results], str]] = {
     "long": tables.long,
     "turns": tables.turns,
     "children": tables.children,
+    "nodes": tables.nodes,
     "flood": tables.flood,
     "full": tables.full,
     "slow": tables.slow,

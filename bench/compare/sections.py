@@ -73,14 +73,14 @@ def floor_and_onceward(run: Runner, store: str) -> None:
     with fresh_store(store) as config:
         command = onceward_bench("http-actions", config, *run.load(64))
         run.program(label("onceward", store, "actions over HTTP", "speed", concurrency=64), config, command)
-    if store == "postgres":
-        with fresh_store(store) as config:
-            command = onceward_bench("http", config, "--nodes", 3, *run.load(64))
-            run.program(label("onceward", store, "HTTP, three nodes", "speed", concurrency=64), config, command)
 
 
 def bounds(run: Runner) -> None:
-    """A thread of 2,000 turns, a parent of 100 and of 1,000 children, and one user's flood."""
+    """A thread of 2,000 turns, a parent of 100 and of 1,000 children, one user's flood, and three nodes."""
+    for nodes in (1, 3) * run.repeats:
+        with fresh_store("postgres") as config:
+            command = onceward_bench("http", config, "--nodes", nodes, *run.load(64))
+            run.program(label("onceward", "postgres", "", "nodes", nodes=nodes), config, command)
     for store in OUR_STORES * run.repeats:
         for test in ("turns", "flood"):
             with fresh_store(store) as config:

@@ -101,6 +101,12 @@ def children(results: Results) -> str:
     return table("Store | Children | ms", rows)
 
 
+def nodes(results: Results) -> str:
+    fields = ("threads_per_s", "p50_ms", "p99_ms", "cpu_ms_per_thread")
+    rows = ([str(line["nodes"]), *cells(line, *fields)] for line in results.where(test="nodes"))
+    return table("Nodes | Threads/s | p50 ms | p99 ms | CPU ms per thread", rows)
+
+
 def flood(results: Results) -> str:
     fields = ("quiet_ms", "flooded_ms", "quiet_p99_ms", "flooded_p99_ms", "peak_rss_mb")
     rows = ([STORES[line["store"]], *cells(line, *fields)] for line in results.where(test="flood"))
