@@ -44,7 +44,14 @@ export async function launch() {
 export const sees = (page, text) => page.getByText(text).filter({ visible: true }).first().waitFor();
 export const press = (page, name) => page.getByRole("button", { name, exact: true }).click();
 
-/** No serious finding of axe-core and no sideways scrolling: wide in light, and narrow in dark. */
+/** The links and controls that are too low for a finger. */
+function smallTargets() {
+  const targets = [...document.querySelectorAll("#frame :is(a, button, summary, select, input:not(label *))")];
+  const isLow = (target) => target.checkVisibility() && target.getBoundingClientRect().height < 30;
+  return targets.filter(isLow).map((target) => target.outerHTML.slice(0, 200));
+}
+
+/** No serious finding of axe-core, no sideways scrolling and no small target: wide in light, and narrow in dark. */
 export async function audit(page, name) {
   const folder = process.env.ONCEWARD_TEST_SCREENSHOTS;
   await page.waitForLoadState();
@@ -65,5 +72,6 @@ export async function audit(page, name) {
     );
     const overflow = await page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
     assert(overflow <= 0, `${name} is ${overflow}px too wide for ${viewport.width}px`);
+    if (viewport === NARROW) assert.deepEqual(await page.evaluate(smallTargets), [], `${name} has small targets`);
   }
 }

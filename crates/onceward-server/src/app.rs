@@ -37,7 +37,6 @@ pub(crate) struct Shared {
 
 impl Shared {
     /// What to call a user who is one of the server's people.
-    #[allow(dead_code)]
     pub(crate) fn name_of(&self, user_id: &str) -> Option<&str> {
         self.people.name_of(user_id)
     }

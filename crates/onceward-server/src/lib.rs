@@ -36,7 +36,6 @@ mod protocols;
 mod server;
 mod service;
 mod setup;
-#[allow(dead_code)]
 mod status;
 mod webhook;
 mod wire;

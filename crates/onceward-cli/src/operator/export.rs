@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::args::{Export, Format};
+use super::client::NOT_FOUND;
 use super::screen::{Flow, note, progress};
 use super::session::Session;
 use super::show::{args_of, is_edited, items};
@@ -82,7 +83,13 @@ async fn write(
 ) -> Flow<u64> {
     let client = &session.client;
     // Someone who may not see effects would get a part of the requests, which must not pass for an audit.
-    client.get("/overview").await?;
+    match client.get("/overview").await {
+        Err(error) if error.code() == NOT_FOUND => {
+            let message = "only someone with the role `operator` can export the audit";
+            return Err(Error::with_code(NOT_FOUND, message).into());
+        }
+        read => read?,
+    };
     let mut sink = Sink {
         out: BufWriter::new(out),
         format: args.format,

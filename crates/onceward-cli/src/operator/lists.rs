@@ -55,7 +55,7 @@ fn thread_table(threads: &[Value]) -> Flow {
     let row = |thread: &Value| {
         vec![
             plain(&thread["id"]),
-            state_of(&thread["state"]),
+            show::thread_state(thread),
             relative(&thread["updated_at"]),
             plain(&thread["agent"]),
             plain(&thread["owner"]),

@@ -54,6 +54,12 @@ pub(super) fn check_not_failed(thread: &Value) -> Result {
         let message = "an action may or may not have happened: do not repeat it, but `onceward resume` the thread";
         return Err(Error::with_code(THREAD_FAILED, message));
     }
+    if thread["status"]["tone"] == "warn" {
+        return Err(Error::with_code(
+            THREAD_FAILED,
+            plain(&thread["status"]["text"]),
+        ));
+    }
     let message = format!("the thread has failed: {}", plain(&thread["failure"]));
     Err(Error::with_code(THREAD_FAILED, message))
 }
@@ -186,7 +192,7 @@ pub(super) async fn status(session: &Session, _: Nothing) -> Flow {
             row("open requests", "open_requests", "oldest_request"),
             row("effects in doubt", "effects_in_doubt", "oldest_in_doubt"),
             row("alarms", "alarms", ""),
-            row("failed threads", "failed_threads", ""),
+            row("stopped threads", "failed_threads", ""),
             row("waiting to be sent", "unsent", "oldest_unsent"),
         ];
         for doubts in items(&overview["doubts"]) {

@@ -72,7 +72,9 @@ pub(super) fn state(name: &str) -> String {
         "failed" | "failure" | "refused" | "rejected" | "conflict" | "spent" | "not_done" => {
             Style::new().red()
         }
-        "On hold" | "in_doubt" | "alarm" | "reconcile" | "left" => Style::new().red().bold(),
+        "On hold" | "in_doubt" | "in doubt" | "alarm" | "reconcile" | "left" => {
+            Style::new().red().bold()
+        }
         "running" | "sending" | "effect_intent" => Style::new().cyan(),
         _ => Style::new(),
     };

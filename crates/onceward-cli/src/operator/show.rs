@@ -31,6 +31,32 @@ pub(super) fn state_of(value: &Value) -> String {
     state(&plain(value))
 }
 
+/// A thread is `failed` while its action is looked up too. A person must not read that as the action's outcome.
+pub(super) fn thread_state(thread: &Value) -> String {
+    match thread["status"]["label"].as_str() {
+        Some(label) if thread["state"] == "failed" && thread["status"]["tone"] != "bad" => {
+            state(&text::line(&label.to_lowercase()))
+        }
+        _ => state_of(&thread["state"]),
+    }
+}
+
+/// The same for a state that comes with no status, as in a stream.
+pub(super) fn bare_thread_state(value: &Value) -> String {
+    if value == "failed" {
+        state("stopped")
+    } else {
+        state_of(value)
+    }
+}
+
+/// Where it stands, in the console's words. An older server gives none.
+fn status(of: &Value) -> (String, String) {
+    let status = &of["status"];
+    let parts = [plain(&status["label"]), plain(&status["text"])];
+    field("status", joined(parts, ". "))
+}
+
 fn field(label: &str, value: String) -> (String, String) {
     (label.to_owned(), value)
 }
@@ -201,6 +227,8 @@ pub(super) fn request(request: &Value) -> Flow {
     }
     if is_open {
         rows.push(field("waits for", awaited(request)));
+    } else {
+        rows.push(status(request));
     }
     for vote in items(&request["votes"]) {
         let answer = if vote["dismissed"] == true {
@@ -234,7 +262,7 @@ pub(super) fn action(action: &Value) -> Flow {
     let id = plain(&action["id"]);
     say(format_args!("Action {id}: {}", state_of(&action["state"])))?;
     say(format_args!("  {}", plain(&action["text"])))?;
-    let mut rows = vec![field("tool", plain(&action["tool"]))];
+    let mut rows = vec![status(action), field("tool", plain(&action["tool"]))];
     rows.extend(members("args", &action["args"]));
     rows.extend(members("edited", &action["edits"]));
     rows.extend(callers_context(plain(&action["owner"]), action));
@@ -328,7 +356,7 @@ pub(super) fn effect(effect: &Value) -> Flow {
     say(joined(head, "  "))?;
     let action = &effect["action"];
     let result = &effect["result"];
-    let mut rows = vec![field("kind", plain(&effect["kind"]))];
+    let mut rows = vec![status(effect), field("kind", plain(&effect["kind"]))];
     if effect["key"].is_null() {
         rows.push(field("receipt", "its thread was deleted".to_owned()));
         rows.extend([
@@ -366,16 +394,23 @@ pub(super) fn thread(thread: &Value) -> Flow {
     say(format_args!(
         "Thread {}: {}",
         plain(&thread["id"]),
-        state_of(&thread["state"])
+        thread_state(thread)
     ))?;
     let answer = thread["answer"]
         .as_str()
         .filter(|_| thread["state"] == "finished")
         .unwrap_or_default();
-    let mut rows = vec![
-        field("agent", text::block(answer, "    | ")),
-        field("failure", plain(&thread["failure"])),
-    ];
+    let mut rows = vec![field("agent", text::block(answer, "    | "))];
+    let is_in_doubt = !items(&thread["in_doubt"]).is_empty();
+    if is_in_doubt || thread["status"]["tone"] == "warn" {
+        rows.push(status(thread));
+    }
+    let cause = if is_in_doubt {
+        "last attempt"
+    } else {
+        "failure"
+    };
+    rows.push(field(cause, plain(&thread["failure"])));
     for effect in items(&thread["in_doubt"]) {
         let line = format!("{}  {}", plain(&effect["id"]), plain(&effect["key"]));
         rows.push(field("in doubt", line));
@@ -387,10 +422,11 @@ pub(super) fn thread(thread: &Value) -> Flow {
     rows.push(field("child of", plain(&thread["parent_id"])));
     for child in items(&thread["children"]) {
         let (id, name) = (plain(&child["id"]), plain(&child["name"]));
-        rows.push(field(
-            "child",
-            format!("{id}  {name}  {}", state_of(&child["state"])),
-        ));
+        let standing = match child["in_doubt"].as_bool() {
+            Some(true) => state("in doubt"),
+            _ => state_of(&child["state"]),
+        };
+        rows.push(field("child", format!("{id}  {name}  {standing}")));
     }
     if thread["queued"].as_u64().is_some_and(|count| count > 0) {
         rows.push(field("queued inputs", plain(&thread["queued"])));

@@ -80,8 +80,9 @@ pub(super) fn relative(time: &Value) -> String {
     let span = match ago.abs() {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
+        // To the nearest, so that 72 hours less a moment are 3 days.
+        seconds @ ..172_800 => format!("{}h", (seconds + 1800) / 3600),
+        seconds => format!("{}d", (seconds + 43_200) / 86_400),
     };
     if ago < 0 {
         format!("in {span}")

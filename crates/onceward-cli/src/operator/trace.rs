@@ -6,7 +6,7 @@ use super::args::Trace;
 use super::feed::Feed;
 use super::screen::{Flow, dim, note, pad, say};
 use super::session::Session;
-use super::show::{after, items, joined, state_of, subject};
+use super::show::{after, bare_thread_state, items, joined, state_of, subject};
 use super::text::{self, plain};
 
 pub(super) async fn run(session: &Session, args: Trace) -> Flow {
@@ -30,7 +30,7 @@ pub(super) async fn run(session: &Session, args: Trace) -> Flow {
             (Some("stopped"), Some("finished" | "cancelled")) => return Ok(()),
             (Some("stopped"), _) => note(format!(
                 "The thread's state is {}; still following.",
-                plain(&message["state"])
+                bare_thread_state(&message["state"])
             )),
             _ if message["seq"].is_u64() => session.show(&message, |event| printer.print(event))?,
             _ => {}
@@ -177,7 +177,10 @@ pub(super) fn gist(event: &Value) -> String {
             ],
             " ",
         ),
-        "child_news" => joined([state_of(&event["state"]), dim(of("thread_id"))], " "),
+        "child_news" => joined(
+            [bare_thread_state(&event["state"]), dim(of("thread_id"))],
+            " ",
+        ),
         "kept_news" if event["done"] == true => "says that it is done".to_owned(),
         "kept_news" => joined(["says that it failed".to_owned(), of("message")], ": "),
         "sleep" => format!("{}, until {}", of("reason"), of("until")),

@@ -40,7 +40,7 @@ test("a lost reply is recovered by a look-up", async () => {
   await sees(page, "5 waiting");
   await audit(page, "demo-inbox");
   await approve("Refund $49.00 for order 1042?", "Lose the reply");
-  await sees(page, "Done, as a look-up found");
+  await sees(page, "A look-up found that the service did it");
   assert.deepEqual(await books(1042), ["Booked, reply lost"]);
 });
 
@@ -56,7 +56,7 @@ test("a lost request asks a person, who sends it again", async () => {
 
 test("a delayed request is not sent again, and settles when it arrives", async () => {
   await approve("Charge $72.50 for order 1045?", "Delay the request");
-  await sees(page, "Done, by a later report");
+  await sees(page, "The service reported that it did it");
   assert.deepEqual(await books(1045), ["Booked late"]);
   await audit(page, "demo-bank");
 });

@@ -376,7 +376,8 @@ async fn a_server_applies_the_tokens_rights() {
 
     by("nobody", 5, &["threads"]).await;
     by(OWNER, 5, &["approve", &request]).await;
-    by(FINANCE_1, 4, &["export"]).await;
+    let refusal = by(FINANCE_1, 4, &["export"]).await;
+    assert!(refusal.contains("`operator` can export"), "{refusal}");
     by(FINANCE_1, 2, &["approve", &request, "--as", FINANCE_2]).await;
     assert!(
         by(OPERATOR, 0, &["hold"])

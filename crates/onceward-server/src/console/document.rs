@@ -39,7 +39,7 @@ pub(super) fn document(site: &Site, status: StatusCode, title: &str, body: Marku
             "this page would be larger than {} MiB. The API and the command line show what it holds",
             PAGE_BYTES >> 20
         );
-        return trouble(site, StatusCode::INTERNAL_SERVER_ERROR, &detail);
+        return trouble(site, StatusCode::INTERNAL_SERVER_ERROR, &detail, None);
     }
     (status, Html(page.into_string())).into_response()
 }
@@ -54,7 +54,13 @@ pub(super) fn door(site: &Site, status: StatusCode, title: &str, content: Markup
     )
 }
 
-pub(super) fn trouble(site: &Site, status: StatusCode, detail: &str) -> Response {
+/// `back` is the path of the page whose form led here.
+pub(super) fn trouble(
+    site: &Site,
+    status: StatusCode,
+    detail: &str,
+    back: Option<&str>,
+) -> Response {
     let (title, detail) = match status {
         StatusCode::NOT_FOUND => ("Not found", detail),
         StatusCode::SERVICE_UNAVAILABLE => (
@@ -63,12 +69,14 @@ pub(super) fn trouble(site: &Site, status: StatusCode, detail: &str) -> Response
         ),
         _ => ("That did not work", detail),
     };
-    door(
-        site,
-        status,
-        title,
-        html! { p { (sentence(detail)) } a.button href=(site.url("/")) { "Go to the inbox" } },
-    )
+    let content = html! {
+        p { (sentence(detail)) }
+        @if let Some(back) = back.filter(|back| *back != "/") {
+            a.button.primary href=(site.url(back)) { "Back to the page" }
+        }
+        a.button href=(site.url("/")) { "Go to the inbox" }
+    };
+    door(site, status, title, content)
 }
 
 pub(super) fn brand(site: &Site) -> Markup {

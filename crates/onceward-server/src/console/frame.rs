@@ -4,14 +4,15 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use maud::{Markup, PreEscaped, html};
 
+use super::attention::Attention;
 use super::document::{brand, document, refusal};
+use super::lapsed::Lapsed;
 use super::posted::Refused;
 use super::site::with_query;
 use super::view::parts::{Icon, Tone, badge, unsent};
-use super::view::text::{flat, text};
+use super::view::text::{count, flat, text};
 use super::view::time::relative;
 use super::visit::Visit;
-use crate::auth::REPORTER;
 use crate::service::Result;
 
 pub(super) struct Page<'a> {
@@ -34,21 +35,21 @@ impl<'a> Page<'a> {
     }
 
     pub(super) async fn render(self, visit: &Visit, content: Markup) -> Result<Response> {
-        let mut in_doubt = 0;
+        let mut badges = html! {};
         let mut holds = html! {};
         if visit.caller.is_operator() {
-            let (overview, all) = tokio::try_join!(visit.caller.overview(), visit.caller.holds())?;
-            in_doubt = overview.effects_in_doubt;
+            let (attention, all) = tokio::try_join!(Attention::read(visit), visit.caller.holds())?;
+            badges = doubt_badges(&attention);
             holds = html! {
                 @for hold in all {
                     p.notice.bad id=(if hold.tenant.is_some() { "hold" } else { "store-hold" }) {
-                        b { "Nothing is being sent. " } (text(&hold.actor))
+                        b { "Nothing is being sent. " } (visit.person(&hold.actor))
                         @if hold.tenant.is_some() {
                             " put effects on hold "
                         } @else {
                             " put the whole store on hold "
                         }
-                        (relative(hold.since, overview.now)) ". "
+                        (relative(hold.since, attention.overview.now)) ". "
                         @if hold.tenant.is_none() { "Only " code { "onceward unhold" } " lifts that." }
                         @else if self.section != "/doubt" {
                             a href=(visit.url("/doubt")) { "Go to the switch" }
@@ -57,10 +58,11 @@ impl<'a> Page<'a> {
                 }
             };
         }
+        let is_lapsed = self.refused.is_none() && Lapsed::here(visit).is_some();
         let body = html! {
             a.skip href="#main" { "Skip to the content" }
             div #frame .frame data-live=[self.live.map(|path| visit.url(path))] {
-                header.side { (brand(visit)) (navigation(visit, self.section, in_doubt)) (account(visit)) }
+                header.side { (brand(visit)) (navigation(visit, self.section, &badges)) (account(visit)) }
                 main #main .stack tabindex="-1" {
                     @if let Some(sandbox) = &visit.app.sandbox {
                         div #switches {
@@ -70,6 +72,7 @@ impl<'a> Page<'a> {
                     }
                     (holds)
                     @if let Some(refused) = self.refused { (refusal(&refused.problem.detail)) }
+                    @if is_lapsed { (Lapsed::notice("Check this page, and send your form again.")) }
                     (content)
                 }
             }
@@ -83,23 +86,36 @@ impl<'a> Page<'a> {
         let status = self
             .refused
             .map_or(StatusCode::OK, |refused| refused.problem.status());
-        Ok(document(visit, status, self.title, body))
+        let mut response = document(visit, status, self.title, body);
+        if is_lapsed {
+            Lapsed::forget(visit, &mut response);
+        }
+        Ok(response)
     }
 }
 
-fn navigation(visit: &Visit, section: &str, in_doubt: u64) -> Markup {
+fn doubt_badges(attention: &Attention) -> Markup {
+    let alarms = attention.overview.alarms;
+    html! {
+        span.counts {
+            @if alarms > 0 {
+                span.badge.bad title=(count(alarms, "alarm", "alarms")) {
+                    span aria-hidden="true" { "! " } (alarms) span.unseen { " with an alarm" }
+                }
+            }
+            @if attention.in_doubt() > 0 { (badge((Tone::Warn, attention.in_doubt_figure()))) }
+        }
+    }
+}
+
+fn navigation(visit: &Visit, section: &str, doubt_badges: &Markup) -> Markup {
     let caller = &visit.caller;
     let is_operator = visit.caller.is_operator();
     let entries = [
         ("/", "Inbox", Icon::Inbox, true),
         ("/doubt", "In doubt", Icon::Doubt, is_operator),
         ("/threads", "Threads", Icon::Threads, true),
-        (
-            "/effects",
-            "Effects",
-            Icon::Effects,
-            is_operator || caller.user.has_role(REPORTER),
-        ),
+        ("/effects", "Effects", Icon::Effects, visit.sees_effects()),
         ("/budgets", "Budgets", Icon::Budgets, is_operator),
         (
             "/playground",
@@ -115,7 +131,7 @@ fn navigation(visit: &Visit, section: &str, in_doubt: u64) -> Markup {
             @for (path, name, icon, _) in entries.into_iter().filter(|entry| entry.3) {
                 a href=(visit.url(path)) aria-current=[(path == section).then_some("page")] {
                     (icon) (name)
-                    @if path == "/doubt" && in_doubt > 0 { " " (badge((Tone::Warn, in_doubt))) }
+                    @if path == "/doubt" { (doubt_badges) }
                 }
             }
         }

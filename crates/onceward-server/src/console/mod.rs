@@ -1,11 +1,14 @@
 //! The web console. Pages are rendered here, and read and write only through a `Caller`.
 //!
-//! Each module imports only from those before it: `view`, `site`, `assets`, `document`, `wrap`, `posted`,
-//! `sign_in`, `visit`, `frame`, `pages`.
+//! Each module imports only from those before it: `view`, `names`, `site`, `assets`, `document`, `posted`,
+//! `lapsed`, `wrap`, `sign_in`, `visit`, `attention`, `frame`, `pages`.
 
 mod assets;
+mod attention;
 mod document;
 mod frame;
+mod lapsed;
+mod names;
 mod pages;
 mod posted;
 mod sandbox;
@@ -16,10 +19,14 @@ mod view;
 mod visit;
 mod wrap;
 
+use std::sync::Arc;
+
+use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 use pages::{
-    action, bank, budgets, chat, doubt, effects, inbox, overview, playground, thread, threads,
+    action, bank, budgets, chat, doubt, effects, inbox, outage, overview, playground, thread,
+    threads,
 };
 
 use crate::SetupError;
@@ -36,6 +43,9 @@ pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
         .route("/actions/{id}/cancel", post(action::cancel))
         .route("/actions/{id}/retry", post(action::retry))
         .route("/doubt", get(doubt::page))
+        .route("/doubt/all", get(outage::page))
+        .route("/doubt/look-up", post(outage::look_up))
+        .route("/doubt/settle", post(outage::settle))
         .route("/hold", post(doubt::hold))
         .route("/effects", get(effects::list))
         .route("/effects/{id}", get(effects::one))
@@ -61,7 +71,9 @@ pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
     if app.sandbox.is_some() {
         pages = pages.route("/bank", get(bank::books).post(bank::press));
     }
+    let shared = (app.clone(), Arc::new(names::SeenNames::default()));
     Ok(pages
-        .route_layer(middleware::from_fn_with_state(app.clone(), wrap::wrap))
+        .method_not_allowed_fallback(async || StatusCode::METHOD_NOT_ALLOWED)
+        .route_layer(middleware::from_fn_with_state(shared, wrap::wrap))
         .merge(assets::routes()))
 }

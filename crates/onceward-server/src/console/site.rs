@@ -9,10 +9,12 @@ use axum::response::{IntoResponse, Redirect, Response};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use maud::{Markup, html};
+use onceward::action::ActionId;
 use reqwest::Url;
 use ring::rand::{SystemRandom, generate};
 use subtle::ConstantTimeEq;
 
+use super::names::SeenNames;
 use super::view::form::Typed;
 use crate::app::App;
 use crate::problem::{Code, Problem};
@@ -24,6 +26,7 @@ const MAX_FORM_FIELDS: usize = 1000;
 /// One request's view of the console.
 pub(super) struct Site {
     pub(super) app: App,
+    pub(super) names: Arc<SeenNames>,
     /// What goes before each of the console's paths: nothing, or a prefix such as `/agents`.
     pub(super) base: String,
     /// The request's path and query, without the base.
@@ -34,7 +37,7 @@ pub(super) struct Site {
 }
 
 impl Site {
-    pub(super) fn new(app: App, request: &Request) -> Result<Self, Problem> {
+    pub(super) fn new(app: App, names: Arc<SeenNames>, request: &Request) -> Result<Self, Problem> {
         let public = app
             .public_url
             .as_deref()
@@ -61,6 +64,7 @@ impl Site {
             .to_owned();
         let mut site = Self {
             app,
+            names,
             base,
             here,
             public,
@@ -91,6 +95,36 @@ impl Site {
 
     pub(super) fn redirect(&self, path: &str) -> Response {
         Redirect::to(&self.url(path)).into_response()
+    }
+
+    /// The path of the page that has the form which posts here.
+    pub(super) fn way_back(&self) -> String {
+        let (path, query) = self.here.split_once('?').unwrap_or((&self.here, ""));
+        let mut pairs = form_urlencoded::parse(query.as_bytes());
+        let back = pairs.find(|(name, _)| name == "back").map(|(_, back)| back);
+        let segments: Vec<_> = path.split('/').skip(1).collect();
+        let page = match (&segments[..], back) {
+            // Only the request's own page can show the form with its text again.
+            (["requests", id, "answer"], back) => {
+                let back = back.unwrap_or_default();
+                with_query(&format!("/requests/{id}"), &[("back", &back)])
+            }
+            (_, Some(back)) => back.into_owned(),
+            ([list @ ("effects" | "threads"), id, _], _) => format!("/{list}/{id}"),
+            (["actions", id, _], _) => match id.parse::<ActionId>() {
+                Ok(id) => format!("/threads/{}", id.thread()),
+                Err(_) => "/threads".to_owned(),
+            },
+            (["hold" | "doubt", ..], _) => "/doubt".to_owned(),
+            (["playground", ..], _) => self.here.clone(),
+            _ => "/".to_owned(),
+        };
+        own_path(&page).to_owned()
+    }
+
+    /// Whether a browser that has been here sends this from one of the console's own pages.
+    pub(super) fn is_from_own_page(&self) -> bool {
+        self.cookie(FORM_COOKIE).is_some() && self.is_same_origin()
     }
 
     fn is_secure(&self) -> bool {

@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
+use maud::{Markup, html};
 
 use super::sign_in::session;
 use super::site::{SESSION_COOKIE, Site};
+use super::view::text::{Names, brief, flat};
 use crate::app::App;
+use crate::auth::REPORTER;
 use crate::problem::{Code, Problem};
 use crate::service::{Caller, Result};
 
@@ -17,6 +20,38 @@ pub(super) struct Visit {
     pub(super) caller: Caller,
     /// What to call a person who has signed in here. `None` for one whom the server knows in another way.
     pub(super) session_name: Option<String>,
+}
+
+impl Visit {
+    pub(super) fn sees_effects(&self) -> bool {
+        self.caller.is_operator() || self.caller.user.has_role(REPORTER)
+    }
+
+    /// A user by name. Names need not be unique, so the id is there too.
+    pub(super) fn person(&self, user: &str) -> Markup {
+        html! { span title=(flat(user)) { (brief(&self.name_of(user), 200)) } }
+    }
+
+    pub(super) fn people(&self, users: &[String]) -> Markup {
+        html! {
+            @for (index, user) in users.iter().enumerate() { @if index > 0 { ", " } (self.person(user)) }
+        }
+    }
+}
+
+impl Names for Visit {
+    fn name_of(&self, user: &str) -> String {
+        if let Some(name) = self.app.name_of(user) {
+            return name.to_owned();
+        }
+        let visitor = &self.caller.user;
+        // Someone with no role may be a customer, who is not told what staff are called.
+        if visitor.roles().is_empty() {
+            return user.to_owned();
+        }
+        let name = self.names.get(visitor.tenant(), user);
+        name.unwrap_or_else(|| user.to_owned())
+    }
 }
 
 impl Deref for Visit {
@@ -41,6 +76,9 @@ impl FromRequestParts<App> for Visit {
                 }
                 (identified, _) => (identified?, None),
             };
+        if let Some(name) = &session_name {
+            site.names.note(&user, name);
+        }
         Ok(Self {
             caller: Caller::admit(app, user).await?,
             site,

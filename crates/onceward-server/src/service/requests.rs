@@ -5,6 +5,7 @@ use onceward::trace::{RequestId, RequestRecord};
 use onceward::{AnswerError, Thread};
 use serde_json::Value;
 
+use super::edit::Edits;
 use super::{Caller, Result};
 use crate::problem::{Code, Problem};
 
@@ -18,6 +19,40 @@ impl Caller {
             query = query.concerning(self.user.id(), self.user.roles());
         }
         self.reading(self.catalog.requests(query)).await
+    }
+
+    /// Those of [`requests`](Self::requests) that are on this owner's threads.
+    pub(crate) async fn requests_of(
+        &self,
+        owner: &str,
+        query: RequestQuery,
+    ) -> Result<Vec<(RequestRecord, Thread)>> {
+        let query = query.concerning(owner, Vec::<String>::new());
+        let mut items = self.reading(self.catalog.requests(query)).await?.items;
+        items.retain(|(request, thread)| self.is_concerned_by(request, thread));
+        Ok(items)
+    }
+
+    /// Whether [`requests`](Self::requests) lists it.
+    pub(crate) fn is_concerned_by(&self, request: &RequestRecord, thread: &Thread) -> bool {
+        let role = request.role.as_deref();
+        self.may_manage(thread) || role.is_some_and(|role| self.user.has_role(role))
+    }
+
+    /// Refuses an edit that the action's own checks or its budgets would refuse, before it uses the request up.
+    pub(crate) async fn check_edit(
+        &self,
+        request: &RequestRecord,
+        thread: &Thread,
+        edits: &Edits,
+    ) -> Result<()> {
+        match self.catalog.refusal_of_edit(thread, request, edits).await? {
+            Some(reason) => {
+                let detail = format!("with this edit it would be refused: {reason}");
+                Err(Problem::new(Code::InvalidAnswer, detail))
+            }
+            None => Ok(()),
+        }
     }
 
     pub(crate) async fn request(&self, id: RequestId) -> Result<(RequestRecord, Thread)> {

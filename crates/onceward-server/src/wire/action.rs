@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::effect::Step;
 use super::{Request, Time};
 use crate::service::View;
+use crate::status::Status;
 
 /// One tool call from outside, with no model.
 #[derive(Serialize, JsonSchema)]
@@ -26,6 +27,7 @@ pub(crate) struct Action {
     note: Option<String>,
     #[schemars(with = "super::ActionState")]
     state: &'static str,
+    status: super::status::Status,
     /// Whether the outcome is known.
     over: bool,
     /// Whether a retry would start it anew.
@@ -72,6 +74,7 @@ impl Action {
             metadata: action.metadata().clone(),
             note: action.note().map(str::to_owned),
             state: action.state().as_str(),
+            status: Status::of_action(action, view).into(),
             over: action.is_over(),
             can_retry: action.can_retry(),
             text: action.text(),

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::Time;
 use crate::service::View;
 use crate::service::edit::edits_of;
+use crate::status::Status;
 
 /// An action that nobody can take back. Once its thread is deleted, this is its receipt.
 #[derive(Serialize, JsonSchema)]
@@ -26,6 +27,8 @@ pub(crate) struct Effect {
     idempotency_key: String,
     #[schemars(with = "super::EffectState")]
     state: &'static str,
+    /// In a list it follows from `state` and `alarm` alone. A single effect's says more.
+    status: super::status::Status,
     /// Whether a report has contradicted its result, or it could not be undone.
     alarm: bool,
     /// Its thread's owner. Only staff get it, and a receipt from version 0.1 has none.
@@ -53,6 +56,7 @@ impl Effect {
             args_hash: None,
             idempotency_key: intent.idempotency_key(),
             state: effect.state().as_str(),
+            status: Status::of_listed(effect.state(), effect.has_open_alarm()).into(),
             alarm: effect.has_open_alarm(),
             owner: view.is_full().then(|| thread.opened().owner.clone()),
             approvers: intent.approvers.clone(),
@@ -66,6 +70,7 @@ impl Effect {
 impl From<EffectRow> for Effect {
     fn from(row: EffectRow) -> Self {
         Self {
+            status: Status::of_row(&row).into(),
             id: row.id.to_string(),
             thread_id: row.id.thread().to_string(),
             idempotency_key: row.idempotency_key(),
@@ -136,6 +141,7 @@ impl From<&StepRecord> for Step {
 impl EffectDetail {
     pub(crate) fn new(effect: &EffectRecord, thread: &onceward::Thread, view: &View) -> Self {
         let mut detail = Self::from(Effect::new(effect, thread, view));
+        detail.effect.status = Status::of_effect(effect, thread, view).into();
         let edits = edits_of(effect, thread);
         if !edits.is_empty() {
             detail.edits = edits.into();

@@ -6,6 +6,7 @@ mod agent;
 mod budget;
 mod effect;
 mod event;
+mod status;
 mod tenant;
 mod thread;
 

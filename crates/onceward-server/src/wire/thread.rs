@@ -11,6 +11,7 @@ use super::budget::{Charge, Rejection};
 use super::{Effect, Time};
 use crate::service::View;
 use crate::service::edit::Edited;
+use crate::status::Status;
 
 /// A conversation, or the work of a sub-agent or an action.
 #[derive(Serialize, JsonSchema)]
@@ -35,6 +36,7 @@ pub(crate) struct Thread {
     action_id: Option<String>,
     #[schemars(with = "super::ThreadState")]
     state: &'static str,
+    status: super::status::Status,
     /// The `seq` of its last event.
     seq: u64,
     /// The turn's last text.
@@ -137,6 +139,7 @@ impl Thread {
             metadata: thread.metadata().clone(),
             action_id: action_id(thread, trace.turn()),
             state: state.as_str(),
+            status: Status::of_thread(thread, view).into(),
             seq: trace.len() - 1,
             answer: thread.text().map(str::to_owned),
             output: thread.output().unwrap_or_default(),
@@ -167,6 +170,7 @@ impl Thread {
             metadata: Map::new(),
             action_id: None,
             state: row.state.as_str(),
+            status: Status::of_thread_state(row.state).into(),
             seq: row.events.saturating_sub(1),
             answer: None,
             output: Value::Null,
@@ -194,6 +198,7 @@ pub(crate) struct Request {
     owner: String,
     #[schemars(with = "super::RequestState")]
     state: &'static str,
+    status: super::status::Status,
     #[serde(flatten)]
     question: Question,
     /// An approval's: what the action would take from each of its budgets.
@@ -285,6 +290,7 @@ impl Request {
             agent: thread.agent_asking(request).to_owned(),
             owner: thread.opened().owner.clone(),
             state: request.state().as_str(),
+            status: Status::of_request(request, thread, view).into(),
             question: Question::new(request, view.request_value(request), asked.time),
             budgets: view
                 .budgets(request)

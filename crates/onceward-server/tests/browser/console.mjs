@@ -443,8 +443,149 @@ test("the playground streams, cancels, resumes and answers inline", async () => 
   await sees(page, "Confirmed.");
   await page.getByRole("link", { name: "Timeline" }).click();
   await page.getByRole("img", { name: /passed through: intake, approve, confirm$/ }).waitFor();
-  await sees(page, "finance-operator-7 answered");
+  await sees(page, "finance-operator-7@shop.example answered");
   await audit(page, "thread");
+});
+
+test("a colleague who signed in at the provider is shown by name", async () => {
+  const thread = await pay("named");
+  await show(thread);
+  await press(page, "Approve");
+  await sent(thread, "named");
+  const colleague = await signIn("finance-2");
+  await show(thread, colleague);
+  await sees(colleague, "finance-operator-7@shop.example approved it");
+  await colleague.close();
+});
+
+test("text outlasts another form's answer, the hold, and the end of a sign-in", async () => {
+  const own = await signIn("operator-1", url, { timezoneId: "Asia/Kathmandu" });
+  const message = own.getByLabel("Message", { exact: true });
+  await own.goto(`${url}/playground?agent=desk`);
+  await message.fill(`May I?${"\nPlease.".repeat(80)}`);
+  await press(own, "Send");
+  await own.getByLabel("Yes").check();
+  const cancel = await own.getByText("Cancel the turn").boundingBox();
+  assert(cancel.y > 0 && cancel.y < own.viewportSize().height, "Cancel has scrolled away");
+  await message.fill("And one more thing");
+  await press(own, "Send answer");
+  await sees(own, "Confirmed.");
+  assert.equal(await message.inputValue(), "And one more thing");
+  await press(own, "Send");
+  await own.getByLabel("Yes").waitFor();
+  assert.equal(await message.inputValue(), "");
+  await own.getByText("Cancel the turn").click();
+  await press(own, "Yes, cancel it");
+  await sees(own, "The turn was cancelled");
+
+  const thread = await start('pay {"order": "doubt-kept", "amount_cents": 700}', "patient");
+  await own.goto(`${url}/doubt`);
+  await own.locator(".queue a", { hasText: "pay-doubt-kept" }).click();
+  const note = own.getByLabel("What you saw");
+  await note.fill("Half a thought");
+  await press(own, "Hold all sending");
+  await press(own, "Lift the hold");
+  await own.getByRole("button", { name: "Hold all sending" }).waitFor();
+  assert.equal(await note.inputValue(), "Half a thought");
+
+  // This is too long for the cookie that carries a form through a sign-in.
+  const long = "It is in the books. ".repeat(190).trim();
+  await note.fill(long);
+  await own.getByLabel("It was done").check();
+  await own.context().clearCookies({ name: "onceward-session" });
+  await press(own, "Record decision");
+  await sees(own, "Not recorded.");
+  await own.getByLabel("access token").fill("operator-1");
+  await press(own, "Sign in");
+  await sees(own, "Check this page");
+  await own.waitForLoadState();
+  assert.equal(await note.inputValue(), long);
+  await audit(own, "lapsed");
+  await own.getByLabel("It was done").check();
+  await press(own, "Record decision");
+  assert.deepEqual(await sent(thread, "doubt-kept"), ["700"]);
+
+  // That zone is 5:45 ahead, so a plot in local time has no whole hour.
+  await own.goto(`${url}/overview`);
+  assert.match(await own.locator("text[data-clock]").first().textContent(), /:45$/);
+  await own.close();
+});
+
+test("the inbox goes on when the thread at hand is deleted", async () => {
+  const [doomed, other] = [await pay("doomed"), await pay("survivor")];
+  await page.goto(url);
+  await heading("Pay order doomed?");
+  const headers = { authorization: "Bearer customer-1" };
+  assert((await fetch(`${url}/api/v1/threads/${doomed.id}`, { method: "DELETE", headers })).ok);
+  await heading("This request is not there");
+  await audit(page, "gone");
+  await page.getByRole("link", { name: "Next request" }).click();
+  await heading("Pay order survivor?");
+  await answer(other, false);
+});
+
+test("a tree of agents, a queue and a background action", async () => {
+  const root = await start("below refund 1042 2500", "front");
+  await api("customer-1", `/threads/${root.id}/inputs`, { input: "over", on_busy: "queue" });
+  await page.goto(`${url}/threads/${root.id}`);
+  await sees(page, "Queued until this turn is over");
+  await audit(page, "tree");
+  await show(root);
+  await audit(page, "tree-card");
+  await page.getByRole("link", { name: "Open the conversation" }).click();
+  await press(page, "Approve");
+  await sees(page, "Goodbye.");
+  await audit(page, "tree-over");
+  await page.locator("#tree").getByRole("link", { name: "shop" }).click();
+  await sees(page, "A sub-agent of");
+  await audit(page, "tree-child");
+
+  const owner = await signIn("customer-1");
+  await owner.goto(`${url}/playground?agent=shop`);
+  await owner.getByLabel("Message", { exact: true }).fill("later 1043 1200");
+  await press(owner, "Send");
+  await sees(owner, "the chat goes on meanwhile");
+  await audit(owner, "background");
+  await page.goto(url);
+  await press(page, "Approve");
+  await sees(owner, "Onceward told the agent");
+  await audit(owner, "background-over");
+  await owner.close();
+});
+
+test("a sequence shows its steps and their undo, and a budget its use", async () => {
+  const thread = await start("trip 7 84", "shop");
+  await show(thread);
+  await sees(page, "Step 2 of 2: Book hotel");
+  await audit(page, "sequence-card");
+  await press(page, "Approve");
+  await sees(page, "The sequence did not go through");
+  await audit(page, "sequence-receipt");
+  await page.goto(`${url}/threads/${thread.id}`);
+  await sees(page, "It was done, and then undone");
+  await audit(page, "sequence-thread");
+  await page.getByRole("heading", { name: "Steps of" }).getByRole("link").click();
+  await audit(page, "sequence-effect");
+  await page.goto(`${url}/budgets`);
+  await page.locator("tr", { hasText: "order for 1042" }).getByText("2,500").waitFor();
+  await audit(page, "budgets");
+});
+
+test("effects of one kind are settled together, but for one that is unticked", async () => {
+  const inDoubt = (order) => start(`pay {"order": "${order}", "amount_cents": 700}`, "patient");
+  const threads = [await inDoubt("doubt-all1"), await inDoubt("doubt-all2")];
+  await page.goto(`${url}/doubt`);
+  await page.locator(".queue a", { hasText: "Needs a decision" }).nth(1).waitFor();
+  await audit(page, "doubt-kinds");
+  await page.getByRole("link", { name: "Look up or settle all" }).click();
+  await page.locator("tr", { hasText: "doubt-all2" }).getByRole("checkbox").uncheck();
+  await page.getByLabel("It was done").check();
+  await audit(page, "doubt-all");
+  await press(page, "Settle the ticked effects");
+  await sees(page, "recorded for 1 of 1 effect");
+  await audit(page, "doubt-settled");
+  assert.deepEqual(await sent(threads[0], "doubt-all1"), ["700"]);
+  assert.equal((await api("operator-1", `/threads/${threads[1].id}`)).in_doubt.length, 1);
 });
 
 test("lists are searched, and the overview counts", async () => {
@@ -456,7 +597,7 @@ test("lists are searched, and the overview counts", async () => {
     await page.waitForURL(/q=/);
     return page.locator("tbody td:first-child").allInnerTexts();
   };
-  assert.deepEqual(await search("effects", "pay-doubt"), ["pay-doubt3", "pay-doubt2", "pay-doubt1"]);
+  assert.deepEqual(await search("effects", "doubt-all"), ["pay-doubt-all2", "pay-doubt-all1"]);
   assert.deepEqual(await search("threads", "GRINDER broken"), ["My grinder is broken. quote"]);
   await page.goto(`${url}/overview`);
   assert.match(await page.getByRole("link", { name: "Alarms" }).innerText(), /Alarms\s+1\s/);

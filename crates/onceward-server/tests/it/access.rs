@@ -101,6 +101,9 @@ const CONSOLE: &[(&str, [u16; 9])] = &[
     ("GET /requests/{id}",                  READ),
     ("POST /requests/{id}/answer",          [401, 403, 404, 200, 404, 403, 404, 404, 404]),
     ("GET /doubt",                          OPERATE),
+    ("GET /doubt/all",                      [401, 404, 404, 404, 404, NIL, 404, 404, NIL]),
+    ("POST /doubt/look-up",                 [401, 404, 404, 404, 404, 422, 404, 404, 422]),
+    ("POST /doubt/settle",                  [401, 404, 404, 404, 404, 422, 404, 404, 422]),
     ("GET /overview",                       OPERATE),
     ("GET /budgets",                        OPERATE),
     ("POST /hold",                          OPERATE),
@@ -119,7 +122,7 @@ const CONSOLE: &[(&str, [u16; 9])] = &[
     ("GET /playground",                     [401, 200, NIL, NIL, NIL, NIL, 404, 404, NIL]),
     ("POST /playground",                    [401, NIL, NIL, NIL, NIL, NIL, 404, 404, NIL]),
     ("GET /playground/{id}",                [401, 200, 404, NIL, 404, NIL, 404, 404, 404]),
-    ("POST /playground/{id}",               [401, 409, 404, 403, 404, 403, 404, 404, 404]),
+    ("POST /playground/{id}",               [401, 200, 404, 403, 404, 403, 404, 404, 404]),
 ];
 
 /// The owner's thread, with one request to finance.

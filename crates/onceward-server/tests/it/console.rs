@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::harness::{FINANCE, Harness, OPERATOR, OWNER, Reply, auth, id, listen};
+use crate::shop::Shop;
 
 /// `pay {…}` and `quote` call tools, `stall` streams and never ends, `fail` fails once, and all else is echoed.
 #[derive(Default)]
@@ -176,7 +177,9 @@ async fn in_a_browser() {
     let (store, sent) = (Store::memory(), Arc::new(Mutex::new(Vec::new())));
     let catalog = |store| {
         let pay = |timeout| billing(Pay(sent.clone(), timeout));
-        let catalog = Catalog::new(store).agent("billing", pay(Duration::from_secs(5)));
+        let catalog = Shop::default()
+            .catalog(store)
+            .agent("billing", pay(Duration::from_secs(5)));
         catalog
             .agent("patient", pay(Duration::from_hours(1)))
             .agent("desk", desk())

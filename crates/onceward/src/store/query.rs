@@ -158,6 +158,14 @@ pub(crate) struct Audience {
 }
 
 impl RequestQuery {
+    /// Only the open approvals of this business key. Outside the compatibility promise.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn open_for_key(mut self, tenant: &str, kind: &str, key: &str) -> Self {
+        self.key_hash = Some(KeyHash::new(tenant, kind, key));
+        self.state(RequestState::Open)
+    }
+
     /// Only those on this user's own threads, or addressed to one of these roles.
     #[must_use]
     pub fn concerning(
@@ -184,6 +192,8 @@ query! {
         thread: ThreadId,
         /// Only those with this business key, receipts included. Without a tenant, that of `default`.
         key: String,
+        /// Only those whose business key contains this text, in either case of ASCII letters. No index serves it.
+        key_part: String,
         /// Only those that sent this idempotency key.
         idempotency_key: String,
         /// Only those with, or without, an alarm that nobody has acknowledged.

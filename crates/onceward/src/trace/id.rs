@@ -156,7 +156,7 @@ macro_rules! stored_as_text {
     )*};
 }
 
-stored_as_text!(ThreadId, RequestId);
+stored_as_text!(ThreadId, RequestId, EffectId);
 
 /// A tool call's identity: its place in the trace. Providers' own ids repeat or are missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

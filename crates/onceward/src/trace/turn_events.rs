@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{AttemptNote, BackgroundOutcome, CallId, Parent, Tag, is_default};
+use super::{AttemptNote, BackgroundOutcome, CallId, EffectId, Parent, Tag, is_default};
 
 /// The first event of every thread.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -318,6 +318,9 @@ pub struct Sleep {
     pub reason: SleepReason,
     /// The timer's length, or the time until the first new try.
     pub for_ms: u64,
+    /// The effect that has its key, if it waits for that. It may be another owner's, so it is for staff.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key_holder: Option<EffectId>,
 }
 
 /// What a sleeping step waits for.

@@ -28,6 +28,7 @@ root.dataset.theme = setting("theme") ?? "";
 
 const FORMATS = {
   clock: new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" }),
+  axis: new Intl.DateTimeFormat(undefined, { timeStyle: "short", hourCycle: "h23" }),
   full: new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" }),
 };
 
@@ -37,6 +38,9 @@ function localiseTimes(page) {
     if (Number.isNaN(date.getTime())) continue;
     time.title = FORMATS.full.format(date);
     if (time.dataset.format) time.textContent = FORMATS[time.dataset.format].format(date);
+  }
+  for (const label of page.querySelectorAll("[data-clock]")) {
+    label.textContent = FORMATS.axis.format(new Date(label.dataset.clock)) + (label.dataset.rest ?? "");
   }
 }
 
@@ -121,9 +125,11 @@ async function refresh() {
   try {
     const reply = await fetch(url, { signal: AbortSignal.timeout(30_000) });
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-    if (reply.status === 404) trouble = "This no longer exists.";
+    // The inbox goes on when the request at hand is gone.
+    const isWhole = reply.ok || (reply.status === 404 && page.querySelector("#frame"));
+    if (reply.status === 404 && !isWhole) trouble = "This no longer exists.";
     else if (page.querySelector("#door")) trouble = "You are signed out. Reload the page to sign in.";
-    else if (!reply.ok) trouble = "The server has a fault, so this page may be out of date.";
+    else if (!isWhole) trouble = "The server has a fault, so this page may be out of date.";
     else if (!leaving && !composing) show(page);
   } catch {
     trouble = "The server cannot be reached, so this page may be out of date.";
@@ -226,7 +232,8 @@ function openFold(fold) {
 function step(by) {
   const links = [...document.querySelectorAll(".queue li > a")];
   const at = links.findIndex((link) => link.hasAttribute("aria-current"));
-  links[at < 0 ? 0 : at + by]?.click();
+  const nextPage = by > 0 ? $(".queue [rel=next]") : null;
+  (links[at < 0 ? 0 : at + by] ?? nextPage)?.click();
 }
 
 let mutedUntil = 0;
@@ -336,8 +343,47 @@ addEventListener("click", (event) => {
   }
 });
 
+// Sending one form loads a new page, which must not cost the text in the others. `kept` has that text until its
+// field shows again. `sent` has the form's own, in case it only leads to an error or to the sign-in.
+function stored(name, texts) {
+  try {
+    if (texts) sessionStorage.setItem(`onceward-${name}`, JSON.stringify(texts));
+    return JSON.parse(sessionStorage.getItem(`onceward-${name}`)) ?? {};
+  } catch {
+    return {};
+  }
+}
+
+const formFields = () =>
+  [...document.querySelectorAll(TEXT_FIELD)].filter((field) => field.form?.method === "post" && field.type !== "password");
+const placeOf = (field) => `${field.form.getAttribute("action").split("?")[0]} ${field.name}`;
+
+function keepWriting(sentForm) {
+  const signsOut = sentForm.getAttribute("action").endsWith("/sign-out");
+  const kept = signsOut ? {} : stored("kept");
+  const sent = {};
+  for (const field of signsOut ? [] : formFields().filter(hasWords)) {
+    (field.form === sentForm ? sent : kept)[placeOf(field)] = field.value;
+  }
+  stored("kept", kept);
+  stored("sent", sent);
+}
+
+function restoreWriting() {
+  const kept = { ...stored("kept"), ...($("main.door") ? stored("sent") : {}) };
+  for (const field of formFields().filter((field) => placeOf(field) in kept)) {
+    field.value = kept[placeOf(field)];
+    field.dispatchEvent(new Event("input", { bubbles: true }));
+    field.closest("details")?.setAttribute("open", "");
+    delete kept[placeOf(field)];
+  }
+  stored("kept", kept);
+  stored("sent", {});
+}
+
 addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
+  keepWriting(event.target);
   if (leaving) event.preventDefault();
   leaving = true;
   // The reader may stop the navigation, and then the page must come back to life.
@@ -372,6 +418,9 @@ document.addEventListener("visibilitychange", () => {
 
 addEventListener("DOMContentLoaded", () => {
   localiseTimes(document);
+  restoreWriting();
+  // A refused form leaves its own address behind, which a reload would post again.
+  if ($("#refusal") && $("#frame")?.dataset.live) history.replaceState(null, "", $("#frame").dataset.live);
   const [queue, current] = [$(".queue"), $(".queue [aria-current]")];
   if (current) queue.scrollTop = current.offsetTop - queue.clientHeight / 2;
   if ($(".composer")) scrollTo(0, root.scrollHeight);

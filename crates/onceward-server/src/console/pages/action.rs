@@ -4,24 +4,26 @@ use axum::response::Response;
 use maud::{Markup, html};
 use onceward::Thread;
 use onceward::action::{Action, ActionId, ActionState};
-use onceward::trace::{EffectRecord, State};
+use onceward::trace::{Body, EffectRecord, Event, State};
 use serde_json::Value;
 
 use super::chat::{self, Window};
+use super::links::{to_effect, to_key_holder};
 use super::lists::Back;
-use super::steps;
+use super::{family, steps};
 use crate::console::frame::Page;
 use crate::console::posted::Form;
 use crate::console::site::with_query;
-use crate::console::view::action::{action_state, action_title, callers_context};
-use crate::console::view::parts::{badge, effect_standing, section};
-use crate::console::view::text::{brief, text};
+use crate::console::view::action::{action_title, callers_context};
+use crate::console::view::parts::{explained, section};
+use crate::console::view::text::text;
 use crate::console::view::time::relative;
 use crate::console::view::value::value;
 use crate::console::visit::Visit;
 use crate::extract::{Id, Query};
 use crate::problem::{Code, Problem};
 use crate::service::Result;
+use crate::status::Status;
 
 /// How many earlier actions, or effects of this one, the page lists.
 const LISTED: usize = 20;
@@ -47,11 +49,12 @@ pub(super) async fn page(
         div #columns .columns {
             div.stack {
                 @if let Some(action) = &latest {
-                    (chat::open_requests(visit, thread, here))
+                    (chat::open_requests(visit, thread, window, here))
                     (standing(visit, action))
                     (steps::sequences(visit, thread))
                     (submitted(action))
                 }
+                (family::tree(visit, thread).await?)
                 @if !earlier.is_empty() { (earlier_actions(&earlier)) }
             }
             (chat::events(visit, thread, window, here))
@@ -70,11 +73,12 @@ fn head(visit: &Visit, action: &Action, here: &str) -> Markup {
                 div.row { (controls(visit, action, here)) }
             }
             p.meta {
-                (badge(action_state(action.state())))
+                (Status::of_action(action, &visit.caller.view(thread)))
                 span {
-                    "Submitted by " (text(&thread.opened().owner))
-                    " " (relative(action.created_at(), thread.now()))
+                    @if thread.parent().is_some() { "For " } @else { "Submitted by " }
+                    (visit.person(&thread.opened().owner)) " " (relative(action.created_at(), thread.now()))
                 }
+                (family::lineage(visit, thread))
                 code { (action.id()) }
             }
         }
@@ -84,7 +88,8 @@ fn head(visit: &Visit, action: &Action, here: &str) -> Markup {
 /// Where it stands, in the words that the caller reads.
 fn standing(visit: &Visit, action: &Action) -> Markup {
     let thread = action.thread();
-    let is_staff = visit.caller.view(thread).is_full();
+    let view = visit.caller.view(thread);
+    let is_staff = view.is_full();
     let effects = effects_of(action);
     html! {
         section #standing .card.stack {
@@ -95,14 +100,22 @@ fn standing(visit: &Visit, action: &Action) -> Markup {
                 (section("The cause, which only staff see", html! { p.words { (text(fault)) } }))
             }
             @for effect in effects.iter().rev().take(LISTED).rev() {
-                p.aside {
-                    (badge(effect_standing(effect)))
-                    a href=(visit.url(&format!("/effects/{}", effect.id()))) {
-                        "The effect " (brief(&effect.intent().action.key, 60))
-                    }
-                }
+                p.note { (to_effect(visit, effect)) " " (explained(&Status::of_effect(effect, thread, &view))) }
+            }
+            @if let Some(event) = thread.trace().this_turn().rfind(|event| names_key_holder(event, action)) {
+                p.note { "Another action has its key." (to_key_holder(visit, thread, event)) }
             }
         }
+    }
+}
+
+fn names_key_holder(event: &Event, action: &Action) -> bool {
+    match (&event.body, action.state()) {
+        (Body::EffectResult(_), ActionState::AlreadyDone | ActionState::Conflict) => true,
+        (Body::Sleep(sleep), ActionState::Running) => {
+            sleep.key_holder.is_some() && action.thread().state() == State::Sleeping
+        }
+        _ => false,
     }
 }
 
@@ -141,7 +154,7 @@ fn earlier_actions(actions: &[Action]) -> Markup {
             h2 { "Equal actions before this one" }
             @for action in actions.iter().rev().take(LISTED) {
                 p.aside {
-                    (badge(action_state(action.state())))
+                    (Status::of_action_state(action.state()))
                     (relative(action.created_at(), action.thread().now()))
                     code { (action.id()) }
                 }
@@ -164,7 +177,6 @@ fn controls(visit: &Visit, action: &Action, back: &str) -> Markup {
     let is_stopped = matches!(thread.state(), State::Failed | State::Sleeping);
     // Nothing is left to cancel, though an attempt may still be in doubt.
     let is_cancelled = thread.state() == State::Cancelled;
-    let may_have_happened = matches!(action.state(), ActionState::InDoubt | ActionState::Pending);
     html! {
         @if is_open && is_stopped {
             div #resume {
@@ -178,12 +190,7 @@ fn controls(visit: &Visit, action: &Action, back: &str) -> Markup {
                 summary.button { "Cancel the action" }
                 (visit.deciding_form(&path("cancel"), "card stack tight", html! {
                     input type="hidden" name="turn" value=(turn);
-                    p {
-                        "Its open requests are closed, and nothing new is sent. "
-                        @if may_have_happened && action.steps().is_empty() {
-                            "It may have happened already, and a cancel does not undo it."
-                        }
-                    }
+                    p { "Its open approvals and questions are closed, and nothing new is sent. A cancel does not undo what was sent." }
                     (steps::cancel_warning(thread))
                     button.danger { "Yes, cancel it" }
                 }))

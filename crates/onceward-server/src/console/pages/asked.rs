@@ -2,14 +2,17 @@
 
 use onceward::Thread;
 use onceward::action::Action;
-use onceward::trace::{Event, Input, RequestKind, RequestRecord, RequestState, Vote};
+use onceward::trace::{
+    EffectId, EffectIntent, EffectRecord, Event, Input, Request, RequestId, RequestKind,
+    RequestRecord, RequestState, Vote,
+};
 use serde_json::Value;
 
-use crate::console::view::parts::Tone;
 use crate::console::view::text::label;
 use crate::console::view::value::in_one_line;
 use crate::console::visit::Visit;
-use crate::service::edit::{Edited, edits_in};
+use crate::service::edit::{Edited, edits_in, is_same_place};
+use crate::status::Status;
 
 #[derive(Clone, Copy)]
 pub(super) struct Asked<'a> {
@@ -35,6 +38,58 @@ impl<'a> Asked<'a> {
             .request_value(self.request)
     }
 
+    pub(super) fn status(self) -> Status {
+        let view = self.visit.caller.view(self.thread);
+        Status::of_request(self.request, self.thread, &view)
+    }
+
+    /// The events of its call since it was asked, up to the next approval.
+    pub(super) fn sequel(self) -> impl Iterator<Item = &'a Event> {
+        let asked = self.request.event();
+        let later = self.thread.trace().since(asked.seq + 1);
+        let own = later.filter(move |event| is_same_place(event, asked));
+        own.take_while(|event| approval_in(event).is_none())
+    }
+
+    /// The effect that it is about, or that was sent under it.
+    pub(super) fn effect(self) -> Option<EffectRecord> {
+        if self.request.kind != RequestKind::Approval || self.state() == RequestState::Open {
+            return self.thread.effect(self.request.effect()?);
+        }
+        let intent = self.sequel().find_map(Event::get::<EffectIntent>)?;
+        self.thread
+            .effect(EffectId::new(self.thread.id(), intent.effect))
+    }
+
+    /// The approval that this one is asked in place of.
+    pub(super) fn earlier(self) -> Option<RequestRecord> {
+        let asked = self.request.event();
+        if approval_in(asked).is_none() || self.request.id().thread() != self.thread.id() {
+            return None;
+        }
+        let before = (0..asked.seq)
+            .rev()
+            .filter_map(|seq| self.thread.trace().get(seq));
+        let opens_turn =
+            |event: &Event| event.get::<Input>().is_some_and(|it| it.request.is_none());
+        let of_turn = before.take_while(|event| event.turn != asked.turn || !opens_turn(event));
+        self.first_approval_among(of_turn)
+    }
+
+    /// The approval that was asked in place of this one.
+    pub(super) fn successor(self) -> Option<RequestRecord> {
+        self.first_approval_among(self.thread.trace().since(self.request.event().seq + 1))
+    }
+
+    fn first_approval_among(
+        self,
+        events: impl Iterator<Item = &'a Event>,
+    ) -> Option<RequestRecord> {
+        let mut own = events.filter(|event| is_same_place(event, self.request.event()));
+        let tag = own.find_map(approval_in)?.tag;
+        self.thread.request(RequestId::new(self.thread.id(), tag))
+    }
+
     pub(super) fn edited(self) -> Option<Edited> {
         let view = self.visit.caller.view(self.thread);
         Edited::of(self.request, self.thread, &view)
@@ -43,7 +98,7 @@ impl<'a> Asked<'a> {
     /// The request's message. That may quote what an edit has replaced, so then it names the edit.
     pub(super) fn headline(self) -> String {
         if edits_in(self.request).is_empty() {
-            return self.request.message.clone();
+            return self.message();
         }
         let tool = label(self.request.value["tool"].as_str().unwrap_or_default());
         let Some(Edited {
@@ -62,6 +117,30 @@ impl<'a> Asked<'a> {
         headline
     }
 
+    /// The runtime's own messages are the same for every call, so the arguments go with them.
+    fn message(self) -> String {
+        let message = &self.request.message;
+        let tool = self.request.value["tool"].as_str().unwrap_or_default();
+        let args = || {
+            let value = self.value();
+            let fields = value["args"]
+                .as_object()
+                .filter(|fields| !fields.is_empty());
+            fields.map(in_one_line)
+        };
+        if self.request.kind == RequestKind::Reconcile
+            && let Some(args) = args()
+        {
+            format!("{args}: {message}")
+        } else if *message == format!("Approve {tool}?")
+            && let Some(args) = args()
+        {
+            format!("{message} {args}")
+        } else {
+            message.clone()
+        }
+    }
+
     /// The action that was submitted from outside, if the request is about one.
     pub(super) fn action(self) -> Option<Action> {
         self.thread.action_of_turn(self.request.event().turn)
@@ -76,7 +155,7 @@ impl<'a> Asked<'a> {
             .filter(move |event| event.seq < self.request.event().seq);
         before
             .filter_map(Event::get::<Input>)
-            .filter(|input| input.request.is_none())
+            .filter(|input| input.request.is_none() && input.background.is_none())
             .map(|input| &input.value)
     }
 
@@ -116,16 +195,19 @@ impl<'a> Asked<'a> {
         self.is_mine() && self.own_vote().is_none()
     }
 
-    pub(super) fn verb(self, vote: Vote<'_>) -> (Tone, &'static str) {
+    pub(super) fn verb(self, vote: Vote<'_>) -> &'static str {
         match self.request.kind {
-            RequestKind::Reconcile => (Tone::Good, "decided"),
-            RequestKind::Approval if vote.rejects() => (Tone::Plain, "rejected"),
-            RequestKind::Approval if !edits_in(self.request).is_empty() => {
-                (Tone::Good, "edited and approved")
-            }
-            RequestKind::Approval => (Tone::Good, "approved"),
-            _ if vote.dismissed => (Tone::Plain, "declined"),
-            _ => (Tone::Good, "answered"),
+            RequestKind::Reconcile => "decided",
+            RequestKind::Approval if vote.rejects() => "rejected",
+            RequestKind::Approval if !edits_in(self.request).is_empty() => "edited and approved",
+            RequestKind::Approval => "approved",
+            _ if vote.dismissed => "declined",
+            _ => "answered",
         }
     }
+}
+
+fn approval_in(event: &Event) -> Option<&Request> {
+    let request = event.get::<Request>();
+    request.filter(|request| request.kind == RequestKind::Approval)
 }

@@ -20,7 +20,7 @@ pub(super) fn warnings(asked: Asked<'_>) -> Markup {
         @if let Some(rejection) = view.rejection(request, thread) {
             div.notice.bad {
                 b { "An action with this key was rejected before" @if rejection.number > 1 { ", " (rejection.number) " times" } ". " }
-                (text(&rejection.user)) " rejected it " (relative(rejection.time, thread.now())) ". "
+                (visit.person(&rejection.user)) " rejected it " (relative(rejection.time, thread.now())) ". "
                 a href=(visit.url(&format!("/requests/{}", rejection.request))) { "See that request" }
                 @if let Some(reason) = &rejection.reason { p.words { "Reason: " (text(reason)) } }
             }
@@ -33,7 +33,7 @@ pub(super) fn warnings(asked: Asked<'_>) -> Markup {
                 "An approval allows that."
             }
         }
-        @if request.lapsed {
+        @if request.lapsed && asked.earlier().is_none() {
             p.notice.warn { b { "This was approved before. " } "That approval ran out before anything was sent." }
         }
     }

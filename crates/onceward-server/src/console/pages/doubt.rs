@@ -2,22 +2,27 @@
 
 use axum::response::Response;
 use maud::{Markup, html};
-use onceward::store::{EffectQuery, RequestQuery};
-use onceward::trace::{EffectId, EffectState, RequestKind, RequestState, Timestamp};
+use onceward::store::EffectQuery;
+use onceward::trace::{EffectId, EffectState, Timestamp};
 use serde::Deserialize;
 
-use super::lists::{parsed, split};
+use super::effects::{self, Listed};
+use super::links::effect_name;
+use super::lists::{Back, parsed, split};
+use super::outage;
+use super::search::keep_distinct;
+use crate::console::attention::{Attention, LISTED};
 use crate::console::frame::Page;
 use crate::console::posted::Form;
-use crate::console::view::parts::{Icon, Tone, badge, empty};
-use crate::console::view::text::brief;
+use crate::console::site::with_query;
+use crate::console::view::parts::{Icon, empty};
+use crate::console::view::text::count;
 use crate::console::view::time::relative;
 use crate::console::visit::Visit;
 use crate::extract::Query;
 use crate::problem::{Code, Problem};
 use crate::service::Result;
-
-const LISTED: u32 = 100;
+use crate::status::Status;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -30,71 +35,62 @@ pub(in crate::console) struct Params {
 
 struct Item {
     id: EffectId,
-    title: String,
+    name: Markup,
     since: Timestamp,
-    status: (Tone, &'static str),
+    status: Status,
 }
 
-/// Those that wait for a person, those that recovery still works on, and then alarms. The flag says
-/// that there are more.
-async fn items(visit: &Visit) -> Result<(Vec<Item>, bool)> {
-    let caller = &visit.caller;
-    let effects = EffectQuery::new().limit(LISTED);
-    let alarms = caller.alarms(effects.clone()).await?;
-    let (asking, in_doubt) = tokio::try_join!(
-        caller.requests(
-            RequestQuery::new()
-                .state(RequestState::Open)
-                .kind(RequestKind::Reconcile)
-                .limit(LISTED)
-        ),
-        caller.effects(effects.state(EffectState::InDoubt)),
-    )?;
-    let mut items = Vec::new();
-    for effect in asking
-        .items
-        .iter()
-        .filter_map(|(request, thread)| thread.effect(request.effect()?))
-    {
-        let title = effect.intent().action.key.clone();
-        let since = effect.attempts()[0].time;
-        items.push(Item {
-            id: effect.id(),
-            title,
-            since,
-            status: (Tone::Warn, "Needs a decision"),
-        });
-    }
-    let recovering = in_doubt
-        .items
-        .iter()
-        .rev()
-        .map(|row| (row, (Tone::Info, "Recovering")));
-    for (row, status) in
-        recovering.chain(alarms.items.iter().map(|row| (row, (Tone::Bad, "Alarm"))))
-    {
-        if items.iter().all(|item| item.id != row.id) {
-            let title = row.key.clone().unwrap_or_else(|| row.kind.clone());
-            items.push(Item {
-                id: row.id,
-                title,
-                since: row.created_at,
-                status,
-            });
+impl From<Listed> for Item {
+    fn from(listed: Listed) -> Self {
+        Self {
+            id: listed.row.id,
+            name: listed.name(),
+            since: listed.row.created_at,
+            status: listed.status,
         }
     }
-    Ok((
-        items,
-        asking.next.or(in_doubt.next).or(alarms.next).is_some(),
-    ))
+}
+
+/// Alarms, then those that wait for a person, then the others in doubt. The flag says that there are more.
+async fn items(visit: &Visit, attention: &Attention) -> Result<(Vec<Item>, bool)> {
+    let query = EffectQuery::new().limit(LISTED);
+    let alarms = visit.caller.alarms(query.clone()).await?;
+    let mut in_doubt = visit
+        .caller
+        .effects(query.state(EffectState::InDoubt))
+        .await?;
+    let has_more = attention.asks_more || in_doubt.next.is_some() || alarms.next.is_some();
+
+    let alarms = Listed::all(visit, alarms.items).await?;
+    let mut items: Vec<_> = alarms.into_iter().map(Item::from).collect();
+    for (effect, thread) in &attention.asking {
+        let action = &effect.intent().action;
+        items.push(Item {
+            id: effect.id(),
+            name: effect_name(&action.kind, &action.key),
+            since: effect
+                .events()
+                .next()
+                .map_or(thread.now(), |first| first.time),
+            status: Status::of_effect(effect, thread, &visit.caller.view(thread)),
+        });
+    }
+    in_doubt
+        .items
+        .retain(|row| items.iter().all(|item| item.id != row.id));
+    let others = Listed::all(visit, in_doubt.items).await?;
+    items.extend(others.into_iter().rev().map(Item::from));
+    keep_distinct(&mut items, |item| item.id);
+    Ok((items, has_more))
 }
 
 pub(in crate::console) async fn page(
     visit: Visit,
     Query(params): Query<Params>,
 ) -> Result<Response> {
-    let (items, has_more) = items(&visit).await?;
-    let (holds, overview) = tokio::try_join!(visit.caller.holds(), visit.caller.overview())?;
+    let (attention, holds) = tokio::try_join!(Attention::read(&visit), visit.caller.holds())?;
+    let (items, has_more) = items(&visit, &attention).await?;
+    let overview = &attention.overview;
     let picked: Option<EffectId> = parsed("at", &params.at)?;
     let current = picked
         .or(parsed("pin", &params.pin)?)
@@ -111,21 +107,39 @@ pub(in crate::console) async fn page(
             @for item in &items {
                 li id=(format!("queued-{}", item.id)) {
                     a href=(visit.url(&format!("/doubt?at={}", item.id))) aria-current=[(Some(item.id) == current).then_some("true")] {
-                        b.clamp { (brief(&item.title, 200)) }
-                        span.meta { (badge(item.status)) (relative(item.since, overview.now)) }
+                        b.clamp { (item.name) }
+                        span.meta { (item.status) (relative(item.since, overview.now)) }
                     }
                 }
             }
         }
         @if has_more { p.pager { a href=(visit.url("/effects?state=in_doubt")) { "More under Effects" } } }
     };
+    // They give way to alarms.
+    let kinds = if attention.in_doubt() > 1 && picked.is_none() {
+        outage::by_kind(&visit, &attention).await?
+    } else {
+        html! {}
+    };
+    let is_held = holds.iter().any(|hold| hold.tenant.is_some());
     let content = html! {
-        div #head .head { h1 { "In doubt" } (switch(&visit, holds.iter().any(|hold| hold.tenant.is_some()))) }
+        div #head .head {
+            div.row {
+                h1 { "In doubt" }
+                span.soft role="status" hidden[items.is_empty()] {
+                    @if overview.alarms > 0 { (count(overview.alarms, "alarm", "alarms")) ", " }
+                    (attention.in_doubt_figure()) " in doubt"
+                }
+            }
+            (switch(&visit, is_held, if picked.is_some() { &live } else { "" }))
+        }
+        @if overview.alarms == 0 { (kinds) }
         @if let Some(id) = current {
-            (split(queue, &visit.url("/doubt"), super::effects::sheet(&visit, id, &live).await?, picked.is_some()))
+            (split(queue, &visit.url("/doubt"), effects::sheet(&visit, id, &live).await?, picked.is_some()))
         } @else {
             (empty(Icon::Check, "Nothing is in doubt", "When nobody knows whether a service did an action, or a report contradicts the record, the evidence shows up here."))
         }
+        @if overview.alarms > 0 { (kinds) }
     };
     Page {
         live: Some(&live),
@@ -136,7 +150,7 @@ pub(in crate::console) async fn page(
 }
 
 /// Each position is a form of its own, so that an update cannot turn one button into the other.
-fn switch(visit: &Visit, is_held: bool) -> Markup {
+fn switch(visit: &Visit, is_held: bool, back: &str) -> Markup {
     let (position, hint, button) = match is_held {
         true => (
             "off",
@@ -151,7 +165,7 @@ fn switch(visit: &Visit, is_held: bool) -> Markup {
     };
     html! {
         div id=(format!("switch-{position}")) {
-            (visit.deciding_form("/hold", "row", html! {
+            (visit.deciding_form(&with_query("/hold", &[("back", back)]), "row", html! {
                 span.soft.small { (hint) }
                 button.danger[!is_held] name="hold" value=(position) { (button) }
             }))
@@ -159,7 +173,11 @@ fn switch(visit: &Visit, is_held: bool) -> Markup {
     }
 }
 
-pub(in crate::console) async fn hold(visit: Visit, form: Form) -> Result<Response> {
+pub(in crate::console) async fn hold(
+    visit: Visit,
+    Query(back): Query<Back>,
+    form: Form,
+) -> Result<Response> {
     match form.get("hold") {
         "on" => visit.caller.hold().await?,
         "off" => visit.caller.unhold().await?,
@@ -170,5 +188,5 @@ pub(in crate::console) async fn hold(visit: Visit, form: Form) -> Result<Respons
             ));
         }
     }
-    Ok(visit.redirect("/doubt"))
+    Ok(back.follow_or(&visit, "/doubt"))
 }

@@ -4,30 +4,34 @@ use maud::{Markup, html};
 use onceward::Thread;
 use onceward::trace::{
     Alarm, EffectIntent, EffectLookUp, EffectRecord, EffectResult, EffectState, Event, Finding,
-    Request,
+    Input, Request, Timestamp,
 };
 use serde_json::{Map, Value};
 
 use super::asked::Asked;
+use super::links::{relation, to_effect};
+use super::search::is_made_up;
 use super::{reconcile, steps};
 use crate::console::site::with_query;
 use crate::console::view::action::link_words;
-use crate::console::view::parts::{Tone, badge, effect_standing, more, section, step_state};
+use crate::console::view::parts::{Tone, badge, more, section};
 use crate::console::view::text::{count, label, text};
 use crate::console::view::time::{exact, relative};
 use crate::console::view::timeline::timeline;
 use crate::console::view::value::value;
 use crate::console::visit::Visit;
 use crate::service::edit::edits_of;
+use crate::status::Status;
 
 /// Looking goes on for as long as the doubt lasts, and old look-ups would push the choices off the screen.
 const LATEST_LOOK_UPS: usize = 2;
 
-/// `controls` go below the evidence.
+/// `same_key` goes above the evidence, and `controls` below it.
 pub(super) fn sheet(
     visit: &Visit,
     effect: &EffectRecord,
     thread: &Thread,
+    same_key: &Markup,
     controls: Markup,
 ) -> Markup {
     let view = visit.caller.view(thread);
@@ -47,24 +51,33 @@ pub(super) fn sheet(
     let action = &intent.action;
     let id = effect.id();
     let is_edited = !edits_of(effect, thread).is_empty();
+    let status = Status::apart_from_alarms(effect, thread, &view);
     html! {
         article.card.sheet.stack id=(format!("effect-{id}")) {
             header.stack.tight {
                 div.row {
-                    h2 { (text(&action.key)) }
-                    (badge(effect_standing(effect)))
+                    h2 {
+                        (text(&label(&action.kind)))
+                        @if !is_made_up(&action.key) { " " span.key { (text(&action.key)) } }
+                    }
+                    @if effect.has_open_alarm() { (Status::of_effect(effect, thread, &view)) }
+                    (status)
                     @if is_edited {
                         (badge((Tone::Info, "Edited by the approver")))
                     }
                 }
+                @if !effect.has_open_alarm() { p.words { (text(&status.sentence)) } }
                 p.meta {
-                    span { "For " (text(&thread.opened().owner)) }
-                    @if !intent.approvers.is_empty() {
-                        span { "Approved by " (text(&intent.approvers.join(", "))) }
+                    span { "For " (visit.person(&thread.opened().owner)) }
+                    @for approver in &intent.approvers {
+                        span {
+                            "Approved by " (visit.person(approver))
+                            @if let Some(time) = approval_time(effect, thread, approver) { " at " (exact(time, thread.now())) }
+                        }
                     }
                     @if let Some(target) = &action.target { span { "Sent to " (text(target)) } }
-                    @if let Some(other) = thread.sent_for(effect) {
-                        span { @if other.is_sequence() { "A step of " } @else { "It undoes " } (steps::link(visit, &other)) }
+                    @if let Some((words, other)) = relation(effect, thread) {
+                        span { (words) " " (to_effect(visit, &other)) }
                     }
                     a href=(visit.url(&format!("/threads/{}", thread.id()))) { (link_words(thread)) }
                 }
@@ -76,9 +89,10 @@ pub(super) fn sheet(
             }
             @if let Some(state) = thread.undo_state(effect) {
                 p #undoing .notice.info {
-                    b { "Its undo is under way. " } (badge(step_state(state)))
+                    b { "Its undo is under way. " } (Status::of_step(state))
                 }
             }
+            (same_key)
             div #evidence .pair {
                 div.stack {
                     @if effect.is_sequence() {
@@ -89,6 +103,7 @@ pub(super) fn sheet(
                     (section(html! { "The exact action: " (text(&label(&action.kind))) }, html! {
                         div.exact { (value(&action.args)) }
                     }))
+                    @if is_made_up(&action.key) { (more("Key", html! { code { (text(&action.key)) } })) }
                     @if !action.facts.is_null() { (section("Facts from your systems", value(&action.facts))) }
                     @if !action.payload.is_null() { (more("What was sent", value(&action.payload))) }
                     @if let Some(result) = events.iter().find_map(Event::get::<EffectResult>).filter(|result| !result.data.is_null()) {
@@ -97,9 +112,9 @@ pub(super) fn sheet(
                     (audit_values(view.audit(effect)))
                 }
                 (section("Attempts and look-ups", html! {
-                    (timeline(thread, events.iter().filter(|event| !is_old(event) && event.get::<Request>().is_none()), false))
+                    (timeline(visit, thread, events.iter().filter(|event| !is_old(event) && event.get::<Request>().is_none()), false))
                     @if !old.is_empty() {
-                        (more(&count(old.len() as u64, "earlier look-up", "earlier look-ups"), timeline(thread, old.iter().copied(), false)))
+                        (more(&count(old.len() as u64, "earlier look-up", "earlier look-ups"), timeline(visit, thread, old.iter().copied(), false)))
                     }
                     @if effect.state().is_open() && !effect.is_sequence() { (outlook(effect, thread)) }
                 }))
@@ -107,6 +122,27 @@ pub(super) fn sheet(
             (controls)
         }
     }
+}
+
+/// When this person gave the answer that let the effect through.
+fn approval_time(effect: &EffectRecord, thread: &Thread, approver: &str) -> Option<Timestamp> {
+    let first = effect.events().next()?;
+    // A step is approved with its sequence.
+    let sequence = thread.sent_for(effect).filter(EffectRecord::is_sequence);
+    let call = sequence
+        .and_then(|it| it.events().next()?.call)
+        .or(first.call);
+    let answers = || {
+        let before = (0..first.seq)
+            .rev()
+            .filter_map(|seq| thread.trace().get(seq));
+        before.filter(|event| {
+            let is_answer = event.get::<Input>().is_some_and(|it| it.request.is_some());
+            is_answer && event.turn == first.turn && event.actor.as_deref() == Some(approver)
+        })
+    };
+    let of_call = answers().find(|event| event.call == call);
+    Some(of_call.or_else(|| answers().next())?.time)
 }
 
 fn search_key(intent: &EffectIntent) -> Markup {
@@ -149,6 +185,7 @@ pub(super) fn with_controls(
     thread: &Thread,
     back: &str,
     undo: Option<&str>,
+    same_key: &Markup,
 ) -> Markup {
     let id = effect.id();
     let caller = &visit.caller;
@@ -228,7 +265,13 @@ pub(super) fn with_controls(
             }
         }
     };
-    sheet(visit, effect, thread, html! { (alarm) (controls) })
+    sheet(
+        visit,
+        effect,
+        thread,
+        same_key,
+        html! { (alarm) (controls) },
+    )
 }
 
 fn undo_form(visit: &Visit, tool: &str, action: &str) -> Markup {

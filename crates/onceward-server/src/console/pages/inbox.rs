@@ -1,31 +1,30 @@
 //! The inbox: the queue of requests, the one at hand, and the answer to it.
 
+use axum::http::StatusCode;
 use axum::response::Response;
 use maud::{Markup, html};
-use onceward::Thread;
-use onceward::store::{Cursor, RequestQuery};
-use onceward::trace::{RequestId, RequestKind, RequestRecord, RequestState};
+use onceward::json::Schema;
+use onceward::trace::{RequestId, RequestRecord};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::answer::{left_over, read_answer};
 use super::asked::Asked;
+use super::family::root_of;
 use super::lists::{Filters, parsed, split};
-use super::request::sheet;
-use super::status::{receipt, summary};
+use super::queue::Queue;
+use super::request::{Surroundings, sheet};
+use super::status::receipt;
 use crate::console::frame::Page;
+use crate::console::lapsed::Lapsed;
 use crate::console::posted::{Form, Refused};
 use crate::console::site::{own_path, with_query};
-use crate::console::view::input::input_text;
 use crate::console::view::parts::{Icon, empty, filter};
-use crate::console::view::text::{brief, capitalized, label};
+use crate::console::view::text::{capitalized, label};
 use crate::console::visit::Visit;
 use crate::extract::{Id, Query};
 use crate::problem::{Code, Problem};
 use crate::service::Result;
-
-const PAGE: u32 = 50;
-/// How many requests one search reads.
-const SEARCHED: u32 = 250;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -38,98 +37,29 @@ pub(in crate::console) struct Params {
     answered: String,
     /// Where to go after an answer, in place of the next request.
     back: String,
-}
-
-struct Queue {
-    items: Vec<(RequestRecord, Thread)>,
-    next: Option<Cursor>,
-}
-
-impl Queue {
-    async fn read(visit: &Visit, filters: &Filters) -> Result<Self> {
-        let search = filters.search()?;
-        let only_mine = filters.state == "mine";
-        let state = if only_mine {
-            None
-        } else {
-            parsed("state", &filters.state)?
-        };
-        let mut query = RequestQuery::new().state(state.unwrap_or(RequestState::Open));
-        if let Some(kind) = parsed::<RequestKind>("kind", &filters.kind)? {
-            query = query.kind(kind);
-        }
-        if let Some(agent) = parsed::<String>("agent", &filters.agent)? {
-            query = query.agent(agent);
-        }
-        let limit = if search.is_empty() && !only_mine {
-            PAGE
-        } else {
-            SEARCHED
-        };
-        let page = visit
-            .caller
-            .requests(query.after(parsed("after", &filters.after)?).limit(limit))
-            .await?;
-        let wanted = |(request, thread): &(RequestRecord, Thread)| {
-            let asked = Asked::new(visit, request, thread);
-            let content = || {
-                let words = asked.inputs().map(input_text).collect::<String>();
-                format!(
-                    "{} {} {} {words}",
-                    asked.headline(),
-                    thread.opened().owner,
-                    asked.value()
-                )
-            };
-            (!only_mine || asked.needs_me()) && search.finds(content)
-        };
-        Ok(Self {
-            items: page.items.into_iter().filter(wanted).collect(),
-            next: page.next,
-        })
-    }
-
-    /// The first that the visitor can answer: of those that were asked since `previous`, or else of all.
-    fn next_for(&self, visit: &Visit, previous: Option<&RequestRecord>) -> Option<RequestId> {
-        let mut first = None;
-        for (request, thread) in &self.items {
-            let is_previous = previous.is_some_and(|previous| previous.id() == request.id());
-            if is_previous || !Asked::new(visit, request, thread).needs_me() {
-                continue;
-            }
-            if previous.is_none_or(|previous| request.event().time >= previous.event().time) {
-                return Some(request.id());
-            }
-            first.get_or_insert(request.id());
-        }
-        first
-    }
-
-    fn render(&self, visit: &Visit, filters: &Filters, current: RequestId) -> Markup {
-        html! {
-            @if self.items.is_empty() { p.pager.soft { "No other request is listed." } }
-            ul {
-                @for (request, thread) in &self.items {
-                    li id=(format!("queued-{}", request.id())) {
-                        @let asked = Asked::new(visit, request, thread);
-                        a href=(visit.url(&filters.keep(&format!("/requests/{}", request.id()))))
-                            aria-current=[(request.id() == current).then_some("true")] {
-                            b.clamp { (brief(&asked.headline(), 200)) }
-                            (summary(asked))
-                        }
-                    }
-                }
-            }
-            (filters.pager(visit, "/", self.next.clone()))
-        }
-    }
+    /// Leads on to the request after this one.
+    past: String,
 }
 
 pub(in crate::console) async fn home(
     visit: Visit,
     Query(params): Query<Params>,
 ) -> Result<Response> {
-    page(&visit, &params, None, None).await
+    let Some(past) = parsed("past", &params.past)? else {
+        return page(&visit, &params, None, None).await;
+    };
+    let previous = visit.caller.request(past).await.ok();
+    let previous = previous.as_ref().map(|(request, _)| request);
+    Ok(visit.redirect(&path_of_next(&visit, &params.filters, previous).await?))
+}
+
+async fn path_of_next(
+    visit: &Visit,
+    filters: &Filters,
+    previous: Option<&RequestRecord>,
+) -> Result<String> {
+    let next = Queue::find_next(visit, filters, previous).await?;
+    Ok(filters.keep(&next.map_or("/".to_owned(), |next| format!("/requests/{next}"))))
 }
 
 pub(in crate::console) async fn one(
@@ -140,6 +70,48 @@ pub(in crate::console) async fn one(
     page(&visit, &params, Some(id), None).await
 }
 
+/// The card of a request. It is `None` if the request is gone, as when its thread was deleted.
+async fn at_hand(
+    visit: &Visit,
+    params: &Params,
+    queue: &Queue,
+    id: RequestId,
+    form: Option<&Form>,
+) -> Result<Option<Markup>> {
+    let (request, thread) = match visit.caller.request(id).await {
+        Err(problem) if problem.code == Code::NotFound => return Ok(None),
+        read => read?,
+    };
+    let asked = Asked::new(visit, &request, &thread);
+    let filters = &params.filters;
+    let action = filters.keep(&format!("/requests/{id}/answer"));
+    let action = with_query(&action, &[("back", &params.back)]);
+    let has_next = queue.next.is_some() || queue.next_for(visit, Some(&request)).is_some();
+    let surroundings = Surroundings {
+        budgets_now: visit.caller.budgets_now(&request, &thread).await?,
+        root: root_of(visit, &thread).await?,
+        next: has_next.then(|| path_past(filters, id)),
+    };
+    Ok(Some(html! {
+        (sheet(asked, &surroundings, &action, form))
+        @if let Some(form) = form.filter(|_| !asked.is_mine()) { (left_over(asked, form)) }
+    }))
+}
+
+fn path_past(filters: &Filters, id: RequestId) -> String {
+    with_query(&filters.keep("/"), &[("past", &id.to_string())])
+}
+
+fn gone(visit: &Visit, filters: &Filters, id: RequestId) -> Markup {
+    html! {
+        article #gone .card.stack {
+            h2 { "This request is not there" }
+            p { "Its thread was deleted, or it is not yours to see." }
+            div { a.button href=(visit.url(&path_past(filters, id))) data-key="j" { "Next request" } }
+        }
+    }
+}
+
 async fn page(
     visit: &Visit,
     params: &Params,
@@ -148,43 +120,28 @@ async fn page(
 ) -> Result<Response> {
     let filters = &params.filters;
     let queue = Queue::read(visit, filters).await?;
-    let first = queue
-        .next_for(visit, None)
-        .or(queue.items.first().map(|(request, _)| request.id()));
-    let current = picked.or(parsed("pin", &params.pin)?).or(first);
+    let mut current = picked.or(parsed("pin", &params.pin)?);
+    current = current.or_else(|| queue.next_for(visit, None));
+    if current.is_none() && queue.next.is_some() && !filters.are_set() {
+        current = Queue::find_next(visit, filters, None).await?;
+    }
+    current = current.or(queue.items.first().map(|(request, _)| request.id()));
+
+    let lapsed = Lapsed::here(visit).map(|lapsed| lapsed.form);
+    let form = refused.map(|refused| &refused.form).or(lapsed.as_ref());
+    let mut is_gone = false;
     let main = match current {
         Some(id) => {
-            let (request, thread) = visit.caller.request(id).await?;
-            let asked = Asked::new(visit, &request, &thread);
-            let action = with_query(
-                &filters.keep(&format!("/requests/{id}/answer")),
-                &[("back", &params.back)],
-            );
-            let next = queue
-                .next_for(visit, Some(&request))
-                .map(|next| filters.keep(&format!("/requests/{next}")));
-            let budgets_now = visit.caller.budgets_now(&request, &thread).await?;
-            let card = sheet(
-                asked,
-                &budgets_now,
-                &action,
-                refused.map(|refused| &refused.form),
-                next.as_deref(),
-            );
-            let at_hand = html! {
-                (card)
-                @if let Some(refused) = refused.filter(|_| !asked.is_mine()) {
-                    (left_over(asked, &refused.form))
-                }
-            };
+            let card = at_hand(visit, params, &queue, id, form).await?;
+            is_gone = card.is_none();
             split(
                 queue.render(visit, filters, id),
                 &visit.url(&filters.keep("/")),
-                at_hand,
-                picked.is_some(),
+                card.unwrap_or_else(|| gone(visit, filters, id)),
+                picked.is_some() || is_gone,
             )
         }
-        None if filters.are_set() => {
+        None if filters.are_set() || queue.next.is_some() => {
             html! {
                 (filters.no_match(visit, "/", queue.next.is_some()))
                 (filters.pager(visit, "/", queue.next.clone()))
@@ -216,7 +173,7 @@ async fn page(
         @if let Some((request, thread)) = &answered { (receipt(Asked::new(visit, request, thread))) }
         (main)
     };
-    let (path, pin) = match picked {
+    let (path, pin) = match picked.filter(|_| !is_gone) {
         Some(id) => (format!("/requests/{id}"), String::new()),
         None => (
             "/".to_owned(),
@@ -236,14 +193,17 @@ async fn page(
     } else {
         format!("({total}) Inbox")
     };
-    Page {
+    let page = Page {
         section: "/",
         title: &title,
         live: Some(&live),
         refused,
+    };
+    let mut response = page.render(visit, content).await?;
+    if is_gone && picked.is_some() {
+        *response.status_mut() = StatusCode::NOT_FOUND;
     }
-    .render(visit, content)
-    .await
+    Ok(response)
 }
 
 fn choices(visit: &Visit, filters: &Filters) -> Markup {
@@ -257,7 +217,7 @@ fn choices(visit: &Visit, filters: &Filters) -> Markup {
         ("approval", "Approvals"),
         ("question", "Questions of steps"),
         ("interrupt", "Questions of tools"),
-        ("reconcile", "In doubt"),
+        ("reconcile", "Effects in doubt"),
     ];
     html! {
         (filter("state", "All waiting", &filters.state, &states))
@@ -274,20 +234,12 @@ pub(in crate::console) async fn answer(
 ) -> Result<Response> {
     let (request, thread) = visit.caller.request(id).await?;
     let asked = Asked::new(&visit, &request, &thread);
-    let written = match read_answer(asked, &form) {
-        Ok(Some(answer)) => visit.caller.answer(id, answer).await,
-        Ok(None) => visit.caller.dismiss(id).await,
-        Err(fault) => Err(Problem::new(Code::InvalidAnswer, fault)),
-    };
-    match written {
-        Ok(_) if !params.back.is_empty() => Ok(visit.redirect(own_path(&params.back))),
-        Ok(_) => {
+    match record(asked, &form).await {
+        Ok(()) if !params.back.is_empty() => Ok(visit.redirect(own_path(&params.back))),
+        Ok(()) => {
             // The answer is recorded, so a failed read must not look like a failed answer.
-            let queue = Queue::read(&visit, &params.filters).await.ok();
-            let next = queue.and_then(|queue| queue.next_for(&visit, Some(&request)));
-            let path = params
-                .filters
-                .keep(&next.map_or("/".to_owned(), |next| format!("/requests/{next}")));
+            let path = path_of_next(&visit, &params.filters, Some(&request)).await;
+            let path = path.unwrap_or_else(|_| "/".to_owned());
             Ok(visit.redirect(&with_query(&path, &[("answered", &id.to_string())])))
         }
         Err(problem) if problem.status().is_client_error() => {
@@ -299,6 +251,31 @@ pub(in crate::console) async fn answer(
         }
         Err(problem) => Err(problem),
     }
+}
+
+async fn record(asked: Asked<'_>, form: &Form) -> Result<()> {
+    let caller = &asked.visit.caller;
+    let id = asked.request.id();
+    let answer =
+        read_answer(asked, form).map_err(|fault| Problem::new(Code::InvalidAnswer, fault))?;
+    let Some(answer) = answer else {
+        return caller.dismiss(id).await.map(drop);
+    };
+    let edits = answer["args"].as_object();
+    if let Some(edits) = edits.filter(|_| form.get("decision") == "edit" && asked.needs_me())
+        && fits(asked.request, &answer)
+    {
+        caller
+            .check_edit(asked.request, asked.thread, edits)
+            .await?;
+    }
+    caller.answer(id, answer).await.map(drop)
+}
+
+/// An answer that does not fit is refused when it is given, with the field's name.
+fn fits(request: &RequestRecord, answer: &Value) -> bool {
+    let schema = Schema::new(request.expects.clone());
+    schema.is_ok_and(|schema| schema.check(answer).is_ok())
 }
 
 /// An approver knows a field by its label, not by its JSON Pointer.

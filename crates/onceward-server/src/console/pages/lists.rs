@@ -3,10 +3,13 @@
 use std::str::FromStr;
 
 use axum::response::Response;
+use futures_util::future::try_join_all;
 use maud::{Markup, html};
 use onceward::store::Cursor;
+use onceward::{Thread, ThreadId};
 use serde::Deserialize;
 
+use super::search::Search;
 use crate::console::site::{own_path, with_query};
 use crate::console::view::parts::{Icon, empty, filter};
 use crate::console::visit::Visit;
@@ -53,7 +56,7 @@ impl Filters {
 
     pub(super) fn search(&self) -> Result<Search> {
         if self.q.chars().count() > MAX_SEARCH_CHARS
-            || [&self.q, &self.agent]
+            || [&self.q, &self.agent, &self.kind]
                 .iter()
                 .any(|it| it.contains(char::is_control))
         {
@@ -62,13 +65,7 @@ impl Filters {
             );
             return Err(Problem::new(Code::InvalidParameter, detail));
         }
-        Ok(Search(
-            self.q
-                .to_lowercase()
-                .split_whitespace()
-                .map(str::to_owned)
-                .collect(),
-        ))
+        Ok(Search::new(&self.q))
     }
 
     pub(super) fn form(&self, visit: &Visit, path: &str, hint: &str, choices: Markup) -> Markup {
@@ -108,7 +105,7 @@ impl Filters {
                 p.pager.row.apart {
                     @if !self.after.is_empty() { a href=(at(String::new())) { "First page" } }
                     @if let Some(next) = next {
-                        a href=(at(next.to_string())) {
+                        a href=(at(next.to_string())) rel="next" {
                             @if self.q.is_empty() { "Next page" } @else { "Search further" }
                         }
                     }
@@ -131,19 +128,17 @@ impl Filters {
     }
 }
 
-/// Words that must all occur.
-pub(super) struct Search(Vec<String>);
+/// Leaves out those that are gone by now.
+pub(super) async fn read_all(visit: &Visit, ids: Vec<ThreadId>) -> Result<Vec<Thread>> {
+    let reads: Vec<_> = ids.into_iter().map(|id| read(visit, id)).collect();
+    Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+}
 
-impl Search {
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(super) fn finds(&self, content: impl FnOnce() -> String) -> bool {
-        self.is_empty() || {
-            let content = content().to_lowercase();
-            self.0.iter().all(|word| content.contains(word))
-        }
+/// One damaged thread must not take a whole list down. The server's log names it.
+pub(super) async fn read(visit: &Visit, id: ThreadId) -> Result<Option<Thread>> {
+    match visit.caller.thread(id).await {
+        Err(problem) if matches!(problem.code, Code::NotFound | Code::Internal) => Ok(None),
+        read => read.map(Some),
     }
 }
 
@@ -179,6 +174,13 @@ pub(in crate::console) struct Back {
 
 impl Back {
     pub(super) fn follow(&self, visit: &Visit) -> Response {
-        visit.redirect(own_path(&self.back))
+        self.follow_or(visit, "/")
+    }
+
+    pub(super) fn follow_or(&self, visit: &Visit, usual: &str) -> Response {
+        match self.back.as_str() {
+            "" => visit.redirect(usual),
+            back => visit.redirect(own_path(back)),
+        }
     }
 }

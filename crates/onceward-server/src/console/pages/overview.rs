@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use axum::response::Response;
 use maud::{Markup, html};
-use onceward::store::{Activity, Overview};
+use onceward::store::Activity;
 use onceward::trace::Timestamp;
 use serde::Deserialize;
 
+use super::outage;
+use crate::console::attention::Attention;
 use crate::console::frame::Page;
 use crate::console::view::parts::{Tone, more};
-use crate::console::view::plot::Plot;
-use crate::console::view::text::grouped;
-use crate::console::view::time::{span, utc};
+use crate::console::view::plot::{Period, Plot};
+use crate::console::view::text::{figure, grouped};
+use crate::console::view::time::{full, span, utc};
 use crate::console::visit::Visit;
 use crate::extract::Query;
 use crate::problem::Problem;
@@ -46,8 +48,8 @@ pub(in crate::console) async fn page(
         .into_iter()
         .find(|range| range.0 == key)
         .ok_or_else(|| Problem::not_found("range"))?;
-    let (overview, activity) = tokio::try_join!(
-        visit.caller.overview(),
+    let (attention, activity) = tokio::try_join!(
+        Attention::read(&visit),
         visit.caller.activity(period, periods)
     )?;
     let content = html! {
@@ -61,67 +63,86 @@ pub(in crate::console) async fn page(
                 }
             }
         }
-        (tiles(&visit, &overview))
-        (plots(&activity, if key == "month" { 5..10 } else { 11..16 }))
+        (tiles(&visit, &attention))
+        (outage::by_kind(&visit, &attention).await?)
+        (plots(&activity, key == "month"))
     };
     Page::new(&visit, "/overview", "Overview")
         .render(&visit, content)
         .await
 }
 
-fn tiles(visit: &Visit, overview: &Overview) -> Markup {
-    let oldest = |time: Option<Timestamp>| {
-        time.map(|time| format!("The oldest for {}", span(overview.now.since(time))))
+struct Tile {
+    path: &'static str,
+    name: &'static str,
+    figure: String,
+    tone: Tone,
+    detail: String,
+}
+
+fn tiles(visit: &Visit, attention: &Attention) -> Markup {
+    let overview = &attention.overview;
+    let oldest = |time: Option<Timestamp>| match time {
+        Some(time) => format!("The oldest for {}", span(overview.now.since(time))),
+        None => "They need a decision".to_owned(),
     };
     let tiles = [
-        (
-            "/",
-            "Waiting for a person",
-            overview.open_requests,
-            Tone::Good,
-            oldest(overview.oldest_request),
-        ),
-        (
-            "/doubt",
-            "In doubt",
-            overview.effects_in_doubt,
-            Tone::Warn,
-            oldest(overview.oldest_in_doubt),
-        ),
-        (
-            "/effects?state=alarm",
-            "Alarms",
-            overview.alarms,
-            Tone::Bad,
-            Some("Check the service's books".to_owned()),
-        ),
-        (
-            "/threads?state=failed",
-            "Failed threads",
-            overview.failed_threads,
-            Tone::Bad,
-            Some("They can be resumed".to_owned()),
-        ),
+        Tile {
+            path: "/effects?state=alarm",
+            name: "Alarms",
+            figure: figure(overview.alarms),
+            tone: Tone::Bad,
+            detail: "Check the service's books".to_owned(),
+        },
+        Tile {
+            path: "/doubt",
+            name: "In doubt",
+            figure: attention.in_doubt_figure(),
+            tone: Tone::Warn,
+            detail: oldest(overview.oldest_in_doubt),
+        },
+        Tile {
+            path: "/threads?state=unsent",
+            name: "Approved, not sent",
+            figure: figure(overview.unsent),
+            tone: Tone::Warn,
+            detail: oldest(overview.oldest_unsent),
+        },
+        Tile {
+            path: "/",
+            name: "Waiting for a person",
+            figure: figure(overview.open_requests),
+            tone: Tone::Info,
+            detail: oldest(overview.oldest_request),
+        },
+        Tile {
+            path: "/threads?state=failed",
+            name: "Stopped threads",
+            figure: figure(overview.failed_threads),
+            tone: Tone::Bad,
+            detail: "At a failed step, or until a look-up".to_owned(),
+        },
     ];
     html! {
         div #tiles .tiles {
-            @for (path, name, number, tone, detail) in tiles {
-                a.card.tile.(if number > 0 { tone } else { Tone::Plain }) href=(visit.url(path)) {
-                    span.label { (name) }
-                    span.figure { (grouped(&number.to_string())) }
-                    span.soft.small { (detail.filter(|_| number > 0).as_deref().unwrap_or("None")) }
+            @for tile in tiles {
+                @let is_none = tile.figure == "0";
+                a.card.tile.(if is_none { Tone::Plain } else { tile.tone }) href=(visit.url(tile.path)) {
+                    span.label { (tile.name) }
+                    span.figure { (tile.figure) }
+                    span.soft.small { @if is_none { "None" } @else { (tile.detail) } }
                 }
             }
         }
     }
 }
 
-/// `part` is the part of a period's start that labels it.
-fn plots(activity: &[Activity], part: std::ops::Range<usize>) -> Markup {
-    let periods: Vec<_> = activity
-        .iter()
-        .map(|period| utc(period.start)[part.clone()].to_owned())
-        .collect();
+fn plots(activity: &[Activity], is_by_day: bool) -> Markup {
+    let period = |activity: &Activity| Period {
+        label: utc(activity.start)[if is_by_day { 5..10 } else { 11..16 }].to_owned(),
+        clock: (!is_by_day).then_some(activity.start),
+    };
+    let periods: Vec<_> = activity.iter().map(period).collect();
     let of = |pick: fn(&Activity) -> u64| activity.iter().map(pick).collect::<Vec<_>>();
     let wait = |seconds| span(Duration::from_secs(seconds));
     let waits = of(|period| {
@@ -156,7 +177,12 @@ fn plots(activity: &[Activity], part: std::ops::Range<usize>) -> Markup {
                 @if plot.is_empty() { p.empty.soft { "Nothing in this range." } } @else { (plot.render()) }
             }
         }
-        (more("The numbers. All times are UTC", html! {
+        @if is_by_day {
+            p #zone .soft.small { "Each day begins at midnight UTC." }
+        } @else {
+            p #zone .soft.small.unscripted-only { "Times are UTC." }
+        }
+        (more("The numbers", html! {
             div.card.flush { table {
                 thead {
                     tr {
@@ -169,7 +195,7 @@ fn plots(activity: &[Activity], part: std::ops::Range<usize>) -> Markup {
                 }
                 tbody { @for (period, seconds) in activity.iter().zip(waits).rev() {
                     tr {
-                        td { (utc(period.start)) }
+                        td { (full(period.start)) }
                         td.number data-label="Threads" { (period.threads) }
                         td.number data-label="Effects" { (period.effects) }
                         td.number data-label="Decisions" { (period.decisions) }

@@ -3,19 +3,19 @@
 use axum::response::Response;
 use maud::{Markup, html};
 use onceward::store::ThreadQuery;
-use onceward::trace::{State, ThreadId};
-use onceward::{AgentInfo, Thread};
+use onceward::trace::{Input, State, ThreadId};
+use onceward::{AgentInfo, OnBusy, Thread};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::chat::{self, Window};
-use super::{thread, threads};
+use super::lists::read_all;
+use super::{family, thread, threads};
 use crate::console::frame::Page;
 use crate::console::posted::{Form, Refused};
 use crate::console::site::with_query;
 use crate::console::view::action::is_action;
 use crate::console::view::form::SchemaForm;
-use crate::console::view::parts::{badge, thread_state};
 use crate::console::view::text::{flat, text};
 use crate::console::visit::Visit;
 use crate::extract::{Id, Query};
@@ -51,12 +51,15 @@ async fn fresh_page(
     refused: Option<&Refused>,
 ) -> Result<Response> {
     let path = |agent: &AgentInfo| with_query("/playground", &[("agent", &agent.name)]);
-    let query = ThreadQuery::new().agent(&agent.name).limit(5);
+    let query = ThreadQuery::new()
+        .agent(&agent.name)
+        .top_level(true)
+        .limit(5);
     let own = visit
         .caller
         .threads(Some(visit.caller.user.id()), query)
         .await?;
-    let recent = threads::read_all(visit, own.items.iter().map(|row| row.id)).await?;
+    let recent = read_all(visit, own.items.iter().map(|row| row.id).collect()).await?;
     let here = path(agent);
     let content = html! {
         div #talk .talk.stack {
@@ -82,7 +85,7 @@ async fn fresh_page(
                         @else { "This is the real agent with its real tools. What it sends is really sent." }
                     }
                 }
-                (composer(visit, agent, &here, false, refused))
+                (composer(visit, agent, &here, None, refused))
                 @if let Some(sandbox) = &visit.app.sandbox {
                     (visit.form(&here, "row suggestions", html! {
                         @for words in sandbox.suggestions() { button name="message" value=(words) { (words) } }
@@ -110,29 +113,28 @@ pub(in crate::console) async fn page(visit: Visit, Id(id): Id<ThreadId>) -> Resu
 
 async fn chat_page(visit: &Visit, thread: &Thread, refused: Option<&Refused>) -> Result<Response> {
     let id = thread.id();
-    if is_action(thread) || !visit.caller.owns(thread) {
+    if is_action(thread) || thread.parent().is_some() || !visit.caller.owns(thread) {
         return Ok(visit.redirect(&format!("/threads/{id}")));
     }
-    let agent = visit.caller.agent(&thread.opened().agent)?;
+    let agent = visit.caller.agent(thread.agent())?;
     let here = format!("/playground/{id}");
-    let is_busy = !matches!(
-        thread.state(),
-        State::Idle | State::Finished | State::Cancelled
-    );
+    let window = Window::read(visit, thread, None).await?;
     let content = html! {
         div #talk .talk.stack {
             div.head {
-                div.row { h1 { "Chat with " (text(&agent.name)) } (badge(thread_state(thread.state()))) }
+                div.row { h1 { "Chat with " (text(&agent.name)) } (family::status_of(visit, thread)) }
                 div.row {
-                    (thread::controls(visit, thread, &here))
                     a #timeline .button href=(visit.url(&format!("/threads/{id}"))) { "Timeline" }
-                    a #new .button href=(visit.url(&with_query("/playground", &[("agent", &agent.name)]))) {
+                    a #new .button href=(visit.url(&with_query("/playground", &[("agent", &thread.opened().agent)]))) {
                         "New chat"
                     }
                 }
             }
-            div.card { (chat::conversation(visit, thread, &Window::new(visit, thread, None), &here)) }
-            div.composer { (composer(visit, agent, &here, is_busy, refused)) }
+            div.card { (chat::conversation(visit, thread, &window, &here)) }
+            div.composer {
+                div #controls .row { (thread::controls(visit, thread, &here)) }
+                (composer(visit, agent, &here, Some(thread), refused))
+            }
         }
     };
     Page {
@@ -158,19 +160,24 @@ fn composer(
     visit: &Visit,
     agent: &AgentInfo,
     action: &str,
-    is_busy: bool,
+    thread: Option<&Thread>,
     refused: Option<&Refused>,
 ) -> Markup {
     let typed = |name: &str| refused.map_or("", |refused| refused.form.get(name));
+    let is_busy = thread.is_some_and(|it| it.state() != State::Idle && !it.state().is_over());
+    let model = match refused {
+        Some(_) => Some(typed("model")),
+        None => thread.and_then(latest_model),
+    };
     let send = html! {
         @if agent.models.len() > 1 {
             select name="model" aria-label="Model" {
-                @for model in &agent.models {
-                    option value=(model) selected[model == typed("model")] { (flat(model)) }
+                @for name in &agent.models {
+                    option value=(name) selected[model == Some(name.as_str())] { (flat(name)) }
                 }
             }
         }
-        button.primary disabled[is_busy] { "Send" }
+        button.primary { @if is_busy { "Queue" } @else { "Send" } }
     };
     visit.form(action, "stack", match input_form(agent) {
         Some(form) => html! {
@@ -180,7 +187,7 @@ fn composer(
             div #composer .inline-form {
                 div.field {
                     textarea name="message" rows="1" required autofocus aria-label="Message"
-                        placeholder=(if is_busy { "The turn is not over yet" } else { "Write a message" }) {
+                        placeholder=(if is_busy { "Write a message for after this turn" } else { "Write a message" }) {
                             (typed("message"))
                         }
                 }
@@ -188,6 +195,14 @@ fn composer(
             }
         },
     })
+}
+
+/// The model that was chosen with the latest message, queued or not.
+fn latest_model(thread: &Thread) -> Option<&str> {
+    let mut inputs = thread.trace().by_type::<Input>();
+    let latest = thread.queue().last();
+    let latest = latest.or_else(|| inputs.rfind(|input| input.request.is_none()));
+    latest?.model.as_deref()
 }
 
 fn turn(agent: &AgentInfo, form: &Form) -> Result<NewTurn> {
@@ -201,6 +216,7 @@ fn turn(agent: &AgentInfo, form: &Form) -> Result<NewTurn> {
     Ok(NewTurn {
         input: input.map_err(|fault| Problem::new(Code::InvalidInput, fault))?,
         model,
+        on_busy: Some(OnBusy::Queue),
         ..NewTurn::default()
     })
 }
@@ -228,7 +244,7 @@ pub(in crate::console) async fn send(
 ) -> Result<Response> {
     let thread = visit.caller.thread(id).await?;
     let sent = async {
-        let agent = visit.caller.agent(&thread.opened().agent)?;
+        let agent = visit.caller.agent(thread.agent())?;
         let turn = turn(agent, &form)?;
         visit.caller.send(id, turn).await
     };

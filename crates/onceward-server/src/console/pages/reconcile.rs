@@ -7,6 +7,25 @@ use super::asked::Asked;
 use crate::console::posted::Form;
 use crate::console::view::time::relative;
 
+/// Each outcome, with its title and what follows from it.
+pub(super) const CHOICES: [(&str, &str, &str); 3] = [
+    (
+        "done",
+        "It was done",
+        "Nothing more is sent, and the agent is told that it happened. If you are wrong, it never happens.",
+    ),
+    (
+        "retry",
+        "Send it again",
+        "The same action goes out once more, with the same key. If an earlier attempt got through, it may happen twice.",
+    ),
+    (
+        "failed",
+        "It was not done",
+        "Nothing more is sent, and the agent is told that it failed. It can be asked for anew, so if you are wrong, it may happen twice.",
+    ),
+];
+
 pub(super) fn choices(
     asked: Asked<'_>,
     effect: &EffectRecord,
@@ -19,28 +38,11 @@ pub(super) fn choices(
     let now = asked.thread.now();
     let too_early = effect.doubt_deadline().filter(|deadline| now <= *deadline);
     let typed = |name: &str| form.map_or("", |form| form.get(name));
-    let choices = [
-        (
-            "done",
-            "It was done",
-            "Nothing more is sent, and the agent is told that it happened. If you are wrong, it never happens.",
-        ),
-        (
-            "retry",
-            "Send it again",
-            "The same action goes out once more, with the same key. If an earlier attempt got through, it may happen twice.",
-        ),
-        (
-            "failed",
-            "It was not done",
-            "Nothing more is sent, and the agent is told that it failed. It can be asked for anew, so if you are wrong, it may happen twice.",
-        ),
-    ];
     let fields = html! {
         fieldset {
             legend { h3 { "What does the service show?" } }
             div.choices {
-                @for (outcome, title, consequence) in choices {
+                @for (outcome, title, consequence) in CHOICES {
                     label.choice {
                         input type="radio" name="decision" value=(outcome) required checked[typed("decision") == outcome]
                             disabled[too_early.is_some() && outcome != "done"] data-key=[(outcome == "done").then_some("a")];

@@ -1,16 +1,18 @@
 //! A sequence's steps: as its card shows them, and as they stand.
 
 use maud::{Markup, html};
-use onceward::Thread;
 use onceward::trace::{EffectId, EffectRecord, Event, Subcall};
+use onceward::{ChildThread, Thread};
 use serde_json::Value;
 
 use super::asked::Asked;
-use crate::console::view::parts::{badge, effect_standing, section, step_state};
+use super::links::to_effect;
+use crate::console::view::parts::section;
 use crate::console::view::room::Room;
-use crate::console::view::text::{brief, label, text, text_in};
+use crate::console::view::text::{label, text, text_in};
 use crate::console::view::value::value_in;
 use crate::console::visit::Visit;
+use crate::status::Status;
 
 /// How many sequences a thread's page lists.
 const LISTED: usize = 20;
@@ -79,21 +81,12 @@ pub(super) fn purpose(asked: Asked<'_>) -> Markup {
     html! {
         p.notice.info {
             @if subcall.step.is_some() {
-                "This is a step of " (link(asked.visit, &effect))
+                "This is a step of " (to_effect(asked.visit, &effect))
                 ". If it is rejected, the steps before it are undone."
             } @else {
-                "This undoes " (link(asked.visit, &effect))
+                "This undoes " (to_effect(asked.visit, &effect))
                 ". If it is rejected, that stays done and gets an alarm."
             }
-        }
-    }
-}
-
-pub(super) fn link(visit: &Visit, effect: &EffectRecord) -> Markup {
-    let action = &effect.intent().action;
-    html! {
-        a href=(visit.url(&format!("/effects/{}", effect.id()))) {
-            (brief(&action.kind, 60)) " " (brief(&action.key, 60))
         }
     }
 }
@@ -104,7 +97,7 @@ pub(super) fn standing(visit: &Visit, thread: &Thread, sequence: &EffectRecord) 
         ol.steps.stack.tight {
             @for step in thread.steps(sequence) {
                 li.row {
-                    (badge(step_state(step.state)))
+                    (Status::of_step(step.state))
                     @match step.effect {
                         Some(id) => a href=(visit.url(&format!("/effects/{id}"))) { (text(&step.tool)) },
                         None => span { (text(&step.tool)) },
@@ -123,8 +116,8 @@ pub(super) fn sequences(visit: &Visit, thread: &Thread) -> Markup {
         @for sequence in sequences.iter().rev().take(LISTED) {
             section.card.stack id=(format!("sequence-{}", sequence.id())) {
                 div.row {
-                    h2 { "Steps of " (link(visit, sequence)) }
-                    (badge(effect_standing(sequence)))
+                    h2 { "Steps of " (to_effect(visit, sequence)) }
+                    (Status::of_effect(sequence, thread, &visit.caller.view(thread)))
                 }
                 (standing(visit, thread, sequence))
             }
@@ -134,10 +127,21 @@ pub(super) fn sequences(visit: &Visit, thread: &Thread) -> Markup {
 
 /// For the form that cancels a turn.
 pub(super) fn cancel_warning(thread: &Thread) -> Markup {
-    let is_under_way = |effect: &EffectRecord| effect.is_sequence() && effect.state().is_open();
+    let effects = thread.open_effects();
+    let requests = thread.requests();
+    let is_asked_about = requests.iter().any(|request| request.effect().is_some());
+    let is_running = |child: &ChildThread| child.background && !child.state.is_over();
     html! {
-        @if thread.effects().iter().any(is_under_way) {
+        @if is_asked_about || effects.iter().any(|effect| !effect.is_sequence()) {
+            p {
+                b { "An action may have happened already. " }
+                "A cancel does not settle that: it is still looked up, and a request about it stays open."
+            }
+        }
+        @if effects.iter().any(EffectRecord::is_sequence) {
             p { b { "A sequence is under way. " } "Unless its last step happens, the steps that it did are undone." }
         }
+        @if thread.children().iter().any(is_running) { p { "Background actions go on. Each has a page where it can be cancelled." } }
+        @if thread.queue().next().is_some() { p { "Queued messages are answered next." } }
     }
 }

@@ -9,13 +9,12 @@ use serde::Deserialize;
 use super::chat::{self, Window};
 use super::lists::Back;
 use super::threads::title;
-use super::{action, steps};
+use super::{action, family, steps};
 use crate::console::frame::Page;
 use crate::console::posted::Form;
 use crate::console::site::with_query;
 use crate::console::view::action::is_action;
 use crate::console::view::graph::graph;
-use crate::console::view::parts::{badge, thread_state};
 use crate::console::view::text::{count, text};
 use crate::console::visit::Visit;
 use crate::extract::{Id, Query};
@@ -37,7 +36,7 @@ pub(in crate::console) async fn page(
     let opened = thread.opened();
     let trace = thread.trace();
     let here = format!("/threads/{id}");
-    let window = Window::new(&visit, &thread, params.before);
+    let window = Window::read(&visit, &thread, params.before).await?;
     if is_action(&thread) {
         return action::page(&visit, &thread, &window, &here).await;
     }
@@ -57,16 +56,17 @@ pub(in crate::console) async fn page(
             div.head {
                 h1.clamp { (text(&title(&thread))) }
                 div.row {
-                    @if visit.caller.owns(&thread) {
+                    @if visit.caller.owns(&thread) && thread.parent().is_none() {
                         a.button href=(visit.url(&format!("/playground/{id}"))) { "Continue the chat" }
                     }
                     (controls(&visit, &thread, &here))
                 }
             }
             p.meta {
-                (badge(thread_state(thread.state())))
-                span { "Owner " (text(&opened.owner)) }
-                span { "Agent " (text(&opened.agent)) " " (text(&opened.version)) }
+                (family::status_of(&visit, &thread))
+                span { "Owner " (visit.person(&opened.owner)) }
+                span { "Agent " (text(thread.agent())) " " (text(&opened.version)) }
+                (family::lineage(&visit, &thread))
                 span { (count(trace.turn().into(), "turn", "turns")) }
                 span { (count(tokens, "token", "tokens")) }
                 code { (id) }
@@ -77,6 +77,7 @@ pub(in crate::console) async fn page(
                 section.card.stack {
                     h2 { "Conversation" } (chat::conversation(&visit, &thread, &window, &here))
                 }
+                (family::tree(&visit, &thread).await?)
                 (steps::sequences(&visit, &thread))
                 @if trace.turn() > 0 {
                     section.card.stack {
@@ -117,7 +118,7 @@ pub(super) fn controls(visit: &Visit, thread: &Thread, back: &str) -> Markup {
                 summary.button { "Cancel the turn" }
                 (visit.deciding_form(&path("cancel"), "card stack tight", html! {
                     input type="hidden" name="turn" value=(turn);
-                    p { "Open requests are closed, and nothing new is sent. What was sent already stays sent." }
+                    p { "Open approvals and questions are closed, and nothing new is sent. What was sent already stays sent." }
                     (steps::cancel_warning(thread))
                     button.danger { "Yes, cancel it" }
                 }))

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use self::oidc::{Flow, Provider};
 use self::session::Seal;
 use super::document;
+use super::lapsed::Lapsed;
 use super::posted::Form;
 use super::site::{SESSION_COOKIE, Site, own_path, with_query};
 use super::view::time::now;
@@ -68,7 +69,11 @@ fn door(site: &Site, next: &str, refusal: Option<&Problem>) -> Response {
     let has_provider = auth.oidc.is_some();
     let content = html! {
         div #door .stack {
-            @if let Some(problem) = refusal { (document::refusal(&problem.detail)) }
+            @if let Some(problem) = refusal {
+                (document::refusal(&problem.detail))
+            } @else if Lapsed::of(site).is_some() {
+                (Lapsed::notice("Sign in, and send your form again."))
+            }
             @if has_provider {
                 a.button.primary href=(site.url(&to("/sign-in/oidc"))) { "Use your company account" }
             }
@@ -115,12 +120,28 @@ fn enter(site: &Site, session: Result<String>, next: &str) -> Response {
     }
 }
 
-async fn by_token(Extension(site): WithSite, Query(wanted): Query<Wanted>, form: Form) -> Response {
-    enter(
-        &site,
-        session::of_token(&site.app, form.get("token").trim()).await,
-        &wanted.next,
-    )
+async fn by_token(
+    Extension(site): WithSite,
+    Query(wanted): Query<Wanted>,
+    form: Result<Form>,
+) -> Response {
+    match form {
+        Ok(form) => {
+            let session = session::of_token(&site.app, form.get("token").trim()).await;
+            enter(&site, session, &wanted.next)
+        }
+        Err(problem) => go_on_or_refuse(&site, &wanted.next, &problem).await,
+    }
+}
+
+/// A sign-in in another tab puts this one out of date. The person is then signed in already.
+async fn go_on_or_refuse(site: &Site, next: &str, problem: &Problem) -> Response {
+    if let Some(cookie) = site.cookie(SESSION_COOKIE)
+        && session::open(&site.app, cookie).await.is_ok()
+    {
+        return site.redirect(own_path(next));
+    }
+    door(site, next, Some(problem))
 }
 
 #[derive(Default, Deserialize)]
@@ -178,7 +199,7 @@ async fn come_back(
         .and_then(|sealed| Seal::of(&provider.oidc, "flow").open::<Flow>(sealed));
     let Some(flow) = flow.filter(|flow| flow.state == callback.state) else {
         let detail = "this sign-in took too long, or began in another window or at another address. Try again";
-        return door(&site, "", Some(&Problem::new(Code::Forbidden, detail)));
+        return go_on_or_refuse(&site, "", &Problem::new(Code::Forbidden, detail)).await;
     };
     let person = match callback.error {
         Some(error) => Err(Problem::new(

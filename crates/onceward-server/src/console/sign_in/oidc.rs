@@ -127,17 +127,19 @@ impl Provider {
             return Err(broken("its ID token was made for another sign-in"));
         }
         let needed = self.needed_claims();
-        if needed.iter().any(|name| claim(&claims, name).is_null())
+        let lacks_needed = needed.iter().any(|name| claim(&claims, name).is_null());
+        if (lacks_needed || claims["name"].is_null())
             && let (Some(token), Ok(url)) = (
                 tokens["access_token"].as_str(),
                 endpoint(&metadata, "userinfo_endpoint"),
             )
         {
-            let info = fetch(
-                "the user's details",
-                self.client.get(url).bearer_auth(token),
-            )
-            .await?;
+            let request = self.client.get(url).bearer_auth(token);
+            let info = match fetch("the user's details", request).await {
+                // Nobody is kept out for want of a name.
+                Err(_) if !lacks_needed => return self.person(&claims),
+                fetched => fetched?,
+            };
             if info["sub"] != claims["sub"] {
                 return Err(broken("it gave the details of another user"));
             }

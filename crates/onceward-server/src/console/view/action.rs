@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 use onceward::Thread;
-use onceward::action::{AGENT, Action, ActionState};
+use onceward::action::{AGENT, Action};
 use serde_json::Value;
 
-use super::parts::{Tone, section};
+use super::parts::section;
 use super::text::{label, text};
 use super::value::{in_one_line, value};
 
@@ -25,24 +25,6 @@ pub(crate) fn link_words(thread: &Thread) -> &'static str {
         "Open the action"
     } else {
         "Open the thread"
-    }
-}
-
-pub(crate) fn action_state(state: ActionState) -> (Tone, &'static str) {
-    match state {
-        ActionState::Running => (Tone::Info, "Running"),
-        ActionState::Waiting => (Tone::Warn, "Waiting"),
-        ActionState::Pending => (Tone::Info, "Pending"),
-        ActionState::InDoubt => (Tone::Warn, "In doubt"),
-        ActionState::Done => (Tone::Good, "Done"),
-        ActionState::AlreadyDone => (Tone::Good, "Already done"),
-        ActionState::Conflict => (Tone::Bad, "Conflict"),
-        ActionState::Rejected => (Tone::Plain, "Rejected"),
-        ActionState::Expired => (Tone::Plain, "Expired"),
-        ActionState::Refused => (Tone::Bad, "Refused"),
-        ActionState::Failed => (Tone::Bad, "Not done"),
-        ActionState::Cancelled => (Tone::Plain, "Cancelled"),
-        other => (Tone::Plain, other.as_str()),
     }
 }
 

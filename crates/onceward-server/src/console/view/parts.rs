@@ -1,28 +1,15 @@
 //! Small parts that many pages share.
 
 use maud::{Markup, Render, html};
-use onceward::State;
-use onceward::trace::{EffectRecord, EffectState, Outcome, StepState};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Tone {
-    Plain,
-    Good,
-    Info,
-    Warn,
-    Bad,
-}
+use super::text::text;
+use crate::status::Status;
+pub(crate) use crate::status::Tone;
 
 /// As its class.
 impl Render for Tone {
     fn render_to(&self, buffer: &mut String) {
-        buffer.push_str(match self {
-            Self::Plain => "plain",
-            Self::Good => "good",
-            Self::Info => "info",
-            Self::Warn => "warn",
-            Self::Bad => "bad",
-        });
+        buffer.push_str(self.as_str());
     }
 }
 
@@ -30,68 +17,16 @@ pub(crate) fn badge((tone, words): (Tone, impl Render)) -> Markup {
     html! { span.badge.(tone) { (words) } }
 }
 
-pub(crate) fn thread_state(state: State) -> (Tone, &'static str) {
-    match state {
-        State::Idle => (Tone::Plain, "Not started"),
-        State::Running => (Tone::Info, "Running"),
-        State::Waiting => (Tone::Warn, "Waiting"),
-        State::Sleeping => (Tone::Info, "Sleeping"),
-        State::Failed => (Tone::Bad, "Failed"),
-        State::Finished => (Tone::Good, "Finished"),
-        State::Cancelled => (Tone::Plain, "Cancelled"),
-        other => (Tone::Plain, other.as_str()),
+/// As a badge.
+impl Render for Status {
+    fn render(&self) -> Markup {
+        badge((self.tone, self.label))
     }
 }
 
-pub(crate) fn effect_state(state: EffectState) -> (Tone, &'static str) {
-    match state {
-        EffectState::Sending => (Tone::Info, "Sending"),
-        EffectState::Pending => (Tone::Info, "Pending"),
-        EffectState::InDoubt => (Tone::Warn, "In doubt"),
-        EffectState::Done => (Tone::Good, "Done"),
-        EffectState::Refused => (Tone::Bad, "Refused"),
-        EffectState::Failed => (Tone::Bad, "Not done"),
-        EffectState::Released => (Tone::Plain, "Key released"),
-        other => (Tone::Plain, other.as_str()),
-    }
-}
-
-/// As [`effect_state`], with what only the effect's events tell.
-pub(crate) fn effect_standing(effect: &EffectRecord) -> (Tone, &'static str) {
-    match effect.state() {
-        EffectState::Released if effect.is_undone() => (Tone::Plain, "Undone"),
-        EffectState::Sending if effect.is_sequence() => (Tone::Info, "Under way"),
-        state => effect_state(state),
-    }
-}
-
-pub(crate) fn step_state(state: StepState) -> (Tone, &'static str) {
-    match state {
-        StepState::NotStarted => (Tone::Plain, "Not started"),
-        StepState::Running => (Tone::Info, "Running"),
-        StepState::Waiting => (Tone::Warn, "Waiting for a person"),
-        StepState::Pending => (Tone::Info, "Pending"),
-        StepState::InDoubt => (Tone::Warn, "In doubt"),
-        StepState::Done => (Tone::Good, "Done"),
-        StepState::AlreadyDone => (Tone::Good, "Already done"),
-        StepState::NotDone => (Tone::Bad, "Not done"),
-        StepState::Undoing => (Tone::Info, "Being undone"),
-        StepState::Undone => (Tone::Plain, "Undone"),
-        StepState::Left => (Tone::Bad, "Left: done, and not undone"),
-        other => (Tone::Plain, other.as_str()),
-    }
-}
-
-pub(crate) fn outcome(outcome: Outcome) -> (Tone, &'static str) {
-    match outcome {
-        Outcome::Done => (Tone::Good, "Done"),
-        Outcome::AlreadyDone => (Tone::Good, "Already done, not sent again"),
-        Outcome::Conflict => (Tone::Bad, "Conflict, not sent"),
-        Outcome::Refused => (Tone::Bad, "Refused"),
-        Outcome::Rejected => (Tone::Plain, "Rejected, not sent"),
-        Outcome::Failed => (Tone::Bad, "Not done"),
-        other => (Tone::Plain, other.as_str()),
-    }
+/// The badge, and then what it means.
+pub(crate) fn explained(status: &Status) -> Markup {
+    html! { (status) " " (text(&status.sentence)) }
 }
 
 #[derive(Clone, Copy)]

@@ -1,11 +1,17 @@
 //! Bar plots. Positions are percentages, so that a plot fills any width and its labels keep their size.
 
 use maud::{Markup, html};
+use onceward::trace::Timestamp;
+
+pub(crate) struct Period {
+    pub(crate) label: String,
+    /// Its start, if the label is a time of day. The page's script turns that into the reader's zone.
+    pub(crate) clock: Option<Timestamp>,
+}
 
 pub(crate) struct Plot<'a> {
     pub(crate) title: &'a str,
-    /// A label for each period.
-    pub(crate) periods: &'a [String],
+    pub(crate) periods: &'a [Period],
     /// Each series' name, and its value in each period.
     pub(crate) series: Vec<(&'a str, Vec<u64>)>,
     /// The round values that the middle of the axis may have, rising. Past the last it goes on doubling.
@@ -51,13 +57,14 @@ impl Plot<'_> {
                     @let (left, from_end) = (slot * at as f64, self.periods.len() - 1 - at);
                     @if from_end.is_multiple_of(every) {
                         text.minor[!from_end.is_multiple_of(2 * every)] x=(percent(left + slot / 2.0)) y="100%" dy="18"
-                            text-anchor="middle" { (period) }
+                            text-anchor="middle" data-clock=[period.clock] { (period.label) }
                     }
                     @for (index, (name, values)) in self.series.iter().enumerate().filter(|(_, series)| series.1[at] > 0) {
                         @let height = (50.0 * values[at] as f64 / step as f64).max(1.0);
                         rect class=(format!("series-{index}")) x=(percent(left + slot * 0.15 + bar * index as f64))
                             y=(percent(100.0 - height)) width=(percent(bar * 0.92)) height=(percent(height)) rx="2" {
-                            title { (period) ", " (name) ": " ((self.format)(values[at])) }
+                            @let rest = format!(", {name}: {}", (self.format)(values[at]));
+                            title data-clock=[period.clock] data-rest=(rest) { (period.label) (rest) }
                         }
                     }
                 }

@@ -9,6 +9,12 @@ use super::room::{BRIEF_BYTES, Room, TEXT_BYTES};
 /// The markup that spells out one concealed character, at most.
 const CONCEALED_BYTES: usize = 90;
 
+/// Knows what to call a user.
+pub(crate) trait Names {
+    /// Their id, if they have no known name.
+    fn name_of(&self, user: &str) -> String;
+}
+
 /// Characters that draw nothing, or that change how their neighbours are drawn.
 fn is_concealed(c: char) -> bool {
     (c.is_control() && !matches!(c, '\n' | '\t'))

@@ -10,12 +10,22 @@ pub(crate) fn now() -> Timestamp {
     Timestamp::default() + UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
+/// To the nearest unit, so that 72 hours less a moment are `3 days`.
 pub(crate) fn span(span: Duration) -> String {
-    match span.as_secs() {
-        seconds @ 0..60 => format!("{seconds} s"),
-        seconds @ 60..3600 => format!("{} min", seconds / 60),
-        seconds @ 3600..172_800 => format!("{} h", seconds / 3600),
-        seconds => format!("{} days", seconds / 86_400),
+    let seconds = span.as_secs();
+    let minutes = seconds.saturating_add(30) / 60;
+    let hours = minutes.saturating_add(30) / 60;
+    let and = |number: u64, unit: &str| match number {
+        0 => String::new(),
+        _ => format!(" {number} {unit}"),
+    };
+    match minutes {
+        _ if seconds < 60 => format!("{seconds} s"),
+        0..60 => format!("{minutes} min"),
+        60..360 => format!("{} h{}", minutes / 60, and(minutes % 60, "min")),
+        _ if hours < 48 => format!("{hours} h"),
+        _ if hours < 240 => format!("{} days{}", hours / 24, and(hours % 24, "h")),
+        _ => format!("{} days", (hours + 12) / 24),
     }
 }
 
@@ -38,6 +48,11 @@ pub(crate) fn exact(time: Timestamp, now: Timestamp) -> Markup {
         ("full", utc(time))
     };
     html! { time datetime=(time) data-format=(format) { (words) } }
+}
+
+/// The date and the time of day.
+pub(crate) fn full(time: Timestamp) -> Markup {
+    html! { time datetime=(time) data-format="full" { (utc(time)) } }
 }
 
 /// `2026-03-01 14:05:09 UTC`.

@@ -4,19 +4,24 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 use onceward::Thread;
+use onceward::action::ActionState;
 use onceward::trace::{
-    AttemptEnd, AttemptNote, Basis, Body, Event, FailureKind, Finding, Input, KnownBy, ModelOutput,
-    RequestId, RequestKind, RequestRecord, SleepReason,
+    AttemptEnd, AttemptNote, BackgroundOutcome, Basis, Body, Event, FailureKind, Finding, Input,
+    KnownBy, ModelOutput, RequestId, RequestKind, RequestRecord, SleepReason, State,
 };
 use serde_json::Value;
 
 use super::action::is_action;
-use super::parts::{self, Tone, more};
+use super::parts::{Tone, more};
 use super::room::{Room, SERIES_BYTES};
-use super::text::{brief, count, grouped, text};
+use super::text::{Names, brief, count, grouped, text};
 use super::time::{exact, span};
 use super::value::value;
 use crate::service::edit::edits_in;
+use crate::status::Status;
+
+/// How many of the latest events are searched for a handoff that was handed back.
+const MAX_LOOK_BACK: usize = 1000;
 
 struct Entry {
     tone: Tone,
@@ -53,14 +58,19 @@ impl Entry {
 
 /// `detailed` adds each event's number, node and data. Of very many events it shows the latest.
 pub(crate) fn timeline<'a>(
+    names: &impl Names,
     thread: &Thread,
     events: impl DoubleEndedIterator<Item = &'a Event>,
     detailed: bool,
 ) -> Markup {
     let mut room = Room::new(SERIES_BYTES);
     let mut items = Vec::new();
-    for event in events.rev() {
-        let item = item(thread, event, detailed);
+    // Delivery between threads is the runtime's own bookkeeping.
+    for event in events
+        .rev()
+        .filter(|event| !matches!(event.body, Body::Delivered(_)))
+    {
+        let item = item(names, thread, event, detailed);
         if !room.fits(item.0.len()) {
             break;
         }
@@ -72,8 +82,9 @@ pub(crate) fn timeline<'a>(
     }
 }
 
-pub(crate) fn item(thread: &Thread, event: &Event, detailed: bool) -> Markup {
-    let entry = entry(thread, event);
+pub(crate) fn item(names: &impl Names, thread: &Thread, event: &Event, detailed: bool) -> Markup {
+    let actor = event.actor.as_deref().unwrap_or(&thread.opened().owner);
+    let entry = entry(thread, event, &names.name_of(actor));
     html! {
         li.(entry.tone) id=(format!("event-{}", event.seq)) {
             div.when { b { (entry.title) } (exact(event.time, thread.now())) }
@@ -105,13 +116,23 @@ fn meta(event: &Event, data: Option<(&str, Value)>) -> Markup {
     }
 }
 
-fn entry(thread: &Thread, event: &Event) -> Entry {
-    let who = event.actor.as_deref().unwrap_or(&thread.opened().owner);
+fn entry(thread: &Thread, event: &Event, who: &str) -> Entry {
+    if let Some(entry) = of_tree(thread, event, who) {
+        return entry;
+    }
     if is_action(thread)
         && let Some(entry) = of_action(&event.body, who)
     {
         return entry;
     }
+    if let Some(status) = Status::of_sleep(event) {
+        return Entry::new(status.tone, status.label).words(status.sentence);
+    }
+    let agent = if event.get::<ModelOutput>().is_some() && has_several_agents(thread) {
+        format!("The agent {}", thread.agent_at(event))
+    } else {
+        "The agent".to_owned()
+    };
     let ms = |ms: u64| span(Duration::from_millis(ms));
     match &event.body {
         Body::Opened(opened) => {
@@ -124,9 +145,9 @@ fn entry(thread: &Thread, event: &Event) -> Entry {
         },
         Body::ModelOutput(output) if output.calls.is_empty() => {
             let title = if output.cut_off {
-                "The agent's reply was cut off"
+                format!("{agent} replied, and was cut off")
             } else {
-                "The agent replied"
+                format!("{agent} replied")
             };
             Entry::new(Tone::Plain, title)
                 .words(&output.text)
@@ -137,7 +158,11 @@ fn entry(thread: &Thread, event: &Event) -> Entry {
             let args = output.calls.iter().map(|call| call.args.clone()).collect();
             Entry::new(
                 Tone::Plain,
-                format!("The agent called {}", tools.join(", ")),
+                if output.hidden {
+                    format!("Called with no model: {}", tools.join(", "))
+                } else {
+                    format!("{agent} called {}", tools.join(", "))
+                },
             )
             .words(&output.text)
             .data("Arguments", &args)
@@ -164,10 +189,7 @@ fn entry(thread: &Thread, event: &Event) -> Entry {
                 .words(&request.message)
                 .data("Request", &request.value)
         }
-        Body::Expired(_) => Entry::new(
-            Tone::Bad,
-            "The request expired, which counts as a rejection",
-        ),
+        Body::Expired(_) => Entry::new(Tone::Plain, "The request expired"),
         Body::Withdrawn(_) => Entry::new(
             Tone::Plain,
             "The request was closed, since another for its key was rejected",
@@ -175,8 +197,6 @@ fn entry(thread: &Thread, event: &Event) -> Entry {
         Body::Sleep(sleep) => Entry::new(
             Tone::Info,
             match sleep.reason {
-                SleepReason::Hold => "Waiting for the hold to be lifted".to_owned(),
-                SleepReason::Key => "Waiting for another effect with the same key".to_owned(),
                 SleepReason::Sibling(_) => "Waiting for an equal call".to_owned(),
                 _ => format!("Waiting for {}", ms(sleep.for_ms)),
             },
@@ -193,8 +213,95 @@ fn entry(thread: &Thread, event: &Event) -> Entry {
             };
             Entry::new(Tone::Info, title).words(subcall.reason.as_deref().unwrap_or_default())
         }
+        Body::EffectResult(result) => {
+            let status = Status::of_result(event, thread);
+            let (tone, label) = status.map_or((Tone::Plain, "Settled"), |it| (it.tone, it.label));
+            let how = match result.effect {
+                Some(_) => known_by(result.known_by),
+                None => ", not sent",
+            };
+            Entry::new(tone, format!("{label}{how}"))
+                .words(result.reason.as_deref().unwrap_or_default())
+                .data("Result", &result.data)
+        }
         body => of_effect(body, who),
     }
+}
+
+/// Whether a reader must be told which agent says what.
+pub(crate) fn has_several_agents(thread: &Thread) -> bool {
+    let mut latest = thread.trace().iter().rev().take(MAX_LOOK_BACK);
+    thread.parent().is_some()
+        || thread.agent() != thread.opened().agent
+        || latest.any(|event| matches!(event.body, Body::Handoff(_)))
+}
+
+pub(crate) fn background_status(outcome: &BackgroundOutcome) -> Status {
+    Status::of_action_state(outcome.state.parse().unwrap_or(ActionState::Running))
+}
+
+/// The events of sub-agents, handoffs, queues and background actions.
+fn of_tree(thread: &Thread, event: &Event, who: &str) -> Option<Entry> {
+    let plain = |title: String| Entry::new(Tone::Plain, title);
+    let entry = match &event.body {
+        Body::Input(Input {
+            background: Some(outcome),
+            ..
+        }) => {
+            let status = background_status(outcome);
+            let title = format!("The agent was told of {}: {}", outcome.tool, status.label);
+            Entry::new(status.tone, title).data("Result", &outcome.data)
+        }
+        Body::Input(input)
+            if input.request.is_none() && thread.parent().is_some() && event.turn == 1 =>
+        {
+            plain("Started by its parent thread".to_owned()).data("Input", &input.value)
+        }
+        Body::Queued(queued) => match &queued.input.background {
+            Some(outcome) => plain(format!("The outcome of {} came back", outcome.tool)),
+            None => plain(format!("{who} queued a message")).data("Input", &queued.input.value),
+        },
+        Body::Handoff(handoff) => Entry::new(
+            Tone::Info,
+            format!("Handed over to the agent {}", handoff.agent),
+        ),
+        Body::Child(child) => {
+            let title = if child.background {
+                format!("{} began in the background", child.name)
+            } else {
+                format!("The sub-agent {} began", child.name)
+            };
+            Entry::new(Tone::Info, title).data("Input", &child.input)
+        }
+        Body::ChildRequest(relayed) => {
+            let asked = relayed
+                .request
+                .role
+                .as_deref()
+                .unwrap_or("the thread's owner");
+            Entry::new(
+                Tone::Warn,
+                format!("The sub-agent {} asked {asked}", relayed.agent),
+            )
+            .words(&relayed.request.message)
+            .data("Request", &relayed.request.value)
+        }
+        Body::ChildNews(news) => {
+            let call = event.call.and_then(|call| thread.trace().call(call));
+            let name = call.map_or("", |call| &call.tool);
+            let news = match news.state {
+                _ if news.in_doubt => "has an action in doubt",
+                State::Waiting => "waits for a person",
+                State::Finished => "has finished",
+                State::Cancelled => "was cancelled",
+                State::Failed | State::Sleeping => "has paused",
+                _ => "goes on",
+            };
+            plain(format!("The sub-agent {name} {news}"))
+        }
+        _ => return None,
+    };
+    Some(entry)
 }
 
 /// The events that read otherwise in an action's thread, which has no agent and no conversation.
@@ -307,13 +414,6 @@ fn of_effect(body: &Body, who: &str) -> Entry {
         Body::Report(report) => attempt_end(&report.note)
             .words(&report.message)
             .data("Data", &report.data),
-        Body::EffectResult(result) => {
-            let (tone, outcome) = parts::outcome(result.outcome);
-            let entry = Entry::new(tone, format!("{outcome}{}", known_by(result.known_by)));
-            entry
-                .words(result.reason.as_deref().unwrap_or_default())
-                .data("Result", &result.data)
-        }
         Body::Alarm(alarm) => Entry::new(Tone::Bad, "Alarm")
             .words(&alarm.message)
             .data("Data", &alarm.data),
@@ -340,7 +440,7 @@ fn of_effect(body: &Body, who: &str) -> Entry {
 }
 
 /// The end of a sentence that begins with an outcome.
-pub(crate) fn known_by(known_by: KnownBy) -> &'static str {
+fn known_by(known_by: KnownBy) -> &'static str {
     match known_by {
         KnownBy::Reply => ", by the service's reply",
         KnownBy::LookUp => ", as a look-up found",

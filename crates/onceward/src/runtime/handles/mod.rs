@@ -5,6 +5,7 @@ mod catalog;
 mod erase;
 mod notices;
 mod operate;
+mod review;
 mod slots;
 mod submit;
 mod thread;

@@ -118,6 +118,7 @@ impl LeasedThread<'_> {
         let sleep = Sleep {
             reason: SleepReason::Timer,
             for_ms: whole_ms(time),
+            key_holder: None,
         };
         self.record(place, Draft::Decision(Body::Sleep(sleep)));
     }

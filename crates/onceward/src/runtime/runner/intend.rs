@@ -139,7 +139,7 @@ async fn intend_and_gate(
     }))
 }
 
-async fn with_steps(
+pub(super) async fn with_steps(
     job: &Job,
     naming: &Naming,
     given: Given,
@@ -204,7 +204,13 @@ async fn intend(effect: &dyn AnyEffect, given: Given) -> Result<Intent<Value>, S
 }
 
 impl Naming {
-    fn at(fold: &Fold, place: &Place, job: &Job, input: &JobInput, given: &Given) -> Self {
+    pub(super) fn at(
+        fold: &Fold,
+        place: &Place,
+        job: &Job,
+        input: &JobInput,
+        given: &Given,
+    ) -> Self {
         let name = place.job_name(fold).to_owned();
         let default_key = match input {
             JobInput::Step(of) => return Self::of_step(&of.step, &of.sequence.intent().action),

@@ -148,6 +148,7 @@ impl Runner<'_> {
                 let sleep = Sleep {
                     reason: SleepReason::Sibling(first),
                     for_ms: 0,
+                    key_holder: None,
                 };
                 self.decide(place, Body::Sleep(sleep));
             }

@@ -33,7 +33,7 @@ impl Runner<'_> {
         let first = match key_state(&self.thread.fold().opened().tenant, action, &claims) {
             KeyState::Free(claim) => return Ok(Some(claim)),
             KeyState::Open => {
-                self.wait_for_key(place);
+                self.wait_for_key(place, claims.iter().rfind(|row| row.state.is_open()));
                 return Ok(None);
             }
             KeyState::Done(first) => first,
@@ -53,7 +53,7 @@ impl Runner<'_> {
         } else if sequence::may_be_waited_for(self.thread.fold(), place.site) {
             self.refuse(place, HELD_ELSEWHERE);
         } else {
-            self.wait_for_key(place);
+            self.wait_for_key(place, Some(first));
         }
         Ok(None)
     }
@@ -86,10 +86,11 @@ impl Runner<'_> {
         (its.opening().step.is_none() && !is_same).then_some(UNDID_ANOTHER)
     }
 
-    fn wait_for_key(&mut self, place: &Place) {
+    fn wait_for_key(&mut self, place: &Place, holder: Option<&EffectRow>) {
         let sleep = Sleep {
             reason: SleepReason::Key,
             for_ms: 250,
+            key_holder: holder.map(|row| row.id),
         };
         self.thread
             .block(place, Body::Sleep(sleep), Duration::from_secs(30));

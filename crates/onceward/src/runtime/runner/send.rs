@@ -153,6 +153,7 @@ impl Runner<'_> {
         let sleep = Sleep {
             reason: SleepReason::Hold,
             for_ms: whole_ms(pause).clamp(5000, 600_000),
+            key_holder: None,
         };
         self.thread
             .block(place, Body::Sleep(sleep), Duration::from_secs(60));

@@ -113,6 +113,11 @@ impl Tables {
                 && fits(&query.kind, &row.kind)
                 && fits(&query.alarm, &row.alarm)
                 && query.fits_key(row)
+                && query.key_part.as_ref().is_none_or(|part| {
+                    let key = row.key.as_deref().unwrap_or_default();
+                    key.to_ascii_lowercase()
+                        .contains(&part.to_ascii_lowercase())
+                })
                 && audit_hash.is_none_or(|hash| row.audit_hashes().contains(&hash))
                 && query
                     .idempotency_key

@@ -144,6 +144,15 @@ fn older(p: &mut Params, cursor: Option<&Cursor>) -> String {
     format!(" AND (created_at, id) {side} ({created_at}, {thread})")
 }
 
+/// `replace` is in both dialects, and has no wildcards to escape.
+fn key_containing(p: &mut Params, part: Option<&str>) -> String {
+    let Some(part) = part.filter(|part| !part.is_empty()) else {
+        return String::new();
+    };
+    let part = p.bind(&part.to_owned());
+    format!(" AND replace(lower(key), lower({part}), '') <> lower(key)")
+}
+
 fn concerning(p: &mut Params, audience: Option<&Audience>) -> String {
     let Some(Audience { owner, roles }) = audience else {
         return String::new();
@@ -233,6 +242,7 @@ pub(in crate::store) fn effects(query: &EffectQuery, idempotency_key: Option<Uui
             p.and("idempotency_key =", idempotency_key),
             p.and("thread =", query.thread),
             p.and("kind =", query.kind.as_ref()),
+            key_containing(p, query.key_part.as_deref()),
             p.and("tenant =", query.tenant.as_ref()),
             in_state(query.state),
             alarm.to_owned(),

@@ -2,7 +2,8 @@
 //!
 //! An outcome that is not known yet is never worded as a failure.
 
-use onceward::Thread;
+mod states;
+
 use onceward::action::{Action, ActionState};
 use onceward::store::EffectRow;
 use onceward::trace::{
@@ -10,6 +11,7 @@ use onceward::trace::{
     KnownBy, Outcome, Request, RequestKind, RequestRecord, RequestState, Sleep, SleepReason, State,
     StepState,
 };
+use onceward::{ChildThread, Thread};
 
 use crate::service::View;
 use crate::service::edit::is_same_place;
@@ -68,7 +70,6 @@ fn ended(tone: Tone, label: &'static str, sentence: impl Into<String>) -> Status
     }
 }
 
-/// Requests, effects, actions and threads.
 impl Status {
     /// The request, and then its action to its end.
     pub(crate) fn of_request(request: &RequestRecord, thread: &Thread, view: &View) -> Self {
@@ -136,10 +137,15 @@ impl Status {
 
     /// For a list that has not read the effect's thread, and for a receipt.
     pub(crate) fn of_row(row: &EffectRow) -> Self {
-        if row.alarm {
+        Self::of_listed(row.state, row.alarm)
+    }
+
+    /// What follows from the two things that every list of effects has.
+    pub(crate) fn of_listed(state: EffectState, has_alarm: bool) -> Self {
+        if has_alarm {
             alarm_raised()
         } else {
-            Self::of_effect_state(row.state)
+            Self::of_effect_state(state)
         }
     }
 
@@ -148,6 +154,10 @@ impl Status {
         let result = event.get::<EffectResult>()?;
         let recorded = thread.trace().get(event.seq)?.get::<EffectResult>()?;
         let reason = result.reason.as_deref();
+        let is_sequence = result
+            .action
+            .as_ref()
+            .is_some_and(|it| !it.steps.is_empty());
         let plain = Self::of_action_state;
         Some(match (result.outcome, result.known_by) {
             (Outcome::Done, known_by) => plain(ActionState::Done).saying(how_done(known_by)),
@@ -160,16 +170,12 @@ impl Status {
             (Outcome::Refused, _) if result.effect.is_none() => plain(ActionState::Refused)
                 .saying("A check refused it, so it was not sent.")
                 .because(reason),
+            // Some of its steps may have happened, and the reason names them.
+            (Outcome::Refused, _) if is_sequence => plain(ActionState::Refused)
+                .saying("The sequence did not go through.")
+                .because(reason),
+            (_, _) if is_sequence => plain(ActionState::Cancelled).because(reason),
             (Outcome::Refused, _) => plain(ActionState::Refused).because(reason),
-            _ if result
-                .action
-                .as_ref()
-                .is_some_and(|it| !it.steps.is_empty()) =>
-            {
-                plain(ActionState::Failed)
-                    .saying("The sequence did not go through.")
-                    .because(reason)
-            }
             (_, KnownBy::Runtime) => plain(ActionState::Cancelled),
             (_, KnownBy::Person) => {
                 plain(ActionState::Failed).saying("An operator found that it did not happen.")
@@ -194,7 +200,15 @@ impl Status {
 
     /// A thread's own state is `failed` while its action is looked up, so the action's status comes first.
     pub(crate) fn of_thread(thread: &Thread, view: &View) -> Self {
-        under_way(thread, view).unwrap_or_else(|| Self::of_thread_state(thread.state()))
+        if let Some(status) = under_way(thread, view) {
+            return status;
+        }
+        let goes_on = |child: &ChildThread| child.background && !child.state.is_over();
+        if thread.state().is_over() && thread.children().iter().any(goes_on) {
+            let sentence = "Its turn is over, and an action that it began is not.";
+            return open(Tone::Info, "Action in the background", sentence);
+        }
+        Self::of_thread_state(thread.state())
     }
 
     /// Why an action has not been sent, if this event says so.
@@ -231,110 +245,6 @@ impl Status {
             self.sentence.push('…');
         }
         self
-    }
-}
-
-/// Bare states, where nothing more is at hand.
-impl Status {
-    pub(crate) fn of_action_state(state: ActionState) -> Self {
-        use ActionState::{
-            AlreadyDone, Cancelled, Conflict, Done, Expired, Failed, InDoubt, Pending, Refused,
-            Rejected, Waiting,
-        };
-        let (tone, label, sentence) = match state {
-            Waiting => (Tone::Warn, "Waiting", "It waits for a person."),
-            Pending => (
-                Tone::Info,
-                "Pending",
-                "The service has accepted it, and has not finished.",
-            ),
-            InDoubt => (
-                Tone::Warn,
-                "In doubt",
-                "It may have happened. Onceward is finding out, so do not repeat it.",
-            ),
-            Done => (Tone::Good, "Done", "The service did it."),
-            AlreadyDone => (
-                Tone::Good,
-                "Already done",
-                "An earlier action with its key did the same, so it was not sent again.",
-            ),
-            Conflict => (
-                Tone::Bad,
-                "Conflict",
-                "An earlier action with its key had other arguments, so it was not sent.",
-            ),
-            Rejected => (
-                Tone::Plain,
-                "Rejected",
-                "A person rejected it, so it was not sent.",
-            ),
-            Expired => (
-                Tone::Plain,
-                "Expired",
-                "Nobody decided in time, so it was not sent.",
-            ),
-            Refused => (Tone::Bad, "Refused", "It was refused, and did not happen."),
-            Failed => (Tone::Bad, "Not done", "It did not happen."),
-            Cancelled => (
-                Tone::Plain,
-                "Cancelled",
-                "It was cancelled, and nothing more is sent.",
-            ),
-            _ => (Tone::Info, "Running", "It is under way."),
-        };
-        Self {
-            is_final: state.is_over(),
-            ..open(tone, label, sentence)
-        }
-    }
-
-    pub(crate) fn of_effect_state(state: EffectState) -> Self {
-        match state {
-            EffectState::Pending => Self::of_action_state(ActionState::Pending),
-            EffectState::InDoubt => Self::of_action_state(ActionState::InDoubt),
-            EffectState::Done => Self::of_action_state(ActionState::Done),
-            EffectState::Refused => Self::of_action_state(ActionState::Refused),
-            EffectState::Failed => Self::of_action_state(ActionState::Failed),
-            EffectState::Released => ended(
-                Tone::Plain,
-                "Key released",
-                "It was done, and its key has been freed, so it can be done anew.",
-            ),
-            _ => open(Tone::Info, "Sending", "It is on its way to the service."),
-        }
-    }
-
-    pub(crate) fn of_step(state: StepState) -> Self {
-        match state {
-            StepState::NotStarted => open(Tone::Plain, "Not started", "It has not been sent."),
-            StepState::Waiting => Self::of_action_state(ActionState::Waiting),
-            StepState::Pending => Self::of_action_state(ActionState::Pending),
-            StepState::InDoubt => Self::of_action_state(ActionState::InDoubt),
-            StepState::Done => Self::of_action_state(ActionState::Done),
-            StepState::AlreadyDone => Self::of_action_state(ActionState::AlreadyDone),
-            StepState::NotDone => Self::of_action_state(ActionState::Failed),
-            StepState::Undoing => open(Tone::Info, "Being undone", "Its undo is under way."),
-            StepState::Undone => ended(Tone::Plain, "Undone", "It was done, and then undone."),
-            StepState::Left => ended(
-                Tone::Bad,
-                "Left: done, and not undone",
-                "It was to be undone, and is still done.",
-            ),
-            _ => Self::of_action_state(ActionState::Running),
-        }
-    }
-
-    pub(crate) fn of_thread_state(state: State) -> Self {
-        match state {
-            State::Idle => open(Tone::Plain, "Not started", "It has had no turn."),
-            State::Waiting => Self::of_action_state(ActionState::Waiting),
-            State::Sleeping => open(Tone::Info, "Sleeping", "It goes on by itself later."),
-            State::Failed => open(Tone::Bad, "Stopped", "It can be resumed."),
-            State::Finished => ended(Tone::Good, "Finished", "Its last turn ran to the end."),
-            State::Cancelled => ended(Tone::Plain, "Cancelled", "Its last turn was cancelled."),
-            _ => Self::of_action_state(ActionState::Running),
-        }
     }
 }
 
@@ -496,8 +406,13 @@ fn under_way(thread: &Thread, view: &View) -> Option<Status> {
     if let Some(effect) = effects.iter().find(is_doubtful) {
         return Some(unsettled(effect, thread));
     }
+    let children = thread.children();
+    if children.iter().any(|child| child.in_doubt) {
+        let sentence = "A sub-agent's action may have happened, so do not repeat it.";
+        return Some(Status::of_action_state(ActionState::InDoubt).saying(sentence));
+    }
     if thread.state() == State::Failed {
-        return Some(stopped(thread, view));
+        return Some(stopped(thread, &children, view));
     }
     if let Some(request) = thread.requests().first() {
         return Some(waiting(request));
@@ -510,12 +425,10 @@ fn under_way(thread: &Thread, view: &View) -> Option<Status> {
     Status::of_sleep(sleep.filter(|_| thread.state() == State::Sleeping)?)
 }
 
-fn stopped(thread: &Thread, view: &View) -> Status {
-    // A child's state does not tell a failure from an action that it is looking up.
-    let children = thread.children();
+fn stopped(thread: &Thread, children: &[ChildThread], view: &View) -> Status {
     if children.iter().any(|child| child.state == State::Failed) {
-        let sentence = "A sub-agent has stopped for now. Its own thread says why.";
-        return open(Tone::Warn, "Waiting for a sub-agent", sentence);
+        let sentence = "A step of a sub-agent failed. Its own thread says why.";
+        return Status::of_thread_state(State::Failed).saying(sentence);
     }
     let mut events = thread.trace().this_turn();
     let event = events.rfind(|event| event.get::<Failure>().is_some());
