@@ -10,7 +10,9 @@ use crate::model::{Deltas, ModelError};
 use crate::trace::ModelOutput;
 
 /// A stream wraps each token in a few hundred bytes.
-const MAX_BODY_BYTES: usize = 128 << 20;
+const MAX_STREAM_BYTES: usize = 64 << 20;
+/// For one frame, or a reply that is not streamed: the largest that can be stored, with room for escapes.
+const MAX_FRAME_BYTES: usize = 12 << 20;
 
 /// Reads one API's replies.
 pub(super) trait Assembler: Send {
@@ -64,12 +66,7 @@ impl Decoder {
 
     pub(super) fn push(&mut self, mut bytes: &[u8], deltas: &Deltas) -> Result<(), ModelError> {
         self.bytes += bytes.len();
-        if self.bytes > MAX_BODY_BYTES {
-            return Err(ModelError::permanent(format!(
-                "the reply is larger than {} MiB",
-                MAX_BODY_BYTES >> 20
-            )));
-        }
+        check_limit(self.bytes, MAX_STREAM_BYTES)?;
         if matches!(self.form, Form::Unknown) {
             bytes = bytes.trim_ascii_start();
             self.form = match bytes.first() {
@@ -80,14 +77,19 @@ impl Decoder {
         }
         match &mut self.form {
             Form::Unknown => {}
-            Form::Whole(body) => body.extend(bytes),
+            Form::Whole(body) => {
+                body.extend(bytes);
+                check_limit(body.len(), MAX_FRAME_BYTES)?;
+            }
             Form::Stream(sse) => {
-                for data in sse.push(bytes) {
+                let frames = sse.push(bytes);
+                check_limit(sse.unfinished_bytes(), MAX_FRAME_BYTES)?;
+                for data in frames {
                     self.frame(&data, deltas)?;
                 }
             }
         }
-        Ok(())
+        check_limit(self.reply.text.len(), crate::json::MAX_BYTES)
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -144,6 +146,16 @@ impl Decoder {
             self.shown_bytes = self.reply.text.len();
         }
     }
+}
+
+fn check_limit(bytes: usize, limit: usize) -> Result<(), ModelError> {
+    if bytes > limit {
+        return Err(ModelError::permanent(format!(
+            "the reply is larger than {} MiB",
+            limit >> 20
+        )));
+    }
+    Ok(())
 }
 
 fn read(bytes: &[u8]) -> Result<Object, ModelError> {

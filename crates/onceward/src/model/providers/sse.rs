@@ -24,6 +24,10 @@ impl Sse {
         frames
     }
 
+    pub(super) fn unfinished_bytes(&self) -> usize {
+        self.line.len() + self.data.len()
+    }
+
     fn end_line(&mut self) -> Option<Vec<u8>> {
         if self.line.is_empty() {
             let data = std::mem::take(&mut self.data);

@@ -190,6 +190,11 @@ fn a_reply_past_a_limit_is_refused() {
         endless
             .unwrap_err()
             .to_string()
-            .contains("larger than 128 MiB")
+            .contains("larger than 12 MiB")
     );
+    let delta = json!({"choices": [{"index": 0, "delta": {"content": "x".repeat(1 << 20)}}]});
+    let frame = format!("data: {delta}\n\n");
+    let endless = decode_reply(Api::OpenAiChat, std::iter::repeat(frame.as_bytes()));
+    let fault = endless.unwrap_err().to_string();
+    assert!(fault.contains("larger than 8 MiB"), "{fault}");
 }
