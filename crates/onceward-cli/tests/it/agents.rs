@@ -77,6 +77,7 @@ async fn after_a_handoff_a_background_charge_outlives_a_kill_while_the_chat_goes
 }
 
 #[tokio::test]
+#[ignore = "needs Node.js and the npm packages: run scripts/test"]
 async fn the_memory_recipe_keeps_each_users_notes_apart_on_the_real_server() {
     let modules =
         std::env::var("ONCEWARD_TEST_NODE_MODULES").expect("run this through scripts/node-tools");

@@ -84,6 +84,7 @@ async fn calls_are_answered_while_nobody_reads_the_log() {
 }
 
 #[tokio::test]
+#[ignore = "needs Python: run scripts/test"]
 async fn a_server_whose_store_takes_no_writes_is_not_ready() {
     let project = Project::new("").await;
     let served = project.serve().await;
