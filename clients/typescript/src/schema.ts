@@ -157,6 +157,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/effects/look-ups": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Look many open effects up now */
+        post: operations["look_up_effects"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/effects/{id}": {
         parameters: {
             query?: never;
@@ -323,6 +340,23 @@ export interface paths {
         get: operations["list_requests"];
         put?: never;
         post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/requests/answers": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Give many requests about effects in doubt the same answer */
+        post: operations["answer_requests"];
         delete?: never;
         options?: never;
         head?: never;
@@ -542,7 +576,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Check that the store answers and the server is not draining */
+        /** Check that the store takes writes and the server is not draining */
         get: operations["get_ready"];
         put?: never;
         post?: never;
@@ -620,6 +654,11 @@ export interface components {
             /** @description The models that an input may choose. The first is the default. */
             models: string[];
             name: string;
+            /**
+             * @description What becomes of an input that comes while a turn is under way, unless its caller says.
+             * @enum {string}
+             */
+            on_busy: "refuse" | "cancel" | "queue";
             tools: components["schemas"]["Tool"][];
         };
         /** @description Part of a list. It may be short, or empty, and still have a `next`. */
@@ -657,6 +696,14 @@ export interface components {
             end: components["schemas"]["AttemptEnd"];
             /** Format: uint32 */
             number: number;
+        };
+        /** @description The background action that an input is the outcome of. */
+        Background: {
+            args: unknown;
+            data: unknown;
+            state: components["schemas"]["ActionState"];
+            thread_id: string;
+            tool: string;
         };
         /** @enum {string} */
         Basis: "first" | "not_taken" | "key_window" | "settled" | "custom" | "person";
@@ -714,6 +761,30 @@ export interface components {
             /** Format: date-time */
             period_end: string | null;
         };
+        /** @description A child thread, as its parent last heard of it. */
+        Child: {
+            background: boolean;
+            /** @description The call that started it. */
+            call_id: string | null;
+            id: string;
+            /** @description Whether a sub-agent, or a thread below it, has an effect in doubt. Its own thread lists that. */
+            in_doubt: boolean;
+            /** @description Its agent. For a background action, its tool. */
+            name: string;
+            /** @description A background action is `running` until its outcome has come. */
+            state: components["schemas"]["ThreadState"];
+        };
+        /** @description The effects of one kind that are in doubt. */
+        Doubts: {
+            /** Format: uint64 */
+            count: number;
+            kind: string;
+            /**
+             * Format: date-time
+             * @description The first attempt of the oldest.
+             */
+            since: string;
+        };
         Edge: {
             from: string;
             /** @description Whether a router decides. */
@@ -747,6 +818,8 @@ export interface components {
             /** @description Its thread's owner. Only staff get it, and a receipt from version 0.1 has none. */
             owner: string | null;
             state: components["schemas"]["EffectState"];
+            /** @description In a list it follows from `state` and `alarm` alone. A single effect's says more. */
+            status: components["schemas"]["Status"];
             thread_id: string;
             /** Format: date-time */
             updated_at: string;
@@ -794,6 +867,8 @@ export interface components {
             /** @description The id of the sequence that it is a step of, or of the effect that it undoes. */
             sent_for: string | null;
             state: components["schemas"]["EffectState"];
+            /** @description In a list it follows from `state` and `alarm` alone. A single effect's says more. */
+            status: components["schemas"]["Status"];
             /** @description A sequence's steps. Any other effect has none. */
             steps: components["schemas"]["Step"][];
             thread_id: string;
@@ -850,18 +925,52 @@ export interface components {
         } & ({
             agent: string;
             owner: string;
+            /** @description The thread that started it, if it is a child. */
+            parent_id: string | null;
             tenant: string;
             /** @constant */
             type: "opened";
             version: string;
         } | {
+            /** @description It is no user's message: `value` tells the outcome of this background action. */
+            background: components["schemas"]["Background"] | null;
             decides: boolean;
             dismissed: boolean;
             model: string | null;
+            /**
+             * Format: uint64
+             * @description The `seq` of the `queued` event that it comes from.
+             */
+            queued: number | null;
             request_id: string | null;
             /** @constant */
             type: "input";
             value: unknown;
+        } | {
+            background: components["schemas"]["Background"] | null;
+            /** @constant */
+            type: "queued";
+            value: unknown;
+        } | {
+            agent: string;
+            /** @constant */
+            type: "handoff";
+        } | {
+            background: boolean;
+            input: unknown;
+            name: string;
+            thread_id: string;
+            /** @constant */
+            type: "child";
+        } | {
+            closed: string[];
+            state: components["schemas"]["ThreadState"];
+            thread_id: string;
+            /** @constant */
+            type: "child_news";
+        } | {
+            /** @constant */
+            type: "delivered";
         } | {
             calls: components["schemas"]["Call"][];
             cut_off: boolean;
@@ -905,6 +1014,8 @@ export interface components {
             request_id: string;
             /** @description The role that may answer. Null means the thread's owner. */
             role: string | null;
+            /** @description The thread that asks. */
+            thread_id: string;
             /** @constant */
             type: "request";
             /** @description What the question is about. An approval's has `tool` and `args`. */
@@ -1024,6 +1135,18 @@ export interface components {
             entry: string;
             nodes: components["schemas"]["Node"][];
         };
+        /** @description What came of one of many. */
+        Handled: {
+            id: string;
+            /** @description Why it was refused, as the problem that a single call would get. Null if it was not. */
+            problem: unknown;
+        };
+        /** @description Part of a list. It may be short, or empty, and still have a `next`. */
+        HandledPage: {
+            items: components["schemas"]["Handled"][];
+            /** @description The `cursor` of the next page, or null at the end. */
+            next: string | null;
+        };
         /** @description Whether the tenant's effects are stopped. */
         Hold: {
             held: boolean;
@@ -1069,6 +1192,13 @@ export interface components {
              */
             answer: unknown;
         };
+        /** @description One answer to many `reconcile` requests. */
+        NewAnswers: {
+            /** @description `{outcome, data?, reason?}`. */
+            answer: unknown;
+            /** @description Their ids. */
+            requests: string[];
+        };
         /** @description A thread's next turn. */
         NewInput: {
             /** @description It must fit the agent's input schema. */
@@ -1077,6 +1207,11 @@ export interface components {
             /** @description One of the agent's models. */
             model?: string | null;
             on_busy?: components["schemas"]["OnBusy"] | null;
+        };
+        /** @description The effects to look up now. */
+        NewLookUps: {
+            /** @description Their ids. */
+            effects: string[];
         };
         /** @description The service's word on an effect. */
         NewReport: {
@@ -1117,8 +1252,9 @@ export interface components {
             /** Format: date-time */
             timestamp: string;
             /** @enum {string} */
-            type: "request_opened" | "effect_in_doubt" | "effect_settled" | "alarm" | "turn_finished" | "action_over" | "budget_nearly_spent" | "budget_spent" | "budget_refused";
+            type: "request_opened" | "effect_in_doubt" | "effect_settled" | "alarm" | "turn_finished" | "action_over" | "budget_nearly_spent" | "budget_spent" | "budget_refused" | "request_answered" | "request_closed" | "thread_failed" | "outage";
         };
+        /** @description An `outage` is about no one thread, so its `owner`, `agent` and `thread_id` are empty. */
         NoticeData: {
             /** @description The action that the event belongs to, if any. */
             action: components["schemas"]["SubmittedAction"] | null;
@@ -1128,6 +1264,12 @@ export interface components {
             /** @description In a notice about a budget: each of the effect's budgets, or the one that refused the action. */
             budgets: components["schemas"]["Budget"][];
             effect: components["schemas"]["EffectDetail"] | null;
+            /** @description The thread was deleted before this was sent. Nothing of its content is here, and `effect` is a receipt. */
+            erased: boolean;
+            /** @description Why a failed thread failed. */
+            failure: string | null;
+            /** @description An outage's effects. */
+            outage: components["schemas"]["Doubts"] | null;
             owner: string;
             request: components["schemas"]["Request"] | null;
             /** @description That action's scope. */
@@ -1158,16 +1300,19 @@ export interface components {
             next: string | null;
         };
         /**
-         * @description What to do if the last turn is under way. The default is `refuse`.
+         * @description What to do if the last turn is under way. `queue` records the input, and it opens a turn when the thread is
+         *     free. The default is the agent's, which is `refuse` unless it says otherwise.
          * @enum {string}
          */
-        OnBusy: "refuse" | "cancel";
+        OnBusy: "refuse" | "cancel" | "queue";
         /** @enum {string} */
         Outcome: "done" | "already_done" | "conflict" | "refused" | "rejected" | "failed";
         /** @description What needs attention in the tenant. */
         Overview: {
             /** Format: uint64 */
             alarms: number;
+            /** @description The effects in doubt, by kind. */
+            doubts: components["schemas"]["Doubts"][];
             /** Format: uint64 */
             effects_in_doubt: number;
             /** Format: uint64 */
@@ -1188,8 +1333,18 @@ export interface components {
              * @description When the oldest open request was asked.
              */
             oldest_request: string | null;
+            /**
+             * Format: date-time
+             * @description Since when the oldest of those has waited.
+             */
+            oldest_unsent: string | null;
             /** Format: uint64 */
             open_requests: number;
+            /**
+             * Format: uint64
+             * @description Actions that need nobody's answer any more, and that no service has taken.
+             */
+            unsent: number;
         };
         /** @description Why a call was refused, as RFC 9457 has it. */
         Problem: {
@@ -1259,7 +1414,10 @@ export interface components {
             /** Format: date-time */
             expires_at: string | null;
             id: string;
-            /** @description The input that opened the turn: the user's own words, or an action as it was submitted. */
+            /**
+             * @description The input that opened the turn: the user's own words, or an action as it was submitted. In a list it is
+             *     null once the inputs before it have passed 4 MiB.
+             */
             input: unknown;
             kind: components["schemas"]["RequestKind"];
             /** @description The action was approved before, and was not sent within `valid_for`. */
@@ -1282,10 +1440,11 @@ export interface components {
             /** @description The role that may answer. Null means the thread's owner. */
             role: string | null;
             state: components["schemas"]["RequestState"];
+            status: components["schemas"]["Status"];
             thread_id: string;
             /** @description What the question is about. An approval's has `tool` and `args`. */
             value: unknown;
-            /** @description The answers so far, oldest first. */
+            /** @description The answers so far, oldest first. A sub-agent's request has none where its parent lists it. */
             votes: components["schemas"]["Vote"][];
         };
         /** @enum {string} */
@@ -1304,8 +1463,22 @@ export interface components {
             title: string;
             url: string | null;
         };
-        /** @description All is well. */
+        /** @description Where it stands, in the console's words. Show it to people, and decide by `state`: the words may change. */
         Status: {
+            /** @description A few words, such as `In doubt`. */
+            label: string;
+            /** @description Whether nothing more is expected. */
+            over: boolean;
+            /** @description What that means here. It may quote other people's text. */
+            text: string;
+            /**
+             * @description Its colour.
+             * @enum {string}
+             */
+            tone: "plain" | "good" | "info" | "warn" | "bad";
+        };
+        /** @description All is well. */
+        Status2: {
             /** @constant */
             status: "ok";
         };
@@ -1352,6 +1525,7 @@ export interface components {
             requests: components["schemas"]["Request"][];
             scope: string | null;
             state: components["schemas"]["ActionState"];
+            status: components["schemas"]["Status"];
             /** @description A sequence's steps, once it has begun. */
             steps: components["schemas"]["Step"][];
             /** @description The state in words, for a model to read. It does not hold `data`. */
@@ -1369,13 +1543,16 @@ export interface components {
             /** @description Null for the whole store's, which the API cannot lift. */
             tenant: string | null;
         };
-        /** @description A conversation with one agent. */
+        /** @description A conversation, or the work of a sub-agent or an action. */
         Thread: {
             /** @description If it records actions, the latest. */
             action_id: string | null;
+            /** @description The agent that has it now. */
             agent: string;
             /** @description The turn's last text. */
             answer: string | null;
+            /** @description The latest 1,000 of the threads that it has started, oldest first. */
+            children: components["schemas"]["Child"][];
             /** Format: date-time */
             created_at: string;
             /** @description Why it is `failed`. */
@@ -1392,19 +1569,29 @@ export interface components {
             /** @description The turn's typed answer, if the agent gives one. */
             output: unknown;
             owner: string;
-            /** @description The open requests, oldest first. */
+            /** @description The thread that started it, if it is a child. */
+            parent_id: string | null;
+            /**
+             * Format: uint
+             * @description How many inputs wait for it to be free.
+             */
+            queued: number;
+            /** @description The open requests, oldest first, with those of its sub-agents. */
             requests: components["schemas"]["Request"][];
             /**
              * Format: date-time
              * @description When a worker next takes it up by itself, after a failure, a sleep or an effect in doubt.
              */
             retry_at: string | null;
+            /** @description The thread at the top of its tree, if it is a child. */
+            root_id: string | null;
             /**
              * Format: uint64
              * @description The `seq` of its last event.
              */
             seq: number;
             state: components["schemas"]["ThreadState"];
+            status: components["schemas"]["Status"];
             /** Format: date-time */
             updated_at: string;
         };
@@ -1417,9 +1604,15 @@ export interface components {
         /** @enum {string} */
         ThreadState: "idle" | "running" | "waiting" | "sleeping" | "failed" | "finished" | "cancelled";
         Tool: {
+            /** @description The agent that a call of it runs as a child thread. */
+            agent: string | null;
             /** @description Whether it has a gate. */
             approval: boolean;
+            /** @description Whether it runs as an action of its own, while the conversation goes on. */
+            background: boolean;
             description: string;
+            /** @description The agent that a call of it hands the conversation to. */
+            handoff: string | null;
             /** @enum {string} */
             kind: "repeatable" | "effect";
             name: string;
@@ -1488,7 +1681,7 @@ export interface components {
                 "application/problem+json": components["schemas"]["Problem"];
             };
         };
-        /** @description A problem, with one of these codes: busy, name_taken, already_decided, already_voted, expired, closed, too_early, effect_open, not_done, erased, cannot_retry, cannot_undo. */
+        /** @description A problem, with one of these codes: busy, name_taken, already_decided, already_voted, expired, closed, too_early, effect_open, not_done, erased, cannot_retry, cannot_undo, queue_full, child_thread. */
         409: {
             headers: {
                 [name: string]: unknown;
@@ -1780,6 +1973,8 @@ export interface operations {
                 idempotency_key?: string;
                 /** @description Only those with this business key, receipts included. */
                 key?: string;
+                /** @description Only those of this kind. */
+                kind?: string;
                 /** @description The size of the page: 50 by default, and at most 500. */
                 limit?: number;
                 /** @description Only those that the service knows by this name, receipts included. It replaces `audit`. */
@@ -1866,6 +2061,8 @@ export interface operations {
                 idempotency_key?: string;
                 /** @description Only those with this business key, receipts included. */
                 key?: string;
+                /** @description Only those of this kind. */
+                kind?: string;
                 /** @description The size of the page: 50 by default, and at most 500. */
                 limit?: number;
                 /** @description Only those that the service knows by this name, receipts included. It replaces `audit`. */
@@ -1893,6 +2090,43 @@ export interface operations {
             401: components["responses"]["401"];
             403: components["responses"]["403"];
             404: components["responses"]["404"];
+            422: components["responses"]["422"];
+            429: components["responses"]["429"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    look_up_effects: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description A repeat by the same user with the same key records nothing. */
+                "Idempotency-Key"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewLookUps"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HandledPage"];
+                };
+            };
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            408: components["responses"]["408"];
+            409: components["responses"]["409"];
+            413: components["responses"]["413"];
             422: components["responses"]["422"];
             429: components["responses"]["429"];
             500: components["responses"]["500"];
@@ -2294,6 +2528,43 @@ export interface operations {
             503: components["responses"]["503"];
         };
     };
+    answer_requests: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description A repeat by the same user with the same key records nothing. */
+                "Idempotency-Key"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewAnswers"];
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HandledPage"];
+                };
+            };
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            408: components["responses"]["408"];
+            409: components["responses"]["409"];
+            413: components["responses"]["413"];
+            422: components["responses"]["422"];
+            429: components["responses"]["429"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
     get_request: {
         parameters: {
             query?: never;
@@ -2376,8 +2647,18 @@ export interface operations {
                 limit?: number;
                 /** @description Only this user's. */
                 owner?: string;
+                /** @description Only those below this thread, which is at the top of its tree. */
+                root_id?: string;
+                /** @description Only those that were opened at or after this time: RFC 3339, or a date in UTC. */
+                since?: string;
                 /** @description Only those in this state. */
                 state?: components["schemas"]["ThreadState"];
+                /** @description Only those with no parent, or only the others. */
+                top_level?: boolean;
+                /** @description Only those with actions that need nobody's answer and that no service has taken, or only the others. */
+                unsent?: boolean;
+                /** @description Only those that were opened before this time. */
+                until?: string;
             };
             header?: never;
             path?: never;
@@ -2727,7 +3008,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Status"];
+                    "application/json": components["schemas"]["Status2"];
                 };
             };
             403: components["responses"]["403"];
@@ -2777,7 +3058,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Status"];
+                    "application/json": components["schemas"]["Status2"];
                 };
             };
             403: components["responses"]["403"];
