@@ -204,3 +204,33 @@ async fn a_turn_of_a_long_thread_reads_none_of_its_old_events_again() {
     let cold = catalog_on(&Store::open(&database.url()).await.unwrap(), graph);
     assert!(cold.thread(thread.id()).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn those_who_wait_for_a_key_leave_the_tools_rate_to_its_holder() {
+    let bank = FakeBank::new();
+    let tool = Pay::new(&bank, Recovery::ask).tool().rate(1, 10 * SECOND);
+    let catalog = catalog(tool_loop(&model(&[&[("refund", order("A", 500))]]), [tool]));
+    bank.fail_next(Fault::LoseRequest);
+    let mut holder = start(&catalog, "Go").await;
+    for _ in 0..8 {
+        start(&catalog.running(Run::Queue), "Go").await;
+    }
+    assert_eq!(
+        unattended(&catalog, &mut holder, 5 * MINUTE).await,
+        State::Waiting
+    );
+
+    let mut holder = catalog
+        .running(Run::Queue)
+        .thread(holder.id())
+        .await
+        .unwrap();
+    decide(&mut holder, json!({"outcome": "retry"}))
+        .await
+        .unwrap();
+    assert_eq!(
+        unattended(&catalog, &mut holder, MINUTE).await,
+        State::Finished
+    );
+    assert_eq!(amounts(&bank), [500]);
+}

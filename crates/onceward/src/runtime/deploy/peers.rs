@@ -6,7 +6,7 @@ use super::Deploy;
 use crate::graph::Graph;
 use crate::runtime::error::Error;
 use crate::submission::AGENT;
-use crate::tool::Peer;
+use crate::tool::{Peer, Tool};
 
 impl Deploy {
     /// The graph that runs this agent's background effects.
@@ -17,6 +17,15 @@ impl Deploy {
                 "the agent `{agent}` has no background effect in its sample graph"
             ))
         })
+    }
+
+    /// Whether any agent runs a tool of this name in the background.
+    pub(crate) fn has_in_background(&self, tool: &str) -> bool {
+        let mut graphs = self
+            .agents
+            .values()
+            .filter_map(|entry| entry.background.as_ref());
+        graphs.any(|graph| graph.tool(tool).is_some_and(Tool::is_background))
     }
 
     /// Whether another agent may call this one, or hand over to it. The error names the fix.

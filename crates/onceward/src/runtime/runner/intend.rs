@@ -11,6 +11,7 @@ use crate::effect::{self, AnyEffect, Intent, Keying};
 use crate::request::{Gate, Standing, check_name, overlay};
 use crate::runtime::process::caught;
 use crate::step_error::{StepError, StepErrorKind};
+use crate::submission::is_action_thread;
 use crate::tool::{FormerKeys, Job, SequenceStep};
 use crate::trace::{Action, Fold, Site, Timestamp, digest};
 
@@ -26,7 +27,7 @@ enum DefaultKey {
     /// It starts with one of these, which name the root's turn and this thread's own.
     InTurn {
         root: String,
-        /// Another agent may have the same effect in the background, or not in it, and then starts with this.
+        /// Another tool or deploy may have the same effect in the background, or not in it, and then starts with this.
         other: Option<String>,
         own: String,
         site: Site,
@@ -40,10 +41,10 @@ pub(super) fn task(
     place: &Place,
     planned: PlannedJob,
     input: JobInput,
+    naming: Naming,
     given: Given,
     now: Timestamp,
 ) -> Task {
-    let naming = Naming::at(fold, place, &planned.job, &input, &given);
     let earlier_edits = match Standing::of(fold, place.site) {
         Standing::Approved(approved) if !approved.new_edits.is_empty() => Some(approved.old_edits),
         _ => None,
@@ -204,10 +205,11 @@ async fn intend(effect: &dyn AnyEffect, given: Given) -> Result<Intent<Value>, S
 }
 
 impl Naming {
+    /// `is_background` says whether any agent has a tool of this name in the background.
     pub(super) fn at(
         fold: &Fold,
         place: &Place,
-        job: &Job,
+        is_background: bool,
         input: &JobInput,
         given: &Given,
     ) -> Self {
@@ -220,7 +222,8 @@ impl Naming {
             }
             JobInput::Args(_) => {
                 let of_turn = fold.key_prefix(given.turn.key_turn);
-                let (root, other) = if job.is_background && fold.is_in_tree() {
+                let is_in_conversation = fold.parent().is_some() || !is_action_thread(fold);
+                let (root, other) = if is_background && is_in_conversation {
                     (fold.background_key_prefix(), Some(of_turn))
                 } else {
                     (

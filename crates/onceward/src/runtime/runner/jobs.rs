@@ -61,8 +61,9 @@ impl Runner<'_> {
         let is_approved = Standing::of(self.thread.fold(), place.site)
             .approved()
             .is_some();
-        let will_send =
-            job.approval.is_none() || is_approved || self.permits.is_for_tool(place.site);
+        // Nor does one that waits for its key: it would take the permits that the key's holder needs.
+        let may_send = (job.approval.is_none() || is_approved) && !self.waits_for_key(place);
+        let will_send = may_send || self.permits.is_for_tool(place.site);
         let need = if will_send && !job.is_sequence {
             Need::Tool(job.throttle)
         } else {
@@ -75,9 +76,18 @@ impl Runner<'_> {
         self.thread.save().await?;
         let given = self.given(place, &planned.plan, Value::Null);
         let (fold, now) = (self.thread.fold(), self.thread.now());
-        let task = intend::task(fold, place, planned, input, given, now);
+        let is_background =
+            planned.job.is_background || self.engine.deploy.has_in_background(place.job_name(fold));
+        let naming = intend::Naming::at(fold, place, is_background, &input, &given);
+        let task = intend::task(fold, place, planned, input, naming, given, now);
         self.start(place, task);
         Ok(())
+    }
+
+    fn waits_for_key(&self, place: &Place) -> bool {
+        let last = self.thread.fold().events_at(place.site).next_back();
+        let sleep = last.and_then(|event| event.get::<Sleep>());
+        sleep.is_some_and(|sleep| sleep.reason == SleepReason::Key)
     }
 
     pub(super) async fn finish_intend(
@@ -183,7 +193,7 @@ impl Runner<'_> {
             ..
         } = &case.intended;
         let mut keyed = former_keys.actions(action, &case.planned.job, &self.thread.fold().trace);
-        if case.books.is_claimed {
+        if case.books.is_claimed || self.waits_for_key(case.place) {
             keyed.push(action.clone());
         }
         for action in keyed {

@@ -63,7 +63,13 @@ async fn charges(
         requests: fold.requests_at(place.site).collect(),
         progress: None,
     };
-    let naming = Naming::at(fold, &place, job, &JobInput::Args(Value::Null), &given);
+    let naming = Naming::at(
+        fold,
+        &place,
+        job.is_background,
+        &JobInput::Args(Value::Null),
+        &given,
+    );
     let (action, _) = intend::with_steps(job, &naming, given).await?;
 
     let mut charges = Vec::new();

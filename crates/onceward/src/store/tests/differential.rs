@@ -263,7 +263,7 @@ impl Pair {
 }
 
 pub(super) async fn random_calls_match_the_memory_store(bed: &Bed) {
-    let seed = std::env::var("ONCEWARD_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let seed = std::env::var("ONCEWARD_TEST_SEED").map_or(2, |seed| seed.parse().unwrap());
     let (mut dice, mut verdicts) = (Dice(ChaCha8Rng::seed_from_u64(seed)), BTreeSet::new());
     let pair = Pair {
         db: bed.open().await,

@@ -330,7 +330,8 @@ async fn a_lost_reply_is_transient_and_leaves_no_lock() {
         &format!(":{}/", relay.port),
     );
     let db = Store::open(&format!("{url}&timeout=5")).await.unwrap().0;
-    open(1).written(&other).await;
+    // This prepares the statement, which takes a reply of its own.
+    open(1).written(&db).await;
 
     relay.mute.store(true, SeqCst);
     let (lost, ()) = tokio::join!(at(1, 1).with_claim("k", 0).verdict(&db), async {

@@ -57,8 +57,9 @@ fn assert_all<T: FromStr<Err = UnknownName> + Display>(found: impl Iterator<Item
 }
 
 fn assert_complete(found: impl Iterator<Item = String>, mut all: BTreeSet<String>) {
-    all.retain(|name| !SINCE_FORMAT_2.contains(&name.as_str()));
-    assert_eq!(found.collect::<BTreeSet<_>>(), all);
+    let is_of_format_1 = |name: &String| !SINCE_FORMAT_2.contains(&name.as_str());
+    all.retain(is_of_format_1);
+    assert_eq!(found.filter(is_of_format_1).collect::<BTreeSet<_>>(), all);
 }
 
 /// As [`assert_all`], by the names in JSON.

@@ -190,6 +190,11 @@ async fn an_effect_that_only_one_of_two_agents_has_in_the_background_happens_onc
         (thread.state(), amounts(&bank)),
         (State::Finished, vec![500])
     );
+
+    let at_once = format!("{}; {}", refund("B", 700), via("clerk", &refund("B", 700)));
+    thread.send(at_once).await.unwrap();
+    unattended(&catalog, &mut thread, MINUTE).await;
+    assert_eq!(amounts(&bank), [500, 700]);
 }
 
 #[tokio::test(start_paused = true)]
