@@ -32,6 +32,8 @@ class ChildThread:
     background: bool
     state: State
     """A background action counts as running until its outcome has come."""
+    in_doubt: bool
+    """Whether a sub-agent, or a thread below it, has an effect in doubt."""
 
 
 def checked_on_busy(on_busy: OnBusy) -> OnBusy:

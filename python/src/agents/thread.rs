@@ -282,6 +282,7 @@ fn child_json(child: &ChildThread) -> Value {
         "id": child.id.to_string(),
         "name": child.name,
         "background": child.background,
+        "in_doubt": child.in_doubt,
         "state": child.state.as_str(),
     })
 }

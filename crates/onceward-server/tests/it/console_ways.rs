@@ -211,6 +211,36 @@ async fn an_error_leads_back_to_its_page() {
 }
 
 #[tokio::test]
+async fn a_chat_form_that_is_sent_twice_opens_one_turn() {
+    let server = Harness::new().await;
+    let page = server.page(OWNER, "/playground").await;
+    assert!(page.contains(r#"name="form_id""#));
+    let fields = |id| [("message", "mail"), ("form_id", id)];
+    let first = server.post_form(OWNER, "/playground", &fields("1")).await;
+    let again = server.post_form(OWNER, "/playground", &fields("1")).await;
+    let chat = location(&first);
+    assert_eq!(location(&again), chat);
+    for _ in 0..2 {
+        server.post_form(OWNER, chat, &fields("2")).await;
+    }
+    let path = chat.replace("/playground", "/api/v1/threads");
+    let thread = server
+        .get(OWNER, &format!("{path}?wait=60s"))
+        .await
+        .expect(200);
+    let events = server
+        .get(OWNER, &format!("{path}/events"))
+        .await
+        .expect(200);
+    let inputs = events["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|event| event["type"] == "input");
+    assert_eq!((&thread["state"], inputs.count()), (&"finished".into(), 2));
+}
+
+#[tokio::test]
 async fn the_chat_keeps_its_model_and_notes_a_cut_or_empty_reply() {
     let server = Shop::default().serve().await;
     let fields = [("message", "long"), ("model", "large")];

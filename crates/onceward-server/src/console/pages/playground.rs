@@ -1,26 +1,31 @@
 //! A chat with an agent, as the visitor themselves.
 
 use axum::response::Response;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use maud::{Markup, html};
 use onceward::store::ThreadQuery;
 use onceward::trace::{Input, State, ThreadId};
 use onceward::{AgentInfo, OnBusy, Thread};
+use ring::digest::{SHA256, digest};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::chat::{self, Window};
 use super::lists::read_all;
 use super::{family, thread, threads};
 use crate::console::frame::Page;
 use crate::console::posted::{Form, Refused};
-use crate::console::site::with_query;
+use crate::console::site::{random, with_query};
 use crate::console::view::action::is_action;
 use crate::console::view::form::SchemaForm;
 use crate::console::view::text::{flat, text};
 use crate::console::visit::Visit;
 use crate::extract::{Id, Query};
 use crate::problem::{Code, Problem};
-use crate::service::{NewTurn, Result};
+use crate::service::{Caller, NewTurn, Result};
+
+const FORM_ID: &str = "form_id";
 
 #[derive(Deserialize)]
 pub(in crate::console) struct Params {
@@ -88,6 +93,7 @@ async fn fresh_page(
                 (composer(visit, agent, &here, None, refused))
                 @if let Some(sandbox) = &visit.app.sandbox {
                     (visit.form(&here, "row suggestions", html! {
+                        (form_id())
                         @for words in sandbox.suggestions() { button name="message" value=(words) { (words) } }
                     }))
                 }
@@ -170,6 +176,7 @@ fn composer(
         None => thread.and_then(latest_model),
     };
     let send = html! {
+        (form_id())
         @if agent.models.len() > 1 {
             select name="model" aria-label="Model" {
                 @for name in &agent.models {
@@ -195,6 +202,23 @@ fn composer(
             }
         },
     })
+}
+
+/// A live update leaves it as it is.
+fn form_id() -> Markup {
+    html! { input type="hidden" name=(FORM_ID) value=(random().unwrap_or_default()) data-keep; }
+}
+
+/// One form that is sent twice with the same message opens one turn.
+fn sender(visit: &Visit, form: &Form, turn: &NewTurn) -> Caller {
+    match form.get(FORM_ID) {
+        "" => visit.caller.clone(),
+        id => {
+            let content = json!([id, turn.input, turn.model]).to_string();
+            let hash = digest(&SHA256, content.as_bytes());
+            visit.caller.idempotent(&URL_SAFE_NO_PAD.encode(hash))
+        }
+    }
 }
 
 /// The model that was chosen with the latest message, queued or not.
@@ -229,7 +253,9 @@ pub(in crate::console) async fn start(
     let agent = chosen(&visit, &params)?;
     let started = async {
         let turn = turn(agent, &form)?;
-        visit.caller.start(Some(&agent.name), turn).await
+        sender(&visit, &form, &turn)
+            .start(Some(&agent.name), turn)
+            .await
     };
     match started.await {
         Ok(thread) => Ok(visit.redirect(&format!("/playground/{}", thread.id()))),
@@ -246,7 +272,7 @@ pub(in crate::console) async fn send(
     let sent = async {
         let agent = visit.caller.agent(thread.agent())?;
         let turn = turn(agent, &form)?;
-        visit.caller.send(id, turn).await
+        sender(&visit, &form, &turn).send(id, turn).await
     };
     match sent.await {
         Ok(_) => Ok(visit.redirect(&format!("/playground/{id}"))),
