@@ -18,7 +18,23 @@ from results import BENCH, Line
 
 PEERS = BENCH / "peers"
 CONFINED = ("restate", "temporal")  # They reach out, or pick ports, by themselves.
-MEDIANS = ("threads_per_s", "p50_ms", "p99_ms", "cpu_ms_per_thread", "seconds", "cpu_s", "bytes", "early_cpu_ms", "late_cpu_ms", "ms", "quiet_ms", "flooded_ms", "quiet_p99_ms", "flooded_p99_ms", "peak_rss_mb")
+MEDIANS = (
+    "threads_per_s",
+    "p50_ms",
+    "p99_ms",
+    "cpu_ms_per_thread",
+    "seconds",
+    "cpu_s",
+    "bytes",
+    "early_cpu_ms",
+    "late_cpu_ms",
+    "ms",
+    "quiet_ms",
+    "flooded_ms",
+    "quiet_p99_ms",
+    "flooded_p99_ms",
+    "peak_rss_mb",
+)
 
 
 def fresh_store(store: str) -> AbstractContextManager[Config]:
