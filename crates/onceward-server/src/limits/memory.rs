@@ -8,7 +8,9 @@ use std::time::Duration;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
 
 use crate::problem::{Code, Problem};
 
@@ -17,6 +19,9 @@ const UNREAD_PER_USER: usize = 32 << 20;
 const UNREAD_PER_NODE: usize = 256 << 20;
 const UNREAD_WHEN_SHORT: usize = 1 << 20;
 const THREADS_PER_USER: usize = 256 << 20;
+/// Writing large replies takes the cores that other users' calls need.
+const READ_BYTES_PER_SECOND: f64 = (32 << 20) as f64;
+const BURST: Duration = Duration::from_secs(1);
 /// A reply this small goes straight into the socket's buffer.
 const SMALL_REPLY: u64 = 16 << 10;
 
@@ -30,6 +35,8 @@ pub(crate) struct Account {
     unread_on_node: Arc<AtomicUsize>,
     threads: AtomicUsize,
     was_read: Notify,
+    /// When the large replies so far would have been written at the allowed rate.
+    paid_until: Mutex<Instant>,
 }
 
 impl Account {
@@ -39,6 +46,7 @@ impl Account {
             unread_on_node,
             threads: AtomicUsize::new(0),
             was_read: Notify::new(),
+            paid_until: Mutex::new(Instant::now()),
         }
     }
 
@@ -52,6 +60,23 @@ impl Account {
         let bytes = bytes as usize;
         let held = Held(self.clone(), bytes);
         (self.threads.fetch_add(bytes, SeqCst) < THREADS_PER_USER).then_some(held)
+    }
+
+    /// Waits while the user is ahead of their rate of large replies.
+    pub(crate) async fn pace(&self) {
+        loop {
+            let paid_until = *self.paid_until.lock();
+            if paid_until <= Instant::now() + BURST {
+                return;
+            }
+            sleep_until(paid_until - BURST).await;
+        }
+    }
+
+    fn count_read(&self, bytes: u64) {
+        let time = Duration::from_secs_f64(bytes as f64 / READ_BYTES_PER_SECOND);
+        let mut paid_until = self.paid_until.lock();
+        *paid_until = (*paid_until).max(Instant::now()) + time;
     }
 
     fn has_room(&self) -> bool {
@@ -127,6 +152,9 @@ pub(crate) async fn charged(is_read: bool, handler: impl Future<Output = Respons
         );
         return Response::from_parts(parts, Body::from_stream(frames));
     }
+    if is_read {
+        account.count_read(size.unwrap_or_default());
+    }
     if is_read && !account.has_room() {
         let detail =
             "too much of your earlier replies is unread: read it, or close those connections";
@@ -136,5 +164,20 @@ pub(crate) async fn charged(is_read: bool, handler: impl Future<Output = Respons
     match axum::body::to_bytes(body, usize::MAX).await {
         Ok(bytes) => Response::from_parts(parts, account.charge(bytes).into()),
         Err(_) => Problem::new(Code::Internal, "the server failed").into_response(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Account, Arc, Duration, Instant};
+
+    #[tokio::test(start_paused = true)]
+    async fn reads_past_a_burst_wait_for_the_rate() {
+        let (account, start) = (Account::new(Arc::default()), Instant::now());
+        for (mebibytes, seconds) in [(32, 0), (64, 2)] {
+            account.count_read(mebibytes << 20);
+            account.pace().await;
+            assert_eq!(start.elapsed(), Duration::from_secs(seconds));
+        }
     }
 }

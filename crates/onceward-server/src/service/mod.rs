@@ -108,6 +108,7 @@ impl Caller {
         read: impl Future<Output = std::result::Result<T, onceward::Error>>,
     ) -> Result<T> {
         let _turn = self.app.meter.read(&self.user).await;
+        self.account.pace().await;
         Ok(read.await?)
     }
 
