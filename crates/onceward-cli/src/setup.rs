@@ -51,8 +51,9 @@ pub(crate) struct Loaded {
 impl Setup {
     /// A catalog with no agents, for commands that only read or hold. It needs no variable but the store's.
     pub(crate) async fn store(&self) -> Result<Catalog> {
-        let url = self.store_url(&self.read()?)?;
-        Ok(Catalog::new(Store::open_without_migrating(&url).await?))
+        let file = self.read()?;
+        let store = Store::open_without_migrating(&self.store_url(&file)?).await?;
+        Ok(config::subscribe(&file.root(), Catalog::new(store)))
     }
 
     /// Creates the store, or brings it to the current format.
@@ -87,7 +88,10 @@ impl Setup {
         }
         let url = self.store_url(&file)?;
         let root = file.root();
-        let serving = Serving::read(&root, sign_in).await?;
+        let mut serving = Serving::read(&root, sign_in).await?;
+        if purpose != Purpose::Operate {
+            serving.read_channels().await?;
+        }
         let agents = Agents::read(&root, purpose != Purpose::CheckOffline).await?;
         let prepared = prepare(&serving).await?;
         let opened = match purpose {
@@ -107,6 +111,9 @@ impl Setup {
         }
         agents.check_peers(&catalog)?;
         let mut warnings = agents.warnings;
+        if sign_in == SignIn::Configured {
+            warnings.extend(config::roles::warnings(&root));
+        }
         for name in file.variables.made_up() {
             warnings.push(format!("{name} is missing, so it was not checked"));
         }

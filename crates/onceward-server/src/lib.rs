@@ -24,6 +24,7 @@ mod limits;
 mod listen;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/api.md")]
+#[doc = include_str!("../../../docs/approvers.md")]
 #[doc = include_str!("../../../docs/auth.md")]
 #[doc = include_str!("../../../docs/mcp.md")]
 #[doc = include_str!("../../../docs/news.md")]
@@ -40,7 +41,7 @@ mod status;
 mod webhook;
 mod wire;
 
-pub use approvers::Person;
+pub use approvers::{Email, Person, Slack};
 pub use auth::{Auth, Jwt};
 pub use console::{Oidc, Sandbox};
 pub use inbound::{Hmac, Inbound, InboundMessage, Signature};

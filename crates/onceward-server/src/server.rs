@@ -8,7 +8,7 @@ use onceward::{Catalog, Worker};
 use tokio::net::TcpListener;
 
 use crate::app::{App, Drain, Shared};
-use crate::approvers::{People, Person};
+use crate::approvers::{Channels, Email, People, Person, Slack};
 use crate::limits::Meter;
 use crate::metrics::Metrics;
 use crate::problem::{Code, Problem};
@@ -42,6 +42,7 @@ pub struct Server {
     catalog: Catalog,
     auth: Auth,
     people: People,
+    channels: Channels,
     limits: Limits,
     default_agent: Option<String>,
     origins: Vec<String>,
@@ -62,6 +63,7 @@ impl Server {
             catalog,
             auth: Auth::new(),
             people: People::default(),
+            channels: Channels::default(),
             limits: Limits::new(),
             default_agent: None,
             origins: Vec::new(),
@@ -85,6 +87,24 @@ impl Server {
     pub fn person(mut self, person: Person) -> Self {
         self.people.add(person);
         self
+    }
+
+    /// Posts requests to Slack, and takes the answers. Give every process on the store the same.
+    pub fn slack(mut self, slack: Slack) -> Self {
+        self.channels.slack = Some(slack);
+        self
+    }
+
+    /// Mails requests to the people who may answer them. Give every process on the store the same.
+    pub fn email(mut self, email: Email) -> Self {
+        self.channels.email = Some(email);
+        self
+    }
+
+    /// Tries Slack and the mail server, and sends nothing. Outside the compatibility promise.
+    #[doc(hidden)]
+    pub async fn probe_channels(&self) -> Vec<(&'static str, Result<(), String>)> {
+        self.channels.probe().await
     }
 
     /// The agent for calls that name none. A catalog with one agent needs no default.
@@ -162,7 +182,7 @@ impl Server {
         warnings
     }
 
-    /// The catalog, set to keep notices for the webhooks and to count tokens. Use this one for writes of
+    /// The catalog, set to keep notices for the webhooks, Slack and mail, and to count tokens. Use this one for writes of
     /// your own.
     pub fn catalog(&self) -> Catalog {
         let catalog = self
@@ -171,6 +191,7 @@ impl Server {
             .fold(self.catalog.clone(), |catalog, hook| {
                 hook.subscribe(catalog)
             });
+        let catalog = self.channels.subscribe(catalog);
         let metrics = self.metrics.clone();
         let catalog = catalog.observe(move |_, _, event| metrics.event(event));
         match (self.meter.clone(), self.limits.tokens_per_day) {
@@ -186,11 +207,12 @@ impl Server {
         self.assemble(Router::new())
     }
 
-    /// Runs the worker and delivers webhooks until `shutdown` ends. Then it drains: `/ready` fails,
+    /// Runs the worker and delivers webhooks, cards and mails until `shutdown` ends. Then it drains: `/ready` fails,
     /// streams and waits end, attempts in flight are waited for, and leases are released.
     pub async fn work(self, shutdown: impl Future<Output = ()>) -> Result<(), SetupError> {
         let app = self.app()?;
         let deliver = webhook::deliver(&app, &self.webhooks)?;
+        let tell_people = self.channels.deliver(&app)?;
         let worker = (self.worker)(inbound::with_agent(&app.catalog).worker());
         let drain = async {
             shutdown.await;
@@ -198,7 +220,7 @@ impl Server {
             app.drain.begin();
             app.catalog.shutdown().await;
         };
-        tokio::join!(worker.run(), deliver, drain);
+        tokio::join!(worker.run(), deliver, tell_people, drain);
         Ok(())
     }
 
@@ -240,6 +262,7 @@ impl Server {
             .merge(api::routes())
             .merge(protocols::routes())
             .merge(inbound::routes(&self.inbound))
+            .merge(self.channels.routes(&app)?)
             .merge(mcp::routes(&app))
             .merge(console::routes(&app)?);
         let wrong_method =

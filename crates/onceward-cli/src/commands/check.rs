@@ -12,7 +12,7 @@ use crate::{Error, Result, Setup};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Check the files alone: reach no store, model or MCP server, and need no API key
+    /// Check the files alone: reach no store, model, channel or MCP server, and need no API key
     #[arg(long)]
     offline: bool,
 }
@@ -45,6 +45,12 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
             match checked {
                 Ok(()) => announce(format!("model {}: ok", model.name())),
                 Err(error) => unreached.push(format!("model {}: {error}", model.name())),
+            }
+        }
+        for (channel, tried) in loaded.server.probe_channels().await {
+            match tried {
+                Ok(()) => announce(format!("{channel}: ok")),
+                Err(error) => unreached.push(format!("{channel}: {error}")),
             }
         }
     }

@@ -2,9 +2,11 @@
 
 mod actions;
 mod agents;
+mod approvers;
 mod auth;
 mod inbound;
 mod models;
+pub(crate) mod roles;
 mod server;
 pub(crate) mod source;
 pub(crate) mod template;
@@ -13,12 +15,13 @@ pub(crate) mod tools;
 use onceward::Catalog;
 
 pub(crate) use agents::Agents;
+pub(crate) use approvers::subscribe;
 pub(crate) use server::{Serving, SignIn, address, webhook};
 
 use crate::Result;
 use crate::config::source::{File, Node};
 
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 18] = [
     "store",
     "lease",
     "redis",
@@ -34,6 +37,9 @@ const KEYS: [&str; 15] = [
     "retention",
     "notify",
     "inbound",
+    "slack",
+    "email",
+    "people",
 ];
 
 /// The store's URL, with a SQLite path made relative to the file.
@@ -69,7 +75,8 @@ fn redis_url<'f>(root: &Node<'f>) -> Result<Option<(String, Node<'f>)>> {
 }
 
 /// Applies the keys at the top of the file.
-pub(crate) fn configure(root: &Node<'_>, mut catalog: Catalog) -> Result<Catalog> {
+pub(crate) fn configure(root: &Node<'_>, catalog: Catalog) -> Result<Catalog> {
+    let mut catalog = subscribe(root, catalog);
     catalog = root
         .optional("lease", Node::duration)?
         .into_iter()

@@ -8,7 +8,7 @@ use onceward_server::{Auth, Inbound, Limits, Server, SetupError, Webhook};
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
-use super::{auth, inbound, redis_url};
+use super::{approvers, auth, inbound, redis_url};
 use crate::config::source::{Node, choices};
 use crate::{Error, Result};
 
@@ -68,6 +68,9 @@ impl<'f> Serving<'f> {
         for node in root.items_of("notify")? {
             serving.add(Some(node), webhook, Server::notify)?;
         }
+        for node in root.items_of("people")? {
+            serving.add(Some(node), approvers::person, Server::person)?;
+        }
         let age = |node: &Node<'_>| {
             node.with_keys(&["threads"])?
                 .optional("threads", Node::duration)
@@ -86,6 +89,17 @@ impl<'f> Serving<'f> {
             Server::auth,
         )?;
         serving.check().await.map(|()| serving)
+    }
+
+    /// Adds Slack and mail, whose secrets an operator's command does not need.
+    pub(crate) async fn read_channels(&mut self) -> Result {
+        let (slack, email) = (self.root.get("slack"), self.root.get("email"));
+        if slack.is_none() && email.is_none() {
+            return Ok(());
+        }
+        self.add(slack, approvers::slack, Server::slack)?;
+        self.add(email, approvers::email, Server::email)?;
+        self.check().await
     }
 
     fn read_server(&mut self, node: &Node<'f>) -> Result {

@@ -3,6 +3,7 @@
 mod action_commands;
 mod actions;
 mod agents;
+mod approvers;
 mod bounds;
 mod budget_race;
 mod budgets;

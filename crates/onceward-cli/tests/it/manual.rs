@@ -40,6 +40,7 @@ async fn billing(command: &str, gate: &str) -> (Served, Mock, impl Sized) {
 async fn config_files_and_prompt_files_are_valid() {
     let pages = [
         "agents.md",
+        "approvers.md",
         "auth.md",
         "budgets.md",
         "config.md",
@@ -69,6 +70,7 @@ async fn config_files_and_prompt_files_are_valid() {
                 "REDIS_URL" | "DATABASE_URL" => {
                     panic!("give {name} a default, so that the test needs no server")
                 }
+                "SMTP_URL" => "smtp://127.0.0.1:1".to_owned(),
                 "STORE_URL" => "memory:".to_owned(),
                 _ if name.ends_with("_URL") => project.model.url.clone(),
                 _ if name.contains("WEBHOOK") => format!("whsec_{}", "A".repeat(32)),
@@ -87,6 +89,7 @@ async fn config_files_and_prompt_files_are_valid() {
 async fn command_lines_parse() {
     for page in [
         "../README.md",
+        "approvers.md",
         "budgets.md",
         "console.md",
         "operator-commands.md",

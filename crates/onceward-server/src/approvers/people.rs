@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use lettre::Address;
 use onceward::User;
 
 use crate::SetupError;
@@ -24,7 +25,7 @@ const MAX_PEOPLE: usize = 1000;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Person {
-    pub(crate) user: User,
+    pub(super) user: User,
     pub(super) name: Option<String>,
     pub(super) slack: Option<String>,
     pub(super) email: Option<String>,
@@ -80,6 +81,10 @@ impl Person {
             return Err(
                 "needs a Slack member ID such as U0789, not a name: their profile has \"Copy member ID\"",
             );
+        }
+        let is_address = |text: &str| text.parse::<Address>().is_ok();
+        if !self.email.as_deref().is_none_or(is_address) {
+            return Err("needs one mail address with no name, such as finance@shop.example");
         }
         Ok(())
     }

@@ -25,8 +25,8 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 use pages::{
-    action, bank, budgets, chat, doubt, effects, inbox, outage, overview, playground, thread,
-    threads,
+    action, bank, budgets, chat, doubt, effects, inbox, mailed, outage, overview, playground,
+    thread, threads,
 };
 
 use crate::SetupError;
@@ -35,11 +35,23 @@ use crate::app::App;
 pub use sandbox::Sandbox;
 pub use settings::Oidc;
 
+/// Plain text for Slack and mail, written as the pages write it.
+pub(crate) mod plain {
+    pub(crate) use super::site::fingerprint;
+    pub(crate) use super::view::text::{clip, count, escaped_json, figure, flat, label};
+    pub(crate) use super::view::time::utc;
+    pub(crate) use super::view::value::{in_cents, in_one_line};
+}
+
 pub(crate) fn routes(app: &App) -> Result<Router<App>, SetupError> {
     let mut pages = Router::new()
         .route("/", get(inbox::home))
         .route("/requests/{id}", get(inbox::one))
         .route("/requests/{id}/answer", post(inbox::answer))
+        .route(
+            "/mail/{id}/{secret}",
+            get(mailed::page).post(mailed::answer),
+        )
         .route("/actions/{id}/cancel", post(action::cancel))
         .route("/actions/{id}/retry", post(action::retry))
         .route("/doubt", get(doubt::page))

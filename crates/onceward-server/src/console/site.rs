@@ -297,7 +297,7 @@ pub(super) fn random() -> Result<String, Problem> {
 }
 
 /// SHA-256 of the parts with a line break between them, in base64url.
-pub(super) fn fingerprint(parts: &[&str]) -> String {
+pub(crate) fn fingerprint(parts: &[&str]) -> String {
     URL_SAFE_NO_PAD.encode(ring::digest::digest(
         &ring::digest::SHA256,
         parts.join("\n").as_bytes(),

@@ -23,6 +23,15 @@ pub(super) struct Visit {
 }
 
 impl Visit {
+    /// For someone whom a mailed link has identified.
+    pub(super) fn by_link(site: Arc<Site>, caller: Caller) -> Self {
+        Self {
+            site,
+            caller,
+            session_name: None,
+        }
+    }
+
     pub(super) fn sees_effects(&self) -> bool {
         self.caller.is_operator() || self.caller.user.has_role(REPORTER)
     }

@@ -100,6 +100,8 @@ const CONSOLE: &[(&str, [u16; 9])] = &[
     ("GET /",                               [401, 200, NIL, 200, NIL, 200, NIL, NIL, NIL]),
     ("GET /requests/{id}",                  READ),
     ("POST /requests/{id}/answer",          [401, 403, 404, 200, 404, 403, 404, 404, 404]),
+    ("GET /mail/{id}/{secret}",             [410; 9]),
+    ("POST /mail/{id}/{secret}",            [410; 9]),
     ("GET /doubt",                          OPERATE),
     ("GET /doubt/all",                      [401, 404, 404, 404, 404, NIL, 404, 404, NIL]),
     ("POST /doubt/look-up",                 [401, 404, 404, 404, 404, 422, 404, 404, 422]),

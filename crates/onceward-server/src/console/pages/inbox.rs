@@ -253,7 +253,7 @@ pub(in crate::console) async fn answer(
     }
 }
 
-async fn record(asked: Asked<'_>, form: &Form) -> Result<()> {
+pub(super) async fn record(asked: Asked<'_>, form: &Form) -> Result<()> {
     let caller = &asked.visit.caller;
     let id = asked.request.id();
     let answer =
@@ -279,7 +279,7 @@ fn fits(request: &RequestRecord, answer: &Value) -> bool {
 }
 
 /// An approver knows a field by its label, not by its JSON Pointer.
-fn explain(problem: &Problem) -> String {
+pub(super) fn explain(problem: &Problem) -> String {
     let at_field = problem
         .path
         .as_deref()

@@ -18,6 +18,7 @@ mod family;
 pub(super) mod inbox;
 mod links;
 mod lists;
+pub(super) mod mailed;
 pub(super) mod outage;
 pub(super) mod overview;
 pub(super) mod playground;

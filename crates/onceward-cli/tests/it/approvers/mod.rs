@@ -1,0 +1,7 @@
+//! Slack, mail and `[[people]]`.
+
+mod checks;
+mod mail;
+mod outages;
+mod rig;
+mod slack;
