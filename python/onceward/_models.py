@@ -16,6 +16,7 @@ from ._trace import ModelOutput, ToolCall
 from ._types import limit
 
 _APIS = ("openai", "openai-chat", "openai-responses", "anthropic", "gemini")
+_HOSTS = ("azure", "bedrock", "vertex", "openrouter", "ollama")
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,9 @@ class Model:
     come from the vendor's usual environment variables when the catalog opens. A `base_url` of
     another host gets no key from there. `options` are fields in the API's own terms, `alias` is
     the name by which a turn chooses it, and `fallback` answers after a transient error.
+
+    The prefixes `azure`, `bedrock`, `vertex`, `openrouter` and `ollama` name a host, whose
+    address and credentials come from its own variables, such as `AWS_REGION`.
     """
 
     def __init__(
@@ -121,9 +125,10 @@ class Model:
         fallback: Model | str | None = None,
     ) -> None:
         api, _, name = spec.strip().partition(":")
-        if api not in _APIS or not name:
+        if api not in _APIS + _HOSTS or not name:
+            prefixes = ", ".join(_APIS + _HOSTS)
             raise UsageError(
-                f"the model {spec!r} is not PREFIX:NAME, with a prefix from {', '.join(_APIS)}"
+                f"the model {spec!r} is not PREFIX:NAME, with a prefix from {prefixes}"
             )
         settings = {
             "api": "openai-chat" if api == "openai" else api,

@@ -40,8 +40,14 @@ struct VendorSettings {
 
 impl VendorSettings {
     fn build(self) -> Result<Model, ModelError> {
-        let api: Api = self.api.parse().map_err(ModelError::permanent)?;
-        let mut builder = Model::builder(api, self.name).stream(self.stream);
+        let mut builder = match self.api.parse::<onceward::model::Host>() {
+            Ok(host) => Model::builder(host.api(&self.name), self.name).host(host),
+            Err(_) => {
+                let api: Api = self.api.parse().map_err(ModelError::permanent)?;
+                Model::builder(api, self.name)
+            }
+        };
+        builder = builder.stream(self.stream);
         if let Some(url) = self.base_url {
             builder = builder.base_url(url);
         }

@@ -1,10 +1,9 @@
 //! `check`.
 
-use futures_util::future::join_all;
 use onceward::trace::Guarantee;
-use onceward::{AgentInfo, Budget, Model, Tool};
+use onceward::{AgentInfo, Budget, Tool};
 
-use super::store_warnings;
+use super::{check_models, store_warnings};
 use crate::config::SignIn;
 use crate::setup::Purpose;
 use crate::stdout::announce;
@@ -40,13 +39,7 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
             loaded.warnings.extend(store_warnings::of(&catalog).await?);
             announce("store: ok");
         }
-        let checks = join_all(loaded.models.iter().map(Model::check)).await;
-        for (model, checked) in loaded.models.iter().zip(checks) {
-            match checked {
-                Ok(()) => announce(format!("model {}: ok", model.name())),
-                Err(error) => unreached.push(format!("model {}: {error}", model.name())),
-            }
-        }
+        unreached = check_models::run(&catalog, &loaded.models).await;
         for (channel, tried) in loaded.server.probe_channels().await {
             match tried {
                 Ok(()) => announce(format!("{channel}: ok")),

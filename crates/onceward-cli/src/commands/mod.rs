@@ -1,6 +1,7 @@
 //! The command tree.
 
 mod check;
+mod check_models;
 mod copy;
 mod init;
 pub(crate) mod logs;

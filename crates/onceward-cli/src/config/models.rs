@@ -3,13 +3,19 @@
 use std::collections::BTreeMap;
 
 use onceward::Model;
-use onceward::model::{Api, ModelBuilder};
+use onceward::model::{Api, Host, ModelBuilder};
 
 use crate::Result;
 use crate::config::source::{Node, choices};
 
-const KEYS: [&str; 9] = [
+const KEYS: &[&str] = &[
     "api",
+    "host",
+    "region",
+    "project",
+    "headers",
+    "credentials_command",
+    "cache",
     "name",
     "base_url",
     "api_key",
@@ -63,15 +69,57 @@ impl Models {
     }
 }
 
-fn model(alias: &str, node: &Node<'_>) -> Result<Model> {
+/// The model's API and name, and where it is hosted.
+fn builder(node: &Node<'_>) -> Result<ModelBuilder> {
     let apis = [
         ("openai-chat", Api::OpenAiChat),
         ("openai-responses", Api::OpenAiResponses),
         ("anthropic", Api::Anthropic),
         ("gemini", Api::Gemini),
     ];
-    let api = node.with_keys(&KEYS)?.required("api")?.one_of(&apis)?;
+    let hosts = [
+        ("azure", Host::Azure),
+        ("bedrock", Host::Bedrock),
+        ("vertex", Host::Vertex),
+        ("openrouter", Host::OpenRouter),
+        ("ollama", Host::Ollama),
+    ];
+    let host = node.optional("host", |host| host.one_of(&hosts))?;
+    let api = match (host, node.get("api")) {
+        (Some(host), None) => host.api(&node.required("name")?.name()?),
+        _ => node.required("api")?.one_of(&apis)?,
+    };
     let mut model = Model::builder(api, node.required("name")?.name()?);
+    if let Some(host) = host {
+        model = model.host(host);
+    }
+    if let Some(region) = node.optional("region", Node::name)? {
+        model = model.region(region);
+    }
+    if let Some(project) = node.optional("project", Node::name)? {
+        model = model.project(project);
+    }
+    if let Some(cache) = node.optional("cache", Node::flag)? {
+        model = model.cache(cache);
+    }
+    for (name, value) in node.fields_of("headers")? {
+        model = model.header(name, value.text()?);
+    }
+    node.not_both("api_key", "credentials_command")?;
+    if let Some(command) = node.get("credentials_command") {
+        if !command.is_list() {
+            return Err(command.fault(
+                r#"write the program and its arguments as a list, such as ["gcloud", "auth", "print-access-token"]"#,
+            ));
+        }
+        let words: Result<Vec<String>> = command.items()?.iter().map(Node::text).collect();
+        model = model.credentials_command(words?);
+    }
+    Ok(model)
+}
+
+fn model(alias: &str, node: &Node<'_>) -> Result<Model> {
+    let mut model = builder(node.with_keys(KEYS)?)?;
     model = node
         .optional("base_url", Node::text)?
         .into_iter()
@@ -95,7 +143,7 @@ fn model(alias: &str, node: &Node<'_>) -> Result<Model> {
     for (name, value) in node.fields_of("options")? {
         model = model.option(name, value.json()?);
     }
-    if node.get("api_key").is_none() {
+    if node.get("api_key").is_none() || node.get("host").is_some() {
         model = model.env();
     }
     let built = model.clone().build().or_else(|fault| {

@@ -18,6 +18,7 @@ mod look_ups;
 mod manual;
 mod mcp;
 mod mcp_serving;
+mod models;
 mod operator;
 mod replies;
 mod requests;

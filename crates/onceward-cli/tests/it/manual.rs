@@ -47,6 +47,7 @@ async fn config_files_and_prompt_files_are_valid() {
         "console.md",
         "mcp.md",
         "memory.md",
+        "models.md",
         "news.md",
         "sequences.md",
         "tutorials/6-serving.md",

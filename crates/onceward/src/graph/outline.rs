@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use super::{Exit, Graph, Kind};
 use crate::budget::Budget;
+use crate::model::{Model, ModelRequest};
 use crate::tool::Tool;
 use crate::trace::{Guarantee, named_variants};
 
@@ -77,6 +78,30 @@ named_variants!(NodeKind {
 });
 
 impl Graph {
+    /// A request for each model step. A step that calls one of the agent's `choices` may call any of them.
+    pub(crate) fn sample_requests(&self, choices: &[Model]) -> Vec<(Model, ModelRequest)> {
+        let mut requests = Vec::new();
+        for (_, step) in self.0.nodes.iter() {
+            let Kind::Model(step) = step else {
+                continue;
+            };
+            let is_chosen = choices
+                .iter()
+                .any(|model| model.name() == step.model.name());
+            let models = if is_chosen {
+                choices
+            } else {
+                std::slice::from_ref(&step.model)
+            };
+            requests.extend(
+                models
+                    .iter()
+                    .map(|model| (model.clone(), step.messages.sample())),
+            );
+        }
+        requests
+    }
+
     /// The graph's shape.
     pub fn outline(&self) -> Outline {
         let node = |(name, step): &(std::sync::Arc<str>, Kind)| {

@@ -1,5 +1,6 @@
 //! A second model for when the first is down.
 
+use super::handle::ErrorKind;
 use super::{Deltas, Model, ModelError, ModelRequest, Provider};
 use crate::trace::ModelOutput;
 
@@ -15,7 +16,7 @@ impl Provider for Fallback {
         deltas: &Deltas,
     ) -> Result<ModelOutput, ModelError> {
         let first = match self.first.generate(request, deltas).await {
-            Err(error) if error.is_transient() => error,
+            Err(error) if error.is_transient() || error.kind == ErrorKind::NoCredit => error,
             result => return result,
         };
         tracing::warn!(
@@ -29,8 +30,11 @@ impl Provider for Fallback {
             Err(error) => error,
         };
         let message = format!("{first}; and its fallback: {second}");
-        if second.is_blocked() {
+        if second.kind.is_block() {
             return Err(ModelError::blocked(message));
+        }
+        if !first.is_transient() {
+            return Err(ModelError::new(second.kind, message));
         }
         // Transient whatever else the second says, because the first may come back.
         Err(ModelError::transient(message))
@@ -39,5 +43,10 @@ impl Provider for Fallback {
     async fn check(&self) -> Result<(), ModelError> {
         self.first.check().await?;
         self.second.check().await
+    }
+
+    async fn check_with(&self, request: &ModelRequest) -> Result<(), ModelError> {
+        self.first.check_with(request).await?;
+        self.second.check_with(request).await
     }
 }

@@ -40,6 +40,15 @@ pub trait Provider: Send + Sync + 'static {
     fn check(&self) -> impl Future<Output = Result<(), ModelError>> + Send {
         async { Ok(()) }
     }
+
+    /// Checks that the provider takes requests like this one. The default is [`check`](Self::check).
+    fn check_with(
+        &self,
+        request: &ModelRequest,
+    ) -> impl Future<Output = Result<(), ModelError>> + Send {
+        let _ = request;
+        self.check()
+    }
 }
 
 trait DynProvider: Send + Sync {
@@ -49,6 +58,8 @@ trait DynProvider: Send + Sync {
         deltas: &'a Deltas,
     ) -> BoxFuture<'a, Result<ModelOutput, ModelError>>;
     fn check(&self) -> BoxFuture<'_, Result<(), ModelError>>;
+    fn check_with<'a>(&'a self, request: &'a ModelRequest)
+    -> BoxFuture<'a, Result<(), ModelError>>;
 }
 
 impl<P: Provider> DynProvider for P {
@@ -62,6 +73,13 @@ impl<P: Provider> DynProvider for P {
 
     fn check(&self) -> BoxFuture<'_, Result<(), ModelError>> {
         Box::pin(Provider::check(self))
+    }
+
+    fn check_with<'a>(
+        &'a self,
+        request: &'a ModelRequest,
+    ) -> BoxFuture<'a, Result<(), ModelError>> {
+        Box::pin(Provider::check_with(self, request))
     }
 }
 
@@ -77,7 +95,10 @@ impl<P: Provider> DynProvider for P {
 pub struct Model {
     name: Arc<str>,
     /// The name that it had before an alias: the vendor's.
-    pub(super) id: Arc<str>,
+    pub(crate) id: Arc<str>,
+    /// Who serves it, for spans.
+    pub(crate) provider_name: &'static str,
+    has_fallback: bool,
     provider: Arc<dyn DynProvider>,
 }
 
@@ -87,6 +108,8 @@ impl Model {
         Self {
             name: name.into(),
             id: name.into(),
+            provider_name: "custom",
+            has_fallback: false,
             provider: Arc::new(provider),
         }
     }
@@ -100,7 +123,8 @@ impl Model {
         }
     }
 
-    /// Lets `other` answer whenever this model ends with a transient error. The name stays.
+    /// Lets `other` answer whenever this model ends with a transient error, or its account is out of
+    /// credit. The name stays.
     #[must_use]
     pub fn fallback(self, other: impl Into<Model>) -> Self {
         Self {
@@ -108,6 +132,7 @@ impl Model {
                 first: self.clone(),
                 second: other.into(),
             }),
+            has_fallback: true,
             ..self
         }
     }
@@ -116,6 +141,12 @@ impl Model {
     /// this is one request for a few tokens.
     pub async fn check(&self) -> Result<(), ModelError> {
         self.provider.check().await
+    }
+
+    /// Checks that the model, and any fallback, takes requests like this one. A vendor's API is sent
+    /// the request with the model's own options and limits, and its reply is dropped.
+    pub async fn check_with(&self, request: &ModelRequest) -> Result<(), ModelError> {
+        self.provider.check_with(request).await
     }
 
     /// The name by which an input chooses it.
@@ -130,6 +161,10 @@ impl Model {
         deltas: &Deltas,
     ) -> Result<ModelOutput, ModelError> {
         let mut output = self.provider.generate(request, deltas).await?;
+        // Of a model and its fallback, the span names the one that answered.
+        if !self.has_fallback {
+            tracing::Span::current().record("gen_ai.provider.name", self.provider_name);
+        }
         output.model.get_or_insert_with(|| self.id.to_string());
         if output.cut_off {
             for call in &mut output.calls {
@@ -184,46 +219,66 @@ impl Deltas {
 #[error("{message}")]
 pub struct ModelError {
     message: String,
-    kind: ErrorKind,
+    pub(super) kind: ErrorKind,
     pub(super) retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum ErrorKind {
+#[cfg_attr(not(feature = "providers"), allow(dead_code))]
+pub(super) enum ErrorKind {
     Transient,
     Permanent,
-    /// The vendor stopped the reply by its policy.
+    /// The vendor stopped the request or the reply by its policy.
     Blocked,
+    /// The vendor stopped the whole conversation by its policy.
+    Halted,
+    NoCredit,
+    Unauthorized,
+    /// The vendor found fault with the request, for none of the reasons below.
+    BadRequest,
+    BadImage,
+    /// The request has too many tokens.
+    TooLong,
+    /// The request has too many bytes.
+    TooLarge,
+}
+
+impl ErrorKind {
+    pub(super) fn is_block(self) -> bool {
+        matches!(self, Self::Blocked | Self::Halted)
+    }
+
+    /// Whether another form of the request may be taken.
+    #[cfg(feature = "providers")]
+    pub(super) fn is_refusal(self) -> bool {
+        matches!(
+            self,
+            Self::BadRequest | Self::BadImage | Self::TooLong | Self::TooLarge
+        )
+    }
 }
 
 impl ModelError {
-    /// A fault that may pass, such as an overloaded service. A worker tries the step again.
-    pub fn transient(message: impl fmt::Display) -> Self {
+    pub(super) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self {
             message: message.to_string(),
-            kind: ErrorKind::Transient,
+            kind,
             retry_after: None,
         }
+    }
+
+    /// A fault that may pass, such as an overloaded service. A worker tries the step again.
+    pub fn transient(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Transient, message)
     }
 
     /// A fault that another try will not mend, such as a wrong API key.
     pub fn permanent(message: impl fmt::Display) -> Self {
-        Self {
-            message: message.to_string(),
-            kind: ErrorKind::Permanent,
-            retry_after: None,
-        }
+        Self::new(ErrorKind::Permanent, message)
     }
 
     pub(super) fn blocked(message: impl fmt::Display) -> Self {
-        Self {
-            kind: ErrorKind::Blocked,
-            ..Self::permanent(message)
-        }
-    }
-
-    pub(super) fn is_blocked(&self) -> bool {
-        self.kind == ErrorKind::Blocked
+        Self::new(ErrorKind::Blocked, message)
     }
 
     /// Whether trying again later may work.

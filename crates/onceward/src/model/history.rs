@@ -6,17 +6,17 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::results::{self, News};
-use super::{AssistantMessage, Message, ModelError, ToolSpec, UserMessage};
+use super::{AssistantMessage, Message, ModelError, ToolSpec, UserMessage, cut};
 use crate::trace::{
     BackgroundOutcome, Body, CallId, Event, Input, ModelOutput, Outcome, Summary, ToolOutput, Trace,
 };
 
-const LEFT_OUT: &str = "Some earlier messages of this conversation are left out.";
+pub(super) const LEFT_OUT: &str = "Some earlier messages of this conversation are left out.";
 pub(super) const CANCELLED: &str = "The user's previous message was cancelled. Do not act on it any further, unless the user asks again.";
 const STILL_DONE: &str = "The action that it follows is done all the same: do not repeat that.";
 pub(crate) const BACKGROUND_OUTCOME: &str = "background_outcome";
-const BYTES_PER_TOKEN: usize = 3;
-const TOKENS_PER_IMAGE: usize = 1500;
+pub(super) const BYTES_PER_TOKEN: usize = 3;
+pub(super) const TOKENS_PER_IMAGE: usize = 1500;
 const TOKENS_PER_MESSAGE: usize = 4;
 
 pub(super) type RenderInput = dyn Fn(&Value) -> Result<UserMessage, ModelError> + Send + Sync;
@@ -26,6 +26,20 @@ pub(super) struct Entry {
     pub(super) seq: u64,
     pub(super) tokens: u64,
     pub(super) message: Message,
+}
+
+impl Entry {
+    /// Cuts results that are past the whole budget by themselves. They get half of it, in equal shares.
+    fn fit(&mut self, budget: u64) {
+        if self.tokens > budget
+            && let Message::Assistant(assistant) = &mut self.message
+        {
+            let texts = assistant.result_texts_mut();
+            let share = budget as usize * BYTES_PER_TOKEN / 2 / texts.len().max(1);
+            texts.for_each(|text| cut::shorten(text, share));
+            self.tokens = estimate(&self.message);
+        }
+    }
 }
 
 pub(super) struct History {
@@ -74,7 +88,8 @@ impl History {
             {
                 walk.summary = Some((event.seq, summary));
                 spent += tokens(summary.text.len(), 0);
-            } else if let Some(entry) = walk.entry(event)? {
+            } else if let Some(mut entry) = walk.entry(event)? {
+                entry.fit(budget);
                 spent += entry.tokens;
                 // Without its newest results a model would make the same calls again.
                 trimmed = spent > budget

@@ -82,6 +82,7 @@ impl Messages {
     /// Leaves out the oldest messages when the history has more than about this many tokens.
     ///
     /// A call is never parted from its result, and the turn's input and the newest message always stay.
+    /// Results that alone are past the budget are cut.
     /// The estimate is a token for three bytes and 1,500 for an image. The system prompt and the tools
     /// are not counted.
     #[must_use]
@@ -112,6 +113,17 @@ impl Messages {
         );
         let system = paragraphs(&self.system, &facts);
         self.system(system)
+    }
+
+    /// A first request with a made-up message, for a check.
+    pub(crate) fn sample(&self) -> ModelRequest {
+        ModelRequest {
+            system: self.system.clone(),
+            tools: self.tools.clone(),
+            output_schema: self.output_schema.clone(),
+            max_output_tokens: self.max_output_tokens,
+            ..ModelRequest::new("This is a test of the connection. Call no tool, and say OK.")
+        }
     }
 
     /// The request for the next reply in this trace.

@@ -1,6 +1,7 @@
 //! Language models: the [`Provider`] trait, the messages that they read, and adapters for vendors.
 
 mod citation;
+mod cut;
 mod fallback;
 mod handle;
 mod history;
@@ -24,7 +25,7 @@ pub use messages::{Messages, correction};
 #[cfg(all(feature = "providers", feature = "unstable-internals"))]
 pub use providers::decode_reply;
 #[cfg(feature = "providers")]
-pub use providers::{Api, ModelBuilder};
+pub use providers::{Api, Host, ModelBuilder};
 pub use request::{AssistantMessage, CallResult, Message, ModelRequest, ToolSpec};
 pub(crate) use results::UNKNOWN_OUTCOME;
 pub use summary::Summarizer;

@@ -143,6 +143,10 @@ impl AssistantMessage {
         message
     }
 
+    pub(super) fn result_texts_mut(&mut self) -> impl ExactSizeIterator<Item = &mut String> {
+        self.results.iter_mut().map(|result| &mut result.text)
+    }
+
     /// The output, as it was recorded.
     pub fn output(&self) -> &ModelOutput {
         self.event

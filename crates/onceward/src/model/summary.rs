@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::handle::ErrorKind;
 use super::history::{self, Entry, History};
 use super::{Deltas, Message, Model, ModelError, ModelRequest};
 use crate::trace::{Summary, Trace};
@@ -57,7 +58,14 @@ impl Summarizer {
         };
         let mut request = ModelRequest::new(transcript(history.summary.as_deref(), covered));
         request.system.clone_from(&self.instructions);
-        let output = self.model.generate(&request, &Deltas::default()).await?;
+        let output = match self.model.generate(&request, &Deltas::default()).await {
+            // Every later summary would hold the same messages, so failing here would end the thread.
+            Err(error) if error.kind == ErrorKind::Blocked => {
+                tracing::warn!(model = self.model.name(), "the vendor blocked a summary");
+                return Ok(None);
+            }
+            output => output?,
+        };
         if output.cut_off {
             return Err(ModelError::permanent(
                 "the summary was cut off: raise its model's max_output_tokens",

@@ -32,9 +32,12 @@ impl RawCall {
     }
 }
 
-/// Whether the text is nothing, or `{}`.
+/// Whether the text is one of the ways in which servers write "no arguments".
 pub(super) fn is_placeholder(arguments: &str) -> bool {
     let text = arguments.trim();
+    if ["null", "None", "undefined", "[]", r#""""#, r#""{}""#].contains(&text) {
+        return true;
+    }
     let inside = text
         .strip_prefix('{')
         .and_then(|rest| rest.strip_suffix('}'));

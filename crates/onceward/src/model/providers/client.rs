@@ -1,15 +1,17 @@
 //! Sends a request until there is a whole reply.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
-use reqwest::header::HeaderMap;
-use reqwest::{Client, Response, Url};
+use reqwest::Response;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use super::decode::Decoder;
-use super::prepare::{Prepared, Quirk, Target, wire_name};
+use super::endpoint::Endpoint;
+use super::omit::{self, Search};
+use super::prepare::{Prepared, Target};
+use super::quirk::{Learned, Quirk};
+use super::reply::Kept;
 use super::transport;
 use crate::model::{Deltas, ModelError, ModelRequest, Provider};
 use crate::trace::ModelOutput;
@@ -24,6 +26,8 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
 /// The lowest limit that every API accepts.
 const CHECK_TOKENS: u32 = 16;
 const MAX_MESSAGE_CHARS: usize = 1000;
+/// How often one reply may be taken up again where the vendor paused it.
+const MAX_CONTINUATIONS: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Patience {
@@ -34,25 +38,10 @@ pub(super) struct Patience {
 
 pub(super) struct HttpModel {
     pub(super) target: Target,
-    pub(super) headers: HeaderMap,
-    /// Made at the first call, since loading root certificates is slow.
-    pub(super) http: OnceLock<Result<Client, ModelError>>,
-    pub(super) url: Url,
-    pub(super) api_key: Option<String>,
+    pub(super) endpoint: Endpoint,
     pub(super) options: Map<String, Value>,
     pub(super) patience: Patience,
-}
-
-enum Fault {
-    /// The server found fault with the request's body.
-    BadRequest(ModelError),
-    Other(ModelError),
-}
-
-impl From<ModelError> for Fault {
-    fn from(error: ModelError) -> Self {
-        Self::Other(error)
-    }
+    pub(super) learned: Learned,
 }
 
 impl Provider for HttpModel {
@@ -61,49 +50,8 @@ impl Provider for HttpModel {
         request: &ModelRequest,
         deltas: &Deltas,
     ) -> Result<ModelOutput, ModelError> {
-        let mut quirks = Vec::new();
-        let mut retries = 0;
-        loop {
-            let mut body = self.body(request, &quirks);
-            fill_in(&mut body, &self.options);
-            let mut decoder = Decoder::new(self.target.api);
-            let attempt = self.attempt(&body, &mut decoder, deltas);
-            let fault = match within(self.patience.timeout, "whole reply", attempt).await {
-                Ok((mut output, items)) => {
-                    for call in &mut output.calls {
-                        let named = request
-                            .tools
-                            .iter()
-                            .find(|tool| wire_name(request, &tool.name) == call.tool);
-                        if let Some(tool) = named {
-                            call.tool.clone_from(&tool.name);
-                        }
-                    }
-                    let native = self
-                        .target
-                        .keep(items, quirks.contains(&Quirk::NoReasoning));
-                    return Ok(ModelOutput { native, ..output });
-                }
-                Err(fault) => fault,
-            };
-            if decoder.showed_text() {
-                deltas.reset();
-            }
-            let Some(error) = self.adapt(fault, request, &mut quirks) else {
-                continue;
-            };
-            let wait = error.retry_after().unwrap_or_else(|| backoff(retries));
-            if !error.is_transient() || retries == self.patience.retries || wait > MAX_WAIT {
-                return Err(error);
-            }
-            retries += 1;
-            tracing::info!(
-                model = self.target.name,
-                ?wait,
-                "a model call failed and will be tried again"
-            );
-            tokio::time::sleep(wait).await;
-        }
+        let replied = self.reply(request, deltas, self.patience).await;
+        replied.map_err(|error| self.tell(error))
     }
 
     /// A list of models would cost nothing, but many servers show theirs to any key.
@@ -114,110 +62,164 @@ impl Provider for HttpModel {
         };
         let mut quirks = Vec::new();
         loop {
-            let body = self.body(&request, &quirks);
+            // Without the options, since a budget for thinking would not fit the limit.
+            let prepared = Prepared::new(&self.target, &quirks, &request);
+            let body = (self.target.api.adapter().body)(&prepared);
             let limit = self.patience.timeout.min(CHECK_TIMEOUT);
-            let error = match within(limit, "reply", self.send(&body)).await {
-                Ok(response) if is_web_page(&response) => Some(self.tell(ModelError::permanent(
-                    "the reply is a web page: check the base URL",
-                ))),
+            let error = match within(limit, "reply", self.endpoint.post(body.to_string())).await {
+                Ok((response, _)) if is_web_page(&response) => {
+                    ModelError::permanent("the reply is a web page: check the base URL")
+                }
                 Ok(_) => return Ok(()),
-                Err(fault) => self.adapt(fault, &request, &mut quirks),
+                Err(error) => error,
             };
-            if let Some(error) = error {
-                return Err(error);
+            match self.quirk_for(&error, &request, &quirks) {
+                Some(quirk) => quirks.push(quirk),
+                None => return Err(self.tell(error)),
             }
         }
+    }
+
+    async fn check_with(&self, request: &ModelRequest) -> Result<(), ModelError> {
+        let mut patience = Patience {
+            idle_timeout: self.patience.idle_timeout.min(CHECK_TIMEOUT),
+            retries: 0,
+            ..self.patience
+        };
+        if !self.target.stream {
+            patience.timeout = patience.timeout.min(CHECK_TIMEOUT);
+        }
+        let replied = self.reply(request, &Deltas::default(), patience).await;
+        replied.map(drop).map_err(|error| self.tell(error))
     }
 }
 
 impl HttpModel {
-    fn body(&self, request: &ModelRequest, quirks: &[Quirk]) -> Value {
-        (self.target.api.adapter().body)(&Prepared::new(&self.target, quirks, request))
+    /// After a refusal it tries another form of the request, and then less of it.
+    async fn reply(
+        &self,
+        request: &ModelRequest,
+        deltas: &Deltas,
+        patience: Patience,
+    ) -> Result<ModelOutput, ModelError> {
+        let whole = omit::as_before(&self.target, request);
+        let mut quirks = self.learned.for_request(request);
+        let mut search = Search::default();
+        let mut retries = 0;
+        loop {
+            let request = search.current.applied(&whole);
+            let prepared = Prepared::new(&self.target, &quirks, &request);
+            let mut decoder = Decoder::new(self.target.api);
+            if !request.last_results().is_empty() {
+                decoder.allow_silence();
+            }
+            let attempt = self.attempt(self.body(&prepared), &mut decoder, deltas, patience);
+            let error = match within(patience.timeout, "whole reply", attempt).await {
+                Ok((mut output, items)) => {
+                    prepared.restore_names(&mut output);
+                    // Otherwise it is not known that the quirks were what helped.
+                    if search.current.is_empty() {
+                        self.learned.add(&request, &quirks);
+                    }
+                    output.native = self.target.keep(Kept {
+                        items,
+                        restarts: quirks.contains(&Quirk::NoReasoning),
+                        omitted: search.current,
+                    });
+                    return Ok(output);
+                }
+                Err(error) => error,
+            };
+            if decoder.showed_text() {
+                deltas.reset();
+            }
+            let model = &self.target.name;
+            if let Some(quirk) = self.quirk_for(&error, &request, &quirks) {
+                tracing::info!(
+                    model,
+                    ?quirk,
+                    "the server refused a request, which is sent in another form"
+                );
+                quirks.push(quirk);
+                continue;
+            }
+            if search.advance(&error, &whole.messages) {
+                tracing::warn!(model, cause = ?error.kind, "the server refused a request, which is sent with parts left out");
+                continue;
+            }
+            let wait = error.retry_after().unwrap_or_else(|| backoff(retries));
+            if !error.is_transient() || retries == patience.retries || wait > MAX_WAIT {
+                return Err(search.cause(error));
+            }
+            retries += 1;
+            tracing::info!(model, ?wait, "a model call failed and will be tried again");
+            tokio::time::sleep(wait).await;
+        }
     }
 
-    async fn send(&self, body: &Value) -> Result<Response, Fault> {
-        let http = self
-            .http
-            .get_or_init(|| transport::client(&self.url, self.headers.clone()))
-            .clone()?;
-        let sent = http
-            .post(self.url.clone())
-            .body(body.to_string())
-            .send()
-            .await;
-        let response = sent.map_err(transport::broken)?;
-        match response.status().as_u16() {
-            200..=299 => Ok(response),
-            400 | 422 => Err(Fault::BadRequest(transport::refusal(response).await)),
-            _ => Err(transport::refusal(response).await.into()),
+    fn body(&self, prepared: &Prepared<'_>) -> Value {
+        let mut body = (self.target.api.adapter().body)(prepared);
+        fill_in(&mut body, &self.options);
+        if prepared.quirks.contains(&Quirk::ThinkingOff)
+            && let Some(fields) = body.as_object_mut()
+        {
+            fields.remove("thinking");
         }
+        body
     }
 
     async fn attempt(
         &self,
-        body: &Value,
+        mut body: Value,
         decoder: &mut Decoder,
         deltas: &Deltas,
-    ) -> Result<(ModelOutput, Vec<Value>), Fault> {
+        patience: Patience,
+    ) -> Result<(ModelOutput, Vec<Value>), ModelError> {
         // A reply that is not streamed is silent until it is whole.
         let idle = if self.target.stream {
-            self.patience.idle_timeout
+            patience.idle_timeout
         } else {
-            self.patience.timeout
+            patience.timeout
         };
-        let mut response = within(idle, "reply", self.send(body)).await?;
-        while !decoder.is_closed() {
-            let next = async { Ok(response.chunk().await.map_err(transport::broken)?) };
-            let Some(chunk) = within(idle, "more of the reply", next).await? else {
-                break;
-            };
-            decoder.push(&chunk, deltas)?;
+        for _ in 0..=MAX_CONTINUATIONS {
+            let posting = self.endpoint.post(body.to_string());
+            let (response, secret) = within(idle, "reply", posting).await?;
+            let read = read_body(response, decoder, deltas, idle).await;
+            read.map_err(|error| self.endpoint.without_secrets(error, secret.as_ref()))?;
+            match decoder.take_continuation() {
+                Some(token) => body["continuationToken"] = token.into(),
+                None => break,
+            }
         }
-        if decoder.is_closed() {
-            let _ = timeout(LINGER, response.chunk()).await;
-        }
-        Ok(decoder.finish(deltas)?)
+        decoder.finish(deltas)
     }
 
-    /// Adds a quirk that the refusal names and that changes the request. Without one it gives the error.
-    fn adapt(
+    /// A quirk that the refusal names and that changes the request.
+    fn quirk_for(
         &self,
-        fault: Fault,
+        error: &ModelError,
         request: &ModelRequest,
-        quirks: &mut Vec<Quirk>,
-    ) -> Option<ModelError> {
-        let error = match fault {
-            Fault::BadRequest(error) if !error.is_blocked() => error,
-            Fault::BadRequest(error) | Fault::Other(error) => return Some(self.tell(error)),
-        };
-        let refused = self.body(request, quirks);
-        let message = error.to_string();
-        let helps =
-            |quirk: &Quirk| self.body(request, &[&quirks[..], &[*quirk]].concat()) != refused;
-        let Some(quirk) = Quirk::named_in(&message).find(helps) else {
-            return Some(self.tell(error));
-        };
-        tracing::info!(
-            model = self.target.name,
-            ?quirk,
-            "the server refused a request, which is sent in another form"
-        );
-        quirks.push(quirk);
-        None
+        quirks: &[Quirk],
+    ) -> Option<Quirk> {
+        if !error.kind.is_refusal() {
+            return None;
+        }
+        let body = |quirks: &[Quirk]| self.body(&Prepared::new(&self.target, quirks, request));
+        let refused = body(quirks);
+        let mut named = Quirk::named_in(&error.to_string());
+        // An effort that the author chose is not overruled.
+        if self.options.contains_key("reasoning_effort") {
+            named.retain(|quirk| *quirk != Quirk::ReasoningOff);
+        }
+        named
+            .into_iter()
+            .find(|quirk| body(&[quirks, &[*quirk]].concat()) != refused)
     }
 
-    /// The error as it may be stored and shown: with its source, on one line, short, and without secrets.
+    /// The error as it may be stored and shown: with its source, on one line, and short.
     fn tell(&self, error: ModelError) -> ModelError {
-        let mut text = error.to_string();
-        let in_url = self
-            .url
-            .query_pairs()
-            .map(|(_, value)| value.into_owned())
-            .filter(|value| value.len() >= 16);
-        for secret in self.api_key.clone().into_iter().chain(in_url) {
-            text = text.replace(&secret, "[hidden]");
-        }
-        let text: String = text
+        let text: String = error
+            .to_string()
             .chars()
             .take(MAX_MESSAGE_CHARS)
             .map(|c| if c.is_control() { ' ' } else { c })
@@ -225,20 +227,38 @@ impl HttpModel {
         let Target { api, name, .. } = &self.target;
         error.with_message(format!(
             "{api}:{name} at {}: {}",
-            self.url.origin().ascii_serialization(),
+            self.endpoint.url.origin().ascii_serialization(),
             text.trim_end()
         ))
     }
 }
 
+async fn read_body(
+    mut response: Response,
+    decoder: &mut Decoder,
+    deltas: &Deltas,
+    idle: Duration,
+) -> Result<(), ModelError> {
+    while !decoder.is_closed() {
+        let next = async { response.chunk().await.map_err(transport::broken) };
+        let Some(chunk) = within(idle, "more of the reply", next).await? else {
+            break;
+        };
+        decoder.push(&chunk, deltas)?;
+    }
+    if decoder.is_closed() {
+        let _ = timeout(LINGER, response.chunk()).await;
+    }
+    decoder.end_body(deltas)
+}
+
 async fn within<T>(
     limit: Duration,
     what: &str,
-    work: impl Future<Output = Result<T, Fault>>,
-) -> Result<T, Fault> {
-    timeout(limit, work).await.unwrap_or_else(|_| {
-        Err(ModelError::transient(format!("timed out: no {what} in {limit:?}")).into())
-    })
+    work: impl Future<Output = Result<T, ModelError>>,
+) -> Result<T, ModelError> {
+    let late = || ModelError::transient(format!("timed out: no {what} in {limit:?}"));
+    timeout(limit, work).await.unwrap_or_else(|_| Err(late()))
 }
 
 fn is_web_page(response: &Response) -> bool {

@@ -2,17 +2,21 @@
 
 use serde_json::Value;
 
-use super::object::{Object, error_text};
-use super::reply::Reply;
+use super::event_stream::EventStream;
+use super::object::Object;
+use super::reply::{Reply, check_size};
 use super::sse::Sse;
-use super::{Api, policy};
+use super::thoughts::Thoughts;
+use super::{Api, errors};
 use crate::model::{Deltas, ModelError};
-use crate::trace::ModelOutput;
+use crate::trace::{ModelOutput, Usage};
 
-/// A stream wraps each token in a few hundred bytes.
+/// A stream wraps each token in a few hundred bytes. They are read, and not kept.
 const MAX_STREAM_BYTES: usize = 64 << 20;
 /// For one frame, or a reply that is not streamed: the largest that can be stored, with room for escapes.
 const MAX_FRAME_BYTES: usize = 12 << 20;
+/// How many bytes of frames may come before all that is held is measured again.
+const WEIGH_EVERY_BYTES: usize = 256 << 10;
 
 /// Reads one API's replies.
 pub(super) trait Assembler: Send {
@@ -21,6 +25,11 @@ pub(super) trait Assembler: Send {
 
     /// Takes a reply that was not streamed.
     fn whole(&mut self, body: &Object, reply: &mut Reply) -> Result<(), ModelError>;
+
+    /// About how much memory it holds, beside the reply.
+    fn weight(&self) -> usize {
+        0
+    }
 
     /// Whether a stream ends with a frame of its own, and not just with the finish reason.
     fn has_last_frame(&self) -> bool {
@@ -41,6 +50,7 @@ enum Form {
     Unknown,
     Whole(Vec<u8>),
     Stream(Sse),
+    Events(EventStream),
 }
 
 pub(super) struct Decoder {
@@ -48,8 +58,12 @@ pub(super) struct Decoder {
     form: Form,
     reply: Reply,
     bytes: usize,
-    /// How much of the text went to listeners.
+    unweighed_bytes: usize,
+    thoughts: Thoughts,
+    /// How much of the answer went to listeners.
     shown_bytes: usize,
+    /// What the HTTP requests before a continuation cost.
+    earlier_usage: Usage,
 }
 
 impl Decoder {
@@ -60,8 +74,15 @@ impl Decoder {
             form: Form::Unknown,
             reply: Reply::default(),
             bytes: 0,
+            unweighed_bytes: 0,
+            thoughts: Thoughts::default(),
             shown_bytes: 0,
+            earlier_usage: Usage::default(),
         }
+    }
+
+    pub(super) fn allow_silence(&mut self) {
+        self.reply.may_be_silent = true;
     }
 
     pub(super) fn push(&mut self, mut bytes: &[u8], deltas: &Deltas) -> Result<(), ModelError> {
@@ -72,24 +93,27 @@ impl Decoder {
             self.form = match bytes.first() {
                 None => Form::Unknown,
                 Some(b'{' | b'<') => Form::Whole(Vec::new()),
+                // The first byte of a length.
+                Some(0) => Form::Events(EventStream::default()),
                 Some(_) => Form::Stream(Sse::default()),
             };
         }
-        match &mut self.form {
-            Form::Unknown => {}
+        let (frames, unfinished_bytes) = match &mut self.form {
+            Form::Unknown => return Ok(()),
             Form::Whole(body) => {
                 body.extend(bytes);
-                check_limit(body.len(), MAX_FRAME_BYTES)?;
+                (Vec::new(), body.len())
             }
             Form::Stream(sse) => {
-                let frames = sse.push(bytes);
-                check_limit(sse.unfinished_bytes(), MAX_FRAME_BYTES)?;
-                for data in frames {
-                    self.frame(&data, deltas)?;
-                }
+                let frames = sse.push(bytes).into_iter().map(Ok).collect();
+                (frames, sse.unfinished_bytes())
             }
+            Form::Events(events) => (events.push(bytes), events.unfinished_bytes()),
+        };
+        for data in frames {
+            self.frame(&data?, deltas)?;
         }
-        check_limit(self.reply.text.len(), crate::json::MAX_BYTES)
+        check_limit(unfinished_bytes, MAX_FRAME_BYTES)
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -100,11 +124,8 @@ impl Decoder {
         self.shown_bytes > 0
     }
 
-    /// Ends the body. It gives the output, and the items to keep for its API.
-    pub(super) fn finish(
-        &mut self,
-        deltas: &Deltas,
-    ) -> Result<(ModelOutput, Vec<Value>), ModelError> {
+    /// Takes the end of one HTTP body.
+    pub(super) fn end_body(&mut self, deltas: &Deltas) -> Result<(), ModelError> {
         match std::mem::replace(&mut self.form, Form::Unknown) {
             Form::Unknown => return Err(ModelError::transient("the reply is empty")),
             Form::Whole(body) if body.starts_with(b"<") => {
@@ -112,21 +133,51 @@ impl Decoder {
                     "the reply is a web page: check the base URL",
                 ));
             }
-            Form::Whole(body) => self.assembler.whole(&read(&body)?, &mut self.reply)?,
+            Form::Whole(body) => return self.assembler.whole(&read(&body)?, &mut self.reply),
             Form::Stream(mut sse) => {
                 // A last frame that lacks only its blank line is whole: its JSON shows that.
                 for data in sse.push(b"\n\n") {
                     self.frame(&data, deltas)?;
                 }
-                if !self.reply.closed && self.assembler.has_last_frame() {
-                    return Err(ModelError::transient(
-                        "the stream ended before its last frame",
-                    ));
-                }
             }
+            Form::Events(_) => {}
         }
+        if !self.reply.closed && self.assembler.has_last_frame() {
+            return Err(ModelError::transient(
+                "the stream ended before its last frame",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The token for the next HTTP request, if the vendor paused the reply. Its body goes on here.
+    pub(super) fn take_continuation(&mut self) -> Option<String> {
+        let token = self.reply.continuation.take()?;
+        self.earlier_usage += std::mem::take(&mut self.reply.usage);
+        self.reply.end = None;
+        Some(token)
+    }
+
+    /// The output, and the items to keep for its API.
+    pub(super) fn finish(
+        &mut self,
+        deltas: &Deltas,
+    ) -> Result<(ModelOutput, Vec<Value>), ModelError> {
+        self.start_over_if_rewritten(deltas);
+        let text = std::mem::take(&mut self.reply.text);
+        let shown = &self.thoughts.answer_so_far(&text)[..self.shown_bytes];
+        let answer = self.thoughts.answer(&text);
+        let rest = answer.strip_prefix(shown).unwrap_or_else(|| {
+            deltas.reset();
+            answer
+        });
+        if !rest.is_empty() {
+            deltas.text(rest);
+        }
+        self.shown_bytes = answer.len();
+        self.reply.text = answer.to_owned();
+        self.reply.usage += self.earlier_usage;
         self.assembler.flush(&mut self.reply)?;
-        self.show(deltas);
         std::mem::take(&mut self.reply).finish()
     }
 
@@ -136,14 +187,32 @@ impl Decoder {
             b"[DONE]" => self.assembler.done(&mut self.reply),
             _ => self.assembler.frame(&read(data)?, &mut self.reply)?,
         }
+        // A reply that can no longer be stored is given up at once, since it may never end.
+        check_size(self.reply.text.len())?;
+        self.unweighed_bytes += data.len();
+        if self.unweighed_bytes > WEIGH_EVERY_BYTES {
+            self.unweighed_bytes = 0;
+            check_size(self.assembler.weight() + self.reply.weight())?;
+        }
         self.show(deltas);
         Ok(())
     }
 
+    fn start_over_if_rewritten(&mut self, deltas: &Deltas) {
+        if std::mem::take(&mut self.reply.is_rewritten) {
+            self.thoughts = Thoughts::default();
+            if std::mem::take(&mut self.shown_bytes) > 0 {
+                deltas.reset();
+            }
+        }
+    }
+
     fn show(&mut self, deltas: &Deltas) {
-        if self.reply.text.len() > self.shown_bytes {
-            deltas.text(&self.reply.text[self.shown_bytes..]);
-            self.shown_bytes = self.reply.text.len();
+        self.start_over_if_rewritten(deltas);
+        let answer = self.thoughts.answer_so_far(&self.reply.text);
+        if answer.len() > self.shown_bytes {
+            deltas.text(&answer[self.shown_bytes..]);
+            self.shown_bytes = answer.len();
         }
     }
 }
@@ -160,7 +229,7 @@ fn check_limit(bytes: usize, limit: usize) -> Result<(), ModelError> {
 
 fn read(bytes: &[u8]) -> Result<Object, ModelError> {
     let object = Object::parse(bytes)?;
-    if object.has("error") || object.text("type").is_ok_and(|kind| kind == "error") {
+    if object.has_error() || object.text("type").is_ok_and(|kind| kind == "error") {
         return Err(reported(&object)?);
     }
     Ok(object)
@@ -179,16 +248,7 @@ pub(super) fn restarted() -> ModelError {
 
 /// An error that came after HTTP 200.
 pub(super) fn reported(object: &Object) -> Result<ModelError, ModelError> {
-    let body = object.to_value()?;
-    let text = error_text(&body);
-    if policy::is_block(&body) {
-        return Ok(ModelError::blocked(format!(
-            "the vendor blocked the reply: {text}"
-        )));
-    }
-    Ok(ModelError::transient(format!(
-        "the reply holds an error: {text}"
-    )))
+    Ok(errors::classify(None, &object.to_value()?))
 }
 
 /// Decodes the body of a reply, for fuzzing. No split of the bytes changes the result.
@@ -203,7 +263,12 @@ pub fn decode_reply<'a>(
     for chunk in chunks {
         decoder.push(chunk, &deltas)?;
     }
+    decoder.end_body(&deltas)?;
     let (mut output, items) = decoder.finish(&deltas)?;
-    output.native = super::prepare::Target::new(api, "model", "localhost").keep(items, false);
+    let kept = super::reply::Kept {
+        items,
+        ..Default::default()
+    };
+    output.native = super::prepare::Target::new(api, "model", "localhost").keep(kept);
     Ok(output)
 }

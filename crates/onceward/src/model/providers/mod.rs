@@ -1,24 +1,33 @@
 //! Adapters for vendors' HTTP APIs.
 //!
 //! Each has a pure function from a request to a body, and a pure assembler from frames to a reply.
-//! Only `client` does I/O.
+//! Only `client`, `endpoint`, `transport` and `credentials` do I/O.
 
 mod anthropic;
 mod builder;
 mod calls;
 mod chat;
 mod client;
+mod credentials;
 mod decode;
+mod endpoint;
+mod errors;
+mod event_stream;
 mod gemini;
+mod host;
 mod object;
+mod omit;
 mod policy;
 mod prepare;
+mod quirk;
 mod reply;
 mod responses;
 mod schema;
 mod sse;
 #[cfg(test)]
 mod tests;
+mod thoughts;
+mod tools;
 mod transport;
 
 use serde_json::Value;
@@ -26,6 +35,7 @@ use serde_json::Value;
 pub use builder::ModelBuilder;
 #[cfg(feature = "unstable-internals")]
 pub use decode::decode_reply;
+pub use host::Host;
 
 use crate::trace::named_variants;
 
@@ -52,6 +62,8 @@ named_variants!(Api {
 
 /// All that differs between APIs.
 struct Adapter {
+    /// The vendor's name in OpenTelemetry's conventions.
+    provider_name: &'static str,
     base_url: &'static str,
     /// The endings of a base URL that name a version. The first is added to one that has none.
     versions: &'static [&'static str],

@@ -9,6 +9,9 @@ use serde_json::value::RawValue;
 
 use crate::model::ModelError;
 
+/// What a map spends on each field, beside its content.
+const FIELD_BYTES: usize = 128;
+
 /// Its fields stay text until they are read, so that a call's arguments reach `json::parse` with
 /// their own digits and keys.
 #[derive(Default, Deserialize)]
@@ -61,6 +64,21 @@ impl Object {
         Ok(arguments)
     }
 
+    /// Whether it holds an error. Some servers send an empty one with every reply.
+    pub(super) fn has_error(&self) -> bool {
+        self.raw("error")
+            .is_some_and(|raw| !["{}", "\"\"", "false"].contains(&raw))
+    }
+
+    /// About how much memory it takes.
+    pub(super) fn weight(&self) -> usize {
+        let fields = self
+            .0
+            .iter()
+            .map(|(name, raw)| name.len() + raw.get().len() + FIELD_BYTES);
+        FIELD_BYTES + fields.sum::<usize>()
+    }
+
     pub(super) fn remove(&mut self, name: &str) {
         self.0.remove(name);
     }
@@ -84,17 +102,16 @@ fn malformed(part: &str, error: &serde_json::Error) -> ModelError {
     ModelError::transient(format!("the reply is malformed in {part}: {error}"))
 }
 
-/// The message of an error body, in any vendor's shape.
-pub(super) fn error_text(body: &Value) -> String {
-    let places = [
-        "/error/message",
-        "/0/error/message",
-        "/message",
-        "/error",
-        "/detail",
-    ];
-    let message = places
-        .iter()
-        .find_map(|place| body.pointer(place)?.as_str());
-    message.map_or_else(|| body.to_string(), str::to_owned)
+/// About how much memory a value takes.
+pub(super) fn weight(value: &Value) -> usize {
+    let inside = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(weight).sum(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, field)| name.len() + FIELD_BYTES + weight(field))
+            .sum(),
+        _ => 0,
+    };
+    size_of::<Value>() + inside
 }

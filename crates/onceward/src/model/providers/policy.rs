@@ -3,8 +3,15 @@
 
 use serde_json::Value;
 
+use super::errors::{codes_of, details_of};
+use crate::model::handle::ErrorKind;
+
 /// Parts of the codes and finish reasons of a block, in lower case and without `_`.
-const MARKS: [&str; 11] = [
+const MARKS: [&str; 15] = [
+    "toxic",
+    "escalation",
+    "modelarmor",
+    "datainspection",
     "policy",
     "contentfilter",
     "moderation",
@@ -21,32 +28,25 @@ const MARKS: [&str; 11] = [
 /// Whether an error's code or a finish reason names a block.
 pub(super) fn names_block(code: &str) -> bool {
     let code = code.to_ascii_lowercase().replace(['_', '-'], "");
-    code == "spii" || MARKS.iter().any(|mark| code.contains(mark))
+    code == "spii" || code == "sensitive" || MARKS.iter().any(|mark| code.contains(mark))
 }
 
 /// Whether an error body, in any vendor's shape, tells of a block.
 pub(super) fn is_block(body: &Value) -> bool {
-    let body = body.get(0).unwrap_or(body);
-    let error = if body["error"].is_object() {
-        &body["error"]
-    } else {
-        body
-    };
-    let places = [
-        "/code",
-        "/type",
-        "/status",
-        "/innererror/code",
-        "/metadata/error_type",
-        "/details/0/reason",
-    ];
-    let mut codes = places
-        .iter()
-        .filter_map(|place| error.pointer(place)?.as_str());
+    let error = details_of(body);
     // Anthropic's has no code of its own.
     let message = error["message"].as_str().unwrap_or_default();
-    codes.any(names_block)
+    codes_of(body).split(' ').any(names_block)
         || message.contains("content filtering policy")
         || error["misalignment"].is_object()
         || error["metadata"]["flagged_input"].is_string()
+}
+
+/// A vendor that stops an agent for what it does has not refused one message of it.
+pub(super) fn kind_of_block(body: &Value) -> ErrorKind {
+    if codes_of(body).contains("misalignment") || details_of(body)["misalignment"].is_object() {
+        ErrorKind::Halted
+    } else {
+        ErrorKind::Blocked
+    }
 }

@@ -1,16 +1,21 @@
 //! A request in the one shape that every API accepts: the user and the assistant take turns, the
 //! user is first and last, no text is empty, and results come first in the user's message.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::host::Wrapping;
+use super::omit::Omissions;
+use super::quirk::Quirk;
 use super::reply::Kept;
-use super::{Api, schema};
+use super::schema::{self, Subset};
+use super::tools::{WireTool, is_name, wire_name};
+use super::{Api, Host};
 use crate::model::messages::paragraphs;
 use crate::model::{AssistantMessage, CallResult, Image, Message, ModelRequest};
-use crate::trace::{CallId, Native, digest};
+use crate::trace::{CallId, ModelOutput, Native, ToolCall};
 
 /// Stands where an API needs a message from the user. It must not read as consent.
 pub(super) const SILENCE: &str = "(No new message from the user.)";
@@ -24,6 +29,10 @@ pub(super) struct Target {
     origin: String,
     /// It is the vendor's own host, and no compatible server.
     pub(super) official: bool,
+    pub(super) host: Option<Host>,
+    pub(super) wrapping: Wrapping,
+    /// Requests mark what the vendor should cache, where it caches only what is marked.
+    pub(super) caches: bool,
     pub(super) stream: bool,
     pub(super) max_output_tokens: Option<u32>,
 }
@@ -37,77 +46,42 @@ impl Target {
             name: name.into(),
             origin,
             official,
+            host: None,
+            wrapping: Wrapping::None,
+            caches: false,
             stream: true,
             max_output_tokens: None,
         }
     }
 
-    pub(super) fn keep(&self, items: Vec<Value>, restarts: bool) -> Option<Native> {
-        let kept = Some(Kept { items, restarts }).filter(|kept| *kept != Kept::default())?;
-        Some(Native {
+    /// Claude has its own rules through any gateway.
+    pub(super) fn is_claude(&self) -> bool {
+        self.api == Api::Anthropic || self.name.contains("claude")
+    }
+
+    pub(super) fn is_gemini(&self) -> bool {
+        self.api == Api::Gemini || self.name.contains("gemini")
+    }
+
+    pub(super) fn keep(&self, kept: Kept) -> Option<Native> {
+        (kept != Kept::default()).then(|| Native {
             api: self.origin.clone(),
             items: json!(kept),
         })
     }
 
     fn kept(&self, message: &AssistantMessage) -> Option<Kept> {
-        let native = message
-            .output()
-            .native
-            .as_ref()
-            .filter(|native| native.api == self.origin)?;
-        Kept::deserialize(&native.items).ok()
+        Kept::deserialize(self.native(message)?).ok()
     }
-}
 
-/// A change to the request that a server's refusal asks for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Quirk {
-    /// Signed reasoning is void after the prompt, the tools or earlier messages changed.
-    NoReasoning,
-    NoOutputSchema,
-    NoStreamOptions,
-    MaxCompletionTokens,
-    /// DeepSeek wants the field on every call, also on those that another model made.
-    EmptyReasoning,
-    /// Mistral wants the assistant to speak between a result and the user.
-    AssistantAfterResults,
-}
+    /// What was left out of the request that this message answered.
+    pub(super) fn omissions(&self, message: &AssistantMessage) -> Option<Omissions> {
+        Omissions::deserialize(self.native(message)?.get("omitted")?).ok()
+    }
 
-impl Quirk {
-    /// The quirks that an error message may point to.
-    pub(super) fn named_in(message: &str) -> impl Iterator<Item = Self> {
-        const SIGNS: [(Quirk, &[&str]); 6] = [
-            (Quirk::EmptyReasoning, &["reasoning_content"]),
-            (
-                Quirk::NoReasoning,
-                &[
-                    "signature",
-                    "encrypted",
-                    "`thinking`",
-                    "'reasoning'",
-                    "reasoning_content",
-                ],
-            ),
-            (
-                Quirk::NoOutputSchema,
-                &[
-                    "response_format",
-                    "output_config",
-                    "mime type",
-                    "schema",
-                    "text.format",
-                ],
-            ),
-            (Quirk::NoStreamOptions, &["stream_options"]),
-            (Quirk::MaxCompletionTokens, &["max_completion_tokens"]),
-            (Quirk::AssistantAfterResults, &["after role 'tool'"]),
-        ];
-        let message = message.to_lowercase();
-        let named = SIGNS
-            .into_iter()
-            .filter(move |(_, signs)| signs.iter().any(|sign| message.contains(sign)));
-        named.map(|(quirk, _)| quirk)
+    fn native<'a>(&self, message: &'a AssistantMessage) -> Option<&'a Value> {
+        let native = message.output().native.as_ref()?;
+        (native.api == self.origin).then_some(&native.items)
     }
 }
 
@@ -119,6 +93,7 @@ pub(super) struct Prepared<'a> {
     pub(super) max_output_tokens: Option<u32>,
     /// The output schema, if it may go in the API's own field.
     pub(super) output_schema: Option<Value>,
+    offered: Vec<WireTool>,
 }
 
 pub(super) enum Part<'a> {
@@ -152,20 +127,12 @@ pub(super) struct Call<'a> {
     /// The id is the one that the API gave it.
     pub(super) has_own_id: bool,
     pub(super) tool: String,
-    args: &'a Value,
+    /// Always an object, even where the model wrote something else.
+    pub(super) args: Value,
     pub(super) result: &'a CallResult,
 }
 
 impl Call<'_> {
-    /// Always an object, even where the model wrote something else.
-    pub(super) fn args(&self) -> Value {
-        if self.args.is_object() {
-            self.args.clone()
-        } else {
-            json!({})
-        }
-    }
-
     /// For an API that has no flag for errors.
     pub(super) fn result_text(&self) -> String {
         format!(
@@ -196,7 +163,14 @@ impl<'a> Prepared<'a> {
         // A local server's grammar for the answer would rule out tool calls.
         let native = (target.official || request.tools.is_empty())
             && !quirks.contains(&Quirk::NoOutputSchema);
+        let mut output_schema = schema.filter(|_| native).map(schema::portable);
+        if let Some(schema) = output_schema.as_mut().filter(|_| target.is_gemini()) {
+            Subset::Gemini.apply(schema);
+        }
+        let offered = request.tools.iter();
+        let offered = offered.map(|tool| WireTool::new(target, quirks, request, tool));
         Self {
+            offered: offered.collect(),
             target,
             quirks,
             request,
@@ -206,17 +180,63 @@ impl<'a> Prepared<'a> {
                 .into_iter()
                 .chain(target.max_output_tokens)
                 .min(),
-            output_schema: schema.filter(|_| native).map(schema::portable),
+            output_schema,
         }
     }
 
     /// Each tool's name, description and schema, with the schema under this key.
     pub(super) fn tools(&self, schema_key: &str) -> Option<Vec<Value>> {
-        let tools = self.request.tools.iter().map(|tool| {
-            let schema = schema::parameters(tool.parameters.as_value());
-            json!({"name": wire_name(self.request, &tool.name), "description": tool.description, schema_key: schema})
+        let retired = self.retired_tools();
+        let tools = self.offered.iter().chain(&retired).map(|tool| {
+            json!({"name": tool.name, "description": tool.description, schema_key: tool.schema})
         });
         Some(tools.collect::<Vec<_>>()).filter(|tools| !tools.is_empty())
+    }
+
+    /// Earlier messages may call tools that are not on offer: another agent's, or the made-up call that
+    /// tells of a background action. Claude's hosts refuse such calls in a request that has no tools.
+    fn retired_tools(&self) -> Vec<WireTool> {
+        let needs_some = self.target.api == Api::Anthropic && self.offered.is_empty();
+        if !needs_some && !self.quirks.contains(&Quirk::RetiredTools) {
+            return Vec::new();
+        }
+        let calls = self
+            .request
+            .assistant_messages()
+            .flat_map(|message| &message.output().calls);
+        let mut names: BTreeSet<String> = calls.map(|call| self.on_wire(call).0).collect();
+        names.retain(|name| self.offered.iter().all(|tool| tool.name != *name));
+        names.into_iter().map(WireTool::retired).collect()
+    }
+
+    /// A recorded call's tool and arguments, by their names on the wire.
+    fn on_wire(&self, call: &ToolCall) -> (String, Value) {
+        let mut args = if call.args.is_object() {
+            call.args.clone()
+        } else {
+            json!({})
+        };
+        if let Some(tool) = self.offered.iter().find(|tool| tool.own_name == call.tool) {
+            tool.disguise(&mut args);
+            return (tool.name.clone(), args);
+        }
+        if call.problem.is_some() && !is_name(&call.tool) {
+            return ("invalid_tool_name".into(), args);
+        }
+        (wire_name(self.target.api, self.request, &call.tool), args)
+    }
+
+    /// Gives the calls of a reply the names that their tools have here.
+    pub(super) fn restore_names(&self, output: &mut ModelOutput) {
+        for call in &mut output.calls {
+            if let Some(tool) = self.offered.iter().find(|tool| tool.name == call.tool) {
+                tool.restore(call);
+            }
+        }
+    }
+
+    pub(super) fn marks_cache(&self) -> bool {
+        self.target.caches && !self.quirks.contains(&Quirk::NoCacheMarks)
     }
 
     pub(super) fn sides(&self, outline: Outline) -> Vec<Side<'a>> {
@@ -292,18 +312,12 @@ impl<'a> Prepared<'a> {
                 .filter(|id| intact && is_name(id) && !ids.contains(*id));
             let id = own.map_or_else(|| wire_id(result.call), str::to_owned);
             ids.insert(id.clone());
-            let offered = || self.request.tools.iter().any(|tool| tool.name == call.tool);
-            let tool = if is_name(&call.tool) || offered() {
-                &call.tool
-            } else {
-                "invalid_tool_name"
-            };
-            let tool = wire_name(self.request, tool);
+            let (tool, args) = self.on_wire(call);
             Call {
                 id,
                 has_own_id: own.is_some(),
                 tool,
-                args: &call.args,
+                args,
                 result,
             }
         });
@@ -341,34 +355,6 @@ fn spoken(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.trim().is_empty())
 }
 
-fn is_name(text: &str) -> bool {
-    (1..=64).contains(&text.len())
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-}
-
-/// A tool's name as vendors accept it: `bank.pay` goes out as `bank_pay`.
-pub(super) fn wire_name(request: &ModelRequest, name: &str) -> String {
-    if is_name(name) {
-        return name.to_owned();
-    }
-    let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    let short = plain(name);
-    if is_name(&short)
-        && request
-            .tools
-            .iter()
-            .all(|other| other.name == name || plain(&other.name) != short)
-    {
-        return short;
-    }
-    format!(
-        "{short:.55}_{}",
-        digest::hex(&digest::of_parts(&[name])[..4])
-    )
-}
-
 /// Nine letters and digits, which is the narrowest form that a vendor demands.
 fn wire_id(call: CallId) -> String {
     let digits = |number: u64, count: u32| {
@@ -388,4 +374,13 @@ pub(super) fn without_nulls(mut object: Value) -> Value {
         fields.retain(|_, field| !field.is_null());
     }
     object
+}
+
+/// Asks Claude to cache the request up to the last of these blocks.
+pub(super) fn mark_cache(blocks: Option<&mut Value>) {
+    if let Some(Value::Array(blocks)) = blocks
+        && let Some(last) = blocks.last_mut()
+    {
+        last["cache_control"] = json!({"type": "ephemeral"});
+    }
 }

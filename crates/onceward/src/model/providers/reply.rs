@@ -4,7 +4,9 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::calls::{RawCall, drop_repeats};
+use super::calls::{RawCall, drop_repeats, is_placeholder};
+use super::object::weight;
+use super::omit::Omissions;
 use super::policy;
 use crate::json;
 use crate::model::ModelError;
@@ -22,6 +24,8 @@ pub(super) struct Kept {
     /// The API refused the reasoning before this reply, so that is not sent again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) restarts: bool,
+    #[serde(skip_serializing_if = "Omissions::is_empty")]
+    pub(super) omitted: Omissions,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,9 +46,26 @@ pub(super) struct Reply {
     pub(super) closed: bool,
     pub(super) items: Vec<Value>,
     pub(super) has_reasoning: bool,
+    /// The text is no longer what listeners were given, with more after it.
+    pub(super) is_rewritten: bool,
+    /// It follows results of calls, to which a model may have nothing to add.
+    pub(super) may_be_silent: bool,
+    /// The token with which another HTTP request takes it up where it paused.
+    pub(super) continuation: Option<String>,
 }
 
 impl Reply {
+    pub(super) fn set_text(&mut self, text: String) {
+        self.is_rewritten |= !text.starts_with(&self.text);
+        self.text = text;
+    }
+
+    /// About how much memory its calls and items take.
+    pub(super) fn weight(&self) -> usize {
+        let calls = self.calls.iter().map(|call| call.arguments.len());
+        calls.chain(self.items.iter().map(weight)).sum()
+    }
+
     /// Adds a call, whose item is the next one to be added.
     pub(super) fn add_call(&mut self, call: RawCall) -> Result<(), ModelError> {
         self.calls.push(RawCall {
@@ -79,22 +100,16 @@ impl Reply {
         } else {
             Vec::new()
         };
-        let unstorable = |why| ModelError::permanent(format!("the reply cannot be stored: {why}"));
         items
             .iter()
             .try_for_each(json::check)
-            .map_err(|invalid| unstorable(invalid.to_string()))?;
+            .map_err(|invalid| unstorable(&invalid.to_string()))?;
         let call_bytes = self
             .calls
             .iter()
             .map(|call| call.tool.len() + call.arguments.len());
         let item_bytes = items.iter().map(|item| item.to_string().len());
-        if self.text.len() + call_bytes.chain(item_bytes).sum::<usize>() > json::MAX_BYTES {
-            return Err(unstorable(format!(
-                "it is larger than {} MiB",
-                json::MAX_BYTES >> 20
-            )));
-        }
+        check_size(self.text.len() + call_bytes.chain(item_bytes).sum::<usize>())?;
         // Some servers say `tool_calls` of a reply that ran out of tokens.
         let cut_off =
             end == End::CutOff || self.calls.iter().any(|call| ends_early(&call.arguments));
@@ -112,6 +127,20 @@ impl Reply {
     }
 }
 
+fn unstorable(why: &str) -> ModelError {
+    ModelError::permanent(format!("the reply cannot be stored: {why}"))
+}
+
+pub(super) fn check_size(bytes: usize) -> Result<(), ModelError> {
+    if bytes > json::MAX_BYTES {
+        return Err(unstorable(&format!(
+            "it is larger than {} MiB",
+            json::MAX_BYTES >> 20
+        )));
+    }
+    Ok(())
+}
+
 pub(super) fn check_call_count(count: usize) -> Result<(), ModelError> {
     if count > MAX_CALLS {
         return Err(ModelError::permanent(format!(
@@ -121,10 +150,45 @@ pub(super) fn check_call_count(count: usize) -> Result<(), ModelError> {
     Ok(())
 }
 
-/// For a finish reason that the caller does not know as a success.
-pub(super) fn stopped(reason: &str, passing_reasons: &[&str]) -> ModelError {
+/// Reads a finish reason in any vendor's words, since gateways pass those on. It is `None` while the
+/// reply goes on.
+pub(super) fn end_of(reason: &str) -> Result<Option<End>, ModelError> {
+    match reason.to_ascii_lowercase().as_str() {
+        "" | "null" | "finish_reason_unspecified" => Ok(None),
+        "stop" | "eos" | "eos_token" | "end" | "end_turn" | "stop_sequence" | "complete"
+        | "completed" => Ok(Some(End::Stop)),
+        "tool_calls" | "tool_call" | "tool_use" | "function_call" => Ok(Some(End::Calls)),
+        "length"
+        | "model_length"
+        | "max_tokens"
+        | "max_output_tokens"
+        | "model_context_window_exceeded"
+        | "continuation" => Ok(Some(End::CutOff)),
+        _ => Err(stopped(reason)),
+    }
+}
+
+/// For a finish reason that is no success.
+pub(super) fn stopped(reason: &str) -> ModelError {
+    const PASSING: [&str; 15] = [
+        "",
+        "error",
+        "failed",
+        "cancelled",
+        "abort",
+        "timeout",
+        "other",
+        "network_error",
+        "insufficient_system_resource",
+        "reasoning_deadline_exceeded",
+        "schema_enforcement_failed",
+        "malformed_function_call",
+        "malformed_response",
+        "malformed_tool_use",
+        "unexpected_tool_call",
+    ];
     let message = format!("the model stopped with the reason `{reason}`");
-    if passing_reasons.contains(&reason) {
+    if PASSING.contains(&reason.to_ascii_lowercase().as_str()) {
         ModelError::transient(message)
     } else if policy::names_block(reason) {
         ModelError::blocked(message)
@@ -145,7 +209,7 @@ fn call(raw: RawCall) -> ToolCall {
         doubt,
         ..
     } = raw;
-    let parsed = if arguments.trim().is_empty() {
+    let parsed = if is_placeholder(&arguments) {
         Ok(json!({}))
     } else {
         json::parse(&arguments)

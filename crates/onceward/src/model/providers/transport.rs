@@ -9,13 +9,12 @@ use reqwest::{Client, Response, Url};
 use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
-use super::object::error_text;
-use super::policy;
+use super::errors;
 use crate::model::ModelError;
 use crate::step_error::causes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_ERROR_BYTES: usize = 64 << 10;
+const MAX_SHORT_BYTES: usize = 64 << 10;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -29,7 +28,7 @@ static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
 )]
-pub(super) fn client(url: &Url, headers: HeaderMap) -> Result<Client, ModelError> {
+pub(super) fn client(url: &Url) -> Result<Client, ModelError> {
     let failed = |error: &(dyn Error + 'static)| {
         ModelError::permanent(format!("cannot set up HTTP: {}", causes(error)))
     };
@@ -43,12 +42,16 @@ pub(super) fn client(url: &Url, headers: HeaderMap) -> Result<Client, ModelError
     let mut builder = Client::builder()
         .tls_backend_preconfigured(tls)
         .user_agent(concat!("onceward/", env!("CARGO_PKG_VERSION")))
-        .default_headers(headers)
         .connect_timeout(CONNECT_TIMEOUT)
         // A redirect would carry the key to another host.
         .redirect(reqwest::redirect::Policy::none());
-    let is_loopback = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-    if is_loopback {
+    // A proxy cannot reach this machine, nor the services that give it credentials.
+    let host = url.host_str().unwrap_or_default();
+    let is_local = matches!(
+        host,
+        "localhost" | "127.0.0.1" | "[::1]" | "metadata.google.internal"
+    );
+    if is_local || host.starts_with("169.254.") {
         builder = builder.no_proxy();
     }
     builder.build().map_err(|error| failed(&error))
@@ -58,40 +61,27 @@ pub(super) fn broken(error: reqwest::Error) -> ModelError {
     ModelError::transient(causes(&error.without_url()))
 }
 
-/// The error that a reply with a status other than 2xx stands for.
-pub(super) async fn refusal(mut response: Response) -> ModelError {
+/// The start of a body that should be short.
+pub(super) async fn short_body(response: &mut Response) -> Vec<u8> {
     let mut bytes = Vec::new();
     while let Ok(Some(chunk)) = response.chunk().await {
         bytes.extend(chunk);
-        if bytes.len() > MAX_ERROR_BYTES {
+        if bytes.len() > MAX_SHORT_BYTES {
             break;
         }
     }
-    let body = serde_json::from_slice::<Value>(&bytes).ok();
-    let text = body
-        .as_ref()
-        .map_or_else(|| String::from_utf8_lossy(&bytes).into_owned(), error_text);
-    let status = response.status().as_u16();
-    let hint = match status {
-        300..=399 => " (redirects are not followed: check the base URL)",
-        401 | 403 => " (check the API key)",
-        404 => " (check the base URL and the model's name)",
-        _ => "",
-    };
-    let message = format!("HTTP {status}{hint}: {text}");
-    // A quota's code may name a policy too.
-    if status != 429 && body.as_ref().is_some_and(policy::is_block) {
-        return ModelError::blocked(message);
+    bytes
+}
+
+/// The error that a reply with a status other than 2xx stands for.
+pub(super) async fn refusal(mut response: Response) -> ModelError {
+    let bytes = short_body(&mut response).await;
+    let body = serde_json::from_slice(&bytes)
+        .unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&bytes)));
+    let mut error = errors::classify(Some(response.status().as_u16()), &body);
+    if error.is_transient() {
+        error.retry_after = retry_after(response.headers(), &body, SystemTime::now());
     }
-    if !matches!(status, 408 | 409 | 425 | 429 | 500..) {
-        return ModelError::permanent(message);
-    }
-    let mut error = ModelError::transient(message);
-    error.retry_after = retry_after(
-        response.headers(),
-        &body.unwrap_or_default(),
-        SystemTime::now(),
-    );
     error
 }
 

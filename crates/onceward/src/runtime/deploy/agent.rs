@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::budget::Budget;
 use crate::graph::{Graph, Outline};
 use crate::json::{Invalid, Schema};
+use crate::model::ModelRequest;
 use crate::model::{Model, UserMessage};
 use crate::runtime::error::Error;
 use crate::runtime::options::OnBusy;
@@ -99,6 +100,17 @@ pub struct AgentInfo {
     pub graph: Option<Outline>,
     /// What becomes of an input that comes while a turn is under way.
     pub on_busy: OnBusy,
+    first_requests: Vec<(Model, ModelRequest)>,
+}
+
+impl AgentInfo {
+    /// For [`Model::check_with`]: each model that the sample graph may call, with a request that has the
+    /// step's tools, output schema and limit.
+    pub fn sample_requests(&self) -> impl Iterator<Item = (&Model, &ModelRequest)> {
+        self.first_requests
+            .iter()
+            .map(|(model, request)| (model, request))
+    }
 }
 
 type Reads = dyn Fn(&Value) -> Result<(), Error> + Send + Sync;
@@ -138,6 +150,10 @@ impl Entry {
             input,
             models: names,
             on_busy: agent.on_busy(),
+            first_requests: sample
+                .iter()
+                .flat_map(|graph| graph.sample_requests(&models))
+                .collect(),
             graph: sample.map(|graph| graph.outline()),
         };
         let agent = Arc::new(agent);

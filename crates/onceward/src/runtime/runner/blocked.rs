@@ -20,6 +20,7 @@ const NOT_PREPARED: &str = "it could not be prepared, and an operator can see wh
 
 impl LeasedThread<'_> {
     pub(super) fn fail(&mut self, place: &Place, error: StepError) {
+        super::spans::record_error("step");
         let failures = failures_in_a_row(self.fold(), place.site);
         let retries = error.kind == StepErrorKind::Transient && failures < self.retries();
         let asked = error

@@ -171,6 +171,7 @@ async fn generate(step: &ModelStep, trace: Trace, deltas: Deltas) -> Result<Vec<
     // While a copy lives, the runner's next event copies a part of the trace.
     drop(trace);
     let reply = step.model.generate(&request, &deltas).await;
+    let reply = reply.inspect_err(|_| spans::record_unanswered(&step.model));
     let mut output = reply.map_err(model_failed)?;
     spans::record_reply(&output);
     // So that a tool which is missing later was lost in a deploy, and not invented.

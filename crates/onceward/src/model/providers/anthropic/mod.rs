@@ -6,6 +6,7 @@ mod request;
 use super::{Adapter, extend_path};
 
 pub(super) const ADAPTER: Adapter = Adapter {
+    provider_name: "anthropic",
     base_url: "https://api.anthropic.com",
     versions: &["v1"],
     base_url_variables: &["ANTHROPIC_BASE_URL"],

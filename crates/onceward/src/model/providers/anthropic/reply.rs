@@ -7,8 +7,8 @@ use serde_json::Value;
 use crate::model::ModelError;
 use crate::model::providers::calls::RawCall;
 use crate::model::providers::decode::{Assembler, restarted};
-use crate::model::providers::object::Object;
-use crate::model::providers::reply::{End, Reply, append, stopped};
+use crate::model::providers::object::{Object, weight};
+use crate::model::providers::reply::{End, Reply, append, end_of};
 use crate::trace::Usage;
 
 const INPUT_COUNTS: [&str; 3] = [
@@ -98,13 +98,15 @@ impl Anthropic {
         for (tokens, name) in self.input_tokens.iter_mut().zip(INPUT_COUNTS) {
             *tokens = usage.count(&[name]).max(*tokens);
         }
-        let input_tokens = self.input_tokens.into_iter().fold(0, u64::saturating_add);
-        reply.usage = Usage::new(
-            input_tokens,
-            usage
+        let [_, cached_tokens, cache_write_tokens] = self.input_tokens;
+        reply.usage = Usage {
+            input_tokens: self.input_tokens.into_iter().fold(0, u64::saturating_add),
+            output_tokens: usage
                 .count(&["output_tokens"])
                 .max(reply.usage.output_tokens),
-        );
+            cached_tokens,
+            cache_write_tokens,
+        };
     }
 }
 
@@ -134,6 +136,12 @@ impl Assembler for Anthropic {
             self.start(index, block, reply)?;
         }
         Ok(())
+    }
+
+    fn weight(&self) -> usize {
+        let of_block =
+            |block: &Block| weight(&block.fields) + block.first_input.len() + block.input.len();
+        self.blocks.iter().map(of_block).sum()
     }
 
     fn flush(&mut self, reply: &mut Reply) -> Result<(), ModelError> {
@@ -167,11 +175,5 @@ impl Assembler for Anthropic {
 }
 
 fn end(message: &Object) -> Result<Option<End>, ModelError> {
-    match message.text("stop_reason")?.as_str() {
-        "" => Ok(None),
-        "end_turn" | "stop_sequence" => Ok(Some(End::Stop)),
-        "tool_use" => Ok(Some(End::Calls)),
-        "max_tokens" | "model_context_window_exceeded" => Ok(Some(End::CutOff)),
-        other => Err(stopped(other, &["schema_enforcement_failed"])),
-    }
+    end_of(&message.text("stop_reason")?)
 }

@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::model::Image;
-use crate::model::providers::prepare::{Heard, Part, Prepared, Said, Side, without_nulls};
+use crate::model::providers::host::Wrapping;
+use crate::model::providers::prepare::{
+    Heard, Part, Prepared, Said, Side, mark_cache, without_nulls,
+};
 use crate::model::providers::schema;
 
 pub(super) fn body(prepared: &Prepared<'_>) -> Value {
@@ -12,15 +15,44 @@ pub(super) fn body(prepared: &Prepared<'_>) -> Value {
         Side::Assistant(said) => json!({"role": "assistant", "content": assistant(said)}),
     });
     let output_schema = prepared.output_schema.as_ref().and_then(schema::closed);
-    without_nulls(json!({
-        "model": prepared.target.name,
+    let target = prepared.target;
+    let tools = prepared.tools("input_schema");
+    let has_only_retired = tools.is_some() && prepared.request.tools.is_empty();
+    let version = match target.wrapping {
+        Wrapping::None => None,
+        Wrapping::Bedrock => Some("bedrock-2023-05-31"),
+        Wrapping::Vertex => Some("vertex-2023-10-16"),
+    };
+    let mut body = without_nulls(json!({
+        "model": version.is_none().then_some(&target.name),
+        "anthropic_version": version,
         "system": prepared.system,
         "messages": Value::from_iter(messages),
-        "tools": prepared.tools("input_schema"),
+        "tools": tools,
+        "tool_choice": has_only_retired.then(|| json!({"type": "none"})),
         "output_config": output_schema.map(|schema| json!({"format": {"type": "json_schema", "schema": schema}})),
         "max_tokens": prepared.max_output_tokens.unwrap_or(super::MAX_OUTPUT_TOKENS),
-        "stream": prepared.target.stream,
-    }))
+        "stream": (target.wrapping != Wrapping::Bedrock).then_some(target.stream),
+    }));
+    if prepared.marks_cache() {
+        add_cache_marks(&mut body, prepared);
+    }
+    body
+}
+
+/// Threads share the tools and the system prompt, and a thread's next request shares its messages.
+fn add_cache_marks(body: &mut Value, prepared: &Prepared<'_>) {
+    mark_cache(body.get_mut("tools"));
+    // Servers that imitate the API may take the system prompt only as a string.
+    let takes_blocks = prepared.target.official || prepared.target.host.is_some();
+    if let Some(system) = prepared.system.as_ref().filter(|_| takes_blocks) {
+        body["system"] = json!([{"type": "text", "text": system}]);
+        mark_cache(body.get_mut("system"));
+    }
+    let last = body["messages"]
+        .as_array_mut()
+        .and_then(|all| all.last_mut());
+    mark_cache(last.and_then(|message| message.get_mut("content")));
 }
 
 fn is_call(block: &Value) -> bool {
@@ -67,7 +99,7 @@ fn assistant(
     }
     for (block, call) in blocks.iter_mut().filter(|block| is_call(block)).zip(calls) {
         (block["input"], block["id"], block["name"]) =
-            (call.args(), call.id.into(), call.tool.into());
+            (call.args, call.id.into(), call.tool.into());
     }
     blocks.retain(|block| text_of(block).is_none_or(|text| !text.trim().is_empty()));
     // The API refuses a message that ends in thinking, as a reply that was cut off can.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::model::ModelError;
 use crate::model::providers::calls::{RawCall, is_placeholder};
-use crate::model::providers::object::Object;
+use crate::model::providers::object::{Object, weight};
 use crate::model::providers::reply::Reply;
 
 const ARGUMENTS_ASTRAY: &str =
@@ -47,6 +47,16 @@ pub(super) struct Calls(Vec<Call>);
 impl Calls {
     pub(super) fn len(&self) -> usize {
         self.0.len()
+    }
+
+    /// About how much memory they take.
+    pub(super) fn weight(&self) -> usize {
+        let fragments = self.0.iter().map(|call| &call.joined);
+        fragments
+            .map(|call| {
+                call.id.len() + call.tool.len() + call.arguments.len() + weight(&call.extra)
+            })
+            .sum()
     }
 
     pub(super) fn start(&mut self, first: Fragment) {

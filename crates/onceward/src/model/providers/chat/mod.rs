@@ -7,6 +7,7 @@ mod request;
 use super::{Adapter, extend_path};
 
 pub(super) const ADAPTER: Adapter = Adapter {
+    provider_name: "openai",
     base_url: "https://api.openai.com/v1",
     versions: &[],
     base_url_variables: &["OPENAI_BASE_URL"],

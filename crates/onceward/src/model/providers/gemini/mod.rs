@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Adapter, extend_path};
 
 pub(super) const ADAPTER: Adapter = Adapter {
+    provider_name: "gcp.gemini",
     base_url: "https://generativelanguage.googleapis.com",
     versions: &["v1beta", "v1", "v1alpha"],
     base_url_variables: &["GEMINI_BASE_URL", "GOOGLE_GEMINI_BASE_URL"],
@@ -16,7 +17,7 @@ pub(super) const ADAPTER: Adapter = Adapter {
     headers: &[],
     route,
     body: request::body,
-    assembler: || Box::new(reply::Gemini),
+    assembler: || Box::<reply::Gemini>::default(),
 };
 
 fn route(url: &mut reqwest::Url, model: &str, stream: bool) {

@@ -7,18 +7,15 @@ use crate::model::ModelError;
 use crate::model::providers::calls::RawCall;
 use crate::model::providers::decode::{Assembler, first_alternative};
 use crate::model::providers::object::Object;
-use crate::model::providers::reply::{End, Reply, append, stopped};
+use crate::model::providers::reply::{End, Reply, append, end_of};
 use crate::trace::Usage;
 
-const PASSING_REASONS: [&str; 4] = [
-    "MALFORMED_FUNCTION_CALL",
-    "MALFORMED_RESPONSE",
-    "UNEXPECTED_TOOL_CALL",
-    "OTHER",
-];
-
 /// A frame has the shape of a whole reply, and a call comes in one piece.
-pub(super) struct Gemini;
+#[derive(Default)]
+pub(super) struct Gemini {
+    /// The newest point from which the reply can be continued.
+    token: Option<String>,
+}
 
 impl Assembler for Gemini {
     fn frame(&mut self, frame: &Object, reply: &mut Reply) -> Result<(), ModelError> {
@@ -35,6 +32,7 @@ impl Assembler for Gemini {
                 input_tokens,
                 usage.count(&["candidatesTokenCount", "thoughtsTokenCount"]),
             );
+            reply.usage.cached_tokens = usage.count(&["cachedContentTokenCount"]);
         }
         let Some(candidate) = first_alternative(frame, "candidates")? else {
             return Ok(());
@@ -45,13 +43,16 @@ impl Assembler for Gemini {
             let place = reply.calls.len() - earlier_calls;
             add(part, place as i64, reply)?;
         }
-        reply.end = match candidate.text("finishReason")?.as_str() {
-            _ if reply.end == Some(End::CutOff) => reply.end,
-            "" => reply.end,
-            "STOP" => Some(End::Stop),
-            "MAX_TOKENS" => Some(End::CutOff),
-            other => return Err(stopped(other, &PASSING_REASONS)),
-        };
+        if candidate.has("continuationToken") {
+            self.token = Some(candidate.text("continuationToken")?);
+        }
+        let reason = candidate.text("finishReason")?;
+        if reason == "CONTINUATION" {
+            reply.continuation = self.token.take();
+        }
+        if reply.end != Some(End::CutOff) {
+            reply.end = end_of(&reason)?.or(reply.end);
+        }
         Ok(())
     }
 
@@ -67,6 +68,7 @@ impl Assembler for Gemini {
         reply.drop_repeats();
         match reply.end {
             _ if !reply.text.trim().is_empty() || !reply.calls.is_empty() => Ok(()),
+            Some(End::Stop) if reply.may_be_silent => Ok(()),
             Some(End::CutOff) => Err(ModelError::permanent(
                 "the reply has no content: raise max_output_tokens",
             )),

@@ -98,7 +98,7 @@ fn assistant(
     {
         let id = call.has_own_id.then_some(&call.id);
         part["functionCall"] =
-            without_nulls(json!({"id": id, "name": call.tool, "args": call.args()}));
+            without_nulls(json!({"id": id, "name": call.tool, "args": call.args}));
         if index == 0 && part["thoughtSignature"].is_null() {
             part["thoughtSignature"] = UNSIGNED.into();
         }

@@ -14,7 +14,22 @@ pub(super) const ADAPTER: Adapter = Adapter {
     ..chat::ADAPTER
 };
 
-/// What the user reads of an output item.
+/// What the user reads of a reply's items. Commentary on the work counts only where no answer follows.
+fn answer_of(items: &[Value]) -> String {
+    let answers = items.iter().filter(|item| !is_commentary(item));
+    let answer: String = answers.flat_map(text_of).collect();
+    if !answer.is_empty() {
+        return answer;
+    }
+    items.iter().flat_map(text_of).collect()
+}
+
+fn is_commentary(item: &Value) -> bool {
+    item["phase"]
+        .as_str()
+        .is_some_and(|phase| phase != "final_answer")
+}
+
 fn text_of(item: &Value) -> impl Iterator<Item = &str> {
     let parts = item["content"]
         .as_array()

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::text_of;
+use serde_json::Value;
+
+use super::{answer_of, is_commentary};
 use crate::model::ModelError;
 use crate::model::providers::calls::{RawCall, is_placeholder};
 use crate::model::providers::decode::{Assembler, reported, restarted};
@@ -17,6 +19,8 @@ pub(super) struct Responses {
     finished: Vec<(i64, Object)>,
     /// By the id of the call's item.
     streamed_arguments: HashMap<String, String>,
+    /// The text so far is commentary, which an answer replaces.
+    has_commented: bool,
 }
 
 impl Responses {
@@ -69,6 +73,14 @@ impl Assembler for Responses {
             "response.output_text.delta" | "response.refusal.delta" => {
                 reply.text += &frame.text("delta")?
             }
+            "response.output_item.added" => {
+                let item = frame.get::<Value>("item").unwrap_or_default();
+                if is_commentary(&item) {
+                    self.has_commented |= reply.text.is_empty();
+                } else if item["type"] == "message" && std::mem::take(&mut self.has_commented) {
+                    reply.set_text(String::new());
+                }
+            }
             "response.created" if !self.finished.is_empty() => return Err(restarted()),
             "response.function_call_arguments.delta" => {
                 let arguments = self
@@ -92,6 +104,14 @@ impl Assembler for Responses {
         Ok(())
     }
 
+    fn weight(&self) -> usize {
+        let items = self.finished.iter().map(|(_, item)| item.weight());
+        let arguments = self.streamed_arguments.iter();
+        let arguments = arguments.map(|(id, text)| 2 * size_of::<String>() + id.len() + text.len());
+        // A finished call repeats its streamed arguments.
+        usize::max(items.sum(), arguments.sum())
+    }
+
     fn whole(&mut self, response: &Object, reply: &mut Reply) -> Result<(), ModelError> {
         reply.end = Some(end(response)?);
         let usage = response.object("usage")?;
@@ -99,7 +119,9 @@ impl Assembler for Responses {
             usage.count(&["input_tokens"]),
             usage.count(&["output_tokens"]),
         );
-        let mut text = String::new();
+        let details = usage.object("input_tokens_details").unwrap_or_default();
+        reply.usage.cached_tokens = details.count(&["cached_tokens"]);
+        reply.usage.cache_write_tokens = details.count(&["cache_write_tokens"]);
         for (place, mut item) in self.items(response)? {
             let kind = item.text("type")?;
             if kind == "function_call" {
@@ -110,27 +132,26 @@ impl Assembler for Responses {
             }
             // A `phase` tells the model which of its messages were final answers.
             reply.has_reasoning |= kind == "reasoning" || item.has("phase");
-            let item = item.to_value()?;
-            text.extend(text_of(&item));
-            reply.items.push(item);
+            reply.items.push(item.to_value()?);
         }
         reply.drop_repeats();
-        if text.starts_with(&reply.text) {
-            reply.text = text;
+        let answer = answer_of(&reply.items);
+        if answer.starts_with(&reply.text) || reply.items.iter().any(is_commentary) {
+            reply.set_text(answer);
         }
         Ok(())
     }
 }
 
 fn end(response: &Object) -> Result<End, ModelError> {
-    if response.has("error") {
+    if response.has_error() {
         return Err(reported(response)?);
     }
     let reason = response.object("incomplete_details")?.text("reason")?;
     match (response.text("status")?.as_str(), reason.as_str()) {
         ("completed", _) => Ok(End::Stop),
-        ("incomplete", "max_output_tokens") => Ok(End::CutOff),
-        (status, "") => Err(stopped(status, &["failed", "cancelled", ""])),
-        (_, reason) => Err(stopped(reason, &["reasoning_deadline_exceeded"])),
+        ("incomplete", "max_output_tokens" | "max_tokens" | "length") => Ok(End::CutOff),
+        (status, "") => Err(stopped(status)),
+        (_, reason) => Err(stopped(reason)),
     }
 }

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::text_of;
-use crate::model::providers::prepare::{Heard, Part, Prepared, Quirk, Said, Side, without_nulls};
+use super::answer_of;
+use crate::model::providers::prepare::{Heard, Part, Prepared, Said, Side, without_nulls};
+use crate::model::providers::quirk::Quirk;
 
 pub(super) fn body(prepared: &Prepared<'_>) -> Value {
     let input = prepared
@@ -45,7 +46,7 @@ fn outline(items: &[Value]) -> (String, Vec<Option<&str>>) {
         .iter()
         .filter(|item| is_call(item))
         .map(|call| call["call_id"].as_str());
-    (items.iter().flat_map(text_of).collect(), ids.collect())
+    (answer_of(items), ids.collect())
 }
 
 fn user(heard: &Heard<'_>) -> Vec<Value> {
@@ -79,7 +80,7 @@ fn assistant(
         items.extend(calls.iter().map(|_| json!({"type": "function_call"})));
     }
     for (item, call) in items.iter_mut().filter(|item| is_call(item)).zip(calls) {
-        item["arguments"] = call.args().to_string().into();
+        item["arguments"] = call.args.to_string().into();
         item["call_id"] = call.id.into();
         item["name"] = call.tool.into();
     }

@@ -39,20 +39,43 @@ pub(super) fn refusal(status: u16, message: &str) -> String {
 impl Mock {
     /// It never closes a connection, so a reply that is shorter than it says stalls.
     pub(super) async fn start(replies: impl IntoIterator<Item = String>) -> Self {
+        let mut replies = Vec::from_iter(replies).into_iter();
+        Self::answering(move |_| {
+            replies
+                .next()
+                .unwrap_or_else(|| refusal(418, "no more replies"))
+        })
+        .await
+    }
+
+    /// It refuses each request that `is_bad`, and says "Hello." to others in Chat Completions.
+    pub(super) async fn refusing(
+        status: u16,
+        error: Value,
+        is_bad: impl Fn(&str) -> bool + Send + 'static,
+    ) -> Self {
+        Self::answering(move |body| {
+            if is_bad(&body.to_string()) {
+                return http(status, "", &json!({"error": error}).to_string());
+            }
+            ok(&chat_stream([json!({"content": "Hello."})], "stop"))
+        })
+        .await
+    }
+
+    async fn answering(mut answer: impl FnMut(&Value) -> String + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mock = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
             seen: Arc::default(),
         };
-        let (seen, replies) = (mock.seen.clone(), Vec::from_iter(replies));
+        let seen = mock.seen.clone();
         tokio::spawn(async move {
             let mut open = Vec::new();
-            for reply in replies
-                .into_iter()
-                .chain(std::iter::repeat(refusal(418, "no more replies")))
-            {
+            loop {
                 let mut stream = BufReader::new(listener.accept().await.unwrap().0);
                 let request = read_request(&mut stream).await;
+                let reply = answer(&request.1);
                 seen.lock().push(request);
                 stream.write_all(reply.as_bytes()).await.unwrap();
                 open.push(stream);
@@ -71,6 +94,10 @@ impl Mock {
 
     pub(super) fn head(&self) -> String {
         self.seen.lock()[0].0.clone()
+    }
+
+    pub(super) fn last_text(&self) -> String {
+        self.seen.lock().last().unwrap().1.to_string()
     }
 
     pub(super) fn bodies(&self) -> Vec<Value> {

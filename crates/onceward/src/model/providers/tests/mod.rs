@@ -1,10 +1,15 @@
 mod calls;
+mod dialects;
 mod faults;
+mod hosts;
 mod live;
 mod mock;
 mod odd_streams;
+mod omissions;
+mod refusals;
 mod requests;
 mod samples;
+mod schemas;
 mod settings;
 mod streams;
 

@@ -22,7 +22,7 @@ pub(super) fn whole(api: Api) -> Value {
         }),
         Api::Anthropic => json!({
             "type": "message", "content": items(api), "stop_reason": "tool_use",
-            "usage": {"input_tokens": 5, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 5, "output_tokens": 12},
+            "usage": {"input_tokens": 10, "cache_read_input_tokens": 20, "output_tokens": 12},
         }),
         Api::Gemini => gemini_end(items(api)),
     }

@@ -22,7 +22,10 @@ fn a_stream_and_a_whole_reply_give_one_output() {
                 ..output
             },
             ModelOutput {
-                usage: Usage::new(30, 12),
+                usage: Usage {
+                    cached_tokens: if api == Api::Anthropic { 20 } else { 0 },
+                    ..Usage::new(30, 12)
+                },
                 ..expected
             },
             "{api}"
