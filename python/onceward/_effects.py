@@ -45,6 +45,7 @@ class EffectOptions(TypedDict, total=False):
     not_taken_limit: Duration | None
     pending_limit: Duration | None
     on_cancel: Literal["finish", "abandon"]
+    uuid_v4: bool
     per_call: bool
     background: bool
     concurrency: int | None
@@ -375,6 +376,7 @@ def _read_settings(options: EffectOptions) -> dict[str, Any]:
         "not_taken_limit": optional_span(options.get("not_taken_limit"), "not_taken_limit"),
         "pending_limit": optional_span(options.get("pending_limit"), "pending_limit"),
         "abandons": options.get("on_cancel") == "abandon",
+        "uuid_v4": bool(options.get("uuid_v4")),
         "per_call": bool(options.get("per_call")),
         "kind": options.get("kind"),
         "target": options.get("target"),
@@ -409,6 +411,7 @@ def effect(function: Callable[P, R] | None = None, /, **options: Unpack[EffectOp
         not_taken_limit: How long `NotTaken` goes on before a person is asked: an hour.
         pending_limit: How long `Pending` goes on before a person is asked: three days.
         on_cancel: Whether a cancel waits for an attempt in flight.
+        uuid_v4: Idempotency keys are marked as version 4 UUIDs, which some services demand.
         per_call: Every call is an action of its own, even with equal arguments.
         background: A model's call does not wait for it. Its outcome comes back as a queued turn.
         concurrency: The most attempts and look-ups that one process has under way.

@@ -28,6 +28,7 @@ struct Declaration {
     not_taken_limit: Option<Duration>,
     pending_limit: Option<Duration>,
     abandons: bool,
+    uuid_v4: bool,
     per_call: bool,
     kind: Option<String>,
     target: Option<String>,
@@ -117,6 +118,10 @@ impl Effect for PyEffect {
         } else {
             OnCancel::Finish
         }
+    }
+
+    fn uuid_v4(&self) -> bool {
+        self.0.uuid_v4
     }
 
     fn kind(&self) -> Option<&str> {

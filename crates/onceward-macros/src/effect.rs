@@ -137,7 +137,15 @@ fn settings(options: &Options) -> TokenStream {
     let timeout = options.timeout.iter();
     let on_cancel = options.on_cancel.iter();
     let kind = options.kind.iter();
+    let uuid_v4 = options.has("uuid_v4").then(|| {
+        quote!(
+            fn uuid_v4(&self) -> bool {
+                true
+            }
+        )
+    });
     quote! {
+        #uuid_v4
         fn recovery(&self) -> ::onceward::Recovery<Self> {
             ::onceward::Recovery::#start() #(.resend_within(#window))* #(.settle(#settle))* #first
         }

@@ -10,7 +10,7 @@ use syn::{Error, ExprPath, LitStr, Result, Token};
 use crate::duration::Duration;
 
 const FOR_ALL: [&str; 4] = ["repeatable", "effect", "name", "timeout"];
-const FOR_EFFECTS: [&str; 9] = [
+const FOR_EFFECTS: [&str; 10] = [
     "key",
     "per_call",
     "kind",
@@ -20,6 +20,7 @@ const FOR_EFFECTS: [&str; 9] = [
     "look_up_first",
     "intend",
     "on_cancel",
+    "uuid_v4",
 ];
 /// As in `Effect::timeout`.
 const DEFAULT_TIMEOUT_MS: u64 = 30_000;
@@ -66,14 +67,14 @@ impl Options {
             return Err(meta.error(format!("`{option}` is given twice: keep one")));
         }
         match option.as_str() {
-            "repeatable" | "effect" | "per_call" | "look_up_first"
+            "repeatable" | "effect" | "per_call" | "look_up_first" | "uuid_v4"
                 if meta.input.peek(Token![=]) =>
             {
                 return Err(meta.error(format!(
                     "`{option}` takes no value: write it alone, or leave it out"
                 )));
             }
-            "repeatable" | "effect" | "per_call" | "look_up_first" => {}
+            "repeatable" | "effect" | "per_call" | "look_up_first" | "uuid_v4" => {}
             "name" => self.name = Some(value(meta, "name = \"charge_card\"")?),
             "key" => self.key = Some(value(meta, "key = \"charge-{order_id}\"")?),
             "kind" => self.kind = Some(value(meta, "kind = \"charge\"")?),

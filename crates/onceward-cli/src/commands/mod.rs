@@ -3,6 +3,7 @@
 mod check;
 mod check_models;
 mod copy;
+mod import;
 mod init;
 pub(crate) mod logs;
 mod mcp;
@@ -43,6 +44,9 @@ enum Command {
     Demo(demo::Args),
     /// Write a starter config
     Init(init::Args),
+    /// Write tools for the operations of an API
+    #[command(subcommand)]
+    Import(import::Command),
     /// Run a stand-in shop and bank, for the starter of `init --no-model`
     Sandbox(sandbox::Args),
     /// Check the config, reach the store and the models, and print each effect's guarantee
@@ -97,6 +101,7 @@ async fn dispatch(command: Command, setup: Setup) -> Result {
     match command {
         Command::Demo(args) => demo::run(args).await,
         Command::Init(args) => init::run(args),
+        Command::Import(command) => import::run(command).await,
         Command::Sandbox(args) => sandbox::run(args).await,
         Command::Check(args) => check::run(args, setup).await,
         Command::Dev(args) => serve::serve(args, setup, SignIn::Dev).await,

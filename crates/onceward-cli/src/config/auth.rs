@@ -19,10 +19,11 @@ const JWT_KEYS: [&str; 10] = [
     "allowed_roles",
     "user_prefix",
 ];
-const OIDC_KEYS: [&str; 6] = [
+const OIDC_KEYS: [&str; 7] = [
     "issuer",
     "client_id",
     "client_secret",
+    "scopes",
     "user_claim",
     "roles_claim",
     "tenant_claim",
@@ -102,6 +103,9 @@ fn oidc(auth: Auth, node: &Node<'_>) -> Result<Auth> {
     }
     if let Some(claim) = node.optional("tenant_claim", Node::name)? {
         oidc = oidc.tenant_claim(claim);
+    }
+    if let Some(scopes) = node.optional("scopes", Node::names)? {
+        oidc = oidc.scopes(scopes);
     }
     Ok(auth.oidc(oidc))
 }

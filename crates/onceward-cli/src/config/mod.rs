@@ -21,7 +21,7 @@ pub(crate) use server::{Serving, SignIn, address, webhook};
 use crate::Result;
 use crate::config::source::{File, Node};
 
-const KEYS: [&str; 18] = [
+const KEYS: [&str; 20] = [
     "store",
     "lease",
     "redis",
@@ -33,6 +33,8 @@ const KEYS: [&str; 18] = [
     "actions",
     "tools",
     "mcp",
+    "oauth",
+    "variables",
     "limits",
     "retention",
     "notify",

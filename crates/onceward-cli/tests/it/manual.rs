@@ -50,6 +50,7 @@ async fn config_files_and_prompt_files_are_valid() {
         "models.md",
         "news.md",
         "sequences.md",
+        "services.md",
         "tutorials/6-serving.md",
         "tutorials/7-no-rust.md",
     ];
@@ -93,6 +94,7 @@ async fn command_lines_parse() {
         "approvers.md",
         "budgets.md",
         "console.md",
+        "import.md",
         "operator-commands.md",
         "sequences.md",
         "tutorials/7-no-rust.md",

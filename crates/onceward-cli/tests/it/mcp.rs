@@ -165,7 +165,13 @@ fn failing_server(request: &Seen) -> Answer {
     match message["params"]["arguments"]["order"].as_str() {
         Some("busy") => Answer::with(429, "retry-after: 1800", ""),
         Some("lost") => Answer::DROP,
-        Some("gone") => Answer::with(404, "x: y", ""),
+        Some("passed on") => {
+            let error = json!({"code": -32601, "message": "no sampling"});
+            Answer::json(
+                404,
+                json!({"jsonrpc": "2.0", "id": message["id"], "error": error}),
+            )
+        }
         _ => reply("error", json!({"code": -32601, "message": "no sampling"})),
     }
 }
@@ -198,7 +204,7 @@ async fn no_protocol_error_proves_that_a_tool_did_not_run() {
         let asked = served.until(&thread, "waiting").await;
         assert_eq!(asked["requests"][0]["kind"], "reconcile", "{order}");
     };
-    join_all(["sampling", "lost", "gone"].map(stays_in_doubt)).await;
+    join_all(["sampling", "lost", "passed on"].map(stays_in_doubt)).await;
     assert_eq!(pay("busy").await["in_doubt"], json!([]));
 
     let mut calls = server.seen("POST");

@@ -173,7 +173,7 @@ impl Jwt {
             .elapsed()
             .unwrap_or_default()
             .as_secs_f64();
-        if !lists(&claims["aud"], &self.audience) {
+        if !lists(audience_of(claims), &self.audience) {
             return Err("the token is for another audience");
         }
         let Some(end) = claims["exp"].as_f64() else {
@@ -220,6 +220,14 @@ impl Jwt {
                 is_open.then_some("its keys come over plain HTTP, and can be replaced on the way")
             }
         }
+    }
+}
+
+/// Amazon Cognito's access tokens have no `aud`, and name the app client that they are for instead.
+fn audience_of(claims: &Value) -> &Value {
+    match &claims["aud"] {
+        Value::Null if claims["token_use"] == "access" => &claims["client_id"],
+        audience => audience,
     }
 }
 

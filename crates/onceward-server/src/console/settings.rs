@@ -24,6 +24,7 @@ pub struct Oidc {
     pub(crate) client_id: String,
     pub(super) client_secret: String,
     pub(crate) claims: ClaimNames,
+    pub(super) scopes: Option<Vec<String>>,
 }
 
 impl Oidc {
@@ -38,7 +39,15 @@ impl Oidc {
             client_id: client_id.into(),
             client_secret: client_secret.into(),
             claims: ClaimNames::default(),
+            scopes: None,
         }
+    }
+
+    /// The scopes to ask for beside `openid`. By default they are `profile`, `email` and the names of the
+    /// chosen claims, as far as the provider lists them.
+    pub fn scopes(mut self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.scopes = Some(scopes.into_iter().map(Into::into).collect());
+        self
     }
 
     claim_setters!();

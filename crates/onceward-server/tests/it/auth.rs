@@ -417,3 +417,26 @@ async fn a_tokens_holder_cannot_set_the_fields_of_its_metadata_claim() {
         .await;
     odd.problem(401, "unauthenticated");
 }
+
+#[tokio::test]
+async fn an_access_token_with_no_audience_is_known_by_its_client() {
+    let server = with_auth(Auth::new().jwt(issuer("shop"))).await;
+    for (claims, status) in [
+        (
+            json!({"token_use": "access", "client_id": "onceward", "aud": null}),
+            200,
+        ),
+        (
+            json!({"token_use": "access", "client_id": "other", "aud": null}),
+            401,
+        ),
+        (
+            json!({"token_use": "access", "client_id": "onceward", "aud": "other"}),
+            401,
+        ),
+        (json!({"client_id": "onceward", "aud": null}), 401),
+    ] {
+        let reply = server.get(&token(claims.clone()), "/api/v1/me").await;
+        assert_eq!(reply.status, status, "{claims}");
+    }
+}

@@ -11,7 +11,9 @@ use serde_json::Value;
 use super::unstoppable::{Unstoppable, Unstoppables};
 use crate::json;
 use crate::step_error::{clip, with_causes};
-use crate::trace::{Action, AttemptEnd, Caution, EffectIntent, EffectRecord, digest};
+use crate::trace::{
+    Action, AttemptEnd, AttemptRecord, Caution, EffectIntent, EffectRecord, digest,
+};
 use crate::turn::Turn;
 
 /// What `perform` and a look-up know of the attempt.
@@ -21,6 +23,7 @@ pub struct Attempt {
     idempotency_key: String,
     action: Action,
     pending: Value,
+    was_refused: bool,
     turn: Arc<Turn>,
     deadline: Instant,
     pub(crate) unstoppables: Unstoppables,
@@ -31,11 +34,15 @@ impl Attempt {
         let first = effect.intent();
         let number = effect.all::<EffectIntent>().count() as u32;
         let pending = effect.pending_data().clone();
+        let attempts = effect.attempts();
+        let was_refused = attempts.iter().all(AttemptRecord::did_nothing)
+            && attempts.last().and_then(|last| last.end) == Some(AttemptEnd::Refused);
         Self {
             number,
             idempotency_key: first.idempotency_key(),
             action: first.action.clone(),
             pending,
+            was_refused,
             turn,
             deadline,
             unstoppables: Unstoppables::default(),
@@ -68,6 +75,7 @@ impl Attempt {
             idempotency_key,
             action,
             pending: Value::Null,
+            was_refused: false,
             turn: Arc::new(Turn::for_test()),
             deadline: Instant::now() + Duration::from_secs(30),
             unstoppables: Unstoppables::default(),
@@ -144,6 +152,12 @@ impl Attempt {
     /// What an earlier attempt passed to [`EffectError::pending`], or null.
     pub fn pending(&self) -> &Value {
         &self.pending
+    }
+
+    /// For a look-up: whether the service refused this action outright, with no attempt left in doubt.
+    #[doc(hidden)]
+    pub fn was_refused(&self) -> bool {
+        self.was_refused
     }
 
     /// The turn: its owner, tenant and resources.

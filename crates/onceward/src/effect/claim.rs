@@ -1,5 +1,7 @@
 //! What the earlier claims of a business key mean for a new one.
 
+use uuid::{Builder, Uuid};
+
 use crate::store::EffectRow;
 use crate::trace::{Action, Claim, EffectState, digest};
 
@@ -38,7 +40,11 @@ pub(crate) fn key_state<'a>(
         .filter(|row| row.generation == generation)
         .map(|row| row.created_at)
         .min();
-    let idempotency_key = digest::idempotency_key(tenant, &action.kind, &action.key, generation);
+    let mut idempotency_key =
+        digest::idempotency_key(tenant, &action.kind, &action.key, generation);
+    if keeps_generation && last.idempotency_key.get_version_num() == 4 {
+        idempotency_key = as_version_4(idempotency_key);
+    }
     KeyState::Free(Claim {
         number,
         generation,
@@ -47,7 +53,20 @@ pub(crate) fn key_state<'a>(
     })
 }
 
+/// Only the version's four bits change, so the index still finds the effect by its first bytes.
+fn as_version_4(key: Uuid) -> Uuid {
+    Builder::from_random_bytes(key.into_bytes()).into_uuid()
+}
+
 impl Claim {
+    /// An idempotency key that an earlier claim has sent stays as the service knows it.
+    pub(crate) fn with_uuid_v4(mut self, is_wanted: bool) -> Self {
+        if is_wanted && self.first_used.is_none() {
+            self.idempotency_key = as_version_4(self.idempotency_key);
+        }
+        self
+    }
+
     /// The claim of a key that nobody has claimed before.
     pub(crate) fn first(tenant: &str, action: &Action) -> Self {
         let idempotency_key = digest::idempotency_key(tenant, &action.kind, &action.key, 0);

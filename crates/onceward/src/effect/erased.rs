@@ -17,6 +17,7 @@ pub(crate) struct Settings {
     pub(crate) policy: Policy,
     pub(crate) timeout: Duration,
     pub(crate) on_cancel: OnCancel,
+    pub(crate) uuid_v4: bool,
     pub(crate) kind: Option<String>,
     pub(crate) target: Option<String>,
 }
@@ -46,6 +47,7 @@ pub(crate) fn erase<E: Effect>(effect: E) -> Arc<dyn AnyEffect> {
         policy,
         timeout: effect.timeout(),
         on_cancel: effect.on_cancel(),
+        uuid_v4: effect.uuid_v4(),
         kind: effect.kind().map(str::to_owned),
         target: effect.target().map(str::to_owned),
     };

@@ -97,6 +97,12 @@ pub trait Effect: Sized + Send + Sync + 'static {
         OnCancel::Finish
     }
 
+    /// Whether its idempotency keys are marked as version 4 UUIDs, for a service that takes no others. They
+    /// are derived as usual. A key that has been sent keeps its form when this changes.
+    fn uuid_v4(&self) -> bool {
+        false
+    }
+
     /// The kind within which business keys are unique. The default is the tool's or the node's name,
     /// so declare it before a rename.
     fn kind(&self) -> Option<&str> {

@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue};
 use super::{Node, Variables};
 use crate::{Error, Result};
 
-const MAX_BYTES: u64 = 4 << 20;
+pub(crate) const MAX_FILE_BYTES: usize = 4 << 20;
 
 pub(crate) struct File {
     pub(super) name: String,
@@ -40,16 +40,16 @@ impl File {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let (name, mut bytes) = (path.display().to_string(), Vec::new());
         let read = std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
         read.map_err(|error| {
             Error::usage(format!(
                 "cannot read {name}: {error}. Name a file with --config, or make one with `onceward init .`"
             ))
         })?;
-        if bytes.len() as u64 > MAX_BYTES {
+        if bytes.len() > MAX_FILE_BYTES {
             return Err(Error::usage(format!(
                 "{name}: a config file has at most {} MiB",
-                MAX_BYTES >> 20
+                MAX_FILE_BYTES >> 20
             )));
         }
         let text = decode(&bytes).map_err(|line| {

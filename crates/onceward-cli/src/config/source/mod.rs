@@ -3,8 +3,9 @@
 mod file;
 mod node;
 pub(crate) mod pieces;
+mod settings;
 mod variables;
 
-pub(crate) use file::{File, typing_hint};
+pub(crate) use file::{File, MAX_FILE_BYTES, typing_hint};
 pub(crate) use node::{Node, choices, duration};
 pub(crate) use variables::Variables;

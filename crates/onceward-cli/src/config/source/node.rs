@@ -37,6 +37,17 @@ impl<'f> Node<'f> {
         self.place_of("")
     }
 
+    /// Such as `tools.charge_card.key`, for a message that a model or a customer may read.
+    pub(crate) fn key_path(&self) -> String {
+        self.path.clone()
+    }
+
+    /// From now on, the secrets among the variables of `text`, a part of this value, are redacted.
+    pub(crate) fn hide_secrets(&self, text: &str) {
+        let field = self.path.rsplit('.').next().unwrap_or_default();
+        self.file.variables.hide_secrets(text, field);
+    }
+
     fn place_of(&self, words: &str) -> String {
         let (File { name, text, .. }, span) = (self.file, &self.entry.span);
         let within = text

@@ -6,13 +6,17 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use parking_lot::RwLock;
 use serde_json::Value;
 
+use super::Node;
 use super::pieces::{self, Piece};
+use super::settings::{is_setting, names_a_secret};
 
 type Read = dyn Fn(&str) -> Option<String> + Send + Sync;
 
 /// A shorter value is hidden only if its name says that it is a secret: `eur` is in too many replies.
 const MIN_SECRET_BYTES: usize = 8;
-const SECRET_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CRED"];
+const MIN_NAMED_SECRET_BYTES: usize = 3;
+/// A reply to a request with the token before the newest may still be on its way.
+const TOKENS_KEPT: usize = 2;
 
 /// A variable holds a credential if a word of its name ends with one of these.
 const CREDENTIAL_WORDS: [&str; 4] = ["KEY", "TOKEN", "SECRET", "PASSWORD"];
@@ -23,6 +27,10 @@ pub(crate) struct Variables {
     kept: RwLock<BTreeMap<String, String>>,
     /// Each spelling of a secret with its stand-in, longest first.
     hidden: RwLock<Vec<(String, String)>>,
+    /// The newest access tokens that are hidden, by the name of their source.
+    tokens: RwLock<BTreeMap<String, Vec<String>>>,
+    /// The names that `[variables]` calls plain.
+    plain: RwLock<BTreeSet<String>>,
     /// The credentials that were made up, by name. `None` unless that is allowed.
     made_up: RwLock<Option<BTreeSet<String>>>,
 }
@@ -36,6 +44,8 @@ impl Variables {
             read: Box::new(read),
             kept: RwLock::default(),
             hidden: RwLock::default(),
+            tokens: RwLock::default(),
+            plain: RwLock::default(),
             made_up: RwLock::default(),
         }
     }
@@ -112,26 +122,84 @@ impl Variables {
         Ok(())
     }
 
-    /// From now on, [redacts](Self::redact) the values of this text's variables.
-    pub(crate) fn hide(&self, text: &str) {
-        let mut hidden = self.hidden.write();
+    /// Reads `[variables]`, which overrules the guess at what is secret.
+    pub(crate) fn declare(&self, root: &Node<'_>) -> crate::Result {
+        let Some(table) = root.get("variables") else {
+            return Ok(());
+        };
+        table.with_keys(&["plain", "secret"])?;
+        let name_of = |item: &Node<'_>| {
+            let name = item.written()?;
+            if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+                return Err(item.fault("write a variable's name alone, such as SHOP_REGION"));
+            }
+            Ok(name.to_owned())
+        };
+        for item in table.items_of("plain")? {
+            self.plain.write().insert(name_of(&item)?);
+        }
+        for item in table.items_of("secret")? {
+            let name = name_of(&item)?;
+            if self.plain.read().contains(&name) {
+                return Err(item.fault(format!("{name} is in `plain` too. Keep one of the two")));
+            }
+            if let Ok(value) = self.value(&name) {
+                self.hide_value(&name, &value);
+            }
+        }
+        Ok(())
+    }
+
+    /// From now on, [redacts](Self::redact) the values of this text's variables, but for plain settings.
+    /// `field` is the header or the field that the text is sent in.
+    pub(crate) fn hide_secrets(&self, text: &str, field: &str) {
         for piece in pieces(text).unwrap_or_default() {
             let Piece::Variable(reference) = piece else {
                 continue;
             };
             let (name, default) = split(&reference);
-            if let Some(value) = self
-                .value(&reference)
-                .ok()
-                .filter(|value| default != Some(value))
-            {
-                hidden.extend(
-                    spellings(name, &value).map(|text| (text, format!("[redacted {name}]"))),
-                );
-                hidden.sort_by(|a, b| b.0.len().cmp(&a.0.len()).then_with(|| a.0.cmp(&b.0)));
-                hidden.dedup_by(|a, b| a.0 == b.0);
+            let Ok(value) = self.value(&reference) else {
+                continue;
+            };
+            let is_plain = self.plain.read().contains(name) || is_setting(name, &value, field);
+            if is_plain || default == Some(&value) {
+                continue;
             }
+            let shortest = if names_a_secret(name) {
+                MIN_NAMED_SECRET_BYTES
+            } else {
+                MIN_SECRET_BYTES
+            };
+            self.add_hidden(name, spellings(&value, shortest));
         }
+    }
+
+    /// From now on, redacts a value that is known to be secret.
+    pub(crate) fn hide_value(&self, name: &str, value: &str) {
+        self.add_hidden(name, spellings(value, MIN_NAMED_SECRET_BYTES));
+    }
+
+    /// As [`hide_value`](Self::hide_value), for a token that takes the place of earlier ones.
+    pub(crate) fn hide_token(&self, name: &str, token: &str) {
+        let mut all = self.tokens.write();
+        let tokens = all.entry(name.to_owned()).or_default();
+        if tokens.iter().any(|known| known == token) {
+            return;
+        }
+        tokens.push(token.to_owned());
+        if tokens.len() > TOKENS_KEPT {
+            let expired: Vec<String> = spellings(&tokens.remove(0), 0).collect();
+            let mut hidden = self.hidden.write();
+            hidden.retain(|(secret, _)| !expired.contains(secret));
+        }
+        self.hide_value(name, token);
+    }
+
+    fn add_hidden(&self, name: &str, spellings: impl Iterator<Item = String>) {
+        let mut hidden = self.hidden.write();
+        hidden.extend(spellings.map(|text| (text, format!("[redacted {name}]"))));
+        hidden.sort_by(|a, b| b.0.len().cmp(&a.0.len()).then_with(|| a.0.cmp(&b.0)));
+        hidden.dedup_by(|a, b| a.0 == b.0);
     }
 
     /// The value of a variable that was [kept](Self::keep).
@@ -175,7 +243,8 @@ impl Variables {
 fn is_credential(name: &str) -> bool {
     let name = name.to_uppercase();
     let names_one = |word: &str| CREDENTIAL_WORDS.iter().any(|end| word.ends_with(end));
-    !name.ends_with("URL") && name.split('_').any(names_one)
+    let is_login = name.ends_with("_CLIENT_ID") || name.ends_with("_USERNAME");
+    is_login || (!name.ends_with("URL") && name.split('_').any(names_one))
 }
 
 fn pieces(text: &str) -> Result<Vec<Piece>, Fault> {
@@ -189,11 +258,7 @@ fn split(reference: &str) -> (&str, Option<&str>) {
 }
 
 /// The ways in which a service may echo the value, or its secret part.
-fn spellings(name: &str, value: &str) -> impl Iterator<Item = String> {
-    let is_named = SECRET_WORDS
-        .iter()
-        .any(|word| name.to_uppercase().contains(word));
-    let shortest = if is_named { 3 } else { MIN_SECRET_BYTES };
+fn spellings(value: &str, shortest: usize) -> impl Iterator<Item = String> + use<> {
     let parts = match reqwest::Url::parse(value)
         .ok()
         .filter(|url| url.scheme().starts_with("http"))

@@ -14,7 +14,7 @@ use crate::config::source::Node;
 /// The filters that only lists take, or the starts of their names.
 const LIST_FILTERS: [&str; 6] = ["select", "reject", "map", "first", "length", "count"];
 
-/// Its errors name its place in the file, and quote no value.
+/// A model may read its errors. So they name its key, but no file or line, and quote no value.
 #[derive(Clone)]
 pub(crate) struct Expression {
     source: String,
@@ -34,7 +34,7 @@ impl Expression {
         }
         Ok(Self {
             source: order::checked(&source),
-            place: node.place(),
+            place: node.key_path(),
             paths,
         })
     }
@@ -49,6 +49,8 @@ impl Expression {
         values: &Values,
         read: impl FnOnce(minijinja::Value) -> Result<T, minijinja::Error>,
     ) -> Result<T, String> {
+        let is_sure = values.check_sure(&self.source);
+        is_sure.map_err(|fault| self.fault(&fault))?;
         let value = evaluate(environment, &self.source, values).and_then(read);
         value.map_err(|error| self.fault(&engine::describe(&error)))
     }
@@ -85,19 +87,31 @@ impl Expression {
         code.contains("[]") || code.split('|').skip(1).any(takes_a_list) || searches_body(&code)
     }
 
-    fn paths_under<'a>(&'a self, root: &'a str) -> impl Iterator<Item = &'a String> {
-        self.paths
-            .iter()
-            .filter(move |path| path.split('.').next() == Some(root))
+    /// Each path under `root` as it is written, such as `body['hydra:member']`, and the code after it.
+    fn paths_under(&self, root: &str) -> Vec<(&str, &str)> {
+        let code = scope::without_strings(&self.source);
+        let mut paths = Vec::new();
+        for (start, _) in code.match_indices(root) {
+            let mut end = start + root.len();
+            let is_in_a_name = code[..start].ends_with(|c| is_name_char(c) || c == '.');
+            if is_in_a_name || code[end..].starts_with(is_name_char) {
+                continue;
+            }
+            while let Some(length) = field_length(&code[end..]) {
+                end += length;
+            }
+            paths.push((&self.source[start..end], &self.source[end..]));
+        }
+        paths
     }
 
     /// The kind of value at each path under `root` that it names.
     fn kinds(&self, root: &str, values: &Values) -> Vec<ValueKind> {
-        let kind = |path: &String| match evaluate(&STRICT, path, values) {
+        let kind = |(path, _): (&str, &str)| match evaluate(&STRICT, path, values) {
             Ok(value) => value.kind(),
             Err(_) => ValueKind::Undefined,
         };
-        self.paths_under(root).map(kind).collect()
+        self.paths_under(root).into_iter().map(kind).collect()
     }
 
     pub(crate) fn reads_a_list(&self, root: &str, values: &Values) -> bool {
@@ -132,16 +146,36 @@ impl Expression {
 
     /// Whether each path under `root` that it names is a list, or a table that it does not take for a list.
     pub(crate) fn finds_lists(&self, root: &str, values: &Values) -> bool {
-        let code = scope::without_strings(&self.source).replace(char::is_whitespace, "");
-        let is_taken_for_a_list =
-            |path: &str| code.split(&format!("{path}|")).skip(1).any(takes_a_list);
-        let mut found = self.paths_under(root).zip(self.kinds(root, values));
-        found.all(|(path, kind)| match kind {
+        let is_taken_for_a_list = |after: &str| {
+            after
+                .trim_start()
+                .strip_prefix('|')
+                .is_some_and(takes_a_list)
+        };
+        let paths = self.paths_under(root).into_iter();
+        let mut found = paths.zip(self.kinds(root, values));
+        found.all(|((path, after), kind)| match kind {
             ValueKind::Seq => true,
-            ValueKind::Map => path != root && !is_taken_for_a_list(path),
+            ValueKind::Map => path != root && !is_taken_for_a_list(after),
             _ => false,
         })
     }
+}
+
+fn is_name_char(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// The length of the `.name` or `['name']` that the code starts with. Its strings are blanked.
+fn field_length(code: &str) -> Option<usize> {
+    if let Some(rest) = code.strip_prefix('.') {
+        let name = rest.split(|c| !is_name_char(c)).next()?;
+        let is_field = name.starts_with(|c: char| !c.is_ascii_digit());
+        return is_field.then_some(name.len() + 1);
+    }
+    let (inside, _) = code.strip_prefix('[')?.split_once(']')?;
+    let is_a_string = !inside.is_empty() && inside.trim().is_empty();
+    is_a_string.then_some(inside.len() + 2)
 }
 
 /// `filter` is the code after a `|`.

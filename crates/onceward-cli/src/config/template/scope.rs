@@ -1,9 +1,9 @@
 //! What a template may read, checked at start-up, and the values that it gets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use minijinja::value::Serde;
+use minijinja::value::{Enumerator, Object, Serde};
 use minijinja::{Environment, ErrorKind, Value};
 use onceward::Turn;
 use onceward::json::Schema;
@@ -249,7 +249,29 @@ pub(super) fn unknown_filter(environment: &Environment<'_>, code: &str) -> Optio
 
 /// The values that a template reads. Cloning is cheap.
 #[derive(Clone, Default)]
-pub(crate) struct Values(Vec<(&'static str, Value)>);
+pub(crate) struct Values {
+    named: Vec<(&'static str, Value)>,
+    /// The names of a reply's fields whose values are in doubt. `body` stands for all of it.
+    unsure: Arc<BTreeSet<String>>,
+}
+
+/// A reply's headers, whose names match in any case, and with `_` for `-`.
+#[derive(Debug)]
+struct Headers(BTreeMap<String, String>);
+
+impl Object for Headers {
+    fn get_value(self: &Arc<Self>, name: &Value) -> Option<Value> {
+        let name = name.as_str()?.to_lowercase();
+        let value = self.0.get(&name);
+        let value = value.or_else(|| self.0.get(&name.replace('_', "-")))?;
+        Some(Value::from(value.as_str()))
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        let names = self.0.keys().map(|name| Value::from(name.as_str()));
+        Enumerator::Values(names.collect())
+    }
+}
 
 impl Values {
     pub(crate) fn of_turn(turn: &Turn) -> Self {
@@ -269,7 +291,7 @@ impl Values {
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|(other, _)| *other == name)
+        self.named.iter().any(|(other, _)| *other == name)
     }
 
     pub(crate) fn with(&self, name: &'static str, value: impl Serialize) -> Self {
@@ -277,17 +299,52 @@ impl Values {
     }
 
     pub(super) fn with_value(&self, name: &'static str, value: Value) -> Self {
-        let others = self.0.iter().filter(|(other, _)| *other != name).cloned();
-        Self(others.chain([(name, value)]).collect())
+        let mut values = self.clone();
+        values.named.retain(|(other, _)| *other != name);
+        values.named.push((name, value));
+        values
+    }
+
+    /// The names are in lower case.
+    pub(crate) fn with_headers(&self, headers: BTreeMap<String, String>) -> Self {
+        self.with_value("headers", Value::from_object(Headers(headers)))
+    }
+
+    /// Code that names one of these fields then has an error, so that nothing is decided by a guess.
+    pub(crate) fn with_unsure(mut self, fields: BTreeSet<String>) -> Self {
+        self.unsure = Arc::new(fields);
+        self
+    }
+
+    pub(super) fn check_sure(&self, code: &str) -> Result<(), String> {
+        let is_named = |field: &&String| {
+            code.match_indices(field.as_str()).any(|(at, _)| {
+                let is_field = *field == "body" || code[..at].ends_with(['.', '\'', '"']);
+                let after = &code[at + field.len()..];
+                is_field && !after.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+            })
+        };
+        match self.unsure.iter().find(is_named) {
+            Some(field) => Err(format!(
+                "the reply has two values for `{field}`, or broken text in it"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Empty outside a thread.
+    pub(crate) fn thread_id(&self) -> &str {
+        let found = self.named.iter().find(|(name, _)| *name == "thread_id");
+        found.and_then(|(_, id)| id.as_str()).unwrap_or_default()
     }
 
     /// Whether there are no results yet, as when a step is shown on its sequence's card.
     pub(super) fn lack_results(&self) -> bool {
-        let mut values = self.0.iter();
+        let mut values = self.named.iter();
         values.any(|(name, value)| *name == RESULTS && value.is_none())
     }
 
     pub(super) fn context(&self) -> Value {
-        Value::from_pairs(self.0.iter().cloned())
+        Value::from_pairs(self.named.iter().cloned())
     }
 }

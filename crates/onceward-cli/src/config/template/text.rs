@@ -12,7 +12,7 @@ use super::{KEY, Piece, RESULTS, Scope, Values, order, scope};
 use crate::Result;
 use crate::config::source::Node;
 
-/// Its errors name its place in the file, and quote no value.
+/// A model may read its errors. So they name its key, but no file or line, and quote no value.
 #[derive(Clone)]
 pub(crate) struct Template {
     source: String,
@@ -33,7 +33,7 @@ impl Template {
         scope::split_tags(&template.source)
             .0
             .iter()
-            .for_each(|text| node.file.variables.hide(text));
+            .for_each(|text| node.hide_secrets(text));
         Ok(template)
     }
 
@@ -61,7 +61,7 @@ impl Template {
         Ok(Self {
             source: source.to_owned(),
             checked: order::checked_template(source),
-            place: node.place(),
+            place: node.key_path(),
             paths,
             whole,
             has_default,
@@ -92,6 +92,8 @@ impl Template {
     }
 
     pub(crate) fn pieces(&self, values: &Values) -> Result<Vec<Piece>, String> {
+        let is_sure = values.check_sure(&self.source);
+        is_sure.map_err(|fault| self.fault(&fault))?;
         let open = self
             .left_open(values)
             .map(|facts| without_results(&self.source, &facts));
@@ -124,6 +126,8 @@ impl Template {
 
     /// The value of a template that [is whole](Self::is_whole).
     pub(crate) fn value(&self, values: &Values) -> Result<Value, String> {
+        let is_sure = values.check_sure(&self.source);
+        is_sure.map_err(|fault| self.fault(&fault))?;
         if let Some(facts) = self.left_open(values) {
             return Ok((scope::split_tags(&self.source).1.concat() + &facts).into());
         }

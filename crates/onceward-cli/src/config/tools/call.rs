@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::client::Purpose;
 use super::http::{self, HttpCall};
-use super::mcp::{McpServer, Servers};
+use super::mcp::{Ask, McpServer, Servers};
 use super::reply::{NoReply, Reply};
 use super::tree::{self, Format, Tree};
 use crate::Result;
@@ -30,14 +30,20 @@ enum To {
         tool: String,
         arguments: Option<Tree>,
     },
+    /// Asks what became of a task that one of the server's tools started.
+    Task {
+        server: Arc<McpServer>,
+        id: Box<Template>,
+    },
 }
 
 /// A rendered request, with its variables unresolved: an action's payload.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(super) enum Payload {
-    Http(http::Stored),
+    Http(Box<http::Stored>),
     Mcp { tool: String, arguments: Value },
+    Task { task: String },
 }
 
 /// What all the requests of one tool share.
@@ -49,6 +55,9 @@ pub(super) struct Reader<'a> {
 
 impl Reader<'_> {
     pub(super) fn request(self, node: &Node<'_>, scope: &Scope, purpose: Purpose) -> Result<Call> {
+        if node.get("task").is_some() {
+            return self.task(node, scope, purpose);
+        }
         let Some(tool) = node.get("tool") else {
             let template = |node: &Node<'_>| read_template(node, scope, purpose);
             let to = To::Http(Box::new(HttpCall::read(
@@ -56,6 +65,7 @@ impl Reader<'_> {
                 &template,
                 purpose,
                 self.timeout,
+                &self.servers.oauth,
             )?));
             return Ok(Call {
                 to,
@@ -66,6 +76,24 @@ impl Reader<'_> {
         };
         node.with_keys(&["tool", "arguments"])?;
         self.mcp(&tool.text()?, &tool, node.get("arguments"), scope, purpose)
+    }
+
+    fn task(self, node: &Node<'_>, scope: &Scope, purpose: Purpose) -> Result<Call> {
+        let id = node.with_keys(&["server", "task"])?.required("task")?;
+        if purpose == Purpose::Effect {
+            return Err(id.fault("this only asks about a task. Use it in a look-up"));
+        }
+        let server = node.required("server")?;
+        let to = To::Task {
+            server: self.servers.named(&server.name()?, &server)?.clone(),
+            id: Box::new(Template::read(&id, scope)?),
+        };
+        Ok(Call {
+            to,
+            purpose,
+            timeout: self.timeout,
+            variables: node.file.variables.clone(),
+        })
     }
 
     /// `name` is `SERVER.tool`, and is written at `place`.
@@ -106,7 +134,7 @@ impl Call {
     pub(super) fn target(&self) -> &str {
         match &self.to {
             To::Http(call) => &call.origin,
-            To::Mcp { server, .. } => server.target(),
+            To::Mcp { server, .. } | To::Task { server, .. } => server.target(),
         }
     }
 
@@ -114,7 +142,7 @@ impl Call {
     pub(super) fn can_be_stopped(&self) -> bool {
         match &self.to {
             To::Http(_) => true,
-            To::Mcp { server, .. } => server.can_be_stopped(),
+            To::Mcp { server, .. } | To::Task { server, .. } => server.can_be_stopped(),
         }
     }
 
@@ -122,6 +150,7 @@ impl Call {
         match &self.to {
             To::Http(call) => call.reads(root),
             To::Mcp { arguments, .. } => arguments.as_ref().is_some_and(|tree| tree.reads(root)),
+            To::Task { id, .. } => id.reads(root),
         }
     }
 
@@ -130,7 +159,7 @@ impl Call {
         match &self.to {
             To::Http(call) => call
                 .render(values, &|name| self.variable(name, "key"))
-                .map(Payload::Http),
+                .map(|stored| Payload::Http(Box::new(stored))),
             To::Mcp {
                 tool, arguments, ..
             } => {
@@ -145,7 +174,19 @@ impl Call {
                     arguments: arguments.ok_or("`arguments` must be a table")?,
                 })
             }
+            To::Task { id, .. } => Ok(Payload::Task {
+                task: template::store(&id.pieces(values)?),
+            }),
         }
+    }
+
+    /// The request for the page at `link`, which the reply to `page` gave.
+    pub(super) fn follow(&self, page: &Payload, link: &str) -> Result<Payload, String> {
+        let (To::Http(call), Payload::Http(stored)) = (&self.to, page) else {
+            return Err("only an HTTP request can follow a URL".to_owned());
+        };
+        let next = call.follow(stored, link, &|name| self.variable(name, ""));
+        next.map(|stored| Payload::Http(Box::new(stored)))
     }
 
     fn variable(&self, name: &str, idempotency_key: &str) -> Result<String, String> {
@@ -156,19 +197,29 @@ impl Call {
         }
     }
 
-    /// Nothing of an effect's request leaves after `deadline`.
+    /// The only way to a service. Nothing of an effect's request leaves after `deadline`.
     pub(super) async fn send(
         &self,
         payload: &Payload,
         idempotency_key: &str,
         deadline: Instant,
+        thread_id: &str,
     ) -> Result<Reply, NoReply> {
         let variable = |name: &str| self.variable(name, idempotency_key);
         let sent = match (&self.to, payload) {
             (To::Http(call), Payload::Http(stored)) => call.send(stored, &variable, deadline).await,
             (To::Mcp { server, .. }, Payload::Mcp { tool, arguments }) => {
                 let arguments = tree::resolve(arguments, &variable).map_err(NoReply::NeverLeft)?;
-                server.call(tool, arguments, self.purpose, deadline).await
+                let ask = Ask::Tool {
+                    name: tool,
+                    arguments: &arguments,
+                    purpose: self.purpose,
+                };
+                server.send(ask, thread_id, deadline).await
+            }
+            (To::Task { server, .. }, Payload::Task { task }) => {
+                let id = template::resolve(task, &variable).map_err(NoReply::NeverLeft)?;
+                server.send(Ask::Task(&id), thread_id, deadline).await
             }
             _ => Err(NoReply::NeverLeft(
                 "the recorded request is for another kind of service".to_owned(),
@@ -181,9 +232,9 @@ impl Call {
     }
 
     /// Sends a request that changes nothing.
-    pub(super) async fn ask(&self, payload: &Payload) -> Result<Reply, String> {
+    pub(super) async fn ask(&self, payload: &Payload, values: &Values) -> Result<Reply, String> {
         let deadline = Instant::now() + self.timeout;
-        self.send(payload, "", deadline)
+        self.send(payload, "", deadline, values.thread_id())
             .await
             .map_err(NoReply::message)
     }
@@ -196,6 +247,7 @@ impl Payload {
         let fields = match &mut page {
             Self::Http(stored) => stored.query_mut(),
             Self::Mcp { arguments, .. } => arguments,
+            Self::Task { .. } => return page,
         };
         for (name, value) in query.as_object().into_iter().flatten() {
             fields[name] = value.clone();

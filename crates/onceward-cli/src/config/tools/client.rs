@@ -7,6 +7,7 @@ use std::time::Duration;
 pub(super) use onceward::__private::causes;
 use reqwest::Client;
 use rustls::{ClientConfig, RootCertStore};
+use tokio::time::Instant;
 
 use super::wire::Wire;
 
@@ -69,6 +70,9 @@ impl LazyClient {
             .retry(reqwest::retry::never())
             .connect_timeout(CONNECT_TIMEOUT.min(self.timeout / 2))
             .user_agent(USER_AGENT)
+            .http1_allow_obsolete_multiline_headers_in_responses(true)
+            .http1_allow_spaces_after_header_name_in_responses(true)
+            .http1_ignore_invalid_headers_in_responses(true)
             .tls_backend_preconfigured(tls_settings(&self.url)?);
         if self.purpose == Purpose::Effect {
             // A kept connection may have been closed meanwhile, which would cost an attempt.
@@ -79,6 +83,12 @@ impl LazyClient {
         }
         Ok(builder.build()?)
     }
+}
+
+/// A call that has not left by then is given up, while there is still time to say that it never left.
+pub(super) fn halfway_to(deadline: Instant) -> Instant {
+    let now = Instant::now();
+    now + (deadline - now) / 2
 }
 
 pub(super) fn is_local(url: &reqwest::Url) -> bool {

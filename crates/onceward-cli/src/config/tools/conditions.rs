@@ -171,6 +171,9 @@ impl Judgement<'_> {
         let Ok(body) = reply.body.value() else {
             return (400..500).contains(&reply.status) || reply.speaks_of_reuse();
         };
+        if reply.unsure.contains("body") && (400..500).contains(&reply.status) {
+            return true;
+        }
         let Some(rest) = signs::without_reuse(&body, reply.is_success()) else {
             return false;
         };

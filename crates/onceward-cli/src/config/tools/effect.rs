@@ -7,7 +7,7 @@ use onceward::{
     Attempt, Context, Effect, EffectError, Found, Intent, LookUp, OnCancel, Recovery, StepError,
 };
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::call::{Call, Payload};
 use super::conditions::{Conditions, Meaning};
@@ -24,6 +24,7 @@ pub(super) struct FileEffect {
     pub(super) output: Output,
     pub(super) timeout: Duration,
     pub(super) on_cancel: OnCancel,
+    pub(super) uuid_v4: bool,
     pub(super) recovery: Declared,
 }
 
@@ -42,6 +43,16 @@ impl FileEffect {
     fn values(attempt: &Attempt) -> Values {
         values_of(attempt.action(), attempt.turn()).with(KEY, attempt.idempotency_key())
     }
+
+    /// An MCP task has outlasted the attempt. With no look-up, nothing would ever end a wait for it.
+    fn left_running(&self, task: &str) -> EffectError {
+        if self.recovery.search.is_some() {
+            return EffectError::pending(json!({ "task": task }));
+        }
+        EffectError::unknown(format!(
+            "the server's task {task:.200} had not ended by the deadline, and may still end well"
+        ))
+    }
 }
 
 impl Effect for FileEffect {
@@ -56,14 +67,16 @@ impl Effect for FileEffect {
         let payload = Payload::deserialize(&attempt.action().payload)
             .map_err(|_| EffectError::not_taken("the recorded action holds no request"))?;
         let deadline = attempt.deadline().into();
-        let sent = self
-            .call
-            .send(&payload, attempt.idempotency_key(), deadline);
+        let values = Self::values(attempt);
+        let key = attempt.idempotency_key();
+        let sent = self.call.send(&payload, key, deadline, values.thread_id());
         let reply = sent.await.map_err(|fault| match fault {
             NoReply::NeverLeft(why) => EffectError::not_taken(why),
             NoReply::Broke(why) => EffectError::unknown(why),
         })?;
-        let values = Self::values(attempt);
+        if let Some(task) = &reply.task {
+            return Err(self.left_running(task));
+        }
         let variables = &self.call.variables;
         let output = || self.output.of(&reply, &values, variables);
         let explain = || self.output.explain(&reply, variables);
@@ -116,6 +129,10 @@ impl Effect for FileEffect {
         self.on_cancel
     }
 
+    fn uuid_v4(&self) -> bool {
+        self.uuid_v4
+    }
+
     fn kind(&self) -> Option<&str> {
         self.kind.as_deref()
     }
@@ -132,6 +149,10 @@ impl LookUp for FileEffect {
             .search
             .as_ref()
             .ok_or("the effect has no look-up")?;
+        if attempt.was_refused() && search.needs_pending() {
+            // The service gave nothing to ask by, so its refusal is all that can be known.
+            return Ok(Found::Refused("the service refused it".to_owned()));
+        }
         let values = Self::values(attempt).with("pending", attempt.pending());
         Ok(search.run(&values, &args).await?)
     }

@@ -5,10 +5,10 @@ use serde_json::{Map, Value};
 
 use super::call::{Call, Reader};
 use super::client::Purpose;
-use super::reply::{Output, Reply};
+use super::reply::{Output, REPLY, Reply};
 use crate::Result;
 use crate::config::source::Node;
-use crate::config::template::{Expression, Scope, Values};
+use crate::config::template::{self, Expression, Scope, Template, Values};
 
 /// Where a follow-up's action keeps the result of the effect that it follows.
 pub(super) const RESULT: &str = "result";
@@ -16,8 +16,48 @@ pub(super) const RESULT: &str = "result";
 pub(super) struct Fact {
     name: String,
     call: Call,
-    require: Option<Expression>,
+    /// In the order in which they are checked.
+    requirements: Vec<Requirement>,
+    /// What the model is told when the fact fails, unless a requirement has words of its own.
+    message: Option<Template>,
     output: Output,
+}
+
+struct Requirement {
+    that: Expression,
+    message: Option<Template>,
+}
+
+impl Requirement {
+    /// `require` is an expression, or a list of expressions and of tables with `that` and `message`.
+    fn read_all(fact: &Node<'_>, scope: &Scope) -> Result<Vec<Self>> {
+        let items = match fact.get("require") {
+            Some(list) if list.is_list() => list.items()?,
+            single => single.into_iter().collect(),
+        };
+        items.iter().map(|item| Self::read(item, scope)).collect()
+    }
+
+    fn read(node: &Node<'_>, scope: &Scope) -> Result<Self> {
+        if !node.is_table() {
+            return Ok(Self {
+                that: Expression::read(node, scope)?,
+                message: None,
+            });
+        }
+        node.with_keys(&["that", "message"])?;
+        Ok(Self {
+            that: Expression::read(&node.required("that")?, scope)?,
+            message: node.optional("message", |node| Template::read_local(node, scope))?,
+        })
+    }
+
+    fn holds(&self, replied: &Values) -> bool {
+        let holds = self.that.holds(replied);
+        holds
+            .inspect_err(|fault| tracing::warn!(fault, "a `require` counts as not met"))
+            .unwrap_or(false)
+    }
 }
 
 impl Fact {
@@ -29,17 +69,17 @@ impl Fact {
     ) -> Result<Vec<Self>> {
         let mut facts = Vec::new();
         for (name, node) in tool.fields_of("facts")? {
-            node.with_keys(&["request", "require", "output"])?;
+            node.with_keys(&["request", "require", "message", "output"])?;
             if name == RESULT {
                 return Err(node.fault("this name is kept for follow-ups. Choose another"));
             }
             let call = reader.request(&node.required("request")?, scope, Purpose::Read)?;
-            let replied = scope.with(&["status", "body"]);
-            let require = node.optional("require", |node| Expression::read(node, &replied))?;
+            let replied = scope.with(&REPLY);
             facts.push(Self {
                 name: name.to_owned(),
                 call,
-                require,
+                requirements: Requirement::read_all(&node, &replied)?,
+                message: node.optional("message", |node| Template::read_local(node, &replied))?,
                 output: Output::read(&node, scope)?,
             });
             scope.facts.push(name.to_owned());
@@ -62,45 +102,64 @@ impl Fact {
         Ok(known.into())
     }
 
-    /// No error holds anything of the reply but a status that says that the service is in trouble.
+    /// An error holds nothing of the reply but what a `message` prints, or a status that shows trouble.
     async fn fetch(&self, values: &Values, args: &Value) -> Result<Value, StepError> {
         let unavailable = |why: String| {
             StepError::from(format!("the fact `{}` cannot be fetched: {why}", self.name))
         };
         let payload = self.call.render(values, args).map_err(StepError::refuse)?;
-        let reply = self.call.ask(&payload).await.map_err(unavailable)?;
+        let mut reply = self.call.ask(&payload, values).await.map_err(unavailable)?;
+        if reply.task.is_some() {
+            return Err(unavailable("its task did not end in time".to_owned()));
+        }
         if !reply.is_answer() && reply.status != 403 {
             return Err(unavailable(format!("status {}", reply.status)));
         }
         if reply.is_success() {
             reply.body.value().map_err(unavailable)?;
         }
-        if !self.is_met(&reply, values) {
-            if !values.has("args") {
-                let unmet = format!("the fact `{}` does not pass its check", self.name);
-                return Err(StepError::permanent(unmet));
-            }
-            // The same words whether the thing is missing, someone else's or different.
-            return Err(StepError::refuse(format!(
-                "these arguments do not pass the check `{}` against the records",
-                self.name
-            )));
-        }
+        self.check(&reply, values)?;
+        let is_sure = self.output.check_sure(&reply, values);
+        is_sure.map_err(StepError::permanent)?;
+        reply.remove_unsure();
         self.output
             .pick(&reply, values)
             .map_err(StepError::permanent)
     }
 
-    fn is_met(&self, reply: &Reply, values: &Values) -> bool {
-        match &self.require {
-            Some(require) if reply.is_success() || require.reads("status") => {
-                let holds = require.holds(&reply.beside(values));
-                holds
-                    .inspect_err(|fault| tracing::warn!(fault, "a `require` counts as not met"))
-                    .unwrap_or(false)
+    fn check(&self, reply: &Reply, values: &Values) -> Result<(), StepError> {
+        let reads_status = |requirement: &Requirement| requirement.that.reads("status");
+        let unmet = if reply.is_success() || self.requirements.iter().any(reads_status) {
+            let replied = reply.beside(values);
+            let mut requirements = self.requirements.iter();
+            match requirements.find(|requirement| !requirement.holds(&replied)) {
+                None => return Ok(()),
+                unmet => unmet,
             }
-            _ => reply.is_success(),
+        } else {
+            // A missing thing reads like one that is someone else's, so nobody can probe for it.
+            self.requirements.first()
+        };
+        let own_message = unmet.and_then(|requirement| requirement.message.as_ref());
+        let message = own_message.or(self.message.as_ref());
+        let words = message.and_then(|message| self.words(message, reply, values));
+        let name = &self.name;
+        if !values.has("args") {
+            let unmet = || format!("the fact `{name}` does not pass its check");
+            return Err(StepError::permanent(words.unwrap_or_else(unmet)));
         }
+        let unmet =
+            || format!("these arguments do not pass the check `{name}` against the records");
+        Err(StepError::refuse(words.unwrap_or_else(unmet)))
+    }
+
+    /// `None` if the message reads what the reply lacks.
+    fn words(&self, message: &Template, reply: &Reply, values: &Values) -> Option<String> {
+        let variables = &self.call.variables;
+        let replied = reply.redacted(variables).beside(values);
+        let stored = template::store(&message.prose(&replied).ok()?);
+        let words = template::resolve(&stored, &|name| variables.kept(name)).ok()?;
+        Some(variables.redact(&words))
     }
 }
 

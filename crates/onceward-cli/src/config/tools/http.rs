@@ -1,21 +1,23 @@
 //! An HTTP request of the config file: from templates to the stored request, and from that to the wire.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Method, Request, Response};
+use reqwest::{Method, Request};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::client::{LazyClient, Purpose, causes};
-use super::reply::{Body, MAX_BODY_BYTES, NoReply, Reply};
-use super::signs;
+use super::content::{self, Content, StoredContent};
+use super::credentials::{self, Credentials, OAuthClients};
+use super::reply::{NoReply, Reply};
+use super::response;
 use super::tree::{self, Format, Lists, ReadTemplate, Tree};
 use super::wire::Fence;
 use crate::Result;
 use crate::config::source::Node;
-use crate::config::template::{self, Resolve, Template, Values, url};
+use crate::config::template::{self, Piece, Resolve, Template, Values, url};
 
 const METHODS: [&str; 6] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"];
 const MAX_HEADER_BYTES: usize = 8 << 10;
@@ -25,8 +27,8 @@ pub(super) struct HttpCall {
     url: Template,
     query: Option<Tree>,
     headers: Option<Tree>,
-    json: Option<Tree>,
-    form: Option<Tree>,
+    content: Option<Content>,
+    credentials: Credentials,
     pub(super) origin: String,
     purpose: Purpose,
     client: LazyClient,
@@ -41,10 +43,8 @@ pub(super) struct Stored {
     query: Option<Value>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     headers: Option<Value>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    json: Option<Value>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    form: Option<Value>,
+    #[serde(flatten)]
+    content: StoredContent,
 }
 
 impl HttpCall {
@@ -53,9 +53,10 @@ impl HttpCall {
         template: ReadTemplate<'_>,
         purpose: Purpose,
         timeout: Duration,
+        oauth: &OAuthClients,
     ) -> Result<Self> {
-        node.with_keys(&["method", "url", "query", "headers", "json", "form"])?
-            .not_both("json", "form")?;
+        let own_keys = ["method", "url", "query", "headers"];
+        node.with_keys(&[&own_keys[..], &content::KEYS, &credentials::KEYS].concat())?;
         let method = node.required("method")?;
         let name = method.text()?.to_uppercase();
         if !METHODS.contains(&name.as_str()) {
@@ -66,16 +67,14 @@ impl HttpCall {
         let base = base_url(&url_node, &url)?;
         node.optional("headers", check_headers)?;
         let tree = |key| node.optional(key, |node| Tree::read(node, template));
-        for key in ["query", "form"] {
-            node.optional(key, Node::fields)?;
-        }
+        node.optional("query", Node::fields)?;
         Ok(Self {
             method: name,
             url,
             query: tree("query")?,
             headers: tree("headers")?,
-            json: tree("json")?,
-            form: tree("form")?,
+            content: Content::read(node, template)?,
+            credentials: Credentials::read(node, oauth)?,
             origin: url::origin(&base),
             purpose,
             client: LazyClient::new(base, purpose, timeout),
@@ -83,8 +82,10 @@ impl HttpCall {
     }
 
     pub(super) fn reads(&self, root: &str) -> bool {
-        let trees = [&self.query, &self.headers, &self.json, &self.form];
-        self.url.reads(root) || trees.into_iter().flatten().any(|tree| tree.reads(root))
+        let mut trees = self.query.iter().chain(&self.headers);
+        self.url.reads(root)
+            || trees.any(|tree| tree.reads(root))
+            || self.content.iter().any(|content| content.reads(root))
     }
 
     pub(super) fn render(&self, values: &Values, variable: Resolve<'_>) -> Result<Stored, String> {
@@ -97,8 +98,10 @@ impl HttpCall {
             url: url::store(&self.url.pieces(values)?, variable)?,
             query: render(&self.query, Format::Text)?,
             headers: render(&self.headers, Format::Text)?,
-            json: render(&self.json, Format::Json)?,
-            form: render(&self.form, Format::Text)?,
+            content: match &self.content {
+                Some(content) => content.render(values)?,
+                None => StoredContent::default(),
+            },
         };
         // What cannot be sent is refused before anyone is asked to approve it.
         self.request(&stored, variable).map(|_| stored)
@@ -121,43 +124,53 @@ impl HttpCall {
         let has_body = [Method::POST, Method::PUT, Method::PATCH].contains(&method);
         let mut request = Request::new(method, url);
         *request.headers_mut() = header_map(&pairs(&stored.headers, Lists::Repeated)?)?;
-        let (content_type, body) = match (&stored.json, &stored.form) {
-            (Some(json), _) => (
-                "application/json",
-                tree::resolve(json, variable)?.to_string(),
-            ),
-            (None, Some(_)) => (
-                "application/x-www-form-urlencoded",
-                tree::url_encoded(&pairs(&stored.form, Lists::Indexed)?),
-            ),
-            (None, None) => {
-                // Some servers answer 411 to a POST that does not state its length.
-                request
-                    .headers_mut()
-                    .extend(has_body.then_some((header::CONTENT_LENGTH, 0.into())));
-                return Ok(request);
-            }
+        let headers = request.headers_mut();
+        // Without it, a server may choose any compression.
+        headers
+            .entry(header::ACCEPT_ENCODING)
+            .or_insert(HeaderValue::from_static("identity"));
+        let Some((content_type, body)) = stored.content.encode(variable)? else {
+            // Some servers answer 411 to a POST that does not state its length.
+            headers.extend(has_body.then_some((header::CONTENT_LENGTH, 0.into())));
+            return Ok(request);
         };
-        request
-            .headers_mut()
-            .entry(header::CONTENT_TYPE)
-            .or_insert(HeaderValue::from_static(content_type));
+        let content_type = HeaderValue::try_from(content_type).map_err(|error| causes(&error))?;
+        headers.entry(header::CONTENT_TYPE).or_insert(content_type);
         *request.body_mut() = Some(body.into());
         Ok(request)
     }
 
-    /// Sends it once.
+    /// Sends an effect's request once. Any other goes again if its access token has lapsed.
     pub(super) async fn send(
         &self,
         stored: &Stored,
         variable: Resolve<'_>,
         deadline: Instant,
     ) -> Result<Reply, NoReply> {
-        let request = self.request(stored, variable).map_err(NoReply::NeverLeft)?;
+        let reply = self.send_once(stored, variable, deadline).await?;
+        if reply.status == 401 && self.purpose == Purpose::Read && self.credentials.can_renew() {
+            return self.send_once(stored, variable, deadline).await;
+        }
+        Ok(reply)
+    }
+
+    async fn send_once(
+        &self,
+        stored: &Stored,
+        variable: Resolve<'_>,
+        deadline: Instant,
+    ) -> Result<Reply, NoReply> {
+        let mut request = self.request(stored, variable).map_err(NoReply::NeverLeft)?;
+        let authorization = self.credentials.header(deadline).await;
+        let authorization = authorization.map_err(NoReply::NeverLeft)?;
+        if let Some(value) = &authorization {
+            let headers = request.headers_mut();
+            headers.insert(header::AUTHORIZATION, value.clone());
+        }
         // The body is given up on early, so that a status that arrived still counts.
         let body_deadline = deadline - (deadline - Instant::now()) / 10;
         let fence = Fence::until(deadline);
-        let mut response = match self.purpose {
+        let response = match self.purpose {
             Purpose::Effect => {
                 let wire = self.client.wire().map_err(NoReply::NeverLeft)?;
                 wire.send(request, fence.socket()).await?
@@ -168,15 +181,32 @@ impl HttpCall {
                 sent.map_err(|error| NoReply::Broke(causes(&error.without_url())))?
             }
         };
-        let body = read_body(&mut response, body_deadline).await;
-        let headers = response.headers();
-        let wait = headers.get(header::RETRY_AFTER);
-        let mut links = headers.get_all(header::LINK).iter();
-        Ok(Reply {
-            status: response.status().as_u16(),
-            body,
-            retry_after: wait.and_then(|value| retry_after(value.to_str().ok()?)),
-            links_on: links.any(|line| signs::links_on(&String::from_utf8_lossy(line.as_bytes()))),
+        if response.status() == 401 {
+            self.credentials.was_refused(authorization.as_ref());
+        }
+        Ok(response::read(response, body_deadline).await)
+    }
+
+    /// The same request at the URL that a reply to it gave, which may be relative.
+    pub(super) fn follow(
+        &self,
+        stored: &Stored,
+        link: &str,
+        variable: Resolve<'_>,
+    ) -> Result<Stored, String> {
+        let current = self.request(stored, variable)?;
+        let next = current.url().join(link);
+        let mut next =
+            next.map_err(|error| format!("the next page's URL is not valid: {error}"))?;
+        next.set_fragment(None);
+        // The request's credentials would go with it.
+        if url::origin(&next) != self.origin {
+            return Err("the next page is on another host than the config file names".to_owned());
+        }
+        Ok(Stored {
+            url: template::store(&[Piece::Data(next.into())]),
+            query: None,
+            ..stored.clone()
         })
     }
 }
@@ -263,38 +293,4 @@ fn set_query(url: &mut reqwest::Url, pairs: &[(String, String)]) {
         .filter(|pair| !pair.is_empty() && !is_replaced(pair));
     let query = kept.chain([added.as_str()]).collect::<Vec<_>>().join("&");
     url.set_query(Some(&query));
-}
-
-async fn read_body(response: &mut Response, deadline: Instant) -> Body {
-    let mut bytes = Vec::new();
-    loop {
-        let Ok(chunk) = timeout_at(deadline, response.chunk()).await else {
-            return Body::unreadable("it did not arrive in time", &bytes);
-        };
-        match chunk {
-            Ok(Some(chunk)) if bytes.len() + chunk.len() <= MAX_BODY_BYTES => bytes.extend(chunk),
-            Ok(Some(_)) => return Body::too_big(&bytes),
-            Ok(None) => break,
-            Err(_) => return Body::unreadable("the connection broke before its end", &bytes),
-        }
-    }
-    match String::from_utf8(bytes) {
-        Ok(text) => Body::of_text(text),
-        Err(error) => Body::unreadable("it is not UTF-8", error.as_bytes()),
-    }
-}
-
-pub(super) fn retry_after(header: &str) -> Option<Duration> {
-    let date = || {
-        httpdate::parse_http_date(header)
-            .ok()?
-            .duration_since(SystemTime::now())
-            .ok()
-    };
-    header
-        .trim()
-        .parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .or_else(date)
 }

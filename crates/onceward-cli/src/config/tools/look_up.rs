@@ -4,15 +4,15 @@ use onceward::Found;
 use onceward::trace::AttemptEnd;
 use serde_json::{Value, json};
 
-use super::call::{Call, Reader};
+use super::call::{Call, Payload, Reader};
 use super::client::Purpose;
 use super::conditions::{Conditions, holds_for_any_error};
-use super::reply::{Body, Output, Reply};
+use super::reply::{Body, Output, REPLY, Reply};
 use super::signs::{self, Paging};
 use super::tree::{Format, Tree};
 use crate::Result;
 use crate::config::source::Node;
-use crate::config::template::{Expression, Scope, Template, Values};
+use crate::config::template::{self, Expression, Scope, Template, Values};
 
 const MAX_PAGES: usize = 1000;
 const NEEDS_NEXT: &str =
@@ -43,7 +43,27 @@ pub(super) struct Search {
 enum Pages {
     Undeclared,
     Single,
-    Next { when: Box<Expression>, query: Tree },
+    Next { when: Box<Expression>, step: Step },
+}
+
+/// How to ask for the next page.
+enum Step {
+    /// The first request, with these fields added.
+    Query(Tree),
+    Url(Template),
+}
+
+impl Step {
+    fn read(next: &Node<'_>, scope: &Scope) -> Result<Self> {
+        next.with_keys(&["when", "query", "url"])?;
+        next.not_both("query", "url")?;
+        if let Some(url) = next.get("url") {
+            return Template::read(&url, scope).map(Self::Url);
+        }
+        let query = next.required("query")?;
+        query.fields()?;
+        Tree::read(&query, &|node| Template::read(node, scope)).map(Self::Query)
+    }
 }
 
 impl Pages {
@@ -55,14 +75,10 @@ impl Pages {
             Some(next) if is_single => {
                 Err(next.fault("a single page has no next one. Remove this or `single_page`"))
             }
-            Some(next) => {
-                let query = next.with_keys(&["when", "query"])?.required("query")?;
-                query.fields()?;
-                Ok(Self::Next {
-                    query: Tree::read(&query, &|node| Template::read(node, scope))?,
-                    when: Box::new(Expression::read(&next.required("when")?, scope)?),
-                })
-            }
+            Some(next) => Ok(Self::Next {
+                step: Step::read(&next, scope)?,
+                when: Box::new(Expression::read(&next.required("when")?, scope)?),
+            }),
         }
     }
 }
@@ -76,7 +92,7 @@ impl Search {
     ) -> Result<Self> {
         node.with_keys(&KEYS)?.required("done_when")?;
         let scope = scope.with(&["pending"]);
-        let replied = scope.with(&["status", "body"]);
+        let replied = scope.with(&REPLY);
         let found = node.optional("found", |node| Expression::read(node, &replied))?;
         let matched: &[&str] = if found.is_some() { &["match"] } else { &[] };
         Ok(Self {
@@ -89,6 +105,11 @@ impl Search {
             pages: Pages::read(node, &replied)?,
             output: Output::read(node, &scope.with(matched))?.or(output),
         })
+    }
+
+    /// Whether it asks by something that only a pending reply gives, such as the service's own id.
+    pub(super) fn needs_pending(&self) -> bool {
+        self.call.reads("pending")
     }
 
     pub(super) fn can_be_absent(&self) -> bool {
@@ -111,14 +132,20 @@ impl Search {
         // A refused item may be an earlier try's, so it counts only if no other item matches.
         let mut refusal = None;
         for number in 1..=MAX_PAGES {
-            let reply = self.call.ask(&page).await?;
+            let reply = self.call.ask(&page, values).await?;
+            if reply.task.is_some() {
+                return match page {
+                    Payload::Task { .. } => Ok(Found::Pending),
+                    _ => Err("the look-up's own task did not end in time".to_owned()),
+                };
+            }
             let replied = reply.beside(values);
             match self.search_page(&reply, &replied)? {
                 Some(found @ Found::Refused(_)) if self.found.is_some() => refusal = Some(found),
                 Some(found) => return Ok(found),
                 None => {}
             }
-            let Some(query) = self.next_query(&reply, &replied)? else {
+            let Some(step) = self.next_step(&reply, &replied)? else {
                 let Some(refusal) = refusal else {
                     self.prove_absent(&reply, &replied, number)?;
                     return Ok(Found::Absent);
@@ -126,7 +153,17 @@ impl Search {
                 self.check_last_page(&reply, &replied)?;
                 return Ok(refusal);
             };
-            let next = first.with_query(&query);
+            let next = match step {
+                Step::Query(query) => {
+                    let query = query.render(&replied, Format::Text)?;
+                    first.with_query(&query.ok_or("`next` gives no query")?)
+                }
+                Step::Url(url) => {
+                    let link = template::store(&url.pieces(&replied)?);
+                    let link = template::resolve(&link, &|name| self.call.variables.kept(name))?;
+                    self.call.follow(&page, &link)?
+                }
+            };
             if next == page {
                 return Err("`next` gives the same page again".to_owned());
             }
@@ -161,7 +198,10 @@ impl Search {
             }
             // The item stands for the body from here on, so nothing of the list's other items is stored.
             let values = replied.with("match", &item);
-            let item_reply = Reply::new(reply.status, Body::Json(item));
+            let item_reply = Reply {
+                headers: reply.headers.clone(),
+                ..Reply::new(reply.status, Body::Json(item))
+            };
             match self.judge(&item_reply, &values)? {
                 Some(found @ Found::Refused(_)) => refusal = Some(found),
                 Some(found) => return Ok(Some(found)),
@@ -192,14 +232,17 @@ impl Search {
         }
     }
 
-    fn next_query(&self, reply: &Reply, replied: &Values) -> Result<Option<Value>, String> {
-        match &self.pages {
-            Pages::Next { when, query } if reply.is_success() && when.holds(replied)? => {
-                let query = query.render(replied, Format::Text)?;
-                Ok(Some(query.ok_or("`next` gives no query")?))
-            }
-            _ => Ok(None),
-        }
+    /// `None` on the last page, where many services leave out their cursor.
+    fn next_step(&self, reply: &Reply, replied: &Values) -> Result<Option<&Step>, String> {
+        let Pages::Next { when, step } = &self.pages else {
+            return Ok(None);
+        };
+        let goes_on = match reply.body {
+            _ if !reply.is_success() => false,
+            Body::Json(_) => when.holds_leniently(replied)?,
+            _ => when.holds(replied)?,
+        };
+        Ok(goes_on.then_some(step))
     }
 
     /// `reply` is page `number`, which is the last, and no page held the action.
@@ -270,7 +313,7 @@ impl Search {
             return Err(self.unclear(reply));
         }
         let paging = match &reply.body {
-            _ if reply.links_on => Paging::More,
+            _ if reply.links_on() => Paging::More,
             Body::Json(body) => signs::paging(body),
             _ => Paging::Silent,
         };

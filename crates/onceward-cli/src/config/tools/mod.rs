@@ -5,15 +5,20 @@ mod budget;
 mod call;
 mod client;
 mod conditions;
+mod content;
+mod credentials;
+mod decode;
 mod effect;
 mod facts;
 mod former_keys;
 mod http;
 mod intent;
+mod links;
 mod look_up;
 mod mcp;
 mod pace;
 mod reply;
+mod response;
 mod sequence;
 mod signs;
 mod table;
@@ -27,6 +32,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use onceward::{Budget, Tool};
 
 pub(crate) use client::{LazyClient, Purpose};
+
 pub(crate) use intent::Followed;
 use mcp::Servers;
 use table::ToolTable;
@@ -59,6 +65,7 @@ impl Toolbox {
     /// It starts the MCP servers whose tools the file does not describe in full. Without `connects` it
     /// starts none, and takes any arguments for such a tool.
     pub(crate) async fn read(root: &Node<'_>, connects: bool) -> Result<Self> {
+        root.file.variables.declare(root)?;
         let servers = Servers::read(root)?;
         let tables = root.fields_of("tools")?;
         let wanted = callable(root, &tables)?;

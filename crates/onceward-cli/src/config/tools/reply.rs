@@ -1,22 +1,32 @@
 //! A service's reply, and what it means.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::signs;
+use super::decode::{Decoded, parse_json};
+use super::{links, signs};
 use crate::Result;
 use crate::config::source::{Node, Variables};
 use crate::config::template::{Expression, Scope, Values};
 
 pub(super) const MAX_BODY_BYTES: usize = 4 << 20;
+/// The names under which an expression reads a reply.
+pub(super) const REPLY: [&str; 5] = ["status", "body", "headers", "links", "text"];
 
 pub(super) struct Reply {
     pub(super) status: u16,
     pub(super) body: Body,
     pub(super) retry_after: Option<Duration>,
-    /// A `Link` header names a next page.
-    pub(super) links_on: bool,
+    /// By their names in lower case. The lines of a repeated one are joined by commas.
+    pub(super) headers: BTreeMap<String, String>,
+    /// The body's fields that nothing may be decided by. `body` stands for all of it.
+    pub(super) unsure: BTreeSet<String>,
+    /// What an MCP tool says beside its structured content.
+    pub(super) text: Option<String>,
+    /// The id of an MCP task that has not ended. Such a reply says nothing else.
+    pub(super) task: Option<String>,
 }
 
 pub(super) enum Body {
@@ -43,11 +53,6 @@ impl NoReply {
 }
 
 impl Body {
-    pub(super) fn of_text(text: String) -> Self {
-        onceward::json::parse(text.trim_start_matches('\u{feff}'))
-            .map_or(Self::Text(text), Self::Json)
-    }
-
     pub(super) fn unreadable(why: &str, remains: &[u8]) -> Self {
         Self::Unreadable {
             why: why.to_owned(),
@@ -77,8 +82,42 @@ impl Reply {
             status,
             body,
             retry_after: None,
-            links_on: false,
+            headers: BTreeMap::new(),
+            unsure: BTreeSet::new(),
+            text: None,
+            task: None,
         }
+    }
+
+    /// Its body is JSON if it can be read as that.
+    pub(super) fn of_text(status: u16, Decoded { text, is_damaged }: Decoded) -> Self {
+        if text.len() > MAX_BODY_BYTES {
+            return Self::new(status, Body::too_big(text.as_bytes()));
+        }
+        if let Ok(value) = onceward::json::parse(&text)
+            && !is_damaged
+        {
+            return Self::new(status, Body::Json(value));
+        }
+        let parsed = parse_json(&text, is_damaged);
+        // What is left to refuse is a value that no store could keep.
+        match parsed.filter(|parsed| onceward::json::parse(&parsed.value.to_string()).is_ok()) {
+            Some(parsed) => Self {
+                unsure: parsed.unsure,
+                ..Self::new(status, Body::Json(parsed.value))
+            },
+            None => Self {
+                unsure: is_damaged.then(|| "body".to_owned()).into_iter().collect(),
+                ..Self::new(status, Body::Text(text))
+            },
+        }
+    }
+
+    /// Whether a `Link` header names a next page.
+    pub(super) fn links_on(&self) -> bool {
+        self.headers
+            .get("link")
+            .is_some_and(|line| signs::links_on(line))
     }
 
     pub(super) fn is_success(&self) -> bool {
@@ -93,7 +132,13 @@ impl Reply {
     /// Whether it is a 2xx whose body reports a failure.
     pub(super) fn reports_failure(&self) -> bool {
         match &self.body {
-            Body::Json(_) => self.without_failure().is_some(),
+            Body::Json(_) => {
+                let is_unsure = self
+                    .unsure
+                    .iter()
+                    .any(|name| signs::may_report_failure(name));
+                self.without_failure().is_some() || (self.is_success() && is_unsure)
+            }
             Body::Text(text) | Body::Unreadable { remains: text, .. } => {
                 self.is_success() && signs::text_reports_failure(text)
             }
@@ -118,14 +163,87 @@ impl Reply {
         }
     }
 
-    /// These values, with `status` and any `body`.
+    /// These values, with the reply's. Code that reads an unsure field has an error.
     pub(super) fn beside(&self, values: &Values) -> Values {
-        let values = values.with("status", self.status);
+        self.as_read(values).with_unsure(self.unsure.clone())
+    }
+
+    /// As [`beside`](Self::beside), for what is only shown.
+    fn as_read(&self, values: &Values) -> Values {
+        let links = self.headers.get("link").map(|line| links::parse(line));
+        let values = values
+            .with("status", self.status)
+            .with("links", links.unwrap_or_default())
+            .with("text", self.text.as_deref().unwrap_or_default())
+            .with_headers(self.headers.clone())
+            .with_unsure(BTreeSet::new());
         match &self.body {
             Body::Json(value) => values.with("body", value),
             Body::Text(text) => values.with("body", text),
             Body::Unreadable { .. } => values,
         }
+    }
+
+    /// The body, with an MCP tool's text as one more field.
+    fn whole(&self) -> Result<Value, String> {
+        let body = self.body.value()?;
+        let Some(text) = &self.text else {
+            return Ok(body);
+        };
+        Ok(match body {
+            Value::Object(mut fields) => {
+                let mut name = "text".to_owned();
+                while fields.contains_key(&name) {
+                    name.insert(0, '_');
+                }
+                fields.insert(name, text.as_str().into());
+                fields.into()
+            }
+            result => serde_json::json!({"result": result, "text": text}),
+        })
+    }
+
+    pub(super) fn redacted(&self, variables: &Variables) -> Self {
+        let body = match &self.body {
+            Body::Json(value) => Body::Json(variables.redact_json(value)),
+            Body::Text(text) => Body::Text(variables.redact(text)),
+            Body::Unreadable { why, .. } => Body::unreadable(why, &[]),
+        };
+        let mut redacted = Self::new(self.status, body);
+        for (name, value) in &self.headers {
+            redacted
+                .headers
+                .insert(name.clone(), variables.redact(value));
+        }
+        redacted.text = self.text.as_deref().map(|text| variables.redact(text));
+        redacted
+    }
+
+    /// For a fact, which an effect may come to read.
+    pub(super) fn remove_unsure(&mut self) {
+        if self.unsure.contains("body") {
+            self.body = Body::unreadable("its text is broken", &[]);
+        }
+        if let Body::Json(body) = &mut self.body {
+            remove_fields(body, &self.unsure);
+        }
+    }
+}
+
+fn remove_fields(value: &mut Value, names: &BTreeSet<String>) {
+    match value {
+        Value::Array(items) => {
+            for item in items {
+                remove_fields(item, names);
+            }
+        }
+        Value::Object(fields) => {
+            fields.retain(|name, _| !names.contains(name));
+            for field in fields.values_mut() {
+                remove_fields(field, names);
+            }
+        }
+        _ => {}
     }
 }
 
@@ -136,10 +254,18 @@ pub(super) struct Output(Option<Expression>);
 impl Output {
     pub(super) fn read(table: &Node<'_>, scope: &Scope) -> Result<Self> {
         table
-            .optional("output", |node| {
-                Expression::read(node, &scope.with(&["status", "body"]))
-            })
+            .optional("output", |node| Expression::read(node, &scope.with(&REPLY)))
             .map(Self)
+    }
+
+    /// An error if it reads a field of the reply that is unsure.
+    pub(super) fn check_sure(&self, reply: &Reply, values: &Values) -> Result<(), String> {
+        match &self.0 {
+            Some(output) if !reply.unsure.is_empty() => {
+                output.value_leniently(&reply.beside(values)).map(drop)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn or(self, other: &Self) -> Self {
@@ -149,10 +275,14 @@ impl Output {
     /// With its secrets still in it.
     pub(super) fn pick(&self, reply: &Reply, values: &Values) -> Result<Value, String> {
         match (&self.0, &reply.body) {
-            (Some(output), Body::Json(_)) => output.value_leniently(&reply.beside(values)),
-            (Some(output), _) => output.value(&reply.beside(values)),
+            (Some(output), Body::Json(_)) => output.value_leniently(&reply.as_read(values)),
+            (Some(output), body) => {
+                let picked = output.value(&reply.as_read(values));
+                // A body that is unreadable is the better explanation.
+                picked.map_err(|fault| body.value().err().unwrap_or(fault))
+            }
             (None, Body::Text(text)) if text.is_empty() => Ok(Value::Null),
-            (None, body) => body.value(),
+            (None, _) => reply.whole(),
         }
     }
 
@@ -163,12 +293,7 @@ impl Output {
         variables: &Variables,
     ) -> Result<Value, String> {
         // Before the expression too, which could cut a secret or change its case.
-        let body = match &reply.body {
-            Body::Json(value) => Body::Json(variables.redact_json(value)),
-            Body::Text(text) => Body::Text(variables.redact(text)),
-            Body::Unreadable { why, .. } => Body::unreadable(why, &[]),
-        };
-        self.pick(&Reply::new(reply.status, body), values)
+        self.pick(&reply.redacted(variables), values)
     }
 
     /// A reply that is no success, in a line. An author who chose what is kept of a body did not mean the
@@ -176,7 +301,10 @@ impl Output {
     pub(super) fn explain(&self, reply: &Reply, variables: &Variables) -> String {
         let words = match &reply.body {
             Body::Json(body) if self.0.is_some() => variables.redact(&error_words(body)),
-            Body::Json(body) => variables.redact_json(body).to_string(),
+            Body::Json(_) => {
+                let whole = reply.whole().unwrap_or_default();
+                variables.redact_json(&whole).to_string()
+            }
             Body::Text(text) if self.0.is_some() && text.trim_start().starts_with(['{', '[']) => {
                 String::new()
             }

@@ -123,6 +123,12 @@ pub(super) fn without_failure(body: &Value) -> Option<Value> {
     (rest != *body).then_some(rest)
 }
 
+/// Whether a field of this name can report a failure.
+pub(super) fn may_report_failure(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ERROR_FIELDS.contains(&name.as_str()) || SUCCESS_FLAGS.contains(&name.as_str())
+}
+
 fn remove_failure(body: &mut Value) {
     let Value::Object(fields) = body else {
         return;

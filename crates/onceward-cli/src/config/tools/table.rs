@@ -15,14 +15,14 @@ use super::facts::{Fact, RESULT};
 use super::intent::{Caller, Followed, Intending};
 use super::look_up::Search;
 use super::mcp::Servers;
-use super::reply::Output;
+use super::reply::{Output, REPLY};
 use super::{approval, budget, pace};
 use crate::Result;
 use crate::config::source::{Node, choices};
 use crate::config::template::{KEY, Scope, Values};
 
 /// Those of any tool, and then those of effects alone.
-pub(super) const KEYS: [&str; 27] = [
+pub(super) const KEYS: [&str; 28] = [
     "kind",
     "description",
     "parameters",
@@ -45,6 +45,7 @@ pub(super) const KEYS: [&str; 27] = [
     "steps",
     "recovery",
     "on_cancel",
+    "uuid_v4",
     "done_when",
     "pending_when",
     "refused_when",
@@ -343,7 +344,7 @@ impl<'a> ToolTable<'a> {
         for fault in weaken_unsafe_recovery(&mut recovery, &call) {
             warnings.push(format!("{}: {fault}", node.place()));
         }
-        let conditions = Conditions::read(node, &sent.with(&["status", "body"]))?;
+        let conditions = Conditions::read(node, &sent.with(&REPLY))?;
         if conditions.only_done_reads_the_body() {
             let fault = "a 2xx counts as done even where `done_when` is false. Add `refused_when` or `unknown_when`";
             warnings.push(format!("{}: {fault}", node.place()));
@@ -356,6 +357,7 @@ impl<'a> ToolTable<'a> {
             on_cancel: node
                 .optional("on_cancel", |node| node.one_of(&policies))?
                 .unwrap_or_default(),
+            uuid_v4: node.optional("uuid_v4", Node::flag)?.unwrap_or(false),
             intending,
             call,
             output,
@@ -483,10 +485,11 @@ impl Read {
         let variables = &self.call.variables;
         let values = Values::of_turn(cx.turn()).with("args", &args);
         let facts = Fact::fetch_all(&self.facts, &values, &args, Map::new()).await?;
-        let reply = self
-            .call
-            .ask(&self.call.render(&values.with("facts", &facts), &args)?)
-            .await?;
+        let payload = self.call.render(&values.with("facts", &facts), &args)?;
+        let reply = self.call.ask(&payload, &values).await?;
+        if reply.task.is_some() {
+            return Err("the server's task did not end in time".into());
+        }
         if !reply.is_success() {
             return Err(self.output.explain(&reply, variables).into());
         }

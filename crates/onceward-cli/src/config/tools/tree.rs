@@ -1,5 +1,6 @@
 //! A table of templates, such as a request's `json`, and the stored value that it gives.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Result;
@@ -116,7 +117,8 @@ pub(super) fn map_strings(value: &Value, change: Resolve<'_>) -> Result<Value, S
 }
 
 /// How a list is spelled among pairs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum Lists {
     /// `name[0]=a&name[1]=b`, unless the name ends in `[]`.
     Indexed,

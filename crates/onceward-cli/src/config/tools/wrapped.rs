@@ -102,7 +102,7 @@ fn environment(variables: &Variables) -> Vec<(String, String)> {
         let capitals = name.to_uppercase();
         let is_secret = SECRET_WORDS.iter().any(|word| capitals.contains(word));
         if is_secret && value.len() >= MIN_SECRET_BYTES {
-            variables.hide(&format!("${{{name}}}"));
+            variables.hide_value(&name, &value);
         }
         env.push((name, value));
     }

@@ -87,14 +87,7 @@ impl Provider {
             nonce: random()?,
             verifier: random()?,
         };
-        // Many providers release a claim only for the scope of the same name.
-        let mut scopes = vec!["openid".to_owned()];
-        let usual = ["profile", "email"].map(str::to_owned);
-        for scope in usual.into_iter().chain(self.needed_claims()) {
-            if lists(&metadata["scopes_supported"], &scope) && !scopes.contains(&scope) {
-                scopes.push(scope);
-            }
-        }
+        let scopes = self.scopes(&metadata);
         let mut url = endpoint(&metadata, "authorization_endpoint")?;
         url.query_pairs_mut().extend_pairs([
             ("response_type", "code"),
@@ -107,6 +100,23 @@ impl Provider {
             ("code_challenge_method", "S256"),
         ]);
         Ok((url, flow))
+    }
+
+    fn scopes(&self, metadata: &Value) -> Vec<String> {
+        let wanted = self.oidc.scopes.clone().unwrap_or_else(|| {
+            // Many providers release a claim only for the scope of the same name.
+            let mut usual = vec!["profile".to_owned(), "email".to_owned()];
+            usual.extend(self.needed_claims());
+            usual.retain(|scope| lists(&metadata["scopes_supported"], scope));
+            usual
+        });
+        let mut scopes = vec!["openid".to_owned()];
+        for scope in wanted {
+            if !scopes.contains(&scope) {
+                scopes.push(scope);
+            }
+        }
+        scopes
     }
 
     pub(super) async fn finish(&self, flow: &Flow, code: &str) -> Result<Person> {

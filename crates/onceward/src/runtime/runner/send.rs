@@ -42,7 +42,7 @@ impl Runner<'_> {
                 recovery: settings.policy.guarantee,
                 approvers: cleared.approvers.clone(),
                 charges: cleared.charges.clone(),
-                claim,
+                claim: claim.with_uuid_v4(settings.uuid_v4),
                 rejections_seen: cleared.rejections_seen,
                 audit: cleared.audit.clone(),
             };

@@ -1,6 +1,7 @@
 //! The store in PostgreSQL.
 
 mod append;
+mod certificate;
 mod end;
 mod errors;
 mod migrate;

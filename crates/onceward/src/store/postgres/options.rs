@@ -45,6 +45,31 @@ const VARIABLES: &[(&str, &str)] = &[
     ("user", "PGUSER"),
 ];
 
+/// Options of libpq and of other drivers that change nothing here, and ask for no safety. The connection's
+/// encoding is always UTF-8, and every statement works through a pooler.
+const WITHOUT_EFFECT: &[&str] = &[
+    "client_encoding",
+    "gssdelegation",
+    "gsslib",
+    "krbsrvname",
+    "pgbouncer",
+    "pool_mode",
+    "pool_timeout",
+    "prepareThreshold",
+    "sslcompression",
+    "statement_cache_size",
+    "supa",
+    "uselibpqcompat",
+];
+
+/// Other drivers' names for options, each with the name that it has here.
+const SYNONYMS: &[(&str, &str)] = &[
+    ("connection_limit", "pool_size"),
+    ("fallback_application_name", "application_name"),
+    ("keepalives_count", "keepalives_retries"),
+    ("pool_max_conns", "pool_size"),
+];
+
 pub(super) fn invalid(why: impl Display) -> StoreError {
     StoreError::permanent(format_args!("the PostgreSQL URL is not valid: {why}"))
 }
@@ -76,7 +101,46 @@ impl Options {
         if environment("PGREQUIRESSL").is_some_and(|value| value.starts_with('1')) {
             options.fill("sslmode", "require", "PGREQUIRESSL");
         }
+        // Last, so that `ssl=true` does not take the place of a stricter PGSSLMODE.
+        options.translate()?;
         Ok(options)
+    }
+
+    /// Hosts hand out URLs that are written for other drivers.
+    fn translate(&mut self) -> Result<()> {
+        for name in WITHOUT_EFFECT {
+            self.values.remove(*name);
+        }
+        for (theirs, ours) in SYNONYMS {
+            if let Some(value) = self.values.remove(*theirs) {
+                self.values.entry((*ours).to_owned()).or_insert(value);
+            }
+        }
+        for name in ["sslaccept", "ssl", "requiressl"] {
+            let Some(value) = self.take(name)? else {
+                continue;
+            };
+            let mode = match value.to_lowercase().as_str() {
+                "strict" | "verify-full" => "verify-full",
+                "true" | "1" | "require" => "require",
+                // These ask for no safety, so `sslmode` decides.
+                "false" | "0" | "disable" | "prefer" | "accept_invalid_certs" => continue,
+                _ => return Err(self.fault(name, "has an unknown value: use sslmode instead")),
+            };
+            self.insist_on(name, mode)?;
+        }
+        Ok(())
+    }
+
+    /// Raises `sslmode` to `mode`, which the option `name` asks for.
+    fn insist_on(&mut self, name: &str, mode: &str) -> Result<()> {
+        match self.values.get("sslmode").map(Vec::as_slice) {
+            Some(b"disable") => return Err(self.fault(name, "contradicts sslmode=disable")),
+            None | Some(b"allow" | b"prefer") => self.set("sslmode", mode),
+            Some(b"require" | b"verify-ca") if mode == "verify-full" => self.set("sslmode", mode),
+            Some(_) => {}
+        }
+        Ok(())
     }
 
     fn read_url(&mut self, url: &str) -> Result<()> {

@@ -16,6 +16,7 @@ use rustls::{
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::certificate;
 use super::options::Options;
 use crate::store::StoreError;
 use crate::store::backend::Result;
@@ -71,11 +72,12 @@ impl Tls {
     }
 
     pub(super) fn connector(&self) -> Result<MakeRustlsConnect> {
+        let mut own_roots = Vec::new();
         let roots = match &self.trust {
             Trust::Anyone => None,
             Trust::Issuer(file) | Trust::Host(Some(file)) => {
-                let roots = certificates_in(file, "sslrootcert")?;
-                Some(root_store(roots, &file.display().to_string())?)
+                own_roots = certificates_in(file, "sslrootcert")?;
+                Some(root_store(own_roots.clone(), &file.display().to_string())?)
             }
             Trust::Host(None) => {
                 let roots = rustls_native_certs::load_native_certs().certs;
@@ -89,6 +91,7 @@ impl Tls {
         let provider = Arc::new(crypto::ring::default_provider());
         let verifier = Arc::new(Verifier {
             roots,
+            own_roots,
             check_name: matches!(self.trust, Trust::Host(_)),
             algorithms: provider.signature_verification_algorithms,
         });
@@ -133,6 +136,8 @@ fn mode_and_trust(options: &mut Options) -> Result<(SslMode, Trust)> {
             Err(options.fault("sslmode", "is verify-ca, which needs sslrootcert=FILE"))
         }
         "verify-ca" | "require" => Ok((SslMode::Require, issuer)),
+        // node-postgres's word, which some hosts hand out.
+        "no-verify" => Ok((SslMode::Require, Trust::Anyone)),
         "prefer" | "allow" => Ok((SslMode::Prefer, issuer)),
         "disable" => Ok((SslMode::Disable, Trust::Anyone)),
         _ => Err(options.fault(
@@ -206,6 +211,8 @@ fn root_store(certificates: Vec<CertificateDer<'_>>, source: &str) -> Result<Roo
 #[derive(Debug)]
 struct Verifier {
     roots: Option<RootCertStore>,
+    /// Those in `sslrootcert`.
+    own_roots: Vec<CertificateDer<'static>>,
     check_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -221,8 +228,14 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Verdict<ServerCertVerified> {
-        if let Some(roots) = &self.roots {
-            let parsed = ParsedCertificate::try_from(certificate)?;
+        let Some(roots) = &self.roots else {
+            return Ok(ServerCertVerified::assertion());
+        };
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        if self.own_roots.iter().any(|root| **root == **certificate) {
+            // A self-signed certificate mostly calls itself an authority, which a chain's end must not.
+            certificate::check_dates(certificate, now)?;
+        } else {
             rustls::client::verify_server_cert_signed_by_trust_anchor(
                 &parsed,
                 roots,
@@ -230,9 +243,11 @@ impl ServerCertVerifier for Verifier {
                 now,
                 self.algorithms.all,
             )?;
-            if self.check_name {
-                rustls::client::verify_server_name(&parsed, name)?;
-            }
+        }
+        let is_named_the_old_way =
+            !self.own_roots.is_empty() && certificate::has_only_common_name(certificate, name);
+        if self.check_name && !is_named_the_old_way {
+            rustls::client::verify_server_name(&parsed, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }

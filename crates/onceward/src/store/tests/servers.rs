@@ -145,3 +145,42 @@ async fn a_store_follows_the_primary_and_loses_nothing() {
         matches!(&db.warnings().await.unwrap()[..], [warning] if warning.contains("fsync off"))
     );
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL's programs and openssl: run scripts/test"]
+async fn a_self_signed_certificate_is_its_own_root() {
+    let mut server = Cluster::new();
+    let request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=localhost";
+    server.run(&format!(
+        "{request} -keyout data/server.key -out data/server.crt"
+    ));
+    server.run(&format!("{request} -keyout twin.key -out twin.pem"));
+    server.run("chmod 600 data/server.key");
+    server.start(&["ssl=on"]);
+    let url = |host, mode, root| {
+        let root = server.file(root);
+        let url = server.url(&format!("sslmode={mode}&sslrootcert={}", root.display()));
+        url.replace("127.0.0.1", host) + "&hostaddr=127.0.0.1"
+    };
+    for (host, mode) in [("localhost", "verify-full"), ("127.0.0.1", "verify-ca")] {
+        assert_eq!(
+            connect(&url(host, mode, "data/server.crt"), &[]).await,
+            "ok"
+        );
+        assert_refused(&url(host, mode, "twin.pem"), "certificate").await;
+    }
+    assert_refused(
+        &url("127.0.0.1", "verify-full", "data/server.crt"),
+        "not valid for name",
+    )
+    .await;
+    let of_a_host =
+        "ssl=true&pgbouncer=true&client_encoding=utf8&gssencmode=disable&connect_timeout=0";
+    assert_eq!(connect(&server.url(of_a_host), &[]).await, "ok");
+    let strict = [("PGSSLMODE", "verify-full")];
+    assert!(
+        connect(&server.url("ssl=true"), &strict)
+            .await
+            .contains("certificate")
+    );
+}

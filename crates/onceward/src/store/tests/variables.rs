@@ -118,3 +118,26 @@ fn files_at_home_are_read() {
     let error = parse("postgres://", &variables).err().unwrap();
     assert!(error.to_string().contains("root.crl"), "{error}");
 }
+
+#[test]
+fn other_drivers_options_never_weaken_the_connection() {
+    for (options, mode) in [
+        ("ssl=true", Some(SslMode::Require)),
+        ("ssl=true&sslmode=prefer", Some(SslMode::Require)),
+        ("ssl=false&sslmode=require", Some(SslMode::Require)),
+        ("sslmode=no-verify", Some(SslMode::Require)),
+        (
+            "sslmode=allow&connection_limit=1&supa=base-pooler.x",
+            Some(SslMode::Prefer),
+        ),
+        ("ssl=true&sslmode=disable", None),
+        ("ssl=perhaps", None),
+    ] {
+        let settings = parse(&format!("postgres://db/shop?{options}"), &[]).ok();
+        assert_eq!(
+            settings.map(|all| all.hosts[0].get_ssl_mode()),
+            mode,
+            "{options}"
+        );
+    }
+}

@@ -1,43 +1,69 @@
-//! MCP servers, over stdio and streamable HTTP. No call is ever sent again from here.
+//! MCP servers, over stdio and streamable HTTP. No effect is ever sent again from here.
 
+mod endpoint;
+mod events;
+mod headers;
+mod listing;
+mod pipe;
 mod process;
+mod protocol;
 mod remote;
+mod result;
 mod stdio;
+mod task;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rmcp::ServiceError;
-use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
+use endpoint::Endpoint;
+use listing::ListedTool;
 use process::Program;
 use remote::RemoteServer;
 use stdio::StdioServer;
 
-use super::client::{Purpose, causes};
+use super::client::Purpose;
+use super::credentials::{Credentials, OAuthClients};
 use super::http;
-use super::reply::{Body, MAX_BODY_BYTES, NoReply, Reply};
+use super::reply::{MAX_BODY_BYTES, NoReply, Reply};
 use crate::config::source::{File, Node, Variables, choices};
 use crate::config::template::url;
 use crate::{Error, Result};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const NO_ANSWER: &str = "it does not answer";
+/// A result may hold its body twice, and escaped.
+const MAX_MESSAGE_BYTES: usize = 4 * MAX_BODY_BYTES;
 
-/// The file's `[mcp.NAME]` tables.
+/// The file's `[mcp.NAME]` and `[oauth.NAME]` tables.
 #[derive(Clone)]
-pub(super) struct Servers(BTreeMap<String, Arc<McpServer>>);
+pub(super) struct Servers {
+    mcp: BTreeMap<String, Arc<McpServer>>,
+    pub(super) oauth: OAuthClients,
+}
+
+/// What a server is asked.
+#[derive(Clone, Copy)]
+pub(super) enum Ask<'a> {
+    Tool {
+        name: &'a str,
+        arguments: &'a Value,
+        purpose: Purpose,
+    },
+    /// What became of the task with this id.
+    Task(&'a str),
+}
 
 pub(super) struct McpServer {
     name: String,
     target: String,
     transport: Transport,
     variables: Arc<Variables>,
-    tools: OnceCell<Vec<rmcp::model::Tool>>,
+    tools: OnceCell<Vec<ListedTool>>,
 }
 
 /// The names of a server and of its tools.
@@ -53,12 +79,13 @@ enum Transport {
 
 impl Servers {
     pub(super) fn read(root: &Node<'_>) -> Result<Self> {
-        let mut servers = BTreeMap::new();
+        let oauth = OAuthClients::read(root)?;
+        let mut mcp = BTreeMap::new();
         for (name, node) in root.fields_of("mcp")? {
-            let server = McpServer::read(name, &node)?;
-            servers.insert(name.to_owned(), Arc::new(server));
+            let server = McpServer::read(name, &node, &oauth)?;
+            mcp.insert(name.to_owned(), Arc::new(server));
         }
-        Ok(Self(servers))
+        Ok(Self { mcp, oauth })
     }
 
     /// Starts one server that no file describes, and asks it for its name and its tools. It gets this
@@ -87,7 +114,7 @@ impl Servers {
         let name = plain_name(&variables.redact(&own_name));
         let listing = Listing {
             server: name.clone(),
-            tools: tools.iter().map(|tool| tool.name.to_string()).collect(),
+            tools: tools.iter().map(|tool| tool.name.clone()).collect(),
         };
         let server = McpServer {
             name: name.clone(),
@@ -96,7 +123,11 @@ impl Servers {
             variables,
             tools: OnceCell::new_with(Some(tools)),
         };
-        Ok((Self(BTreeMap::from([(name, Arc::new(server))])), listing))
+        let servers = Self {
+            mcp: BTreeMap::from([(name, Arc::new(server))]),
+            oauth: OAuthClients::default(),
+        };
+        Ok((servers, listing))
     }
 
     /// The server and the tool that `SERVER.tool` names.
@@ -108,14 +139,17 @@ impl Servers {
         let (server, tool) = name
             .split_once('.')
             .ok_or_else(|| place.fault("an MCP tool's name is SERVER.tool"))?;
-        let known: Vec<&String> = self.0.keys().collect();
-        let unknown = || {
+        Ok((self.named(server, place)?, tool))
+    }
+
+    pub(super) fn named(&self, name: &str, place: &Node<'_>) -> Result<&Arc<McpServer>> {
+        self.mcp.get(name).ok_or_else(|| {
+            let known: Vec<&String> = self.mcp.keys().collect();
             place.fault(format!(
-                "there is no [mcp.{server}]. {}",
-                choices(server, &known)
+                "there is no [mcp.{name}]. {}",
+                choices(name, &known)
             ))
-        };
-        Ok((self.0.get(server).ok_or_else(unknown)?, tool))
+        })
     }
 }
 
@@ -132,7 +166,7 @@ fn plain_name(own_name: &str) -> String {
 
 /// A string that goes to the server, so that its variables are hidden in what comes back.
 fn sent_text(node: &Node<'_>) -> Result<String> {
-    node.file.variables.hide(node.written()?);
+    node.hide_secrets(node.written()?);
     node.text()
 }
 
@@ -171,11 +205,12 @@ fn command_words(command: &Node<'_>, args: &[Node<'_>]) -> Result<Vec<String>> {
 }
 
 impl McpServer {
-    fn read(name: &str, node: &Node<'_>) -> Result<Self> {
-        node.with_keys(&["command", "args", "env", "url", "headers"])?;
+    fn read(name: &str, node: &Node<'_>, oauth: &OAuthClients) -> Result<Self> {
+        node.with_keys(&["command", "args", "env", "url", "headers", "oauth"])?;
         for (first, second) in [
             ("command", "url"),
             ("command", "headers"),
+            ("command", "oauth"),
             ("url", "args"),
             ("url", "env"),
         ] {
@@ -204,7 +239,8 @@ impl McpServer {
                 let headers = http::header_map(&sent_table(node, "headers")?)
                     .map_err(|fault| node.fault(fault))?;
                 let origin = url::origin(&url);
-                let server = RemoteServer::new(name, url, headers);
+                let endpoint = Endpoint::new(url, headers, Credentials::read(node, oauth)?);
+                let server = RemoteServer::new(name, endpoint);
                 (origin, Transport::Http(Box::new(server)))
             }
             (None, None) => return Err(node.fault("add `command` or `url`")),
@@ -258,70 +294,21 @@ impl McpServer {
                     choices(tool, &known)
                 ))
             })?;
-        let parameters = self
-            .variables
-            .redact_json(&Value::Object((*found.input_schema).clone()));
         Ok((
-            self.variables
-                .redact(found.description.as_deref().unwrap_or_default()),
-            parameters,
+            self.variables.redact(&found.description),
+            self.variables.redact_json(&found.parameters()),
         ))
     }
 
-    pub(super) async fn call(
+    pub(super) async fn send(
         &self,
-        tool: &str,
-        arguments: Value,
-        purpose: Purpose,
+        ask: Ask<'_>,
+        thread_id: &str,
         deadline: Instant,
     ) -> Result<Reply, NoReply> {
-        let mut request = CallToolRequestParams::new(tool.to_owned());
-        request.arguments = arguments.as_object().cloned();
-        match (&self.transport, purpose) {
-            (Transport::Stdio(server), Purpose::Read) => server.read(request, deadline).await,
-            (Transport::Stdio(server), Purpose::Effect) => server.perform(request, deadline).await,
-            (Transport::Http(server), _) => server.call(request, deadline).await,
+        match &self.transport {
+            Transport::Stdio(server) => server.send(ask, deadline).await,
+            Transport::Http(server) => Box::pin(server.send(ask, thread_id, deadline)).await,
         }
     }
-}
-
-/// A call that has not left by then is given up, while there is still time to say that it never left.
-fn halfway_to(deadline: Instant) -> Instant {
-    let now = Instant::now();
-    now + (deadline - now) / 2
-}
-
-fn reply_of(answer: Result<CallToolResponse, ServiceError>) -> Result<Reply, NoReply> {
-    match answer {
-        Ok(CallToolResponse::Complete(result)) => Ok(reply_of_result(&result)),
-        Ok(_) => Err(NoReply::Broke(
-            "the server asks for more input or starts a task, which is not supported".into(),
-        )),
-        // No code proves that the tool did not run. Servers give "invalid params" when its output fails
-        // their check, and pass on "method not found" from a request that the tool itself made.
-        Err(ServiceError::McpError(error)) => {
-            Ok(Reply::new(500, Body::Json(json!({ "error": error }))))
-        }
-        Err(error) => Err(NoReply::Broke(causes(&error))),
-    }
-}
-
-/// A tool that reports an error may have done part of its work, as an HTTP service that answers 500 may.
-fn reply_of_result(result: &CallToolResult) -> Reply {
-    let texts = result.content.iter().map(|block| {
-        block
-            .as_text()
-            .map_or("[content that is not text]", |text| &text.text)
-    });
-    let text = result
-        .structured_content
-        .as_ref()
-        .map_or_else(|| texts.collect::<Vec<_>>().join("\n"), Value::to_string);
-    let body = if text.len() > MAX_BODY_BYTES {
-        Body::too_big(text.as_bytes())
-    } else {
-        Body::of_text(text)
-    };
-    let has_failed = result.is_error == Some(true);
-    Reply::new(if has_failed { 500 } else { 200 }, body)
 }

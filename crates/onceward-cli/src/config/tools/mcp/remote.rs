@@ -1,278 +1,275 @@
-//! An MCP server over streamable HTTP. Each call has a session of its own, since a kept one may have
-//! expired meanwhile, which would put an effect in doubt.
+//! An MCP server over streamable HTTP.
+//!
+//! A session may hold a cart or a browser. So the calls of one thread share one, and two threads never do.
 
 use std::collections::HashMap;
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
 use parking_lot::Mutex;
-use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Request, Response};
-use rmcp::RoleClient;
-use rmcp::model::{
-    CallToolRequestParams, ClientJsonRpcMessage, ClientRequest, JsonRpcMessage, ProtocolVersion,
-    ServerJsonRpcMessage, Tool,
-};
-use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::{
-    SseError, StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
-    StreamableHttpPostResponse,
-};
-use sse_stream::{Sse, SseStream};
+use rmcp::model::ErrorCode;
+use serde_json::Value;
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout_at};
 
-use super::{NO_ANSWER, START_TIMEOUT, halfway_to, reply_of};
-use crate::config::tools::client::{LazyClient, Purpose, causes};
-use crate::config::tools::http;
-use crate::config::tools::reply::{Body, MAX_BODY_BYTES, NoReply, Reply};
-use crate::config::tools::wire::{Fence, Socket, Wire};
+use super::endpoint::{Endpoint, Met, Session};
+use super::listing::{ListedTool, list_tools};
+use super::protocol::{Answer, Dialect, Peer};
+use super::result::reply_of;
+use super::{Ask, NO_ANSWER, START_TIMEOUT, task};
+use crate::config::tools::client::{Purpose, halfway_to};
+use crate::config::tools::reply::{NoReply, Reply};
 
-const SESSION_HEADER: &str = "mcp-session-id";
-/// A result may hold its body twice, and escaped.
-const MAX_RESPONSE_BYTES: usize = 4 * MAX_BODY_BYTES;
-
-type Headers = HashMap<HeaderName, HeaderValue>;
-type HttpError = StreamableHttpError<reqwest::Error>;
+/// Past this many, the one that has been idle for longest is ended.
+const MAX_SESSIONS: usize = 1000;
+const MAX_IDLE: Duration = Duration::from_hours(1);
+/// With HTTP 400, these say that the request was turned away before any tool saw it.
+const UNREAD: [ErrorCode; 2] = [
+    ErrorCode::HEADER_MISMATCH,
+    ErrorCode::UNSUPPORTED_PROTOCOL_VERSION,
+];
 
 pub(super) struct RemoteServer {
     name: String,
-    url: reqwest::Url,
-    headers: HeaderMap,
-    client: LazyClient,
+    endpoint: Arc<Endpoint>,
+    /// By thread. A server that gives no session id has its one under the empty name.
+    sessions: Mutex<HashMap<String, Kept>>,
+    /// What the last handshake showed.
+    is_stateless: AtomicBool,
+    needs_handshake: AtomicBool,
+    /// For the headers and tasks of calls.
+    tools: Mutex<Option<Arc<Vec<ListedTool>>>>,
+}
+
+struct Kept {
+    session: Arc<OnceCell<Session>>,
+    last_used: Instant,
+}
+
+/// A session for the time of one call.
+struct Visit<'a> {
+    endpoint: &'a Endpoint,
+    session: Session,
+    /// An earlier call opened it, so the server may have forgotten it.
+    was_kept: bool,
+    deadline: Instant,
+}
+
+impl Peer for Visit<'_> {
+    fn dialect(&self) -> &Dialect {
+        &self.session.dialect
+    }
+
+    async fn ask(&self, method: &str, params: Value) -> Result<Answer, String> {
+        let request = self
+            .dialect()
+            .request(self.endpoint.next_id(), method, params);
+        let met = self
+            .endpoint
+            .call(&self.session, &request, None, self.deadline);
+        met.await.map_err(NoReply::message)?.answer()
+    }
 }
 
 impl RemoteServer {
-    pub(super) fn new(name: &str, url: reqwest::Url, headers: HeaderMap) -> Self {
+    pub(super) fn new(name: &str, endpoint: Endpoint) -> Self {
         Self {
             name: name.to_owned(),
-            client: LazyClient::new(url.clone(), Purpose::Effect, START_TIMEOUT),
-            url,
-            headers,
+            endpoint: Arc::new(endpoint),
+            sessions: Mutex::default(),
+            is_stateless: AtomicBool::new(false),
+            needs_handshake: AtomicBool::new(false),
+            tools: Mutex::default(),
         }
     }
 
-    pub(super) async fn list_tools(&self) -> Result<Vec<Tool>, String> {
-        let service = self.open(self.client.get()?.clone()).await?;
-        let tools = service.list_all_tools().await;
-        tools.map_err(|error| causes(&error))
+    pub(super) async fn list_tools(&self) -> Result<Vec<ListedTool>, String> {
+        let deadline = Instant::now() + START_TIMEOUT;
+        let visit = Visit {
+            endpoint: &self.endpoint,
+            session: self.open(deadline).await?,
+            was_kept: false,
+            deadline,
+        };
+        let tools = list_tools(&visit).await;
+        self.end(visit.session);
+        tools
     }
 
-    pub(super) async fn call(
+    /// A call that changes nothing goes again if its session or its token has lapsed.
+    pub(super) async fn send(
         &self,
-        request: CallToolRequestParams,
+        ask: Ask<'_>,
+        thread_id: &str,
         deadline: Instant,
     ) -> Result<Reply, NoReply> {
-        let unreached =
-            |fault: String| NoReply::NeverLeft(format!("cannot reach `{}`: {fault}", self.name));
-        let fence = Fence::until(deadline);
-        let client = OneCall(Arc::new(CallState {
-            url: self.url.clone(),
-            others: self.client.get().map_err(unreached)?.clone(),
-            wire: self.client.wire().map_err(unreached)?.clone(),
-            socket: fence.socket().clone(),
-            is_sent: AtomicBool::new(false),
-            failure: Mutex::default(),
-        }));
-        let service = timeout_at(halfway_to(deadline), self.open(client.clone()))
-            .await
-            .unwrap_or_else(|_| Err(NO_ANSWER.to_owned()))
-            .map_err(unreached)?;
-        let answer = service.call_tool_once(request).await;
-        let failure = client.0.failure.lock().take();
-        failure.unwrap_or_else(|| reply_of(answer))
+        let sent = self.send_once(ask, thread_id, deadline).await;
+        let has_lapsed = match &sent {
+            Ok(reply) => reply.status == 401 && self.endpoint.credentials.can_renew(),
+            Err(fault) => matches!(fault, NoReply::NeverLeft(_)),
+        };
+        let is_effect = matches!(ask, Ask::Tool { purpose, .. } if purpose == Purpose::Effect);
+        if has_lapsed && !is_effect {
+            return self.send_once(ask, thread_id, deadline).await;
+        }
+        sent
     }
 
-    async fn open(
+    async fn send_once(
         &self,
-        client: impl StreamableHttpClient,
-    ) -> Result<RunningService<RoleClient, ()>, String> {
-        let mut headers = Headers::new();
-        for (name, value) in &self.headers {
-            headers.insert(name.clone(), value.clone());
-        }
-        let settings = StreamableHttpClientTransportConfig::with_uri(self.url.as_str())
-            // Otherwise it sends a POST again after a 404.
-            .reinit_on_expired_session(false)
-            .custom_headers(headers);
-        let transport = StreamableHttpClientTransport::with_client(client, settings);
-        let mode = ClientLifecycleMode::Auto {
-            preferred_versions: vec![ProtocolVersion::LATEST],
-            legacy_version: None,
+        ask: Ask<'_>,
+        thread_id: &str,
+        deadline: Instant,
+    ) -> Result<Reply, NoReply> {
+        let last_start = halfway_to(deadline);
+        let visit = timeout_at(last_start, self.visit(thread_id, deadline)).await;
+        let visit = visit.unwrap_or_else(|_| Err(NO_ANSWER.to_owned()));
+        let visit = visit.map_err(|fault| self.unreached(&fault))?;
+        let (name, arguments) = match ask {
+            Ask::Task(id) => return task::look_up(&visit, id).await,
+            Ask::Tool {
+                name, arguments, ..
+            } => (name, arguments),
         };
-        let service = serve_client_with_lifecycle((), transport, mode).await;
-        service.map_err(|error| causes(&error))
+        let tools = timeout_at(last_start, self.tools(&visit)).await;
+        let tools = tools.unwrap_or_default();
+        let listed = tools.iter().find(|tool| tool.name == name);
+        let params = task::call_params(name, arguments, visit.dialect(), listed);
+        let request = visit
+            .dialect()
+            .request(self.endpoint.next_id(), "tools/call", params);
+        let schema = listed.map(|tool| &tool.schema);
+        let met = self
+            .endpoint
+            .call(&visit.session, &request, schema, deadline)
+            .await?;
+        self.conclude(met, &visit, thread_id).await
     }
-}
 
-/// The HTTP client of one session. rmcp posts from a task of its own, which may run after the attempt is
-/// over, so the tool's call goes behind the attempt's fence.
-#[derive(Clone)]
-struct OneCall(Arc<CallState>);
-
-struct CallState {
-    url: reqwest::Url,
-    /// For the session's other messages.
-    others: reqwest::Client,
-    wire: Arc<Wire>,
-    socket: Socket,
-    is_sent: AtomicBool,
-    /// How the call's own POST failed. An error from rmcp proves nothing: it may be a later request's.
-    failure: Mutex<Option<Result<Reply, NoReply>>>,
-}
-
-impl CallState {
-    fn request(
+    async fn conclude(
         &self,
-        message: &ClientJsonRpcMessage,
-        session: Option<&str>,
-        headers: Headers,
-    ) -> Result<Request, String> {
-        // The builder turns a URL's user and password into a header, as it does for the other messages.
-        let built = self.others.post(self.url.clone()).build();
-        let mut request = built.map_err(|error| causes(&error.without_url()))?;
-        let body = serde_json::to_vec(message).map_err(|error| causes(&error))?;
-        *request.body_mut() = Some(body.into());
-        let all = request.headers_mut();
-        all.extend(headers);
-        let accepted = HeaderValue::from_static("text/event-stream, application/json");
-        all.insert(header::ACCEPT, accepted);
-        all.insert(
-            header::CONTENT_TYPE,
-            HeaderValue::from_static("application/json"),
-        );
-        if let Some(session) = session {
-            let value = HeaderValue::from_str(session).map_err(|error| causes(&error))?;
-            all.insert(SESSION_HEADER, value);
+        met: Met,
+        visit: &Visit<'_>,
+        thread_id: &str,
+    ) -> Result<Reply, NoReply> {
+        let has_session = visit.session.id.is_some();
+        let reply = match met {
+            Met::Answered(400, answer) if was_not_read(&answer) => Reply {
+                status: 400,
+                ..reply_of(answer)?
+            },
+            // Modern servers give a tool's own errors a 400 or a 404 too, so that status proves nothing.
+            Met::Answered(_, answer) => return task::finish(visit, answer, visit.deadline).await,
+            Met::TurnedAway(reply) => reply,
+        };
+        if !matches!(reply.status, 400 | 404) {
+            return Ok(reply);
         }
-        Ok(request)
+        self.forget(thread_id);
+        // The protocol says 404 for a session that is gone, and many servers say 400.
+        if has_session && visit.was_kept && !reply.speaks_of_reuse() {
+            return Err(self.unreached("it has ended the session"));
+        }
+        Ok(reply)
     }
 
-    fn fail(&self, failure: Result<Reply, NoReply>) -> HttpError {
-        *self.failure.lock() = Some(failure);
-        HttpError::UnexpectedServerResponse("the call failed".into())
+    fn unreached(&self, fault: &str) -> NoReply {
+        NoReply::NeverLeft(format!("cannot reach `{}`: {fault}", self.name))
     }
 
-    async fn post(&self, request: Request) -> Result<StreamableHttpPostResponse, HttpError> {
-        let sent = self.wire.send(request, &self.socket).await;
-        let response = sent.map_err(|fault| self.fail(Err(fault)))?;
-        let status = response.status();
-        let text_of = |name: &str| {
-            let value = response.headers().get(name)?;
-            value.to_str().ok().map(str::to_owned)
-        };
-        let session = text_of(SESSION_HEADER);
-        let content_type = text_of("content-type").unwrap_or_default().to_lowercase();
-        let bare_reply = Reply {
-            retry_after: text_of("retry-after")
-                .as_deref()
-                .and_then(http::retry_after),
-            ..Reply::new(status.as_u16(), Body::Text(String::new()))
-        };
-        match status.as_u16() {
-            202 | 204 => return Ok(StreamableHttpPostResponse::Accepted),
-            401 | 429 => return Err(self.fail(Ok(bare_reply))),
-            _ => {}
+    /// None if the call needs none, or if the server will not list them.
+    async fn tools(&self, visit: &Visit<'_>) -> Arc<Vec<ListedTool>> {
+        let known = self.tools.lock().clone();
+        let are_needed = visit.dialect().is_modern() || visit.dialect().lists_tasks;
+        if known.is_some() || !are_needed {
+            return known.unwrap_or_default();
         }
-        if status.is_success() && content_type.starts_with("text/event-stream") {
-            let events = SseStream::from_bytes_stream(chunks(response));
-            return Ok(StreamableHttpPostResponse::Sse(events.boxed(), session));
+        let tools = list_tools(visit).await.ok().map(Arc::new);
+        self.tools.lock().clone_from(&tools);
+        tools.unwrap_or_default()
+    }
+
+    async fn visit(&self, thread_id: &str, deadline: Instant) -> Result<Visit<'_>, String> {
+        let (owner, kept) = self.kept(thread_id);
+        let was_kept = kept.initialized();
+        let mut session = kept.get_or_try_init(|| self.open(deadline)).await?.clone();
+        if owner != thread_id && session.id.is_some() {
+            // The server has begun to keep state, which threads must not share.
+            self.sessions.lock().remove(owner);
+            session = self.open(deadline).await?;
         }
-        match read_message(response).await {
-            Some(message) if status.is_success() || matches!(message, JsonRpcMessage::Error(_)) => {
-                Ok(StreamableHttpPostResponse::Json(message, session))
+        Ok(Visit {
+            endpoint: &self.endpoint,
+            session,
+            was_kept,
+            deadline,
+        })
+    }
+
+    /// The place of this thread's session, and the name that it is kept under.
+    fn kept<'a>(&self, thread_id: &'a str) -> (&'a str, Arc<OnceCell<Session>>) {
+        let is_shared = self.is_stateless.load(Ordering::Relaxed);
+        let owner = if is_shared { "" } else { thread_id };
+        let now = Instant::now();
+        let mut sessions = self.sessions.lock();
+        let kept = sessions.entry(owner.to_owned()).or_insert_with(|| Kept {
+            session: Arc::default(),
+            last_used: now,
+        });
+        kept.last_used = now;
+        let session = kept.session.clone();
+        let oldest = sessions.values().map(|kept| kept.last_used).min();
+        let is_full = sessions.len() > MAX_SESSIONS;
+        sessions.retain(|_, kept| {
+            let goes =
+                now - kept.last_used > MAX_IDLE || (is_full && Some(kept.last_used) == oldest);
+            if goes && let Some(session) = kept.session.get() {
+                self.end(session.clone());
             }
-            _ if status.is_server_error() => Err(self.fail(Ok(bare_reply))),
-            _ => {
-                let fault = format!("status {}, with no MCP result", status.as_u16());
-                Err(self.fail(Err(NoReply::Broke(fault))))
+            !goes
+        });
+        (owner, session)
+    }
+
+    /// The server may have been replaced, so all that is known of it is asked anew.
+    fn forget(&self, thread_id: &str) {
+        let mut sessions = self.sessions.lock();
+        sessions.remove(thread_id);
+        sessions.remove("");
+        *self.tools.lock() = None;
+        self.is_stateless.store(false, Ordering::Relaxed);
+        self.needs_handshake.store(false, Ordering::Relaxed);
+    }
+
+    async fn open(&self, deadline: Instant) -> Result<Session, String> {
+        let mut modern = None;
+        if !self.needs_handshake.load(Ordering::Relaxed) {
+            // An old server may never answer what it does not know.
+            let patience = halfway_to(halfway_to(deadline));
+            modern = self.endpoint.discover(patience).await?;
+        }
+        let session = match modern {
+            Some(session) => session,
+            None => {
+                let opened = self.endpoint.initialize(deadline).await;
+                self.needs_handshake
+                    .store(opened.is_ok(), Ordering::Relaxed);
+                opened?
             }
-        }
-    }
-}
-
-/// The body, up to its limit.
-fn chunks(response: Response) -> BoxStream<'static, io::Result<axum::body::Bytes>> {
-    let next = async |(mut response, read): (Response, usize)| {
-        let Some(chunk) = response.chunk().await.map_err(io::Error::other)? else {
-            return Ok(None);
         };
-        let read = read + chunk.len();
-        if read > MAX_RESPONSE_BYTES {
-            return Err(io::Error::other("the reply is too large"));
-        }
-        Ok(Some((chunk, (response, read))))
-    };
-    stream::try_unfold((response, 0), next).boxed()
+        self.is_stateless
+            .store(session.id.is_none(), Ordering::Relaxed);
+        Ok(session)
+    }
+
+    fn end(&self, session: Session) {
+        let endpoint = self.endpoint.clone();
+        tokio::spawn(async move { endpoint.end(&session).await });
+    }
 }
 
-async fn read_message(response: Response) -> Option<ServerJsonRpcMessage> {
-    let mut chunks = chunks(response);
-    let mut body = Vec::new();
-    while let Some(chunk) = chunks.next().await {
-        body.extend(chunk.ok()?);
-    }
-    serde_json::from_slice(&body).ok()
-}
-
-impl StreamableHttpClient for OneCall {
-    type Error = reqwest::Error;
-
-    async fn post_message(
-        &self,
-        uri: Arc<str>,
-        message: ClientJsonRpcMessage,
-        session: Option<Arc<str>>,
-        token: Option<String>,
-        headers: Headers,
-    ) -> Result<StreamableHttpPostResponse, HttpError> {
-        let state = &self.0;
-        let is_call = matches!(
-            &message,
-            JsonRpcMessage::Request(sent) if matches!(sent.request, ClientRequest::CallToolRequest(_))
-        );
-        if !is_call {
-            let others = &state.others;
-            return others
-                .post_message(uri, message, session, token, headers)
-                .await;
-        }
-        if state.is_sent.swap(true, Ordering::Relaxed) {
-            return Err(HttpError::UnexpectedServerResponse(
-                "a call is sent only once".into(),
-            ));
-        }
-        match state.request(&message, session.as_deref(), headers) {
-            Ok(request) => state.post(request).await,
-            Err(fault) => Err(state.fail(Err(NoReply::NeverLeft(fault)))),
-        }
-    }
-
-    async fn delete_session(
-        &self,
-        uri: Arc<str>,
-        session: Arc<str>,
-        token: Option<String>,
-        headers: Headers,
-    ) -> Result<(), HttpError> {
-        let others = &self.0.others;
-        others.delete_session(uri, session, token, headers).await
-    }
-
-    async fn get_stream(
-        &self,
-        uri: Arc<str>,
-        session: Option<Arc<str>>,
-        last_event: Option<String>,
-        token: Option<String>,
-        headers: Headers,
-    ) -> Result<BoxStream<'static, Result<Sse, SseError>>, HttpError> {
-        let others = &self.0.others;
-        others
-            .get_stream(uri, session, last_event, token, headers)
-            .await
-    }
+fn was_not_read(answer: &Answer) -> bool {
+    let code = answer.outcome.as_ref().err().map(|error| &error["code"]);
+    code.is_some_and(|code| UNREAD.iter().any(|unread| *code == unread.0))
 }

@@ -4,20 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ClientRequest, PingRequest, ProtocolVersion, Tool,
-};
-use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
-use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::{RoleClient, ServiceError};
-use tokio::sync::{Mutex, Semaphore};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, OnceCell, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::listing::{ListedTool, list_tools};
+use super::pipe::Pipe;
 use super::process::{Process, Program};
-use super::{NO_ANSWER, START_TIMEOUT, halfway_to, reply_of};
+use super::protocol::{self, Answer, Dialect, Peer};
+use super::{Ask, NO_ANSWER, START_TIMEOUT, task};
 use crate::config::source::Variables;
-use crate::config::tools::client::causes;
-use crate::config::tools::reply::{MAX_BODY_BYTES, NoReply, Reply};
+use crate::config::tools::client::{Purpose, causes, halfway_to};
+use crate::config::tools::reply::{NoReply, Reply};
 
 /// Each has a watchdog, and all are in doubt if the server is killed. Others wait, and are not sent.
 const MAX_EFFECTS_AT_ONCE: usize = 64;
@@ -32,7 +30,10 @@ pub(super) struct StdioServer {
 }
 
 struct Session {
-    service: RunningService<RoleClient, ()>,
+    pipe: Pipe,
+    dialect: Dialect,
+    /// Read only from a server that has tasks.
+    tools: OnceCell<Vec<ListedTool>>,
     process: Process,
     /// A call that changes nothing was given up on.
     may_hang: AtomicBool,
@@ -60,36 +61,44 @@ impl StdioServer {
         }
     }
 
-    pub(super) async fn list_tools(self: &Arc<Self>) -> Result<Vec<Tool>, String> {
-        let session = self.session().await?;
-        let tools = session.service.list_all_tools().await;
-        tools.map_err(|error| causes(&error))
+    pub(super) async fn list_tools(self: &Arc<Self>) -> Result<Vec<ListedTool>, String> {
+        list_tools(&*self.session().await?).await
     }
 
     /// What the server calls itself. It may be empty.
     pub(super) async fn own_name(self: &Arc<Self>) -> Result<String, String> {
-        let info = self.session().await?.service.peer_info();
-        let identity = info.and_then(|info| info.server_info.clone());
-        Ok(identity.map(|identity| identity.name).unwrap_or_default())
+        Ok(self.session().await?.dialect.server_name.clone())
     }
 
-    /// Calls a tool that changes nothing.
-    pub(super) async fn read(
+    pub(super) async fn send(
         self: &Arc<Self>,
-        request: CallToolRequestParams,
+        ask: Ask<'_>,
         deadline: Instant,
     ) -> Result<Reply, NoReply> {
-        let session = self.session_by(halfway_to(deadline)).await?;
-        let mut waiting = Waiting(Some(&session));
-        let answer = session.service.call_tool_once(request).await;
-        waiting.0 = None;
-        reply_of(answer)
+        let last_start = halfway_to(deadline);
+        match ask {
+            Ask::Task(id) => task::look_up(&*self.session_by(last_start).await?, id).await,
+            Ask::Tool {
+                name,
+                arguments,
+                purpose: Purpose::Effect,
+            } => self.perform(name, arguments, deadline).await,
+            Ask::Tool {
+                name, arguments, ..
+            } => {
+                let session = self.session_by(last_start).await?;
+                let params = session.call_params(name, arguments, last_start).await;
+                let answer = session.ask("tools/call", params).await;
+                task::finish(&*session, answer.map_err(NoReply::Broke)?, deadline).await
+            }
+        }
     }
 
     /// Calls an effect. If the server has not answered by the deadline, it is killed.
-    pub(super) async fn perform(
+    async fn perform(
         self: &Arc<Self>,
-        request: CallToolRequestParams,
+        name: &str,
+        arguments: &Value,
         deadline: Instant,
     ) -> Result<Reply, NoReply> {
         let last_start = halfway_to(deadline);
@@ -98,25 +107,29 @@ impl StdioServer {
             return Err(self.unreached("it is busy with other calls"));
         };
         let session = self.session_by(last_start).await?;
+        let params = session.call_params(name, arguments, last_start).await;
         let server = self.clone();
+        let called = session.clone();
         // A task of its own, so that a cancelled call still gets its time, and its neighbours live.
         let call = tokio::spawn(async move {
             let _place = place;
-            server.call_watched(&session, request, deadline).await
+            server.call_watched(&called, params, deadline).await
         });
-        call.await
-            .unwrap_or_else(|error| Err(NoReply::Broke(causes(&error))))
+        let answer = call
+            .await
+            .map_err(|error| NoReply::Broke(causes(&error)))??;
+        task::finish(&*session, answer, deadline).await
     }
 
     async fn call_watched(
         &self,
         session: &Session,
-        request: CallToolRequestParams,
+        params: Value,
         deadline: Instant,
-    ) -> Result<Reply, NoReply> {
+    ) -> Result<Answer, NoReply> {
         let watch = session.process.watch(deadline).await;
         let watch = watch.map_err(|fault| self.unreached(&fault))?;
-        let Ok(answer) = timeout_at(deadline, session.service.call_tool_once(request)).await else {
+        let Ok(answer) = timeout_at(deadline, session.ask("tools/call", params)).await else {
             drop(watch);
             let server = &self.name;
             tracing::warn!(
@@ -127,15 +140,10 @@ impl StdioServer {
                 "there was no reply before the deadline".into(),
             ));
         };
-        let is_over = matches!(
-            answer,
-            Ok(CallToolResponse::Complete(_) | CallToolResponse::InputRequired(_))
-                | Err(ServiceError::McpError(_))
-        );
-        if is_over {
+        if answer.is_ok() {
             watch.call_off().await;
         }
-        reply_of(answer)
+        answer.map_err(NoReply::Broke)
     }
 
     fn unreached(&self, fault: &str) -> NoReply {
@@ -169,42 +177,80 @@ impl StdioServer {
         find.await.map_err(|error| causes(&error))?
     }
 
+    /// A probe for the modern protocol could not tell an old server from one that is slow to start. So the
+    /// handshake comes first, and a server that refuses it is started anew.
     async fn start(&self) -> Result<Session, String> {
-        // `Auto` takes a process that is slow to start for an old server, and then speaks both protocols to it.
-        let first_fault = match self.open(ClientLifecycleMode::Initialize).await {
-            Ok(session) => return Ok(session),
+        let (process, pipe) = self.launch()?;
+        let first_fault = match pipe
+            .ask(protocol::initialize)
+            .await
+            .and_then(Answer::result)
+        {
+            Ok(result) => {
+                pipe.tell(protocol::initialized()).await?;
+                return Ok(Session::new(process, pipe, Dialect::initialized(&result)));
+            }
             Err(fault) => fault,
         };
-        let preferred_versions = vec![ProtocolVersion::LATEST];
-        self.open(ClientLifecycleMode::Discover { preferred_versions })
-            .await
-            .map_err(|_| first_fault)
+        drop(process);
+        let (process, pipe) = self.launch()?;
+        let discover = |id| Dialect::modern().request(id, "server/discover", json!({}));
+        let result = pipe.ask(discover).await.and_then(Answer::result);
+        let dialect = result.ok().as_ref().and_then(Dialect::discovered);
+        Ok(Session::new(process, pipe, dialect.ok_or(first_fault)?))
     }
 
-    async fn open(&self, mode: ClientLifecycleMode) -> Result<Session, String> {
+    fn launch(&self) -> Result<(Process, Pipe), String> {
         let started = self.program.start(&self.name, &self.variables)?;
-        let transport = AsyncRwTransport::new_client(started.output, started.input)
-            .with_max_line_length(4 * MAX_BODY_BYTES);
-        let service = serve_client_with_lifecycle((), transport, mode).await;
-        Ok(Session {
-            service: service.map_err(|error| causes(&error))?,
-            process: started.process,
-            may_hang: AtomicBool::new(false),
-        })
+        Ok((started.process, Pipe::open(started.input, started.output)))
     }
 }
 
 impl Session {
+    fn new(process: Process, pipe: Pipe, dialect: Dialect) -> Self {
+        Self {
+            pipe,
+            dialect,
+            tools: OnceCell::new(),
+            process,
+            may_hang: AtomicBool::new(false),
+        }
+    }
+
+    async fn call_params(&self, name: &str, arguments: &Value, limit: Instant) -> Value {
+        let mut listed = None;
+        if self.dialect.lists_tasks {
+            let listing = self.tools.get_or_try_init(|| list_tools(self));
+            if let Ok(Ok(tools)) = timeout_at(limit, listing).await {
+                listed = tools.iter().find(|tool| tool.name == name);
+            }
+        }
+        task::call_params(name, arguments, &self.dialect, listed)
+    }
+
     async fn is_usable(&self) -> bool {
-        if self.service.is_transport_closed() || !self.process.is_running() {
+        if self.pipe.is_closed() || !self.process.is_running() {
             return false;
         }
         if !self.may_hang.swap(false, Ordering::Relaxed) {
             return true;
         }
-        let ping = ClientRequest::PingRequest(PingRequest::default());
-        let answer = timeout(PING_TIMEOUT, self.service.send_request(ping)).await;
         // A server that does not know `ping` shows by its error that it reads.
-        matches!(answer, Ok(Ok(_) | Err(ServiceError::McpError(_))))
+        let answer = timeout(PING_TIMEOUT, self.ask("ping", json!({}))).await;
+        matches!(answer, Ok(Ok(_)))
+    }
+}
+
+impl Peer for Session {
+    fn dialect(&self) -> &Dialect {
+        &self.dialect
+    }
+
+    async fn ask(&self, method: &str, params: Value) -> Result<Answer, String> {
+        let mut waiting = Waiting(Some(self));
+        let request = |id| self.dialect.request(id, method, params);
+        let answer = self.pipe.ask(request).await;
+        waiting.0 = None;
+        answer
     }
 }

@@ -25,6 +25,8 @@ pub(super) use fence::{Fence, Socket};
 use super::client::{CONNECT_TIMEOUT, USER_AGENT, causes, is_local, tls_settings};
 use super::reply::NoReply;
 
+const MAX_HEADERS: usize = 1000;
+
 type AnyError = Box<dyn Error + Send + Sync>;
 
 trait Stream: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin {}
@@ -128,7 +130,13 @@ impl Wire {
                 *request.uri_mut() = path.clone().into();
             }
         }
-        let (mut sender, connection) = http1::handshake(stream).await?;
+        let (mut sender, connection) = http1::Builder::new()
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
+            .max_headers(MAX_HEADERS)
+            .handshake(stream)
+            .await?;
         tokio::spawn(connection);
         Ok(sender.send_request(request).await?)
     }
