@@ -50,6 +50,8 @@ class Catalog(Actions, Threads):
         retries: How often a failed `intend` or step is tried again, with backoff: 8.
         model_calls: The most that this process has under way, where no caller waits: 1,024.
         version: This deploy's version, recorded in each thread that it opens.
+        prices: By the vendor's name for a model, the prices of a million tokens: "input", "output",
+            and optionally "cached" and "cache_write".
         redis: A Redis URL, to share streamed tokens with other processes.
         worker: Whether to take up work that is due: recovery, and what others approved.
     """
@@ -66,6 +68,7 @@ class Catalog(Actions, Threads):
         retries: int | None = None,
         model_calls: int | None = None,
         version: str | None = None,
+        prices: Mapping[str, Mapping[str, float]] | None = None,
         redis: str | None = None,
         worker: bool = True,
     ) -> None:
@@ -80,6 +83,7 @@ class Catalog(Actions, Threads):
             retries=retries,
             model_calls=model_calls,
             version=version,
+            prices=prices or {},
             redis=redis,
             worker=worker,
         )

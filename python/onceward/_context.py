@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import lru_cache
@@ -75,6 +75,11 @@ class Turn:
     def metadata(self) -> dict[str, Any]:
         """What the caller attached. No model can change it."""
         return self._native.metadata
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether this is a test case or a replay, in which no tool runs."""
+        return self._native.is_trial
 
     @property
     def resources(self) -> Any:
@@ -165,6 +170,24 @@ class Context:
     def progress(self, message: str) -> None:
         """Tells listeners how the work is going. It is not recorded."""
         self._native.progress(message)
+
+    def fact(self, name: str, reads: Sequence[str], fetch: Callable[[], Any]) -> Any:
+        """Fetches JSON that an `intend` needs. In a test case or a replay, `fetch` is not called.
+
+        The fact of this name answers then. `reads` names the call's arguments that it depends on.
+        A replay finds it if the intent keeps it under that name: `facts={"order": order}`.
+        """
+        if self.turn.is_trial:
+            return self._native.given_fact(name, reads)
+        return fetch()
+
+    async def afact(
+        self, name: str, reads: Sequence[str], fetch: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        """As `fact`."""
+        if self.turn.is_trial:
+            return self._native.given_fact(name, reads)
+        return await fetch()
 
     def edited(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Applies any approver's edits. The `intend` of a graph's effect needs it, not a tool's."""

@@ -41,6 +41,7 @@ class Engine:
         retries: int | None,
         model_calls: int | None,
         version: str | None,
+        prices: Mapping[str, Mapping[str, float]],
         redis: str | None,
         worker: bool,
     ) -> None:
@@ -55,6 +56,7 @@ class Engine:
             "retries": retries,
             "model_calls": limit(model_calls, "model_calls"),
             "version": version,
+            "prices": {model: _checked_prices(model, each) for model, each in prices.items()},
             "redis": redis,
             "resources": None,
         }
@@ -77,8 +79,12 @@ class Engine:
         follow_ups = follow_ups_of(self.tools, self.host)
         return _native.with_actions(native, built, follow_ups, self._repeat_window)
 
-    def _fill(self, native: _native.Catalog) -> _native.Catalog:
-        native = self._add_tools(native.configured(self._settings))
+    def for_trial(self) -> _native.Catalog:
+        """The tools and agents on an empty store, with no worker and no Redis."""
+        return self._fill(_native.Catalog.scratch(), redis=None)
+
+    def _fill(self, native: _native.Catalog, **changes: Any) -> _native.Catalog:
+        native = self._add_tools(native.configured({**self._settings, **changes}))
         for name, agent in self.agents.items():
             native = agent._add_to(native, name, self.host)
         return native
@@ -152,6 +158,14 @@ def _checked_lease(lease: Duration | None) -> timedelta | None:
     if time is not None and not timedelta(milliseconds=100) <= time <= timedelta(days=1):
         raise UsageError(f'`lease` is from "100ms" to "24h", and not {lease!r}')
     return time
+
+
+def _checked_prices(model: str, prices: Mapping[str, float]) -> list[float]:
+    names = ["input", "output", "cached", "cache_write"]
+    is_whole = isinstance(prices, Mapping) and {"input", "output"} <= set(prices) <= set(names)
+    if not is_whole or not all(isinstance(p, int | float) and p >= 0 for p in prices.values()):
+        raise UsageError(f'write the prices of `{model}` as {{"input": 2.5, "output": 10}}')
+    return [prices.get(name, prices["input"]) for name in names]
 
 
 def _checked_url(url: str) -> str:

@@ -163,6 +163,16 @@ class Thread:
         return self._native.text()
 
     @property
+    def usage(self) -> dict[str, dict[str, int]]:
+        """The tokens of all its turns and of its children, by model."""
+        return self._native.usage()
+
+    @property
+    def cost(self) -> float | None:
+        """What those cost, if the catalog has `prices` for each of the models."""
+        return self._native.cost()
+
+    @property
     def failure(self) -> str | None:
         """Why its state is "failed"."""
         return self._native.failure()

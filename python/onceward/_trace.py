@@ -48,7 +48,8 @@ class ModelOutput:
             calls=tuple(ToolCall(call["tool"], call["args"]) for call in output.get("calls", ())),
             data=output.get("data"),
             hidden=output.get("hidden", False),
-            **output.get("usage", {}),
+            input_tokens=output.get("usage", {}).get("input_tokens", 0),
+            output_tokens=output.get("usage", {}).get("output_tokens", 0),
         )
 
     def _to_json(self) -> dict[str, Any]:

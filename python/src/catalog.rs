@@ -1,7 +1,9 @@
 //! The catalog: opening it, its settings, its worker, and outside input.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use onceward::model::Prices;
 use onceward::store::{BudgetQuery, EffectQuery, MAX_PAGE, RequestQuery};
 use onceward::trace::{EffectId, RequestId, RequestRecord, RequestState};
 use onceward::{AnswerError, Catalog, Error, News, Run, Store, Thread, User};
@@ -68,6 +70,8 @@ struct Settings {
     model_calls: Option<u32>,
     redis: Option<String>,
     resources: Option<Callback>,
+    /// By model: input, output, cached and cache write.
+    prices: BTreeMap<String, [f64; 4]>,
 }
 
 #[pymethods]
@@ -96,6 +100,10 @@ impl PyCatalog {
         }
         if let Some(calls) = settings.model_calls {
             catalog = catalog.model_calls(calls);
+        }
+        for (model, [input, output, cached, cache_write]) in settings.prices {
+            let prices = Prices::new(input, output).cached(cached);
+            catalog = catalog.prices(&model, prices.cache_write(cache_write));
         }
         if let Some(make) = settings.resources {
             catalog = catalog.resources(move |turn| {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use onceward::trace::Action;
 use onceward::{Attempt, Context, Question, StepError, Turn};
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 
@@ -50,6 +51,11 @@ impl PyTurn {
     #[getter]
     fn tenant(&self) -> &str {
         self.0.tenant()
+    }
+
+    #[getter]
+    fn is_trial(&self) -> bool {
+        self.0.is_trial()
     }
 
     #[getter]
@@ -105,6 +111,8 @@ fn question(
 pub(crate) struct PyContext {
     pub(crate) context: Context,
     has_asked: Arc<AtomicBool>,
+    /// Why a stand-in gave no fact. It ends the function, whatever that makes of the exception.
+    no_fact: Arc<Mutex<Option<StepError>>>,
 }
 
 impl PyContext {
@@ -112,6 +120,7 @@ impl PyContext {
         Self {
             context,
             has_asked: Arc::default(),
+            no_fact: Arc::default(),
         }
     }
 
@@ -122,7 +131,11 @@ impl PyContext {
     ) -> Result<T, StepError> {
         let context = Self::new(context);
         let has_asked = context.has_asked.clone();
+        let no_fact = context.no_fact.clone();
         let result = function.call((context,)).await;
+        if let Some(error) = no_fact.lock().take() {
+            return Err(error);
+        }
         if has_asked.load(Ordering::SeqCst) {
             // The runner drops this future, so no `except` can swallow the pause.
             std::future::pending::<()>().await;
@@ -149,6 +162,18 @@ impl PyContext {
 
     fn edited(&self, args: Json) -> PyResult<Json> {
         self.context.edited(args.0).map(Json).map_err(invalid)
+    }
+
+    /// Only in a test case or a replay.
+    fn given_fact(&self, name: &str, reads: Vec<String>) -> PyResult<Json> {
+        let reads: Vec<&str> = reads.iter().map(String::as_str).collect();
+        let giving = self.context.fact(name, &reads, std::future::pending());
+        let given = giving.now_or_never();
+        let given = given.ok_or_else(|| misuse("this is no test and no replay"))?;
+        given.map(Json).map_err(|error| {
+            *self.no_fact.lock() = Some(error.clone());
+            invalid(error)
+        })
     }
 
     fn progress(&self, message: &str) {

@@ -23,6 +23,7 @@ mod logs;
 mod operation;
 mod queue;
 mod tool;
+mod trial;
 
 use pyo3::prelude::*;
 
@@ -41,5 +42,6 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     operation::register(module)?;
     queue::register(module)?;
     tool::register(module)?;
+    trial::register(module)?;
     Ok(())
 }

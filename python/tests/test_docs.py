@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-SHARED = ["README.md", "docs/budgets.md", "docs/sequences.md"]
+SHARED = ["README.md", "docs/budgets.md", "docs/sequences.md", "docs/testing.md"]
 PAGES = [*(ROOT / page for page in SHARED), *sorted(ROOT.glob("docs/python*.md"))]
 BLOCK = re.compile(r"^(<!-- not run -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 

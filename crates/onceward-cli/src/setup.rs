@@ -52,8 +52,33 @@ impl Setup {
     /// A catalog with no agents, for commands that only read or hold. It needs no variable but the store's.
     pub(crate) async fn store(&self) -> Result<Catalog> {
         let file = self.read()?;
-        let store = Store::open_without_migrating(&self.store_url(&file)?).await?;
-        Ok(config::subscribe(&file.root(), Catalog::new(store)))
+        let url = self.store_url(&file)?;
+        let store = Store::open_without_migrating(&url).await?;
+        let catalog = config::subscribe(&file.root(), Catalog::new(store));
+        // A fault in the prices must not stand in the way of an emergency stop.
+        Ok(config::prices::add_to(&file.root(), catalog.clone()).unwrap_or(catalog))
+    }
+
+    /// The store, for a command that must not so much as create it.
+    pub(crate) async fn existing_store(&self) -> Result<Store> {
+        let url = self.store_url(&self.read()?)?;
+        match url.strip_prefix("sqlite://") {
+            Some(path) if !Path::new(path).exists() => {
+                Err(Error::failed(format!("there is no store at {path}")))
+            }
+            _ => Ok(Store::open_without_migrating(&url).await?),
+        }
+    }
+
+    /// The agents on an empty store in memory, for `test` and `replay`.
+    pub(crate) async fn for_trial(self, needs_models: bool) -> Result<Catalog> {
+        let catalog = config::trial::catalog(&self.read()?, needs_models).await?;
+        let catalog = match self.add_agents {
+            Some(add) => add(catalog).await.map_err(Error::failed)?,
+            None => catalog,
+        };
+        catalog.check_agents().map_err(Error::usage)?;
+        Ok(catalog)
     }
 
     /// Creates the store, or brings it to the current format.

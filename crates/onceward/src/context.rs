@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 
 use crate::json;
 use crate::request::{Edits, Question, overlay};
+use crate::stand_in::GivenFact;
 use crate::step_error::{StepError, clip};
 use crate::trace::{About, RequestRecord, Trace, digest};
 use crate::turn::Turn;
@@ -121,6 +122,43 @@ impl Context {
     /// arguments calls this before it checks them and makes its key.
     pub fn edited<T: Serialize + DeserializeOwned>(&self, args: T) -> Result<T, StepError> {
         read_args(overlay(&serde_json::to_value(args)?, &self.0.given.edits))
+    }
+
+    /// Fetches something that an `intend` needs to know. In a test case or a replay `fetch` is never
+    /// polled, and the fact of this name answers. `reads` names the call's arguments that it depends on.
+    ///
+    /// A replay finds it if the intent keeps it under that name: `.facts(json!({"order": order}))`.
+    pub async fn fact<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        reads: &[&str],
+        fetch: impl Future<Output = Result<T, StepError>>,
+    ) -> Result<T, StepError> {
+        let args = overlay(&self.0.given.args, &self.0.given.edits);
+        let is_alike = |other: &Value| {
+            let is_same = |name: &&str| digest::same(&args[*name], &other[*name]);
+            reads.iter().all(is_same)
+        };
+        let Some(given) = self.given_fact(name, &args, &is_alike) else {
+            return fetch.await;
+        };
+        let (GivenFact::Reply(value) | GivenFact::Kept(value)) = given?;
+        serde_json::from_value(value).map_err(|error| {
+            StepError::permanent(format!("the fact `{name}` has another shape: {error}"))
+        })
+    }
+
+    /// In a test case or a replay, the fact for these arguments, or for others that are alike. Outside the
+    /// compatibility promise.
+    #[doc(hidden)]
+    pub fn given_fact(
+        &self,
+        name: &str,
+        args: &Value,
+        is_alike: &dyn Fn(&Value) -> bool,
+    ) -> Option<Result<GivenFact, StepError>> {
+        let seat = self.turn().seat.as_ref()?;
+        Some(seat.stand_ins.fact(seat, name, args, is_alike))
     }
 
     /// Tells listeners how the work is going. It is not recorded.

@@ -37,7 +37,7 @@
 //! | `sqlite`, `providers`, `prompts` (default) | The SQLite store, the vendors' model APIs, prompt files |
 //! | `postgres` | The PostgreSQL store |
 //! | `redis` | Token deltas between machines |
-//! | `testing` | A scripted model, a fake bank and the crash test |
+//! | `testing` | A scripted model, a fake bank, the crash test, test cases and replay |
 
 #[doc(hidden)]
 #[path = "macro_support.rs"]
@@ -57,6 +57,7 @@ mod path;
 pub mod prompt;
 mod request;
 mod runtime;
+mod stand_in;
 mod step_error;
 pub mod store;
 mod submission;
@@ -120,6 +121,8 @@ pub use runtime::{
     Agent, AgentInfo, Catalog, ChildThread, Error, Notice, OnBusy, Run, Thread, TurnOptions,
     Update, Updates, Worker,
 };
+#[doc(hidden)]
+pub use stand_in::GivenFact;
 pub use step_error::StepError;
 #[doc(no_inline)]
 pub use store::Store;

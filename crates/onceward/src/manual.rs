@@ -17,6 +17,7 @@ pages! {
     prompts: "prompts.md",
     readme: "../README.md",
     sequences: "sequences.md",
+    testing: "testing.md",
     tools: "tools.md",
     tutorial_1: "tutorials/1-first-agent.md",
     tutorial_2: "tutorials/2-tools.md",

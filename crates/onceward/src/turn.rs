@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use crate::model::Model;
+use crate::stand_in::Seat;
 use crate::step_error::StepError;
 use crate::trace::{ThreadId, Timestamp};
 
@@ -24,6 +25,8 @@ pub struct Turn {
     pub(crate) tenant: String,
     pub(crate) model: Option<Model>,
     pub(crate) resources: Option<Arc<dyn Any + Send + Sync>>,
+    /// Set in a test case or a replay.
+    pub(crate) seat: Option<Seat>,
 }
 
 impl Turn {
@@ -82,6 +85,23 @@ impl Turn {
             })
     }
 
+    /// Whether this is a test case or a replay. No tool runs then, but an `intend`, a plain step and the
+    /// function that makes resources do.
+    pub fn is_trial(&self) -> bool {
+        self.seat.is_some()
+    }
+
+    /// This turn, with its stand-ins told which tool asks them.
+    pub(crate) fn at_tool(self: &Arc<Self>, tool: &str) -> Arc<Self> {
+        let mut turn = self.clone();
+        if self.is_trial()
+            && let Some(seat) = &mut Arc::make_mut(&mut turn).seat
+        {
+            tool.clone_into(&mut seat.tool);
+        }
+        turn
+    }
+
     /// The first turn of the user `local`, for tests that call a tool directly.
     pub(crate) fn for_test() -> Self {
         let (owner, tenant) = ("local".to_owned(), "default".to_owned());
@@ -97,6 +117,7 @@ impl Turn {
             tenant,
             model: None,
             resources: None,
+            seat: None,
         }
     }
 }

@@ -179,6 +179,14 @@ impl PyThread {
         self.thread.output().map(Json)
     }
 
+    fn usage(&self) -> Json {
+        Json(json!(self.thread.usage()))
+    }
+
+    fn cost(&self) -> Option<f64> {
+        self.thread.cost()
+    }
+
     fn failure(&self) -> Option<&str> {
         Some(&self.thread.failure()?.message)
     }

@@ -17,17 +17,29 @@ const WITH_AGENT: Starter = Starter {
     files: &[
         ("onceward.toml", include_str!("starter/onceward.toml")),
         ("billing.yaml", include_str!("starter/billing.yaml")),
+        (
+            "cases/charge.yaml",
+            include_str!("starter/cases/charge.yaml"),
+        ),
     ],
-    next_step: "Next, in that folder: put in your own URLs, set OPENAI_API_KEY, and run `onceward check` and `onceward dev`.\n\
+    next_step: "Next, in that folder: run `onceward test`, which works offline.\n\
+        Then put in your own URLs, set OPENAI_API_KEY, and run `onceward check` and `onceward dev`.\n\
         To protect an agent that you have already, use `onceward init --no-model` instead.",
 };
 
 const NO_MODEL: Starter = Starter {
-    files: &[("onceward.toml", include_str!("starter/no-model.toml"))],
+    files: &[
+        ("onceward.toml", include_str!("starter/no-model.toml")),
+        (
+            "cases/refund.yaml",
+            include_str!("starter/cases/refund.yaml"),
+        ),
+    ],
     next_step: "Next, in that folder, each in a terminal of its own:\n  \
         onceward sandbox    # a stand-in shop and bank\n  \
         onceward dev        # the API, and the console where you approve\n  \
-        onceward submit refund '{\"order_id\": \"1043\", \"cents\": 5900}' --follow",
+        onceward submit refund '{\"order_id\": \"1043\", \"cents\": 5900}' --follow\n\
+        `onceward test` runs the case in cases/, and needs none of them.",
 };
 
 #[derive(clap::Args)]
@@ -53,7 +65,7 @@ pub(super) fn run(Args { dir, no_model }: Args) -> Result {
     }
     for (name, text) in starter.files {
         let path = dir.join(name);
-        write_new(&dir, &path, text)
+        write_new(&path, text)
             .map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))?;
         announce(format!("wrote {}", path.display()));
     }
@@ -61,7 +73,7 @@ pub(super) fn run(Args { dir, no_model }: Args) -> Result {
     Ok(())
 }
 
-fn write_new(dir: &Path, path: &Path, text: &str) -> std::io::Result<()> {
-    std::fs::create_dir_all(dir)?;
+fn write_new(path: &Path, text: &str) -> std::io::Result<()> {
+    std::fs::create_dir_all(path.parent().unwrap_or(Path::new(".")))?;
     File::create_new(path)?.write_all(text.as_bytes())
 }

@@ -12,6 +12,7 @@ mod otlp;
 mod sandbox;
 mod serve;
 mod store_warnings;
+mod trying;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -51,6 +52,10 @@ enum Command {
     Sandbox(sandbox::Args),
     /// Check the config, reach the store and the models, and print each effect's guarantee
     Check(check::Args),
+    /// Run test cases against the agents and actions, and send nothing
+    Test(trying::test::Args),
+    /// Play stored threads against today's config, send nothing, and say what would differ
+    Replay(trying::replay::Args),
     /// Serve on loopback with no sign-in, as one local user with every role
     Dev(serve::Args),
     /// Serve the API and the console, and run a worker
@@ -104,6 +109,8 @@ async fn dispatch(command: Command, setup: Setup) -> Result {
         Command::Import(command) => import::run(command).await,
         Command::Sandbox(args) => sandbox::run(args).await,
         Command::Check(args) => check::run(args, setup).await,
+        Command::Test(args) => trying::test::run(args, setup).await,
+        Command::Replay(args) => trying::replay::run(args, setup).await,
         Command::Dev(args) => serve::serve(args, setup, SignIn::Dev).await,
         Command::Serve(args) => serve::serve(args, setup, SignIn::Configured).await,
         Command::Mcp(args) => mcp::run(args, setup).await,

@@ -6,11 +6,13 @@ mod approvers;
 mod auth;
 mod inbound;
 mod models;
+pub(crate) mod prices;
 pub(crate) mod roles;
 mod server;
 pub(crate) mod source;
 pub(crate) mod template;
 pub(crate) mod tools;
+pub(crate) mod trial;
 
 use onceward::Catalog;
 
@@ -93,6 +95,7 @@ pub(crate) fn configure(root: &Node<'_>, catalog: Catalog) -> Result<Catalog> {
     {
         catalog = catalog.model_calls(calls.count()?);
     }
+    catalog = prices::add_to(root, catalog)?;
     match redis_url(root)? {
         Some((url, node)) => catalog
             .redis(&url)

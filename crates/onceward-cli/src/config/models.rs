@@ -24,6 +24,7 @@ const KEYS: &[&str] = &[
     "stream",
     "options",
     "fallback",
+    "prices",
 ];
 
 pub(super) struct Models(pub(super) BTreeMap<String, Model>);

@@ -222,6 +222,12 @@ pub(crate) struct Threads {
     /// Only the threads below this one
     #[arg(long, value_name = "ID")]
     pub(super) root: Option<ThreadId>,
+    /// Only those opened since then: 7d (ago), 2026-03-01 (in UTC) or 2026-03-01T09:00:00+01:00
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(super) since: Option<Timestamp>,
+    /// Only those opened before then
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(super) until: Option<Timestamp>,
     #[command(flatten)]
     pub(super) limit: Limit,
 }
@@ -427,7 +433,10 @@ pub(crate) struct Export {
     /// The format
     #[arg(long, value_enum, default_value_t = Format::Jsonl, conflicts_with = "json")]
     pub(super) format: Format,
-    /// Only what began at or after this: 2026-03-01 (in UTC) or 2026-03-01T09:00:00+01:00
+    /// Export threads with their tokens and cost, in place of requests and effects
+    #[arg(long)]
+    pub(super) threads: bool,
+    /// Only what began at or after this: 7d (ago), 2026-03-01 (in UTC) or 2026-03-01T09:00:00+01:00
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub(super) since: Option<Timestamp>,
     /// Only what began before this
@@ -466,9 +475,16 @@ fn span(text: &str) -> Result<Duration, &'static str> {
     Duration::try_from(signed.map_err(|_| fault)?).map_err(|_| fault)
 }
 
-fn time(text: &str) -> Result<Timestamp, &'static str> {
+pub(crate) fn time(text: &str) -> Result<Timestamp, &'static str> {
+    if let Ok(ago) = span(text) {
+        return Timestamp::now()
+            .checked_sub(ago)
+            .map_err(|_| "this is too long ago");
+    }
     let parsed = text
         .parse()
         .or_else(|_| format!("{text}T00:00:00Z").parse());
-    parsed.map_err(|_| "write a day as 2026-03-01, or a time as 2026-03-01T09:00:00Z")
+    parsed.map_err(
+        |_| "write a day as 2026-03-01, a time as 2026-03-01T09:00:00Z, or how long ago as 7d",
+    )
 }

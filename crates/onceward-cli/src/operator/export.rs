@@ -90,6 +90,9 @@ async fn write(
         }
         read => read?,
     };
+    if args.threads {
+        return super::usage::write(session, args, out, spinner).await;
+    }
     let mut sink = Sink {
         out: BufWriter::new(out),
         format: args.format,

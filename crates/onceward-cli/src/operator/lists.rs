@@ -40,12 +40,15 @@ async fn list(
 
 pub(super) async fn threads(session: &Session, args: Threads) -> Flow {
     let root = args.root.map(|root| root.to_string());
+    let [since, until] = [args.since, args.until].map(|time| time.map(|time| time.to_string()));
     let filters = [
         ("state", args.state.as_deref()),
         ("owner", args.owner.as_deref()),
         ("agent", args.agent.as_deref()),
         ("unsent", args.unsent.then_some("true")),
         ("root_id", root.as_deref()),
+        ("since", since.as_deref()),
+        ("until", until.as_deref()),
     ];
     let pages = session.client.pages("/threads", &filters);
     list(session, "such threads", pages, &args.limit, thread_table).await

@@ -16,13 +16,14 @@ mod screen;
 mod session;
 mod settle;
 mod show;
-mod text;
+pub(crate) mod text;
 mod trace;
+mod usage;
 
 use std::time::Duration;
 
-pub(crate) use args::Command;
 use args::With;
+pub(crate) use args::{Command, time};
 use client::Client;
 use needs::Job;
 use screen::{Flow, Stop};

@@ -36,14 +36,14 @@ pub(super) fn line(text: &str) -> String {
 }
 
 /// Text of several lines. Each further line gets a margin, so that none can pass for the program's own.
-pub(super) fn block(text: &str, margin: &str) -> String {
+pub(crate) fn block(text: &str, margin: &str) -> String {
     text.split('\n')
         .map(line)
         .collect::<Vec<_>>()
         .join(&format!("\n{margin}"))
 }
 
-pub(super) fn json(value: &Value) -> String {
+pub(crate) fn json(value: &Value) -> String {
     line(&value.to_string())
 }
 

@@ -32,5 +32,6 @@ mod services;
 mod stores;
 mod stripe;
 mod tls;
+mod trying;
 mod typescript;
 mod values;

@@ -51,6 +51,7 @@ async fn config_files_and_prompt_files_are_valid() {
         "news.md",
         "sequences.md",
         "services.md",
+        "testing.md",
         "tutorials/6-serving.md",
         "tutorials/7-no-rust.md",
     ];
@@ -97,6 +98,7 @@ async fn command_lines_parse() {
         "import.md",
         "operator-commands.md",
         "sequences.md",
+        "testing.md",
         "tutorials/7-no-rust.md",
     ] {
         let shell = blocks(page, "sh").concat();

@@ -9,6 +9,7 @@ mod event;
 mod status;
 mod tenant;
 mod thread;
+mod usage;
 
 use std::borrow::Cow;
 

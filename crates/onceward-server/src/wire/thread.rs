@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::budget::{Charge, Rejection};
+use super::usage::ThreadUsage;
 use super::{Effect, Time};
 use crate::service::View;
 use crate::service::edit::Edited;
@@ -51,6 +52,9 @@ pub(crate) struct Thread {
     in_doubt: Vec<Effect>,
     /// When a worker next takes it up by itself, after a failure, a sleep or an effect in doubt.
     retry_at: Option<Time>,
+    usage: ThreadUsage,
+    /// What its usage costs at today's prices, if each of its models has some.
+    cost: Option<f64>,
     created_at: Time,
     updated_at: Time,
 }
@@ -151,6 +155,8 @@ impl Thread {
             ),
             in_doubt,
             retry_at: thread.wake_at().filter(|_| retries).map(Time),
+            usage: ThreadUsage::of(thread),
+            cost: thread.cost(),
             created_at: time(0),
             updated_at: time(trace.len() - 1),
         }
@@ -178,6 +184,8 @@ impl Thread {
             requests: Vec::new(),
             in_doubt: Vec::new(),
             retry_at: row.due_at.map(Time),
+            usage: ThreadUsage::default(),
+            cost: None,
             created_at: Time(row.created_at),
             updated_at: Time(row.updated_at),
         }

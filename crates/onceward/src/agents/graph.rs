@@ -145,7 +145,10 @@ impl Settings {
         let mut graph = Graph::starting_at(self.entry());
         if let Some(fetch) = self.facts.clone() {
             let fetch = move |cx: Context| {
-                let fetching = fetch(cx);
+                let fetching: BoxFuture<'static, _> = match &cx.turn().seat {
+                    Some(seat) => Box::pin(ready(seat.stand_ins.agent_facts(seat))),
+                    None => fetch(cx),
+                };
                 async move { fetching.await.map(ToolOutput::data) }
             };
             graph = Graph::starting_at(FACTS)
@@ -178,7 +181,13 @@ impl Settings {
         if let Some(summarizer) = self.summarizer.clone() {
             let summarize = move |cx: Context| {
                 let summarizer = summarizer.clone();
-                async move { summarizer.summarize(cx.trace()).await.map_err(step_error) }
+                async move {
+                    let seat = cx.turn().seat.as_ref();
+                    if seat.is_some_and(|seat| seat.stand_ins.is_scripted()) {
+                        return Ok(None);
+                    }
+                    summarizer.summarize(cx.trace()).await.map_err(step_error)
+                }
             };
             graph = graph.node(SUMMARIZE, summarize).edge(SUMMARIZE, MODEL);
         }

@@ -6,6 +6,7 @@ mod fallback;
 mod handle;
 mod history;
 mod messages;
+mod prices;
 #[cfg(feature = "prompts")]
 mod prompted;
 #[cfg(feature = "providers")]
@@ -22,6 +23,7 @@ pub(crate) use handle::Delta;
 pub use handle::{Deltas, Model, ModelError, Provider};
 pub(crate) use history::BACKGROUND_OUTCOME;
 pub use messages::{Messages, correction};
+pub use prices::Prices;
 #[cfg(all(feature = "providers", feature = "unstable-internals"))]
 pub use providers::decode_reply;
 #[cfg(feature = "providers")]

@@ -31,7 +31,7 @@ struct VariantYaml {
 }
 
 /// UTF-8, or the UTF-16 with a byte order mark that some Windows tools write.
-pub(super) fn read(path: &Path) -> Result<String, String> {
+pub(crate) fn read(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read =
         File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));

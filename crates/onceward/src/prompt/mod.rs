@@ -9,7 +9,7 @@
 //!     system: You help {{ user }} with billing. Be brief.
 //! ```
 
-mod file;
+pub(crate) mod file;
 mod template;
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,7 @@
 //! Parts for testing agents.
 
 mod bank;
+mod cases;
 mod crash;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
@@ -15,5 +16,9 @@ mod internals;
 mod scripted;
 
 pub use bank::{FakeBank, Fault, Payment};
+pub use cases::{
+    Case, CaseError, CaseReport, CaseTest, Difference, DifferenceKind, Estimate, Replay, Replayed,
+    Replays,
+};
 pub use crash::{CrashReport, CrashTest, FakeService};
 pub use scripted::ScriptedModel;

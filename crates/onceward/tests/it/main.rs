@@ -19,6 +19,7 @@ mod react;
 mod second_payments;
 mod sequences;
 mod trees;
+mod trying;
 mod turns;
 mod workers;
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
 use serde_json::Value;
@@ -33,6 +34,7 @@ pub(crate) struct Variables {
     plain: RwLock<BTreeSet<String>>,
     /// The credentials that were made up, by name. `None` unless that is allowed.
     made_up: RwLock<Option<BTreeSet<String>>>,
+    is_sealed: AtomicBool,
 }
 
 /// The words of the file that are at fault, and the message.
@@ -47,6 +49,7 @@ impl Variables {
             tokens: RwLock::default(),
             plain: RwLock::default(),
             made_up: RwLock::default(),
+            is_sealed: AtomicBool::new(false),
         }
     }
 
@@ -57,6 +60,15 @@ impl Variables {
     /// From now on a credential that is not set is made up. Only for a check that sends nothing.
     pub(crate) fn allow_made_up(&self) {
         self.made_up.write().get_or_insert_default();
+    }
+
+    /// From now on no request of this file leaves the process.
+    pub(crate) fn seal(&self) {
+        self.is_sealed.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.is_sealed.load(Ordering::SeqCst)
     }
 
     /// A value in place of this credential, if that is [allowed](Self::allow_made_up).

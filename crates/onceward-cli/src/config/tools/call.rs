@@ -205,6 +205,11 @@ impl Call {
         deadline: Instant,
         thread_id: &str,
     ) -> Result<Reply, NoReply> {
+        // The runtime's stand-ins answer before this. It is a second lock, for a request that a later feature adds.
+        if self.variables.is_sealed() {
+            let why = "a test or a replay sends nothing";
+            return Err(NoReply::NeverLeft(why.to_owned()));
+        }
         let variable = |name: &str| self.variable(name, idempotency_key);
         let sent = match (&self.to, payload) {
             (To::Http(call), Payload::Http(stored)) => call.send(stored, &variable, deadline).await,

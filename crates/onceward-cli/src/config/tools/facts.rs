@@ -1,11 +1,11 @@
 //! Facts: what the author's own system says, whatever the model says.
 
-use onceward::{StepError, json};
+use onceward::{Context, GivenFact, StepError, json};
 use serde_json::{Map, Value};
 
 use super::call::{Call, Reader};
 use super::client::Purpose;
-use super::reply::{Output, REPLY, Reply};
+use super::reply::{Body, Output, REPLY, Reply};
 use crate::Result;
 use crate::config::source::Node;
 use crate::config::template::{self, Expression, Scope, Template, Values};
@@ -102,13 +102,47 @@ impl Fact {
         Ok(known.into())
     }
 
+    /// As [`fetch_all`](Self::fetch_all), from a test case or a recording.
+    pub(super) fn given_all(
+        facts: &[Self],
+        cx: &Context,
+        (values, args): (&Values, &Value),
+        mut known: Map<String, Value>,
+    ) -> Result<Value, StepError> {
+        for (index, fact) in facts.iter().enumerate() {
+            let values = values.with("facts", &known);
+            let request =
+                |fact: &Self, args: &Value| fact.call.render(&values.with("args", args), args);
+            request(fact, args).map_err(StepError::refuse)?;
+            // What was recorded for other arguments serves if those made the same requests.
+            let first = if fact.call.reads("facts") { 0 } else { index };
+            let is_alike = |other: &Value| {
+                let is_same = |fact: &Self| {
+                    !fact.call.reads("key") && request(fact, other) == request(fact, args)
+                };
+                facts[first..=index].iter().all(is_same)
+            };
+            let given = cx.given_fact(&fact.name, args, &is_alike);
+            let mut value = match given.ok_or("this is no test and no replay")?? {
+                // The body that `require` reads was not kept.
+                GivenFact::Kept(value) if fact.output.picks() => value,
+                GivenFact::Kept(body) | GivenFact::Reply(body) => {
+                    fact.checked(Reply::new(200, Body::Json(body)), &values)?
+                }
+            };
+            json::normalize_numbers(&mut value);
+            known.insert(fact.name.clone(), value);
+        }
+        Ok(known.into())
+    }
+
     /// An error holds nothing of the reply but what a `message` prints, or a status that shows trouble.
     async fn fetch(&self, values: &Values, args: &Value) -> Result<Value, StepError> {
         let unavailable = |why: String| {
             StepError::from(format!("the fact `{}` cannot be fetched: {why}", self.name))
         };
         let payload = self.call.render(values, args).map_err(StepError::refuse)?;
-        let mut reply = self.call.ask(&payload, values).await.map_err(unavailable)?;
+        let reply = self.call.ask(&payload, values).await.map_err(unavailable)?;
         if reply.task.is_some() {
             return Err(unavailable("its task did not end in time".to_owned()));
         }
@@ -118,6 +152,10 @@ impl Fact {
         if reply.is_success() {
             reply.body.value().map_err(unavailable)?;
         }
+        self.checked(reply, values)
+    }
+
+    fn checked(&self, mut reply: Reply, values: &Values) -> Result<Value, StepError> {
         self.check(&reply, values)?;
         let is_sure = self.output.check_sure(&reply, values);
         is_sure.map_err(StepError::permanent)?;

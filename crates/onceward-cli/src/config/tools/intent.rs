@@ -183,7 +183,11 @@ impl Intending {
         // A key that reads no fact is known in time for the facts' requests.
         let early_key = self.business_key(&values).ok().flatten();
         let fetching = values.with("key", early_key.or(inherited_key.clone()));
-        let fetched = Fact::fetch_all(&self.facts, &fetching, &args, known).await?;
+        let fetched = if cx.turn().is_trial() {
+            Fact::given_all(&self.facts, cx, (&fetching, &args), known)?
+        } else {
+            Fact::fetch_all(&self.facts, &fetching, &args, known).await?
+        };
         let facts = self.variables.redact_json(&fetched);
         let render = |facts: &Value| -> Result<(Option<String>, Option<Payload>), String> {
             let values = values.with("facts", facts);

@@ -268,6 +268,11 @@ impl Output {
         }
     }
 
+    /// Whether it keeps less than the whole body.
+    pub(super) fn picks(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub(super) fn or(self, other: &Self) -> Self {
         Self(self.0.or_else(|| other.0.clone()))
     }

@@ -3,7 +3,7 @@
 use axum::response::Response;
 use maud::{Markup, html};
 use onceward::Thread;
-use onceward::trace::{ModelOutput, State, Summary, ThreadId};
+use onceward::trace::{State, ThreadId};
 use serde::Deserialize;
 
 use super::chat::{self, Window};
@@ -16,6 +16,7 @@ use crate::console::site::with_query;
 use crate::console::view::action::is_action;
 use crate::console::view::graph::graph;
 use crate::console::view::text::{count, text};
+use crate::console::view::usage::usage;
 use crate::console::visit::Visit;
 use crate::extract::{Id, Query};
 use crate::problem::{Code, Problem};
@@ -40,16 +41,6 @@ pub(in crate::console) async fn page(
     if is_action(&thread) {
         return action::page(&visit, &thread, &window, &here).await;
     }
-    let replies = trace
-        .by_type::<ModelOutput>()
-        .map(|output| output.usage.total());
-    let tokens = replies
-        .chain(
-            trace
-                .by_type::<Summary>()
-                .map(|summary| summary.usage.total()),
-        )
-        .fold(0, u64::saturating_add);
     let outline = thread.graph().await.map(|graph| graph.outline());
     let content = html! {
         div #head .stack.tight {
@@ -68,7 +59,7 @@ pub(in crate::console) async fn page(
                 span { "Agent " (text(thread.agent())) " " (text(&opened.version)) }
                 (family::lineage(&visit, &thread))
                 span { (count(trace.turn().into(), "turn", "turns")) }
-                span { (count(tokens, "token", "tokens")) }
+                span { (usage(&thread)) }
                 code { (id) }
             }
         }

@@ -16,6 +16,7 @@ use crate::console::view::input::input_text;
 use crate::console::view::parts::{Icon, empty, filter};
 use crate::console::view::text::{brief, clip, text};
 use crate::console::view::time::relative;
+use crate::console::view::usage::usage;
 use crate::console::visit::Visit;
 use crate::extract::Query;
 use crate::service::Result;
@@ -188,6 +189,9 @@ fn row(visit: &Visit, section: &str, thread: &Thread) -> Markup {
                 a.clamp href=(visit.url(&format!("{section}/{}", thread.id()))) { (brief(&name, 200)) }
                 @if let Some(scope) = action.as_ref().and_then(Action::scope) {
                     span.soft.small { (brief(scope, 60)) }
+                }
+                @if !thread.usage().is_empty() {
+                    span.soft.small { (usage(thread)) }
                 }
             }
             td { (status_of(visit, thread)) }

@@ -10,4 +10,5 @@ pub(super) mod room;
 pub(super) mod text;
 pub(super) mod time;
 pub(super) mod timeline;
+pub(super) mod usage;
 pub(super) mod value;

@@ -20,6 +20,8 @@ use super::journal::Watchers;
 use super::process::{guarded, guarded_async};
 use crate::budget::Budget;
 use crate::graph::Graph;
+use crate::model::Prices;
+use crate::stand_in::{Seat, StandIns};
 use crate::step_error::StepError;
 use crate::submission::{Submitted, is_action_thread};
 use crate::trace::{Event, Fold, Input, Site, Timestamp};
@@ -41,6 +43,8 @@ pub(crate) struct Deploy {
     pub(crate) model_calls: u32,
     pub(crate) watchers: Watchers,
     pub(crate) resources: Option<Arc<MakeResources>>,
+    pub(crate) prices: BTreeMap<String, Prices>,
+    pub(crate) stand_ins: Option<Arc<dyn StandIns>>,
 }
 
 /// A turn with its graph.
@@ -70,6 +74,8 @@ impl Default for Deploy {
             model_calls: 1024,
             watchers: Watchers::default(),
             resources: None,
+            prices: BTreeMap::new(),
+            stand_ins: None,
         }
     }
 }
@@ -145,6 +151,12 @@ impl Deploy {
             tenant: opened.tenant.clone(),
             model: model.cloned(),
             resources: None,
+            seat: self.stand_ins.clone().map(|stand_ins| Seat {
+                stand_ins,
+                thread: fold.thread,
+                agent: name.to_owned(),
+                tool: String::new(),
+            }),
         };
         if is_action_thread(fold)
             && let Some(submitted) = Submitted::read(&input.value)

@@ -73,6 +73,29 @@ impl Catalog {
         self.with(|access| access.engine.process = Process::new(store, host))
     }
 
+    /// The same agents with stand-ins for their tools, and nobody to tell of their events.
+    #[cfg(feature = "testing")]
+    pub(crate) fn with_stand_ins(&self, stand_ins: Arc<dyn crate::stand_in::StandIns>) -> Self {
+        let plain = self.with(|access| access.once = None);
+        plain.configure(|deploy| {
+            deploy.stand_ins = Some(stand_ins);
+            deploy.watchers = Default::default();
+        })
+    }
+
+    /// With the built-in agent of actions.
+    #[cfg(feature = "testing")]
+    pub(crate) fn all_agents(&self) -> impl Iterator<Item = &AgentInfo> {
+        let entries = self.access.deploy().agents.values();
+        entries.map(|entry| &entry.info)
+    }
+
+    /// Whether this process runs no thread.
+    #[cfg(feature = "testing")]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.access.process().drain.is_idle()
+    }
+
     fn with(&self, change: impl FnOnce(&mut Access)) -> Self {
         let mut access = self.access.clone();
         change(&mut access);

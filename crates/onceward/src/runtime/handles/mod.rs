@@ -2,6 +2,7 @@
 
 mod action;
 mod catalog;
+mod cost;
 mod erase;
 mod notices;
 mod operate;

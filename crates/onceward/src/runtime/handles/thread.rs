@@ -43,7 +43,7 @@ use crate::trace::{
 /// ```
 #[derive(Clone)]
 pub struct Thread {
-    access: Access,
+    pub(super) access: Access,
     journal: Journal,
 }
 

@@ -16,6 +16,11 @@ impl Drain {
         self.work.token()
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.work.is_empty()
+    }
+
     pub(super) fn begin(&self) {
         self.work.close();
         self.begun.cancel();

@@ -11,6 +11,7 @@ use super::work::{Done, InFlight, LookedUp, NotDone, PlannedEffect, Purpose, Tas
 use crate::effect::report::{Evidence, Source};
 use crate::effect::{AnyEffect, Attempt, Found, Looked, Observation};
 use crate::runtime::process::guarded_async;
+use crate::stand_in::Served;
 use crate::trace::{AttemptEnd, Caution, EffectRecord, Timestamp};
 
 /// The look-ups that an attempt makes before it sends.
@@ -28,7 +29,9 @@ pub(super) fn sending(
     deadline: Instant,
     precautions: Precautions,
 ) -> Task {
-    let attempt = Attempt::latest_of(effect, planned.plan.turn.clone(), deadline.into_std());
+    let tool = effect.intent().tool.as_deref().or(effect.first().origin());
+    let turn = planned.plan.turn.at_tool(tool.unwrap_or_default());
+    let attempt = Attempt::latest_of(effect, turn, deadline.into_std());
     let code = planned.code.clone();
     let tag = effect.id().tag;
     let in_flight = InFlight {
@@ -136,6 +139,15 @@ async fn perform(code: &dyn AnyEffect, attempt: &Attempt, deadline: Instant) -> 
     if Instant::now() >= deadline {
         return unsent("its deadline had passed");
     }
+    if let Some(seat) = &attempt.turn().seat {
+        let knows_keys = code.settings().policy.guarantee.resend_within_ms.is_some();
+        let key = attempt.idempotency_key();
+        return match seat.stand_ins.send(seat, attempt.action(), key, knows_keys) {
+            Served::Done(data) => Observation::with_data(AttemptEnd::Done, data),
+            Served::Refused(reason) => Observation::new(AttemptEnd::Refused, reason),
+            Served::Pending => Observation::new(AttemptEnd::Pending, ""),
+        };
+    }
     let performed = until(deadline, code.perform(attempt)).await;
     attempt.unstoppables.close();
     attempt.unstoppables.ended().await;
@@ -143,6 +155,14 @@ async fn perform(code: &dyn AnyEffect, attempt: &Attempt, deadline: Instant) -> 
 }
 
 async fn look_up(code: &dyn AnyEffect, attempt: &Attempt, deadline: Instant) -> Looked {
+    if let Some(seat) = &attempt.turn().seat {
+        return Ok(match seat.stand_ins.look_up(attempt.idempotency_key()) {
+            Some(Served::Done(data)) => Found::Done(Observation::with_data(AttemptEnd::Done, data)),
+            Some(Served::Refused(reason)) => Found::Refused(reason),
+            Some(Served::Pending) => Found::Pending,
+            None => Found::Absent,
+        });
+    }
     until(deadline, code.look_up(attempt)).await?
 }
 

@@ -10,7 +10,7 @@ use super::{Runner, spans};
 use crate::context::Stop;
 use crate::graph::check_storable;
 use crate::model::UNKNOWN_OUTCOME;
-use crate::request::Standing;
+use crate::request::{Standing, overlay};
 use crate::runtime::process::guarded_async;
 use crate::tool::{self, Code};
 use crate::trace::{Body, ToolOutput};
@@ -32,6 +32,19 @@ impl Runner<'_> {
         self.thread.save().await?;
         let given = self.given(place, &planned.plan, args);
         let span = spans::tool(place.job_name(self.thread.fold()), place.site.call);
+        // A handoff's tool is the runtime's own, and has no service.
+        if let Some(seat) = &planned.plan.turn.seat
+            && planned.job.peer.is_none()
+        {
+            let fold = self.thread.fold();
+            let mut seat = seat.clone();
+            place.job_name(fold).clone_into(&mut seat.tool);
+            let args = overlay(&given.args, &given.edits);
+            let written = place.call(fold).map_or(&args, |call| &call.args);
+            let output = seat.stand_ins.call(&seat, place.site, written, &args);
+            self.start(place, Task::new(span, async { Done::Call(Ok(output)) }));
+            return Ok(());
+        }
         // Once a person has let it go on, it may act, and no intent records that.
         let may_act = given
             .requests

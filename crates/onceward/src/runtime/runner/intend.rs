@@ -172,6 +172,10 @@ pub(super) async fn action_of(
     naming: &Naming,
     given: Given,
 ) -> Result<(Action, FormerKeys), Stop> {
+    let given = Given {
+        turn: given.turn.at_tool(&naming.name),
+        ..given
+    };
     let intent = match job.effect() {
         Some(effect) => intend(&**effect, given).await?,
         None => Intent::new(overlay(&given.args, &given.edits)),

@@ -192,6 +192,12 @@ impl Runner<'_> {
             former_keys,
             ..
         } = &case.intended;
+        if let Some(stand_ins) = &self.engine.deploy.stand_ins
+            && let Some(result) = stand_ins.done_before(action)
+        {
+            self.end_unsent(case.place, &case.planned.job, result);
+            return Ok(false);
+        }
         let mut keyed = former_keys.actions(action, &case.planned.job, &self.thread.fold().trace);
         if case.books.is_claimed || self.waits_for_key(case.place) {
             keyed.push(action.clone());

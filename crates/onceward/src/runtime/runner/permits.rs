@@ -110,6 +110,10 @@ impl Permits {
 impl Runner<'_> {
     /// Whether the work at this place may start now. If not, it is in line, and its site is snoozed.
     pub(super) fn admit(&mut self, place: &Place, need: Need) -> bool {
+        // A stand-in has no rate to respect.
+        if self.engine.deploy.stand_ins.is_some() {
+            return true;
+        }
         let site = place.site;
         let Some((resource, capacity)) = self.bound_on(place, need) else {
             return true;

@@ -17,8 +17,9 @@ use crate::request::Standing;
 use crate::runtime::deploy::Plan;
 use crate::runtime::process::hub::{News, Passing};
 use crate::runtime::process::{caught, guarded};
+use crate::stand_in::Seat;
 use crate::step_error::StepError;
-use crate::trace::{About, Body, Event, Request, RequestKind, Sleep, Trace};
+use crate::trace::{About, Body, Event, Request, RequestKind, Site, Sleep, Trace};
 
 impl Runner<'_> {
     /// What an author's code gets at this place.
@@ -55,8 +56,11 @@ impl Runner<'_> {
         let fold = self.thread.fold();
         let trace = fold.trace.clone();
         let deltas = self.engine.process.hub.deltas(fold.thread, trace.len());
+        let plan = self.plans.at(fold, place.site);
+        let seat = plan.and_then(|plan| plan.turn.seat.clone());
+        let seat = seat.map(|seat| (seat, place.site));
         let task = Task::new(spans::model(&step.model), async move {
-            Done::Step(caught(generate(&step, trace, deltas)).await)
+            Done::Step(caught(generate(&step, trace, deltas, seat)).await)
         });
         self.start(place, task);
     }
@@ -166,11 +170,20 @@ impl Runner<'_> {
     }
 }
 
-async fn generate(step: &ModelStep, trace: Trace, deltas: Deltas) -> Result<Vec<Body>, Stop> {
+async fn generate(
+    step: &ModelStep,
+    trace: Trace,
+    deltas: Deltas,
+    seat: Option<(Seat, Site)>,
+) -> Result<Vec<Body>, Stop> {
     let request = step.messages.build(&trace).map_err(model_failed)?;
     // While a copy lives, the runner's next event copies a part of the trace.
     drop(trace);
-    let reply = step.model.generate(&request, &deltas).await;
+    let scripted = seat.and_then(|(seat, site)| seat.stand_ins.model(&seat, site, &request));
+    let reply = match scripted {
+        Some(reply) => reply,
+        None => step.model.generate(&request, &deltas).await,
+    };
     let reply = reply.inspect_err(|_| spans::record_unanswered(&step.model));
     let mut output = reply.map_err(model_failed)?;
     spans::record_reply(&output);

@@ -1,5 +1,6 @@
 //! The crash test: one conversation, played again and again with a crash at each point in turn.
 
+pub(super) mod fuse;
 mod play;
 mod report;
 

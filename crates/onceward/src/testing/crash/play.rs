@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::fuse::{Fuse, Moment};
 use super::{AGENT, CrashTest, FakeService, Line};
 use crate::request::User;
 use crate::runtime::{Catalog, Error, Run, Thread};
 use crate::store::{ThreadQuery, ThreadRow};
-use crate::testing::internals::{Call, Database, Fate, Faults, Mishap, Process, Recorded};
+use crate::testing::internals::{Database, Process, Recorded};
 use crate::trace::{
     AttemptRecord, EffectIntent, EffectRecord, Opened, Outcome, RequestKind, RequestRecord, State,
     Timestamp, whole_ms,
@@ -36,62 +36,6 @@ pub(super) struct Crash {
     pub(super) events: u64,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Moment {
-    BeforeCommit,
-    AfterCommit,
-    DuringWork,
-}
-
-/// Counts the points at which the process could die, and kills it at one of them.
-#[derive(Default)]
-struct Fuse(Mutex<Burning>);
-
-#[derive(Default)]
-struct Burning {
-    points_left: Option<usize>,
-    moment: Option<Moment>,
-    breach: Option<String>,
-}
-
-impl Fuse {
-    fn blows(&self, moment: Moment) -> bool {
-        let mut fuse = self.0.lock();
-        let blows = fuse.points_left == Some(0);
-        fuse.points_left = fuse.points_left.and_then(|left| left.checked_sub(1));
-        fuse.moment = fuse.moment.or(blows.then_some(moment));
-        blows
-    }
-}
-
-impl Faults for Fuse {
-    fn fate(&self, call: Call) -> Fate {
-        let mishap = match call {
-            Call::Append { events: 1.., .. } if self.blows(Moment::BeforeCommit) => {
-                Some(Mishap::KillBefore)
-            }
-            Call::Append { events: 1.., .. } if self.blows(Moment::AfterCommit) => {
-                Some(Mishap::KillAfter)
-            }
-            _ => None,
-        };
-        Fate {
-            mishap,
-            ..Fate::default()
-        }
-    }
-
-    fn kills_at_task(&self) -> bool {
-        self.blows(Moment::DuringWork)
-    }
-
-    fn committed(&self, _: &Recorded, _: u64) {}
-
-    fn breach(&self, what: String) {
-        self.0.lock().breach.get_or_insert(what);
-    }
-}
-
 pub(super) struct Play<'a, S> {
     test: &'a CrashTest<S>,
     clean: Option<&'a Played>,
@@ -114,18 +58,11 @@ impl<'a, S: FakeService> Play<'a, S> {
             clean,
             service: (test.service)(),
             database: Database::starting_at(Timestamp::default() + since_1970()),
-            fuse: Arc::new(Fuse(Mutex::new(Burning {
-                points_left,
-                ..Burning::default()
-            }))),
+            fuse: Fuse::at_point(points_left),
             crash: None,
             was_guessed: false,
         };
-        let fault = play
-            .script()
-            .await
-            .err()
-            .or(play.fuse.0.lock().breach.take());
+        let fault = play.script().await.err().or(play.fuse.take_breach());
         let (calls, thread) = (play.service.calls().await, play.recorded());
         Played {
             crash: play.crash,
@@ -178,12 +115,7 @@ impl<'a, S: FakeService> Play<'a, S> {
 
     async fn restart(&mut self) -> Process {
         let events = self.recorded().map_or(0, |thread| thread.trace().len());
-        self.crash = self
-            .fuse
-            .0
-            .lock()
-            .moment
-            .map(|moment| Crash { moment, events });
+        self.crash = self.fuse.moment().map(|moment| Crash { moment, events });
         // The dead process's tasks are dropped, and with them any lock that they hold on the service.
         tokio::task::yield_now().await;
         self.start(1)

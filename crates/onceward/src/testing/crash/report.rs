@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::play::{Crash, Moment, Played};
+use super::fuse::Moment;
+use super::play::{Crash, Played};
 use crate::trace::{Failure, State, Trace};
 
 /// The traces of further findings would only repeat the story.

@@ -21,6 +21,7 @@ use crate::trace::{
 pub struct Database {
     tables: Arc<Memory>,
     threads: Arc<Mutex<Vec<Recorded>>>,
+    audits: bool,
 }
 
 /// A thread as the database committed it. The record outlives the thread's erasure.
@@ -30,7 +31,7 @@ pub struct Recorded {
     pub number: usize,
     /// Whether it was erased.
     pub is_erased: bool,
-    pub(super) fold: Arc<Fold>,
+    pub(crate) fold: Arc<Fold>,
 }
 
 impl Recorded {
@@ -91,6 +92,15 @@ impl Database {
         Self {
             tables: Arc::new(Memory::starting_at(time)),
             threads: Arc::default(),
+            audits: true,
+        }
+    }
+
+    /// Leaves out the check of its indexes, whose cost grows with the thread.
+    pub(crate) fn unaudited(self) -> Self {
+        Self {
+            audits: false,
+            ..self
         }
     }
 
@@ -178,7 +188,9 @@ impl Database {
         let thread = thread.clone();
         drop(threads);
         faults.committed(&thread, seq);
-        if let Err(fault) = audit::indexes(&self.tables, &row, &thread.fold) {
+        if self.audits
+            && let Err(fault) = audit::indexes(&self.tables, &row, &thread.fold)
+        {
             faults.breach(format!(
                 "the indexes of thread {id} differ from its fold: {fault}"
             ));
