@@ -1,4 +1,4 @@
-"""Rewrites the chart and the marked blocks of docs/performance.md from bench/results.jsonl.
+"""Rewrites the chart and the marked blocks of docs/reference/performance.md from bench/results.jsonl.
 
 It needs only Python's standard library: `python3 bench/compare/report.py`.
 """
@@ -34,7 +34,7 @@ BLOCKS: dict[str, Callable[[Results], str]] = {
 
 
 def write() -> None:
-    results, page = Results.read(), DOCS / "performance.md"
+    results, page = Results.read(), DOCS / "reference/performance.md"
     text = page.read_text()
     for name, block in BLOCKS.items():
         found = re.search(f"<!-- results: {name} -->(.*?)<!-- end -->", text, re.DOTALL)

@@ -1,4 +1,4 @@
-"""The generated blocks of docs/performance.md, as Markdown."""
+"""The generated blocks of docs/reference/performance.md, as Markdown."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-SHARED = ["README.md", "docs/budgets.md", "docs/sequences.md", "docs/testing.md"]
-PAGES = [*(ROOT / page for page in SHARED), *sorted(ROOT.glob("docs/python*.md"))]
+SHARED = ["README.md", "docs/how-to/budgets.md", "docs/how-to/sequences.md", "docs/how-to/testing.md"]
+PAGES = [*(ROOT / page for page in SHARED), *sorted(ROOT.glob("docs/how-to/python*.md"))]
 BLOCK = re.compile(r"^(<!-- not run -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 

@@ -1,4 +1,4 @@
-//! Onceward's benchmarks. Each command prints one JSON line. docs/performance.md has the results.
+//! Onceward's benchmarks. Each command prints one JSON line. docs/reference/performance.md has the results.
 
 mod children;
 mod database;

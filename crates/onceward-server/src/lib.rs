@@ -23,11 +23,11 @@ mod layers;
 mod limits;
 mod listen;
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/api.md")]
-#[doc = include_str!("../../../docs/approvers.md")]
-#[doc = include_str!("../../../docs/auth.md")]
-#[doc = include_str!("../../../docs/mcp.md")]
-#[doc = include_str!("../../../docs/news.md")]
+#[doc = include_str!("../../../docs/reference/api.md")]
+#[doc = include_str!("../../../docs/how-to/approvers.md")]
+#[doc = include_str!("../../../docs/reference/auth.md")]
+#[doc = include_str!("../../../docs/how-to/mcp.md")]
+#[doc = include_str!("../../../docs/how-to/news.md")]
 mod manual {}
 mod mcp;
 mod metrics;

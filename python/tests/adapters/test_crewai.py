@@ -154,7 +154,7 @@ def test_the_model_sees_the_tools_own_schema(place):
 
 
 def test_the_example_in_the_docs_runs(catalog, bank):
-    page = Path(__file__).parents[3] / "docs" / "python-frameworks.md"
+    page = Path(__file__).parents[3] / "docs/how-to/python-frameworks.md"
     [code] = re.findall(r"## CrewAI\n.*?```python\n(.*?)```", page.read_text(), re.DOTALL)
     model = NativeModel(model="fake", message=json.dumps([refund("1046", GATED)]))
     names = {"catalog": catalog.source, "llm": model, "approve": catalog.approve}

@@ -81,7 +81,7 @@ async fn after_a_handoff_a_background_charge_outlives_a_kill_while_the_chat_goes
 async fn the_memory_recipe_keeps_each_users_notes_apart_on_the_real_server() {
     let modules =
         std::env::var("ONCEWARD_TEST_NODE_MODULES").expect("run this through scripts/node-tools");
-    let recipe = blocks("memory.md", "toml").concat();
+    let recipe = blocks("how-to/memory.md", "toml").concat();
     let recipe =
         recipe[recipe.find("[mcp.memory]").unwrap()..].replace("agents.assistant", "agents.main");
     let script = format!("{modules}/@modelcontextprotocol/server-memory/dist/index.js");

@@ -21,7 +21,7 @@ async fn recipe() -> (Project, Mock) {
         });
         Answer::json(200, body)
     };
-    let (project, shop) = with_bank(&blocks("budgets.md", "toml").concat(), reply).await;
+    let (project, shop) = with_bank(&blocks("how-to/budgets.md", "toml").concat(), reply).await;
     let project = project.variable("SHOP_URL", &shop.url);
     (project.variable("USER", OWNER), shop)
 }

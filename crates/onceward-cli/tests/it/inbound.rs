@@ -59,7 +59,7 @@ async fn payouts(
     signature: &str,
     reply: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
 ) -> (Project, Mock) {
-    let tables = blocks("news.md", "toml").concat();
+    let tables = blocks("how-to/news.md", "toml").concat();
     let tables = tables.replace(r#""standard-webhooks""#, signature);
     let (project, bank) = with_bank(&tables, reply).await;
     let project = project.variable("BANK_WEBHOOK_SECRET", SECRET);
@@ -183,7 +183,7 @@ async fn a_message_that_comes_before_its_reference_is_known_outlives_a_kill() {
 
 #[tokio::test]
 async fn a_bad_table_stops_start_up_with_its_line() {
-    let good = blocks("news.md", "toml").concat();
+    let good = blocks("how-to/news.md", "toml").concat();
     for (old, new, fix) in [
         (
             r#"tools = ["pay_out"]

@@ -39,19 +39,19 @@ async fn billing(command: &str, gate: &str) -> (Served, Mock, impl Sized) {
 #[tokio::test]
 async fn config_files_and_prompt_files_are_valid() {
     let pages = [
-        "agents.md",
-        "approvers.md",
-        "auth.md",
-        "budgets.md",
-        "config.md",
-        "console.md",
-        "mcp.md",
-        "memory.md",
-        "models.md",
-        "news.md",
-        "sequences.md",
-        "services.md",
-        "testing.md",
+        "how-to/agents.md",
+        "how-to/approvers.md",
+        "reference/auth.md",
+        "how-to/budgets.md",
+        "reference/config.md",
+        "how-to/console.md",
+        "how-to/mcp.md",
+        "how-to/memory.md",
+        "reference/models.md",
+        "how-to/news.md",
+        "how-to/sequences.md",
+        "how-to/services.md",
+        "how-to/testing.md",
         "tutorials/6-serving.md",
         "tutorials/7-no-rust.md",
     ];
@@ -82,7 +82,7 @@ async fn config_files_and_prompt_files_are_valid() {
             project = project.variable(name, &value);
         }
         project.write("onceward.toml", &config);
-        project.write("billing.yaml", blocks("prompts.md", "yaml").concat());
+        project.write("billing.yaml", blocks("how-to/prompts.md", "yaml").concat());
         let ran = project.run(&["check", "--offline"]).await;
         assert_eq!(ran.code, 0, "{page}: {ran:?}");
     }
@@ -92,13 +92,13 @@ async fn config_files_and_prompt_files_are_valid() {
 async fn command_lines_parse() {
     for page in [
         "../README.md",
-        "approvers.md",
-        "budgets.md",
-        "console.md",
-        "import.md",
-        "operator-commands.md",
-        "sequences.md",
-        "testing.md",
+        "how-to/approvers.md",
+        "how-to/budgets.md",
+        "how-to/console.md",
+        "how-to/import.md",
+        "reference/operator-commands.md",
+        "how-to/sequences.md",
+        "how-to/testing.md",
         "tutorials/7-no-rust.md",
     ] {
         let shell = blocks(page, "sh").concat();
@@ -126,8 +126,8 @@ async fn api_calls_do_what_the_pages_say() {
         command curl -sS --fail-with-body "${@//REQUEST_ID/$id}"
     }"#;
     for (page, command, charges) in [
-        ("api.md", "serve", 1),
-        ("protocols.md", "serve", 0),
+        ("reference/api.md", "serve", 1),
+        ("reference/protocols.md", "serve", 0),
         ("tutorials/6-serving.md", "dev", 1),
     ] {
         let (served, bank, _keep) = billing(command, "role = 'finance'").await;
@@ -153,7 +153,7 @@ async fn api_calls_do_what_the_pages_say() {
 #[ignore = "needs Node.js: run scripts/test"]
 async fn the_ag_ui_client_pays_once() {
     let (served, bank, _keep) = billing("serve", "message = 'Charge it?'").await;
-    let script = blocks("protocols.md", "js")
+    let script = blocks("reference/protocols.md", "js")
         .concat()
         .replace("http://127.0.0.1:8000", &served.url);
     let modules =

@@ -19,7 +19,7 @@ async fn shop(tables: &str) -> (Project, Mock) {
 }
 
 fn trip() -> String {
-    blocks("sequences.md", "toml").concat()
+    blocks("how-to/sequences.md", "toml").concat()
 }
 
 fn sent(services: &Mock) -> Vec<String> {
@@ -187,7 +187,7 @@ async fn a_fact_that_a_step_adds_to_a_result_is_shown_and_covered() {
 async fn a_follow_up_runs_anew_for_an_effect_that_was_released() {
     let mail =
         "[tools.mail]\nkind = 'effect'\nrequest = { method = 'POST', url = '${BANK_URL}/mail' }";
-    let tables = blocks("news.md", "toml").concat();
+    let tables = blocks("how-to/news.md", "toml").concat();
     let (tables, _inbound) = tables.split_once("[inbound").unwrap();
     let (project, services) = shop(&format!("{tables}then = ['mail']\n{mail}")).await;
     let served = project.serve().await;

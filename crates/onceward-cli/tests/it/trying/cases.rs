@@ -39,7 +39,10 @@ async fn the_first_case_of_each_starter_passes_offline() {
 async fn the_cases_of_the_manual_pass() {
     let project = Project::empty().await;
     project.run(&["init"]).await;
-    project.write("page.yaml", blocks("testing.md", "yaml").join("---\n"));
+    project.write(
+        "page.yaml",
+        blocks("how-to/testing.md", "yaml").join("---\n"),
+    );
     let ran = project.run(&["test", "page.yaml", "--crash"]).await;
     assert_says(&ran, 0, &["0 failed"]);
 }

@@ -275,7 +275,9 @@ impl<'a> Runner<'a> {
 
     fn start(&mut self, place: &Place, task: Task) {
         self.thread.touch(place.site);
-        self.works.start(&*self.engine.process.host, place, task);
+        let permit = self.permits.share(place.site);
+        let host = &*self.engine.process.host;
+        self.works.start(host, place, task, permit);
     }
 
     /// Makes the plan of the turn that this place is in, or parks the place.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -32,7 +33,7 @@ pub(super) enum Need {
 
 #[derive(Default)]
 pub(crate) struct Permits {
-    held: BTreeMap<Site, (Resource, Permit)>,
+    held: BTreeMap<Site, (Resource, Arc<Permit>)>,
     tickets: BTreeMap<Site, (Resource, Ticket)>,
     /// A worker's slot. It is given back with the first permit, which bounds the run from then on.
     slot: Option<Box<dyn Send + Sync>>,
@@ -59,6 +60,11 @@ impl Permits {
         let held = self.held.get(&site).map(|(resource, _)| resource);
         let awaited = self.tickets.get(&site).map(|(resource, _)| resource);
         matches!(held.or(awaited), Some(Resource::Tool(_)))
+    }
+
+    /// A permit returns when the run and the task that shares it have both let go.
+    pub(super) fn share(&self, site: Site) -> Option<Arc<Permit>> {
+        self.held.get(&site).map(|(_, permit)| permit.clone())
     }
 
     pub(super) fn keep_only(&mut self, is_in_use: impl Fn(Site) -> bool) {
@@ -96,7 +102,7 @@ impl Permits {
             let (Some((resource, _)), Ok(permit)) = (self.tickets.remove(&site), permit) else {
                 return Poll::Ready(None);
             };
-            self.held.insert(site, (resource, permit));
+            self.held.insert(site, (resource, Arc::new(permit)));
             Poll::Ready(Some(site))
         })
         .await
@@ -142,7 +148,7 @@ impl Runner<'_> {
                 Entry::Now(permit) => {
                     self.permits.slot = None;
                     self.permits.tickets.remove(&site);
-                    self.permits.held.insert(site, (resource, permit));
+                    self.permits.held.insert(site, (resource, Arc::new(permit)));
                     return true;
                 }
                 Entry::Later(ticket) => drop(self.permits.tickets.insert(site, (resource, ticket))),

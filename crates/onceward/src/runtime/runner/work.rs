@@ -19,6 +19,7 @@ use crate::request::{Approval, Gate};
 use crate::runtime::deploy::Plan;
 use crate::runtime::error::Error;
 use crate::runtime::process::Host;
+use crate::runtime::process::limiter::Permit;
 use crate::step_error::StepError;
 use crate::tool::{FormerKeys, Job, SequenceStep, Throttle, Undo};
 use crate::trace::{
@@ -240,7 +241,13 @@ pub(super) struct Works {
 impl Works {
     /// Work that ends without waiting costs no task. Other work gets one, so that it goes on while the
     /// runner commits.
-    pub(super) fn start(&mut self, host: &dyn Host, place: &Place, task: Task) {
+    pub(super) fn start(
+        &mut self,
+        host: &dyn Host,
+        place: &Place,
+        task: Task,
+        permit: Option<Arc<Permit>>,
+    ) {
         let site = place.site;
         assert!(!self.has(site), "a site has one piece of work at a time");
         let Task {
@@ -265,6 +272,8 @@ impl Works {
                     if let Ok(done) = Abortable::new(future, registration).await {
                         let _ = sender.send(Delivery { site, id, done });
                     }
+                    // Aborted work is under way until its task has dropped it.
+                    drop(permit);
                 }));
                 Some(abort)
             }

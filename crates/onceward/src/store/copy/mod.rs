@@ -166,7 +166,7 @@ async fn awaiting_target(location: Location, moved: &Mark) -> Result<Box<dyn End
     let explain = |error: StoreError| {
         error.context(format_args!(
             "the source is closed, since it was moved to {peer}. If that store is lost, see \
-             \"If a store is lost\" in docs/stores.md. The target"
+             \"If a store is lost\" in docs/reference/stores.md. The target"
         ))
     };
     let target = connect(location, IfMissing::Refuse).await;

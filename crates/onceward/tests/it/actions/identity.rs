@@ -224,7 +224,7 @@ async fn every_turn_reads_the_metadata_and_the_users_fields_win() {
     assert!(thread.send_with("Change it", options).await.is_err());
 }
 
-/// These ids were computed apart from this crate, in Python, from docs/format.md. They may never change.
+/// These ids were computed apart from this crate, in Python, from docs/internals/format.md. They may never change.
 #[tokio::test(start_paused = true)]
 async fn the_id_of_an_actions_thread_is_derived_as_documented() {
     let catalog = offering(keyless(&FakeBank::new()).tool());

@@ -1,5 +1,5 @@
 //! Hashes that are stored or sent to services. The expected values were computed apart from this
-//! crate, in Python, from docs/format.md. If one differs, mend the code and never the value.
+//! crate, in Python, from docs/internals/format.md. If one differs, mend the code and never the value.
 
 use onceward::store::EffectQuery;
 use onceward::*;

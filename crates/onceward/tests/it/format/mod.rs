@@ -1,4 +1,4 @@
-//! Stores of format 1 stay readable, and their threads can be finished. See docs/format.md.
+//! Stores of format 1 stay readable, and their threads can be finished. See docs/internals/format.md.
 
 mod agent;
 mod copying;

@@ -89,7 +89,8 @@ impl Case {
 
     fn start_work(&mut self) {
         let task = Task::new(Span::none(), async { Done::Step(Ok(Vec::new())) });
-        self.works.start(&Tokio::new(), &self.scene.place, task);
+        self.works
+            .start(&Tokio::new(), &self.scene.place, task, None);
     }
 
     fn view(&self) -> View<'_> {
