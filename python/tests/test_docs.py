@@ -1,28 +1,86 @@
-"""Runs the Python in the manual. A page's blocks are one script, in an empty folder."""
+"""Runs the Python in the manual. A page's blocks are one script, in an empty folder.
 
+A block after `<!-- not run -->` needs a server or a model. It is left out of the script, and has a
+test of its own: below, or in adapters/test_crewai.py.
+"""
+
+import ast
+import asyncio
+import json
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from test_core_command import fetch, serving
+
+import onceward
 
 ROOT = Path(__file__).parents[2]
-SHARED = ["README.md", "docs/how-to/budgets.md", "docs/how-to/sequences.md", "docs/how-to/testing.md"]
-PAGES = [*(ROOT / page for page in SHARED), *sorted(ROOT.glob("docs/how-to/python*.md"))]
-BLOCK = re.compile(r"^(<!-- not run -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page, language="python"):
+    """Gives each block as its `not run` mark, if any, and its code."""
+    pattern = rf"^(<!-- not run -->\n+)?```{language}\n(.*?)^```"
+    return re.findall(pattern, (ROOT / page).read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def block_with(text, page, language="python"):
+    [code] = [code for _, code in blocks(page, language) if text in code]
+    return code
+
+
+def compiled(code):
+    return compile(code, "the manual", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+
+
+PAGES = [page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]) if blocks(page)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_python_of_a_page_runs(page, tmp_path):
     script = ""
-    for is_not_run, code in BLOCK.findall(page.read_text(encoding="utf-8")):
+    for is_not_run, code in blocks(page):
         if is_not_run:
-            compile(code, page.name, "exec")
+            compiled(code)
         else:
             script += code
-    assert script
     (tmp_path / "page.py").write_text(script, encoding="utf-8")
     command = [sys.executable, "page.py"]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert ran.returncode == 0, ran.stderr
+
+
+@pytest.fixture
+def url(tmp_path, monkeypatch):
+    """Serves the README's app."""
+    (tmp_path / "billing.py").write_text(block_with("Catalog(", "README.md"), encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("no_proxy", "*")
+    with serving(tmp_path, "dev", "--app", "billing:catalog") as url:
+        yield url
+
+
+def test_the_readme_submits_by_curl(url):
+    call = block_with("curl ", "README.md", "sh").replace("http://127.0.0.1:8000", url)
+    reply = subprocess.check_output(["bash", "-ec", call], timeout=60)
+    assert json.loads(reply)["state"] == "waiting"
+
+
+def test_the_client_sees_its_action_done(url, capsys):
+    # The page submits this same action, and so does not have to wait for a person.
+    same = {"tool": "refund", "args": {"order_id": "1043", "cents": 5900}, "scope": "ticket-7"}
+    [request] = json.loads(fetch(f"{url}/api/v1/actions?wait=30s", same))["requests"]
+    fetch(f"{url}/api/v1/requests/{request['id']}/answer", {"answer": {"approved": True}})
+    code = block_with("onceward.Client(", "docs/how-to/python-frameworks.md")
+    exec(code.replace("https://agents.shop.example", url), {"onceward": onceward, "token": "any"})
+    assert capsys.readouterr().out == "done\n"
+
+
+def test_the_mcp_client_connects(url, monkeypatch):
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+    code = block_with("MCPServerStreamableHttp", "docs/how-to/mcp.md")
+    names = {"token": "any", "ticket": "ticket-7"}
+    asyncio.run(eval(compiled(code.replace("https://agents.example", url)), names))
+    assert names["agent"].mcp_servers == [names["tools"]]

@@ -1,14 +1,50 @@
-//! The manual's snippets that are not Rust. Doctests cover the rest.
+//! The manual's snippets. Doctests run the Rust, `python/tests/test_docs.py` the Python, and
+//! `clients/typescript/test` the programs that use that package. The rest is here.
 
-use serde_json::json;
+use std::path::Path;
+
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::harness::*;
 
 const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
 
+/// The one page whose TOML is a Cargo manifest, and not a config file.
+const CARGO_PAGE: &str = "tutorials/1-first-agent.md";
+
+/// Every page by its path from `docs/`, with those at the repository's root.
+fn pages() -> Vec<String> {
+    let mut pages = Vec::new();
+    let mut folders = vec![String::new(), "../".to_owned()];
+    while let Some(folder) = folders.pop() {
+        for entry in std::fs::read_dir(Path::new(DOCS).join(&folder)).unwrap() {
+            let entry = entry.unwrap();
+            let path = format!("{folder}{}", entry.file_name().to_string_lossy());
+            if path.ends_with(".md") {
+                pages.push(path);
+            } else if folder != "../" && entry.path().is_dir() {
+                folders.push(format!("{path}/"));
+            }
+        }
+    }
+    pages.sort();
+    pages
+}
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(format!("{DOCS}/{path}")).unwrap()
+}
+
+fn pages_with(language: &str) -> Vec<String> {
+    let start = format!("```{language}\n");
+    let mut pages = pages();
+    pages.retain(|page| read(page).contains(&start));
+    pages
+}
+
 pub(crate) fn blocks(page: &str, language: &str) -> Vec<String> {
-    let text = std::fs::read_to_string(format!("{DOCS}/{page}")).unwrap();
+    let text = read(page);
     let start = format!("```{language}\n");
     let blocks: Vec<_> = text
         .split(&start)
@@ -35,33 +71,71 @@ async fn billing(command: &str, gate: &str) -> (Served, Mock, impl Sized) {
     (project.listen(command).await, bank, (project, model))
 }
 
+#[test]
+fn every_block_has_a_test() {
+    let doctests = [
+        "../crates/onceward/src/manual.rs",
+        "../crates/onceward-cli/src/lib.rs",
+        "../crates/onceward-server/src/lib.rs",
+    ]
+    .map(read)
+    .concat();
+    for page in pages() {
+        let text = read(&page);
+        let fences = text
+            .lines()
+            .filter(|line| line.trim_start().starts_with("```"));
+        for fence in fences.step_by(2) {
+            let is_tested = match fence.split(',').next().unwrap() {
+                // Output and formulas.
+                _ if fence.trim_start() == "```text" => true,
+                // Their tests find the pages themselves.
+                "```console" | "```json" | "```python" | "```sh" | "```toml" => true,
+                "```rust" => {
+                    doctests.contains(&format!("\"{page}\""))
+                        || doctests.contains(&format!("/docs/{page}\""))
+                }
+                "```js" => matches!(
+                    page.as_str(),
+                    "reference/protocols.md" | "tutorials/protect-your-agent.md"
+                ),
+                "```ts" => page == "how-to/typescript.md",
+                "```yaml" => matches!(page.as_str(), "how-to/prompts.md" | "how-to/testing.md"),
+                _ => false,
+            };
+            assert!(is_tested, "{page}: no test reads the block {fence:?}");
+        }
+    }
+}
+
+#[test]
+fn json_and_manifests_parse() {
+    for page in pages_with("json") {
+        for block in blocks(&page, "json") {
+            let parsed = serde_json::from_str::<Value>(&block);
+            assert!(parsed.is_ok(), "{page}: {parsed:?}");
+        }
+    }
+    let cargo = blocks(CARGO_PAGE, "toml").concat();
+    toml::de::DeTable::parse(&cargo).unwrap();
+
+    let slack: Value = serde_saphyr::from_str(&read("how-to/slack-manifest.yaml")).unwrap();
+    let url = &slack["settings"]["interactivity"]["request_url"];
+    assert!(url.as_str().unwrap().ends_with("/slack/interactions"));
+}
+
 /// The TOML blocks of a page make one file together.
 #[tokio::test]
 async fn config_files_and_prompt_files_are_valid() {
-    let pages = [
-        "how-to/agents.md",
-        "how-to/approvers.md",
-        "reference/auth.md",
-        "how-to/budgets.md",
-        "reference/config.md",
-        "how-to/console.md",
-        "how-to/mcp.md",
-        "how-to/memory.md",
-        "reference/models.md",
-        "how-to/news.md",
-        "how-to/sequences.md",
-        "how-to/services.md",
-        "how-to/testing.md",
-        "tutorials/6-serving.md",
-        "tutorials/7-no-rust.md",
-    ];
-    let compose =
-        std::fs::read_to_string(format!("{DOCS}/../examples/compose/onceward.toml")).unwrap();
-    let configs = pages.map(|page| (page, blocks(page, "toml").concat()));
-    for (page, config) in configs
-        .into_iter()
-        .chain([("the Compose example", compose)])
-    {
+    let compose = "../examples/compose/onceward.toml";
+    let mut configs = vec![(compose.to_owned(), read(compose))];
+    for page in pages_with("toml") {
+        if page != CARGO_PAGE {
+            let config = blocks(&page, "toml").concat();
+            configs.push((page, config));
+        }
+    }
+    for (page, config) in configs {
         let mut project = Project::empty().await;
         for name in config
             .split("${")
@@ -88,33 +162,86 @@ async fn config_files_and_prompt_files_are_valid() {
     }
 }
 
+/// The arguments of a line that runs `onceward`, or a program that has its commands.
+fn arguments_in(line: &str) -> Option<Vec<String>> {
+    let line = line.trim_start_matches("$ ");
+    let rest = [
+        "onceward ",
+        "cargo run -- ",
+        "cargo run -p onceward-cli -- ",
+    ]
+    .into_iter()
+    .find_map(|program| line.strip_prefix(program))?;
+    let id = "00000000-0000-0000-0000-000000000000.00000001";
+    Some(shlex::split(&rest.replace("ID", id)).expect(line))
+}
+
+/// With `--help`, the binary checks the arguments before it, and does nothing.
+async fn assert_accepted(project: &Project, page: &str, words: &[String]) {
+    let args: Vec<&str> = words
+        .iter()
+        .map(String::as_str)
+        .take_while(|word| !matches!(*word, "--" | "&" | "&&" | "|" | ">" | "2>"))
+        .chain(["--help"])
+        .collect();
+    let ran = project.run(&args).await;
+    assert_eq!(ran.code, 0, "{page}: {args:?}: {ran:?}");
+}
+
 #[tokio::test]
 async fn command_lines_parse() {
-    for page in [
-        "../README.md",
-        "how-to/approvers.md",
-        "how-to/budgets.md",
-        "how-to/console.md",
-        "how-to/import.md",
-        "reference/operator-commands.md",
-        "how-to/sequences.md",
-        "how-to/testing.md",
-        "tutorials/7-no-rust.md",
-    ] {
-        let shell = blocks(page, "sh").concat();
-        let lines: Vec<_> = shell
-            .lines()
-            .filter(|line| line.starts_with("onceward "))
-            .collect();
-        assert!(!lines.is_empty(), "{page} has no command");
-        let id = "00000000-0000-0000-0000-000000000000.00000001";
-        let script = format!(
-            "onceward() {{ \"$0\" \"$@\" --help; }}\n{}",
-            lines.join("\n").replace("ID", id)
-        );
-        stdout_of(Command::new("bash").args(["-ec", &script, env!("CARGO_BIN_EXE_onceward")]))
-            .await;
+    let project = Project::empty().await;
+    for language in ["sh", "console"] {
+        for page in pages_with(language) {
+            let shell = blocks(&page, language).concat().replace("\\\n", "");
+            if language == "sh" {
+                stdout_of(Command::new("bash").arg("-nc").arg(&shell)).await;
+            }
+            for line in shell.lines() {
+                if let Some(words) = arguments_in(line) {
+                    assert_accepted(&project, &page, &words).await;
+                }
+            }
+        }
     }
+
+    let page = "how-to/mcp.md";
+    let client: Value = serde_json::from_str(&blocks(page, "json")[0]).unwrap();
+    let args = client["mcpServers"]["memory"]["args"].clone();
+    let words: Vec<String> = serde_json::from_value(args).unwrap();
+    assert_accepted(&project, page, &words).await;
+}
+
+#[tokio::test]
+#[ignore = "needs curl: run scripts/test"]
+async fn the_action_of_the_page_is_paid_once() {
+    // After each call, notes the action's id as a reader does, and approves as finance does.
+    const CURL: &str = r#"curl() {
+        reply=$(command curl -sS --fail-with-body "$@")
+        echo "$reply"
+        ACTION_ID=$(cut -d'"' -f4 <<<"$reply")
+        id=$(command curl -s "$0/api/v1/requests?state=open" --oauth2-bearer "$FINANCE_TOKEN" | cut -d'"' -f6)
+        [ -z "$id" ] || command curl -s -o /dev/null "$0/api/v1/requests/$id/answer" \
+            --oauth2-bearer "$FINANCE_TOKEN" --json '{"answer": {"approved": true}}'
+    }"#;
+    let page = "how-to/actions.md";
+    let tables = blocks(page, "toml")
+        .concat()
+        .replace("https://shop.example", "${BANK_URL}");
+    let (project, bank) = with_bank(&tables, |_| Answer::json(200, json!({}))).await;
+    let served = project.serve().await;
+    let calls = blocks(page, "sh")
+        .concat()
+        .replace("http://127.0.0.1:8000", &served.url);
+    let script = format!("{CURL}\n{calls}");
+    let mut bash = Command::new("bash");
+    bash.args(["-ec", &script, &served.url])
+        .env("no_proxy", "*")
+        .env("AGENT_TOKEN", token(OWNER))
+        .env("FINANCE_TOKEN", token(FINANCE_1));
+    let replies = stdout_of(&mut bash).await;
+    assert!(replies.contains(r#""state":"done""#), "{replies}");
+    assert_eq!(bank.seen("POST").len(), 1, "{replies}");
 }
 
 #[tokio::test]
