@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ._actions import (
     Action,
-    Actions,
+    ActionSource,
     ActionState,
     Duration,
     Request,
@@ -25,6 +25,7 @@ from ._errors import (
     Forbidden,
     InvalidInput,
     NotFound,
+    Duplicate,
     NotTaken,
     OncewardError,
     Pending,
@@ -70,7 +71,7 @@ else:
 __all__ = [
     "Action",
     "ActionState",
-    "Actions",
+    "ActionSource",
     "Agent",
     "Approval",
     "Attempt",
@@ -105,6 +106,7 @@ __all__ = [
     "ModelRequest",
     "ModelStep",
     "NotFound",
+    "Duplicate",
     "NotTaken",
     "OnBusy",
     "OncewardError",

@@ -69,12 +69,11 @@ class ToolSpec:
     kind: Literal["effect", "repeatable"]
 
     @classmethod
-    def from_wire(cls, wire: Mapping[str, Any]) -> ToolSpec:
-        """Reads the HTTP API's form."""
+    def _read(cls, wire: Mapping[str, Any]) -> ToolSpec:
         return cls(wire["name"], wire["description"], wire["parameters"], wire["kind"])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """A question to a person. `expects` is the JSON Schema of its answer."""
 
@@ -95,8 +94,7 @@ class Request:
     """The action was approved before, and was not sent within `valid_for`."""
 
     @classmethod
-    def from_wire(cls, wire: Mapping[str, Any]) -> Request:
-        """Reads the HTTP API's form."""
+    def _read(cls, wire: Mapping[str, Any]) -> Request:
         expires_at = wire.get("expires_at")
         rejection = wire.get("rejection")
         return cls(
@@ -115,7 +113,7 @@ class Request:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StepRecord:
     """A step of a sequence, and what has become of it."""
 
@@ -124,7 +122,7 @@ class StepRecord:
     effect_id: str | None = field(repr=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Action:
     """One tool call, as it stood when it was read. Its methods return a newer reading."""
 
@@ -143,13 +141,12 @@ class Action:
     """The open requests."""
     url: str | None = field(repr=False)
     """Its page in the console, where there is one."""
-    _source: Actions = field(repr=False, compare=False)
+    _source: ActionSource = field(repr=False, compare=False)
     steps: tuple[StepRecord, ...] = field(default=(), repr=False)
     """A sequence's steps, once it has begun."""
 
     @classmethod
-    def from_wire(cls, wire: Mapping[str, Any], source: Actions) -> Action:
-        """Reads the HTTP API's form."""
+    def _read(cls, wire: Mapping[str, Any], source: ActionSource) -> Action:
         return cls(
             id=wire["id"],
             thread_id=wire["thread_id"],
@@ -160,11 +157,11 @@ class Action:
             text=wire["text"],
             data=wire.get("data"),
             reason=wire.get("reason"),
-            requests=tuple(Request.from_wire(request) for request in wire["requests"]),
+            requests=tuple(Request._read(request) for request in wire["requests"]),
             url=wire.get("url"),
             _source=source,
             steps=tuple(
-                StepRecord(step["tool"], step["state"], step["effect_id"])
+                StepRecord(tool=step["tool"], state=step["state"], effect_id=step["effect_id"])
                 for step in wire.get("steps", ())
             ),
         )
@@ -231,7 +228,7 @@ def advising_on(answer: object) -> Iterator[None]:
         raise InvalidInput(f'{fault}. To an approval, answer {{"approved": {answer}}}') from None
 
 
-class Actions(ABC):
+class ActionSource(ABC):
     """Where actions run: a `Catalog` in this process, or a `Client` of a server."""
 
     @abstractmethod

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
-from ._actions import Action, Actions, Duration, ToolSpec
+from ._actions import Action, ActionSource, Duration, ToolSpec
 from ._bridge import seconds
 from ._errors import Conflict, InvalidInput, Unavailable, UsageError
 
@@ -103,14 +103,14 @@ class Outcome:
 class Options(Generic[Context]):
     """The arguments of an adapter's `tools`. `Context` is what the framework tells a call."""
 
-    source: Actions
+    source: ActionSource
     scope: Scope[Context]
     metadata: Metadata[Context]
     wait: Duration
     on_open: Callable[[Action], object] | None
 
     def relays(self, only: Iterable[str] | None) -> list[Relay[Context]]:
-        if not isinstance(self.source, Actions):
+        if not isinstance(self.source, ActionSource):
             given = type(self.source).__name__
             raise UsageError(f"`tools` takes an onceward.Catalog or onceward.Client, not a {given}")
         if isinstance(only, str):
@@ -204,7 +204,7 @@ def _check_scope(scope: object) -> None:
         raise UsageError(f"a scope has 1 to {_LONGEST_SCOPE} bytes and no control characters")
 
 
-def read_summaries(source: Actions, holders: Iterable[Any]) -> list[Action]:
+def read_summaries(source: ActionSource, holders: Iterable[Any]) -> list[Action]:
     """The actions that a framework's pauses name, each once. Other pauses are passed over."""
     ids = dict.fromkeys(action_id(holder) for holder in holders)
     return [source.action(id) for id in ids if id is not None]

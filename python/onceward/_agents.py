@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias, overload
 
 from . import _native
@@ -31,6 +31,7 @@ class Summarizer:
 
     model: Model | str
     threshold_tokens: int
+    _: KW_ONLY
     keep_tokens: int | None = None
     """How much of the newest history stays as it is. The default is a quarter of the threshold."""
     instructions: str | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 from . import _native
@@ -24,6 +24,7 @@ class Approval:
 
     role: str | None = None
     """Someone with this role approves, and never the thread's owner. With none, the owner does."""
+    _: KW_ONLY
     when: Callable[[dict[str, Any]], bool | Awaitable[bool]] | None = None
     """The gate applies where this is true of the arguments. If it fails, nothing is sent.
 

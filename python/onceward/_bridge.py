@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native
 from ._actions import Duration
-from ._errors import NotTaken, Pending, Permanent, Refused, UsageError
+from ._errors import Duplicate, NotTaken, Pending, Permanent, Refused, UsageError
 from ._values import AnyFuture, UnprovenResult
 
 if TYPE_CHECKING:
@@ -331,6 +331,8 @@ def _fail(call: Call, error: BaseException, name: str) -> None:
         call.fail("refused_key" if error.of_key else "refused", message)
     elif isinstance(error, NotTaken):
         call.fail("not_taken", message, None, _retry_after(error))
+    elif isinstance(error, Duplicate):
+        call.fail("duplicate", message)
     elif isinstance(error, Pending):
         call.fail("pending", "it is pending", error.handle, _retry_after(error))
     elif isinstance(error, Paused | asyncio.CancelledError):

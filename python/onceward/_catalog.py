@@ -11,7 +11,7 @@ from typing import Any
 from . import _native
 from ._actions import (
     Action,
-    Actions,
+    ActionSource,
     Duration,
     Request,
     ToolSpec,
@@ -34,7 +34,7 @@ _NO_WAIT = timedelta(0)
 _WHILE_RUNNING = timedelta(seconds=30)
 
 
-class Catalog(Actions, Threads):
+class Catalog(ActionSource, Threads):
     """Runs tools and agents in this process, on a store that other processes can share.
 
     It opens at its first use, or with `with` or `async with`, and then runs a worker. Closing it,
@@ -161,7 +161,7 @@ class Catalog(Actions, Threads):
     ) -> Action:
         call = _call(tool, args, scope, metadata, note)
         wire = block(_native.submit(self._open(), call, span(wait, "wait")))
-        return Action.from_wire(wire, self)
+        return Action._read(wire, self)
 
     async def asubmit(
         self,
@@ -175,7 +175,7 @@ class Catalog(Actions, Threads):
     ) -> Action:
         call = _call(tool, args, scope, metadata, note)
         wire = await finish(_native.submit(await self._aopen(), call, span(wait, "wait")))
-        return Action.from_wire(wire, self)
+        return Action._read(wire, self)
 
     def propose(
         self,
@@ -189,7 +189,7 @@ class Catalog(Actions, Threads):
     ) -> Action | None:
         call = _call(tool, args, scope, metadata, note)
         wire = block(_native.propose(self._open(), call, span(wait, "wait")))
-        return Action.from_wire(wire, self) if wire else None
+        return Action._read(wire, self) if wire else None
 
     async def apropose(
         self,
@@ -203,49 +203,49 @@ class Catalog(Actions, Threads):
     ) -> Action | None:
         call = _call(tool, args, scope, metadata, note)
         wire = await finish(_native.propose(await self._aopen(), call, span(wait, "wait")))
-        return Action.from_wire(wire, self) if wire else None
+        return Action._read(wire, self) if wire else None
 
     def action(self, id: Action | str) -> Action:
         wire = block(_native.action(self._open(), id_of(id, Action), _NO_WAIT))
-        return Action.from_wire(wire, self)
+        return Action._read(wire, self)
 
     async def aaction(self, id: Action | str) -> Action:
         wire = await finish(_native.action(await self._aopen(), id_of(id, Action), _NO_WAIT))
-        return Action.from_wire(wire, self)
+        return Action._read(wire, self)
 
     def wait(self, id: Action | str, timeout: Duration | None = None) -> Action:
         native, id = self._open(), id_of(id, Action)
         wire = self._engine.waits.block(_native.action(native, id, _limit(timeout)))
         if wire is None:
             wire = _over_at_close(block(_native.action(native, id, _NO_WAIT)))
-        return Action.from_wire(wire, self)
+        return Action._read(wire, self)
 
     async def wait_async(self, id: Action | str, timeout: Duration | None = None) -> Action:
         native, id = await self._aopen(), id_of(id, Action)
         wire = await self._engine.waits.finish(_native.action(native, id, _limit(timeout)))
         if wire is None:
             wire = _over_at_close(await finish(_native.action(native, id, _NO_WAIT)))
-        return Action.from_wire(wire, self)
+        return Action._read(wire, self)
 
     def cancel(self, id: Action | str) -> Action:
         wire = block(_native.cancel_action(self._open(), id_of(id, Action), _WHILE_RUNNING))
-        return Action.from_wire(wire, self)
+        return Action._read(wire, self)
 
     async def acancel(self, id: Action | str) -> Action:
         wire = await finish(
             _native.cancel_action(await self._aopen(), id_of(id, Action), _WHILE_RUNNING)
         )
-        return Action.from_wire(wire, self)
+        return Action._read(wire, self)
 
     def retry(self, id: Action | str) -> Action:
         wire = block(_native.retry_action(self._open(), id_of(id, Action), _WHILE_RUNNING))
-        return Action.from_wire(wire, self)
+        return Action._read(wire, self)
 
     async def aretry(self, id: Action | str) -> Action:
         wire = await finish(
             _native.retry_action(await self._aopen(), id_of(id, Action), _WHILE_RUNNING)
         )
-        return Action.from_wire(wire, self)
+        return Action._read(wire, self)
 
     def answer(self, request_id: Request | str, value: Any, *, user: User | None = None) -> None:
         catalog = self if user is None else self.by(user)
@@ -262,12 +262,12 @@ class Catalog(Actions, Threads):
 
     def requests(self, limit: int = 100) -> list[Request]:
         """The requests that wait for an answer."""
-        return [Request.from_wire(wire) for wire in block(self._open().open_requests(limit))]
+        return [Request._read(wire) for wire in block(self._open().open_requests(limit))]
 
     async def arequests(self, limit: int = 100) -> list[Request]:
         """As `requests`."""
         native = await self._aopen()
-        return [Request.from_wire(wire) for wire in await finish(native.open_requests(limit))]
+        return [Request._read(wire) for wire in await finish(native.open_requests(limit))]
 
     def budgets(
         self, name: str | None = None, *, per: str | int | None = None, limit: int = 100
@@ -284,23 +284,23 @@ class Catalog(Actions, Threads):
         counts = await finish(native.budgets(name, _text(per), limit))
         return [BudgetCount._read(count) for count in counts]
 
-    def report_done(self, idempotency_key: str, data: Any = None) -> None:
+    def hear_done(self, idempotency_key: str, data: Any = None) -> None:
         """Records the service's word, as from its webhook, that it did the action with this key."""
-        block(self._open().report_done(idempotency_key, data))
+        block(self._open().hear_done(idempotency_key, data))
 
-    async def areport_done(self, idempotency_key: str, data: Any = None) -> None:
-        """As `report_done`."""
+    async def ahear_done(self, idempotency_key: str, data: Any = None) -> None:
+        """As `hear_done`."""
         native = await self._aopen()
-        await finish(native.report_done(idempotency_key, data))
+        await finish(native.hear_done(idempotency_key, data))
 
-    def report_failed(self, idempotency_key: str, reason: str) -> None:
+    def hear_failed(self, idempotency_key: str, reason: str) -> None:
         """Records the service's word that the action with this key did not happen."""
-        block(self._open().report_failed(idempotency_key, reason))
+        block(self._open().hear_failed(idempotency_key, reason))
 
-    async def areport_failed(self, idempotency_key: str, reason: str) -> None:
-        """As `report_failed`."""
+    async def ahear_failed(self, idempotency_key: str, reason: str) -> None:
+        """As `hear_failed`."""
         native = await self._aopen()
-        await finish(native.report_failed(idempotency_key, reason))
+        await finish(native.hear_failed(idempotency_key, reason))
 
 
 def _spec_of(tool: Tool[..., Any]) -> ToolSpec:

@@ -14,7 +14,7 @@ import httpx
 
 from ._actions import (
     Action,
-    Actions,
+    ActionSource,
     Duration,
     Request,
     ToolSpec,
@@ -36,7 +36,7 @@ _HOLD_WHILE_RUNNING = 0.5
 _LEAST_POLL_INTERVAL = 0.5
 
 
-class Client(Actions):
+class Client(ActionSource):
     """Runs actions on an Onceward server, with the interface of a `Catalog`.
 
     `token` is a bearer token, or a function that gives one for each HTTP request, as a JWT that
@@ -94,11 +94,11 @@ class Client(Actions):
 
     def tools(self) -> list[ToolSpec]:
         page = self._transport.send(Call("/tools"))
-        return [ToolSpec.from_wire(tool) for tool in page["items"]]
+        return [ToolSpec._read(tool) for tool in page["items"]]
 
     async def atools(self) -> list[ToolSpec]:
         page = await self._transport.asend(Call("/tools"))
-        return [ToolSpec.from_wire(tool) for tool in page["items"]]
+        return [ToolSpec._read(tool) for tool in page["items"]]
 
     def submit(
         self,
@@ -204,7 +204,7 @@ class Client(Actions):
         url = wire.get("url")
         if url is not None and url.startswith("/"):
             url = self._url + url
-        return Action.from_wire({**wire, "url": url}, self)
+        return Action._read({**wire, "url": url}, self)
 
     def _follow(self, first: Call, waiting: _Wait) -> Action:
         action = self._read(self._transport.send(first))

@@ -13,7 +13,15 @@ def read_time(text: str) -> datetime:
     return datetime.fromisoformat(text.replace("Z", "+00:00"))
 
 
-@dataclass(frozen=True)
+def _fields_of(record: type[Any], wire: Mapping[str, Any]) -> dict[str, Any]:
+    values = {field.name: wire[field.name] for field in fields(record)}
+    for name in ("time", "period_end"):
+        if values.get(name):
+            values[name] = read_time(values[name])
+    return values
+
+
+@dataclass(frozen=True, kw_only=True)
 class BudgetCount:
     """One count of a budget: that of one value of `per`, in the current period."""
 
@@ -26,11 +34,10 @@ class BudgetCount:
 
     @classmethod
     def _read(cls, wire: Mapping[str, Any]) -> BudgetCount:
-        end = wire["period_end"] and read_time(wire["period_end"])
-        return cls(wire["name"], wire["per"], wire["used"], wire["limit"], end)
+        return cls(**_fields_of(cls, wire))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Charge:
     """What an action would take from a budget. A server gives the figures only to staff."""
 
@@ -40,15 +47,16 @@ class Charge:
     before: int | None
     after: int | None
     limit: int | None
-    over: bool
+    over_limit: bool
     """It passes the limit, and an approval allows that."""
+    period_end: datetime | None
 
     @classmethod
     def _read(cls, wire: Mapping[str, Any]) -> Charge:
-        return cls(**{field.name: wire[field.name] for field in fields(cls)})
+        return cls(**_fields_of(cls, wire))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rejection:
     """A person's rejection of an earlier action with the same business key."""
 
@@ -59,4 +67,4 @@ class Rejection:
 
     @classmethod
     def _read(cls, wire: Mapping[str, Any]) -> Rejection:
-        return cls(wire["request_id"], wire["user"], read_time(wire["time"]), wire["reason"])
+        return cls(**_fields_of(cls, wire))

@@ -64,6 +64,13 @@ class NotTaken(Exception):
         self.retry_after = retry_after
 
 
+class Duplicate(Exception):
+    """The service turned the attempt away as a repeat, so the outcome is unknown.
+
+    It is looked up, and only a person sends it again, since the service's guard may lapse.
+    """
+
+
 class Pending(Exception):
     """The service accepted the action and has not finished. It is never sent again.
 

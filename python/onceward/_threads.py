@@ -37,13 +37,11 @@ class TurnOptions(TypedDict, total=False):
     """Lowers the model's limit on each reply."""
     on_busy: OnBusy
     """What to do if a turn is under way. The default is the agent's."""
-    cancel_if_busy: bool
-    """The same as `on_busy="cancel"`."""
     idempotency_key: str
     """A repeat with the same key records nothing."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EffectRecord:
     """An effect of a thread, and what has become of it."""
 
@@ -81,11 +79,7 @@ def _choices(
 
 def _on_busy(options: Mapping[str, Any]) -> OnBusy | None:
     on_busy = options.get("on_busy")
-    if not options.get("cancel_if_busy"):
-        return None if on_busy is None else checked_on_busy(on_busy)
-    if on_busy not in (None, "cancel"):
-        raise UsageError("`cancel_if_busy` and `on_busy` disagree: keep one")
-    return "cancel"
+    return None if on_busy is None else checked_on_busy(on_busy)
 
 
 def _for_turn(catalog: _native.Catalog, wait: bool, options: TurnOptions) -> _native.Catalog:
@@ -190,7 +184,7 @@ class Thread:
     @property
     def requests(self) -> list[Request]:
         """Its open requests, oldest first, with those of the sub-agents below it."""
-        return [Request.from_wire(request) for request in self._native.requests()]
+        return [Request._read(request) for request in self._native.requests()]
 
     @property
     def effects(self) -> list[EffectRecord]:
@@ -275,7 +269,10 @@ class Thread:
         return await self._finish(self._native.report_done(writer, _id(effect), data))
 
     def report_failed(self, effect: EffectRecord | str, reason: str) -> State:
-        """Records the service's word that an effect failed. If it was done, that is an alarm."""
+        """Records the service's word that an effect failed. If it was done, that is an alarm.
+
+        It is refused while an attempt is under way. A webhook calls `Catalog.hear_failed`.
+        """
         return self._block(self._native.report_failed(self._writer(), _id(effect), reason))
 
     async def areport_failed(self, effect: EffectRecord | str, reason: str) -> State:

@@ -89,7 +89,7 @@ class EffectResult:
     reason: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Event:
     """One entry of a trace."""
 

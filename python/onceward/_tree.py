@@ -11,18 +11,18 @@ from ._updates import State
 OnBusy: TypeAlias = Literal["refuse", "cancel", "queue"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Parent:
     """What a child thread knows of the thread that started it."""
 
-    thread: str
-    root: str
+    thread_id: str
+    root_id: str
     """The thread at the top of its tree."""
     background: bool
     """The child is a background action, and its parent does not wait for it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ChildThread:
     """A child, as its parent last heard of it."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from ._actions import Action, Actions, Duration, ToolSpec
+from ._actions import Action, ActionSource, Duration, ToolSpec
 from ._adapter import Options, Outcome, Relay, in_thread, needs
 from ._bridge import seconds
 from ._errors import Unavailable
@@ -21,7 +21,7 @@ __all__ = ["atools", "tools"]
 
 
 def tools(
-    source: Actions,
+    source: ActionSource,
     *,
     only: Iterable[str] | None = None,
     scope: str | Callable[[], str | None] | None = None,

@@ -8,7 +8,7 @@ from typing import Any, Literal, NoReturn
 
 from pydantic import PrivateAttr
 
-from ._actions import Action, Actions, Duration
+from ._actions import Action, ActionSource, Duration
 from ._adapter import (
     MARK,
     NOT_STARTED,
@@ -41,7 +41,7 @@ _ABANDONED = {"onceward_abandoned": True}
 
 
 def tools(
-    source: Actions,
+    source: ActionSource,
     *,
     only: Iterable[str] | None = None,
     scope: Scope[RunnableConfig] = None,
@@ -68,7 +68,7 @@ def tools(
     return [_ActionTool.of(relay, pause=pause) for relay in options.relays(only)]
 
 
-def paused(source: Actions, result: Any) -> list[Action]:
+def paused(source: ActionSource, result: Any) -> list[Action]:
     """The actions that a run is paused for, read anew.
 
     `result` is what `invoke` or `get_state` returned, or a streamed update.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from typing import Any
 
-from ._actions import Action, Actions, Duration
+from ._actions import Action, ActionSource, Duration
 from ._adapter import (
     NOT_STARTED,
     Metadata,
@@ -34,7 +34,7 @@ __all__ = ["apaused", "atools", "awake", "awithdraw", "paused", "tools", "wake",
 
 
 def tools(
-    source: Actions,
+    source: ActionSource,
     *,
     only: Iterable[str] | None = None,
     scope: Scope[Any] = None,

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
 
-from ._actions import Action, Actions, Duration
+from ._actions import Action, ActionSource, Duration
 from ._adapter import (
     MARK,
     Metadata,
@@ -41,7 +41,7 @@ __all__ = ["apaused", "atools", "awithdraw", "paused", "tools", "wake", "withdra
 
 
 def tools(
-    source: Actions,
+    source: ActionSource,
     *,
     only: Iterable[str] | None = None,
     scope: Scope[RunContext[Any]] = None,
@@ -68,7 +68,7 @@ def tools(
     return [_tool(relay, pause=pause) for relay in options.relays(only)]
 
 
-def paused(source: Actions, output: object) -> list[Action]:
+def paused(source: ActionSource, output: object) -> list[Action]:
     """The actions that a run is paused for, read anew. `output` is the run's `result.output`."""
     if not isinstance(output, DeferredToolRequests):
         return []
@@ -83,7 +83,7 @@ def wake(requests: DeferredToolRequests) -> DeferredToolResults:
     return DeferredToolResults(approvals=dict.fromkeys(_own_calls(requests), True))
 
 
-def withdraw(source: Actions, requests: DeferredToolRequests) -> DeferredToolResults:
+def withdraw(source: ActionSource, requests: DeferredToolRequests) -> DeferredToolResults:
     """Cancels what waits for approval, and gives results to pass with the user's new prompt.
 
     The model reads how each call ended. If it makes a withdrawn call again, a person is asked

@@ -152,7 +152,8 @@ pub(crate) fn show_charge(shown: &BudgetUse) -> Value {
         "before": shown.used,
         "after": shown.after(),
         "limit": shown.charge.limit,
-        "over": shown.is_over(),
+        "over_limit": shown.is_over(),
+        "period_end": shown.charge.period.as_ref().map(|period| period.end.to_string()),
     })
 }
 

@@ -205,6 +205,7 @@ impl Call {
             "refused" => Kind::Refused,
             "refused_key" => Kind::RefusedKey,
             "not_taken" => Kind::NotTaken,
+            "duplicate" => Kind::Duplicate,
             "pending" => {
                 // It is pending even if its handle cannot be stored.
                 let handle = handle.and_then(|handle| handle.extract::<Json>().ok());
@@ -248,6 +249,7 @@ pub(crate) enum Kind {
     Refused,
     RefusedKey,
     NotTaken,
+    Duplicate,
     Pending(Value),
     Permanent,
     /// It returned, but not what was expected.
@@ -280,7 +282,9 @@ impl From<Raised> for StepError {
         match raised.kind {
             Kind::Refused | Kind::RefusedKey => Self::refuse(raised.message),
             Kind::Permanent | Kind::Unreadable => Self::permanent(raised.message),
-            Kind::NotTaken | Kind::Pending(_) | Kind::Other => raised.message.into(),
+            Kind::NotTaken | Kind::Duplicate | Kind::Pending(_) | Kind::Other => {
+                raised.message.into()
+            }
         }
     }
 }
@@ -291,6 +295,7 @@ impl From<Raised> for EffectError {
             Kind::Refused => Self::refused(raised.message),
             Kind::RefusedKey => Self::refused_key(raised.message),
             Kind::NotTaken => Self::not_taken(raised.message),
+            Kind::Duplicate => Self::duplicate(raised.message),
             Kind::Pending(handle) => Self::pending(handle),
             Kind::Unreadable => Self::done_but_unreadable(raised.message),
             Kind::Permanent | Kind::Other => Self::unknown(raised.message),

@@ -191,7 +191,7 @@ impl PyCatalog {
         })
     }
 
-    fn report_done(&self, idempotency_key: String, data: Json) -> PyResult<Operation> {
+    fn hear_done(&self, idempotency_key: String, data: Json) -> PyResult<Operation> {
         let catalog = self.in_background()?;
         json_operation(async move {
             let (mut thread, effect) = sender_of(&catalog, idempotency_key).await?;
@@ -200,7 +200,7 @@ impl PyCatalog {
         })
     }
 
-    fn report_failed(&self, idempotency_key: String, reason: String) -> PyResult<Operation> {
+    fn hear_failed(&self, idempotency_key: String, reason: String) -> PyResult<Operation> {
         let catalog = self.in_background()?;
         json_operation(async move {
             let (mut thread, effect) = sender_of(&catalog, idempotency_key).await?;

@@ -145,7 +145,9 @@ impl LookUp for PyEffect {
                 Kind::Pending(_) => Ok(Found::Pending),
                 // It found something, though that cannot be stored.
                 Kind::Unreadable => Ok(Found::Done(Value::Null)),
-                Kind::NotTaken | Kind::Permanent | Kind::Other => Err(raised.into()),
+                Kind::NotTaken | Kind::Duplicate | Kind::Permanent | Kind::Other => {
+                    Err(raised.into())
+                }
             },
         }
     }

@@ -74,7 +74,8 @@ def test_a_childs_request_is_answered_on_the_root():
         assert thread.agent_asking(request) == "clerk"
 
         child = catalog.thread(known.id)
-        assert child.parent == onceward.Parent(thread.id, thread.id, background=False)
+        parent = onceward.Parent(thread_id=thread.id, root_id=thread.id, background=False)
+        assert child.parent == parent
         assert child.metadata == {"ticket": 3}
         assert [one.id for one in catalog.threads(top_level=True)] == [thread.id]
         with pytest.raises(onceward.Conflict, match=thread.id):
@@ -209,8 +210,6 @@ def test_a_full_queue_refuses():
             thread.send(str(number))
         with pytest.raises(onceward.QueueFull):
             thread.send("one more")
-        with pytest.raises(UsageError, match="disagree"):
-            thread.send("both", on_busy="queue", cancel_if_busy=True)
         assert len(thread.queue) == 100
 
 

@@ -54,7 +54,7 @@ def test_a_sum_and_a_rejection_each_call_for_a_person_below_the_gate():
         assert submit(catalog, "b", 4999).state == "done"
         action = submit(catalog, "c", 4999)
         (charge,) = action.requests[0].budgets
-        assert (charge.before, charge.after, charge.over) == (4999, 9998, True)
+        assert (charge.before, charge.after, charge.over_limit) == (4999, 9998, True)
         catalog.answer(action.requests[0], {"approved": True}, user=FINANCE)
         assert action.wait(20).state == "done"
     assert paid == [4999, 4999]

@@ -198,6 +198,20 @@ def test_what_was_not_taken_is_sent_again(refund_with, paid):
     assert len(paid) == 1
 
 
+def test_a_duplicate_is_not_sent_again_within_the_keys_window():
+    attempts = []
+
+    @onceward.effect(resend_within="1h", timeout="1s")
+    def wire(attempt: Attempt) -> None:
+        attempts.append(attempt.number)
+        raise onceward.Duplicate("that batch exists")
+
+    with Catalog("memory:", tools=[wire]) as catalog:
+        action = catalog.submit(wire, {})
+        wait_until(lambda: action.refresh().requests)
+        assert (action.refresh().requests[0].kind, attempts) == ("reconcile", [1])
+
+
 def test_what_is_pending_is_looked_up_by_its_handle(refund_with, paid):
     refund = refund_with(onceward.Pending({"id": "re_1"}))
 
@@ -221,11 +235,11 @@ def test_a_services_report_settles_what_is_pending():
     with Catalog("memory:", tools=[wire]) as catalog:
         good, bad = (catalog.submit(wire, {"cents": cents}) for cents in (1, 2))
         assert (good.state, bad.state) == ("pending", "pending")
-        catalog.report_done(keys[0], {"id": "w1"})
-        catalog.report_failed(keys[1], "it bounced")
+        catalog.hear_done(keys[0], {"id": "w1"})
+        catalog.hear_failed(keys[1], "it bounced")
         assert (good.wait(20).data, bad.wait(20).over) == ({"id": "w1"}, True)
         with pytest.raises(onceward.NotFound):
-            catalog.report_done("no such key")
+            catalog.hear_done("no such key")
     assert len(keys) == 2
 
 

@@ -85,7 +85,7 @@ def test_a_step_that_was_left_can_be_undone_later():
 def test_a_failure_that_comes_before_the_reply_is_kept():
     @onceward.effect(key="payout-{invoice}")
     def pay_out(attempt: onceward.Attempt, invoice: str) -> None:
-        catalog.report_failed(attempt.idempotency_key, "returned")
+        catalog.hear_failed(attempt.idempotency_key, "returned")
         raise onceward.Pending({"id": "po_1"})
 
     with Catalog("memory:", tools=[pay_out]) as catalog:

@@ -14,7 +14,7 @@ from .._catalog import Catalog
 from .._errors import UsageError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CaseReport:
     """What came of one case."""
 

@@ -27,7 +27,7 @@ class Difference:
     now: Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Replayed:
     """What came of one thread."""
 

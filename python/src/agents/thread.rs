@@ -136,8 +136,8 @@ impl PyThread {
     fn parent(&self) -> Option<Json> {
         let parent = self.thread.parent()?;
         Some(Json(json!({
-            "thread": parent.thread.to_string(),
-            "root": parent.root.to_string(),
+            "thread_id": parent.thread.to_string(),
+            "root_id": parent.root.to_string(),
             "background": parent.background,
         })))
     }

@@ -16,6 +16,7 @@ pub(super) async fn of(catalog: &Catalog) -> Result<Vec<String>> {
 
 /// A key belongs to its kind, so an effect that was renamed finds none of its keys.
 fn undeclared_kinds(catalog: &Catalog, mut kinds: Vec<String>) -> Vec<String> {
+    kinds.retain(|kind| !catalog.action_kinds().contains(kind));
     let mut caveat = "";
     for agent in catalog.agents() {
         match &agent.graph {

@@ -110,6 +110,24 @@ impl<'f> Roles<'f> {
         Some(choices(role, &others)).filter(|hint| hint.starts_with("Did you mean"))
     }
 
+    /// A person with this role who has no token, and a token with it that has no person.
+    fn unpaired(&self, role: &str) -> Option<(&str, &str)> {
+        let is_alone = |holder: &&Holder| {
+            let mut all = self.holders.iter();
+            !all.any(|other| {
+                other.user == holder.user && other.has_channel() != holder.has_channel()
+            })
+        };
+        let alone = || {
+            self.holders_of(role)
+                .filter(|holder| holder.can_answer)
+                .filter(is_alone)
+        };
+        let person = alone().find(|holder| holder.has_channel())?;
+        let token = alone().find(|holder| !holder.has_channel())?;
+        Some((&person.user, &token.user))
+    }
+
     fn fault_of_gate(&self, role: &str, quorum: usize) -> Option<String> {
         if role.contains("{{") || role.contains("{%") {
             return Some(
@@ -144,6 +162,11 @@ impl<'f> Roles<'f> {
                 users.len()
             ));
         }
+        if let Some((person, token)) = self.unpaired(role).filter(|_| quorum > 1) {
+            return Some(format!(
+                "`{person}` in [[people]] has no token, and the token of `{token}` has no person. If they are one person, give both one `user`, or they can vote twice"
+            ));
+        }
         let is_told = self.channels.iter().any(|(own, _)| *own == role)
             || self.holders_of(role).any(|holder| holder.is_mailed);
         (self.has_channel && !is_told).then(|| {
@@ -166,6 +189,10 @@ impl<'f> Roles<'f> {
 }
 
 impl Holder {
+    fn has_channel(&self) -> bool {
+        self.is_in_slack || self.is_mailed
+    }
+
     fn read(node: &Node<'_>) -> Self {
         Self {
             user: name(node, "user").unwrap_or_default(),

@@ -2,6 +2,7 @@
 
 mod bank;
 mod model;
+mod outside;
 mod page;
 mod reading;
 mod shop;
@@ -71,7 +72,10 @@ pub(crate) async fn run(args: Args) -> Result {
     let (webhook, arrivals) = unbounded_channel();
     let bank = Bank::new(DELAY, webhook);
     let agent = |pace| shop::agent(&bank, StandIn(pace)).map_err(Error::failed);
-    let catalog = Catalog::new(Store::memory()).agent("billing", agent(Duration::ZERO)?);
+    let catalog = Catalog::new(Store::memory())
+        .agent("billing", agent(Duration::ZERO)?)
+        .actions(outside::actions(&bank).map_err(Error::failed)?)
+        .map_err(Error::failed)?;
     for (customer, message, approver) in MESSAGES {
         let mut thread = catalog
             .by(User::new(customer))
@@ -86,6 +90,10 @@ pub(crate) async fn run(args: Args) -> Result {
                 )
                 .await?;
         }
+    }
+    let from_outside = catalog.by(User::new(outside::AGENT));
+    for submission in outside::submissions() {
+        from_outside.submit(submission).await?;
     }
     let catalog = catalog.agent("billing", agent(Duration::from_millis(30))?);
     tokio::spawn(report_late_payments(catalog.clone(), arrivals));

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use onceward::budget::Period;
 use onceward::json::{Invalid, Schema};
 use onceward::trace::Action;
 use onceward::{
-    Approval, Attempt, Context, Effect, EffectError, Found, Intent, LookUp, Model, Question,
-    ReactAgent, Recovery, StepError, Tool,
+    Approval, Attempt, Budget, Context, Effect, EffectError, Found, Intent, LookUp, Model,
+    Question, ReactAgent, Recovery, StepError, Tool,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,8 @@ use super::model::StandIn;
 
 /// From this amount on, two people must approve.
 const LARGE_CENTS: u64 = 50_000;
+/// The refunds that wait at the start nearly use it up.
+const DAILY_REFUND_CENTS: u64 = 100_000;
 
 const ORDERS: [(&str, u64, Status); 14] = [
     ("Linen apron", 3_400, Status::Paid),
@@ -93,7 +96,7 @@ struct Named {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-struct Payment {
+pub(super) struct Payment {
     /// The order's number.
     order_id: String,
     #[schemars(range(min = 1))]
@@ -217,17 +220,29 @@ async fn quote_repair(bank: Arc<Bank>, cx: Context) -> Result<Option<Quote>, Ste
     .await
 }
 
+pub(super) fn paying(bank: &Arc<Bank>, direction: Direction) -> Result<Tool, Invalid> {
+    let (payment, pay) = (Schema::of::<Payment>()?, Pay(bank.clone(), direction));
+    Ok(match direction {
+        Direction::Refund => {
+            let daily = Budget::new("daily_refunds", DAILY_REFUND_CENTS)
+                .amount("args.amount_cents")
+                .period(Period::Day);
+            let description = "Refund an order, in full or in part.";
+            Tool::effect("refund", description, payment, pay).budget(daily)
+        }
+        Direction::Charge => {
+            let description = "Charge the saved card for an order.";
+            Tool::effect("charge_card", description, payment, pay)
+        }
+    })
+}
+
+pub(super) fn gated(bank: &Arc<Bank>, direction: Direction) -> Result<Tool, Invalid> {
+    Ok(paying(bank, direction)?.approval(gate(direction)))
+}
+
 pub(super) fn agent(bank: &Arc<Bank>, model: StandIn) -> Result<ReactAgent, Invalid> {
-    let (named, payment) = (Schema::of::<Named>()?, Schema::of::<Payment>()?);
-    let pay = |name, description, direction| {
-        Tool::effect(
-            name,
-            description,
-            payment.clone(),
-            Pay(bank.clone(), direction),
-        )
-        .approval(gate(direction))
-    };
+    let named = Schema::of::<Named>()?;
     let [one, all, repairs] = [(); 3].map(|()| bank.clone());
     let lookup_order = move |cx: Context| std::future::ready(find(&one, &cx));
     let list_orders =
@@ -252,16 +267,8 @@ pub(super) fn agent(bank: &Arc<Bank>, model: StandIn) -> Result<ReactAgent, Inva
             named,
             move |cx| quote_repair(repairs.clone(), cx),
         ))
-        .tool(pay(
-            "refund",
-            "Refund an order, in full or in part.",
-            Direction::Refund,
-        ))
-        .tool(pay(
-            "charge_card",
-            "Charge the saved card for an order.",
-            Direction::Charge,
-        )))
+        .tool(gated(bank, Direction::Refund)?)
+        .tool(gated(bank, Direction::Charge)?))
 }
 
 pub(super) fn money(cents: u64) -> String {

@@ -163,7 +163,7 @@ fn books(request: &Value) -> Vec<(String, String)> {
             after("after", of("after")),
             after("limit", of("limit")),
         ];
-        if budget["over"] == true {
+        if budget["over_limit"] == true {
             parts.push(bold("OVER THE LIMIT, which an approval allows"));
         }
         parts.retain(|part| !part.is_empty());

@@ -37,7 +37,7 @@ async function books(order) {
 
 test("a lost reply is recovered by a look-up", async () => {
   await page.goto(url);
-  await sees(page, "5 waiting");
+  await sees(page, "7 waiting");
   await audit(page, "demo-inbox");
   await approve("Refund $49.00 for order 1042?", "Lose the reply");
   await sees(page, "A look-up found that the service did it");
@@ -79,4 +79,22 @@ test("the stand-in model reads what is typed, and a repeat pays nothing", async 
   await page.getByRole("link", { name: "Timeline" }).click();
   await audit(page, "demo-thread");
   assert.deepEqual(await books(1048), ["Booked"]);
+});
+
+test("an action from outside shows its budget, and is paid", async () => {
+  await page.goto(url);
+  await page.getByRole("link", { name: "Refund $29.50 for order 1049?" }).click();
+  await sees(page, "daily_refunds");
+  await press(page, "Approve");
+  await sees(page, "Done");
+  assert.deepEqual(await books(1049), ["Booked"]);
+});
+
+test("an exchange whose item is sold out takes its refund back", async () => {
+  await page.goto(url);
+  await page.getByRole("link", { name: "Exchange for a cheaper item" }).click();
+  await press(page, "Approve");
+  await sees(page, "sold out");
+  await audit(page, "demo-undone");
+  assert.deepEqual(await books(1052), ["Booked", "Booked"]);
 });

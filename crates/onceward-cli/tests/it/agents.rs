@@ -171,7 +171,7 @@ async fn an_agent_has_a_typed_input_and_output() {
 #[tokio::test]
 async fn a_long_history_is_summarised() {
     let project =
-        Project::new("[agents.main]\nmodel = 'main'\nsummarize = { after_tokens = 200 }").await;
+        Project::new("[agents.main]\nmodel = 'main'\nsummarize = { threshold_tokens = 200 }").await;
     let served = project.serve().await;
     let thread = served.start(&"word ".repeat(200)).await;
     say(&served, &thread, "More").await;
@@ -188,7 +188,7 @@ async fn a_mistake_is_named_with_its_line() {
         (agent("output_retries = 1"), "needs an `output`"),
         (agent("output = { type = 'thing' }"), "not a JSON Schema"),
         (
-            agent("summarize = { after_tokens = 5, keep_tokens = 5 }"),
+            agent("summarize = { threshold_tokens = 5, keep_tokens = 5 }"),
             "less than",
         ),
         (agent("system = '{{ facts.notes }}'"), "facts"),

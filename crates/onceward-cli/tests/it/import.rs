@@ -215,3 +215,42 @@ async fn twilios_own_description_passes_check_from_json_and_from_yaml() {
         "the two formats give different tools"
     );
 }
+
+#[tokio::test]
+async fn no_limit_or_server_is_lost_in_silence() {
+    let description = r##"
+openapi: 3.1.0
+info: { title: Shop }
+servers: [{ url: "https://shop.example" }]
+paths:
+  /payouts:
+    post:
+      servers: [{ url: "https://live.shop.example" }]
+      parameters:
+        - { name: a, in: query, schema: { allOf: [{ $ref: "#/Cents" }, { maximum: 100 }] } }
+        - { name: b, in: query, schema: { $ref: "#/Cents", maximum: 200, not: { const: 7 } } }
+        - { name: X-HTTP-Method-Override, in: header, schema: { type: string } }
+      requestBody:
+        content:
+          application/json:
+            schema:
+              properties: { amount: {}, full: {}, idempotency_key: {} }
+              oneOf: [{ required: [amount] }, { required: [full] }]
+Cents: { type: integer, maximum: 9999 }
+"##;
+    let project = Project::empty().await;
+    project.write("shop.yaml", description);
+    let config = import(&project, "shop.yaml").await.stdout;
+    for words in [
+        "maximum = 100",
+        "maximum = 200",
+        "a `not` is not checked",
+        r#"required = ["full"]"#,
+        "a model chooses `idempotency_key`",
+        "SHOP_URL does not move it",
+    ] {
+        assert!(config.contains(words), "{words}: {config}");
+    }
+    assert!(!config.contains("9999") && !config.contains("Override"));
+    checked(&project, &config).await;
+}

@@ -64,6 +64,11 @@ fn how(request: &Seen) -> String {
     how.unwrap_or_default().to_owned()
 }
 
+fn method(request: &Seen) -> Option<String> {
+    let message: Value = serde_json::from_str(&request.body).ok()?;
+    Some(message["method"].as_str()?.to_owned())
+}
+
 fn work(how: &str) -> String {
     call("srv.work", json!({ "how": how }))
 }
@@ -194,6 +199,70 @@ async fn a_status_with_no_answer_means_what_it_does_for_any_api() {
         [&sent["mcp-method"], &sent["mcp-name"]],
         ["tools/call", "work"]
     );
+}
+
+#[tokio::test]
+async fn an_error_status_from_a_tool_that_ran_is_unknown() {
+    let server = server(false, |request| {
+        if request.method != "POST" {
+            return Answer::with(405, "x: y", "");
+        }
+        let id = &request.json()["id"];
+        let error = |id: &Value| json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32603}});
+        match how(request).as_str() {
+            "cut" => Answer::with(400, "content-length: 900", r#"{"jsonrpc": "2.0", "#),
+            "event" => Answer::with(400, "x: y", format!("data: {}\n\n", error(id))),
+            "result" => Answer::json(
+                400,
+                json!({"jsonrpc": "2.0", "id": id, "result": {"isError": true}}),
+            ),
+            "no id" => Answer::json(400, error(&Value::Null)),
+            status if status.starts_with('4') => Answer::json(status.parse().unwrap(), error(id)),
+            _ => result(request, text("opened")),
+        }
+    })
+    .await;
+    let project = project(&server, "kind = 'effect'\ntimeout = '4s'").await;
+    let served = project.serve().await;
+    let asked_once = async |way: &str| {
+        // The first call leaves a session that the server could have forgotten.
+        let thread = served.start(&work("first")).await;
+        served.until(&thread, "finished").await;
+        let path = format!("/threads/{}/inputs", thread["id"].as_str().unwrap());
+        let input = json!({"input": work(way)});
+        served
+            .call(OWNER, reqwest::Method::POST, &path, Some(input))
+            .await;
+        let asked = served.until(&thread, "waiting").await;
+        assert_eq!(asked["requests"][0]["kind"], "reconcile", "{way}");
+        let sent = calls(&server).into_iter().filter(|sent| how(sent) == way);
+        assert_eq!(sent.count(), 1, "{way}");
+    };
+    let ways = ["cut", "event", "result", "no id", "401", "403", "429"];
+    futures_util::future::join_all(ways.map(asked_once)).await;
+}
+
+#[tokio::test]
+async fn a_completed_task_whose_result_is_lost_is_not_refused() {
+    let server = server(false, |request| match method(request).as_deref() {
+        None => Answer::with(405, "x: y", ""),
+        Some("tools/call") => result(request, json!({"task": {"taskId": "1"}})),
+        Some("tasks/get") => result(request, json!({"status": "completed"})),
+        _ => {
+            let error = json!({"code": -32602, "message": "Task has expired"});
+            Answer::json(
+                200,
+                json!({"jsonrpc": "2.0", "id": request.json()["id"], "error": error}),
+            )
+        }
+    })
+    .await;
+    let keys = "kind = 'effect'\ntimeout = '4s'\nrefused_when = 'body.error.code == -32602'";
+    let project = project(&server, keys).await;
+    let served = project.serve().await;
+    let thread = served.start(&work("a")).await;
+    let asked = served.until(&thread, "waiting").await;
+    assert_eq!(asked["requests"][0]["kind"], "reconcile");
 }
 
 #[tokio::test]

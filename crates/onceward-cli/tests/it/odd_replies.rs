@@ -143,6 +143,91 @@ async fn a_condition_on_a_field_with_two_values_decides_nothing() {
     assert_eq!(asked["requests"][0]["kind"], "reconcile");
 }
 
+#[tokio::test]
+async fn an_odd_value_where_the_action_could_be_proves_no_absence() {
+    let tables = charging(
+        r#"
+        timeout = "4s"
+        recovery.settle = "1ms"
+        [tools.charge.recovery.look_up]
+        request = { method = "GET", url = "${BANK_URL}/find/{{ args.order }}" }
+        done_when = "args.order in body.paid"
+        absent_when = "args.order not in body.paid"
+        single_page = true
+    "#,
+    );
+    let (project, _bank) = with_bank(&tables, |request| {
+        let body: &[u8] = match order(request) {
+            _ if request.method == "POST" && request.repeats == 0 => return Answer::DROP,
+            _ if request.method == "POST" => br#""sent again""#,
+            "key" => b"{\"paid\": {\"M\xfcller\": 1}}",
+            "value" => b"{\"paid\": {\"p1\": \"M\xfcller\"}}",
+            "decimal" => br#"{"paid": [19.98999999999999843680598]}"#,
+            _ => b"{\"paid\": [], \"rate\": 0.92165898617511520737, \"note\": \"\xfc\"}",
+        };
+        Answer::with(200, JSON, body)
+    })
+    .await;
+    let served = project.serve().await;
+    let is_asked = async |order: &str| {
+        let thread = served.start(&charge(order)).await;
+        let asked = served.until(&thread, "waiting").await;
+        assert_eq!(asked["requests"][0]["kind"], "reconcile", "{order}");
+    };
+    let (told, ..) = tokio::join!(
+        served.told("charge", order_of("elsewhere")),
+        is_asked("key"),
+        is_asked("value"),
+        is_asked("decimal")
+    );
+    assert_eq!(told, r#""sent again""#);
+}
+
+#[tokio::test]
+async fn a_follow_up_is_not_sent_with_an_unsure_value() {
+    let tables = charging(
+        r#"
+        then = ["credit"]
+        [tools.credit]
+        kind = "effect"
+        request = { method = "POST", url = "${BANK_URL}/credits", json = { to = "{{ result.account }}" } }
+    "#,
+    );
+    let (project, bank) = with_bank(&tables, |request| match request.target.as_str() {
+        "/charges/twice" => Answer::with(200, JSON, r#"{"account": "A", "account": "B"}"#),
+        _ => Answer::with(200, JSON, r#"{"account": "C"}"#),
+    })
+    .await;
+    let served = project.serve().await;
+    for order in ["twice", "once"] {
+        served.told("charge", order_of(order)).await;
+    }
+    let credits = bank.seen("POST /credits");
+    assert_eq!(
+        Vec::from_iter(credits.iter().map(Seen::json)),
+        [json!({"to": "C"})]
+    );
+}
+
+#[tokio::test]
+async fn an_acceptance_whose_id_is_lost_is_not_left_pending() {
+    let tables = charging(
+        r#"
+        timeout = "4s"
+        pending_when = "status == 201"
+        output = "{'id': body.id}"
+        recovery.look_up.request = { method = "GET", url = "${BANK_URL}/find/{{ pending.id }}" }
+        recovery.look_up.done_when = "status == 200"
+    "#,
+    );
+    let cut = |_: &Seen| Answer::with(201, JSON, r#"{"id": "ba"#);
+    let (project, _bank) = with_bank(&tables, cut).await;
+    let served = project.serve().await;
+    let thread = served.start(&charge("1")).await;
+    let asked = served.until(&thread, "waiting").await;
+    assert_eq!(asked["requests"][0]["kind"], "reconcile");
+}
+
 /// Its bank loses the first request for each order, and lists the order `late` on the second page.
 fn paging_bank(request: &Seen) -> Answer {
     if request.method == "POST" {

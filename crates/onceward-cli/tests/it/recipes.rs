@@ -178,7 +178,9 @@ fn twilio(request: &Seen) -> Answer {
         "POST" if request.body.contains("plain") => Answer::json(201, message("")),
         "POST" => Answer::DROP,
         _ if request.target.contains("PageToken") => {
-            let messages = [message("Your order lost has shipped.")];
+            let earlier =
+                json!({"body": "Your order unlisted has shipped.", "status": "undelivered"});
+            let messages = [message("Your order lost has shipped."), earlier];
             Answer::json(
                 200,
                 json!({"messages": messages, "page": 1, "next_page_uri": null}),

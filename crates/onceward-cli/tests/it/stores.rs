@@ -65,10 +65,14 @@ async fn a_renamed_effect_is_warned_of_until_it_declares_its_kind() {
     assert!(checked.stdout.contains(fix), "{checked:?}");
     assert!(project.serve().await.logs().contains(warning));
 
-    project.configure(&renamed(fix));
-    let checked = project.run(&["check"]).await;
-    assert_eq!(checked.code, 0, "{checked:?}");
-    assert!(!checked.stdout.contains(warning), "{checked:?}");
+    let only_as_action = renamed(fix).replace(r#"tools = ["bill"]"#, "[actions]\ntools = ['bill']");
+    assert_ne!(only_as_action, renamed(fix));
+    for tables in [renamed(fix), only_as_action] {
+        project.configure(&tables);
+        let checked = project.run(&["check"]).await;
+        assert_eq!(checked.code, 0, "{checked:?}");
+        assert!(!checked.stdout.contains(warning), "{checked:?}");
+    }
 }
 
 #[tokio::test]

@@ -6,12 +6,13 @@ use std::time::Duration;
 use onceward::store::NoticeKind;
 use onceward::trace::{
     Alarm, BudgetUse, EffectId, EffectRecord, EffectState, Event, Opened, Request, RequestId,
-    RequestKind, RequestRecord, RequestState, Subcall,
+    RequestKind, RequestRecord, RequestState,
 };
 use onceward::{Error, Notice, OPERATOR, Thread, ThreadId, User};
 use serde_json::Value;
 
 use super::fields::{Part, Parts, one_line};
+use super::warnings::warnings;
 use crate::app::App;
 use crate::console::plain::{clip, figure, in_one_line, label, utc};
 use crate::service::View;
@@ -121,6 +122,8 @@ pub(super) struct Card {
     pub(super) opened: Opened,
     /// `None` asks the thread's owner.
     pub(super) role: Option<String>,
+    /// For an alarm, the role that approved the action, whose card may now be untrue.
+    pub(super) approved_by: Option<String>,
     voters: Vec<String>,
     pub(super) is_open: bool,
     /// Nothing more will happen that it would have to show.
@@ -177,6 +180,7 @@ impl Card {
             // The message and the rest of the value may quote what the edit has replaced.
             title = title_of(tool, &edited.args);
             parts.add("The exact action, as edited", &edited.args);
+            parts.add("Before the edit", &shown["args"]);
             if let Some(sent) = &edited.sent {
                 parts.add("What was sent", &sent.payload);
             }
@@ -188,7 +192,11 @@ impl Card {
         } else {
             parts.add_lines("The question", message);
             match request.effect().and_then(|id| thread.effect(id)) {
-                Some(effect) => parts.add("The action", &effect.intent().action.args),
+                Some(effect) => {
+                    let action = &effect.intent().action;
+                    title = title_of(&action.kind, &action.args);
+                    parts.add("The action", &action.args);
+                }
                 None => parts.add("What it is about", &shown),
             }
         }
@@ -224,6 +232,7 @@ impl Card {
             footer,
             opened: opened.clone(),
             role: request.role.clone(),
+            approved_by: None,
             voters: request.votes().map(|vote| vote.user.to_owned()).collect(),
             is_open,
             is_final: status.is_final,
@@ -242,7 +251,9 @@ impl Card {
         let mut parts = Parts::default();
         let mut sort = "Effect in doubt";
         let mut is_final = !effect.state().is_open();
+        let mut approved_by = None;
         if let Subject::Alarm(_, seq) = subject {
+            approved_by = role_that_approved(effect, thread);
             sort = "Alarm";
             is_final = !is_open;
             // While it is open, the status quotes it.
@@ -268,6 +279,7 @@ impl Card {
             ),
             opened: opened.clone(),
             role: Some(OPERATOR.to_owned()),
+            approved_by,
             voters: Vec::new(),
             is_open,
             is_final,
@@ -294,6 +306,17 @@ impl Card {
         };
         self.is_open && user.tenant() == tenant && is_addressed && !self.has_vote_of(user)
     }
+}
+
+fn role_that_approved(effect: &EffectRecord, thread: &Thread) -> Option<String> {
+    let first = effect.events().next()?;
+    let before = (0..first.seq)
+        .rev()
+        .filter_map(|seq| thread.trace().get(seq));
+    let of_call = before.filter(|event| (event.turn, event.call) == (first.turn, first.call));
+    let mut requests = of_call.filter_map(Event::get::<Request>);
+    let approval = requests.find(|request| request.kind == RequestKind::Approval)?;
+    approval.role.clone()
 }
 
 fn title_of(tool: &str, args: &Value) -> String {
@@ -352,47 +375,6 @@ fn add_step(parts: &mut Parts, place: &str, step: &Value) {
     }
 }
 
-/// Why a person is asked, where the gate alone does not explain it.
-fn warnings(app: &App, request: &RequestRecord, thread: &Thread, view: &View) -> Vec<String> {
-    let mut lines = Vec::new();
-    if let Some(tag) = request.event().subcall {
-        let opening = thread
-            .trace()
-            .iter()
-            .find(|event| event.subcall == Some(tag));
-        let purpose = match opening.and_then(Event::get::<Subcall>) {
-            Some(subcall) if subcall.step.is_some() => {
-                "This is a step of a sequence. If it is rejected, the steps before it are undone."
-            }
-            _ => {
-                "This undoes an earlier action. If it is rejected, that stays done and gets an alarm."
-            }
-        };
-        lines.push(purpose.to_owned());
-    }
-    if request.rejection.is_some() {
-        lines.push("An action with this key was rejected before.".to_owned());
-    }
-    if let Some(rejection) = view.rejection(request, thread) {
-        let who = name(app, &rejection.user);
-        let mut line = format!("{who} rejected it at {}", utc(rejection.time));
-        if let Some(reason) = &rejection.reason {
-            line += &format!(": {}", remark(reason));
-        }
-        lines.push(line);
-    }
-    for over in view.budgets(request).iter().filter(|one| one.is_over()) {
-        let budget = one_line(&over.charge.budget);
-        lines.push(format!(
-            "This passes the limit of the budget {budget}. An approval allows that."
-        ));
-    }
-    if request.lapsed {
-        lines.push("An earlier approval ran out before anything was sent.".to_owned());
-    }
-    lines
-}
-
 fn budget_line(shown: &BudgetUse) -> String {
     let mut budget = shown.charge.budget.clone();
     if let Some(per) = &shown.charge.per {
@@ -424,6 +406,7 @@ fn vote_lines(app: &App, request: &RequestRecord, is_open: bool) -> Vec<String> 
     for vote in request.votes().skip(earlier) {
         let verb = match request.kind {
             RequestKind::Approval if vote.rejects() => "rejected",
+            RequestKind::Approval if vote.value["args"].is_object() => "edited and approved",
             RequestKind::Approval => "approved",
             _ if vote.dismissed => "declined to answer",
             _ => "answered",
@@ -437,11 +420,11 @@ fn vote_lines(app: &App, request: &RequestRecord, is_open: bool) -> Vec<String> 
     lines
 }
 
-fn name(app: &App, user_id: &str) -> String {
+pub(super) fn name(app: &App, user_id: &str) -> String {
     one_line(&clip(app.name_of(user_id).unwrap_or(user_id), NAME_CHARS))
 }
 
 /// It is clipped again, since an invisible character grows when it is spelled out.
-fn remark(text: &str) -> String {
+pub(super) fn remark(text: &str) -> String {
     clip(&one_line(&clip(text, REMARK_CHARS)), REMARK_CHARS)
 }

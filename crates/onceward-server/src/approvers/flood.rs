@@ -127,6 +127,10 @@ impl<T> Flood<T> {
             .extend(std::iter::repeat_n(now, covered.min(BURST)));
     }
 
+    pub(super) fn put_off(&mut self, place: &Place, wait: Duration) {
+        self.line(place).due = Instant::now() + wait;
+    }
+
     pub(super) fn take_due(&mut self) -> Option<(Place, BTreeMap<Subject, T>)> {
         let now = Instant::now();
         let mut lines = self.lines.iter_mut();

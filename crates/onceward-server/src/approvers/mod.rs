@@ -12,6 +12,7 @@ mod flood;
 mod mail;
 mod people;
 mod slack;
+mod warnings;
 
 use axum::Router;
 use onceward::Catalog;

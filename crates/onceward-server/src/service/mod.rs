@@ -6,6 +6,7 @@
 mod actions;
 mod budgets;
 mod bulk;
+pub(crate) mod changes;
 pub(crate) mod edit;
 mod effects;
 mod follow;

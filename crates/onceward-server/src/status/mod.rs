@@ -187,6 +187,13 @@ impl Status {
     /// An action that was submitted from outside, or that runs in the background.
     pub(crate) fn of_action(action: &Action, view: &View) -> Self {
         let state = action.state();
+        if let Some(effect) = action
+            .thread()
+            .alarmed_effect()
+            .filter(|_| action.is_over())
+        {
+            return Self::of_effect(&effect, action.thread(), view);
+        }
         if state == ActionState::Done && action.can_retry() {
             let sentence = "It was done, and has since been undone or had its key released.";
             return ended(Tone::Plain, "Undone or released", sentence);
@@ -202,6 +209,9 @@ impl Status {
     pub(crate) fn of_thread(thread: &Thread, view: &View) -> Self {
         if let Some(status) = under_way(thread, view) {
             return status;
+        }
+        if let Some(effect) = thread.alarmed_effect() {
+            return Self::of_effect(&effect, thread, view);
         }
         let goes_on = |child: &ChildThread| child.background && !child.state.is_over();
         if thread.state().is_over() && thread.children().iter().any(goes_on) {

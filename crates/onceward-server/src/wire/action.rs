@@ -109,11 +109,7 @@ impl OfferedTool {
             name: spec.name.clone(),
             description: spec.description.clone(),
             parameters: spec.parameters.as_value().clone(),
-            kind: if tool.recovery().is_some() {
-                "effect"
-            } else {
-                "repeatable"
-            },
+            kind: super::kind_of(tool),
         }
     }
 }

@@ -124,11 +124,7 @@ fn tool(tool: &onceward::Tool) -> Tool {
         name: spec.name.clone(),
         description: spec.description.clone(),
         parameters: spec.parameters.as_value().clone(),
-        kind: if tool.recovery().is_some() {
-            "effect"
-        } else {
-            "repeatable"
-        },
+        kind: super::kind_of(tool),
         approval: tool.has_approval(),
         background: tool.is_background(),
         agent: tool.called_agent().map(str::to_owned),

@@ -10,6 +10,7 @@ use crate::service::View;
 
 /// One count of a budget: that of one value of `per` and one period.
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "BudgetCount")]
 pub(crate) struct Budget {
     name: String,
     /// Null if the whole tenant shares the count.
@@ -63,7 +64,7 @@ pub(super) struct Charge {
     after: Option<u64>,
     limit: Option<u64>,
     /// It passes the limit, and an approval allows that.
-    over: bool,
+    over_limit: bool,
     period_end: Option<Time>,
 }
 
@@ -78,7 +79,7 @@ impl Charge {
             before: for_staff(shown.used),
             after: for_staff(shown.after()),
             limit: for_staff(charge.limit),
-            over: shown.is_over(),
+            over_limit: shown.is_over(),
             period_end: charge.period.as_ref().map(|period| Time(period.end)),
         }
     }

@@ -128,3 +128,10 @@ names! {
     BudgetLevel: ["open", "nearly_spent", "spent"],
     NodeKind: ["plain", "model", "tools", "request", "effect", "sleep"],
 }
+
+fn kind_of(tool: &onceward::Tool) -> &'static str {
+    match tool.recovery() {
+        Some(_) => "effect",
+        None => "repeatable",
+    }
+}

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 /// Where it stands, in the console's words. Show it to people, and decide by `state`: the words may change.
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "DisplayStatus")]
 pub(super) struct Status {
     /// A few words, such as `In doubt`.
     label: &'static str,

@@ -67,7 +67,7 @@ async fn an_approver_sees_the_figures_and_the_owner_does_not() {
             daily["before"],
             daily["after"],
             daily["limit"],
-            daily["over"]
+            daily["over_limit"]
         ]),
         json!([8123, 10_123, 10_007, true])
     );

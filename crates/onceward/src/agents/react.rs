@@ -202,6 +202,7 @@ impl<I> ReactAgent<I> {
     /// As [`output_schema`](Self::output_schema), with a further check of a reply that fits. The model
     /// reads its error, and is asked again.
     #[must_use]
+    #[doc(hidden)]
     pub fn output_checked(
         self,
         schema: Schema,

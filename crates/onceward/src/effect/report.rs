@@ -14,6 +14,7 @@ use crate::trace::{
     Outcome, Report, Request, RequestKind, Tag, Timestamp, whole_ms,
 };
 
+const ONE_FAILED: &str = "one attempt was reported as failed, and another may have been taken";
 const REPORTED_FAILED: &str = "it was reported as failed, but was recorded as done";
 
 /// What a worker saw of an effect.
@@ -175,16 +176,16 @@ fn contradiction(
 /// A done effect's result, with an alarm if a person or the service has just said otherwise. Someone may
 /// have paid by hand.
 fn done_after_all(effect: &EffectRecord, result: Body) -> Vec<Body> {
-    let own = match &result {
-        Body::EffectResult(result) => effect.reference_in(&result.data),
-        _ => None,
+    let (own, attempt) = match &result {
+        Body::EffectResult(result) => (effect.reference_in(&result.data), result.attempt),
+        _ => (None, None),
     };
     let may_be_of_it = |named: &Option<String>| named.is_none() || own.is_none() || *named == own;
     let mut kept = effect.kept_news();
     let was_called_failed = kept.any(|kept| !kept.done && may_be_of_it(&kept.reference));
     let message = if effect.write_off().is_some() {
         "a person answered that it was not done, but the service has done it"
-    } else if was_called_failed {
+    } else if was_called_failed || attempt.is_some_and(|number| may_have_failed(effect, number)) {
         REPORTED_FAILED
     } else {
         return vec![result];
@@ -197,6 +198,16 @@ fn done_after_all(effect: &EffectRecord, result: Body) -> Vec<Body> {
         data: Value::Null,
     };
     vec![result, Body::Alarm(alarm)]
+}
+
+/// Whether a failure that fitted several attempts came after this one had begun. Its reply may then be the older news.
+fn may_have_failed(effect: &EffectRecord, attempt: u32) -> bool {
+    let is_its_intent = |intent: &EffectIntent| intent.attempt == attempt;
+    effect
+        .events()
+        .skip_while(|event| !event.get().is_some_and(is_its_intent))
+        .filter_map(Event::get::<EffectLookUp>)
+        .any(|look_up| look_up.message.starts_with(ONE_FAILED))
 }
 
 fn was_called_done(effect: &EffectRecord) -> bool {
@@ -306,10 +317,7 @@ fn may_be_several(effect: &EffectRecord) -> bool {
 
 /// A failure of one attempt among several settles nothing. It is kept as evidence, and recovery goes on.
 pub(super) fn unplaced_failure(effect: &EffectRecord, seen: &Observation) -> Option<Body> {
-    let message = format!(
-        "one attempt was reported as failed, and another may have been taken: {}",
-        seen.message
-    );
+    let message = format!("{ONE_FAILED}: {}", seen.message);
     let is_new = effect
         .look_ups()
         .all(|(_, look_up)| look_up.message != message);

@@ -107,6 +107,7 @@ impl User {
     }
 
     /// Whether the user is the owner of this thread under another id. See [`alias`](Self::alias).
+    #[doc(hidden)]
     pub fn is_owners_namesake(&self, thread: &Opened) -> bool {
         self.is_namesake(&thread.owner, &thread.aliases)
     }

@@ -34,6 +34,7 @@ pub(crate) use backend::{Backend, Erasure, READ_BYTES, TakeDue};
 pub use books::BudgetRow;
 pub(crate) use books::{BudgetWrite, Crossing, NewRejection, RejectionRow, Tally};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[doc(hidden)]
 pub use copy::{CopyProgress, CopyStage, copy, is_migration_due};
 pub use error::StoreError;
 #[cfg(feature = "testing")]

@@ -214,6 +214,7 @@ pub struct ErasedThread {
 /// The effects of one tenant and kind that are in doubt.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Doubts {
     /// Their tenant.
     pub tenant: String,

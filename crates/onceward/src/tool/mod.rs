@@ -38,6 +38,9 @@ use crate::trace::{Guarantee, REFERENCE, ToolOutput};
 
 type Function = dyn Fn(Context) -> BoxFuture<'static, Result<ToolOutput, StepError>> + Send + Sync;
 
+/// How the result of a call that was turned away begins.
+pub(crate) const NOT_RUN: &str = "The call did not run";
+
 /// A tool that a model can call: repeatable, or an effect. Cloning is cheap.
 ///
 /// `#[tool]` makes one from a function. These constructors are for tools whose names and schemas
@@ -242,6 +245,7 @@ impl Tool {
     }
 
     /// The effect that undoes it.
+    #[doc(hidden)]
     pub fn undone_by(&self) -> Option<&Self> {
         self.job.undo.as_ref().map(|undo| &undo.tool)
     }

@@ -74,12 +74,14 @@ impl Tool {
     }
 
     /// The agent that a call of it runs as a child thread.
+    #[doc(hidden)]
     pub fn called_agent(&self) -> Option<&str> {
         let peer = self.job.peer.as_deref()?;
         (!matches!(peer, Peer::Handoff(_))).then(|| peer.agent())
     }
 
     /// The agent that a call of it hands the conversation to.
+    #[doc(hidden)]
     pub fn handoff_agent(&self) -> Option<&str> {
         let peer = self.job.peer.as_deref()?;
         matches!(peer, Peer::Handoff(_)).then(|| peer.agent())

@@ -112,6 +112,7 @@ named_variants!(BudgetLevel {
 
 impl BudgetLevel {
     /// The level of a count that holds `used`.
+    #[doc(hidden)]
     pub fn of(used: u64, limit: u64) -> Self {
         let mut highest_first = [Self::Spent, Self::NearlySpent].into_iter();
         let reached = highest_first.find(|level| used >= level.mark(limit));

@@ -103,7 +103,7 @@ impl EffectRecord {
     }
 
     /// Whether its charges count: it is done, or may be.
-    pub fn is_charged(&self) -> bool {
+    pub(crate) fn is_charged(&self) -> bool {
         match self.state() {
             EffectState::Released => false,
             EffectState::Refused | EffectState::Failed => self.has_open_alarm(),

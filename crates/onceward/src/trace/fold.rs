@@ -446,6 +446,10 @@ impl Fold {
             || !self.open_alarms.is_empty()
     }
 
+    pub(crate) fn alarmed_effect(&self) -> Option<EffectRecord> {
+        self.effect(*self.open_alarms.first()?)
+    }
+
     pub(crate) fn is_cancelled_since(&self, turn: u32, seq: u64) -> bool {
         self.trace
             .since(seq)

@@ -167,7 +167,7 @@ impl Trace {
     }
 
     /// The input that opened a turn. Its cost grows with what has happened since.
-    pub fn opening_of(&self, turn: u32) -> Option<&Event> {
+    pub(crate) fn opening_of(&self, turn: u32) -> Option<&Event> {
         self.iter().rfind(|event| {
             let input = event.get::<Input>();
             event.turn == turn && input.is_some_and(|input| input.request.is_none())

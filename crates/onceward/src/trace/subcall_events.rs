@@ -39,7 +39,7 @@ pub struct PlannedStep {
 
 impl PlannedStep {
     /// Whether `action` is all that will be sent.
-    pub fn is_exact(&self) -> bool {
+    pub(crate) fn is_exact(&self) -> bool {
         self.later.is_empty() && !self.action.kind.is_empty()
     }
 

@@ -18,6 +18,8 @@ mod promise;
 mod react;
 mod second_payments;
 mod sequences;
+#[cfg(feature = "unstable-internals")]
+mod slow_store;
 mod trees;
 mod trying;
 mod turns;

@@ -10,14 +10,19 @@ use super::write::{key, literal, quoted, unique};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 const MULTIPART: &str = "multipart/form-data";
-/// OpenAPI ignores parameters for the first three, and the HTTP client sets the others.
-const FIXED_HEADERS: [&str; 6] = [
+/// No model may set these. The last three would turn a read into a write.
+const FIXED_HEADERS: [&str; 11] = [
     "accept",
     "authorization",
     "content-type",
     "content-length",
     "host",
     "transfer-encoding",
+    "cookie",
+    "proxy-authorization",
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
 ];
 
 #[derive(Default)]
@@ -158,9 +163,7 @@ impl Inputs {
 
     /// A model must not choose an idempotency key. To send Onceward's promises nothing.
     fn takes_key(&mut self, table: &str, field: &str) -> bool {
-        let name = field.to_lowercase().replace(['-', '_'], "");
-        let ends = ["idempotencykey", "idempotencytoken", "paypalrequestid"];
-        let takes_key = self.is_effect && ends.iter().any(|end| name.ends_with(end));
+        let takes_key = self.is_effect && is_key_field(field);
         if takes_key {
             self.add_line(table, field, "idempotency_key");
             self.key_field = Some(field.to_owned());
@@ -222,9 +225,19 @@ impl Inputs {
         let is_open = schema
             .get("additionalProperties")
             .is_some_and(|others| *others != false);
-        let is_flat =
-            has_own_fields(&schema) && !is_open && !items(&schema["anyOf"]).any(has_own_fields);
+        let has_alternatives = schema.get("anyOf").is_some();
+        let is_flat = has_own_fields(&schema) && !is_open && !has_alternatives;
         if table == "text" || (table == "json" && !is_flat) {
+            let parts = items(&schema["anyOf"]).chain([&schema]);
+            let fields = parts.filter_map(|part| part["properties"].as_object());
+            for field in fields
+                .flat_map(Map::keys)
+                .filter(|field| is_key_field(field))
+            {
+                self.notes.insert(format!(
+                    "a model chooses `{field}`. Send {{{{ idempotency_key }}}} there before you declare `resend_within`"
+                ));
+            }
             let schema = if table == "text" {
                 json!({"type": "string"})
             } else {
@@ -235,6 +248,10 @@ impl Inputs {
             self.lines
                 .push(format!("{table} = \"{{{{ args.{argument} }}}}\""));
             return Ok(());
+        }
+        if has_alternatives {
+            let note = "its body has alternatives, and which fields go together is not checked";
+            self.notes.insert(note.to_owned());
         }
         let has_lists = self.add_fields(table, &schema)?;
         let mut encodings = media["encoding"]
@@ -288,6 +305,12 @@ fn table_for(kind: &str) -> Option<(u8, &'static str)> {
         "text/plain" => Some((4, "text")),
         _ => None,
     }
+}
+
+fn is_key_field(field: &str) -> bool {
+    let name = field.to_lowercase().replace(['-', '_'], "");
+    let ends = ["idempotencykey", "idempotencytoken", "paypalrequestid"];
+    ends.iter().any(|end| name.ends_with(end))
 }
 
 fn is_of_type(schema: &Value, name: &str) -> bool {

@@ -28,6 +28,19 @@ const COUNTS: [&str; 6] = [
     "minProperties",
 ];
 
+/// Those that narrow a value, and may be left out.
+const UNCHECKED: [&str; 9] = [
+    "contains",
+    "dependentRequired",
+    "dependentSchemas",
+    "if",
+    "multipleOf",
+    "not",
+    "patternProperties",
+    "prefixItems",
+    "propertyNames",
+];
+
 pub(super) struct Converter<'d> {
     pub(super) document: &'d Document,
     /// Whether each pattern is one that can be checked here.
@@ -90,6 +103,9 @@ impl<'d> Walk<'_, 'd> {
         }
         let source = self.converter.document.resolve(written)?;
         let mut schema = self.keywords(source);
+        if written.get("$ref").is_some() {
+            merge(&mut schema, self.keywords(written));
+        }
         if let Some(text) = written["description"]
             .as_str()
             .filter(|_| written.get("$ref").is_some())
@@ -152,6 +168,8 @@ impl<'d> Walk<'_, 'd> {
             };
             if is_kept && fits(value) {
                 schema.insert(name.clone(), value.clone());
+            } else if UNCHECKED.contains(&name.as_str()) {
+                self.notes.insert(format!("a `{name}` is not checked"));
             }
         }
         // OpenAPI 3.0 has flags for these.
@@ -278,6 +296,8 @@ fn types_of(source: &Value) -> Option<Value> {
 
 /// Adds one part of an `allOf`.
 fn merge(schema: &mut Map<String, Value>, part: Map<String, Value>) {
+    // What cannot be merged must hold too.
+    let mut also = Vec::new();
     for (keyword, value) in part {
         match (keyword.as_str(), schema.get_mut(&keyword), value) {
             (_, None, value) => {
@@ -295,7 +315,22 @@ fn merge(schema: &mut Map<String, Value>, part: Map<String, Value>) {
                     }
                 }
             }
-            _ => {}
+            ("description", ..) => {}
+            (_, Some(known), value) if *known == value => {}
+            (name, Some(known), Value::Number(bound)) if name != "multipleOf" => {
+                let is_upper = name.starts_with("max") || name == "exclusiveMaximum";
+                if (bound.as_f64() < known.as_f64()) == is_upper {
+                    *known = bound.into();
+                }
+            }
+            ("additionalProperties" | "format", ..) => {}
+            (_, _, value) => also.push(json!({ keyword: value })),
         }
+    }
+    if !also.is_empty() {
+        let all = schema.entry("allOf").or_insert_with(|| json!([]));
+        all.as_array_mut()
+            .into_iter()
+            .for_each(|all| all.append(&mut also));
     }
 }

@@ -77,13 +77,20 @@ impl<'d> Service<'d> {
         heading
     }
 
-    /// The start of a `url`.
-    pub(super) fn base_of(&self, operation: &Operation<'_>) -> String {
+    /// The start of a `url`, and any question about it.
+    pub(super) fn base_of(&self, operation: &Operation<'_>) -> (String, Option<String>) {
         let own = server_of(operation.own).or_else(|| server_of(operation.item));
         match own.map(|url| absolute(&url, &self.base_url)) {
-            Some(url) if url != self.base_url && !self.is_chosen => literal(&url),
-            _ => format!("${{{}_URL:-{}}}", self.prefix, self.base_url),
+            Some(url) if url != self.base_url && !self.is_chosen => {
+                (literal(&url), Some(self.is_elsewhere()))
+            }
+            _ => (format!("${{{}_URL:-{}}}", self.prefix, self.base_url), None),
         }
+    }
+
+    fn is_elsewhere(&self) -> String {
+        let prefix = &self.prefix;
+        format!("# QUESTION: Is this the right server? {prefix}_URL does not move it to a sandbox.")
     }
 
     /// By the first of the operation's ways that a config file can express.
@@ -148,11 +155,12 @@ impl<'d> Service<'d> {
         let prefix = &self.prefix;
         let written = plain_url(flow["tokenUrl"].as_str().unwrap_or_default());
         let token_url = absolute(&written, &self.base_url);
-        let token_url = match token_url.strip_prefix(&self.base_url) {
-            Some(path) if path.starts_with('/') => {
-                format!("${{{prefix}_URL:-{}}}{path}", self.base_url)
-            }
-            _ => token_url,
+        let (token_url, question) = match token_url.strip_prefix(&self.base_url) {
+            Some(path) if path.starts_with('/') => (
+                format!("${{{prefix}_URL:-{}}}{path}", self.base_url),
+                String::new(),
+            ),
+            _ => (token_url, self.is_elsewhere() + "\n"),
         };
         let scopes = flow["scopes"]
             .as_object()
@@ -160,7 +168,7 @@ impl<'d> Service<'d> {
             .flat_map(|scopes| scopes.keys());
         let scopes: Value = scopes.map(String::as_str).collect();
         format!(
-            "\n[oauth.{client}]\ntoken_url = {}\nclient_id = \"${{{prefix}_CLIENT_ID}}\"\n\
+            "\n[oauth.{client}]\n{question}token_url = {}\nclient_id = \"${{{prefix}_CLIENT_ID}}\"\n\
              client_secret = \"${{{prefix}_CLIENT_SECRET}}\"\n\
              # QUESTION: Which scopes does it need?\n# scopes = {}\n",
             quoted(&token_url),

@@ -59,11 +59,13 @@ pub(super) fn write<'d>(
     for (name, schema) in &inputs.arguments {
         lines.push(format!("properties.{} = {}", key(name), inline(schema)));
     }
-    let url = service.base_of(operation) + &inputs.path;
+    let (base, question) = service.base_of(operation);
+    let url = base + &inputs.path;
     lines.push(format!(
         "\n[{table}.request]\nmethod = \"{}\"",
         operation.method
     ));
+    lines.extend(question);
     lines.push(format!("url = {}", quoted(&url)));
     lines.extend(sign_in.lines);
     lines.extend(inputs.lines);

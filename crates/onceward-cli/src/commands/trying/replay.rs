@@ -200,6 +200,10 @@ async fn play(replay: &Replay, args: &Args, catalog: &Catalog, threads: u64) -> 
     if args.fail_on.is_some_and(has_failed) {
         return Err(Error::only_code(1));
     }
+    if args.fail_on.is_some() && (report.threads == 0 || report.threads < threads) {
+        let fault = "--fail-on passes only if there are threads, and all of them were replayed";
+        return Err(Error::failed(fault));
+    }
     Ok(())
 }
 

@@ -170,16 +170,16 @@ fn with_summaries(agent_node: &Node<'_>, agent: ReactAgent, models: &Models) -> 
     let Some(node) = agent_node.get("summarize") else {
         return Ok(agent);
     };
-    node.with_keys(&["after_tokens", "keep_tokens", "model", "instructions"])?;
+    node.with_keys(&["threshold_tokens", "keep_tokens", "model", "instructions"])?;
     let model = match node.get("model") {
         Some(name) => models.named(&name)?,
         None => onceward::Agent::models(&agent)[0].clone(),
     };
-    let threshold = node.required("after_tokens")?.count()?;
+    let threshold = node.required("threshold_tokens")?.count()?;
     let mut summarizer = Summarizer::new(model, threshold);
     if let Some(keep) = node.get("keep_tokens") {
         if keep.count::<u64>()? >= threshold {
-            return Err(keep.fault("this must be less than `after_tokens`"));
+            return Err(keep.fault("this must be less than `threshold_tokens`"));
         }
         summarizer = summarizer.keep_tokens(keep.count()?);
     }

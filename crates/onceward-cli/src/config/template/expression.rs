@@ -43,6 +43,10 @@ impl Expression {
         engine::reads(&self.paths, root)
     }
 
+    pub(crate) fn names_field(&self, field: &str) -> bool {
+        scope::names_field(&self.source, field)
+    }
+
     fn run<T>(
         &self,
         environment: &Environment<'_>,

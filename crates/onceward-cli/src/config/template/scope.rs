@@ -317,14 +317,7 @@ impl Values {
     }
 
     pub(super) fn check_sure(&self, code: &str) -> Result<(), String> {
-        let is_named = |field: &&String| {
-            code.match_indices(field.as_str()).any(|(at, _)| {
-                let is_field = *field == "body" || code[..at].ends_with(['.', '\'', '"']);
-                let after = &code[at + field.len()..];
-                is_field && !after.starts_with(|c: char| c.is_alphanumeric() || c == '_')
-            })
-        };
-        match self.unsure.iter().find(is_named) {
+        match self.unsure.iter().find(|field| names_field(code, field)) {
             Some(field) => Err(format!(
                 "the reply has two values for `{field}`, or broken text in it"
             )),
@@ -347,4 +340,13 @@ impl Values {
     pub(super) fn context(&self) -> Value {
         Value::from_pairs(self.named.iter().cloned())
     }
+}
+
+/// Whether this code spells a field's name.
+pub(super) fn names_field(code: &str, field: &str) -> bool {
+    code.match_indices(field).any(|(at, _)| {
+        let is_field = field == "body" || code[..at].ends_with(['.', '\'', '"']);
+        let after = &code[at + field.len()..];
+        is_field && !after.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+    })
 }

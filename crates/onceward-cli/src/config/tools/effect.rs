@@ -13,7 +13,8 @@ use super::call::{Call, Payload};
 use super::conditions::{Conditions, Meaning};
 use super::intent::{Intending, values_of};
 use super::look_up::Search;
-use super::reply::{NoReply, Output};
+use super::output::Output;
+use super::reply::{NoReply, Reply};
 use crate::config::template::{KEY, Values};
 
 pub(super) struct FileEffect {
@@ -42,6 +43,17 @@ pub(super) struct Declared {
 impl FileEffect {
     fn values(attempt: &Attempt) -> Values {
         values_of(attempt.action(), attempt.turn()).with(KEY, attempt.idempotency_key())
+    }
+
+    /// With no id for its look-up to ask by, it would stay pending to its limit.
+    fn pending(&self, reply: &Reply, values: &Values) -> EffectError {
+        let search = self.recovery.search.as_ref();
+        let needs_id = search.is_some_and(Search::needs_pending);
+        let output = self.output.clone().strict_if(needs_id);
+        match output.of(reply, values, &self.call.variables) {
+            Err(fault) if needs_id => EffectError::unknown(format!("it was accepted, but {fault}")),
+            handle => EffectError::pending(handle.unwrap_or_default()),
+        }
     }
 
     /// An MCP task has outlasted the attempt. With no look-up, nothing would ever end a wait for it.
@@ -78,13 +90,13 @@ impl Effect for FileEffect {
             return Err(self.left_running(task));
         }
         let variables = &self.call.variables;
-        let output = || self.output.of(&reply, &values, variables);
         let explain = || self.output.explain(&reply, variables);
         let error = match self.conditions.classify(&reply, &values) {
             Meaning::End(AttemptEnd::Done) => {
-                return output().map_err(EffectError::done_but_unreadable);
+                let output = self.output.of(&reply, &values, variables);
+                return output.map_err(EffectError::done_but_unreadable);
             }
-            Meaning::End(AttemptEnd::Pending) => EffectError::pending(output().unwrap_or_default()),
+            Meaning::End(AttemptEnd::Pending) => self.pending(&reply, &values),
             Meaning::End(AttemptEnd::Refused) => EffectError::refused(explain()),
             Meaning::End(AttemptEnd::NotTaken) => EffectError::not_taken(explain()),
             Meaning::End(_) => EffectError::unknown(explain()),

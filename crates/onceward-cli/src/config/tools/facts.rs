@@ -5,7 +5,8 @@ use serde_json::{Map, Value};
 
 use super::call::{Call, Reader};
 use super::client::Purpose;
-use super::reply::{Body, Output, REPLY, Reply};
+use super::output::Output;
+use super::reply::{Body, REPLY, Reply};
 use crate::Result;
 use crate::config::source::Node;
 use crate::config::template::{self, Expression, Scope, Template, Values};

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use super::call::{Call, Payload, Reader};
 use super::client::Purpose;
 use super::conditions::{Conditions, holds_for_any_error};
-use super::reply::{Body, Output, REPLY, Reply};
+use super::decode::may_hide_a_match;
+use super::output::Output;
+use super::reply::{Body, REPLY, Reply};
 use super::signs::{self, Paging};
 use super::tree::{Format, Tree};
 use crate::Result;
@@ -18,6 +20,8 @@ const MAX_PAGES: usize = 1000;
 const NEEDS_NEXT: &str =
     "the list may have more pages. Give the look-up a `next`, or `single_page = true`";
 const MISSES_NEXT: &str = "the list may have more pages, but `next.when` does not hold";
+const ODD_VALUE: &str =
+    "the reply has broken text or an overlong decimal where the action could be";
 const KEYS: [&str; 9] = [
     "request",
     "done_when",
@@ -131,6 +135,7 @@ impl Search {
         let mut page = first.clone();
         // A refused item may be an earlier try's, so it counts only if no other item matches.
         let mut refusal = None;
+        let mut may_have_missed = false;
         for number in 1..=MAX_PAGES {
             let reply = self.call.ask(&page, values).await?;
             if reply.task.is_some() {
@@ -145,7 +150,11 @@ impl Search {
                 Some(found) => return Ok(found),
                 None => {}
             }
+            may_have_missed |= self.may_have_missed(&reply);
             let Some(step) = self.next_step(&reply, &replied)? else {
+                if may_have_missed {
+                    return Err(ODD_VALUE.to_owned());
+                }
                 let Some(refusal) = refusal else {
                     self.prove_absent(&reply, &replied, number)?;
                     return Ok(Found::Absent);
@@ -170,6 +179,17 @@ impl Search {
             page = next;
         }
         Err(format!("the list has more than {MAX_PAGES} pages"))
+    }
+
+    fn may_have_missed(&self, reply: &Reply) -> bool {
+        let searches = || self.found.iter().chain(&self.absent);
+        let is_named = |field: &str| searches().any(|code| code.names_field(field));
+        match &reply.body {
+            Body::Json(body) if searches().any(|code| code.reads("body")) => {
+                may_hide_a_match(body, &is_named)
+            }
+            _ => false,
+        }
     }
 
     /// `None` if this page does not hold the action.
@@ -200,6 +220,7 @@ impl Search {
             let values = replied.with("match", &item);
             let item_reply = Reply {
                 headers: reply.headers.clone(),
+                unsure: reply.unsure.clone(),
                 ..Reply::new(reply.status, Body::Json(item))
             };
             match self.judge(&item_reply, &values)? {

@@ -16,6 +16,7 @@ mod intent;
 mod links;
 mod look_up;
 mod mcp;
+mod output;
 mod pace;
 mod reply;
 mod response;

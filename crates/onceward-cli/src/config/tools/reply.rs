@@ -7,9 +7,8 @@ use serde_json::Value;
 
 use super::decode::{Decoded, parse_json};
 use super::{links, signs};
-use crate::Result;
-use crate::config::source::{Node, Variables};
-use crate::config::template::{Expression, Scope, Values};
+use crate::config::source::Variables;
+use crate::config::template::Values;
 
 pub(super) const MAX_BODY_BYTES: usize = 4 << 20;
 /// The names under which an expression reads a reply.
@@ -169,7 +168,7 @@ impl Reply {
     }
 
     /// As [`beside`](Self::beside), for what is only shown.
-    fn as_read(&self, values: &Values) -> Values {
+    pub(super) fn as_read(&self, values: &Values) -> Values {
         let links = self.headers.get("link").map(|line| links::parse(line));
         let values = values
             .with("status", self.status)
@@ -185,7 +184,7 @@ impl Reply {
     }
 
     /// The body, with an MCP tool's text as one more field.
-    fn whole(&self) -> Result<Value, String> {
+    pub(super) fn whole(&self) -> Result<Value, String> {
         let body = self.body.value()?;
         let Some(text) = &self.text else {
             return Ok(body);
@@ -219,7 +218,7 @@ impl Reply {
         redacted
     }
 
-    /// For a fact, which an effect may come to read.
+    /// For what an effect may come to read.
     pub(super) fn remove_unsure(&mut self) {
         if self.unsure.contains("body") {
             self.body = Body::unreadable("its text is broken", &[]);
@@ -245,100 +244,4 @@ fn remove_fields(value: &mut Value, names: &BTreeSet<String>) {
         }
         _ => {}
     }
-}
-
-/// A tool's `output`: what is kept of a reply. Secrets never are.
-#[derive(Clone)]
-pub(super) struct Output(Option<Expression>);
-
-impl Output {
-    pub(super) fn read(table: &Node<'_>, scope: &Scope) -> Result<Self> {
-        table
-            .optional("output", |node| Expression::read(node, &scope.with(&REPLY)))
-            .map(Self)
-    }
-
-    /// An error if it reads a field of the reply that is unsure.
-    pub(super) fn check_sure(&self, reply: &Reply, values: &Values) -> Result<(), String> {
-        match &self.0 {
-            Some(output) if !reply.unsure.is_empty() => {
-                output.value_leniently(&reply.beside(values)).map(drop)
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Whether it keeps less than the whole body.
-    pub(super) fn picks(&self) -> bool {
-        self.0.is_some()
-    }
-
-    pub(super) fn or(self, other: &Self) -> Self {
-        Self(self.0.or_else(|| other.0.clone()))
-    }
-
-    /// With its secrets still in it.
-    pub(super) fn pick(&self, reply: &Reply, values: &Values) -> Result<Value, String> {
-        match (&self.0, &reply.body) {
-            (Some(output), Body::Json(_)) => output.value_leniently(&reply.as_read(values)),
-            (Some(output), body) => {
-                let picked = output.value(&reply.as_read(values));
-                // A body that is unreadable is the better explanation.
-                picked.map_err(|fault| body.value().err().unwrap_or(fault))
-            }
-            (None, Body::Text(text)) if text.is_empty() => Ok(Value::Null),
-            (None, _) => reply.whole(),
-        }
-    }
-
-    pub(super) fn of(
-        &self,
-        reply: &Reply,
-        values: &Values,
-        variables: &Variables,
-    ) -> Result<Value, String> {
-        // Before the expression too, which could cut a secret or change its case.
-        self.pick(&reply.redacted(variables), values)
-    }
-
-    /// A reply that is no success, in a line. An author who chose what is kept of a body did not mean the
-    /// whole of an error's, so then only its messages and codes are.
-    pub(super) fn explain(&self, reply: &Reply, variables: &Variables) -> String {
-        let words = match &reply.body {
-            Body::Json(body) if self.0.is_some() => variables.redact(&error_words(body)),
-            Body::Json(_) => {
-                let whole = reply.whole().unwrap_or_default();
-                variables.redact_json(&whole).to_string()
-            }
-            Body::Text(text) if self.0.is_some() && text.trim_start().starts_with(['{', '[']) => {
-                String::new()
-            }
-            Body::Text(text) => variables.redact(text),
-            Body::Unreadable { why, .. } => format!("its body could not be read: {why}"),
-        };
-        match words.trim() {
-            "" => format!("status {}", reply.status),
-            words => format!("status {}: {words:.1000}", reply.status),
-        }
-    }
-}
-
-fn error_words(body: &Value) -> String {
-    let names = [
-        "error",
-        "type",
-        "code",
-        "status",
-        "state",
-        "reason",
-        "failure_reason",
-        "title",
-        "detail",
-        "message",
-    ];
-    let places = [body, &body["error"], &body["errors"][0]];
-    let words = places
-        .into_iter()
-        .flat_map(|place| names.iter().filter_map(|name| place[name].as_str()));
-    words.collect::<Vec<_>>().join("; ")
 }

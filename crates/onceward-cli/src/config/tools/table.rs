@@ -15,7 +15,8 @@ use super::facts::{Fact, RESULT};
 use super::intent::{Caller, Followed, Intending};
 use super::look_up::Search;
 use super::mcp::Servers;
-use super::reply::{Output, REPLY};
+use super::output::Output;
+use super::reply::REPLY;
 use super::{approval, budget, pace};
 use crate::Result;
 use crate::config::source::{Node, choices};
@@ -320,6 +321,9 @@ impl<'a> ToolTable<'a> {
             return Err(steps.fault(r#"only a sequence has this key. Set kind = "sequence""#));
         }
         let reader = self.reader()?;
+        let feeds_effects = matches!(caller, Caller::Sequence(_))
+            || node.get("then").is_some()
+            || node.get("undo").is_some();
         let intending = Intending::read(node, reader, caller, scope, warnings)?;
         let mut sending = scope.with(&[KEY]);
         if intending.has_key() {
@@ -327,7 +331,7 @@ impl<'a> ToolTable<'a> {
         }
         let call = self.call(&sending, Purpose::Effect)?;
         let sent = scope.with(&["key", KEY]);
-        let output = Output::read(node, &sent)?;
+        let output = Output::read(node, &sent)?.strict_if(feeds_effects);
         let mut recovery = node
             .optional("recovery", |node| {
                 read_recovery(node, reader, &sent, &output)

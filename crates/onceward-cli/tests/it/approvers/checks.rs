@@ -86,9 +86,15 @@ async fn check_warns_of_a_role_that_nobody_can_answer_for() {
         "{EMAIL}smtp = 'smtps://a.example'\n[[people]]\nuser = 'l'\nroles = ['legal']\nemail = 'l@a.example'"
     );
     let channel = format!("{SLACK}channels.finance = 'C01'");
+    let unpaired = mailed.replace("legal", "finance");
     for (gate, more, warning) in [
         ("role = 'finance', quorum = 2", "", ""),
         ("role = 'legal'", &mailed, ""),
+        (
+            "role = 'finance', quorum = 2",
+            &unpaired,
+            "they can vote twice",
+        ),
         (
             "role = 'finanse'",
             "",

@@ -138,7 +138,14 @@ async fn a_card_whose_action_has_changed_decides_nothing() {
     let id = ask(&served, "moving").await;
     let old = rig.card(&[&id, "account-1"]).await;
     rig.interact(&served, &press(FIRST, &old, "approve")).await;
-    let new = rig.card(&["account-2", r#""approve""#]).await;
+    let new = rig
+        .card(&[
+            "account-2",
+            r#""approve""#,
+            "This is asked anew",
+            "account-1",
+        ])
+        .await;
     let new_id = button(&new, "approve").unwrap()["value"].clone();
     assert_ne!(new_id, id);
 
@@ -286,6 +293,10 @@ async fn operators_get_effects_in_doubt_and_alarms() {
         .call(OPERATOR, Method::POST, &report, Some(bounced))
         .await;
     rig.card(&["C0456", "Alarm · ", effect]).await;
+    rig.card(&["C0123", "Alarm · ", effect]).await;
+    let (thread, _) = effect.split_once('.').unwrap();
+    let action = served.until(&json!({ "id": thread }), "finished").await;
+    assert_eq!(action["status"]["label"], "Alarm");
     rig.wait_for("mails", &["operator@shop.example", "Alarm: "])
         .await;
     let no_button = async || {

@@ -216,6 +216,24 @@ async fn a_slip_in_a_case_names_its_line() {
             1,
             ":19: there is no tool named",
         ),
+        (
+            "    - mail",
+            "    - mail\n  not_sent: lookup",
+            1,
+            ":19: \"lookup\" sends nothing",
+        ),
+        (
+            "    - mail",
+            "    - mail\n  not_sent: { tool: refund, args: { cent: 9000 } }",
+            1,
+            ":19: \"refund\" has no argument \"cent\"",
+        ),
+        (
+            "order: \"#7\"",
+            "order: [7]",
+            1,
+            ":10: \"The call did not run",
+        ),
     ] {
         project.write("case.yaml", LARGE_REFUND.replace(old, new));
         let ran = project.run(&["test", "case.yaml"]).await;

@@ -16,6 +16,18 @@ command = ["/bin/sh", "-c", ": > started"]
 
 [mcp.remote]
 url = "${SHOP_URL}/mcp"
+oauth = "shop"
+
+[oauth.shop]
+token_url = "${SHOP_URL}/token"
+client_id = "a"
+client_secret = "bbbbbbbbbbbb"
+
+[slack]
+bot_token = "xoxb-aaaaaaaaaaaa"
+signing_secret = "ssssssssssssssssssssssss"
+api_url = "${SHOP_URL}/slack"
+channels = { finance = "C0123" }
 
 [agents.main]
 model = "main"

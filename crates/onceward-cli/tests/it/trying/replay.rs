@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_says, change, shop};
-use crate::harness::{FINANCE_1, Project};
+use crate::harness::{FINANCE_1, Mock, OWNER, Project, call};
 
 /// Serves one refund that finance answers so, and gives its thread's id.
 async fn record(project: &Project, order: &str, answer: Value) -> String {
@@ -118,6 +118,34 @@ async fn the_recorded_model_shows_changes_to_tools_for_no_tokens() {
 }
 
 #[tokio::test]
+async fn an_action_that_moves_to_an_earlier_turn_is_a_difference() {
+    let (project, _shop, _model) = shop().await;
+    let refund = call("refund", json!({"order": "7", "cents": 100}));
+    let model_url = |model: &Mock| format!("{}/v1", model.url);
+    let (patient, eager) = (
+        project.model.url.clone(),
+        Mock::model_that_hears(refund.clone()).await,
+    );
+    let project = project.variable("MODEL_URL", &format!("{patient}/v1"));
+    let served = project.serve().await;
+    let thread = served.start("I may want a refund.").await;
+    served.until(&thread, "finished").await;
+    let path = format!("/threads/{}/inputs", thread["id"].as_str().unwrap());
+    let input = json!({"input": refund});
+    served
+        .call(OWNER, reqwest::Method::POST, &path, Some(input))
+        .await;
+    served.until(&thread, "finished").await;
+    served.kill().await;
+
+    let project = project.variable("MODEL_URL", &model_url(&eager));
+    let ran = project
+        .run(&["replay", "--since=1d", "--fail-on=actions"])
+        .await;
+    assert_says(&ran, 1, &["step 1: refund: was in step 2"]);
+}
+
+#[tokio::test]
 async fn a_replay_keeps_to_its_dates_and_limits() {
     let (project, _shop, model) = shop().await;
     let ran = project.run(&["replay", "--since", "7d"]).await;
@@ -154,6 +182,20 @@ async fn a_replay_keeps_to_its_dates_and_limits() {
     );
     assert_eq!(model.seen("").len(), model_calls + 3);
     assert_eq!(project.run(&["replay"]).await.code, 2);
+    for flag in ["--max-tokens=100", "--agent=other"] {
+        let gated = [
+            "replay",
+            "--since=7d",
+            "--concurrency=1",
+            "--fail-on=actions",
+            flag,
+        ];
+        assert_says(
+            &project.run(&gated).await,
+            1,
+            &["all of them were replayed"],
+        );
+    }
 }
 
 #[tokio::test]
@@ -169,6 +211,9 @@ async fn a_saved_thread_is_a_case_that_passes_until_the_config_changes() {
         0,
         &["1 passed"],
     );
+
+    change(&project, "{{ args.cents }}", "{{ args.cents * 100 }}");
+    assert_says(&project.run(&["test"]).await, 1, &["900000"]);
 
     change(&project, "role = \"finance\"", "role = \"support\"");
     let ran = project.run(&["test"]).await;

@@ -178,7 +178,11 @@ impl Channel for Mailer {
             return Ok(());
         }
         let letter = Letter::digest(*topic, &listed);
-        self.smtp.send(&recipient.address, letter).await?;
+        if let Err(undelivered) = self.smtp.send(&recipient.address, letter).await {
+            self.flood
+                .put_off(&place, undelivered.wait.unwrap_or_default());
+            return Err(undelivered);
+        }
         self.flood.count_digest(&place, listed.len());
         for (entry, stage) in entries {
             entry.confirm(&self.app, stage).await?;

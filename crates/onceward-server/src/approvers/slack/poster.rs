@@ -58,9 +58,17 @@ impl Poster {
         })
     }
 
-    fn channel_of(&self, card: &Card) -> Option<String> {
-        let channel = self.slack.channels.get(card.role.as_ref()?)?;
-        (card.opened.tenant == self.slack.tenant).then(|| channel.clone())
+    /// The card in the first of these is kept up to date.
+    fn channels_of(&self, card: &Card) -> Vec<String> {
+        let is_due = card.is_open && card.opened.tenant == self.slack.tenant;
+        let roles = card.role.iter().chain(&card.approved_by).filter(|_| is_due);
+        let mut channels = Vec::from_iter(
+            roles
+                .filter_map(|role| self.slack.channels.get(role))
+                .cloned(),
+        );
+        channels.dedup();
+        channels
     }
 
     async fn cards_of(&self, thread: ThreadId) -> Result<Vec<(Subject, Posted)>, Undelivered> {
@@ -174,16 +182,20 @@ impl Channel for Poster {
             self.follow(subject, posted).await?;
             return Ok(look_again);
         }
-        let Some(channel) = self.channel_of(&card).filter(|_| card.is_open) else {
+        let channels = self.channels_of(&card);
+        let Some((channel, others)) = channels.split_first() else {
             return Ok(Next::Done);
         };
-        let place = (channel, Topic::of(subject));
+        let place = (channel.clone(), Topic::of(subject));
         if let Some(wait) = self.flood.hold(&place, subject, notice.clone()) {
             return Ok(Next::Again(wait));
         }
         let posted = self.post_card(&place.0, &card).await?;
         self.flood.count_single(&place);
         self.note(subject, Some(&posted)).await?;
+        for other in others {
+            self.post_card(other, &card).await?;
+        }
         // The notice of a vote that came meanwhile found no card.
         self.follow(subject, &posted).await?;
         Ok(look_again)

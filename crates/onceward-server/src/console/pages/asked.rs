@@ -3,14 +3,15 @@
 use onceward::Thread;
 use onceward::action::Action;
 use onceward::trace::{
-    EffectId, EffectIntent, EffectRecord, Event, Input, Request, RequestId, RequestKind,
-    RequestRecord, RequestState, Vote,
+    EffectId, EffectIntent, EffectRecord, Event, Input, Request, RequestKind, RequestRecord,
+    RequestState, Vote,
 };
 use serde_json::Value;
 
 use crate::console::view::text::label;
 use crate::console::view::value::in_one_line;
 use crate::console::visit::Visit;
+use crate::service::changes;
 use crate::service::edit::{Edited, edits_in, is_same_place};
 use crate::status::Status;
 
@@ -63,31 +64,11 @@ impl<'a> Asked<'a> {
 
     /// The approval that this one is asked in place of.
     pub(super) fn earlier(self) -> Option<RequestRecord> {
-        let asked = self.request.event();
-        if approval_in(asked).is_none() || self.request.id().thread() != self.thread.id() {
-            return None;
-        }
-        let before = (0..asked.seq)
-            .rev()
-            .filter_map(|seq| self.thread.trace().get(seq));
-        let opens_turn =
-            |event: &Event| event.get::<Input>().is_some_and(|it| it.request.is_none());
-        let of_turn = before.take_while(|event| event.turn != asked.turn || !opens_turn(event));
-        self.first_approval_among(of_turn)
+        changes::earlier(self.request, self.thread)
     }
 
-    /// The approval that was asked in place of this one.
     pub(super) fn successor(self) -> Option<RequestRecord> {
-        self.first_approval_among(self.thread.trace().since(self.request.event().seq + 1))
-    }
-
-    fn first_approval_among(
-        self,
-        events: impl Iterator<Item = &'a Event>,
-    ) -> Option<RequestRecord> {
-        let mut own = events.filter(|event| is_same_place(event, self.request.event()));
-        let tag = own.find_map(approval_in)?.tag;
-        self.thread.request(RequestId::new(self.thread.id(), tag))
+        changes::successor(self.request, self.thread)
     }
 
     pub(super) fn edited(self) -> Option<Edited> {

@@ -1,5 +1,6 @@
 //! The page behind a mailed link: one request, for the person to whom it was mailed, with no sign-in.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Path};
@@ -20,6 +21,7 @@ use crate::console::document::{brand, document, door, refusal};
 use crate::console::posted::Form;
 use crate::console::site::Site;
 use crate::console::visit::Visit;
+use crate::problem::Problem;
 use crate::service::{Caller, Result};
 
 /// The link ends with the request, so this is the one chance to show how its action ended.
@@ -32,18 +34,24 @@ pub(in crate::console) struct Link {
     path: String,
 }
 
+pub(in crate::console) enum Unusable {
+    /// With the console's path for it. A link that never was is spent too, so that it tells nothing.
+    Spent(Arc<Site>, String),
+    Fault(Problem),
+}
+
 impl FromRequestParts<App> for Link {
-    type Rejection = Response;
+    type Rejection = Unusable;
 
     async fn from_request_parts(
         parts: &mut Parts,
         app: &App,
-    ) -> std::result::Result<Self, Response> {
-        let site = Site::of(parts).map_err(IntoResponse::into_response)?;
+    ) -> std::result::Result<Self, Unusable> {
+        let site = Site::of(parts).map_err(Unusable::Fault)?;
         let Ok(Path((request, secret))) =
             Path::<(RequestId, String)>::from_request_parts(parts, app).await
         else {
-            return Err(spent(&site, "/"));
+            return Err(Unusable::Spent(site, "/".to_owned()));
         };
         match caller_of(app, request, &secret).await {
             Ok(Some(caller)) => Ok(Self {
@@ -51,9 +59,35 @@ impl FromRequestParts<App> for Link {
                 request,
                 path: format!("/mail/{request}/{secret}"),
             }),
-            Ok(None) => Err(spent(&site, &format!("/requests/{request}"))),
-            Err(problem) => Err(problem.into_response()),
+            Ok(None) => Err(Unusable::Spent(site, format!("/requests/{request}"))),
+            Err(problem) => Err(Unusable::Fault(problem)),
         }
+    }
+}
+
+impl IntoResponse for Unusable {
+    fn into_response(self) -> Response {
+        self.page(html! {})
+    }
+}
+
+impl Unusable {
+    fn page(self, lead: Markup) -> Response {
+        let (site, in_console) = match self {
+            Self::Spent(site, in_console) => (site, in_console),
+            Self::Fault(problem) => return problem.into_response(),
+        };
+        let content = html! {
+            (lead)
+            p { "A link ends when its request is decided, expires or is closed. The action may have been approved and sent." }
+            a.button href=(site.url(&in_console)) { "Open the console" }
+        };
+        door(
+            &site,
+            StatusCode::GONE,
+            "This link no longer works",
+            content,
+        )
     }
 }
 
@@ -64,13 +98,12 @@ async fn caller_of(app: &App, request: RequestId, secret: &str) -> Result<Option
     }
 }
 
-/// The same for a link that never was, so that it tells nothing of the request.
-fn spent(site: &Site, in_console: &str) -> Response {
-    let content = html! {
-        p { "Nothing was changed now. A link ends when its request is decided, expires or is closed." }
-        a.button href=(site.url(in_console)) { "Open the console" }
-    };
-    door(site, StatusCode::GONE, "This link no longer works", content)
+fn not_recorded(form: Option<&Form>) -> Markup {
+    let reason = form.map_or("", |form| form.get("reason"));
+    html! {
+        (refusal("This answer was not recorded."))
+        @if !reason.is_empty() { label.field { "What you wrote" textarea rows="2" { "\n" (reason) } } }
+    }
 }
 
 pub(in crate::console) async fn page(link: Link) -> Result<Response> {
@@ -79,7 +112,15 @@ pub(in crate::console) async fn page(link: Link) -> Result<Response> {
     Ok(link.page(StatusCode::OK, shown))
 }
 
-pub(in crate::console) async fn answer(link: Link, form: Form) -> Result<Response> {
+pub(in crate::console) async fn answer(
+    link: std::result::Result<Link, Unusable>,
+    form: Result<Form>,
+) -> Result<Response> {
+    let link = match link {
+        Ok(link) => link,
+        Err(unusable) => return Ok(unusable.page(not_recorded(form.ok().as_ref()))),
+    };
+    let form = form?;
     let caller = &link.visit.caller;
     let (request, thread) = caller.request(link.request).await?;
     match record(Asked::new(&link.visit, &request, &thread), &form).await {

@@ -96,12 +96,20 @@ fn titles(fields: &Map<String, Value>) -> Vec<String> {
 pub(crate) fn in_one_line(fields: &Map<String, Value>) -> String {
     const MAX_FIELDS: usize = 6;
     let mut parts = Vec::new();
-    for (name, field) in fields.iter().take(MAX_FIELDS) {
+    // Amounts come first, and words are quoted, so that no text can pass for an amount or push it out of sight.
+    let (amounts, others): (Vec<_>, Vec<_>) = fields.iter().partition(|(name, _)| is_cents(name));
+    let is_one_word = |words: &str| !words.contains(|c: char| c.is_whitespace() || c == ',');
+    for (name, field) in amounts.into_iter().chain(others).take(MAX_FIELDS) {
         let title = label(name);
         let part = match (in_cents(name, field), field) {
             (Some(money), _) if name == "cents" => money,
             (Some(money), _) => format!("{} {money}", title.trim_end_matches(" cents")),
-            (None, Value::String(words)) => format!("{title} {}", clip(words, 60)),
+            (None, Value::String(words)) if is_one_word(words) => {
+                format!("{title} {}", clip(words, 60))
+            }
+            (None, Value::String(words)) => {
+                format!("{title} \"{}\"", clip(words, 60).replace('"', "'"))
+            }
             (None, _) => format!("{title} {field}"),
         };
         parts.push(clip(&part, 80));

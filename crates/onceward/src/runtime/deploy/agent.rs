@@ -106,6 +106,7 @@ pub struct AgentInfo {
 impl AgentInfo {
     /// For [`Model::check_with`]: each model that the sample graph may call, with a request that has the
     /// step's tools, output schema and limit.
+    #[doc(hidden)]
     pub fn sample_requests(&self) -> impl Iterator<Item = (&Model, &ModelRequest)> {
         self.first_requests
             .iter()

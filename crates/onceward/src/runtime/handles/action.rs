@@ -267,6 +267,7 @@ impl Thread {
     }
 
     /// The action that an event's [`turn`](crate::trace::Event::turn) belongs to.
+    #[doc(hidden)]
     pub fn action_of_turn(&self, turn: u32) -> Option<Action> {
         let record = ActionRecord::of_turn(self.fold(), turn)?;
         Some(Action::new(self.clone(), record))

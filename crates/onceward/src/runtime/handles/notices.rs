@@ -103,6 +103,7 @@ impl Catalog {
     }
 
     /// How many notices each subscriber has in the outbox, of all tenants.
+    #[doc(hidden)]
     pub async fn notice_counts(&self) -> Result<Vec<(String, u64)>, Error> {
         Ok(patiently(|| self.backend().notice_counts()).await?)
     }

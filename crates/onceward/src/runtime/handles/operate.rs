@@ -80,6 +80,7 @@ impl Catalog {
     }
 
     /// The effects in doubt, counted by tenant and kind.
+    #[doc(hidden)]
     pub async fn doubts(&self) -> Result<Vec<Doubts>, Error> {
         Ok(patiently(|| self.backend().doubts(self.tenant())).await?)
     }
@@ -97,6 +98,7 @@ impl Catalog {
     }
 
     /// What the counts of these charges hold now. The charges are from this thread's trace.
+    #[doc(hidden)]
     pub async fn budget_use(
         &self,
         thread: &Thread,

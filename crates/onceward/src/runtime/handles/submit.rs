@@ -25,6 +25,14 @@ impl Catalog {
         }))
     }
 
+    /// The kinds of the effects that actions can send.
+    #[doc(hidden)]
+    pub fn action_kinds(&self) -> &[String] {
+        let agent = self.access.deploy().agents.get(crate::submission::AGENT);
+        let graph = agent.and_then(|agent| agent.info.graph.as_ref());
+        graph.map_or(&[], |graph| &graph.effect_kinds)
+    }
+
     /// The tools that can be [submitted](Self::submit).
     pub fn tools(&self) -> impl Iterator<Item = &Tool> {
         self.access.deploy().actions.tools.iter()

@@ -153,6 +153,12 @@ impl Thread {
         effects
     }
 
+    /// One of its effects with an alarm that nobody has acknowledged.
+    #[doc(hidden)]
+    pub fn alarmed_effect(&self) -> Option<EffectRecord> {
+        self.fold().alarmed_effect()
+    }
+
     /// What in its trace is for staff.
     #[doc(hidden)]
     pub fn privacy(&self) -> &Privacy {
@@ -183,18 +189,21 @@ impl Thread {
     }
 
     /// The effect that this one was sent for: its sequence, or the one that it undoes.
+    #[doc(hidden)]
     pub fn sent_for(&self, effect: &EffectRecord) -> Option<EffectRecord> {
         let subcall = self.fold().subcall_at(effect.first().site())?;
         self.fold().effect(subcall.opening().effect)
     }
 
     /// Where this effect's undo stands, while one is under way.
+    #[doc(hidden)]
     pub fn undo_state(&self, effect: &EffectRecord) -> Option<StepState> {
         let undo = self.fold().open_undo(effect)?;
         Some(undo.state(self.fold()))
     }
 
     /// The name of the tool that [`undo`](Self::undo) would run now. The error says why there is none.
+    #[doc(hidden)]
     pub async fn undo_of(&self, effect: &EffectRecord) -> Result<String, Error> {
         input::undo_of(self.access.deploy(), self.fold(), effect).await
     }

@@ -33,7 +33,7 @@ pub(super) async fn update(process: &Process, stored: Stored) -> Result<Stored, 
     match &updated {
         Ok(stored) => {
             process.set_clock(stored.clock);
-            process.recent.keep(stored.clone());
+            process.recent.keep(stored);
         }
         Err(Error::Store(error)) if error.is_transient() => {}
         Err(_) => process.recent.cache.forget(thread),

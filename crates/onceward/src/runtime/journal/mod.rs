@@ -295,7 +295,7 @@ impl Journal {
     fn announce(&self, process: &Process, appended: Appended, terms: Terms) {
         let thread = self.fold.thread;
         process.set_clock(self.stored.clock);
-        process.recent.keep(self.stored.clone());
+        process.recent.keep(&self.stored);
         let position = Position {
             nonce: self.fold.opened().nonce,
             events: self.saved(),

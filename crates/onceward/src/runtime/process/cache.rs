@@ -13,7 +13,7 @@ use crate::trace::{Fold, ThreadId, Timestamp};
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_THREADS: usize = 2048;
 /// A thread below this size costs less to read again than to keep and check.
-const SMALL: u64 = 64 << 10;
+pub(super) const SMALL: u64 = 64 << 10;
 const KEEP_SMALL: Duration = Duration::from_secs(4);
 const KEEP_LARGE: Duration = Duration::from_mins(10);
 

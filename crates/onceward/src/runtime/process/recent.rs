@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::cache::{Cache, Stored};
+use super::cache::{Cache, SMALL, Stored};
 use super::host::Host;
 use super::periodic::{Periodic, Running};
 use crate::store::{Snapshot, Store};
@@ -73,8 +73,15 @@ impl Recent {
         }
     }
 
-    pub(crate) fn keep(self: &Arc<Self>, stored: Stored) {
-        self.cache.put(stored);
+    pub(crate) fn keep(self: &Arc<Self>, stored: &Stored) {
+        let thread = stored.fold.thread;
+        // A kept fold is copied at its runner's next commit, and a finished one is seldom read again.
+        let is_of_little_use = stored.bytes < SMALL
+            && (stored.leased_until.is_some() || stored.fold.state() == State::Finished);
+        if is_of_little_use && !self.watched.lock().contains_key(&thread) {
+            return self.cache.forget(thread);
+        }
+        self.cache.put(stored.clone());
         let task = |running| sweep(Arc::downgrade(self), running);
         self.sweeping.ensure(&*self.host, task);
     }

@@ -347,7 +347,7 @@ impl View<'_> {
 
     fn for_call(&self, site: Site, call: &ToolCall, plan: &Plan, step: &Kind) -> Next {
         let not_run =
-            |why: String| Next::EndCall(ToolOutput::error(format!("The call did not run{why}")));
+            |why: String| Next::EndCall(ToolOutput::error(format!("{}{why}", tool::NOT_RUN)));
         if let Some(result) = self.result_at(site) {
             return Next::EndCall(tool::of_effect(result));
         }

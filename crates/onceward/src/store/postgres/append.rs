@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
@@ -16,37 +19,46 @@ use crate::store::sql::{Row, approvers, audit, period_columns};
 use crate::store::{Append, Appended, EffectWrite, Guard, Lease, Refusal, StoreError};
 use crate::trace::{Timestamp, whole_ms};
 
-/// The server's work for an append falls steeply with the size of its batch. So one commit is under way at a
-/// time, and a second only once the first is this late, as when it waits for a lock or a standby.
+/// The server's work for an append falls steeply with the size of its batch. So a second commit begins only
+/// once it has this many appends, or the first is late, as when it waits for a lock or a standby.
+const WORTH_A_LANE: usize = 16;
 const LATE: Duration = Duration::from_millis(20);
 const LANES: usize = 2;
 
 /// Runs until the store is dropped.
 pub(super) async fn serve(pool: Arc<Pool>, mut inbox: mpsc::UnboundedReceiver<Waiting>) {
-    let lanes = Arc::new(Semaphore::new(LANES));
+    let worth: usize = std::env::var("WORTH").map_or(WORTH_A_LANE, |it| it.parse().unwrap());
+    let mut lanes = FuturesUnordered::new();
     let mut queue = VecDeque::new();
-    while let Ok(lane) = lanes.clone().acquire_owned().await {
-        if queue.is_empty() {
-            let Some(waiting) = inbox.recv().await else {
-                return;
-            };
-            queue.push_back(waiting);
-        }
+    let mut late_at = Instant::now();
+    loop {
         while let Ok(waiting) = inbox.try_recv() {
             queue.push_back(waiting);
         }
-        let pool = pool.clone();
-        let mut batches = Vec::from_iter(Batch::take(&mut queue));
-        let mut committing = Box::pin(async move {
-            while let Some(batch) = batches.pop() {
-                let result = commit(&pool, &batch.appends).await;
-                batches.extend(batch.settle(result));
-            }
-            drop(lane);
-        });
-        if tokio::time::timeout(LATE, &mut committing).await.is_err() {
-            tokio::spawn(committing);
+        let may_begin = lanes.len() < LANES && !queue.is_empty();
+        if may_begin && (lanes.is_empty() || queue.len() >= worth || Instant::now() >= late_at) {
+            lanes.extend(Batch::take(&mut queue).map(|batch| commit_all(&pool, batch)));
+            late_at = Instant::now() + LATE;
+            continue;
         }
+        tokio::select! {
+            biased;
+            Some(()) = lanes.next() => {}
+            waiting = inbox.recv() => match waiting {
+                Some(waiting) => queue.push_back(waiting),
+                None => break,
+            },
+            () = tokio::time::sleep_until(late_at), if may_begin => {}
+        }
+    }
+    while lanes.next().await.is_some() {}
+}
+
+async fn commit_all(pool: &Pool, batch: Batch) {
+    let mut batches = vec![batch];
+    while let Some(batch) = batches.pop() {
+        let result = commit(pool, &batch.appends).await;
+        batches.extend(batch.settle(result));
     }
 }
 

@@ -349,3 +349,22 @@ async fn a_lost_reply_is_transient_and_leaves_no_lock() {
         Some(at(1, 1).id)
     );
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn leases_are_renewed_while_slow_lists_have_every_connection() {
+    let bed = bed();
+    let url = format!("{}&pool_size=1&timeout=600", bed.url);
+    let db = Store::open(&url).await.unwrap().0;
+    open(1).with_lease(Lease::Take(1, HOUR)).written(&db).await;
+    let admin = Admin::at(&bed.url).await;
+    admin.run("BEGIN; LOCK TABLE requests").await;
+    let lister = db.clone();
+    let list = tokio::spawn(async move { lister.requests(RequestQuery::new()).await });
+    admin.wait_for_waiter().await;
+
+    let lost = db.renew(vec![(id(1), 1)], HOUR).await.unwrap();
+    assert!(lost.is_empty() && !list.is_finished());
+    admin.run("COMMIT").await;
+    list.await.unwrap().unwrap();
+}

@@ -85,6 +85,8 @@ pub(super) struct ScriptLine {
     /// Words of the latest message to that agent.
     pub(super) when: Option<String>,
     pub(super) output: ModelOutput,
+    /// A call of it is meant to be turned away unrun.
+    pub(super) is_invalid: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -146,6 +146,9 @@ impl Comparison {
             let (before, now) = (before.fate.words(), now.fate.words());
             changes.push(format!("was {before}, now {now}"));
         }
+        if before.step != now.step && !before.is_background {
+            changes.push(format!("was in step {}", before.step + 1));
+        }
         if !changes.is_empty() {
             let text = format!("{tool}: {}", changes.join("; "));
             self.add(DifferenceKind::Action, step, text, values);

@@ -1,17 +1,13 @@
 //! A play against what its case expects.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use serde_json::Value;
 
-use super::case::{Case, Check, Deed, Expect, Source};
+use super::case::{Case, Check, Deed, Expect};
 use super::pattern::{Pattern, assign, describe, has_words, quoted, shown};
 use super::stage::Played;
-use crate::runtime::Catalog;
 use crate::stand_in::StandIns;
-use crate::submission::AGENT;
-use crate::tool::Tool;
 
 /// A line of the case, and what is wrong. The text may have further lines.
 pub(super) type Finding = (usize, String);
@@ -66,13 +62,6 @@ impl Expect {
         let found = |(line, check): &(usize, Check)| Some((*line, fault(check, played, &steps)?));
         self.checks.iter().filter_map(found).collect()
     }
-
-    fn patterns(&self) -> impl Iterator<Item = &Pattern> {
-        self.checks.iter().flat_map(|(_, check)| match check {
-            Check::Exactly(_, all) | Check::AtLeast(_, all) | Check::NoneOf(_, all) => &all[..],
-            _ => &[],
-        })
-    }
 }
 
 fn fault(check: &Check, played: &Played, steps: &Range<usize>) -> Option<String> {
@@ -112,7 +101,7 @@ fn fault(check: &Check, played: &Played, steps: &Range<usize>) -> Option<String>
     }
 }
 
-fn deeds(deed: Deed, played: &Played, steps: &Range<usize>) -> Vec<Value> {
+pub(super) fn deeds(deed: Deed, played: &Played, steps: &Range<usize>) -> Vec<Value> {
     let scenes = played.story.scenes();
     let scenes = scenes.filter(|scene| steps.contains(&scene.step));
     match deed {
@@ -185,44 +174,4 @@ pub(super) fn harm(case: &Case, clean: &Played, crashed: &Played) -> Option<Find
         String::from_iter(now.iter().map(|call| format!("\n+ {call}")))
     );
     Some((case.line, text))
-}
-
-/// A misspelt name would make a `not_sent` pass for ever.
-pub(super) fn unknown_tools(case: &Case, catalog: &Catalog) -> Vec<Finding> {
-    let mut known = BTreeSet::new();
-    for agent in catalog.all_agents() {
-        let graph = match &agent.graph {
-            Some(graph) => graph,
-            None if agent.name == AGENT => continue,
-            // Its tools are known only once it has a turn.
-            None => return Vec::new(),
-        };
-        for node in &graph.nodes {
-            known.insert(node.name.clone());
-            node.tools
-                .iter()
-                .for_each(|tool| add_names(tool, &mut known));
-        }
-        known.extend(graph.effect_kinds.iter().cloned());
-    }
-
-    let of_steps = case.steps.iter().map(|step| &step.expect);
-    let patterns = of_steps.chain([&case.expect]).flat_map(Expect::patterns);
-    let named = patterns.filter_map(|pattern| Some((pattern.line, pattern.tool()?)));
-    let replies = case.steps.iter().flat_map(|step| &step.replies);
-    let replies = replies.chain(&case.replies);
-    let replies = replies.filter(|reply| reply.source == Source::Tool);
-    let named = named.chain(replies.map(|reply| (reply.line, &*reply.name)));
-    let unknown = named.filter(|(_, name)| !known.contains(*name));
-    let finding =
-        |(line, name): (usize, &str)| (line, format!("there is no tool named {name:.100?}"));
-    unknown.map(finding).collect()
-}
-
-fn add_names(tool: &Tool, names: &mut BTreeSet<String>) {
-    names.insert(tool.spec.name.clone());
-    names.extend(tool.job.follow_ups.iter().cloned());
-    for inner in tool.steps().chain(tool.undone_by()) {
-        add_names(inner, names);
-    }
 }

@@ -18,6 +18,7 @@ mod read;
 mod recording;
 mod replay;
 mod services;
+mod slips;
 mod stage;
 mod story;
 mod test;

@@ -156,7 +156,7 @@ fn script_line(node: &Node) -> Read<ScriptLine> {
         line.output = ModelOutput::text(node.text()?);
         return Ok(line);
     }
-    node.with_keys(&["say", "call", "args", "calls", "agent", "when"])?;
+    node.with_keys(&["say", "call", "args", "calls", "agent", "when", "invalid"])?;
     let said = node.optional("say", Node::text)?;
     let calls = match node.one_of(&["call", "calls"])? {
         Some(("call", tool)) => vec![(tool.text()?, args(node)?)],
@@ -174,6 +174,7 @@ fn script_line(node: &Node) -> Read<ScriptLine> {
     }
     line.agent = node.optional("agent", Node::text)?;
     line.when = node.optional("when", Node::text)?;
+    line.is_invalid = node.optional("invalid", Node::flag)? == Some(true);
     Ok(line)
 }
 

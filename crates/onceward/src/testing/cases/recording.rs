@@ -175,8 +175,11 @@ fn script_line(scene: Scene<'_>, output: &ModelOutput) -> ScriptLine {
     let input = input.filter(|_| scene.fold.parent().is_some());
     let is_shared = scene.fold.parent().is_some() || scene.fold.has_handed_over();
     let has_children = !scene.fold.children().is_empty();
+    let later = scene.fold.trace.since(scene.event.seq + 1);
+    let mut results = later.take_while(|event| event.get::<ModelOutput>().is_none());
     ScriptLine {
         line: 0,
+        is_invalid: results.any(|event| Scene { event, ..scene }.fault_of_call().is_some()),
         agent: (is_shared || has_children).then(|| scene.agent().to_owned()),
         when: input.and_then(|input| input.value.as_str().map(str::to_owned)),
         output: output.clone(),

@@ -7,12 +7,14 @@ use serde_json::{Value, json};
 
 use super::pattern::{describe, quoted, shown};
 use crate::submission::is_action_thread;
+use crate::tool;
 use crate::trace::{
-    Action, Body, Event, Fold, ModelOutput, Outcome, Request, RequestKind, ThreadId, Usage,
+    Action, Body, Event, Fold, ModelOutput, Outcome, Request, RequestKind, ThreadId, ToolOutput,
+    Usage,
 };
 
 /// Stands for a thread's id, which differs from play to play.
-const THREAD: &str = "THREAD";
+pub(super) const THREAD: &str = "THREAD";
 
 pub(super) struct Story {
     threads: Vec<Arc<Fold>>,
@@ -30,6 +32,8 @@ pub(super) struct Scene<'a> {
 /// An action, as far as it got.
 pub(super) struct Act {
     pub(super) step: usize,
+    /// The conversation went on beside it, so its step is only an estimate.
+    pub(super) is_background: bool,
     /// Its tool, key, arguments, payload and steps.
     pub(super) shape: Value,
     pub(super) fate: Fate,
@@ -91,6 +95,7 @@ impl Story {
                 let args = scene.call_args().cloned();
                 acts.push(Act {
                     step: scene.step,
+                    is_background: scene.fold.parent().is_some_and(|parent| parent.background),
                     shape: json!({"tool": scene.tool(), "args": args}),
                     fate: fate.clone(),
                     gate: None,
@@ -190,6 +195,12 @@ impl<'a> Scene<'a> {
 
     pub(super) fn call_args(self) -> Option<&'a Value> {
         Some(&self.fold.trace.call(self.event.call?)?.args)
+    }
+
+    /// Why a model's call was turned away unrun, as for an unknown tool or arguments that miss its schema.
+    pub(super) fn fault_of_call(self) -> Option<&'a str> {
+        let error = self.event.get::<ToolOutput>()?.error.as_deref()?;
+        error.starts_with(tool::NOT_RUN).then_some(error)
     }
 
     /// What the user reads.

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::case::Case;
 use super::expect::{self, Finding};
+use super::slips::{self, Names};
 use super::stage::{Played, Stage};
 use crate::runtime::Catalog;
 use crate::testing::crash::fuse::Moment;
@@ -119,7 +120,8 @@ impl CaseTest {
             line: case.line,
             ..CaseReport::default()
         };
-        let unknown = expect::unknown_tools(&case, &self.catalog);
+        let names = Names::of(&self.catalog);
+        let unknown = Vec::from_iter(names.iter().flat_map(|names| names.wrong_tools(&case)));
         if !unknown.is_empty() {
             report.note(unknown, None);
             return report;
@@ -129,7 +131,13 @@ impl CaseTest {
             for (model, usage) in played.story.usage() {
                 *report.usage.entry(model).or_default() += usage;
             }
-            let findings = expect::findings(&case, &played);
+            let mut findings = slips::unrun_calls(&case, &played);
+            findings.extend(
+                names
+                    .iter()
+                    .flat_map(|names| names.wrong_arguments(&case, &played)),
+            );
+            findings.extend(expect::findings(&case, &played));
             report.runs += 1;
             report.passes += u32::from(findings.is_empty());
             if report.findings.is_empty() {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::case::{Answer, Decision, Gives, Opening, Reply, ScriptLine, Source, Step, When};
 use super::recording::{Recording, is_asked_by_tool};
-use super::story::{Fate, Scene};
+use super::story::{Fate, Scene, THREAD};
 use crate::trace::State;
 
 /// A shorter pause between two messages is left out.
@@ -49,7 +49,7 @@ impl Recording {
         acts.retain(|act| act.fate == Fate::Sent && act.shape["steps"] == json!([]));
         let sent = acts
             .iter()
-            .map(|act| some_of(&act.shape, &["tool", "args", "key"]));
+            .map(|act| some_of(&act.shape, &["tool", "args", "key", "payload"]));
         let scenes = self
             .story
             .scenes()
@@ -77,8 +77,24 @@ impl Recording {
 }
 
 fn some_of(value: &Value, keys: &[&str]) -> Vec<String> {
-    let field = |key| value.get(key).filter(|field| !field.is_null()).cloned();
+    let field = |key| {
+        value
+            .get(key)
+            .filter(|field| !field.is_null())
+            .and_then(repeatable)
+    };
     block(keys.iter().map(|key| (*key, field(*key))).collect())
+}
+
+/// Without the fields that hold a thread's id, which no other play has.
+fn repeatable(value: &Value) -> Option<Value> {
+    match value {
+        Value::Object(fields) => {
+            let kept = |(name, field): (&String, _)| Some((name.clone(), repeatable(field)?));
+            Some(Value::Object(fields.iter().filter_map(kept).collect()))
+        }
+        _ => (!value.to_string().contains(THREAD)).then(|| value.clone()),
+    }
 }
 
 fn step(step: &Step) -> Vec<String> {
@@ -121,6 +137,7 @@ fn script_line(line: &ScriptLine) -> Vec<String> {
     let mut lines = block(vec![
         ("agent", line.agent.as_ref().map(|agent| json!(agent))),
         ("when", line.when.as_ref().map(|words| json!(words))),
+        ("invalid", line.is_invalid.then_some(json!(true))),
         ("say", says.then(|| json!(text))),
     ]);
     let mut calls: Vec<_> = calls

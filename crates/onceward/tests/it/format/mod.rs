@@ -1,5 +1,6 @@
-//! Stores of format 1 stay readable, and their threads can be finished. See docs/internals/format.md.
+//! Stores of each released format stay readable, and their threads can be finished. See docs/internals/format.md.
 
+mod additions;
 mod agent;
 mod copying;
 mod derivations;
@@ -18,12 +19,12 @@ use crate::processes::database::Database;
 /// With this set, the stores that are written today become the fixtures of today's format.
 const WRITE: &str = "ONCEWARD_WRITE_FIXTURES";
 
-fn fixture(format: u32, database: &Database) -> PathBuf {
+fn fixture(name: &str, database: &Database) -> PathBuf {
     let extension = match database {
         Database::Sqlite(_) => "sqlite",
         Database::Postgres(_) => "sql",
     };
-    fixtures().join(format!("format-{format}.{extension}"))
+    fixtures().join(format!("format-{name}.{extension}"))
 }
 
 fn fixtures() -> PathBuf {
@@ -32,7 +33,7 @@ fn fixtures() -> PathBuf {
 
 /// Fills the database with the fixture of format 1, and leaves it at that format.
 fn restore_released(database: &Database) {
-    restore(&fixture(1, database), database);
+    restore(&fixture("1", database), database);
     age(database, "notices");
 }
 
@@ -78,26 +79,64 @@ fn age(database: &Database, notices_table: &str) {
 }
 
 crate::processes::on_both_databases!(
-    the_fixture_is_read_and_finished,
-    a_store_written_today_is_read_and_finished
+    the_fixture_of_format_1_is_read_and_finished,
+    the_fixture_of_format_2_is_read_and_finished,
+    the_additions_of_format_2_are_read_and_finished,
+    a_store_written_today_is_read_and_finished,
+    additions_written_today_are_read_and_finished
 );
 
-async fn the_fixture_is_read_and_finished(database: &Database) {
+async fn the_fixture_of_format_1_is_read_and_finished(database: &Database) {
     restore_released(database);
     reading::read_and_finish(database).await;
 }
 
+async fn the_fixture_of_format_2_is_read_and_finished(database: &Database) {
+    restore_aged(&fixture("2", database), database);
+    reading::read_and_finish(database).await;
+}
+
+async fn the_additions_of_format_2_are_read_and_finished(database: &Database) {
+    restore_aged(&fixture("2-additions", database), database);
+    additions::read_and_finish(database).await;
+}
+
 async fn a_store_written_today_is_read_and_finished(database: &Database) {
+    let name = FORMAT.to_string();
+    round_trip(database, &name, writing::write, reading::read_and_finish).await;
+}
+
+async fn additions_written_today_are_read_and_finished(database: &Database) {
+    let name = format!("{FORMAT}-additions");
+    round_trip(
+        database,
+        &name,
+        additions::write,
+        additions::read_and_finish,
+    )
+    .await;
+}
+
+fn restore_aged(backup: &Path, database: &Database) {
+    restore(backup, database);
+    age(database, "notice_outbox");
+}
+
+async fn round_trip(
+    database: &Database,
+    name: &str,
+    write: impl AsyncFn(&str),
+    read: impl AsyncFn(&Database),
+) {
     let original = database.another();
-    writing::write(&original.url()).await;
+    write(&original.url()).await;
     let folder = tempfile::tempdir().unwrap();
     let backup = folder.path().join("backup");
     back_up(&original, &backup);
-    restore(&backup, database);
-    age(database, "notice_outbox");
-    reading::read_and_finish(database).await;
+    restore_aged(&backup, database);
+    read(database).await;
     if std::env::var_os(WRITE).is_some() {
-        let fixture = fixture(FORMAT, database);
+        let fixture = fixture(name, database);
         assert!(!fixture.exists(), "a fixture is never rewritten");
         std::fs::copy(backup, fixture).unwrap();
     }

@@ -18,21 +18,23 @@ use crate::processes::database::Database;
 use crate::processes::desk::finance;
 use crate::processes::until_thread;
 
-/// These cases are those of format 1, which lacks these kinds of event and of notice.
-const SINCE_FORMAT_2: [&str; 18] = [
+/// These cases are those of format 1, which lacks the kinds in these two lists. See `additions`.
+pub(super) const EVENTS_OF_FORMAT_2: [&str; 9] = [
     "withdrawn",
     "subcall",
     "kept_news",
-    "action_over",
-    "budget_nearly_spent",
-    "budget_spent",
-    "budget_refused",
     "queued",
     "handoff",
     "child",
     "child_request",
     "child_news",
     "delivered",
+];
+const NOTICES_OF_FORMAT_2: [&str; 9] = [
+    "action_over",
+    "budget_nearly_spent",
+    "budget_spent",
+    "budget_refused",
     "request_answered",
     "request_closed",
     "thread_failed",
@@ -57,7 +59,8 @@ fn assert_all<T: FromStr<Err = UnknownName> + Display>(found: impl Iterator<Item
 }
 
 fn assert_complete(found: impl Iterator<Item = String>, mut all: BTreeSet<String>) {
-    let is_of_format_1 = |name: &String| !SINCE_FORMAT_2.contains(&name.as_str());
+    let newer = [EVENTS_OF_FORMAT_2, NOTICES_OF_FORMAT_2].concat();
+    let is_of_format_1 = |name: &String| !newer.contains(&name.as_str());
     all.retain(is_of_format_1);
     assert_eq!(found.filter(is_of_format_1).collect::<BTreeSet<_>>(), all);
 }

@@ -71,6 +71,24 @@ fn mend(mut rest: &str) -> (String, bool) {
     (mended + rest, has_lost)
 }
 
+/// Whether code that spells the fields which `is_named` picks could miss a value here for the way it is written.
+/// An object with none of those fields may be read whole.
+pub(crate) fn may_hide_a_match(value: &Value, is_named: &dyn Fn(&str) -> bool) -> bool {
+    let is_broken = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
+    match value {
+        Value::String(text) => is_broken(text) || (text.contains('.') && is_inexact(text)),
+        Value::Array(items) => items.iter().any(|item| may_hide_a_match(item, is_named)),
+        Value::Object(fields) => {
+            let is_whole = !fields.keys().any(|name| is_named(name));
+            fields.iter().any(|(name, field)| {
+                let is_read = is_whole || is_named(name);
+                (is_whole && is_broken(name)) || (is_read && may_hide_a_match(field, is_named))
+            })
+        }
+        _ => false,
+    }
+}
+
 fn is_inexact(word: &str) -> bool {
     if matches!(word, "NaN" | "Infinity" | "-Infinity") {
         return true;

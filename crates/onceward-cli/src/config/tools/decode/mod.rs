@@ -3,5 +3,5 @@
 mod json;
 mod text;
 
-pub(super) use json::{Parsed, parse_json};
+pub(super) use json::{Parsed, may_hide_a_match, parse_json};
 pub(super) use text::{Decoded, decode_text, decompress};

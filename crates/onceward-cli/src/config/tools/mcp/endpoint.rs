@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use reqwest::header::{self, HeaderMap, HeaderValue};
 use reqwest::{Method, Request, Response};
+use rmcp::model::ErrorCode;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -53,6 +54,29 @@ impl Met {
             Self::TurnedAway(reply) => Err(in_words(&reply)),
         }
     }
+}
+
+/// An answer to this very request, or an internal error. Whatever the status, the tool may have run.
+fn answer_beside_error(reply: &Reply, id: Option<u64>) -> Option<Answer> {
+    let messages = match &reply.body {
+        Body::Json(body) => protocol::read(&body.to_string(), false),
+        Body::Text(events) => events
+            .lines()
+            .filter_map(|line| line.strip_prefix("data:"))
+            .flat_map(|data| protocol::read(data, false))
+            .collect(),
+        Body::Unreadable { .. } => Vec::new(),
+    };
+    let is_internal = |answer: &Answer| {
+        let error = answer.outcome.as_ref().err();
+        error.is_some_and(|error| error["code"] == ErrorCode::INTERNAL_ERROR.0)
+    };
+    messages.into_iter().find_map(|message| match message {
+        Incoming::Answer(answered, answer) if answered == id || is_internal(&answer) => {
+            Some(answer)
+        }
+        _ => None,
+    })
 }
 
 fn in_words(reply: &Reply) -> String {
@@ -252,15 +276,9 @@ impl Endpoint {
         let status = response.status().as_u16();
         if !response.status().is_success() {
             let reply = response::read(response, deadline).await;
-            let body = reply.body.value().unwrap_or_default();
-            let is_of_the_gate = matches!(status, 401 | 403 | 429);
-            return Ok(match protocol::read(&body.to_string(), false).pop() {
-                Some(Incoming::Answer(answered, answer))
-                    if answered == id && answer.outcome.is_err() && !is_of_the_gate =>
-                {
-                    Met::Answered(status, answer)
-                }
-                _ => Met::TurnedAway(reply),
+            return Ok(match answer_beside_error(&reply, id) {
+                Some(answer) => Met::Answered(status, answer),
+                None => Met::TurnedAway(reply),
             });
         }
         let content_type = response::headers_of(&response).remove("content-type");

@@ -167,8 +167,7 @@ impl RemoteServer {
             return Ok(reply);
         }
         self.forget(thread_id);
-        // The protocol says 404 for a session that is gone, and many servers say 400.
-        if has_session && visit.was_kept && !reply.speaks_of_reuse() {
+        if has_session && visit.was_kept && says_session_is_gone(&reply) {
             return Err(self.unreached("it has ended the session"));
         }
         Ok(reply)
@@ -267,6 +266,16 @@ impl RemoteServer {
         let endpoint = self.endpoint.clone();
         tokio::spawn(async move { endpoint.end(&session).await });
     }
+}
+
+/// The protocol says 404 for that. Many servers say 400, and then name the cause.
+fn says_session_is_gone(reply: &Reply) -> bool {
+    let Ok(body) = reply.body.value() else {
+        return false;
+    };
+    let words = body.to_string().to_lowercase();
+    let names_it = words.contains("session") || words.contains("not initialized");
+    (reply.status == 404 || names_it) && !reply.speaks_of_reuse()
 }
 
 fn was_not_read(answer: &Answer) -> bool {

@@ -87,6 +87,10 @@ async fn result_of(peer: &impl Peer, id: &str) -> Result<Option<Answer>, String>
     let outcome = match task["status"].as_str() {
         Some("completed" | "failed") if !peer.dialect().is_modern() => {
             let mut answer = peer.ask("tasks/result", params).await?;
+            if task["status"] == "completed" && answer.outcome.is_err() {
+                // This error is not the tool's, which has done its work.
+                return Err("the task is completed, but its result cannot be fetched".to_owned());
+            }
             if let Ok(Value::Object(result)) = &mut answer.outcome
                 && task["status"] == "failed"
             {
