@@ -708,7 +708,7 @@ export interface components {
         /** @enum {string} */
         Basis: "first" | "not_taken" | "key_window" | "settled" | "custom" | "person";
         /** @description One count of a budget: that of one value of `per` and one period. */
-        Budget: {
+        BudgetCount: {
             /** @description `nearly_spent` is from 80% of the limit. */
             level: components["schemas"]["BudgetLevel"];
             /** Format: uint64 */
@@ -726,14 +726,14 @@ export interface components {
              */
             used: number;
         };
-        /** @enum {string} */
-        BudgetLevel: "open" | "nearly_spent" | "spent";
         /** @description Part of a list. It may be short, or empty, and still have a `next`. */
-        BudgetPage: {
-            items: components["schemas"]["Budget"][];
+        BudgetCountPage: {
+            items: components["schemas"]["BudgetCount"][];
             /** @description The `cursor` of the next page, or null at the end. */
             next: string | null;
         };
+        /** @enum {string} */
+        BudgetLevel: "open" | "nearly_spent" | "spent";
         Call: {
             args: unknown;
             id: string;
@@ -756,7 +756,7 @@ export interface components {
             limit: number | null;
             name: string;
             /** @description It passes the limit, and an approval allows that. */
-            over: boolean;
+            over_limit: boolean;
             per: string | null;
             /** Format: date-time */
             period_end: string | null;
@@ -773,6 +773,20 @@ export interface components {
             name: string;
             /** @description A background action is `running` until its outcome has come. */
             state: components["schemas"]["ThreadState"];
+        };
+        /** @description Where it stands, in the console's words. Show it to people, and decide by `state`: the words may change. */
+        DisplayStatus: {
+            /** @description A few words, such as `In doubt`. */
+            label: string;
+            /** @description Whether nothing more is expected. */
+            over: boolean;
+            /** @description What that means here. It may quote other people's text. */
+            text: string;
+            /**
+             * @description Its colour.
+             * @enum {string}
+             */
+            tone: "plain" | "good" | "info" | "warn" | "bad";
         };
         /** @description The effects of one kind that are in doubt. */
         Doubts: {
@@ -819,7 +833,7 @@ export interface components {
             owner: string | null;
             state: components["schemas"]["EffectState"];
             /** @description In a list it follows from `state` and `alarm` alone. A single effect's says more. */
-            status: components["schemas"]["Status"];
+            status: components["schemas"]["DisplayStatus"];
             thread_id: string;
             /** Format: date-time */
             updated_at: string;
@@ -868,7 +882,7 @@ export interface components {
             sent_for: string | null;
             state: components["schemas"]["EffectState"];
             /** @description In a list it follows from `state` and `alarm` alone. A single effect's says more. */
-            status: components["schemas"]["Status"];
+            status: components["schemas"]["DisplayStatus"];
             /** @description A sequence's steps. Any other effect has none. */
             steps: components["schemas"]["Step"][];
             thread_id: string;
@@ -1262,7 +1276,7 @@ export interface components {
             /** @description A finished turn's last text. */
             answer: string | null;
             /** @description In a notice about a budget: each of the effect's budgets, or the one that refused the action. */
-            budgets: components["schemas"]["Budget"][];
+            budgets: components["schemas"]["BudgetCount"][];
             effect: components["schemas"]["EffectDetail"] | null;
             /** @description The thread was deleted before this was sent. Nothing of its content is here, and `effect` is a receipt. */
             erased: boolean;
@@ -1440,7 +1454,7 @@ export interface components {
             /** @description The role that may answer. Null means the thread's owner. */
             role: string | null;
             state: components["schemas"]["RequestState"];
-            status: components["schemas"]["Status"];
+            status: components["schemas"]["DisplayStatus"];
             thread_id: string;
             /** @description What the question is about. An approval's has `tool` and `args`. */
             value: unknown;
@@ -1463,22 +1477,8 @@ export interface components {
             title: string;
             url: string | null;
         };
-        /** @description Where it stands, in the console's words. Show it to people, and decide by `state`: the words may change. */
-        Status: {
-            /** @description A few words, such as `In doubt`. */
-            label: string;
-            /** @description Whether nothing more is expected. */
-            over: boolean;
-            /** @description What that means here. It may quote other people's text. */
-            text: string;
-            /**
-             * @description Its colour.
-             * @enum {string}
-             */
-            tone: "plain" | "good" | "info" | "warn" | "bad";
-        };
         /** @description All is well. */
-        Status2: {
+        Status: {
             /** @constant */
             status: "ok";
         };
@@ -1525,7 +1525,7 @@ export interface components {
             requests: components["schemas"]["Request"][];
             scope: string | null;
             state: components["schemas"]["ActionState"];
-            status: components["schemas"]["Status"];
+            status: components["schemas"]["DisplayStatus"];
             /** @description A sequence's steps, once it has begun. */
             steps: components["schemas"]["Step"][];
             /** @description The state in words, for a model to read. It does not hold `data`. */
@@ -1553,6 +1553,11 @@ export interface components {
             answer: string | null;
             /** @description The latest 1,000 of the threads that it has started, oldest first. */
             children: components["schemas"]["Child"][];
+            /**
+             * Format: double
+             * @description What its usage costs at today's prices, if each of its models has some.
+             */
+            cost: number | null;
             /** Format: date-time */
             created_at: string;
             /** @description Why it is `failed`. */
@@ -1591,9 +1596,10 @@ export interface components {
              */
             seq: number;
             state: components["schemas"]["ThreadState"];
-            status: components["schemas"]["Status"];
+            status: components["schemas"]["DisplayStatus"];
             /** Format: date-time */
             updated_at: string;
+            usage: components["schemas"]["ThreadUsage"];
         };
         /** @description Part of a list. It may be short, or empty, and still have a `next`. */
         ThreadPage: {
@@ -1603,6 +1609,55 @@ export interface components {
         };
         /** @enum {string} */
         ThreadState: "idle" | "running" | "waiting" | "sleeping" | "failed" | "finished" | "cancelled";
+        /** @description The tokens of all a thread's turns, with those of the threads below it. */
+        ThreadUsage: {
+            /**
+             * Format: uint64
+             * @description Those of them that the vendor put in its cache, where it charges for that.
+             */
+            cache_write_tokens: number;
+            /**
+             * Format: uint64
+             * @description Those of them that came from the vendor's cache.
+             */
+            cached_tokens: number;
+            /**
+             * Format: uint64
+             * @description Tokens read, cached ones included.
+             */
+            input_tokens: number;
+            /** @description By the vendor's name for each model. */
+            models: {
+                [key: string]: components["schemas"]["Tokens"];
+            };
+            /**
+             * Format: uint64
+             * @description Tokens written, reasoning included.
+             */
+            output_tokens: number;
+        };
+        Tokens: {
+            /**
+             * Format: uint64
+             * @description Those of them that the vendor put in its cache, where it charges for that.
+             */
+            cache_write_tokens: number;
+            /**
+             * Format: uint64
+             * @description Those of them that came from the vendor's cache.
+             */
+            cached_tokens: number;
+            /**
+             * Format: uint64
+             * @description Tokens read, cached ones included.
+             */
+            input_tokens: number;
+            /**
+             * Format: uint64
+             * @description Tokens written, reasoning included.
+             */
+            output_tokens: number;
+        };
         Tool: {
             /** @description The agent that a call of it runs as a child thread. */
             agent: string | null;
@@ -2036,7 +2091,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["BudgetPage"];
+                    "application/json": components["schemas"]["BudgetCountPage"];
                 };
             };
             401: components["responses"]["401"];
@@ -3008,7 +3063,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Status2"];
+                    "application/json": components["schemas"]["Status"];
                 };
             };
             403: components["responses"]["403"];
@@ -3058,7 +3113,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Status2"];
+                    "application/json": components["schemas"]["Status"];
                 };
             };
             403: components["responses"]["403"];

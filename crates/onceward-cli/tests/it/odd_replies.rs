@@ -199,9 +199,10 @@ async fn a_follow_up_is_not_sent_with_an_unsure_value() {
     })
     .await;
     let served = project.serve().await;
-    for order in ["twice", "once"] {
-        served.told("charge", order_of(order)).await;
-    }
+    let unsure = served.start(&charge("twice")).await;
+    let unsure = served.until(&unsure, "failed").await;
+    assert!(unsure.to_string().contains("account"), "{unsure}");
+    served.told("charge", order_of("once")).await;
     let credits = bank.seen("POST /credits");
     assert_eq!(
         Vec::from_iter(credits.iter().map(Seen::json)),

@@ -3,7 +3,7 @@
 use onceward::Catalog;
 use onceward::store::BudgetQuery;
 use onceward::testing::internals::Recorded;
-use onceward::trace::{Cancelled, EffectRecord, EffectState, Subcall};
+use onceward::trace::{Alarm, Cancelled, EffectRecord, EffectState, Subcall};
 
 use super::Checked;
 use crate::plan::Trips;
@@ -97,11 +97,19 @@ fn was_done_elsewhere(step: &str, trip: &EffectRecord, threads: &[Recorded]) -> 
     })
 }
 
-/// Steps go forward until a cancel, and the sequence's own undos go back.
+/// Steps go forward until a cancel, and the sequence's own undos go back. A step that turns out to be done
+/// after all is undone whenever that is learnt.
 fn order_is_kept(thread: &Recorded) -> Checked {
     let mut is_cancelled = false;
     let mut last_undone = None;
+    let mut done_late = Vec::new();
     for event in thread.trace().iter() {
+        let alarm = event.get::<Alarm>().filter(|alarm| alarm.takes_key_back);
+        done_late.extend(
+            alarm
+                .filter(|_| last_undone.is_some())
+                .map(|alarm| alarm.effect),
+        );
         is_cancelled |= event.get::<Cancelled>().is_some();
         let Some(subcall) = event.get::<Subcall>().filter(|_| event.actor.is_none()) else {
             continue;
@@ -109,6 +117,9 @@ fn order_is_kept(thread: &Recorded) -> Checked {
         if subcall.step.is_some() {
             let is_off = is_cancelled || last_undone.is_some();
             ensure!(!is_off, "{event} began after the trip was off");
+            continue;
+        }
+        if done_late.contains(&subcall.effect) {
             continue;
         }
         let tool = event.origin().unwrap_or_default();

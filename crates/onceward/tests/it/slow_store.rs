@@ -34,11 +34,15 @@ fn two_processes(
     bank: &FakeBank,
     fate: impl Fn(Call) -> Fate + Send + Sync + 'static,
 ) -> (Catalog, Catalog) {
-    let database = Database::starting_at(Timestamp::from_unix_ms(0));
+    let database = Database::starting_at(Timestamp::from_unix_ms(1_700_000_000_000));
     let graph = paying(Pay::new(bank, Recovery::ask));
-    let sound = catalog_on(&database.store(), graph).lease(SECOND);
-    let slow = Process::start(&sound, &database, 1, Arc::new(Script(fate)));
-    (sound, slow.catalog().running(Run::Background))
+    let deploy = catalog(graph).lease(SECOND);
+    let sound = Process::start(&deploy, &database, 1, Arc::new(Script(|_| Fate::default())));
+    let slow = Process::start(&deploy, &database, 2, Arc::new(Script(fate)));
+    (
+        sound.catalog().clone(),
+        slow.catalog().running(Run::Background),
+    )
 }
 
 #[tokio::test(start_paused = true)]
@@ -99,9 +103,11 @@ async fn a_failure_that_overtakes_the_second_attempts_success_raises_an_alarm() 
 
     // The bank has said "done", and that is not in the store yet.
     sleep(MINUTE / 2).await;
+    assert_eq!(amounts(&bank), [500]);
     let effect = thread.effects()[0].id();
     thread.report_failed(effect, "it bounced").await.unwrap();
-    assert!(thread.effects()[0].state().is_open());
+    let evidence = thread.effects()[0].look_ups().count();
+    assert_eq!(evidence, 1, "{}", thread.trace());
     sleep(HOUR).await;
     thread.refresh().await.unwrap();
     assert_eq!(outcome(&thread), Some(onceward::Outcome::Done));

@@ -231,7 +231,9 @@ async fn a_card_follows_an_edit_a_cancel_by_command_and_an_erasure() {
     let card = rig
         .card(&[&edited, "as edited", "Cents: 100 (1.00)", "Done."])
         .await;
-    assert!(!card.to_string().contains("5900"), "{card}");
+    let card = card.to_string();
+    let (current, _) = card.split_once("Before the edit").unwrap();
+    assert!(!current.contains("5900"), "{card}");
 
     let cancelled = ask(&served, "2").await;
     let erased = ask(&served, "3").await;

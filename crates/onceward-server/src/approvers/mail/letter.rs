@@ -67,7 +67,7 @@ impl Letter {
         let closing = if topic == Topic::Alarms { "" } else { PERSONAL };
         let mut text = format!("{opening}\n");
         for Listed { title, url } in listed {
-            text += &format!("\n* {url}\n  {}\n", title.replace("://", ": //"));
+            text += &format!("\n{url}\n    {}\n", title.replace("://", ": //"));
         }
         text += &format!("\n{closing}\n");
         let body = html! {

@@ -27,7 +27,6 @@ const LANES: usize = 2;
 
 /// Runs until the store is dropped.
 pub(super) async fn serve(pool: Arc<Pool>, mut inbox: mpsc::UnboundedReceiver<Waiting>) {
-    let worth: usize = std::env::var("WORTH").map_or(WORTH_A_LANE, |it| it.parse().unwrap());
     let mut lanes = FuturesUnordered::new();
     let mut queue = VecDeque::new();
     let mut late_at = Instant::now();
@@ -36,7 +35,9 @@ pub(super) async fn serve(pool: Arc<Pool>, mut inbox: mpsc::UnboundedReceiver<Wa
             queue.push_back(waiting);
         }
         let may_begin = lanes.len() < LANES && !queue.is_empty();
-        if may_begin && (lanes.is_empty() || queue.len() >= worth || Instant::now() >= late_at) {
+        if may_begin
+            && (lanes.is_empty() || queue.len() >= WORTH_A_LANE || Instant::now() >= late_at)
+        {
             lanes.extend(Batch::take(&mut queue).map(|batch| commit_all(&pool, batch)));
             late_at = Instant::now() + LATE;
             continue;

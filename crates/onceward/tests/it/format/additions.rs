@@ -7,14 +7,14 @@ use onceward::model::Message;
 use onceward::store::{BudgetQuery, EffectQuery, MAX_PAGE, NoticeKind, ThreadQuery};
 use onceward::testing::internals::stored_json;
 use onceward::testing::{FakeBank, Fault, ScriptedModel};
-use onceward::trace::{EffectState, ModelOutput};
+use onceward::trace::{EffectState, ModelOutput, Withdrawn};
 use onceward::*;
 use serde_json::{Value, json};
 
 use super::reading::{EVENTS_OF_FORMAT_2, names};
 use crate::desk::{Order, Pay, amounts, decide, order};
 use crate::processes::database::Database;
-use crate::processes::{until, until_finished, until_thread};
+use crate::processes::{until, until_thread};
 
 /// Calls the tool that the user names, with these arguments. It answers anything else with "Noted.".
 fn model(tool: &'static str, args: Value) -> ScriptedModel {
@@ -113,7 +113,9 @@ pub(super) async fn write(url: &str) {
 
     let mut withdrawn = refund(&catalog, "rejected", 11).await.thread().clone();
     answer(&refund(&catalog, "rejected", 12).await, false).await;
-    until_finished(&mut withdrawn).await;
+    let is_withdrawn = |it: &Thread| it.trace().by_type::<Withdrawn>().next().is_some();
+    until_thread(&mut withdrawn, is_withdrawn).await;
+    withdrawn.cancel().await.unwrap();
 
     bank.fail_next(Fault::LoseReply);
     let mut lost = answer(&refund(&catalog, "lost", 100).await, true).await;
@@ -161,7 +163,7 @@ pub(super) async fn read_and_finish(database: &Database) {
         }
     }
     for thread in &mut threads {
-        let is_over = |it: &Thread| it.state() == State::Finished && it.queue().next().is_none();
+        let is_over = |it: &Thread| it.state().is_over() && it.queue().next().is_none();
         until_thread(thread, is_over).await;
     }
     let repeat = refund(&catalog, "paid", 8_500).await;
@@ -182,7 +184,7 @@ fn check_events(database: &Database, threads: &[Thread]) {
     let stored = database.sql("SELECT body FROM events ORDER BY thread, seq");
     assert_eq!(read, Vec::from_iter(stored.iter().map(|text| json(text))));
 
-    let fields = read.iter().filter_map(Value::as_object);
+    let fields = read.iter().filter_map(|event| event["body"].as_object());
     let found: BTreeSet<_> = fields.flat_map(|event| event.keys().cloned()).collect();
     for kind in EVENTS_OF_FORMAT_2 {
         assert!(found.contains(kind), "no {kind} among {found:?}");

@@ -34,7 +34,7 @@ fn fixtures() -> PathBuf {
 /// Fills the database with the fixture of format 1, and leaves it at that format.
 fn restore_released(database: &Database) {
     restore(&fixture("1", database), database);
-    age(database, "notices");
+    age(database, &[("notices", "due_at")]);
 }
 
 #[test]
@@ -48,6 +48,22 @@ fn the_released_fixtures_never_change() {
             "format-1.sqlite",
             "060e86766da62a63f5dfbe835a1cd6d088850a402765c480a3958b9b905b2fbb",
         ),
+        (
+            "format-2-additions.sql",
+            "2b4eafb939640869a0d617eb3a81223633d4668083fe209d6e15db1ee38899ea",
+        ),
+        (
+            "format-2-additions.sqlite",
+            "6089fa97cbfa7411b3a3a23329b0ea1ce872e8cc9c13ff6c4828bb3a5f1d667c",
+        ),
+        (
+            "format-2.sql",
+            "3cac3510a05ada76ff1f4762311bef08e8bd8e8cbe2f99cf3fcd76dda42c01fb",
+        ),
+        (
+            "format-2.sqlite",
+            "6bd27205ecdfc3758e319062530cd53d6fbb53c969d0d6c9d1c05b0f92414b89",
+        ),
     ] {
         let digest = Sha256::digest(std::fs::read(fixtures().join(name)).unwrap());
         let hex: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
@@ -56,20 +72,20 @@ fn the_released_fixtures_never_change() {
 }
 
 /// Moves all times, so that the last event is thirty days old whatever the clock says.
-fn age(database: &Database, notices_table: &str) {
+fn age(database: &Database, tables_of_format: &[(&str, &str)]) {
     let last: i64 = database.sql("SELECT CAST(max(time) AS TEXT) FROM events")[0]
         .parse()
         .unwrap();
     let shift =
         std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 30 * 24 * 3_600_000 - last;
-    for (table, columns) in [
+    let tables = [
         ("events", "time"),
         ("threads", "created_at updated_at due_at over_since"),
         ("requests", "created_at updated_at"),
         ("effects", "created_at updated_at"),
-        (notices_table, "due_at"),
         ("holds", "since"),
-    ] {
+    ];
+    for (table, columns) in tables.iter().chain(tables_of_format) {
         let moves: Vec<_> = columns
             .split(' ')
             .map(|column| format!("{column} = {column} + ({shift})"))
@@ -119,7 +135,12 @@ async fn additions_written_today_are_read_and_finished(database: &Database) {
 
 fn restore_aged(backup: &Path, database: &Database) {
     restore(backup, database);
-    age(database, "notice_outbox");
+    let tables = [
+        ("notice_outbox", "due_at"),
+        ("audit_values", "created_at"),
+        ("rejections", "created_at"),
+    ];
+    age(database, &tables);
 }
 
 async fn round_trip(
