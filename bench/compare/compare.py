@@ -24,7 +24,7 @@ def parse() -> argparse.Namespace:
     listed = "\n".join(f"  {name:13} {section.__doc__}" for name, section in SECTIONS.items())
     parser = argparse.ArgumentParser(
         prog="bench/run",
-        description="Measures, then rewrites bench/results.jsonl and the tables and chart of docs/reference/performance.md.",
+        description="Measures, then rewrites bench/results.jsonl, docs/reference/performance.md and its chart.",
         epilog=f"sections:\n{listed}\n  timed         All but the two safety sections.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

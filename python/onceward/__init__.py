@@ -22,10 +22,10 @@ from ._counts import BudgetCount, Charge, Rejection
 from ._effects import Effect, effect
 from ._errors import (
     Conflict,
+    Duplicate,
     Forbidden,
     InvalidInput,
     NotFound,
-    Duplicate,
     NotTaken,
     OncewardError,
     Pending,
@@ -70,8 +70,8 @@ else:
 
 __all__ = [
     "Action",
-    "ActionState",
     "ActionSource",
+    "ActionState",
     "Agent",
     "Approval",
     "Attempt",
@@ -87,6 +87,7 @@ __all__ = [
     "Delta",
     "Done",
     "Doubt",
+    "Duplicate",
     "Duration",
     "Effect",
     "EffectRecord",
@@ -106,7 +107,6 @@ __all__ = [
     "ModelRequest",
     "ModelStep",
     "NotFound",
-    "Duplicate",
     "NotTaken",
     "OnBusy",
     "OncewardError",

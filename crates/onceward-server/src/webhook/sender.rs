@@ -276,3 +276,20 @@ fn backoff_doubles_up_to_an_hour() {
         [1, 2, 4, 2048, 3600, 3600]
     );
 }
+
+#[test]
+fn a_receiver_can_ask_for_a_pause_of_up_to_an_hour() {
+    let in_two_hours = httpdate::fmt_http_date(SystemTime::now() + 2 * MAX_BACKOFF);
+    for (status, retry_after, seconds) in [
+        (410, "", Some(3600)),
+        (429, " 120", Some(120)),
+        (503, "99999", Some(3600)),
+        (503, &in_two_hours, Some(3600)),
+        (503, "soon", None),
+    ] {
+        let response = axum::http::Response::builder().status(status);
+        let response = response.header(header::RETRY_AFTER, retry_after).body("");
+        let pause = pause_asked_by(&response.unwrap().into());
+        assert_eq!(pause.map(|pause| pause.as_secs()), seconds, "{retry_after}");
+    }
+}

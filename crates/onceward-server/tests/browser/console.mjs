@@ -1,58 +1,23 @@
 // Drives the servers of tests/it/console.rs: two nodes on one store under a prefix, and an empty one.
 import assert from "node:assert/strict";
-import { after, afterEach, test } from "node:test";
+import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { audit, launch, press, sees } from "../../../../scripts/node/browser.mjs";
-import { startProvider } from "./provider.mjs";
-
-const [url, otherNode, emptyServer] = process.argv.slice(2);
-const provider = await startProvider(`${url}/sign-in/callback`);
-console.log(`issuer ${provider.issuer}`);
-const browser = await launch();
-const page = await browser.open();
-
-after(async () => {
-  await browser.close();
-  provider.close();
-});
-afterEach(() => browser.expectStatuses());
-
-// Each token is its user's id.
-async function api(token, path, body) {
-  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
-  const reply = await fetch(`${url}/api/v1${path}`, {
-    method: body ? "POST" : "GET",
-    headers,
-    body: JSON.stringify(body),
-  });
-  assert(reply.ok, await reply.clone().text());
-  return reply.json();
-}
-
-const start = (input, agent = "billing") => api("customer-1", "/threads?wait=60s", { agent, input });
-const pay = (order, cents = 4900, words = `Please pay order ${order}.`, memo = "teapot") =>
-  start(`${words}\npay {"order": "${order}", "amount_cents": ${cents}, "memo": ${JSON.stringify(memo)}}`);
-const show = (thread, on = page) => on.goto(`${url}/requests/${thread.requests[0].id}`);
-const heading = (name) => page.getByRole("heading", { name }).waitFor();
-const stateOf = async (thread) => (await api("operator-1", `/requests/${thread.requests[0].id}`)).state;
-
-/** The amounts of the attempts that reached the service, once the thread has finished. */
-async function sent(thread, order) {
-  for (let tries = 0; (await api("operator-1", `/threads/${thread.id}`)).state !== "finished"; tries++) {
-    assert(tries < 600, "the thread never finished");
-    await sleep(100);
-  }
-  const lines = (await (await fetch(new URL("/sent", url))).text()).split("\n").map((line) => line.split(" "));
-  return lines.filter(([key]) => key === `pay-${order}`).map(([, cents]) => cents);
-}
-
-async function signIn(token, at = url, options = {}) {
-  const own = await browser.open(options);
-  await own.goto(at);
-  await own.getByLabel("access token").fill(token);
-  await press(own, "Sign in");
-  return own;
-}
+import { audit, press, sees } from "../../../../scripts/node/browser.mjs";
+import {
+  api,
+  browser,
+  emptyServer,
+  heading,
+  otherNode,
+  page,
+  pay,
+  sent,
+  show,
+  signIn,
+  start,
+  stateOf,
+  url,
+} from "./rig.mjs";
 
 test("OIDC leads back to the wanted page, and the session holds on another node", async () => {
   await page.goto(`${url}/threads?state=failed`);

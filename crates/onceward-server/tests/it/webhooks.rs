@@ -187,3 +187,51 @@ async fn only_a_webhook_that_asks_is_told_that_an_action_is_over() {
             .all(|message| body(message)["type"] != "action_over")
     );
 }
+
+#[tokio::test]
+async fn only_a_webhook_that_asks_is_told_of_votes_closed_requests_and_failed_threads() {
+    use NoticeKind::{RequestAnswered, RequestClosed, ThreadFailed};
+    let kinds = [RequestAnswered, RequestClosed, ThreadFailed];
+    let (asking, webhook) = Receiver::start(&[]).await;
+    let (default, default_webhook) = Receiver::start(&[]).await;
+    let webhook = webhook.events(kinds);
+    let server = Harness::with(|server| server.notify(webhook).notify(default_webhook)).await;
+
+    let thread = server.start("charge 1043 50000").await;
+    let request = &thread["requests"][0];
+    let approval = json!({"approved": true});
+    server.answer(FINANCE, request, approval).await.expect(200);
+    let voted = asking.data_of("request_answered").await;
+    assert_eq!(voted["request"]["id"], request["id"]);
+
+    let cancel = format!("/api/v1/threads/{}/cancel?wait=60s", id(&thread));
+    server.post(OWNER, &cancel, json!({})).await.expect(200);
+    let closed = asking.data_of("request_closed").await;
+    assert_eq!(closed["request"]["id"], request["id"]);
+
+    let failed = server.start("fail").await;
+    assert_eq!(
+        asking.data_of("thread_failed").await["thread_id"],
+        failed["id"]
+    );
+
+    server.start("Hello").await;
+    default.data_of("turn_finished").await;
+    for told in default.bodies() {
+        assert!(
+            kinds.iter().all(|kind| told["type"] != kind.as_str()),
+            "{told}"
+        );
+    }
+}
+
+#[test]
+fn a_short_secret_is_warned_of() {
+    let is_warned_of = |secret| {
+        let server = Server::new(Billing::new().catalog(Store::memory()));
+        let server = server.notify(Webhook::new("https://ops.example", secret));
+        let warnings = server.sign_in_warnings();
+        warnings.iter().any(|warning| warning.contains("24 bytes"))
+    };
+    assert!(is_warned_of("whsec_YQ==") && !is_warned_of(SECRET));
+}
