@@ -201,7 +201,7 @@ async fn a_follow_up_is_not_sent_with_an_unsure_value() {
     let served = project.serve().await;
     let unsure = served.start(&charge("twice")).await;
     let unsure = served.until(&unsure, "failed").await;
-    assert!(unsure.to_string().contains("account"), "{unsure}");
+    assert!(unsure.to_string().contains("is missing"), "{unsure}");
     served.told("charge", order_of("once")).await;
     let credits = bank.seen("POST /credits");
     assert_eq!(

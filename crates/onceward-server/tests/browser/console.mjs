@@ -563,7 +563,7 @@ test("lists are searched, and the overview counts", async () => {
     return page.locator("tbody td:first-child").allInnerTexts();
   };
   assert.deepEqual(await search("effects", "doubt-all"), ["pay-doubt-all2", "pay-doubt-all1"]);
-  assert.deepEqual(await search("threads", "GRINDER broken"), ["My grinder is broken. quote"]);
+  assert.deepEqual(await search("threads", "GRINDER broken"), ["My grinder is broken. quote\n2,468 tokens"]);
   await page.goto(`${url}/overview`);
   assert.match(await page.getByRole("link", { name: "Alarms" }).innerText(), /Alarms\s+1\s/);
   await page.getByRole("img", { name: "Time to a decision" }).waitFor();

@@ -57,7 +57,7 @@ async fn the_line_of_an_approval_follows_its_action_in_that_states_colour() {
         "Approved, not sent 1",
     );
     let unsent = server.page(OPERATOR, "/threads?state=unsent").await;
-    assert_says(&unsent, "charge 1 500 On hold");
+    assert_says(&unsent, "charge 1 500 100 tokens On hold");
     server
         .post_form(OPERATOR, "/hold", &[("hold", "off")])
         .await;

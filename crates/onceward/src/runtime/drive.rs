@@ -144,8 +144,9 @@ fn wait_in_line(engine: &Engine, thread: ThreadId, mut permits: Permits) {
     process.spawn(async move {
         while permits.has_tickets() && !permits.has_permit() {
             tokio::select! {
-                _ = permits.next_turn() => {}
+                biased;
                 () = engine.process.drain.begun() => return,
+                _ = permits.next_turn() => {}
             }
         }
         if permits.has_permit() {

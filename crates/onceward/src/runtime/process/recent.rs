@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use super::cache::{Cache, SMALL, Stored};
 use super::host::Host;
@@ -52,11 +52,19 @@ impl Position {
     }
 }
 
+/// tokio's `watch` would wake its receivers in a random order, and the simulator could not replay that.
+struct Watched {
+    /// With the number of times that it has changed.
+    mark: Mutex<(Mark, u64)>,
+    changed: Notify,
+}
+
 pub(crate) struct Recent {
     pub(crate) cache: Cache,
     store: Store,
     host: Arc<dyn Host>,
-    watched: Mutex<BTreeMap<ThreadId, watch::Sender<Mark>>>,
+    /// With the number of its watchers.
+    watched: Mutex<BTreeMap<ThreadId, (Arc<Watched>, usize)>>,
     polling: Periodic,
     sweeping: Periodic,
 }
@@ -88,33 +96,38 @@ impl Recent {
 
     /// Tells a thread's watchers where it stands, unless they know better.
     pub(crate) fn announce(&self, thread: ThreadId, mark: Mark) {
-        if let Some(sender) = self.watched.lock().get(&thread) {
-            sender.send_if_modified(|known| {
-                let is_news = match (*known, mark) {
-                    (Mark::At(old), Mark::At(new)) if old.nonce == new.nonce => {
-                        old != new && old.events <= new.events
-                    }
-                    (old, new) => old != new,
-                };
-                if is_news {
-                    *known = mark;
-                }
-                is_news
-            });
+        let Some((watched, _)) = self.watched.lock().get(&thread).cloned() else {
+            return;
+        };
+        let mut known = watched.mark.lock();
+        let is_news = match (known.0, mark) {
+            (Mark::At(old), Mark::At(new)) if old.nonce == new.nonce => {
+                old != new && old.events <= new.events
+            }
+            (old, new) => old != new,
+        };
+        if is_news {
+            *known = (mark, known.1 + 1);
+            drop(known);
+            watched.changed.notify_waiters();
         }
     }
 
     pub(crate) fn watch(self: &Arc<Self>, thread: ThreadId) -> Watcher {
-        let mut watched = self.watched.lock();
-        let sender = watched
-            .entry(thread)
-            .or_insert_with(|| watch::Sender::new(Mark::Unknown));
-        let mut receiver = sender.subscribe();
-        receiver.mark_changed();
+        let mut all = self.watched.lock();
+        let (watched, watchers) = all.entry(thread).or_insert_with(|| {
+            let watched = Watched {
+                mark: Mutex::new((Mark::Unknown, 0)),
+                changed: Notify::new(),
+            };
+            (Arc::new(watched), 0)
+        });
+        *watchers += 1;
         Watcher {
             recent: self.clone(),
             thread,
-            receiver: Some(receiver),
+            watched: watched.clone(),
+            seen: None,
         }
     }
 
@@ -172,8 +185,9 @@ async fn sweep(recent: Weak<Recent>, mut running: Running) {
 pub(crate) struct Watcher {
     recent: Arc<Recent>,
     thread: ThreadId,
-    /// `None` only while it is dropped.
-    receiver: Option<watch::Receiver<Mark>>,
+    watched: Arc<Watched>,
+    /// The number of the last change that it has returned.
+    seen: Option<u64>,
 }
 
 impl Watcher {
@@ -182,21 +196,26 @@ impl Watcher {
         let recent = &self.recent;
         let task = |running| poll(Arc::downgrade(recent), running);
         recent.polling.ensure(&*recent.host, task);
-        let Some(receiver) = &mut self.receiver else {
-            return Mark::Unknown;
-        };
-        // The sender stays for as long as it has a receiver.
-        let _ = receiver.changed().await;
-        *receiver.borrow_and_update()
+        loop {
+            // From here on it misses no change.
+            let changed = self.watched.changed.notified();
+            let (mark, number) = *self.watched.mark.lock();
+            if self.seen.replace(number) != Some(number) {
+                return mark;
+            }
+            changed.await;
+        }
     }
 }
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        let mut watched = self.recent.watched.lock();
-        self.receiver = None;
-        if watched.get(&self.thread).is_some_and(|it| it.is_closed()) {
-            watched.remove(&self.thread);
+        let mut all = self.recent.watched.lock();
+        if let Some((_, watchers)) = all.get_mut(&self.thread) {
+            *watchers -= 1;
+            if *watchers == 0 {
+                all.remove(&self.thread);
+            }
         }
     }
 }
