@@ -67,6 +67,10 @@ pub struct ModelBuilder {
     patience: Patience,
 }
 
+// Programs may rely on these. A token function would take them away, though a builder never calls it.
+impl std::panic::UnwindSafe for ModelBuilder {}
+impl std::panic::RefUnwindSafe for ModelBuilder {}
+
 impl ModelBuilder {
     /// Settings from a string `PREFIX:NAME` and the environment. The prefix is `openai-chat` (or just
     /// `openai`), `openai-responses`, `anthropic` or `gemini`, or a [`Host`] such as `bedrock`.
