@@ -36,12 +36,21 @@ impl Runner<'_> {
     ) -> Flow<Vec<EarlierClaim>> {
         let rows = self.thread.claims(&intent.action).await?;
         let mut earlier = Vec::new();
+        // One claim stands for its idempotency key, but not one that went to another target.
+        let mut generations = BTreeSet::new();
         for row in to_look_for(rows) {
+            if generations.len() == MAX_CLAIMS {
+                break;
+            }
+            if generations.contains(&row.generation) {
+                continue;
+            }
             let thread = self.thread.read_other(row.id.thread).await?;
             let record = thread.and_then(|thread| thread.fold.effect(row.id.tag));
             let went_elsewhere =
                 |record: &EffectRecord| record.intent().action.target != intent.action.target;
             if !record.as_ref().is_some_and(went_elsewhere) {
+                generations.insert(row.generation);
                 earlier.push(EarlierClaim {
                     engine: self.engine.clone(),
                     row,
@@ -53,17 +62,13 @@ impl Runner<'_> {
     }
 }
 
-/// One claim for each idempotency key that has been used since an operator last released the key.
+/// The claims that were not done, since an operator last released the key.
 fn to_look_for(rows: Vec<EffectRow>) -> Vec<EffectRow> {
     let newest_first = rows.into_iter().rev();
     let since_release = newest_first.take_while(|row| row.state != EffectState::Released);
-    let mut generations = BTreeSet::new();
     let not_done =
         since_release.filter(|row| matches!(row.state, EffectState::Refused | EffectState::Failed));
-    not_done
-        .filter(|row| generations.insert(row.generation))
-        .take(MAX_CLAIMS)
-        .collect()
+    not_done.collect()
 }
 
 impl EarlierClaim {
