@@ -56,7 +56,8 @@ pub(super) fn warnings(
 
 fn changes_since_last_asked(request: &RequestRecord, thread: &Thread, view: &View) -> Vec<String> {
     let Some(earlier) = changes::earlier(request, thread) else {
-        return Vec::new();
+        let lapse = "An earlier approval ran out before anything was sent.";
+        return Vec::from_iter(request.lapsed.then(|| lapse.to_owned()));
     };
     let mut lines = vec![format!(
         "This is asked anew. {}",
