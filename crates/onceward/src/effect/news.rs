@@ -1,16 +1,16 @@
 //! A service's own messages, which may come early, twice, late or out of order.
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Observation, report};
 use crate::step_error::clip;
 use crate::trace::{
-    Alarm, AttemptEnd, Body, EffectRecord, EffectState, Fold, KeptNews, KnownBy, Timestamp,
+    Alarm, AttemptEnd, AttemptRecord, Body, EffectRecord, EffectState, Fold, KeptNews, KnownBy,
+    Timestamp,
 };
 
-const TWO_REFERENCES: &str =
-    "it was reported as done under a second reference, so it may be done twice";
+const MAY_BE_OLD: &str = "it was reported as done, but that may be old news of an earlier attempt or try, which the service has reversed since";
 
 /// What a service says of an effect by itself, as in a webhook. Give it to [`Thread::hear`](crate::Thread::hear).
 #[derive(Clone, Debug)]
@@ -52,38 +52,40 @@ pub(crate) fn hear(fold: &Fold, effect: &EffectRecord, news: &News, now: Timesta
     if done && seen.data.is_null() {
         seen.data = effect.pending_data().clone();
     }
+    let named = news.reference.as_ref();
     let is_open = effect.state().is_open();
+    let doubt = doubt_of_done(effect, named).filter(|_| done);
     let must_keep = if done {
-        // Later steps and an undo may need the data of the reply that is on its way.
-        is_open && seen.data.is_null() && is_in_flight(effect, now)
+        // The reply that is on its way may settle the doubt, and later steps and an undo may need its data.
+        let needs_reply = doubt.is_some() || seen.data.is_null();
+        is_open && needs_reply && is_in_flight(effect, now)
     } else {
         // A service reports as failed what an undo has just cancelled.
-        fold.open_undo(effect).is_some()
-            || is_open && may_be_of_another(effect, news.reference.as_ref())
+        fold.open_undo(effect).is_some() || is_open && may_be_of_another(effect, named)
     };
     let weighed = report::declared(effect, &seen, KnownBy::Report, now);
     match weighed.ok().filter(|_| !must_keep) {
-        None => Vec::from_iter(kept(effect, news)),
+        None => Vec::from_iter(kept(effect, news, news.seen.data.clone())),
         Some(bodies) => {
             // Later messages must find this effect, and not a retry that shares its key.
             let settles = bodies
                 .iter()
                 .any(|body| matches!(body, Body::EffectResult(_)));
-            let names_it = news.reference.is_some() && effect.reference_in(&seen.data).is_none();
-            let name = kept(effect, news).filter(|_| names_it && settles);
-            let alarm = second_reference(effect, news).filter(|_| done);
-            name.into_iter().chain(bodies).chain(alarm).collect()
+            let names_it = named.is_some() && effect.reference_in(&seen.data).is_none();
+            let name = kept(effect, news, Value::Null).filter(|_| names_it && settles);
+            name.into_iter().chain(bodies).chain(doubt).collect()
         }
     }
 }
 
 /// `None` for a repeat.
-fn kept(effect: &EffectRecord, news: &News) -> Option<Body> {
+fn kept(effect: &EffectRecord, news: &News, data: Value) -> Option<Body> {
     let kept = KeptNews {
         effect: effect.id().tag,
         done: news.seen.end == AttemptEnd::Done,
         message: news.seen.message.clone(),
         reference: news.reference.clone(),
+        data,
     };
     let is_like = |other: &KeptNews| other.done == kept.done && other.reference == kept.reference;
     if effect.kept_news().any(is_like) {
@@ -92,20 +94,38 @@ fn kept(effect: &EffectRecord, news: &News) -> Option<Body> {
     Some(Body::KeptNews(kept))
 }
 
-/// An alarm if the service has done something of another name for this effect's key.
-fn second_reference(effect: &EffectRecord, news: &News) -> Option<Body> {
-    let (named, own) = (news.reference.as_ref()?, effect.reference()?);
-    let stands = effect.state().is_open() || effect.state() == EffectState::Done;
-    let is_new = effect.alarms().all(|alarm| alarm.message != TWO_REFERENCES);
-    (*named != own && stands && is_new).then(|| {
+/// An alarm if a "done" with this reference, or none, may be about another request than the effect's latest.
+/// The message still settles the effect, so that nobody sends it again. The alarm stops its sequence.
+fn doubt_of_done(effect: &EffectRecord, named: Option<&String>) -> Option<Body> {
+    let is_open = effect.state().is_open();
+    let (message, data) = match (named, effect.reference()) {
+        (Some(named), Some(own)) => {
+            let stands = is_open || effect.state() == EffectState::Done;
+            let references = json!({"references": [own, named]});
+            (*named != own && stands).then_some((report::TWO_REFERENCES, references))?
+        }
+        _ => {
+            let may_be_of_a_try = named.is_some() && is_unanswered_retry(effect);
+            let may_be_old = may_be_of_a_try || report::may_be_several(effect);
+            (is_open && may_be_old).then_some((MAY_BE_OLD, Value::Null))?
+        }
+    };
+    let is_new = effect.alarms().all(|alarm| alarm.message != message);
+    is_new.then(|| {
         Body::Alarm(Alarm {
             effect: effect.id().tag,
-            message: TWO_REFERENCES.to_owned(),
+            message: message.to_owned(),
             takes_key_back: false,
             left: false,
-            data: json!({"references": [own, named]}),
+            data,
         })
     })
+}
+
+/// Whether it shares its idempotency key with an earlier try, and no reply has accepted it.
+fn is_unanswered_retry(effect: &EffectRecord) -> bool {
+    let is_accepted = |attempt: &AttemptRecord| attempt.end == Some(AttemptEnd::Pending);
+    effect.intent().claim.first_used.is_some() && !effect.attempts().iter().any(is_accepted)
 }
 
 /// Whether news that names this reference, or none, may be of an earlier request with the same idempotency key.
@@ -125,9 +145,17 @@ fn is_in_flight(effect: &EffectRecord, now: Timestamp) -> bool {
 /// The events that an open effect's kept messages come to, once no attempt is under way. The error is the
 /// time until which an attempt may still land.
 pub(crate) fn weigh_kept(effect: &EffectRecord, now: Timestamp) -> Result<Vec<Body>, Timestamp> {
-    if effect.kept_news().any(|kept| kept.done) {
-        let seen = Observation::with_data(AttemptEnd::Done, effect.pending_data());
-        return report::declared(effect, &seen, KnownBy::Report, now);
+    let successes = || effect.kept_news().filter(|kept| kept.done);
+    let doubt_of = |kept: &KeptNews| doubt_of_done(effect, kept.reference.as_ref());
+    if let Some(success) = successes().min_by_key(|kept| doubt_of(kept).is_some()) {
+        let data = match &success.data {
+            Value::Null => effect.pending_data(),
+            data => data,
+        };
+        let seen = Observation::with_data(AttemptEnd::Done, data);
+        let mut bodies = report::declared(effect, &seen, KnownBy::Report, now)?;
+        bodies.extend(successes().find_map(doubt_of));
+        return Ok(bodies);
     }
     let is_unplaced = |kept: &&KeptNews| may_be_of_another(effect, kept.reference.as_ref());
     let Some(failure) = effect.kept_news().min_by_key(is_unplaced) else {

@@ -10,12 +10,14 @@ use super::decide::{backoff, may_have_landed};
 use crate::request::OPERATOR;
 use crate::trace::{
     About, Alarm, AttemptEnd, AttemptNote, AttemptRecord, Basis, Body, EffectIntent, EffectLookUp,
-    EffectRecord, EffectResult, EffectState, Event, Failure, FailureKind, Finding, Input, KnownBy,
-    Outcome, Report, Request, RequestKind, Tag, Timestamp, whole_ms,
+    EffectRecord, EffectResult, EffectState, Event, Failure, FailureKind, Finding, Input, KeptNews,
+    KnownBy, Outcome, Report, Request, RequestKind, Tag, Timestamp, whole_ms,
 };
 
 const ONE_FAILED: &str = "one attempt was reported as failed, and another may have been taken";
 const REPORTED_FAILED: &str = "it was reported as failed, but was recorded as done";
+pub(super) const TWO_REFERENCES: &str =
+    "it was reported as done under a second reference, so it may be done twice";
 
 /// What a worker saw of an effect.
 #[derive(Clone, Debug)]
@@ -183,10 +185,13 @@ fn done_after_all(effect: &EffectRecord, result: Body) -> Vec<Body> {
     let may_be_of_it = |named: &Option<String>| named.is_none() || own.is_none() || *named == own;
     let mut kept = effect.kept_news();
     let was_called_failed = kept.any(|kept| !kept.done && may_be_of_it(&kept.reference));
+    let is_of_another = |kept: &KeptNews| kept.done && !may_be_of_it(&kept.reference);
     let message = if effect.write_off().is_some() {
         "a person answered that it was not done, but the service has done it"
     } else if was_called_failed || attempt.is_some_and(|number| may_have_failed(effect, number)) {
         REPORTED_FAILED
+    } else if attempt.is_some() && effect.kept_news().any(is_of_another) {
+        TWO_REFERENCES
     } else {
         return vec![result];
     };
@@ -305,7 +310,7 @@ fn may_repeat(effect: &EffectRecord) -> bool {
     })
 }
 
-fn may_be_several(effect: &EffectRecord) -> bool {
+pub(super) fn may_be_several(effect: &EffectRecord) -> bool {
     may_repeat(effect)
         && effect
             .attempts()

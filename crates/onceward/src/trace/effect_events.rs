@@ -224,6 +224,9 @@ pub struct KeptNews {
     /// The service's own name for what it speaks of.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reference: Option<String>,
+    /// The result that it gives a done effect.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) data: Value,
 }
 
 /// A look-up that settled nothing. One that settles is recorded as the [`EffectResult`].

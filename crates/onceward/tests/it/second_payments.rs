@@ -109,6 +109,28 @@ async fn a_new_claim_first_looks_for_the_payment_that_was_called_failed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_claim_at_another_account_hides_no_earlier_payment() {
+    let (bank, other_bank) = (FakeBank::new(), FakeBank::new());
+    let (catalog, mut first) = in_doubt(Pay::new(&bank, Recovery::look_up)).await;
+    call_failed(&mut first).await;
+    sleep(HOUR).await;
+
+    other_bank.fail_next(Fault::Decline);
+    let elsewhere = Pay {
+        target: Some("other account"),
+        ..Pay::new(&other_bank, Recovery::look_up)
+    };
+    let other_deploy = catalog_on(catalog.store(), paying(elsewhere));
+    let second = start(&other_deploy, order("P-1", 900)).await;
+    assert_eq!(outcome(&second), Some(Outcome::Refused));
+
+    let mut third = start(&catalog, order("P-1", 900)).await;
+    unattended(&catalog, &mut third, MINUTE).await;
+    assert_eq!(outcome(&third), Some(Outcome::AlreadyDone));
+    assert_eq!(amounts(&bank), [900]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_claim_looks_for_the_payment_of_an_erased_thread_too() {
     for (cents, expected) in [(900, Some(Outcome::Done)), (800, None)] {
         let bank = FakeBank::new();

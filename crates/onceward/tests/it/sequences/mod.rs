@@ -30,6 +30,10 @@ enum Mood {
     LosesReply,
     /// The first never arrives.
     DropsOnce,
+    /// The first never arrives. It does the next, and neither a reply nor a look-up says so.
+    DropsThenSilent,
+    /// The first never arrives. It does the next, and replies after a second.
+    DropsThenSlow,
     PendingThenDone,
     PendingThenRefused,
     /// It answers that it is pending, and no look-up knows more.
@@ -126,18 +130,22 @@ impl Effect for Service {
             Some(Mood::BusyOnce) if attempt.number() == 1 => {
                 return Err(EffectError::not_taken("busy"));
             }
-            Some(Mood::DropsOnce) if attempt.number() == 1 => {
+            Some(Mood::DropsOnce | Mood::DropsThenSilent | Mood::DropsThenSlow)
+                if attempt.number() == 1 =>
+            {
                 return Err(EffectError::unknown("no reply"));
             }
             _ => {}
         }
         let key = attempt.idempotency_key().to_owned();
         books.lock().done.push((name, key, args));
-        if mood == Some(Mood::Slow) {
+        if matches!(mood, Some(Mood::Slow | Mood::DropsThenSlow)) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         match mood {
-            Some(Mood::LosesReply | Mood::Silent) => Err(EffectError::unknown("no reply")),
+            Some(Mood::LosesReply | Mood::Silent | Mood::DropsThenSilent) => {
+                Err(EffectError::unknown("no reply"))
+            }
             Some(Mood::PendingThenDone) => Err(EffectError::pending(reply)),
             _ => Ok(reply),
         }
@@ -155,7 +163,9 @@ impl LookUp for Service {
         let is_it = |deal: &(_, String, _)| deal.1 == attempt.idempotency_key();
         Ok(
             match (books.moods.get(name), books.done.iter().position(is_it)) {
-                (Some(Mood::Silent), _) => return Err("the service is down".into()),
+                (Some(Mood::Silent), _) | (Some(Mood::DropsThenSilent), Some(_)) => {
+                    return Err("the service is down".into());
+                }
                 (_, Some(number)) => Found::Done(json!({"id": format!("{name}-{number}")})),
                 (Some(Mood::PendingThenRefused), None) => Found::Refused("sold out".to_owned()),
                 (Some(Mood::Pending), None) => Found::Pending,

@@ -100,3 +100,70 @@ async fn a_failure_names_its_effect_so_that_a_stale_success_does_not_settle_a_re
     let found = catalog.effects(query).await.unwrap().items;
     assert_eq!(found[0].state, EffectState::Failed);
 }
+
+/// A trip whose flight has just been sent for the second time.
+async fn flight_sent_again(mood: Mood) -> (Catalog, Action, Agency) {
+    let agency = Agency::with(&[("flight", mood)]);
+    let catalog = offering(agency.trip()).running(Run::Background);
+    let mut action = book(&catalog, "trip", "a").await;
+    let resent = async {
+        while agency.done().is_empty() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::select! {
+        () = resent => {}
+        _ = unattended(&catalog, &mut action, Duration::from_mins(30)) => panic!("it was not sent again"),
+    }
+    action.refresh().await.unwrap();
+    (catalog, action, agency)
+}
+
+async fn hear_of_flight(action: &Action, id: &str) {
+    let news = News::done(json!({"id": id})).reference(id);
+    let mut thread = action.thread().clone();
+    let flight = effect(action, "flight").id();
+    thread.hear(flight, news).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_success_that_may_be_of_an_earlier_attempt_stops_the_sequence_with_an_alarm() {
+    let (catalog, mut action, agency) = flight_sent_again(Mood::DropsThenSilent).await;
+    hear_of_flight(&action, "flight-9").await;
+    let state = unattended(&catalog, &mut action, Duration::from_mins(5)).await;
+    assert_eq!(
+        (state, agency.done()),
+        (ActionState::InDoubt, vec!["flight"])
+    );
+
+    let flight = effect(&action, "flight");
+    assert!(flight.has_open_alarm());
+    let mut thread = action.thread().clone();
+    thread.acknowledge(flight.id(), "it stands").await.unwrap();
+    let state = unattended(&catalog, &mut action, WHILE).await;
+    assert_eq!(state, ActionState::Done);
+    assert_eq!(agency.done(), ["flight", "hotel", "card"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_reply_of_a_resend_says_whether_an_early_success_was_its_own() {
+    for (id, is_own) in [("flight-0", true), ("flight-9", false)] {
+        let (catalog, mut action, _) = flight_sent_again(Mood::DropsThenSlow).await;
+        hear_of_flight(&action, id).await;
+        let state = unattended(&catalog, &mut action, Duration::from_mins(5)).await;
+        let has_alarm = effect(&action, "flight").has_open_alarm();
+        assert_eq!((state == ActionState::Done, has_alarm), (is_own, !is_own));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_success_that_may_be_of_an_earlier_try_is_an_alarm() {
+    let (catalog, mut action, agency) = sent(Mood::Refuses).await;
+    agency.0.lock().moods.insert("card", Mood::DropsOnce);
+    action.retry().await.unwrap();
+    unattended(&catalog, &mut action, WHILE).await;
+    hear(&mut action, News::done(()).reference("card-9")).await;
+    let retry = effect(&action, "card");
+    assert_eq!(retry.state(), EffectState::Done);
+    assert!(retry.has_open_alarm());
+}
