@@ -88,6 +88,8 @@ pub struct Trips {
     pub hotel_has_undo: bool,
     /// All trips share one hotel room, which has a business key of its own.
     pub shares_hotel: bool,
+    /// Deals often bounce, and webhooks are often held back until the next request with their key.
+    pub has_stale_news: bool,
     /// How many trips the budget allows.
     pub limit: u64,
 }
@@ -124,12 +126,13 @@ impl Plan {
         found.expect("every effect is a service's")
     }
 
-    pub fn draw_trips(dice: &Dice) -> Self {
+    pub fn draw_trips(dice: &Dice, has_stale_news: bool) -> Self {
         let trips = Trips {
             has_gate: dice.one_in(2),
             has_look_ups: dice.one_in(2),
             hotel_has_undo: !dice.one_in(4),
             shares_hotel: dice.one_in(3),
+            has_stale_news,
             limit: dice.of([1, 2, 100]),
         };
         Self {

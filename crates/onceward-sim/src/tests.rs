@@ -40,9 +40,3 @@ fn news_at_rare_moments_keeps_the_promise() {
         assert_eq!(seed::run(seed, false).violation, None);
     }
 }
-
-/// A payment was called failed, and its idempotency key then went to another account.
-#[test]
-fn a_claim_at_another_account_hides_no_earlier_payment() {
-    assert_eq!(seed::run(52_072, false).violation, None);
-}

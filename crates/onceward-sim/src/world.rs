@@ -55,7 +55,7 @@ impl World {
         let dice = Dice::new(seed);
         let plan = match seed % 5 {
             3 => Plan::draw_team(&dice),
-            4 => Plan::draw_trips(&dice),
+            4 => Plan::draw_trips(&dice, seed % 3 == 2),
             _ => Plan::draw(&dice),
         };
         let full_hour = 1_800_000_000_000;

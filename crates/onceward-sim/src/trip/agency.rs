@@ -214,7 +214,8 @@ async fn follow_through(world: Arc<World>, deal: Deal) {
     if world.strikes(Fault::Webhook) {
         notify(true);
     }
-    if deal.undoes.is_none() && dice.one_in(30) {
+    let bounces_one_in = if has_stale_news(&world) { 4 } else { 30 };
+    if deal.undoes.is_none() && dice.one_in(bounces_one_in) {
         pause().await;
         set(Status::Bounced);
         notify(false);
@@ -231,6 +232,9 @@ async fn webhook(world: Arc<World>, deal: Deal, is_done: bool) {
     };
     let news = news.reference(deal.id.to_string());
     sleep(dice.ms(0, dice.of([0, 300, 10_000]))).await;
+    if has_stale_news(&world) && dice.one_in(2) {
+        wait_for_next_request(&world, &deal).await;
+    }
     while let Some(effect) = addressee(&world, &deal).filter(|_| !world.is_violated()) {
         let (member, catalog) = fleet::any(&world);
         let catalog = catalog.by(user("reporter-1", TENANT));
@@ -242,6 +246,22 @@ async fn webhook(world: Arc<World>, deal: Deal, is_done: bool) {
             return;
         }
         sleep(dice.ms(100, 3000)).await;
+    }
+}
+
+fn has_stale_news(world: &World) -> bool {
+    world.plan.trips.is_some_and(|trips| trips.has_stale_news)
+}
+
+/// Gives up after half a minute.
+async fn wait_for_next_request(world: &World, deal: &Deal) {
+    let is_next =
+        |other: &Deal| other.id > deal.id && other.idempotency_key == deal.idempotency_key;
+    for _ in 0..60 {
+        if world.agency.lock().deals.iter().any(is_next) {
+            return;
+        }
+        sleep(Duration::from_millis(500)).await;
     }
 }
 

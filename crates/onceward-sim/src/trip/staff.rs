@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use onceward::testing::internals::Recorded;
-use onceward::trace::{EffectId, EffectState, RequestRecord};
+use onceward::trace::{EffectId, EffectRecord, EffectState, RequestRecord};
 use onceward::{Catalog, Error};
 use serde_json::{Value, json};
 
@@ -48,6 +48,9 @@ pub fn undo_something(world: &Arc<World>, thread: &Recorded) {
 
 pub fn acknowledge_alarms(world: &Arc<World>, thread: &Recorded) {
     for effect in thread.effects().iter().filter(|it| it.has_open_alarm()) {
+        if is_pending(world, effect) {
+            continue;
+        }
         world.errand(act(
             world.clone(),
             thread.clone(),
@@ -55,6 +58,13 @@ pub fn acknowledge_alarms(world: &Arc<World>, thread: &Recorded) {
             Chore::Acknowledge,
         ));
     }
+}
+
+/// Until a deal has ended, the books cannot say whether its step happened.
+fn is_pending(world: &World, effect: &EffectRecord) -> bool {
+    let agency = world.agency.lock();
+    let deal = agency.live(&effect.intent().idempotency_key());
+    deal.is_some_and(|deal| deal.status == Status::Pending)
 }
 
 async fn act(world: Arc<World>, thread: Recorded, id: EffectId, chore: Chore) {
