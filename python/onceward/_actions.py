@@ -130,8 +130,19 @@ class Action:
     thread_id: str = field(repr=False)
     tool: str
     args: dict[str, Any]
+    scope: str | None = field(repr=False)
+    metadata: dict[str, Any] = field(repr=False)
+    note: str | None = field(repr=False)
     state: ActionState
     over: bool = field(repr=False)
+    can_retry: bool = field(repr=False)
+    """Whether `retry` would start it anew."""
+    edits: dict[str, Any] = field(repr=False)
+    """The arguments that an approver changed, with their new values."""
+    repeat: bool = field(repr=False, compare=False)
+    """From `submit`: it repeated an earlier submission, and recorded nothing."""
+    ignored_metadata: bool = field(repr=False, compare=False)
+    """That repeat had other metadata. If it is another action, give it another scope."""
     text: str
     """One or two sentences for a model to read."""
     data: Any
@@ -152,8 +163,15 @@ class Action:
             thread_id=wire["thread_id"],
             tool=wire["tool"],
             args=wire["args"],
+            scope=wire["scope"],
+            metadata=wire["metadata"],
+            note=wire["note"],
             state=wire["state"],
             over=wire["over"],
+            can_retry=wire["can_retry"],
+            edits=wire["edits"],
+            repeat=wire["repeat"],
+            ignored_metadata=wire["ignored_metadata"],
             text=wire["text"],
             data=wire.get("data"),
             reason=wire.get("reason"),

@@ -68,6 +68,9 @@ def test_a_gated_effect_waits_and_then_happens_once(refund_with, paid, tmp_path)
         assert (done.state, done.over, done.data) == ("done", True, {"cents": 5900})
         repeat = catalog.submit("refund", ORDER, scope="ticket-7")
         assert (repeat.id, repeat.state, repeat.data) == (done.id, "done", done.data)
+        assert (repeat.repeat, repeat.scope, repeat.can_retry) == (True, "ticket-7", False)
+        other = catalog.submit("refund", ORDER, scope="ticket-7", metadata={"return": 2})
+        assert (other.ignored_metadata, other.metadata) == (True, {})
         assert catalog.submit("refund", ORDER, scope="ticket-8").state == "already_done"
         assert catalog.submit("refund", {**ORDER, "cents": 1}).state == "conflict"
         assert catalog.submit("refund", {"order_id": "2", "cents": 1}).state == "done"
@@ -113,7 +116,9 @@ def test_a_rejected_action_can_be_retried_and_edited(refund_with, paid):
         action = catalog.submit(refund, ORDER)
         catalog.answer(action.requests[0].id, {"approved": False}, user=FINANCE)
         assert action.wait(20).state == "rejected"
-        assert approve(catalog, action.retry(), args={"cents": 100}).state == "done"
+        assert action.refresh().can_retry
+        done = approve(catalog, action.retry(), args={"cents": 100})
+        assert (done.state, done.edits) == ("done", {"cents": 100})
     assert paid == [("1043", 100)]
 
 

@@ -84,7 +84,7 @@ export class Client {
       let pauseMs: number;
       try {
         const path = pathOf("actions", id);
-        action = await this.#action({ method: "GET", path, waitMs, signal, retries: 0 });
+        action = await this.#action({ method: "GET", path, waitMs, signal, retryForMs: 0 });
         failures = 0;
         // A server that is shutting down replies at once.
         pauseMs = action.over ? 0 : SHORTEST_POLL_MS - (performance.now() - began);

@@ -1,11 +1,10 @@
 import { OncewardError } from "./error.js";
 import { isObject, parse, stringifyExactly } from "./json.js";
 
-const DEFAULT_RETRIES = 5;
+const DEFAULT_RETRY_FOR_MS = 30_000;
 const DEFAULT_TIMEOUT_MS = 30_000;
 const FIRST_PAUSE_MS = 250;
 const LONGEST_PAUSE_MS = 5_000;
-const LONGEST_RETRY_AFTER_MS = 60_000;
 /** A timer fires at once past 2³¹ ms. */
 const LONGEST_TIMEOUT_MS = 3_600_000;
 
@@ -14,10 +13,10 @@ export interface ClientOptions {
   url: string;
   /** A bearer token, or a function that gives one for each HTTP request. `onceward dev` needs none. */
   token?: string | (() => string | Promise<string>) | undefined;
-  /** How often a call is repeated after a transient error. The default is 5. */
-  retries?: number;
+  /** How long a call is retried after its first transient error. The default is 30 seconds. */
+  retryForMs?: number;
   /** How long one HTTP request may take, beyond any time that it asks the server to wait. The default is 30 seconds. */
-  requestTimeoutMs?: number;
+  timeoutMs?: number;
   fetch?: typeof fetch;
 }
 
@@ -29,7 +28,7 @@ export interface Call {
   waitMs?: number;
   idempotencyKey?: string;
   /** In place of the client's. */
-  retries?: number;
+  retryForMs?: number;
   signal?: AbortSignal | undefined;
 }
 
@@ -39,22 +38,22 @@ type Attempt = { reply: object } | { error: OncewardError; retryAfterMs: number 
 export class Http {
   readonly #base: string;
   readonly #token: ClientOptions["token"];
-  readonly #retries: number;
+  readonly #retryForMs: number;
   readonly #timeoutMs: number;
   readonly #fetch: typeof fetch;
 
   constructor(options: ClientOptions) {
     this.#base = baseOf(options.url);
     this.#token = options.token;
-    this.#retries = options.retries ?? DEFAULT_RETRIES;
-    this.#timeoutMs = options.requestTimeoutMs ?? DEFAULT_TIMEOUT_MS;
+    this.#retryForMs = options.retryForMs ?? DEFAULT_RETRY_FOR_MS;
+    this.#timeoutMs = options.timeoutMs ?? DEFAULT_TIMEOUT_MS;
     // Some runtimes refuse a `fetch` that is called as another object's method.
     this.#fetch = (url, init) => (options.fetch ?? fetch)(url, init);
-    if (!Number.isInteger(this.#retries) || this.#retries < 0) {
-      throw new RangeError("retries must be a whole number, 0 or more");
+    if (!(this.#retryForMs >= 0 && this.#retryForMs <= LONGEST_TIMEOUT_MS)) {
+      throw new RangeError(`retryForMs must be from 0 to ${LONGEST_TIMEOUT_MS}`);
     }
     if (!(this.#timeoutMs >= 1 && this.#timeoutMs <= LONGEST_TIMEOUT_MS)) {
-      throw new RangeError(`requestTimeoutMs must be from 1 to ${LONGEST_TIMEOUT_MS}`);
+      throw new RangeError(`timeoutMs must be from 1 to ${LONGEST_TIMEOUT_MS}`);
     }
   }
 
@@ -65,18 +64,19 @@ export class Http {
 
   async send<Reply>(call: Call): Promise<Reply> {
     const body = call.body === undefined ? null : stringifyExactly(call.body);
-    const retries = call.retries ?? this.#retries;
+    let giveUpAt: number | undefined;
     for (let failures = 0; ; failures++) {
       const attempt = await this.#attempt(call, body);
       if ("reply" in attempt) {
         return attempt.reply as Reply;
       }
       const { error, retryAfterMs } = attempt;
-      const isLast = failures >= retries || retryAfterMs > LONGEST_RETRY_AFTER_MS;
-      if (isLast || !error.isTransient) {
+      giveUpAt ??= performance.now() + (call.retryForMs ?? this.#retryForMs);
+      const pauseMs = Math.max(backoff(failures), retryAfterMs);
+      if (!error.isTransient || performance.now() + pauseMs >= giveUpAt) {
         throw error;
       }
-      await sleep(Math.max(backoff(failures), retryAfterMs), call.signal);
+      await sleep(pauseMs, call.signal);
     }
   }
 

@@ -13,7 +13,7 @@ async function setUp(context: TestContext, options: Partial<ToolkitOptions> = {}
   const shop = await openShop(context);
   const errors: unknown[] = [];
   const onError = (error: unknown) => errors.push(error);
-  const client = shop.connect({ retries: 0 });
+  const client = shop.connect({ retryForMs: 0 });
   const toolkit = await Toolkit.load(client, { scope: "ticket-7", onError, ...options });
   return { shop, toolkit, errors };
 }

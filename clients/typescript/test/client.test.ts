@@ -50,7 +50,7 @@ test("a wait outlasts a killed server", async (context) => {
     }
     return fetch(url, init);
   };
-  const over = await shop.connect({ fetch: killsOnce, retries: 0 }).wait(action.id);
+  const over = await shop.connect({ fetch: killsOnce, retryForMs: 0 }).wait(action.id);
   await restarted;
   assert.equal(over.state, "done");
   assert.deepEqual(await shop.paid(), [5900]);
@@ -114,11 +114,11 @@ test("a proxy's faults are retried up to the limit, and its pages are no replies
   const attempts = async (status: number, headers: Record<string, string> = {}) => {
     let calls = 0;
     const proxy = () => {
-      calls++;
-      return Promise.resolve(new Response("<html>", { status, headers }));
+      const reply = ++calls === 1 ? { status, headers } : { status: 404 };
+      return Promise.resolve(new Response("<html>", reply));
     };
-    const client = new Client({ url: "http://127.0.0.1", retries: 1, fetch: proxy });
-    await assert.rejects(client.submit(refund(5)), { code: "bad_reply", status });
+    const client = new Client({ url: "http://127.0.0.1", fetch: proxy });
+    await assert.rejects(client.submit(refund(5)), { code: "bad_reply" });
     return calls;
   };
   assert.equal(await attempts(502), 2);
@@ -126,4 +126,8 @@ test("a proxy's faults are retried up to the limit, and its pages are no replies
   assert.equal(await attempts(429, { "retry-after": "3600" }), 1);
   assert.equal(await attempts(302), 1);
   assert.equal(await attempts(200), 1);
+
+  const down = () => Promise.resolve(new Response("<html>", { status: 502 }));
+  const impatient = new Client({ url: "http://127.0.0.1", retryForMs: 300, fetch: down });
+  await assert.rejects(impatient.tools(), { code: "bad_reply", status: 502 });
 });
