@@ -45,13 +45,7 @@ fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
     onceward_fuzz::mutate(data, size, max_size, seed)
 });
 
-fuzz_target!(|data: &[u8]| {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build();
-    runtime.unwrap().block_on(play(data));
-});
+fuzz_target!(|data: &[u8]| onceward_fuzz::block_on(play(data)));
 
 async fn play(data: &[u8]) {
     let (bank, mut ids) = (FakeBank::new(), Vec::<RequestId>::new());

@@ -1,6 +1,16 @@
-//! A mutator for lines that end in a JSON object. Changed bytes alone seldom get past a JSON parser.
+//! What the targets share: a runtime, and a mutator for lines that end in a JSON object. Changed bytes alone
+//! seldom get past a JSON parser.
 
 use serde_json::{Value, json};
+
+/// Runs it on a fresh runtime with no network, and a paused clock.
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build();
+    runtime.unwrap().block_on(work)
+}
 
 /// Changes a value or a whole line, or else leaves the input to libFuzzer. It gives the new size.
 pub fn mutate(data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize {

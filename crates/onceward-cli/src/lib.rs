@@ -19,11 +19,15 @@ use std::process::ExitCode;
 
 use onceward::{Catalog, StepError};
 
-#[cfg(feature = "unstable-internals")]
-#[doc(hidden)]
-pub use config::template::render_url;
 use error::{Error, Result};
 use setup::{AddAgents, Setup};
+#[cfg(feature = "unstable-internals")]
+#[doc(hidden)]
+pub use {
+    commands::import::import_text,
+    config::template::render_url,
+    config::tools::{read_events, read_reply},
+};
 
 /// Reads the command line and runs its command, with the agents that `add_agents` puts in the catalog.
 ///

@@ -3,7 +3,7 @@
 mod check;
 mod check_models;
 mod copy;
-mod import;
+pub(crate) mod import;
 mod init;
 pub(crate) mod logs;
 mod mcp;

@@ -24,7 +24,11 @@ impl Document {
     pub(super) fn read(path: &Path) -> Result<Self> {
         let fault =
             |why: String| Error::usage(format!("{}: {}", path.display(), one_line(&why, 400)));
-        let mut root = parse(&read_text(path).map_err(fault)?).map_err(fault)?;
+        Self::parse(&read_text(path).map_err(fault)?).map_err(fault)
+    }
+
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let mut root = parse(text)?;
         let version = root.get("openapi").or(root.get("swagger"));
         let version = version.map(Value::to_string).unwrap_or_default();
         match version.trim_matches('"').split('.').next() {
@@ -32,7 +36,7 @@ impl Document {
             Some("2") => swagger::upgrade(&mut root),
             _ => {
                 let why = "this is neither OpenAPI 3 nor Swagger 2, which start with `openapi` or `swagger`";
-                return Err(fault(why.to_owned()));
+                return Err(why.to_owned());
             }
         }
         Ok(Self { root })

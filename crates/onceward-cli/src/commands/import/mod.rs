@@ -33,7 +33,7 @@ pub(super) enum Command {
     Openapi(Args),
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(super) struct Args {
     /// The description, in JSON or YAML
     file: PathBuf,
@@ -178,10 +178,13 @@ async fn config_text(
 
 /// Reads a tool as start-up will, so that one odd operation cannot spoil the file.
 async fn check(written: &tool::Written) -> Result<(), String> {
-    let text = written.shared.clone().unwrap_or_default() + &written.tables;
+    check_text(&(written.shared.clone().unwrap_or_default() + &written.tables)).await
+}
+
+async fn check_text(text: &str) -> Result<(), String> {
     let variables = Variables::new(|_| None);
     variables.allow_made_up();
-    let file = File::parse("its tool", &text, PathBuf::new(), variables);
+    let file = File::parse("its tool", text, PathBuf::new(), variables);
     let file = file.map_err(|error| error.to_string())?;
     let read = Toolbox::read(&file.root(), false).await;
     read.map(drop).map_err(|error| error.to_string())
@@ -199,4 +202,20 @@ fn write_new(path: &Path, text: &str) -> Result {
     written.map_err(|error| Error::failed(format!("cannot write {name}: {error}")))?;
     eprintln!("wrote {name}");
     Ok(())
+}
+
+/// Imports a description. The error says why start-up would refuse the file that it wrote. This is for fuzzers.
+#[cfg(feature = "unstable-internals")]
+pub async fn import_text(description: &str) -> Result<(), String> {
+    let Ok(document) = Document::parse(description) else {
+        return Ok(());
+    };
+    let Ok(service) = Service::new(&document, None, None) else {
+        return Ok(());
+    };
+    let all = Operation::all(&document);
+    match config_text(&document, &service, &all, &Args::default()).await {
+        Ok(text) => check_text(&text).await,
+        Err(_) => Ok(()),
+    }
 }

@@ -39,6 +39,8 @@ use mcp::Servers;
 use table::ToolTable;
 use turn_facts::TurnFacts;
 pub(crate) use wrapped::Wrapped;
+#[cfg(feature = "unstable-internals")]
+pub use {decode::read_reply, mcp::read_events};
 
 use crate::Result;
 use crate::config::source::{Node, choices};

@@ -93,3 +93,14 @@ fn check_size(bytes: &[u8]) -> Result<(), String> {
     }
     Ok(())
 }
+
+/// The data of each event in this body. This is for fuzzers.
+#[cfg(feature = "unstable-internals")]
+pub async fn read_events(body: &[u8]) -> Result<Vec<Vec<u8>>, String> {
+    let mut events = Events::new(axum::http::Response::new(body.to_vec()).into());
+    let mut all = Vec::new();
+    while let Some(data) = events.next().await? {
+        all.push(data);
+    }
+    Ok(all)
+}

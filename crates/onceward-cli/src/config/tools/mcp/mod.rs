@@ -12,6 +12,9 @@ mod result;
 mod stdio;
 mod task;
 
+#[cfg(feature = "unstable-internals")]
+pub use events::read_events;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
