@@ -8,12 +8,14 @@ import ast
 import asyncio
 import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from test_core_command import fetch, serving
+from test_core_command import fetch, run, running, serving
+from waiting import wait_until
 
 import onceward
 
@@ -53,13 +55,58 @@ def test_the_python_of_a_page_runs(page, tmp_path):
 
 
 @pytest.fixture
-def url(tmp_path, monkeypatch):
+def url(tmp_path, monkeypatch, billing):
     """Serves the README's app."""
-    (tmp_path / "billing.py").write_text(block_with("Catalog(", "README.md"), encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "*")
     with serving(tmp_path, "dev", "--app", "billing:catalog") as url:
         yield url
+
+
+def app_commands(page):
+    """Gives the arguments of each `onceward` line that has `--app`."""
+    lines = "".join(code for _, code in blocks(page, "sh")).splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if " --app " in line]
+
+
+@pytest.fixture
+def billing(tmp_path, monkeypatch):
+    """Saves the README's app, and gives a function that runs it as a script."""
+    (tmp_path / "billing.py").write_text(block_with("Catalog(", "README.md"), encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    return lambda: subprocess.check_output([sys.executable, "billing.py"], text=True, timeout=60)
+
+
+def test_the_readmes_console_pays_once(tmp_path, billing):
+    [dev] = app_commands("README.md")
+    log = tmp_path / "log"
+    assert billing() == "waiting\n"
+    with serving(tmp_path, *dev) as url:
+        [request] = json.loads(fetch(f"{url}/api/v1/requests"))["items"]
+        fetch(f"{url}/api/v1/requests/{request['id']}/answer", {"answer": {"approved": True}})
+        wait_until(lambda: "call your bank here" in log.read_text())
+        assert billing() == "done\n"
+    assert log.read_text().count("call your bank here") == 1
+
+
+def test_the_commands_take_an_app(tmp_path, billing):
+    dev, check, serve, worker = app_commands("docs/how-to/python.md")
+    assert billing() == "waiting\n"
+    with serving(tmp_path, *dev) as url:
+        assert "1043" in fetch(url, accept="text/html")
+
+    checked = run(*check)
+    assert checked.returncode == 0, checked.stderr
+    assert "guarantee: " in checked.stdout
+
+    token = "a-token-for-this-test-0123456789abcdef"
+    sign_in = f'[[auth.tokens]]\ntoken = "{token}"\nuser = "desk"\nroles = ["finance"]'
+    (tmp_path / "onceward.toml").write_text(sign_in)
+    with serving(tmp_path, *serve) as url:
+        assert "1043" in fetch(f"{url}/api/v1/requests", authorization=f"Bearer {token}")
+
+    with running(tmp_path, "working", *worker):
+        pass
 
 
 def test_the_readme_submits_by_curl(url):

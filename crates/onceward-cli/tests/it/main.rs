@@ -17,6 +17,7 @@ mod inbound;
 mod kills;
 mod look_ups;
 mod manual;
+mod manual_commands;
 mod mcp;
 mod mcp_oddities;
 mod mcp_packages;

@@ -1,5 +1,6 @@
 //! The manual's snippets. Doctests run the Rust, `python/tests/test_docs.py` the Python, and
-//! `clients/typescript/test` the programs that use that package. The rest is here.
+//! `clients/typescript/test` the programs that use that package. `manual_commands.rs` runs the
+//! `onceward` command lines. The rest is here.
 
 use std::path::Path;
 
@@ -14,7 +15,7 @@ const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
 const CARGO_PAGE: &str = "tutorials/1-first-agent.md";
 
 /// Every page by its path from `docs/`, with those at the repository's root.
-fn pages() -> Vec<String> {
+pub(crate) fn pages() -> Vec<String> {
     let mut pages = Vec::new();
     let mut folders = vec![String::new(), "../".to_owned()];
     while let Some(folder) = folders.pop() {
@@ -163,7 +164,7 @@ async fn config_files_and_prompt_files_are_valid() {
 }
 
 /// The arguments of a line that runs `onceward`, or a program that has its commands.
-fn arguments_in(line: &str) -> Option<Vec<String>> {
+pub(crate) fn arguments_in(line: &str) -> Option<Vec<String>> {
     let line = line.trim_start_matches("$ ");
     let rest = [
         "onceward ",
@@ -172,44 +173,43 @@ fn arguments_in(line: &str) -> Option<Vec<String>> {
     ]
     .into_iter()
     .find_map(|program| line.strip_prefix(program))?;
-    let id = "00000000-0000-0000-0000-000000000000.00000001";
-    Some(shlex::split(&rest.replace("ID", id)).expect(line))
+    Some(shlex::split(rest).expect(line))
 }
 
-/// With `--help`, the binary checks the arguments before it, and does nothing.
-async fn assert_accepted(project: &Project, page: &str, words: &[String]) {
-    let args: Vec<&str> = words
-        .iter()
-        .map(String::as_str)
-        .take_while(|word| !matches!(*word, "--" | "&" | "&&" | "|" | ">" | "2>"))
-        .chain(["--help"])
-        .collect();
-    let ran = project.run(&args).await;
-    assert_eq!(ran.code, 0, "{page}: {args:?}: {ran:?}");
+/// The lines of a page's `sh` blocks, and then those of its `console` blocks.
+pub(crate) fn shell_lines(page: &str) -> Vec<String> {
+    let mut shell = String::new();
+    for language in ["sh", "console"] {
+        if read(page).contains(&format!("```{language}\n")) {
+            shell += &blocks(page, language).concat().replace("\\\n", "");
+        }
+    }
+    shell.lines().map(str::to_owned).collect()
 }
 
 #[tokio::test]
-async fn command_lines_parse() {
-    let project = Project::empty().await;
-    for language in ["sh", "console"] {
-        for page in pages_with(language) {
-            let shell = blocks(&page, language).concat().replace("\\\n", "");
-            if language == "sh" {
-                stdout_of(Command::new("bash").arg("-nc").arg(&shell)).await;
-            }
-            for line in shell.lines() {
-                if let Some(words) = arguments_in(line) {
-                    assert_accepted(&project, &page, &words).await;
-                }
-            }
-        }
+async fn shell_blocks_parse() {
+    for page in pages_with("sh") {
+        let shell = blocks(&page, "sh").concat();
+        stdout_of(Command::new("bash").arg("-nc").arg(&shell)).await;
     }
+}
 
+/// Running them would download a server from npm. With `--help`, the binary only checks them.
+#[tokio::test]
+async fn the_arguments_in_the_mcp_clients_settings_parse() {
     let page = "how-to/mcp.md";
     let client: Value = serde_json::from_str(&blocks(page, "json")[0]).unwrap();
     let args = client["mcpServers"]["memory"]["args"].clone();
     let words: Vec<String> = serde_json::from_value(args).unwrap();
-    assert_accepted(&project, page, &words).await;
+    let args: Vec<&str> = words
+        .iter()
+        .map(String::as_str)
+        .take_while(|word| *word != "--")
+        .chain(["--help"])
+        .collect();
+    let ran = Project::empty().await.run(&args).await;
+    assert_eq!(ran.code, 0, "{args:?}: {ran:?}");
 }
 
 #[tokio::test]

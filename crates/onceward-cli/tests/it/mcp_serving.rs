@@ -248,7 +248,7 @@ while read -r line; do
 done
 "#;
 
-async fn with_small_server() -> Project {
+pub(crate) async fn with_small_server() -> Project {
     let project = Project::empty().await;
     project.write("server.sh", SMALL_SERVER);
     let state = project.path("state");
