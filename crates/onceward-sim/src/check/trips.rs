@@ -3,7 +3,7 @@
 use onceward::Catalog;
 use onceward::store::BudgetQuery;
 use onceward::testing::internals::Recorded;
-use onceward::trace::{Alarm, Cancelled, EffectRecord, EffectState, Subcall};
+use onceward::trace::{Alarm, Cancelled, EffectRecord, EffectState, Outcome, Subcall};
 
 use super::Checked;
 use crate::plan::Trips;
@@ -67,12 +67,19 @@ fn one_trip(agency: &Agency, plan: Trips, thread: &Recorded, threads: &[Recorded
             !is_done || is_booked || is_left(&effect),
             "the trip is off, and its {step} stands with no alarm"
         );
+        let is_borrowed = is_already_done(&effect) && was_done_elsewhere(step, &trip, threads);
         ensure!(
-            is_done || !is_booked || was_undone_by_staff(&effect),
+            is_done || !is_booked || is_borrowed || was_undone_by_staff(&effect),
             "the trip is done without its {step}"
         );
     }
     Ok(())
+}
+
+/// Its attempts came to nothing, and by then another effect had its key.
+fn is_already_done(effect: &EffectRecord) -> bool {
+    let outcome = effect.result().map(|result| result.outcome);
+    outcome == Some(Outcome::AlreadyDone)
 }
 
 fn undo_has_alarm(thread: &Recorded, step: &str) -> bool {
