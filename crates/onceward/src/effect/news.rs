@@ -99,13 +99,15 @@ fn kept(effect: &EffectRecord, news: &News, data: Value) -> Option<Body> {
 fn doubt_of_done(effect: &EffectRecord, named: Option<&String>) -> Option<Body> {
     let is_open = effect.state().is_open();
     let (message, data) = match (named, effect.reference()) {
-        (Some(named), Some(own)) => {
+        (Some(named), Some(own)) if *named != own => {
             let stands = is_open || effect.state() == EffectState::Done;
             let references = json!({"references": [own, named]});
-            (*named != own && stands).then_some((report::TWO_REFERENCES, references))?
+            stands.then_some((report::TWO_REFERENCES, references))?
         }
-        _ => {
-            let may_be_of_a_try = named.is_some() && is_unanswered_retry(effect);
+        // Otherwise the effect's reference may be that of an earlier attempt.
+        (Some(_), Some(_)) if is_latest_accepted(effect) => return None,
+        (_, own) => {
+            let may_be_of_a_try = named.is_some() && own.is_none() && is_unanswered_retry(effect);
             let may_be_old = may_be_of_a_try || report::may_be_several(effect);
             (is_open && may_be_old).then_some((MAY_BE_OLD, Value::Null))?
         }
@@ -120,6 +122,11 @@ fn doubt_of_done(effect: &EffectRecord, named: Option<&String>) -> Option<Body> 
             data,
         })
     })
+}
+
+fn is_latest_accepted(effect: &EffectRecord) -> bool {
+    let latest = effect.attempts().pop();
+    latest.is_some_and(|attempt| attempt.end == Some(AttemptEnd::Pending))
 }
 
 /// Whether it shares its idempotency key with an earlier try, and no reply has accepted it.

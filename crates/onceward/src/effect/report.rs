@@ -148,6 +148,8 @@ fn contradiction(
     let other_done = others
         .iter()
         .any(|other| other.end == Some(AttemptEnd::Done));
+    let own = effect.reference();
+    let names_another = own.is_some() && effect.reference_in(&seen.data) != own;
     let message = match seen.end {
         AttemptEnd::Done if !is_done => {
             format!("attempt {number} was done, but the effect was recorded as not done")
@@ -157,6 +159,9 @@ fn contradiction(
         }
         AttemptEnd::Pending if !is_done => {
             format!("attempt {number} was accepted, but the effect was recorded as not done")
+        }
+        AttemptEnd::Done | AttemptEnd::Pending if may_repeat(effect) && names_another => {
+            TWO_REFERENCES.to_owned()
         }
         AttemptEnd::Refused | AttemptEnd::NotTaken
             if is_done && others.iter().all(AttemptRecord::did_nothing) =>

@@ -34,6 +34,8 @@ enum Mood {
     DropsThenSilent,
     /// The first never arrives. It does the next, and replies after a second.
     DropsThenSlow,
+    /// The first stays pending, as "first". It does the next, and replies after a second.
+    StuckThenSlow,
     PendingThenDone,
     PendingThenRefused,
     /// It answers that it is pending, and no look-up knows more.
@@ -127,6 +129,9 @@ impl Effect for Service {
             Some(Mood::PendingThenRefused | Mood::Pending) => {
                 return Err(EffectError::pending(reply));
             }
+            Some(Mood::StuckThenSlow) if attempt.number() == 1 => {
+                return Err(EffectError::pending(json!({"id": "first"})));
+            }
             Some(Mood::BusyOnce) if attempt.number() == 1 => {
                 return Err(EffectError::not_taken("busy"));
             }
@@ -139,7 +144,10 @@ impl Effect for Service {
         }
         let key = attempt.idempotency_key().to_owned();
         books.lock().done.push((name, key, args));
-        if matches!(mood, Some(Mood::Slow | Mood::DropsThenSlow)) {
+        if matches!(
+            mood,
+            Some(Mood::Slow | Mood::DropsThenSlow | Mood::StuckThenSlow)
+        ) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         match mood {
@@ -152,7 +160,12 @@ impl Effect for Service {
     }
 
     fn recovery(&self) -> Recovery<Self> {
-        Recovery::look_up().settle(Duration::from_secs(1))
+        let Self(Agency(books), name) = self;
+        let recovery = Recovery::look_up().settle(Duration::from_secs(1));
+        match books.lock().moods.get(name) {
+            Some(Mood::StuckThenSlow) => recovery.pending_limit(Duration::from_secs(10)),
+            _ => recovery,
+        }
     }
 }
 
@@ -169,6 +182,7 @@ impl LookUp for Service {
                 (_, Some(number)) => Found::Done(json!({"id": format!("{name}-{number}")})),
                 (Some(Mood::PendingThenRefused), None) => Found::Refused("sold out".to_owned()),
                 (Some(Mood::Pending), None) => Found::Pending,
+                (Some(Mood::StuckThenSlow), None) => return Err("the service is down".into()),
                 _ => Found::Absent,
             },
         )

@@ -5,7 +5,7 @@ use std::time::Duration;
 use onceward::action::{Action, ActionState};
 use onceward::store::EffectQuery;
 use onceward::trace::EffectState;
-use onceward::{Catalog, News, Run};
+use onceward::{Catalog, News, Run, User};
 use serde_json::json;
 
 use super::{Agency, Mood, book, effect};
@@ -106,6 +106,11 @@ async fn flight_sent_again(mood: Mood) -> (Catalog, Action, Agency) {
     let agency = Agency::with(&[("flight", mood)]);
     let catalog = offering(agency.trip()).running(Run::Background);
     let mut action = book(&catalog, "trip", "a").await;
+    until_sent_again(&catalog, &mut action, &agency).await;
+    (catalog, action, agency)
+}
+
+async fn until_sent_again(catalog: &Catalog, action: &mut Action, agency: &Agency) {
     let resent = async {
         while agency.done().is_empty() {
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -113,10 +118,9 @@ async fn flight_sent_again(mood: Mood) -> (Catalog, Action, Agency) {
     };
     tokio::select! {
         () = resent => {}
-        _ = unattended(&catalog, &mut action, Duration::from_mins(30)) => panic!("it was not sent again"),
+        _ = unattended(catalog, action, Duration::from_mins(30)) => panic!("it was not sent again"),
     }
     action.refresh().await.unwrap();
-    (catalog, action, agency)
 }
 
 async fn hear_of_flight(action: &Action, id: &str) {
@@ -158,7 +162,9 @@ async fn the_reply_of_a_resend_says_whether_an_early_success_was_its_own() {
 
 #[tokio::test(start_paused = true)]
 async fn a_success_that_may_be_of_an_earlier_try_is_an_alarm() {
-    let (catalog, mut action, agency) = sent(Mood::Refuses).await;
+    let (catalog, mut action, agency) = sent(Mood::Pending).await;
+    hear(&mut action, News::failed("bounced").reference("card-0")).await;
+    unattended(&catalog, &mut action, WHILE).await;
     agency.0.lock().moods.insert("card", Mood::DropsOnce);
     action.retry().await.unwrap();
     unattended(&catalog, &mut action, WHILE).await;
@@ -166,4 +172,21 @@ async fn a_success_that_may_be_of_an_earlier_try_is_an_alarm() {
     let retry = effect(&action, "card");
     assert_eq!(retry.state(), EffectState::Done);
     assert!(retry.has_open_alarm());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_success_of_a_pending_attempt_during_its_resend_is_an_alarm() {
+    let (catalog, mut action, agency) = sent(Mood::StuckThenSlow).await;
+    unattended(&catalog, &mut action, Duration::from_mins(5)).await;
+    let mut thread = action.thread().clone();
+    let request = thread.requests()[0].id();
+    let retry = json!({"outcome": "retry"});
+    let operator = User::new("operator-1").role("operator");
+    thread.answer_as(&operator, request, retry).await.unwrap();
+    until_sent_again(&catalog, &mut action, &agency).await;
+    hear(&mut action, News::done(()).reference("first")).await;
+    unattended(&catalog, &mut action, WHILE).await;
+    let card = effect(&action, "card");
+    assert_eq!(card.reference().unwrap(), "card-0");
+    assert!(card.has_open_alarm());
 }
