@@ -51,6 +51,19 @@ impl PostgresEnd {
         done.map_err(store_error)
     }
 
+    /// Every process numbers its statements from `s0`, and a pooler's session keeps those of its earlier
+    /// clients. They lose nothing by this: see `prepared.rs`.
+    async fn free_statement_names(&self) -> Result<()> {
+        self.script(
+            "DO $$ DECLARE taken text; BEGIN
+                FOR taken IN SELECT name FROM pg_prepared_statements WHERE name ~ '^s[0-9]+$' LOOP
+                    EXECUTE 'DEALLOCATE ' || taken;
+                END LOOP;
+             END $$",
+        )
+        .await
+    }
+
     /// The statement is prepared and closed within the transaction, which a pooler allows.
     async fn types(&self, table: &str, columns: &[String]) -> Result<Vec<Type>> {
         let select = format!("SELECT {} FROM @{table}", quoted(columns));
@@ -136,7 +149,8 @@ impl End for PostgresEnd {
              SELECT @commit_durably{v}();
              LOCK @onceward_copy",
         )
-        .await
+        .await?;
+        self.free_statement_names().await
     }
 
     async fn run(&self, statement: Statement) -> Result<Vec<Row>> {

@@ -368,3 +368,24 @@ async fn leases_are_renewed_while_slow_lists_have_every_connection() {
     admin.run("COMMIT").await;
     list.await.unwrap().unwrap();
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_copy_frees_the_statement_names_that_a_poolers_other_clients_left() {
+    use crate::store::end::End;
+    use crate::store::postgres::PostgresEnd;
+    use crate::store::sql::Statement;
+
+    let bed = bed();
+    bed.open().await;
+    let end = PostgresEnd::connect(&bed.url).await.unwrap();
+    for name in ["s7", "another_programs"] {
+        let prepare = Statement::plain(format!("PREPARE {name} AS SELECT 1"));
+        end.run(prepare).await.unwrap();
+    }
+    end.begin().await.unwrap();
+    let names = Statement::plain("SELECT name FROM pg_prepared_statements");
+    let mut rows = end.run(names).await.unwrap();
+    let names: Vec<_> = rows.iter_mut().map(|row| row.text().unwrap()).collect();
+    assert_eq!(names, ["another_programs"]);
+}
