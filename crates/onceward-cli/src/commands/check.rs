@@ -37,7 +37,12 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
             loaded.warnings.push(due.to_string());
         } else {
             loaded.warnings.extend(store_warnings::of(&catalog).await?);
-            announce("store: ok");
+            // A mistyped path or schema makes a new store, which has none of the keys.
+            if catalog.store().effect_kinds().await?.is_empty() {
+                announce("store: ok, and it has no effects yet");
+            } else {
+                announce("store: ok");
+            }
         }
         unreached = check_models::run(&catalog, &loaded.models).await;
         for (channel, tried) in loaded.server.probe_channels().await {

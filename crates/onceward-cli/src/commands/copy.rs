@@ -51,8 +51,20 @@ pub(super) async fn run(Args { from, to, yes }: Args) -> Result {
         Some(rows) => announce(format!("Copied and verified {rows} rows.")),
         None => announce("Finished the copy that was interrupted."),
     }
-    announce("The source is closed for good. Set `store` to the target, and start your processes.");
+    announce(format!(
+        "The source is closed for good. Set `store` to {}, and start your processes.",
+        setting_for(&to)?
+    ));
     Ok(())
+}
+
+/// A config file reads a relative path from its own folder, where it would make a new store with no keys.
+/// PostgreSQL's URL is not repeated, since it may have a password.
+fn setting_for(target: &str) -> io::Result<String> {
+    Ok(match target.strip_prefix("sqlite://") {
+        Some(path) => format!("sqlite://{}", std::path::absolute(path)?.display()),
+        None => "the target".to_owned(),
+    })
 }
 
 /// Whether the source is closed, after a copy that stopped at this stage.
@@ -95,7 +107,7 @@ async fn confirm(from: &str) -> Result {
     let _ = write!(io::stderr(), "Warning: {warning}.\nMove the store? [y/N] ");
     let mut reply = String::new();
     io::stdin().read_line(&mut reply)?;
-    match reply.trim() {
+    match reply.trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
         _ => Err(Error::failed("nothing was copied")),
     }

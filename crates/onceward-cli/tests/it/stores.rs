@@ -96,6 +96,8 @@ async fn a_key_stays_taken_through_a_copy_and_back() {
         let copied = project.run(&copy).await;
         assert!(copied.stdout.contains("verified"), "{copied:?}");
         assert!(copied.stderr.contains("Copying: 0 of"), "{copied:?}");
+        let names_the_file = copied.stdout.contains("Set `store` to sqlite:///");
+        assert_eq!(names_the_file, to.starts_with("sqlite:"), "{copied:?}");
         let refused = project.run(&["worker"]).await;
         assert!(!refused.stderr.contains('@'), "{refused:?}");
         assert_fails(refused, 1, "was moved to");

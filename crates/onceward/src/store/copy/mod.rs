@@ -173,9 +173,12 @@ async fn awaiting_target(location: Location, moved: &Mark) -> Result<Box<dyn End
     let target = target.map_err(explain)?;
     match committed_mark(&*target).await.map_err(explain)? {
         Some(mark) if mark.id == moved.id && mark.state == State::Filled => Ok(target),
-        _ => Err(explain(StoreError::permanent(
-            "it is open already, or is not that store",
-        ))),
+        None if target.place() == peer && check_vacant(&*target, &[]).await.is_err() => {
+            Err(StoreError::permanent(format_args!(
+                "nothing is left to copy: the source was moved to {peer}, which is open. Use that store"
+            )))
+        }
+        _ => Err(explain(StoreError::permanent("it is not that store"))),
     }
 }
 

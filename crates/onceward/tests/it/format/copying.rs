@@ -92,7 +92,7 @@ async fn an_interrupted_copy_leaves_one_store_and_can_be_finished(source: &Datab
     assert_has(elsewhere.unwrap_err(), "was moved to");
 
     copy(source, &target).await.unwrap();
-    assert_has(copy(source, &target).await.unwrap_err(), "was moved to");
+    assert_has(copy(source, &target).await.unwrap_err(), "nothing is left");
     assert_eq!(target.sql("SELECT actor FROM holds"), ["later"]);
     reading::read_and_finish(&target).await;
 }
