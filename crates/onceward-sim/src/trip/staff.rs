@@ -51,6 +51,7 @@ pub fn acknowledge_alarms(world: &Arc<World>, thread: &Recorded) {
         if is_pending(world, effect) {
             continue;
         }
+        reverse_unrecorded(world, effect);
         world.errand(act(
             world.clone(),
             thread.clone(),
@@ -65,6 +66,19 @@ fn is_pending(world: &World, effect: &EffectRecord) -> bool {
     let agency = world.agency.lock();
     let deal = agency.live(&effect.intent().idempotency_key());
     deal.is_some_and(|deal| deal.status == Status::Pending)
+}
+
+/// An undo would cancel the recorded deal. So if another stands in its place, they reverse that by hand.
+fn reverse_unrecorded(world: &World, effect: &EffectRecord) {
+    let mut agency = world.agency.lock();
+    let deal = agency.live(&effect.intent().idempotency_key());
+    let (Some(id), Some(recorded)) = (deal.map(|deal| deal.id), effect.reference()) else {
+        return;
+    };
+    if effect.state() == EffectState::Done && recorded != id.to_string() {
+        agency.deals[id].status = Status::Bounced;
+        world.tell(|| format!("an operator reverses deal {id} by hand"));
+    }
 }
 
 async fn act(world: Arc<World>, thread: Recorded, id: EffectId, chore: Chore) {
