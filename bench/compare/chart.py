@@ -24,7 +24,8 @@ def bar(line: Line, index: int, most: float) -> str:
 
 
 def draw(results: Results) -> str:
-    lines = [line for line in configurations(results, 64) if line["variant"] != "actions over HTTP"]
+    left_out = ("actions over HTTP", "one shared budget")
+    lines = [line for line in configurations(results, 64) if line["variant"] not in left_out]
     height = TOP + ROW * len(lines) + 12
     title = TITLE if lines else f"{TITLE}: not measured"
     parts = [

@@ -68,6 +68,9 @@ def floor_and_onceward(run: Runner, store: str) -> None:
             command = onceward_bench("refund", config, *run.load(concurrency))
             run.program(label("onceward", store, "in-process", "speed", concurrency=concurrency), config, command)
     with fresh_store(store) as config:
+        command = onceward_bench("refund", config, "--budget", *run.load(64))
+        run.program(label("onceward", store, "one shared budget", "speed", concurrency=64), config, command)
+    with fresh_store(store) as config:
         command = onceward_bench("http", config, *run.load(64))
         run.program(label("onceward", store, "HTTP", "speed", concurrency=64), config, command)
     with fresh_store(store) as config:

@@ -79,6 +79,10 @@ def for_store(results: Results, store: str) -> Iterator[Target]:
         actions = ours("refund", "threads_per_s", variant="actions over HTTP")
         return actions / ours("refund", "threads_per_s", variant="HTTP")
 
+    def with_budget() -> float:
+        without = ours("refund", "threads_per_s", variant="in-process", concurrency=64)
+        return 100 * ours("refund", "threads_per_s", variant="one shared budget") / without
+
     def of_dbos(field: str) -> float:
         theirs = results.one(section="long", peer="dbos", store=store, rounds=1000)
         return ours("long", field, rounds=1000) / float(theirs[field])
@@ -109,6 +113,7 @@ def for_store(results: Results, store: str) -> Iterator[Target]:
     yield target("One at a time against the floor", "at least", 50, "%", lambda: of_floor(1))
     yield target("64 at once over HTTP against Restate", "at least", times_restate, "×", over_restate)
     yield target("Actions over HTTP against refund threads", "at least", 1, "×", actions_over_threads)
+    yield target("Rate with one shared budget against none", "at least", 80, "%", with_budget)
     yield target("CPU of turn 2,000 against turn 200", "under", 1.5, "×", late_turn)
     yield target("Time of 1,000 children against 100", "at most", 12, "×", more_children)
     yield target("An approval in a flood against a quiet one", "under", 5, "×", flooded)
