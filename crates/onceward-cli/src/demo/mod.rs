@@ -101,6 +101,9 @@ pub(crate) async fn run(args: Args) -> Result {
     announce(
         "Approve a refund. Then make the bank lose a reply or delay a request, and approve another.",
     );
+    announce(
+        "Order 1049 comes from an outside agent. The exchange is a sequence that gets undone.",
+    );
     announce("No money moves and nothing is saved. Ctrl-C stops it.");
     let stop = crate::signals::stop_signal()?;
     Server::new(catalog)

@@ -359,7 +359,7 @@ pub(crate) fn why_again(first: &Request, again: &Request) -> &'static str {
     if again.lapsed {
         "The approval ran out before anything was sent."
     } else if ["args", "payload", "steps"].iter().all(is_same) {
-        "Its budgets or its gate changed, or its key was rejected. Nothing was sent."
+        "Its destination, its budgets or its gate changed, or its key was rejected. Nothing was sent."
     } else {
         "The action changed before anything was sent."
     }
