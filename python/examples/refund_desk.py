@@ -109,11 +109,12 @@ def refund_desk(model: onceward.Model, bank: "Bank") -> Graph:
     # `settle` only if yours gives such a bound.
     @onceward.effect(key="refund-{order}", settle="5s")
     def refund(attempt: Attempt, order: str, amount_cents: int) -> dict[str, object]:
-        return bank.pay(attempt.key, amount_cents)
+        return bank.pay(attempt.idempotency_key, amount_cents)
 
     @refund.look_up
     def find_refund(attempt: Attempt) -> dict[str, object] | None:
-        return next((paid for paid in bank.payments() if paid["reference"] == attempt.key), None)
+        key = attempt.idempotency_key
+        return next((paid for paid in bank.payments() if paid["reference"] == key), None)
 
     return (
         Graph("intake", max_steps=40)

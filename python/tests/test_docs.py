@@ -88,6 +88,11 @@ def test_the_readmes_console_pays_once(tmp_path, billing):
         assert billing() == "done\n"
     assert log.read_text().count("call your bank here") == 1
 
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    script = [sys.executable, "../billing.py"]
+    assert subprocess.check_output(script, cwd=elsewhere, text=True, timeout=60) == "done\n"
+
 
 def test_the_commands_take_an_app(tmp_path, billing):
     dev, check, serve, worker = app_commands("docs/how-to/python.md")
