@@ -72,6 +72,7 @@ fn is_pending(world: &World, effect: &EffectRecord) -> bool {
 fn reverse_unrecorded(world: &World, effect: &EffectRecord) {
     let mut agency = world.agency.lock();
     let deal = agency.live(&effect.intent().idempotency_key());
+    let deal = deal.filter(|deal| deal.thread == effect.id().thread());
     let (Some(id), Some(recorded)) = (deal.map(|deal| deal.id), effect.reference()) else {
         return;
     };
