@@ -40,3 +40,8 @@ fn news_at_rare_moments_keeps_the_promise() {
         assert_eq!(seed::run(seed, false).violation, None);
     }
 }
+
+#[test]
+fn a_child_ends_though_a_new_thread_has_the_name_of_its_erased_root() {
+    assert_eq!(seed::run(157_648, false).violation, None);
+}

@@ -58,7 +58,15 @@ impl Post {
         };
         let process = self.access.process();
         let _turn = process.mailboxes.turn(parent.thread).await;
-        let journal = Journal::for_write(process, parent.thread).await?;
+        // An erased thread and a new one may share a name, and the cache may have either.
+        let is_parent = |journal: &Journal| journal.fold.opened().nonce == parent.nonce;
+        let mut journal = Journal::for_write(process, parent.thread).await?;
+        if !is_parent(&journal) {
+            journal = Journal::read(process, parent.thread).await?;
+        }
+        if !is_parent(&journal) {
+            return Err(Error::UnknownThread);
+        }
         self.send(journal, Command::HearChild(fold.clone())).await?;
         Ok(())
     }
@@ -105,7 +113,8 @@ impl Post {
         };
         let store = self.access.process().backend();
         let root = patiently(|| store.read(parent.root, 0, Some(0))).await?;
-        Ok(root.is_none())
+        let is_own_child = parent.thread == parent.root;
+        Ok(root.is_none_or(|root| is_own_child && root.row.nonce != parent.nonce))
     }
 
     /// An erasure takes the root last, and misses a thread that starts after that. So that one erases itself.
