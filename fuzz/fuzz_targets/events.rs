@@ -15,7 +15,10 @@ fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
     onceward_fuzz::mutate(data, size, max_size, seed)
 });
 
-fuzz_target!(|text: &str| {
+// Reading a thread starts the task that sweeps the cache.
+fuzz_target!(|text: &str| onceward_fuzz::block_on(async { read(text) }));
+
+fn read(text: &str) {
     let Ok(thread) = read_stored(text.split_terminator('\n').map(str::to_owned).collect()) else {
         return;
     };
@@ -26,7 +29,7 @@ fuzz_target!(|text: &str| {
         written
     );
     ask_everything(&thread);
-});
+}
 
 fn ask_everything(thread: &Thread) {
     let trace = thread.trace();

@@ -225,17 +225,22 @@ async fn follow_through(world: Arc<World>, deal: Deal) {
 /// It is sent until a process has taken it, and may come before the reply or after a later one.
 async fn webhook(world: Arc<World>, deal: Deal, is_done: bool) {
     let dice = &world.dice;
-    let news = if is_done {
+    let mut news = if is_done {
         News::done(json!({"id": deal.id}))
     } else {
         News::failed("it failed")
     };
-    let news = news.reference(deal.id.to_string());
+    // A success with no reference cannot be told from an earlier try's, which the guarantees exclude.
+    let is_named = is_done || !has_stale_news(&world) || dice.one_in(2);
+    let reference = is_named.then(|| deal.id.to_string());
+    if let Some(reference) = &reference {
+        news = news.reference(reference);
+    }
     sleep(dice.ms(0, dice.of([0, 300, 10_000]))).await;
     if has_stale_news(&world) && dice.one_in(2) {
         wait_for_next_request(&world, &deal).await;
     }
-    while let Some(effect) = addressee(&world, &deal).filter(|_| !world.is_violated()) {
+    while let Some(effect) = addressee(&world, &deal, &reference).filter(|_| !world.is_violated()) {
         let (member, catalog) = fleet::any(&world);
         let catalog = catalog.by(user("reporter-1", TENANT));
         let tell = async {
@@ -266,12 +271,12 @@ async fn wait_for_next_request(world: &World, deal: &Deal) {
 }
 
 /// As the server finds it: by the reference, or else the newest with the idempotency key.
-fn addressee(world: &World, deal: &Deal) -> Option<EffectRecord> {
+fn addressee(world: &World, deal: &Deal, reference: &Option<String>) -> Option<EffectRecord> {
     let threads = world.database.threads();
     let effects = threads.iter().flat_map(Recorded::effects);
     let with_key = effects.filter(|it| it.intent().idempotency_key() == deal.idempotency_key);
     with_key.max_by_key(|effect| {
-        let is_named = effect.reference() == Some(deal.id.to_string());
+        let is_named = reference.is_some() && effect.reference() == *reference;
         (is_named, effect.events().next().map(|first| first.time))
     })
 }
