@@ -13,6 +13,7 @@ use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use onceward::action::Actions;
 use onceward::testing::{FakeBank, Fault, Payment};
 use onceward::{Approval, Attempt, Catalog, EffectError, Store, User, tool};
+use onceward_fuzz::charge;
 use onceward_server::{Auth, Hmac, Inbound, InboundMessage, Server, Signature};
 use ring::hmac;
 use serde_json::Value;
@@ -89,16 +90,6 @@ fn read(body: &Value) -> Option<InboundMessage> {
         Some(key) => Some(message.idempotency_key(key)),
         None => Some(message.reference(body["id"].as_str()?)),
     }
-}
-
-/// Charge the card.
-#[tool(effect, key = "charge-{amount_cents}")]
-async fn charge(
-    #[bind] bank: &FakeBank,
-    attempt: &Attempt,
-    amount_cents: u64,
-) -> Result<Payment, EffectError> {
-    bank.pay(attempt, amount_cents).await
 }
 
 /// Pay a tip. For an odd amount the reply is lost, so the effect is in doubt.

@@ -18,6 +18,7 @@ use onceward::{
     Approval, Attempt, Catalog, Context, EffectError, Question, ReactAgent, StepError, Store, User,
     tool,
 };
+use onceward_fuzz::charge;
 use onceward_server::{Auth, Server};
 use serde_json::{Value, json};
 use tower::ServiceExt;
@@ -203,16 +204,6 @@ fn reply(request: &ModelRequest) -> ModelOutput {
 #[tool(repeatable)]
 async fn ask(cx: &Context) -> Result<Option<Value>, StepError> {
     cx.interrupt(Question::new("Which one?")).await
-}
-
-/// Charge the card.
-#[tool(effect, key = "charge-{amount_cents}")]
-async fn charge(
-    #[bind] bank: &FakeBank,
-    attempt: &Attempt,
-    amount_cents: u64,
-) -> Result<Payment, EffectError> {
-    bank.pay(attempt, amount_cents).await
 }
 
 /// Pay a tip. The request is always lost, so the effect is in doubt.

@@ -1,7 +1,19 @@
-//! What the targets share: a runtime, and a mutator for lines that end in a JSON object. Changed bytes alone
-//! seldom get past a JSON parser.
+//! What the targets share: an effect, a runtime, and a mutator for lines that end in a JSON object.
+//! Changed bytes alone seldom get past a JSON parser.
 
+use onceward::testing::{FakeBank, Payment};
+use onceward::{Attempt, EffectError, tool};
 use serde_json::{Value, json};
+
+/// Charge the card.
+#[tool(effect, key = "charge-{amount_cents}")]
+pub async fn charge(
+    #[bind] bank: &FakeBank,
+    attempt: &Attempt,
+    amount_cents: u64,
+) -> Result<Payment, EffectError> {
+    bank.pay(attempt, amount_cents).await
+}
 
 /// Runs it on a fresh runtime with no network, and a paused clock.
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
