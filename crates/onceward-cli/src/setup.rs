@@ -1,5 +1,6 @@
 //! From the command line's `--config` to a catalog and its server.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use futures_util::future::LocalBoxFuture;
@@ -53,20 +54,22 @@ impl Setup {
     pub(crate) async fn store(&self) -> Result<Catalog> {
         let file = self.read()?;
         let url = self.store_url(&file)?;
+        let if_new = warning_if_new(&url);
         let store = Store::open_without_migrating(&url).await?;
+        if let Some(warning) = if_new {
+            warn(warning);
+        }
         let catalog = config::subscribe(&file.root(), Catalog::new(store));
-        // A fault in the prices must not stand in the way of an emergency stop.
+        // A fault in the prices must not stand in the way of a hold.
         Ok(config::prices::add_to(&file.root(), catalog.clone()).unwrap_or(catalog))
     }
 
     /// The store, for a command that must not so much as create it.
     pub(crate) async fn existing_store(&self) -> Result<Store> {
         let url = self.store_url(&self.read()?)?;
-        match url.strip_prefix("sqlite://") {
-            Some(path) if !Path::new(path).exists() => {
-                Err(Error::failed(format!("there is no store at {path}")))
-            }
-            _ => Ok(Store::open_without_migrating(&url).await?),
+        match missing_file(&url) {
+            Some(path) => Err(Error::failed(format!("there is no store at {path}"))),
+            None => Ok(Store::open_without_migrating(&url).await?),
         }
     }
 
@@ -119,6 +122,7 @@ impl Setup {
         }
         let agents = Agents::read(&root, purpose != Purpose::CheckOffline).await?;
         let prepared = prepare(&serving).await?;
+        let if_new = warning_if_new(&url);
         let opened = match purpose {
             Purpose::CheckOffline => Ok(Store::memory()),
             Purpose::Check | Purpose::Operate => Store::open_without_migrating(&url).await,
@@ -130,6 +134,13 @@ impl Setup {
             }
             opened => (opened?, None),
         };
+        if let Some(warning) = if_new {
+            match purpose {
+                Purpose::Serve => tracing::warn!("{warning}"),
+                Purpose::Operate => warn(warning),
+                Purpose::Check | Purpose::CheckOffline => {}
+            }
+        }
         let mut catalog = agents.add_to(config::configure(&root, Catalog::new(store))?)?;
         if let Some(add) = self.add_agents {
             catalog = add(catalog).await.map_err(Error::failed)?;
@@ -179,6 +190,24 @@ impl Setup {
             None => File::read(Path::new(DEFAULT_FILE)),
         }
     }
+}
+
+fn missing_file(url: &str) -> Option<&str> {
+    let path = url.strip_prefix("sqlite://")?;
+    (!Path::new(path).exists()).then_some(path)
+}
+
+/// A mistyped path, another folder or a lost volume gives an empty store, where a repeat pays again.
+fn warning_if_new(url: &str) -> Option<String> {
+    let path = std::path::absolute(missing_file(url)?).ok()?;
+    Some(format!(
+        "made a new store at {}. It knows no earlier action, so if you have a store already, stop and correct the path",
+        path.display()
+    ))
+}
+
+fn warn(warning: String) {
+    let _ = writeln!(io::stderr(), "warning: {warning}");
 }
 
 fn is_same_store(one: &str, other: &str) -> bool {

@@ -41,6 +41,9 @@ mod status;
 mod webhook;
 mod wire;
 
+#[cfg(feature = "unstable-internals")]
+#[doc(hidden)]
+pub use approvers::read_slack_approval;
 pub use approvers::{Email, Person, Slack};
 pub use auth::{Auth, Jwt};
 pub use console::{Oidc, Sandbox};

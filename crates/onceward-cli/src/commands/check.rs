@@ -36,12 +36,13 @@ pub(super) async fn run(Args { offline }: Args, setup: Setup) -> Result {
             announce("store: reached, and not checked until it is migrated");
             loaded.warnings.push(due.to_string());
         } else {
-            loaded.warnings.extend(store_warnings::of(&catalog).await?);
+            let found = store_warnings::of(&catalog).await?;
+            loaded.warnings.extend(found.warnings);
             // A mistyped path or schema makes a new store, which has none of the keys.
-            if catalog.store().effect_kinds().await?.is_empty() {
-                announce("store: ok, and it has no effects yet");
-            } else {
+            if found.has_effects {
                 announce("store: ok");
+            } else {
+                announce("store: ok, and it has no effects yet");
             }
         }
         unreached = check_models::run(&catalog, &loaded.models).await;

@@ -66,6 +66,12 @@ pub(super) async fn run(Args { port }: Args) -> Result {
     let stop = stop_signal()?;
     let address = listener.local_addr()?;
     announce(format!("The sandbox shop and bank are at http://{address}"));
+    for (id, item, total) in ORDERS {
+        announce(format!("Order {id}: {item}, {total} cents"));
+    }
+    announce(format!(
+        "The bank loses its reply to a refund of order {ORDER_WITH_LOST_REPLY}."
+    ));
     announce("No money moves and nothing is saved. Ctrl-C stops it.");
     tokio::select! {
         served = axum::serve(listener, routes) => Ok(served?),

@@ -91,7 +91,7 @@ async fn log_warnings(loaded: &Loaded) -> Result {
     if catalog.agents().next().is_none() && catalog.tools().next().is_none() {
         tracing::warn!("there is no agent: add [actions] or an [agents.NAME] to the config file");
     }
-    let of_store = store_warnings::of(&catalog).await?;
+    let of_store = store_warnings::of(&catalog).await?.warnings;
     for warning in loaded.warnings.iter().chain(&of_store) {
         tracing::warn!("{warning}");
     }

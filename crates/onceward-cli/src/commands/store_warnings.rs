@@ -7,11 +7,20 @@ use crate::Result;
 /// The most kinds that are named, each in a warning of its own.
 const MAX_KINDS: usize = 20;
 
-pub(super) async fn of(catalog: &Catalog) -> Result<Vec<String>> {
+pub(super) struct Found {
+    pub(super) warnings: Vec<String>,
+    pub(super) has_effects: bool,
+}
+
+pub(super) async fn of(catalog: &Catalog) -> Result<Found> {
     let mut warnings = catalog.store().warnings().await?;
     let stored = catalog.store().effect_kinds().await?;
+    let has_effects = !stored.is_empty();
     warnings.extend(undeclared_kinds(catalog, stored));
-    Ok(warnings)
+    Ok(Found {
+        warnings,
+        has_effects,
+    })
 }
 
 /// A key belongs to its kind, so an effect that was renamed finds none of its keys.

@@ -224,7 +224,7 @@ pub(super) fn paying(bank: &Arc<Bank>, direction: Direction) -> Result<Tool, Inv
     let (payment, pay) = (Schema::of::<Payment>()?, Pay(bank.clone(), direction));
     Ok(match direction {
         Direction::Refund => {
-            let daily = Budget::new("daily_refunds", DAILY_REFUND_CENTS)
+            let daily = Budget::new("daily_refund_cents", DAILY_REFUND_CENTS)
                 .amount("args.amount_cents")
                 .period(Period::Day);
             let description = "Refund an order, in full or in part.";

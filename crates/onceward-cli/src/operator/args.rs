@@ -16,7 +16,7 @@ pub(crate) enum Command {
     Chat(With<Chat>),
     /// List the tools that can be submitted as actions
     Tools(With<Tools>),
-    /// Submit one tool call as an action. Exits with 0 if it is done, 8 if it is not over, 9 if it did not happen
+    /// Submit one tool call as an action. Exits with 0 if it is done, 8 if it is not over, 9 if it did not happen, 6 if its key was used with other arguments
     Submit(With<Submit>),
     /// List actions, newest first, or show or follow one
     Actions(With<Actions>),
@@ -56,7 +56,7 @@ pub(crate) enum Command {
     Cancel(With<Cancel>),
     /// Erase a thread, or all of a user's. Effects leave receipts
     Delete(With<Delete>),
-    /// Stop all sending: the emergency stop
+    /// Stop all sending, until `unhold`
     Hold(With<Nothing>),
     /// Lift a hold
     Unhold(With<Nothing>),
@@ -101,7 +101,7 @@ pub(crate) struct Common {
         help_heading = "Server"
     )]
     pub(super) token: Option<String>,
-    /// The name that is recorded [default: your login name]
+    /// The name that is recorded, which also owns what you submit [default: your login name, or else `command-line`]
     #[arg(
         long = "as",
         value_name = "USER",

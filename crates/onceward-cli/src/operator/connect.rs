@@ -79,7 +79,7 @@ fn name(common: &Common) -> Result<String> {
             .flat_map(std::env::var);
         names.find(|name| !name.is_empty())
     };
-    // A container or a cron job may have no login name, and an emergency stop must work there too.
+    // A container or a cron job may have no login name, and a hold must work there too.
     let name = common
         .user
         .clone()

@@ -118,6 +118,7 @@ fn asked_action(request: &Value) -> Vec<(String, String)> {
     rows.push(field("editable", plain(&value["editable"])));
     rows.extend(members("facts", &value["facts"]));
     rows.extend(members("sends", &value["payload"]));
+    rows.push(field("goes to", plain(&value["target"])));
     rows.extend(planned_steps(value));
     rows.push(field("then", plain(&value["then"])));
     rows.extend(evidence(value, &value["key"]));
@@ -133,6 +134,7 @@ fn planned_steps(card: &Value) -> Vec<(String, String)> {
         rows.extend(members(&label("args"), &step["args"]));
         rows.extend(members(&label("facts"), &step["facts"]));
         rows.extend(members(&label("sends"), &step["payload"]));
+        rows.push((label("goes to"), plain(&step["target"])));
         rows.push((label("also takes"), plain(&step["later"])));
         if !step["exact"].is_null() {
             let undo = step["undo"].as_str().map_or(bold("nothing"), text::line);
@@ -272,7 +274,11 @@ pub(super) fn action(action: &Value) -> Flow {
         let line = format!("{}  {}", plain(&request["id"]), plain(&request["message"]));
         rows.push(field("request", line));
     }
-    rows.push(field("in the console", plain(&action["url"])));
+    // Without a public URL, nothing here knows the console's address.
+    let url = plain(&action["url"]);
+    if !url.starts_with('/') {
+        rows.push(field("in the console", url));
+    }
     fields(rows)
 }
 
@@ -366,6 +372,7 @@ pub(super) fn effect(effect: &Value) -> Flow {
     }
     rows.extend(members("args", &action["args"]));
     rows.extend(members("sends", &action["payload"]));
+    rows.push(field("goes to", plain(&action["target"])));
     rows.push(field("edited", plain(&effect["edits"])));
     rows.push(field("for", plain(&effect["owner"])));
     rows.push(field("approved by", plain(&effect["approvers"])));

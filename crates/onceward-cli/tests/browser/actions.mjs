@@ -71,7 +71,7 @@ test("the card says who submitted what, and shows the note as their words", asyn
   await refund("1043", 5900, { scope: "ticket-7", note, metadata: { return_id: "RT-88" } });
   await page.goto(url);
   const card = page.locator("article.sheet");
-  for (const words of ["Submitted by local", "Note from local", "ticket-7", "RT-88"]) {
+  for (const words of ["Submitted by local", "Note from local", "ticket-7", "RT-88", `It goes to ${bank}`]) {
     await sees(card, words);
   }
   assert.equal(await card.locator("blockquote").innerText(), note);
@@ -109,11 +109,30 @@ test("an action is cancelled and retried on the page at its url", async () => {
   assert.equal(await paid("1042"), 0);
 });
 
+/** A second action for the order 1044. */
+let twin;
+
 test("a lost reply is settled by the starter's look-up", async () => {
-  await open(await refund("1044", 12000, { scope: "ticket-9" }));
+  const first = await refund("1044", 12000, { scope: "ticket-9" });
+  twin = await refund("1044", 12000, { scope: "ticket-10" });
+  await page.goto(`${url}/requests/${twin.requests[0].id}`);
+  assert.doesNotMatch(await page.locator("article.sheet").innerText(), /done already/);
+
+  await open(first);
   await press(page, "Approve");
   await sees(page, "Done, as a look-up found");
   await hasState("Done");
+  const { status } = await (await fetch(`${url}/api/v1/actions/${first.id}`)).json();
+  assert.match(status.text, /A look-up found/);
+  assert.equal(await paid("1044"), 1);
+});
+
+test("a card whose key was paid while it waited says so, and pays nothing", async () => {
+  await page.goto(`${url}/requests/${twin.requests[0].id}`);
+  await sees(page, "Another action with this key is done already");
+  await press(page, "Approve");
+  await open(twin);
+  await hasState("Already done");
   assert.equal(await paid("1044"), 1);
 });
 

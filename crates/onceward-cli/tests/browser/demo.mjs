@@ -84,7 +84,7 @@ test("the stand-in model reads what is typed, and a repeat pays nothing", async 
 test("an action from outside shows its budget, and is paid", async () => {
   await page.goto(url);
   await page.getByRole("link", { name: "Refund $29.50 for order 1049?" }).click();
-  await sees(page, "daily_refunds");
+  await sees(page, "daily_refund_cents");
   await press(page, "Approve");
   await sees(page, "Done");
   assert.deepEqual(await books(1049), ["Booked"]);

@@ -75,6 +75,7 @@ async fn an_action_goes_from_submission_to_done_against_the_store() {
     let waiting = ends(&project, NOT_OVER, &submit).await;
     assert!(waiting.stdout.contains("not done yet"), "{waiting:?}");
     assert!(!waiting.stderr.contains("error"), "{waiting:?}");
+    assert!(!waiting.stdout.contains("/threads/"), "{waiting:?}");
 
     let card = ends(&project, 0, &["requests"]).await.stdout;
     for words in ["submitted by", r#""Broken\u001b[2J""#, "ticket-7", "RT-1"] {
@@ -92,6 +93,25 @@ async fn an_action_goes_from_submission_to_done_against_the_store() {
     ends(&project, 6, &["cancel", id(&repeat)]).await;
     ends(&project, 6, &["retry", id(&repeat)]).await;
     assert_eq!(bank.seen("POST").len(), 1);
+}
+
+#[tokio::test]
+async fn a_shell_with_another_bank_asks_anew_and_names_that_bank() {
+    let (project, bank) = desk().await;
+    let other = Mock::start(|_| Answer::json(200, json!({}))).await;
+    let submit = ["submit", "refund", &refund("1043", 5900)];
+    let action = json_of(&project, NOT_OVER, &submit).await;
+    let card = ends(&project, 0, &["requests"]).await.stdout;
+    assert!(card.contains(&bank.url), "{card}");
+
+    let project = project.variable("BANK_URL", &other.url);
+    let first = id(&action["requests"][0]);
+    ends(&project, 0, &["approve", first, "--as", FINANCE_1]).await;
+    let card = ends(&project, 0, &["requests"]).await.stdout;
+    assert!(card.contains(&other.url), "{card}");
+    let earlier = ends(&project, 0, &["requests", first]).await.stdout;
+    assert!(earlier.contains("to another service"), "{earlier}");
+    assert_eq!(bank.seen("").len() + other.seen("").len(), 0);
 }
 
 #[tokio::test]

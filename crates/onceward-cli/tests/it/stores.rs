@@ -45,6 +45,24 @@ async fn only_migrate_and_the_servers_migrate() {
 }
 
 #[tokio::test]
+async fn a_new_store_is_announced_once_with_its_full_path() {
+    let bank = |_: &_| Answer::json(200, json!({}));
+    for command in ["requests", "tools"] {
+        let (project, _bank) = with_bank(&charging(""), bank).await;
+        let warning = format!("a new store at {}", project.path("onceward.db").display());
+        let first = project.run(&[command]).await;
+        assert!(first.stderr.contains(&warning), "{first:?}");
+        let second = project.run(&[command]).await;
+        assert!(!second.stderr.contains("new store"), "{second:?}");
+    }
+
+    let (project, _bank) = with_bank(&charging(""), bank).await;
+    assert!(project.serve().await.logs().contains("a new store at"));
+    let checked = project.run(&["check"]).await;
+    assert!(checked.stdout.contains("no effects yet"), "{checked:?}");
+}
+
+#[tokio::test]
 async fn a_renamed_effect_is_warned_of_until_it_declares_its_kind() {
     let (project, _bank) = with_bank(&charging(""), |_| Answer::json(200, json!({}))).await;
     let served = project.serve().await;

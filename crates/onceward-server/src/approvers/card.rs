@@ -332,6 +332,7 @@ fn add_action(parts: &mut Parts, shown: &Value) {
     let tool = shown["tool"].as_str().unwrap_or_default();
     parts.add(&format!("The exact action: {tool}"), &shown["args"]);
     parts.add("What is sent", &shown["payload"]);
+    parts.add("Where it goes", &shown["target"]);
     parts.add("Facts from your systems", &shown["facts"]);
     let steps = shown["steps"].as_array().map_or(&[][..], Vec::as_slice);
     for (index, step) in steps.iter().enumerate() {
@@ -343,7 +344,7 @@ fn add_action(parts: &mut Parts, shown: &Value) {
     }
     parts.add("Once it is done, these follow", &shown["then"]);
     let named = [
-        "tool", "kind", "args", "payload", "facts", "steps", "then", "editable",
+        "tool", "kind", "args", "payload", "target", "facts", "steps", "then", "editable",
     ];
     for (name, value) in shown.as_object().into_iter().flatten() {
         if !named.contains(&name.as_str()) {
@@ -368,6 +369,7 @@ fn add_step(parts: &mut Parts, place: &str, step: &Value) {
     for (field, title) in [
         ("args", "its arguments"),
         ("payload", "what is sent"),
+        ("target", "where it goes"),
         ("facts", "facts from your systems"),
         ("later", "what it also takes from earlier steps"),
     ] {

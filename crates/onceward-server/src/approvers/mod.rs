@@ -22,6 +22,8 @@ pub(crate) use mail::holder_of_link;
 pub(crate) use people::People;
 pub use people::Person;
 pub use slack::Slack;
+#[cfg(feature = "unstable-internals")]
+pub use slack::read_slack_approval;
 
 use crate::SetupError;
 use crate::app::App;

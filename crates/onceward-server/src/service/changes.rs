@@ -11,6 +11,7 @@ use crate::console::plain::{clip, in_cents, label};
 
 /// The most changes that a page or a card lists.
 pub(crate) const LISTED: usize = 20;
+const TARGET: &str = "Where it goes";
 
 pub(crate) struct Change<'a> {
     pub(crate) title: String,
@@ -58,6 +59,7 @@ pub(crate) fn between<'a>(before: &'a Value, now: &'a Value) -> Vec<Change<'a>> 
         ("args", ""),
         ("steps", "Step"),
         ("payload", "What is sent"),
+        ("target", TARGET),
         ("facts", "Facts"),
     ] {
         let part = Change {
@@ -68,6 +70,8 @@ pub(crate) fn between<'a>(before: &'a Value, now: &'a Value) -> Vec<Change<'a>> 
         };
         part.break_down(&mut changes);
     }
+    // A card of format 1 names no target, though its action had one.
+    changes.retain(|change| !(change.title == TARGET && change.before.is_null()));
     changes
 }
 

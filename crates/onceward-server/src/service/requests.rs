@@ -1,7 +1,7 @@
 //! Reading and answering requests.
 
-use onceward::store::{Page, RequestQuery};
-use onceward::trace::{RequestId, RequestRecord};
+use onceward::store::{EffectQuery, Page, RequestQuery};
+use onceward::trace::{EffectState, RequestId, RequestKind, RequestRecord, RequestState};
 use onceward::{AnswerError, Thread};
 use serde_json::Value;
 
@@ -53,6 +53,31 @@ impl Caller {
             }
             None => Ok(()),
         }
+    }
+
+    /// For staff, whether another action has used an open card's key since the card was made.
+    pub(crate) async fn is_key_done(
+        &self,
+        request: &RequestRecord,
+        thread: &Thread,
+    ) -> Result<bool> {
+        let is_open_card =
+            request.kind == RequestKind::Approval && request.state() == RequestState::Open;
+        if !is_open_card || !self.view(thread).is_full() {
+            return Ok(false);
+        }
+        let (Some(kind), Some(key)) = (
+            request.value["kind"].as_str(),
+            request.value["key"].as_str(),
+        ) else {
+            return Ok(false);
+        };
+        let query = EffectQuery::new()
+            .kind(kind)
+            .key(key)
+            .state(EffectState::Done)
+            .limit(1);
+        Ok(!self.catalog.effects(query).await?.items.is_empty())
     }
 
     pub(crate) async fn request(&self, id: RequestId) -> Result<(RequestRecord, Thread)> {

@@ -198,6 +198,11 @@ impl Status {
             let sentence = "It was done, and has since been undone or had its key released.";
             return ended(Tone::Plain, "Undone or released", sentence);
         }
+        if state == ActionState::Done
+            && let Some(known_by) = how_known(action)
+        {
+            return Self::of_action_state(state).saying(how_done(known_by));
+        }
         if matches!(state, ActionState::Refused | ActionState::Failed) {
             return Self::of_action_state(state).because(action.reason());
         }
@@ -270,6 +275,17 @@ fn closed() -> Status {
 fn needs_decision(cause: &str) -> Status {
     let sentence = format!("{cause} An operator must check the service and decide.");
     open(Tone::Warn, "Needs a decision", sentence)
+}
+
+/// The thread also has follow-ups, steps, and the effects of the action's other tries.
+fn how_known(action: &Action) -> Option<KnownBy> {
+    let thread = action.thread();
+    let is_of_tool = |effect: &EffectRecord| effect.intent().tool.as_deref() == Some(action.tool());
+    let latest = thread.effects().into_iter().rfind(is_of_tool)?;
+    let its_action = thread.action_of_turn(latest.events().next()?.turn)?;
+    let result = latest.result()?;
+    let is_own = its_action.id() == action.id() && result.outcome == Outcome::Done;
+    is_own.then_some(result.known_by)
 }
 
 fn how_done(known_by: KnownBy) -> &'static str {
@@ -358,10 +374,12 @@ pub(crate) fn why_again(first: &Request, again: &Request) -> &'static str {
     let is_same = |part: &&str| again.value[*part] == first.value[*part];
     if again.lapsed {
         "The approval ran out before anything was sent."
-    } else if ["args", "payload", "steps"].iter().all(is_same) {
-        "Its destination, its budgets or its gate changed, or its key was rejected. Nothing was sent."
-    } else {
+    } else if !["args", "payload", "steps"].iter().all(is_same) {
         "The action changed before anything was sent."
+    } else if first.value["target"].is_string() && !is_same(&"target") {
+        "It would now go to another service. Nothing was sent."
+    } else {
+        "Its destination, its budgets or its gate changed, or its key was rejected. Nothing was sent."
     }
 }
 

@@ -72,6 +72,9 @@ impl Gate {
                 value[field] = extra.clone();
             }
         }
+        if let Some(target) = &action.target {
+            value["target"] = json!(target);
+        }
         if !action.steps.is_empty() {
             value["steps"] = action.steps.iter().map(shown_step).collect();
         }
@@ -175,6 +178,7 @@ fn shown_step(step: &PlannedStep) -> Value {
         ),
         ("facts", action.facts.clone()),
         ("payload", action.payload.clone()),
+        ("target", json!(action.target)),
         (
             "later",
             json!(Some(&step.later).filter(|all| !all.is_empty())),

@@ -16,7 +16,7 @@ pub struct Request {
     /// The question, for a person.
     pub message: String,
     /// What the question is about. A gate's has `tool`, `kind`, `key`, `args`, and any `facts`,
-    /// `payload` and `editable`.
+    /// `payload`, `target` and `editable`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub value: Value,
     /// The JSON Schema of the answer.

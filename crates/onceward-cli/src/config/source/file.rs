@@ -43,7 +43,7 @@ impl File {
             .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
         read.map_err(|error| {
             Error::usage(format!(
-                "cannot read {name}: {error}. Name a file with --config, or make one with `onceward init .`"
+                "cannot read {name}: {error}. Name a file with --config or a Python catalog with --app, or make a file with `onceward init .`"
             ))
         })?;
         if bytes.len() > MAX_FILE_BYTES {

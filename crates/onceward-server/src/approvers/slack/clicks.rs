@@ -144,6 +144,13 @@ impl Click {
     }
 }
 
+/// The request that this body would approve. This is for fuzzers.
+#[cfg(feature = "unstable-internals")]
+pub fn read_slack_approval(body: &[u8]) -> Option<RequestId> {
+    let click = Click::read(body)?;
+    matches!(click.wish, Wish::Approve).then_some(click.request)
+}
+
 impl Desk {
     /// A refusal goes to the dialog if that still waits for it, and otherwise to the person in the channel.
     async fn act(self: Arc<Self>, click: Click, to_dialog: oneshot::Sender<String>) {

@@ -5,6 +5,9 @@ mod blocks;
 mod clicks;
 mod poster;
 
+#[cfg(feature = "unstable-internals")]
+pub use clicks::read_slack_approval;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 

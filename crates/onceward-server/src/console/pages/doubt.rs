@@ -159,7 +159,7 @@ fn switch(visit: &Visit, is_held: bool, back: &str) -> Markup {
         ),
         false => (
             "on",
-            "The emergency stop. Approvals and look-ups go on.",
+            "A hold stops new attempts. Approvals and look-ups go on.",
             "Hold all sending",
         ),
     };

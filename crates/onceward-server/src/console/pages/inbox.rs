@@ -89,6 +89,7 @@ async fn at_hand(
     let has_next = queue.next.is_some() || queue.next_for(visit, Some(&request)).is_some();
     let surroundings = Surroundings {
         budgets_now: visit.caller.budgets_now(&request, &thread).await?,
+        is_key_done: visit.caller.is_key_done(&request, &thread).await?,
         root: root_of(visit, &thread).await?,
         next: has_next.then(|| path_past(filters, id)),
     };

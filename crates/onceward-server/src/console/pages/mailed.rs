@@ -147,8 +147,10 @@ pub(in crate::console) async fn answer(
 impl Link {
     async fn card(&self, request: &RequestRecord, thread: &Thread, form: Option<&Form>) -> Markup {
         let budgets_now = self.visit.caller.budgets_now(request, thread).await;
+        let is_key_done = self.visit.caller.is_key_done(request, thread).await;
         let surroundings = Surroundings {
             budgets_now: budgets_now.unwrap_or_default(),
+            is_key_done: is_key_done.unwrap_or_default(),
             root: None,
             next: None,
         };

@@ -25,6 +25,7 @@ const MESSAGES: usize = 3;
 /// What a card shows that its own thread does not have.
 pub(super) struct Surroundings {
     pub(super) budgets_now: Vec<BudgetUse>,
+    pub(super) is_key_done: bool,
     /// The conversation that a child thread belongs to.
     pub(super) root: Option<Thread>,
     /// The path that leads to the next request.
@@ -87,6 +88,12 @@ pub(super) fn sheet(
                 }
             }
             (steps::purpose(asked)) (changes::since_last_asked(asked)) (books::warnings(asked))
+            @if surroundings.is_key_done {
+                p.notice.warn {
+                    b { "Another action with this key is done already. " }
+                    "While that one has the key, an approval of this one sends nothing."
+                }
+            }
             div.pair {
                 div.stack { (subject.action) }
                 div.stack {

@@ -43,6 +43,7 @@ fn planned_step(room: &mut Room, step: &Value) -> Markup {
                 div.exact.small { (value_in(room, &step[field])) }
             }
         }
+        (target(room, step))
         @if step["later"].is_array() {
             p.small { "It also takes this from earlier steps: " (names(room, &step["later"])) }
         } @else if step["exact"] == false {
@@ -52,6 +53,15 @@ fn planned_step(room: &mut Room, step: &Value) -> Markup {
             p.soft.small { "If a later step does not happen, " code { (text_in(room, undo)) } " undoes it." }
         } @else if !step["exact"].is_null() {
             p.small { b { "Nothing undoes this step." } }
+        }
+    }
+}
+
+/// The service of a card's action, or of one of its steps.
+pub(super) fn target(room: &mut Room, asked: &Value) -> Markup {
+    html! {
+        @if let Some(target) = asked["target"].as_str() {
+            p.small.words { "It goes to " code { (text_in(room, target)) } }
         }
     }
 }

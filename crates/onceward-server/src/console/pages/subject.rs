@@ -58,6 +58,7 @@ fn asked_action(room: &mut Room, asked: &Value) -> Markup {
         @if !asked["payload"].is_null() {
             (section("What is sent", html! { div.exact.small { (value_in(room, &asked["payload"])) } }))
         }
+        (steps::target(room, asked))
         (steps::planned(room, asked))
         (raw(key, &asked["args"]))
     }

@@ -190,3 +190,16 @@ async fn a_success_of_a_pending_attempt_during_its_resend_is_an_alarm() {
     assert_eq!(card.reference().unwrap(), "card-0");
     assert!(card.has_open_alarm());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_comes_after_a_report_is_an_alarm_if_it_names_another_reference() {
+    for (id, is_own) in [("flight-0", true), ("flight-9", false)] {
+        let (_, mut action, _) = flight_sent_again(Mood::DropsThenSlow).await;
+        let flight = effect(&action, "flight").id();
+        let mut thread = action.thread().clone();
+        thread.report_done(flight, json!({"id": id})).await.unwrap();
+        tokio::time::sleep(WHILE).await;
+        action.refresh().await.unwrap();
+        assert_eq!(effect(&action, "flight").has_open_alarm(), !is_own);
+    }
+}
