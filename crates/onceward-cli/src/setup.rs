@@ -87,7 +87,11 @@ impl Setup {
     /// Creates the store, or brings it to the current format.
     pub(crate) async fn migrate(&self) -> Result {
         let url = self.store_url(&self.read()?)?;
+        let if_new = warning_if_new(&url);
         Store::open(&url).await?;
+        if let Some(warning) = if_new {
+            warn(warning);
+        }
         Ok(())
     }
 
@@ -137,8 +141,8 @@ impl Setup {
         if let Some(warning) = if_new {
             match purpose {
                 Purpose::Serve => tracing::warn!("{warning}"),
-                Purpose::Operate => warn(warning),
-                Purpose::Check | Purpose::CheckOffline => {}
+                Purpose::Operate | Purpose::Check => warn(warning),
+                Purpose::CheckOffline => {}
             }
         }
         let mut catalog = agents.add_to(config::configure(&root, Catalog::new(store))?)?;
@@ -201,7 +205,7 @@ fn missing_file(url: &str) -> Option<&str> {
 fn warning_if_new(url: &str) -> Option<String> {
     let path = std::path::absolute(missing_file(url)?).ok()?;
     Some(format!(
-        "made a new store at {}. It knows no earlier action, so if you have a store already, stop and correct the path",
+        "made a new store at {}. That is right for a first run. But it knows no earlier action, so if you have a store already, correct the path",
         path.display()
     ))
 }

@@ -155,7 +155,10 @@ async fn conclude(session: &Session, mut action: Value, follow: &Follow, began: 
             plain(&action["state"]).replace('_', " ")
         ));
         for request in items(&action["requests"]) {
-            note(show::how_to_answer(request));
+            let how = show::how_to_answer(request);
+            note(format!(
+                "A person answers in the console, or from another shell:\n{how}"
+            ));
         }
         let limit = follow.timeout.unwrap_or(Duration::MAX);
         action = until_over(&session.client, action, began, limit).await?;

@@ -4,7 +4,7 @@ use onceward::trace::RequestId;
 use serde_json::{Map, Value, json};
 
 use super::args::{Answer, Approve, Reject, Wait};
-use super::screen::{Flow, bold, say};
+use super::screen::{Flow, bold, note, say};
 use super::session::Session;
 use super::{manage, show, text};
 use crate::{Error, Result};
@@ -68,7 +68,21 @@ async fn record(
             Some(action) => show::action(action),
             None => show::thread(thread),
         }
-    })
+    })?;
+    if !is_open && !show::items(&thread["requests"]).is_empty() {
+        tell_if_asked_anew(session, request).await;
+    }
+    Ok(())
+}
+
+/// Otherwise the new request looks like the old one, and a second approval looks harmless.
+async fn tell_if_asked_anew(session: &Session, request: &Value) {
+    let path = format!("/requests/{}", text::plain(&request["id"]));
+    let now = session.client.get(&path).await.unwrap_or_default();
+    if now["status"]["label"] == "Asked anew" {
+        let why = text::plain(&now["status"]["text"]);
+        note(format!("It is asked anew, so read the new request. {why}"));
+    }
 }
 
 /// The request as it reads once this answer has decided it.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::args::{Budgets, Effects, Limit, Requests, Threads};
-use super::client::{Client, Pages};
+use super::client::{Client, Pages, encode};
 use super::screen::{Flow, note, progress, say, table};
 use super::session::Session;
 use super::show::{self, items, joined, state_of};
@@ -68,10 +68,29 @@ fn thread_table(threads: &[Value]) -> Flow {
     table(&header, threads.iter().map(row).collect())
 }
 
+/// It is false for a caller who may not list effects.
+async fn is_key_done(session: &Session, request: &Value) -> bool {
+    if request["kind"] != "approval" || request["state"] != "open" {
+        return false;
+    }
+    let value = &request["value"];
+    let (Some(kind), Some(key)) = (value["kind"].as_str(), value["key"].as_str()) else {
+        return false;
+    };
+    let (kind, key) = (encode(kind), encode(key));
+    let path = format!("/effects?kind={kind}&key={key}&state=done&limit=1");
+    let page = session.client.get(&path).await;
+    page.is_ok_and(|page| !show::items(&page["items"]).is_empty())
+}
+
 pub(super) async fn requests(session: &Session, args: Requests) -> Flow {
     if let Some(id) = args.id {
         let request = session.client.get(&format!("/requests/{id}")).await?;
-        return session.show(&request, show::request_with_hint);
+        session.show(&request, show::request_with_hint)?;
+        if is_key_done(session, &request).await {
+            note("\nAnother action with this key is done already, so you can reject this one.");
+        }
+        return Ok(());
     }
     let state = Some(args.state.as_str()).filter(|state| *state != "all");
     let filters = [("state", state), ("kind", args.kind.as_deref())];

@@ -130,8 +130,9 @@ test("a lost reply is settled by the starter's look-up", async () => {
 test("a card whose key was paid while it waited says so, and pays nothing", async () => {
   await page.goto(`${url}/requests/${twin.requests[0].id}`);
   await sees(page, "Another action with this key is done already");
-  await press(page, "Approve");
   await open(twin);
+  await sees(page, "Another action with this key is done already");
+  await press(page, "Approve");
   await hasState("Already done");
   assert.equal(await paid("1044"), 1);
 });

@@ -56,7 +56,7 @@ test("a lost request asks a person, who sends it again", async () => {
 
 test("a delayed request is not sent again, and settles when it arrives", async () => {
   await approve("Charge $72.50 for order 1045?", "Delay the request");
-  await sees(page, "The service reported that it did it");
+  await sees(page, "A report says that the service did it");
   assert.deepEqual(await books(1045), ["Booked late"]);
   await audit(page, "demo-bank");
 });

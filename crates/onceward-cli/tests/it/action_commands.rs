@@ -106,12 +106,30 @@ async fn a_shell_with_another_bank_asks_anew_and_names_that_bank() {
 
     let project = project.variable("BANK_URL", &other.url);
     let first = id(&action["requests"][0]);
-    ends(&project, 0, &["approve", first, "--as", FINANCE_1]).await;
+    let approved = ends(&project, 0, &["approve", first, "--as", FINANCE_1]).await;
+    assert!(
+        approved.stderr.contains("to another service"),
+        "{approved:?}"
+    );
     let card = ends(&project, 0, &["requests"]).await.stdout;
     assert!(card.contains(&other.url), "{card}");
-    let earlier = ends(&project, 0, &["requests", first]).await.stdout;
-    assert!(earlier.contains("to another service"), "{earlier}");
     assert_eq!(bank.seen("").len() + other.seen("").len(), 0);
+}
+
+#[tokio::test]
+async fn a_request_says_when_its_key_was_paid_while_it_waited() {
+    let (project, _bank) = desk().await;
+    let waiting = json_of(&project, NOT_OVER, &["submit", "refund", &refund("1", 500)]).await;
+    let show = ["requests", id(&waiting["requests"][0])];
+    let warns = async || {
+        ends(&project, 0, &show)
+            .await
+            .stderr
+            .contains("done already")
+    };
+    assert!(!warns().await);
+    ends(&project, 0, &["submit", "refund", &refund("1", 5)]).await;
+    assert!(warns().await);
 }
 
 #[tokio::test]

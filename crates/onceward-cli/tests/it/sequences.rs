@@ -97,7 +97,15 @@ async fn a_refused_hotel_cancels_the_flight_and_the_trip_can_be_booked_again() {
         [0, 1, 2].map(|step| booked["steps"][step]["effect_id"].as_str().unwrap());
     let form = page(&served, OPERATOR, format!("/effects/{hotel}")).await;
     assert!(form.contains("Undo it"));
-    let project = project.variable("USER", OPERATOR);
+    let other = Mock::start(|_| Answer::json(200, json!({}))).await;
+    let elsewhere = project
+        .variable("USER", OPERATOR)
+        .variable("TRAVEL_URL", &other.url);
+    let ran = elsewhere.run(&["undo", hotel, "--reason", "moved"]).await;
+    assert!(ran.stderr.contains("another service"), "{ran:?}");
+    assert!(sent(&other).is_empty());
+
+    let project = elsewhere.variable("TRAVEL_URL", &services.url);
     for _ in 0..2 {
         let ran = project.run(&["undo", hotel, "--reason", "moved"]).await;
         assert_eq!(ran.code, 0, "{ran:?}");
@@ -108,6 +116,39 @@ async fn a_refused_hotel_cancels_the_flight_and_the_trip_can_be_booked_again() {
         ran.code != 0 && ran.stderr.contains("it has no undo"),
         "{ran:?}"
     );
+}
+
+#[tokio::test]
+async fn a_process_that_names_another_service_undoes_nothing() {
+    let gated = "[tools.book_hotel]\napproval = { role = 'operator' }\n";
+    let (project, services) = shop(&trip().replace("[tools.book_hotel]\n", gated)).await;
+    let other = Mock::start(|_| Answer::json(200, json!({}))).await;
+    let served = project.serve().await;
+    let asked = submit(&served, "open").await;
+    served.approve(FINANCE_1, &asked).await;
+    let path = format!("/actions/{}", asked["id"].as_str().unwrap());
+    let at_the_hotel = async || {
+        let action = served.call(OPERATOR, Method::GET, &path, None).await;
+        (states(&action).get(1) == Some(&"waiting")).then_some(action)
+    };
+    let action = eventually("the hotel's card", at_the_hotel).await;
+    let status = action["status"]["text"].as_str().unwrap();
+    assert!(status.contains("Earlier steps may be done"), "{status}");
+    served.kill().await;
+
+    let elsewhere = project.variable("TRAVEL_URL", &other.url);
+    let request = action["requests"][0]["id"].as_str().unwrap();
+    let ran = elsewhere.run(&["reject", request, "--as", OPERATOR]).await;
+    assert!(ran.stdout.contains("another service"), "{ran:?}");
+    assert_eq!(sent(&services), ["POST /flights"]);
+
+    let project = elsewhere.variable("TRAVEL_URL", &services.url);
+    let served = project.serve().await;
+    let over = format!("{path}?wait=60s");
+    let rejected = served.call(OWNER, Method::GET, &over, None).await;
+    assert_eq!(states(&rejected), ["undone", "not_done", "not_started"]);
+
+    assert!(sent(&other).is_empty());
 }
 
 #[tokio::test]

@@ -47,7 +47,7 @@ async fn only_migrate_and_the_servers_migrate() {
 #[tokio::test]
 async fn a_new_store_is_announced_once_with_its_full_path() {
     let bank = |_: &_| Answer::json(200, json!({}));
-    for command in ["requests", "tools"] {
+    for command in ["requests", "tools", "check", "migrate"] {
         let (project, _bank) = with_bank(&charging(""), bank).await;
         let warning = format!("a new store at {}", project.path("onceward.db").display());
         let first = project.run(&[command]).await;

@@ -291,7 +291,7 @@ fn how_known(action: &Action) -> Option<KnownBy> {
 fn how_done(known_by: KnownBy) -> &'static str {
     match known_by {
         KnownBy::LookUp => "A look-up found that the service did it.",
-        KnownBy::Report => "The service reported that it did it.",
+        KnownBy::Report => "A report says that the service did it.",
         KnownBy::Person => "An operator found that the service did it.",
         KnownBy::Runtime => "All its steps are done.",
         _ => "The service did it.",
@@ -308,7 +308,10 @@ fn waiting(request: &RequestRecord) -> Status {
     };
     match request.kind {
         RequestKind::Approval => {
-            let sentence = format!("It waits for {who}. Nothing has been sent.");
+            let sentence = match request.event().subcall {
+                Some(_) => format!("A step or an undo waits for {who}. Earlier steps may be done."),
+                None => format!("It waits for {who}. Nothing has been sent."),
+            };
             open(Tone::Warn, "Waiting for approval", sentence)
         }
         RequestKind::Reconcile => needs_decision("Its outcome is not known."),

@@ -110,7 +110,7 @@ pub trait Effect: Sized + Send + Sync + 'static {
     }
 
     /// Names the service, such as its account or origin. An open effect is neither looked up nor sent
-    /// again while this differs from what its intent recorded.
+    /// again while this differs from what its intent recorded, and a done one is not undone.
     fn target(&self) -> Option<&str> {
         None
     }

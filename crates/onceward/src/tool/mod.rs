@@ -34,7 +34,7 @@ use crate::json::Schema;
 use crate::model::ToolSpec;
 use crate::request::{Approval, check_name};
 use crate::step_error::StepError;
-use crate::trace::{Guarantee, REFERENCE, ToolOutput};
+use crate::trace::{EffectRecord, Guarantee, REFERENCE, ToolOutput};
 
 type Function = dyn Fn(Context) -> BoxFuture<'static, Result<ToolOutput, StepError>> + Send + Sync;
 
@@ -265,6 +265,17 @@ impl Tool {
 }
 
 impl Job {
+    /// An undo at another service might report success, and so free a key whose effect still stands.
+    pub(crate) fn check_undo_target(&self, done: &EffectRecord) -> Result<(), &'static str> {
+        let recorded = &done.intent().action.target;
+        match self.effect() {
+            Some(code) if recorded.is_some() && code.settings().target != *recorded => {
+                Err("the effect went to another service than this process would send it to")
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn new(code: Code, parameters: Option<Schema>) -> Self {
         Self {
             code,

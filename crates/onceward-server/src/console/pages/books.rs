@@ -1,4 +1,4 @@
-//! What a card shows of other actions: its budgets, and a rejection of its key.
+//! What a card shows of other actions: its budgets, and what became of its key.
 
 use maud::{Markup, html};
 use onceward::trace::BudgetUse;
@@ -35,6 +35,15 @@ pub(super) fn warnings(asked: Asked<'_>) -> Markup {
         }
         @if request.lapsed && asked.earlier().is_none() {
             p.notice.warn { b { "This was approved before. " } "That approval ran out before anything was sent." }
+        }
+    }
+}
+
+pub(super) fn key_is_done() -> Markup {
+    html! {
+        p.notice.warn {
+            b { "Another action with this key is done already, so you can reject this one. " }
+            "If you approve it, it may yet be sent: when that action is undone or released, or when an edit changes the key."
         }
     }
 }

@@ -6,7 +6,8 @@ use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 use onceward::trace::{
-    Body, Child, EffectId, EffectRecord, Event, Input, ModelOutput, RequestRecord, State, ThreadId,
+    Body, Child, EffectId, EffectRecord, Event, Input, ModelOutput, RequestId, RequestRecord,
+    State, ThreadId,
 };
 use onceward::{Thread, Update};
 use serde_json::Value;
@@ -33,6 +34,8 @@ const WINDOW: usize = 200;
 const CALLS: usize = 100;
 /// How many of a sub-agent's latest effects it shows.
 const CHILD_EFFECTS: usize = 10;
+/// How many of its cards have their key checked. Each costs a query.
+const KEYS_CHECKED: usize = 20;
 
 /// The events that one page shows, as the visitor may see them.
 pub(super) struct Window {
@@ -42,11 +45,19 @@ pub(super) struct Window {
     /// Each event as the conversation shows it.
     lines: Vec<Markup>,
     below: Below,
+    /// The open requests whose key another action has used.
+    with_done_key: Vec<RequestId>,
 }
 
 impl Window {
     pub(super) async fn read(visit: &Visit, thread: &Thread, before: Option<u64>) -> Result<Self> {
         let below = Below::read(visit, thread).await?;
+        let mut with_done_key = Vec::new();
+        for (request, asking) in requests_in(thread, &below).into_iter().take(KEYS_CHECKED) {
+            if visit.caller.is_key_done(&request, asking).await? {
+                with_done_key.push(request.id());
+            }
+        }
         let chat = Chat {
             visit,
             thread,
@@ -77,6 +88,7 @@ impl Window {
             is_latest: end == trace.len(),
             lines,
             below,
+            with_done_key,
         })
     }
 }
@@ -144,16 +156,16 @@ pub(super) fn events(visit: &Visit, thread: &Thread, window: &Window, here: &str
     }
 }
 
-/// The thread's own, those of its sub-agents, and those of its background actions.
-pub(super) fn open_requests(visit: &Visit, thread: &Thread, window: &Window, back: &str) -> Markup {
-    let mut open: Vec<(RequestRecord, &Thread)> = Vec::new();
+/// The thread's own, those of its sub-agents, and those of its background actions, each with the thread that asks.
+fn requests_in<'a>(thread: &'a Thread, below: &'a Below) -> Vec<(RequestRecord, &'a Thread)> {
+    let mut open = Vec::new();
     for request in thread.requests() {
         // Only the thread that asks has the votes.
-        let asking = window.below.get(request.id().thread());
+        let asking = below.get(request.id().thread());
         let own = asking.and_then(|asking| Some((asking.request(request.id())?, asking)));
         open.push(own.unwrap_or((request, thread)));
     }
-    for action in window.below.background_actions() {
+    for action in below.background_actions() {
         open.extend(
             action
                 .requests()
@@ -161,10 +173,15 @@ pub(super) fn open_requests(visit: &Visit, thread: &Thread, window: &Window, bac
                 .map(|request| (request, action)),
         );
     }
+    open
+}
+
+pub(super) fn open_requests(visit: &Visit, thread: &Thread, window: &Window, back: &str) -> Markup {
     let mut room = Room::new(SERIES_BYTES);
     let mut cards = Vec::new();
-    for (request, asking) in &open {
-        let card = inline(Asked::new(visit, request, asking), back);
+    for (request, asking) in requests_in(thread, &window.below) {
+        let is_key_done = window.with_done_key.contains(&request.id());
+        let card = inline(Asked::new(visit, &request, asking), is_key_done, back);
         if !room.fits(card.0.len()) {
             break;
         }

@@ -88,12 +88,7 @@ pub(super) fn sheet(
                 }
             }
             (steps::purpose(asked)) (changes::since_last_asked(asked)) (books::warnings(asked))
-            @if surroundings.is_key_done {
-                p.notice.warn {
-                    b { "Another action with this key is done already. " }
-                    "While that one has the key, an approval of this one sends nothing."
-                }
-            }
+            @if surroundings.is_key_done { (books::key_is_done()) }
             div.pair {
                 div.stack { (subject.action) }
                 div.stack {
@@ -148,7 +143,7 @@ fn latest_messages(asked: Asked<'_>, conversation: &Thread) -> Markup {
 }
 
 /// For the page of a conversation or an action, which shows the user's words already.
-pub(super) fn inline(asked: Asked<'_>, back: &str) -> Markup {
+pub(super) fn inline(asked: Asked<'_>, is_key_done: bool, back: &str) -> Markup {
     let request = asked.request;
     let subject = Subject::of(asked);
     let action = with_query(
@@ -167,6 +162,7 @@ pub(super) fn inline(asked: Asked<'_>, back: &str) -> Markup {
                 div { a.button href=(asked.visit.url(&format!("/effects/{effect}"))) { "See the evidence" } }
             } @else {
                 (steps::purpose(asked)) (changes::since_last_asked(asked)) (books::warnings(asked))
+                @if is_key_done { (books::key_is_done()) }
                 div.pair { div.stack { (subject.action) } (subject.facts) }
                 (books::table(asked, &[]))
                 (votes(asked)) (controls(asked, &subject, &action, None))

@@ -22,8 +22,11 @@ pub(crate) async fn undo_of(
         EffectState::Done => {
             let plan = deploy.plan_at(fold, first.site()).await?;
             let job = plan.graph.job_of(fold, first).ok();
-            match job.and_then(|job| job.undo.as_ref()) {
-                Some(undo) => return Ok(undo.tool.spec.name.clone()),
+            match job.and_then(|job| Some((job, job.undo.as_ref()?))) {
+                Some((job, undo)) => {
+                    job.check_undo_target(effect).map_err(Error::CannotUndo)?;
+                    return Ok(undo.tool.spec.name.clone());
+                }
                 None => "it has no undo",
             }
         }

@@ -48,6 +48,7 @@ pub(super) fn input_of(
     let job = graph.job_of(fold, parent.first())?;
     let Some(index) = subcall.opening().step else {
         let undo = job.undo.clone().ok_or_else(missing)?;
+        job.check_undo_target(&parent)?;
         return Ok(JobInput::Undo(undo, parent));
     };
     let step = job.steps.iter().find(|step| step.name() == name);
