@@ -88,7 +88,10 @@ pub(super) async fn requests(session: &Session, args: Requests) -> Flow {
         let request = session.client.get(&format!("/requests/{id}")).await?;
         session.show(&request, show::request_with_hint)?;
         if is_key_done(session, &request).await {
-            note("\nAnother action with this key is done already, so you can reject this one.");
+            note(
+                "\nAnother action with this key is done already. If you approve this one, it is sent \
+                 only if that action is undone or released, or if an edit changes the key.",
+            );
         }
         return Ok(());
     }

@@ -139,15 +139,22 @@ async fn a_process_that_names_another_service_undoes_nothing() {
     let elsewhere = project.variable("TRAVEL_URL", &other.url);
     let request = action["requests"][0]["id"].as_str().unwrap();
     let ran = elsewhere.run(&["reject", request, "--as", OPERATOR]).await;
-    assert!(ran.stdout.contains("another service"), "{ran:?}");
+    assert_eq!(ran.code, 0, "{ran:?}");
     assert_eq!(sent(&services), ["POST /flights"]);
 
     let project = elsewhere.variable("TRAVEL_URL", &services.url);
     let served = project.serve().await;
     let over = format!("{path}?wait=60s");
     let rejected = served.call(OWNER, Method::GET, &over, None).await;
-    assert_eq!(states(&rejected), ["undone", "not_done", "not_started"]);
+    assert_eq!(states(&rejected), ["left", "not_done", "not_started"]);
+    let flight = rejected["steps"][0]["effect_id"].as_str().unwrap();
+    assert!(project.run(&["alarms"]).await.stdout.contains(flight));
+    let shown = project.run(&["effects", flight]).await.stdout;
+    assert!(shown.contains("another service"), "{shown}");
 
+    let undo = ["undo", flight, "--reason", "left", "--as", OPERATOR];
+    assert_eq!(project.run(&undo).await.code, 0);
+    assert_eq!(sent(&services), ["POST /flights", "DELETE /flights/b0"]);
     assert!(sent(&other).is_empty());
 }
 

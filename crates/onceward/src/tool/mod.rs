@@ -269,9 +269,9 @@ impl Job {
     pub(crate) fn check_undo_target(&self, done: &EffectRecord) -> Result<(), &'static str> {
         let recorded = &done.intent().action.target;
         match self.effect() {
-            Some(code) if recorded.is_some() && code.settings().target != *recorded => {
-                Err("the effect went to another service than this process would send it to")
-            }
+            Some(code) if recorded.is_some() && code.settings().target != *recorded => Err(
+                "it went to another service than this process names. Undo it from a process that names that service, or reverse it there and release it",
+            ),
             _ => Ok(()),
         }
     }

@@ -42,8 +42,8 @@ pub(super) fn warnings(asked: Asked<'_>) -> Markup {
 pub(super) fn key_is_done() -> Markup {
     html! {
         p.notice.warn {
-            b { "Another action with this key is done already, so you can reject this one. " }
-            "If you approve it, it may yet be sent: when that action is undone or released, or when an edit changes the key."
+            b { "Another action with this key is done already. " }
+            "If you approve this one, it is sent only if that action is undone or released, or if an edit changes the key."
         }
     }
 }

@@ -192,6 +192,14 @@ impl View<'_> {
         let Some(plan) = self.plans.at(self.fold, place.site) else {
             return Some((place, Next::MakePlan));
         };
+        // Not parked, since that would show nowhere after a cancel. A refused undo raises an alarm.
+        if let Some(reason) = subcalls::refusal_of_undo(&plan.graph, self.fold, subcall) {
+            let result = EffectResult {
+                reason: Some(reason.to_owned()),
+                ..EffectResult::new(Outcome::Refused, KnownBy::Runtime)
+            };
+            return Some((place, Next::Record(vec![Body::EffectResult(result)])));
+        }
         let start = plan
             .graph
             .job_of(self.fold, subcall.first())

@@ -36,6 +36,20 @@ impl Runner<'_> {
     }
 }
 
+/// Why this process must not send the subcall, if it is an undo.
+pub(super) fn refusal_of_undo(
+    graph: &Graph,
+    fold: &Fold,
+    subcall: &SubcallRecord,
+) -> Option<&'static str> {
+    let opening = subcall.opening();
+    let done = fold
+        .effect(opening.effect)
+        .filter(|_| opening.step.is_none())?;
+    let job = graph.job_of(fold, done.first()).ok()?;
+    job.check_undo_target(&done).err()
+}
+
 /// The error says what this deploy lacks.
 pub(super) fn input_of(
     graph: &Graph,
@@ -48,7 +62,6 @@ pub(super) fn input_of(
     let job = graph.job_of(fold, parent.first())?;
     let Some(index) = subcall.opening().step else {
         let undo = job.undo.clone().ok_or_else(missing)?;
-        job.check_undo_target(&parent)?;
         return Ok(JobInput::Undo(undo, parent));
     };
     let step = job.steps.iter().find(|step| step.name() == name);
