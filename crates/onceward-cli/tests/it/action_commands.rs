@@ -2,11 +2,14 @@
 
 use std::process::Stdio;
 
+use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::harness::{Answer, FINANCE_1, Mock, OWNER, Project, Ran, Seen, token, with_bank};
+use crate::harness::{
+    Answer, FINANCE_1, Mock, OPERATOR, OWNER, Project, Ran, Seen, token, with_bank,
+};
 
 const TABLES: &str = r#"
 [actions]
@@ -130,6 +133,26 @@ async fn a_request_says_when_its_key_was_paid_while_it_waited() {
     assert!(!warns().await);
     ends(&project, 0, &["submit", "refund", &refund("1", 5)]).await;
     assert!(warns().await);
+}
+
+#[tokio::test]
+async fn an_action_says_so_while_its_undo_waits() {
+    let undo = "undo = 'back'\n[tools.back]\nkind = 'effect'\napproval = { role = 'finance' }\n\
+                request = { method = 'POST', url = '${BANK_URL}/back' }";
+    let paid = |_: &Seen| Answer::json(200, json!({}));
+    let (project, _bank) = with_bank(&format!("{TABLES}{undo}"), paid).await;
+    let action = json_of(&project, 0, &["submit", "refund", &refund("1", 5)]).await;
+    assert_eq!(action["status"]["label"], "Done");
+
+    let effects = json_of(&project, 0, &["effects"]).await;
+    let served = project.serve().await;
+    let path = format!("/effects/{}/undo", id(&effects[0]));
+    let reason = json!({"reason": "a mistake"});
+    served
+        .call(OPERATOR, Method::POST, &path, Some(reason))
+        .await;
+    let action = json_of(&project, 0, &["actions", id(&action)]).await;
+    assert_eq!(action["status"]["label"], "Being undone");
 }
 
 #[tokio::test]

@@ -199,9 +199,10 @@ impl Status {
             return ended(Tone::Plain, "Undone or released", sentence);
         }
         if state == ActionState::Done
-            && let Some(known_by) = how_known(action)
+            && let Some(effect) = own_effect(action)
         {
-            return Self::of_action_state(state).saying(how_done(known_by));
+            // It says how the outcome is known, and whether an undo is under way.
+            return Self::apart_from_alarms(&effect, action.thread(), view);
         }
         if matches!(state, ActionState::Refused | ActionState::Failed) {
             return Self::of_action_state(state).because(action.reason());
@@ -277,15 +278,13 @@ fn needs_decision(cause: &str) -> Status {
     open(Tone::Warn, "Needs a decision", sentence)
 }
 
-/// The thread also has follow-ups, steps, and the effects of the action's other tries.
-fn how_known(action: &Action) -> Option<KnownBy> {
+/// A sequence has none. The thread also has follow-ups, and the effects of the action's other tries.
+fn own_effect(action: &Action) -> Option<EffectRecord> {
     let thread = action.thread();
     let is_of_tool = |effect: &EffectRecord| effect.intent().tool.as_deref() == Some(action.tool());
     let latest = thread.effects().into_iter().rfind(is_of_tool)?;
     let its_action = thread.action_of_turn(latest.events().next()?.turn)?;
-    let result = latest.result()?;
-    let is_own = its_action.id() == action.id() && result.outcome == Outcome::Done;
-    is_own.then_some(result.known_by)
+    (its_action.id() == action.id() && !latest.is_sequence()).then_some(latest)
 }
 
 fn how_done(known_by: KnownBy) -> &'static str {
