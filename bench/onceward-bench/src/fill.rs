@@ -123,7 +123,8 @@ fn copy_of(database: &Database, column: &str, first_ms: u64, copies: u64) -> Str
         "key" => "key || '-' || n".to_owned(),
         "key_hash" => database
             .dialect(
-                "randomblob(length(key_hash))",
+                // A request may have none, and `randomblob(NULL)` is one byte.
+                "iif(key_hash IS NULL, NULL, randomblob(length(key_hash)))",
                 "substr(sha256(int8send(n)), 1, length(key_hash))",
             )
             .to_owned(),
