@@ -96,6 +96,7 @@ async fn paths_start_at_the_file() {
 async fn each_mistake_names_its_line_and_its_fix() {
     let project = sample("system: Hi").await;
     // Otherwise a mistake that is found after the store is opened follows the warning of a new store.
+    project.write("onceward.toml", SAMPLE);
     assert_eq!(project.run(&["migrate"]).await.code, 0);
     let mistakes = [
         ("store =", "stor =", 1, "Did you mean `store`?"),
